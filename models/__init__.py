@@ -1,0 +1,1 @@
+"""Snapshots to scores: DynGCN, the static detectors, their blend and their training."""

@@ -1,0 +1,5 @@
+"""The one kind of error that is the user's to fix."""
+
+
+class EddywatchError(Exception):
+    """A cause that a user can act on. The command line prints it without a traceback."""

@@ -1,0 +1,43 @@
+"""Instants and durations. Inside eddywatch both are whole microseconds, instants since 1970."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+SECOND_US = 1_000_000
+MINUTE_US = 60 * SECOND_US
+HOUR_US = 60 * MINUTE_US
+DAY_US = 24 * HOUR_US
+
+_UNITS_US = {"d": DAY_US, "h": HOUR_US, "m": MINUTE_US, "s": SECOND_US, "ms": 1000}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def parse_duration(text: object) -> int:
+    """The microseconds in `30s`, `5m`, `1.5h` or `1d`."""
+    match = re.fullmatch(r"(\d{1,10}(?:\.\d+)?) ?(ms|[smhd])", str(text).strip())
+    if not match:
+        raise ValueError(f"expected a duration such as 30s, 5m, 1h or 1d, got {text!r}")
+    duration_us = round(float(match[1]) * _UNITS_US[match[2]])
+    if duration_us > 36_500 * DAY_US:
+        raise ValueError(f"expected a duration of at most 36500d, got {text!r}")
+    return duration_us
+
+
+def format_duration(duration_us: int) -> str:
+    """The shortest spelling that `parse_duration` reads back."""
+    for unit, unit_us in _UNITS_US.items():
+        if duration_us and duration_us % unit_us == 0:
+            return f"{duration_us // unit_us}{unit}"
+    return f"{duration_us / SECOND_US:.6f}".rstrip("0").rstrip(".") + "s"
+
+
+def format_instant(instant_us: int) -> str:
+    """ISO 8601 in UTC, with a fraction only where there is one."""
+    return (_EPOCH + timedelta(microseconds=instant_us)).isoformat().replace("+00:00", "Z")
+
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+"""A setting that is written as `30s` and held in microseconds."""
