@@ -1,0 +1,43 @@
+"""Set and range operations on whole tensors, on any device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def ascending(values: Tensor) -> Tensor:
+    """The values in order. On a CPU, numpy's vectorised sort is several times quicker."""
+    return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
+
+
+def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether each wanted value is among the ordered ones, and where, if so."""
+    if not len(ordered):
+        return torch.zeros_like(wanted, dtype=torch.bool), torch.zeros_like(wanted)
+    place = torch.searchsorted(ordered, wanted).clamp_(max=len(ordered) - 1)
+    return ordered[place] == wanted, place
+
+
+def contains(ordered: Tensor, wanted: Tensor) -> Tensor:
+    """Whether each wanted value is among the ordered ones."""
+    return locate(ordered, wanted)[0]
+
+
+def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The ranges `starts[i]:starts[i] + counts[i]` end to end: each item's i, and its value."""
+    owner = torch.repeat_interleave(counts)
+    shift = starts - (counts.cumsum(0) - counts)
+    return owner, shift.index_select(0, owner) + torch.arange(len(owner), device=owner.device)
+
+
+def run_starts(ordered: Tensor) -> Tensor:
+    """True at the first of each run of equal values."""
+    first = torch.ones_like(ordered, dtype=torch.bool)
+    first[1:] = ordered[1:] != ordered[:-1]
+    return first
+
+
+def mix(first: Tensor, second: Tensor) -> Tensor:
+    """One 64-bit key from two, in which their order matters."""
+    mixed = (first ^ (first >> 29)) * 0x5851F42D4C957F2D + second
+    return (mixed ^ (mixed >> 32)) * 0x2545F4914F6CDD1D
