@@ -1,0 +1,1 @@
+"""A town's ordinary payments, with laundering planted among them and labelled."""

@@ -1,0 +1,39 @@
+"""What honest payments look like lately, so that schemes can look the same."""
+
+from collections import deque
+
+import numpy as np
+from numpy.random import Generator
+
+from eddywatch.stream.simulator.payments import Floats, Ints, Payments
+from eddywatch.stream.times import DAY_US
+
+MEMORY_DAYS = 31
+"""A whole month, so that rent and wages are always in it."""
+
+_DAILY_SAMPLE = 1000
+
+
+class Camouflage:
+    """The amounts and times of day of a sample of the last month's honest payments."""
+
+    def __init__(self, people: int) -> None:
+        self._sampled_share = _DAILY_SAMPLE / people
+        self._days: deque[Payments] = deque(maxlen=MEMORY_DAYS)
+
+    def watch(self, rng: Generator, honest: Payments) -> None:
+        self._days.append(honest.take(rng.random(len(honest.src)) < self._sampled_share))
+        self._cents = np.sort(np.concatenate([day.cents for day in self._days]))
+        self._times_us = np.sort(np.concatenate([day.ts_us for day in self._days]) % DAY_US)
+
+    def amounts(self, rng: Generator, count: int) -> Ints:
+        """Honest amounts, from nearly equal to widely mixed. Taken alone, each is a fair draw."""
+        rank = rng.random() + rng.uniform(0, 0.25) * rng.standard_normal(count)
+        folded = 1 - np.abs(rank % 2 - 1)  # reflecting at 0 and 1 keeps the ranks uniform
+        return self._cents[np.rint(folded * (len(self._cents) - 1)).astype(np.int64)]
+
+    def instants_us(self, days: Floats) -> Ints:
+        """Instants for days since 1970, whose fractions are shares of the day's honest traffic."""
+        whole, share = np.divmod(days, 1)
+        time_us = np.interp(share, np.linspace(0, 1, len(self._times_us)), self._times_us)
+        return whole.astype(np.int64) * DAY_US + time_us.astype(np.int64)
