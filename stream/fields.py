@@ -1,12 +1,159 @@
 """Where a user's records keep each part of a transaction, and how to read it."""
 
-from pydantic import BaseModel, Field
+import io
+from datetime import UTC, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BaseModel, Field, SecretStr, field_validator
+
+from eddywatch.stream.times import Duration
+
+REQUIRED = ("src", "dst", "ts")
+OPTIONAL = ("amount", "id")
+LABELS = ("label", "label_ts")
 
 
-class Fields(BaseModel, frozen=True, validate_default=True):
-    src: str = Field("src", description="The sender's field.")
+def flag(setting: str) -> str:
+    """How a setting is written on the command line."""
+    return "--" + setting.replace("_", "-")
+
+
+class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors=True):
+    """A part is mapped by a name, a dotted path or a column number, or several joined by `+`."""
+
+    src: str = Field(
+        "src",
+        description="The sender's field: a name, a dotted path, a column number from 1, "
+        "or several of them as bank+account.",
+    )
     dst: str = Field("dst", description="The receiver's field.")
-    ts: str = Field("ts", description="The field with the time.")
-    amount: str = Field("amount", description="The field with the amount.")
-    id: str = Field("id", description="The field with the transaction's id.")
-    label: str = Field("label", description="A file's column of labels: 0, 1 or empty.")
+    ts: str = Field("ts", description="The field with the time, or two as date+time.")
+    amount: str = Field("amount", description="The field with the amount, or none.")
+    id: str = Field("id", description="The field with the transaction's id, or none.")
+    label: str = Field("label", description="A file's column of labels (0, 1 or empty), or none.")
+    label_ts: str = Field(
+        "label_ts", description="A file's column with the time each label became known, or none."
+    )
+
+    src_namespace: str = Field(
+        "", description="A prefix for senders, where user 17 is not merchant 17."
+    )
+    dst_namespace: str = Field("", description="A prefix for receivers.")
+
+    timezone: str = Field(
+        "UTC", description="The zone of times that name none, such as Europe/Berlin."
+    )
+    date_order: Literal["auto", "day-first", "month-first"] = Field(
+        "auto", description="How to read 03/04/2026. auto never guesses."
+    )
+    step: Duration | None = Field(
+        None, description="The length of a step, where times are step numbers."
+    )
+    kafka_time: bool = Field(
+        False, description="On a topic, use Kafka's record time in place of a time field."
+    )
+    decimal_mark: Literal["auto", "point", "comma"] = Field(
+        "auto", description="The decimal mark of amounts that are written as text."
+    )
+
+    file_format: Literal["auto", "csv", "jsonl", "parquet"] = Field(
+        "auto", description="A file's format. auto goes by its extension."
+    )
+    separator: str | None = Field(
+        None, description="A CSV file's separator, such as ; or tab. Default: sniffed."
+    )
+    encoding: str = Field("utf-8", description="A text file's encoding, such as cp1252 or utf-16.")
+
+    schema_registry: str | None = Field(
+        None, description="The URL of the Schema Registry for a topic in Avro."
+    )
+    schema_registry_user: str | None = Field(None, description="The registry's user or API key.")
+    schema_registry_password: SecretStr | None = Field(
+        None, description="The registry's password or API secret."
+    )
+    schema_registry_ca: str | None = Field(
+        None, description="A PEM file of the authorities that sign the registry's certificate."
+    )
+
+    def sources(self, part: str) -> list[str]:
+        """The fields that a part is read from: none, one or several."""
+        mapping = getattr(self, part)
+        if part not in REQUIRED and mapping.lower() in ("", "none"):
+            return []
+        return [source.strip() for source in mapping.split("+")]
+
+    def is_default(self, setting: str) -> bool:
+        return bool(getattr(self, setting) == Fields.model_fields[setting].default)
+
+    @property
+    def zone(self) -> tzinfo:
+        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+
+    @field_validator(*REQUIRED, *OPTIONAL, *LABELS, mode="before")
+    @classmethod
+    def _column_number(cls, mapping: object) -> object:
+        return str(mapping) if type(mapping) is int else mapping
+
+    @field_validator(*REQUIRED, "id")
+    @classmethod
+    def _no_empty_source(cls, mapping: str) -> str:
+        if not all(source.strip() for source in mapping.split("+")):
+            raise ValueError(f"expected a field, or several as bank+account, got {mapping!r}")
+        return mapping
+
+    @field_validator("amount", *LABELS)
+    @classmethod
+    def _one_source(cls, mapping: str) -> str:
+        if "+" in mapping:
+            raise ValueError(f"expected one field, got {mapping!r}")
+        return mapping
+
+    @field_validator("src_namespace", "dst_namespace")
+    @classmethod
+    def _plain_word(cls, namespace: str) -> str:
+        if namespace and not (namespace.isascii() and namespace.replace("-", "_").isidentifier()):
+            raise ValueError(f"expected a word such as user or merchant, got {namespace!r}")
+        return namespace
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return name if name == "UTC" else ZoneInfo(name).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"expected a zone such as Europe/Berlin, got {name!r}") from None
+
+    @field_validator("step")
+    @classmethod
+    def _positive_step(cls, step_us: int | None) -> int | None:
+        if step_us == 0:
+            raise ValueError("expected a step longer than 0s")
+        return step_us
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        if separator in ("tab", "\\t"):
+            return "\t"
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"expected one character such as ; or the word tab, got {separator!r}")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            return io.TextIOWrapper(io.BytesIO(), name).encoding
+        except LookupError:
+            raise ValueError(f"expected an encoding such as cp1252, got {name!r}") from None
+
+    @field_validator("schema_registry")
+    @classmethod
+    def _url_without_secrets(cls, url: str | None) -> str | None:
+        if url is not None and (not url.startswith(("http://", "https://")) or "@" in url):
+            raise ValueError(
+                "expected an http:// or https:// URL with no password in it; "
+                "use --schema-registry-user and --schema-registry-password"
+            )
+        return url

@@ -1,0 +1,95 @@
+"""Amounts: numbers, money as people write it, and Kafka Connect's decimals."""
+
+import base64
+import math
+import re
+import unicodedata
+from decimal import Decimal
+from typing import Any
+
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.conventions import Convention
+from eddywatch.stream.reading.rejects import MAX_VALUE_CHARS, unexpected
+
+MAX_AMOUNT = 1e36
+
+_PLAIN = re.compile(r"-?[0-9]{1,30}(\.(?:[0-9]{1,2}|[0-9]{4,30}))?")
+_CURRENCY = r"(?:[A-Z]{0,3}[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]|[A-Z]{3}|kr\.?|zł|Kč|Fr\.|円|元)"
+_MONEY = re.compile(
+    rf"(?P<before>[-+(]? ?(?:{_CURRENCY} ?)?[-+(]?)"
+    r"(?P<number>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]{1,3})?)"
+    rf"(?P<after>[-)]?(?: ?{_CURRENCY})?[-)]?)"
+)
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+
+
+def _number_with(mark: str, other: str) -> re.Pattern[str]:
+    group = f"[{other}' ]"  # groups of two are India's lakhs and crores
+    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}"
+    return re.compile(rf"({whole})(?:[{mark}]([0-9]+))?([eE].+)?")
+
+
+_NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
+
+
+class Amounts:
+    """Reads amounts. No amount at all is valid, and is held as NaN."""
+
+    def __init__(self, fields: Fields) -> None:
+        question = "decimals or thousands? Set {flag} point or {flag} comma"
+        self.convention = Convention(
+            "decimal_mark", fields.decimal_mark, "ambiguous_amount", question
+        )
+
+    def read(self, value: Any) -> float:
+        kind = type(value)
+        if kind is float or kind is int:
+            amount = value
+        elif kind is str:
+            if self.convention.chosen != "comma" and (plain := _PLAIN.fullmatch(value)):
+                if plain[1]:
+                    self.convention.proven.add("point")
+                return float(value)
+            if not value.strip():
+                return math.nan
+            amount = self._money(value)
+        elif value is None:
+            return math.nan
+        elif kind is Decimal:
+            amount = float(value)
+        else:
+            amount = _connect_decimal(value) if kind is dict else None
+        if amount is None:
+            raise unexpected("bad_amount", "a number", value)
+        if not -MAX_AMOUNT < amount < MAX_AMOUNT:
+            raise unexpected("bad_amount", f"a finite number under {MAX_AMOUNT:g}", value)
+        return float(amount)
+
+    def _money(self, text: str) -> float | None:
+        if len(text) > MAX_VALUE_CHARS:
+            return None
+        money = _MONEY.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip())
+        sign = money and _SIGNS.get(re.sub("[^-+()]", "", money["before"] + money["after"]))
+        if not money or not sign:
+            return None
+        readings = {
+            mark: sign * float(f"0{re.sub('[^0-9]', '', n[1])}.{n[2] or 0}{n[3] or ''}")
+            for mark, pattern in _NUMBERS.items()
+            if (n := pattern.fullmatch(money["number"]))
+        }
+        # A bare 1.234 is how every program writes a fraction, but €1.234 is a person's spelling.
+        bare = "." in text and not (money["before"] + money["after"]).strip("+-")
+        return self.convention.choose(text, readings, usual="point" if bare else None)
+
+
+def _connect_decimal(decimal: dict[str, Any]) -> float | None:
+    """A big-endian integer, in base64 unless it came by Avro, and its number of decimal places."""
+    digits, scale = decimal.get("value"), str(decimal.get("scale"))
+    if not isinstance(digits, str | bytes) or not 0 < len(digits) <= MAX_VALUE_CHARS:
+        return None
+    try:
+        data = base64.b64decode(digits, validate=True) if isinstance(digits, str) else digits
+        return float(f"{int.from_bytes(data, signed=True)}e{-int(scale)}")
+    except ValueError:
+        return None

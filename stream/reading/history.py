@@ -1,0 +1,167 @@
+"""A history file of any size, in any order, as transactions in time order."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import groupby, pairwise
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+import duckdb
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.csv_file import CsvFile
+from eddywatch.stream.reading.files import COMPRESSIONS, Source
+from eddywatch.stream.reading.jsonl_file import JsonLinesFile
+from eddywatch.stream.reading.parquet_file import ParquetFile
+from eddywatch.stream.reading.rejects import Reject
+from eddywatch.stream.reading.rules import Rules
+from eddywatch.stream.reading.spool import Spool
+from eddywatch.stream.times import parse_duration
+from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
+
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_FORMATS |= {".parquet": "parquet", ".pq": "parquet"}
+_ROUND_LENGTHS = (
+    "1s 2s 3s 5s 10s 15s 20s 30s 1m 2m 3m 5m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h "
+    "1d 2d 3d 5d 7d 10d 14d 21d 30d 60d 90d 180d 365d"
+)
+_WANTED_WINDOWS = 141  # as many times over 100 as under 200
+
+
+class History:
+    """Reads the whole file at once into a private temporary folder, which leaving removes.
+
+    `read` = `usable` + `rejected` + `skipped`; blank rows and titles are not counted. A
+    transaction without an id is `row-N`, for the Nth row that was read. `progress` is told the
+    number of rows read so far.
+    """
+
+    def __init__(
+        self, path: Path | str, fields: Fields, progress: Callable[[int], object] = int
+    ) -> None:
+        self.path = Path(path)
+        self._step_us = fields.step
+        self._progress = progress
+        self._folder = TemporaryDirectory(prefix="eddywatch-")
+        self._scratch = Path(self._folder.name)
+        try:
+            self._load(fields)
+        except (EddywatchError, OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
+            self.close()
+            cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+            raise EddywatchError(f"Cannot use {self.path}: {cause}") from error
+        except BaseException:
+            self.close()
+            raise
+        self.first_us = self.quantile_us(0)
+        self.last_us = self.quantile_us(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def rejects(self) -> Iterator[Reject]:
+        """In the order of the file."""
+        with (self._scratch / "rejects.jsonl").open("rb") as file:
+            yield from (Reject(**orjson.loads(line)) for line in file)
+
+    def batches(self) -> Iterator[Transactions]:
+        """In time order. Equal times keep the order of the file."""
+        return iter(self._spool)
+
+    def windows(self, window_us: int) -> Iterator[Window]:
+        """The windows that are not empty, in order."""
+        pieces = (piece for batch in self.batches() for piece in _cut(batch, window_us))
+        for index, group in groupby(pieces, key=itemgetter(0)):
+            table = pa.concat_tables(table for _, table in group)
+            yield Window(index, Transactions(table.combine_chunks()))
+
+    def quantile_us(self, share: float) -> int:
+        """The time of the transaction that has this share of the others before it."""
+        return self._spool.ts_us(min(max(int(share * self.usable), 0), self.usable - 1))
+
+    def suggest_window_us(self) -> int:
+        """A round length that gives one or two hundred windows, or a whole number of steps."""
+        wild = max(1, self.usable // 50) if self.usable >= 10 else 0
+        low_us, high_us = self._spool.ts_us(wild), self._spool.ts_us(self.usable - 1 - wild)
+        span_us = min(self.last_us - self.first_us, 1.1 * (high_us - low_us) or math.inf)
+        ideal_us = max(span_us / _WANTED_WINDOWS, 1)
+        if self._step_us:
+            return self._step_us * max(1, round(ideal_us / self._step_us))
+        lengths_us = map(parse_duration, _ROUND_LENGTHS.split())
+        return min(lengths_us, key=lambda length_us: abs(math.log(length_us / ideal_us)))
+
+    def _load(self, fields: Fields) -> None:
+        source = self._open(fields)
+        rules = Rules(fields)
+        self._spool = Spool(self._convert(source, rules), self._scratch)
+        if settled := self._settle(rules, source):
+            rules = Rules(fields.model_copy(update=settled))
+            self._spool = Spool(self._convert(source, rules), self._scratch)
+        self.usable = len(self._spool)
+        if not self.usable:
+            first = next(self.rejects(), None)
+            why = f" ({first.position}: {first.message})" if first else ""
+            cause = f"no row of {self.read:,} is usable{why}" if self.read else "it has no rows"
+            raise EddywatchError(f"{cause}. {source.advice()}")
+
+    def _open(self, fields: Fields) -> Source:
+        if self.path.stat().st_size == 0 or not self.path.is_file():
+            raise EddywatchError("it is empty" if self.path.is_file() else "it is not a plain file")
+        name = Path(self.path.name.lower())
+        suffix = Path(name.stem).suffix if name.suffix in COMPRESSIONS else name.suffix
+        match _FORMATS.get(suffix) if fields.file_format == "auto" else fields.file_format:
+            case "jsonl":
+                return JsonLinesFile(self.path, fields)
+            case "parquet":
+                return ParquetFile(self.path, fields, self._scratch)
+            case _:
+                return CsvFile(self.path, fields, self._scratch)
+
+    def _convert(self, source: Source, rules: Rules) -> Iterator[Transactions]:
+        self.read = self.skipped = self.rejected = self.labelled = 0
+        with (self._scratch / "rejects.jsonl").open("wb") as rejects:
+            for raw, positions in source.batches():
+                transactions, _, unusable = rules.apply(raw, lambda at: f"row-{self.read + at + 1}")
+                for at, problem in unusable.items():
+                    reject = problem.at(f"{source.unit} {positions[at]}")
+                    rejects.write(orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE))
+                self.read += len(positions)
+                self.skipped += len(raw.skipped)
+                self.rejected += len(unusable)
+                self.labelled += int((transactions["label"] != UNLABELLED).sum())
+                self._progress(self.read)
+                yield transactions
+
+    def _settle(self, rules: Rules, source: Source) -> dict[str, str]:
+        """The settings that the file's other values prove for its ambiguous ones."""
+        settled = {}
+        for convention in rules.conventions:
+            if convention.doubt is None:
+                continue
+            # Semicolons are what spreadsheets write where the comma is the decimal mark.
+            suspect = isinstance(source, CsvFile) and source.separator == ";"
+            if convention.assumed == (convention.proven or (set() if suspect else {"point"})):
+                continue
+            if len(convention.proven) != 1:
+                raise EddywatchError(convention.ask(convention.doubt))
+            [settled[convention.setting]] = convention.proven
+        return settled
+
+
+def _cut(batch: Transactions, window_us: int) -> Iterator[tuple[int, pa.Table]]:
+    indexes = batch["ts_us"] // window_us
+    bounds = [0, *(np.flatnonzero(np.diff(indexes)) + 1), len(batch)]
+    for start, end in pairwise(bounds):
+        yield int(indexes[start]), batch.table.slice(start, end - start)

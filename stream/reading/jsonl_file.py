@@ -1,0 +1,40 @@
+"""A file with one JSON object on each line, read as a topic is."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.columns import PARTS
+from eddywatch.stream.reading.files import BATCH_CHARS, BATCH_ROWS, lines_of
+from eddywatch.stream.reading.records import Records
+from eddywatch.stream.reading.rules import Raw
+
+
+class JsonLinesFile:
+    unit = "line"
+
+    def __init__(self, path: Path, fields: Fields) -> None:
+        self._path = path
+        self._encoding = fields.encoding
+        self._records = Records(fields, PARTS)
+
+    def advice(self) -> str:
+        return "Map fields with --src, --dst, --ts, --amount, --id and --label"
+
+    def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
+        values, numbers, chars = [], [], 0
+        for number, line in enumerate(lines_of(self._path, self._encoding), 1):
+            if number == 1 and line.startswith("[") and line.rstrip().endswith(("[", "{", ",")):
+                raise EddywatchError(
+                    "expected one JSON object on each line, got one array; "
+                    "convert it, as with jq -c '.[]'"
+                )
+            if not line.isspace():
+                values.append(line.removesuffix("\n").encode(errors="surrogateescape"))
+                numbers.append(number)
+                chars += len(line)
+            if len(values) == BATCH_ROWS or chars > BATCH_CHARS:
+                yield self._records.find(values), numbers
+                values, numbers, chars = [], [], 0
+        yield self._records.find(values), numbers

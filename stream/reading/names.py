@@ -1,0 +1,75 @@
+"""Accounts and transaction ids, which are text however they were written."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from uuid import UUID
+
+from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, unexpected
+
+_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PADDING = " \t\r\n\0\xa0"
+
+
+class Names:
+    """Reads one side's accounts, or ids. A tuple is a name in several parts."""
+
+    def __init__(self, code: Code, namespace: str = "") -> None:
+        self._code = code
+        self._prefix = namespace and f"{namespace}:"
+
+    def read(self, value: object) -> str:
+        if type(value) is str and value.isascii() and "+" not in value:
+            name = value.strip(_PADDING)
+        elif type(value) is tuple:
+            name = "/".join(self._part(each) for each in value)
+        else:
+            name = self._text(value)
+        if not name:
+            raise unexpected("missing_field", "text or a whole number", value)
+        if self._prefix and not name.startswith(self._prefix):
+            name = self._prefix + name
+        if len(name) > MAX_NAME_CHARS:
+            raise unexpected(self._code, f"at most {MAX_NAME_CHARS} characters", value)
+        return name
+
+    def read_optional(self, value: object) -> str | None:
+        return None if is_blank(value) else self.read(value)
+
+    def _part(self, value: object) -> str:
+        if not (text := self._text(value)):
+            raise unexpected("missing_field", "text or a whole number in every part", value)
+        return text.replace("\\", "\\\\").replace("/", "\\/")
+
+    def _text(self, value: object) -> str:
+        if type(value) is int or isinstance(value, UUID):
+            return str(value)
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        if isinstance(value, str):
+            return self._clean(value)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            return str(int(value))
+        if isinstance(value, Decimal) and value.adjusted() < MAX_NAME_CHARS and value == int(value):
+            return str(int(value))
+        if value is None:
+            return ""
+        raise unexpected(self._code, "text or a whole number", value)
+
+    def _clean(self, text: str) -> str:
+        text = text.strip(_PADDING)
+        if len(text) > 4 * MAX_NAME_CHARS:  # too long even when composed, and slow to normalise
+            return text
+        if _SURROGATE.search(text):
+            raise unexpected("not_utf8", "UTF-8 text", text, "for a file, set --encoding")
+        if _ROUNDED_BY_A_SPREADSHEET.fullmatch(text):
+            way_out = "a spreadsheet has rounded it, so export the column as text"
+            raise unexpected(self._code, "every digit", text, way_out)
+        return unicodedata.normalize("NFC", text)
+
+
+def is_blank(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(is_blank, value))
+    return value is None or (type(value) is str and not value.strip(_PADDING))

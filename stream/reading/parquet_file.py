@@ -1,0 +1,70 @@
+"""A Parquet file. A struct's members are columns with dotted names."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.columns import Columns
+from eddywatch.stream.reading.files import BATCH_ROWS, COMPRESSIONS, open_bytes
+from eddywatch.stream.reading.rules import Raw
+
+
+class ParquetFile:
+    unit = "row"
+
+    def __init__(self, path: Path, fields: Fields, scratch: Path) -> None:
+        self._path = path
+        if path.suffix.lower() in COMPRESSIONS:  # Parquet is read from its end
+            self._path = scratch / "unpacked.parquet"
+            with open_bytes(path) as packed, self._path.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+        with self._path.open("rb") as file:
+            schema = pq.read_schema(file)
+        self._names = _flat(pa.Table.from_batches([], schema)).column_names
+        self._columns = Columns(fields, self._names)
+
+    def advice(self) -> str:
+        return self._columns.advice()
+
+    def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
+        wanted = {self._names[at] for each in self._columns.of_part.values() for at in each}
+        first = 1
+        with self._path.open("rb") as file:
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            for batch in parquet.iter_batches(BATCH_ROWS, columns=sorted(wanted)):
+                yield self._raw(batch), range(first, first + len(batch))
+                first += len(batch)
+
+    def _raw(self, batch: pa.RecordBatch) -> Raw:
+        table = _flat(pa.Table.from_batches([batch]))
+
+        def column(at: int) -> list[Any]:
+            name = self._names[at]
+            namesakes = table.schema.get_all_field_indices(name)
+            return _values(table.column(namesakes[self._names[:at].count(name)]))
+
+        return Raw(self._columns.gather(column), found=list(range(len(batch))))
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """Times come as text, which holds any year and keeps a time without a zone apart from UTC."""
+    if pa.types.is_timestamp(column.type) and column.type.tz:
+        return [
+            text and text + "Z"
+            for text in _values(column.cast(pa.int64()).cast(pa.timestamp(column.type.unit)))
+        ]
+    if pa.types.is_temporal(column.type):
+        column = column.cast(pa.string())
+    values: list[Any] = column.to_pylist()
+    return values

@@ -1,0 +1,54 @@
+"""A message's bytes to a JSON value, or the reason why they are none."""
+
+import json
+from typing import Any
+
+import orjson
+
+from eddywatch.stream.reading.rejects import (
+    MAX_NESTING,
+    MAX_RECORD_BYTES,
+    Unusable,
+    too_large,
+    unexpected,
+)
+
+REGISTRY_MAGIC = b"\0"
+_AVRO_MAGICS = (REGISTRY_MAGIC, b"Obj\x01", b"\xc3\x01")
+
+
+def parse_json(data: bytes) -> Any:
+    if len(data) > MAX_RECORD_BYTES:
+        raise too_large()
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg:
+            raise _too_deep() from None
+        return parse_exactly(data)
+
+
+def parse_exactly(data: bytes) -> Any:
+    """The slow way. It keeps every digit of an integer past 64 bits, which orjson rounds, and
+    takes the NaN that Python's producers write, so that a reject can name the field."""
+    if not data.strip():
+        raise Unusable("empty", "expected a JSON object, got an empty record")
+    if data.startswith(_AVRO_MAGICS):
+        raise Unusable(
+            "unexpected_avro",
+            "expected JSON, got what looks like Avro; "
+            "for Avro in a Schema Registry's framing, set --schema-registry",
+        )
+    try:
+        return json.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        way_out = "for a file, set --encoding; on a topic, Avro needs --schema-registry"
+        raise unexpected("not_utf8", "JSON in UTF-8", data[:40], way_out) from None
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise unexpected("not_json", "JSON", data.decode(), str(error)[:100]) from None
+
+
+def _too_deep() -> Unusable:
+    return Unusable("too_deep", f"expected JSON nested at most {MAX_NESTING:,} deep")

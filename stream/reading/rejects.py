@@ -1,0 +1,77 @@
+"""Why a record could not be used, and the limits that records are held to."""
+
+import reprlib
+from dataclasses import dataclass
+from typing import Literal
+
+MAX_RECORD_BYTES = 1 << 20
+MAX_NESTING = 1024  # orjson's own limit
+MAX_NAME_CHARS = 256
+MAX_VALUE_CHARS = 100  # of a time or an amount that is written as text
+
+Code = Literal[
+    "empty",
+    "too_large",
+    "too_deep",
+    "not_utf8",
+    "not_json",
+    "not_object",
+    "unexpected_avro",
+    "bad_avro",
+    "unknown_schema",
+    "bad_row",
+    "missing_field",
+    "bad_account",
+    "bad_id",
+    "bad_amount",
+    "ambiguous_amount",
+    "bad_time",
+    "ambiguous_date",
+    "step_number",
+    "time_out_of_range",
+    "bad_label",
+]
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A record that could not be used. Programs may rely on the code; the message is for people."""
+
+    position: str
+    code: str
+    message: str
+
+
+class Unusable(Exception):
+    """Raised by a rule, and turned into a `Reject` by whoever knows the record's position."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        self.code = code
+        self.message = message
+
+    def at(self, position: str) -> Reject:
+        return Reject(position, self.code, self.message)
+
+
+def unexpected(code: Code, expected: str, value: object, way_out: str = "") -> Unusable:
+    return Unusable(code, f"expected {expected}, got {show(value)}" + (way_out and f"; {way_out}"))
+
+
+def too_large() -> Unusable:
+    return Unusable("too_large", f"expected a record of at most {MAX_RECORD_BYTES:,} bytes")
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 60, 60
+
+
+def show(value: object) -> str:
+    """A user's value for a message: short, on one line, and with control characters escaped."""
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return "NaN" if value != value else _BRIEF.repr(value)
+
+
+def show_names(names: list[str], at_most: int = 40) -> str:
+    more = f" and {len(names) - at_most} more" if len(names) > at_most else ""
+    return (", ".join(map(show, names[:at_most])) or "none") + more

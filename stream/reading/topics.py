@@ -1,0 +1,61 @@
+"""A topic's messages to transactions, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from eddywatch.stream.fields import OPTIONAL, REQUIRED, Fields
+from eddywatch.stream.reading.records import PUBLISHED, Records
+from eddywatch.stream.reading.rejects import Reject
+from eddywatch.stream.reading.rules import Rules
+from eddywatch.stream.transactions import Transactions
+
+_PARTS = (*REQUIRED, *OPTIONAL)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Each input's index is in exactly one of `kept`, `rejected` and `skipped`, which ascend."""
+
+    transactions: Transactions
+    kept: NDArray[np.int64]
+    """The input that each transaction came from."""
+
+    rejects: list[Reject]
+    rejected: NDArray[np.int64]
+    """The input that each reject came from."""
+
+    skipped: NDArray[np.int64]
+    """Tombstones and deletes."""
+
+
+class Decoder:
+    """What a message means depends on nothing but itself and the settings."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._records = Records(fields, _PARTS)
+        self._rules = Rules(fields)
+
+    def decode(
+        self, values: Sequence[bytes | None], positions: Sequence[str], record_ts_us: Sequence[int]
+    ) -> Decoded:
+        """No message makes this raise. A Schema Registry that fails to answer does."""
+        raw = self._records.find(values, record_ts_us)
+        transactions, kept, unusable = self._rules.apply(raw, default_id=positions.__getitem__)
+        return Decoded(
+            transactions,
+            kept,
+            rejects=[problem.at(positions[index]) for index, problem in unusable.items()],
+            rejected=np.array(list(unusable), np.int64),
+            skipped=np.array(raw.skipped, np.int64),
+        )
+
+
+def encode(transactions: Transactions, fields: Fields) -> list[bytes]:
+    """Messages that decode to these transactions, less labels, by default and with `fields`."""
+    mapped = not all(map(fields.is_default, (*_PARTS, "kafka_time")))
+    stamp = {PUBLISHED: 1} if mapped else {}
+    return [orjson.dumps(record | stamp) for record in transactions.records()]
