@@ -40,7 +40,7 @@ class Graph:
 
     @classmethod
     def of(cls, edge_index: Tensor, population: int) -> Self:
-        """A whole graph from edges [2, E]. Directions, repeats and self-loops make no difference."""
+        """A whole graph from edges [2, E], whatever their directions, repeats and self-loops."""
         nodes = torch.arange(population, device=edge_index.device)
         both_ways = _codes(edge_index, edge_index.flip(0)).flatten()
         codes = ascending(torch.cat([both_ways, nodes << 32])).unique_consecutive()

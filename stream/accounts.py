@@ -1,0 +1,130 @@
+"""What is remembered of each account, and the features that follow from it."""
+
+import torch
+from torch import Tensor
+
+from eddywatch.stream.edges import Edges, pauses
+from eddywatch.stream.labels import FRAUD_MEMORY, Findings
+from eddywatch.stream.state import State
+from eddywatch.stream.table import Table
+
+EVER, LATELY = 0.98, 0.7
+"""What a window leaves of a sum. Even "ever" fades, so that features do not grow with uptime."""
+
+OLDEST_AGE = 100
+
+# Each sum has a value as sender and a value as receiver.
+_SUMS = {
+    "count": EVER,
+    "log_amount": EVER,
+    "log_amount_squared": EVER,
+    "count_lately": LATELY,
+    "new_lately": LATELY,
+    "new_now": 0.0,
+    "fraud": EVER,
+    "fraud_lately": LATELY,
+}
+
+
+class Accounts:
+    """Decayed sums for each account. Decay is applied when a row is read, so silence is free."""
+
+    def __init__(self, memory: int, window_us: int, device: torch.device) -> None:
+        self._memory, self._window_us = memory, window_us
+        clocks = ("born", "seen", "seen_before", "summed", "last_us")
+        blank = {"sums": torch.zeros(len(_SUMS), 2), **dict.fromkeys(clocks, torch.tensor(0))}
+        self._table = Table({**blank, "active": torch.tensor(False)}, device)
+        self._decay = torch.tensor(list(_SUMS.values()), device=device)
+        self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
+
+    def record(self, edges: Edges, novelty: Tensor, now: int) -> tuple[Tensor, dict[str, Tensor]]:
+        """Take in new edges. Gives the rows [2, E] of their ends, and their features."""
+        keys, order = edges.ends.T.flatten().sort(stable=True)
+        keys, group = keys.unique_consecutive(return_inverse=True)
+        ends = torch.empty_like(group).scatter_(0, order, group).view(-1, 2)
+        rows = self._table.claim(keys, now, now + self._memory + 1)
+        self._see(rows, now)
+
+        sums, log_amount = self._sums(rows, now), edges.size.log1p().float()
+        slots = 2 * ends + torch.arange(2, device=ends.device)
+        habit = sums[:, :3].transpose(0, 1).flatten(1)[:, slots]
+        unusual = _standard_score(log_amount[:, None], *habit)
+        one = torch.ones_like(novelty)
+        added = torch.stack([one, log_amount, log_amount**2, one, novelty, novelty], 1)
+        sums[:, :6] += _by_role(slots, added, len(rows))
+        self._store(rows, sums, now)
+
+        rows, ts_us = rows[ends], edges.ts_us.repeat_interleave(2)
+        pause = pauses(self._table["last_us"], rows.flatten(), order, ts_us, self._window_us)
+        return rows.T, {
+            "amount_for_sender": unusual[:, 0],
+            "amount_for_receiver": unusual[:, 1],
+            "sender_pause": pause[0::2],
+            "receiver_pause": pause[1::2],
+        }
+
+    def learn(self, findings: Findings, now: int) -> None:
+        keys, ends = findings.ends.T.unique(return_inverse=True)
+        rows = self._table.claim(keys, now, now + max(self._memory, FRAUD_MEMORY))
+        sums, slots = self._sums(rows, now), 2 * ends + torch.arange(2, device=ends.device)
+        added = findings.sign[:, None] * self._decay[-2:] ** findings.age[:, None]
+        sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)
+        self._store(rows, sums, now)
+
+    def features(self, rows: Tensor, live: Tensor, degrees: Tensor, now: int) -> Tensor:
+        """X [accounts, `ACCOUNT_FEATURES`].
+
+        `live` [4, 2, accounts] holds totals by role over the live graph: transactions in this
+        window, in all ten, and then their amounts likewise.
+        """
+        sums = self._sums(rows, now).permute(1, 2, 0).contiguous()
+        count, log_amount, _, count_lately, new_lately, new_now, fraud, fraud_lately = sums
+        born, seen, before = (self._table[clock][rows] for clock in ("born", "seen", "seen_before"))
+        clocks = (now - torch.stack([born, seen.where(seen < now, before)])).clamp(max=OLDEST_AGE)
+        logged = [live[0], live[1], count, clocks, live[2], live[3]]
+        logged += [new_now, new_lately, degrees[None], fraud, fraud_lately]
+        logs = torch.cat(logged).log1p_()
+        earlier = (torch.cat([count, count_lately]) - live[0].repeat(2, 1)).clamp(min=0)
+        shares = (torch.cat([fraud, fraud_lately]) / (earlier + 1)).clamp(max=1)
+        usual = log_amount / (count + 1e-6)
+        one = torch.ones_like(usual[:1])
+        return torch.cat([one, logs[:12], usual, logs[12:], shares]).T.contiguous()
+
+    def state(self) -> State:
+        return self._table.state()
+
+    def restore(self, state: State) -> None:
+        self._table.restore(state)
+
+    def _see(self, rows: Tensor, now: int) -> None:
+        table = self._table
+        new = rows[~table["active"][rows]]
+        for clock in "born", "seen", "seen_before":
+            table[clock][new] = now
+        table["active"][new] = True
+        returning = rows[table["seen"][rows] < now]
+        table["seen_before"][returning] = table["seen"][returning]
+        table["seen"][returning] = now
+
+    def _sums(self, rows: Tensor, now: int) -> Tensor:
+        age = (now - self._table["summed"][rows]).clamp(0, FRAUD_MEMORY - 1)
+        decay = self._decay_by_age.index_select(0, age)
+        return self._table["sums"].index_select(0, rows) * decay[:, :, None]
+
+    def _store(self, rows: Tensor, sums: Tensor, now: int) -> None:
+        self._table["sums"][rows] = sums
+        self._table["summed"][rows] = now
+
+
+def _by_role(slots: Tensor, values: Tensor, accounts: int) -> Tensor:
+    """Totals [accounts, K, 2] of each edge's values [E, K], from its ends' slots [E, 2]."""
+    totals = values.new_zeros(values.shape[1], 2 * accounts)
+    totals.index_add_(1, slots.flatten(), values.T.repeat_interleave(2, 1))
+    return totals.view(len(totals), accounts, 2).transpose(0, 1)
+
+
+def _standard_score(value: Tensor, count: Tensor, total: Tensor, squares: Tensor) -> Tensor:
+    """How far a value lies from a habit, in deviations. A short history counts for less."""
+    mean = total / (count + 1e-6)
+    variance = ((squares - total * mean).clamp(min=0) + 1) / (count + 1)
+    return ((value - mean) * (variance + 0.01).rsqrt() * count / (count + 1)).asinh()

@@ -1,0 +1,91 @@
+"""Transactions as tensors: the edges of the graph."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddywatch.stream.arrays import locate, mix, run_starts
+from eddywatch.stream.state import State
+from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions
+
+LARGEST_AMOUNT = 1e30
+"""Larger amounts count as this, so that no sum of them overflows."""
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Columns with one item for each transaction, in their last dimension."""
+
+    ids: Tensor
+    ends: Tensor
+    """[2, E]: the keys of the sender and the receiver."""
+
+    ts_us: Tensor
+    amount: Tensor
+    """NaN where there is none."""
+
+    window: Tensor
+
+    @classmethod
+    def of(cls, transactions: Transactions, window: int, device: torch.device) -> Self:
+        keys = np.stack([transactions[name] for name in ("id_key", "src_key", "dst_key", "ts_us")])
+        ids, _, _, ts_us = columns = torch.from_numpy(keys).to(device)
+        amount = torch.tensor(transactions["amount"], device=device)
+        amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
+        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window))
+
+    @classmethod
+    def from_state(cls, state: State, device: torch.device) -> Self:
+        return cls(**{name: column.to(device) for name, column in state.items()})
+
+    def state(self) -> State:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, items: Tensor | slice) -> Self:
+        return type(self)(*(column[..., items] for column in self.state().values()))
+
+    def __add__(self, later: "Edges") -> Self:
+        pairs = zip(self.state().values(), later.state().values(), strict=True)
+        return type(self)(*(torch.cat(pair, -1) for pair in pairs))
+
+    @property
+    def size(self) -> Tensor:
+        """The amount without its sign, and zero where there is none."""
+        return self.amount.abs().nan_to_num()
+
+    def novel(self, live: "Edges") -> Tensor:
+        """The positions of the first edge with each id that is not live, in time order.
+
+        Ties go by content, so the result does not depend on the order in which records came.
+        """
+        content = mix(mix(*self.ends), self.amount.nan_to_num(-torch.inf).view(torch.int64))
+        order = self.ids.argsort()
+        for column in content, self.ts_us:
+            order = order[column[order].argsort(stable=True)]
+        ids, by_id = self.ids[order].sort(stable=True)
+        first = run_starts(ids)
+        found, place = locate(ids, live.ids)
+        first[place[found]] = False
+        return order[torch.empty_like(first).scatter_(0, by_id, first)]
+
+
+def pauses(last_us: Tensor, rows: Tensor, order: Tensor, ts_us: Tensor, window_us: int) -> Tensor:
+    """How long each event came after the one before it in its row, on a logarithmic scale.
+
+    The events are in time order, and `order` groups them stably by row. `last_us`, the time of
+    each row's latest event, is brought up to date.
+    """
+    rows, ts_us = rows[order], ts_us[order]
+    first = run_starts(rows)
+    stored_us = last_us[rows]
+    pause = (ts_us - stored_us.where(first, ts_us.roll(1))).abs() / window_us
+    pause = pause.masked_fill(first & (stored_us == 0), EDGE_LIFETIME).clamp(max=EDGE_LIFETIME)
+    last = first.roll(-1)
+    last_us[rows[last]] = ts_us[last]
+    return torch.empty_like(pause).scatter_(0, order, (pause * 10_000).log1p())

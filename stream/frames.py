@@ -1,0 +1,84 @@
+"""The last ten S = Â X. They hold no learned value, so they outlast every change of weights."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.state import State
+from eddywatch.stream.transactions import EDGE_LIFETIME
+
+
+@dataclass(frozen=True)
+class Frames:
+    """S over the last ten windows, oldest first, for the accounts that are live now."""
+
+    values: tuple[Tensor, ...]
+    """One row for each account that was live then, after a row of zeros for all the others."""
+
+    places: Tensor
+    """[accounts, 10]: where each account stands in each frame."""
+
+    @property
+    def newest(self) -> Tensor:
+        return self.values[-1][1:]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, nodes: Tensor | slice) -> "Frames":
+        return Frames(self.values, self.places[nodes])
+
+    def gather(self, steps: Sequence[int] = range(EDGE_LIFETIME)) -> Tensor:
+        """[steps, accounts, features]."""
+        history = self.values[0].new_empty(len(steps), len(self), len(ACCOUNT_FEATURES))
+        places = self.places.T.contiguous()
+        for step, out in zip(steps, history, strict=True):
+            torch.index_select(self.values[step], 0, places[step], out=out)
+        return history
+
+    def trimmed(self) -> "Frames":
+        """A copy that holds on to no other account's rows."""
+        places = torch.arange(1, len(self) + 1, device=self.places.device)
+        values = pad(self.gather(), (0, 0, 1, 0))
+        return Frames(tuple(values), places[:, None].expand(-1, EDGE_LIFETIME))
+
+
+class FrameRing:
+    """Keeps each frame as small as its window's live graph, and an account's places by its row."""
+
+    def __init__(self, device: torch.device) -> None:
+        nobody = torch.zeros(0, dtype=torch.int64, device=device)
+        blank = nobody, torch.zeros(1, len(ACCOUNT_FEATURES), device=device)
+        self._frames = deque([blank] * EDGE_LIFETIME)  # each: its accounts' rows, and its values
+        self._places = torch.zeros(0, EDGE_LIFETIME, dtype=torch.int32, device=device)
+        self._newest = EDGE_LIFETIME - 1  # the column of `_places`
+
+    def push(self, rows: Tensor, smoothed: Tensor, *, replace: bool) -> Frames:
+        """Add a frame in place of the oldest, or with `replace` in place of the newest."""
+        gone, _ = self._frames.pop() if replace else self._frames.popleft()
+        self._newest = (self._newest + (not replace)) % EDGE_LIFETIME
+        self._places[gone, self._newest] = 0
+        self._frames.append((rows, pad(smoothed, (0, 0, 1, 0))))
+        self._place(rows, self._newest)
+        places = self._places.index_select(0, rows).roll(-self._newest - 1, 1)
+        return Frames(tuple(values for _, values in self._frames), places)
+
+    def state(self) -> State:
+        return {"frames": [list(frame) for frame in self._frames]}
+
+    def restore(self, state: State) -> None:
+        device = self._places.device
+        self._frames = deque((rows.to(device), each.to(device)) for rows, each in state["frames"])
+        self._places, self._newest = self._places[:0], EDGE_LIFETIME - 1
+        for column, (rows, _) in enumerate(self._frames):
+            self._place(rows, column)
+
+    def _place(self, rows: Tensor, column: int) -> None:
+        if len(rows) and (needed := int(rows.max()) + 1) > len(self._places):
+            self._places = pad(self._places, (0, 0, 0, needed + needed // 4 - len(self._places)))
+        self._places[rows, column] = torch.arange(1, len(rows) + 1, device=rows.device).int()

@@ -1,0 +1,99 @@
+"""Labels, held back until the window from which they may be known."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from eddywatch.stream.arrays import run_starts
+from eddywatch.stream.state import State
+from eddywatch.stream.table import Table
+from eddywatch.stream.transactions import NO_TIME, Window
+
+FRAUD_MEMORY = 1000
+"""The windows for which known fraud is remembered, at the least."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What was found out about some transactions, and when."""
+
+    ids: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    """[2, n]: the keys of the sender and the receiver."""
+
+    fraud: NDArray[np.bool_]
+    known_us: NDArray[np.int64]
+
+    @classmethod
+    def of_history(cls, window: Window, window_us: int, delay_us: int) -> Self:
+        """The fraud among a window's own rows, known at `label_ts` or else after the delay.
+
+        Only fraud moves a feature: a transaction that was found clean and one that nobody looked
+        at are the same to the graph, as they must be where only chargebacks are reported.
+        """
+        fraud = window.transactions.take(window.transactions["label"] == 1)
+        stated_us = fraud["label_ts_us"]
+        known_us = np.where(stated_us == NO_TIME, fraud["ts_us"] + delay_us, stated_us)
+        ends = np.stack([fraud["src_key"], fraud["dst_key"]])
+        known_us = np.maximum(known_us, window.index * window_us)
+        return cls(fraud["id_key"], ends, np.ones(len(fraud), bool), known_us)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Changes to what is known: fraud that was found, or an earlier finding withdrawn."""
+
+    ends: Tensor
+    sign: Tensor
+    """+1 for a finding, -1 for a withdrawal."""
+
+    age: Tensor
+    """Windows since the finding began to count."""
+
+
+class LabelQueue:
+    """Labels that are not yet known, and a ledger through which a later one replaces the first."""
+
+    def __init__(self, window_us: int, device: torch.device) -> None:
+        self._window_us = window_us
+        self._waiting = torch.zeros(5, 0, dtype=torch.int64, device=device)
+        blank = {"fraud": torch.tensor(0), "since": torch.tensor(0), "ends": torch.tensor([0, 0])}
+        self._ledger = Table(blank, device)
+
+    def add(self, labels: Labels) -> None:
+        if len(labels.ids):
+            columns = np.vstack([labels.known_us, labels.ids, labels.fraud, labels.ends])
+            arrived = torch.from_numpy(columns).to(self._waiting.device)
+            self._waiting = torch.cat([self._waiting, arrived], 1)
+
+    def release(self, now: int) -> Findings | None:
+        """What the labels known before window `now` began have changed, if anything."""
+        due = self._waiting[0] < now * self._window_us
+        if not due.any():
+            return None
+        labels, self._waiting = self._waiting[:, due], self._waiting[:, ~due]
+        labels = labels[:, labels[0].argsort(stable=True).flip(0)]
+        labels = labels[:, labels[1].argsort(stable=True)]
+        latest = labels[:, run_starts(labels[1])]
+        changed = latest[2] != self._ledger["fraud"][self._ledger.find(latest[1], now)]
+        return self._enter(latest[:, changed], now)
+
+    def state(self) -> State:
+        return {"waiting": self._waiting, "ledger": self._ledger.state()}
+
+    def restore(self, state: State) -> None:
+        self._waiting = state["waiting"].to(self._waiting.device)
+        self._ledger.restore(state["ledger"])
+
+    def _enter(self, labels: Tensor, now: int) -> Findings:
+        known_us, ids, fraud, ends = labels[0], labels[1], labels[2], labels[3:]
+        rows, found = self._ledger.claim(ids, now, now + FRAUD_MEMORY), fraud == 1
+        self._ledger["fraud"][rows] = fraud
+        self._ledger["since"][rows[found]] = known_us[found] // self._window_us + 1
+        self._ledger["ends"][rows[found]] = ends.T[found]
+        age = now - self._ledger["since"][rows]
+        return Findings(self._ledger["ends"][rows].T, 2.0 * fraud - 1, age)

@@ -1,0 +1,61 @@
+"""What each pair of accounts has done with each other, for longer than their edges live."""
+
+import torch
+from torch import Tensor
+
+from eddywatch.stream.arrays import mix, run_starts
+from eddywatch.stream.edges import Edges, pauses
+from eddywatch.stream.labels import FRAUD_MEMORY, Findings
+from eddywatch.stream.state import State
+from eddywatch.stream.table import Table
+
+
+class Pairs:
+    """A row for each pair, with a value for either direction in each column."""
+
+    def __init__(self, memory: int, window_us: int, device: torch.device) -> None:
+        self._memory, self._window_us = memory, window_us
+        blank = {name: torch.zeros(2) for name in ("count", "log_amount", "fraud")}
+        self._table = Table({**blank, "last_us": torch.tensor(0)}, device)
+
+    def record(self, edges: Edges, now: int) -> tuple[dict[str, Tensor], Tensor]:
+        """Take in new edges. Gives their features, and each one's share in a first contact."""
+        rows, order, ahead = self._claim(edges.ends, now, now + self._memory + 1)
+        back = ahead ^ 1
+        count, total, fraud = (self._table[c].view(-1) for c in ("count", "log_amount", "fraud"))
+        log_amount = edges.size.log1p().float()
+        before, reverse_before, total_before = count[ahead], count[back], total[ahead]
+        count.index_add_(0, ahead, torch.ones_like(log_amount))
+        total.index_add_(0, ahead, log_amount)
+        repeats = count[ahead] - before
+        features = {
+            "first_contact": (before == 0).float(),
+            "pair_before": before.log1p(),
+            "reverse_before": reverse_before.log1p(),
+            "pair_now": repeats.log1p(),
+            "reverse_now": (count[back] - reverse_before).log1p(),
+            "pair_pause": pauses(self._table["last_us"], rows, order, edges.ts_us, self._window_us),
+            "amount_for_pair": (log_amount - total_before / before).where(before > 0, 0),
+            "pair_fraud": fraud[ahead].log1p(),
+            "reverse_fraud": fraud[back].log1p(),
+        }
+        return features, (before == 0) / repeats
+
+    def learn(self, findings: Findings, now: int) -> None:
+        _, _, ahead = self._claim(findings.ends, now, now + max(self._memory, FRAUD_MEMORY))
+        fraud = self._table["fraud"].view(-1).index_add_(0, ahead, findings.sign)
+        fraud[ahead] = fraud[ahead].clamp(min=0)
+
+    def state(self) -> State:
+        return self._table.state()
+
+    def restore(self, state: State) -> None:
+        self._table.restore(state)
+
+    def _claim(self, ends: Tensor, now: int, until: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Each edge's row, a stable order that groups them, and its direction's flat position."""
+        keys, order = mix(ends.amin(0), ends.amax(0)).sort(stable=True)
+        first = run_starts(keys)
+        rows = self._table.claim(keys[first], now, until)[first.cumsum(0) - 1]
+        rows = torch.empty_like(rows).scatter_(0, order, rows)
+        return rows, order, 2 * rows + (ends[0] > ends[1])
