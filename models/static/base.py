@@ -1,0 +1,222 @@
+"""What all static detectors share: how they learn, score and are saved."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from eddywatch.models.seeding import seeded
+from eddywatch.models.static import checks
+from eddywatch.models.static.attributed import Attributed, Batches
+from eddywatch.models.static.scaling import Scaling
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.state import State, pack, unpack
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+__all__ = ["Attributed", "Detector", "Samples", "Views", "setting"]
+
+FORMAT = 1
+LARGEST_WHOLE = 2_000_000
+"""Entries of A + I. A graph with more is learned in batches."""
+BATCH_TARGETS = 1024
+BATCH_FANOUT = 5
+LARGEST_GRADIENT = 5.0
+
+Samples: TypeAlias = Sequence[Attributed] | Batches
+Views: TypeAlias = Sequence[Sequence[int]]
+Number = TypeVar("Number", int, float)
+
+
+def setting(default: Number, least: Number, most: Number) -> Number:
+    """A hyper-parameter and its limits."""
+    return field(default=default, metadata={"limits": (least, most)})
+
+
+@dataclass(eq=False, kw_only=True)
+class Detector(nn.Module, ABC):
+    """Scores the nodes of an attributed graph. Higher is more suspicious.
+
+    A detector's fields are its hyper-parameters. Its weights exist once it has learned, and none
+    of their shapes depends on the number of nodes.
+    """
+
+    name: ClassVar[str]
+    supervised: ClassVar[bool] = False
+
+    seed: int = 0
+    steps: int = setting(100, 1, 1_000_000)
+    """Steps of Adam, one a sample, rounded up to whole passes. On a whole graph, epochs."""
+
+    learning_rate: float = setting(0.005, 0.0, 1.0)
+    weight_decay: float = setting(0.0, 0.0, 1.0)
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self.features = 0
+        for each in fields(self):
+            if "limits" in each.metadata:
+                _check_setting(each.name, getattr(self, each.name), *each.metadata["limits"])
+
+    @classmethod
+    @abstractmethod
+    def for_stream(cls, views: Views, seed: int = 0) -> Self:
+        """Narrow and shallow enough to run on every window. `views` groups the feature columns."""
+
+    @property
+    @abstractmethod
+    def hops(self) -> int:
+        """How far a part must reach around its targets for their scores to be exact."""
+
+    @abstractmethod
+    def forward(self, part: Attributed) -> Tensor:
+        """The targets' scores."""
+
+    @abstractmethod
+    def loss(self, part: Attributed) -> Tensor:
+        """What training lowers, over the targets."""
+
+    def fit(self, data: "Data") -> Self:
+        """Learn afresh from a PyG graph, on the device that its features are on."""
+        scaling = Scaling.of(checks.features(data))
+        whole, targets = self._training_set(Attributed.of(data, scaling), data)
+        if len(whole.graph.neighbours) <= LARGEST_WHOLE:
+            self.learn([whole.around(targets, self.hops)])
+        else:
+            with seeded(self.seed):
+                batches = targets[torch.randperm(len(targets))].split(BATCH_TARGETS)
+            self.learn(Batches(whole, batches[: self.steps], self.hops, BATCH_FANOUT))
+        self.scaling = scaling
+        return self
+
+    def score(self, data: "Data") -> Tensor:
+        """A score for each node of any PyG graph that has the features which it was fitted on."""
+        return self(self.read(data))
+
+    def read(self, data: "Data") -> Attributed:
+        """A PyG graph, standardised as the one that it was fitted on was."""
+        self._check_fitted()
+        x, device = checks.features(data), self.scaling.centre.device
+        if x.shape[1] != self.features:
+            raise EddywatchError(
+                f"x: expected the {self.features} features that {self.name} was fitted on, "
+                f"got {x.shape[1]}."
+            )
+        if x.device != device:
+            raise EddywatchError(
+                f"x is on {x.device} and {self.name} is on {device}. Move one with .to(device)."
+            )
+        return Attributed.of(data, self.scaling)
+
+    def learn(self, samples: Samples) -> Self:
+        """Learn afresh from whole graphs or sampled parts, on the device that they are on."""
+        if not isinstance(samples, Batches):
+            samples = [part for part in samples if part.targets]
+        if not samples:
+            raise EddywatchError(f"{self.name} needs at least one node to learn from, got none.")
+        x = next(iter(samples)).x
+        with seeded(self.seed), torch.no_grad():
+            self._allocate(x.shape[1]).to(x.device).requires_grad_().eval()
+            self._prepare(samples)
+            self._descend(samples)
+            self._settle(samples)
+        self.zero_grad()
+        return self.requires_grad_(False)
+
+    def state(self) -> State:
+        """All that `from_state` needs."""
+        self._check_fitted()
+        return {
+            "format": FORMAT,
+            "detector": self.name,
+            "settings": {each.name: getattr(self, each.name) for each in fields(self)},
+            "features": self.features,
+            "tensors": dict(self.state_dict()),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """The detector, of whatever kind, that gave this state. It is on the CPU."""
+        from eddywatch.models.static import DETECTORS
+
+        version, name = state.get("format"), state.get("detector", "")
+        kind = DETECTORS.get(name)
+        if version != FORMAT or kind is None or not issubclass(kind, cls):
+            raise EddywatchError(
+                f"expected a saved {cls.__name__} of format {FORMAT}, got {name!r} of format "
+                f"{version}. Use the class and the release that saved it, or fit again."
+            )
+        with seeded(0):
+            detector = kind(**state["settings"])._allocate(state["features"])
+        for key, buffer in detector.named_buffers():
+            buffer.resize_(state["tensors"][key].shape)
+        detector.load_state_dict(state["tensors"])
+        return detector.requires_grad_(False).eval()
+
+    def save(self, path: str | Path) -> None:
+        """Write one safetensors file."""
+        Path(path).write_bytes(pack(self.state()))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read what `save` wrote."""
+        try:
+            state = unpack(Path(path).read_bytes())
+        except (OSError, SafetensorError, KeyError) as error:
+            raise EddywatchError(f"cannot read a detector from {path}: {error}") from error
+        return cls.from_state(state)
+
+    @abstractmethod
+    def _build(self) -> None:
+        """Make the parameters and buffers for `self.features` features."""
+
+    def _training_set(self, whole: Attributed, data: "Data") -> tuple[Attributed, Tensor]:
+        """The graph as training may see it, and the nodes to learn from."""
+        return whole, whole.graph.nodes
+
+    def _prepare(self, samples: Samples) -> None:
+        """Runs before the first pass over the samples."""
+
+    def _review(self, samples: Samples) -> None:
+        """Runs after each pass."""
+
+    def _settle(self, samples: Samples) -> None:
+        """Runs after the last pass, to freeze whatever scoring needs besides the weights."""
+
+    def _allocate(self, features: int) -> Self:
+        self.features, self.scaling = features, Scaling(features)
+        self._build()
+        return self
+
+    def _descend(self, samples: Samples) -> None:
+        weights = list(self.parameters())
+        adam = torch.optim.Adam(
+            weights, self.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
+        for _ in range(math.ceil(self.steps / len(samples))):
+            self.train()
+            for part in samples:
+                adam.zero_grad()
+                with torch.enable_grad():
+                    self.loss(part).backward()
+                nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT)
+                adam.step()
+            self.eval()
+            self._review(samples)
+
+    def _check_fitted(self) -> None:
+        if not self.features:
+            raise EddywatchError(f"{self.name} has not been fitted. Call fit(data) first.")
+
+
+def _check_setting(name: str, value: Any, least: float, most: float) -> None:
+    if not isinstance(value, int | type(least)) or not least <= value <= most:
+        kind = "a whole number" if isinstance(least, int) else "a number"
+        raise EddywatchError(f"{name}: expected {kind} from {least} to {most}, got {value!r}.")
