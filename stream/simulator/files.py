@@ -1,6 +1,7 @@
 """Simulated days as a history file."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -34,17 +35,18 @@ def write(days: Iterable[Day], path: Path) -> None:
         raise EddywatchError(
             f"cannot write {path}: expected a name ending in {', '.join(_FORMATS)}"
         )
+    if path.is_dir():
+        raise EddywatchError(f"cannot write {path}: expected a file, but it is a folder")
     unfinished = path.with_name(f"{path.name}.part")
     try:
         with unfinished.open("wb") as file:
-            try:
-                write_tables(map(_table, days), file)
-                file.close()
-                unfinished.replace(path)
-            finally:
-                unfinished.unlink(missing_ok=True)
+            write_tables(map(_table, days), file)
+        unfinished.replace(path)
     except OSError as error:
         raise EddywatchError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            unfinished.unlink()
 
 
 def _table(day: Day) -> pa.Table:

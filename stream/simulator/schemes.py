@@ -90,7 +90,7 @@ def scatter_gather(gang: Gang) -> list[Leg]:
 
 
 def structuring(gang: Gang) -> list[Leg]:
-    """A large sum is paid in parts under the threshold: by one, to one, or both."""
+    """A large sum reaches or leaves one account in parts, each just under the threshold."""
     count = gang.size(3, 9)
     hub, *others = gang.accounts(1 + (1 if gang.rng.random() < 0.5 else gang.size(2, count)))
     lowest = gang.rng.uniform(0.7, 0.97) * THRESHOLD_CENTS
