@@ -1,0 +1,138 @@
+"""Checkpoints on disk: checksummed, whole or absent, and readable by their owner only."""
+
+import logging
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xxhash import xxh3_128_digest
+
+from eddywatch.models.model import Model
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.state import State, pack, unpack
+
+KEEP = 3
+ABANDONED_AFTER_S = 300
+_HEADER = b"eddywatch checkpoint, format 1\n"
+_DIGEST_BYTES = 16
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """A folder of checkpoints, newest last by name, and of the models that they were taken with."""
+
+    def __init__(self, folder: Path, load_model: Callable[[Path], Model] = Model.load) -> None:
+        self.folder = folder
+        self._load_model = load_model
+        self._intact_models: set[str] = set()
+        with self._explained():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                raise PermissionError(0, "Permission denied")
+
+    def names(self) -> list[str]:
+        """Newest first."""
+        return sorted((path.stem for path in self.folder.glob("*.checkpoint")), reverse=True)
+
+    def save(self, name: str, state: State, model: Model | None) -> None:
+        """Returns once the checkpoint, and its model before it, would survive a power cut."""
+        body = pack({"state": state, "model": model and model.id})
+        with self._explained():
+            if model and model.id not in self._intact_models:
+                self._save_model(model)
+            with self._appearing(self._path(name)) as partial:
+                partial.touch(mode=0o600)
+                with partial.open("wb") as file:
+                    file.writelines([_HEADER, xxh3_128_digest(body), body])
+
+    def load(self, name: str) -> tuple[State, Model | None] | None:
+        """None, and a warning, if the checkpoint or its model is unusable."""
+        try:
+            saved = unpack(self._verified(self._path(name)))
+            if saved["model"] is None:
+                return saved["state"], None
+            model = self._load_model(self._model_path(saved["model"]))
+        except (OSError, EddywatchError) as error:
+            logger.warning("Passing over checkpoint %s: %s", self._path(name), error)
+            return None
+        self._intact_models.add(model.id)
+        return saved["state"], model
+
+    def remove(self, names: Iterable[str]) -> None:
+        with self._explained():
+            for name in names:
+                _remove(self._path(name))
+
+    def prune(self) -> None:
+        """Removes all but the last few checkpoints, and what crashes left half written."""
+        self.remove(self.names()[KEEP:])
+        with self._explained():
+            for partial in self.folder.glob("*.partial"):
+                if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_S:
+                    _remove(partial)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.checkpoint"
+
+    def _model_path(self, model_id: str) -> Path:
+        return self.folder / f"model-{model_id}"
+
+    def _verified(self, path: Path) -> bytes:
+        with path.open("rb") as file:
+            header, digest, body = file.read(len(_HEADER)), file.read(_DIGEST_BYTES), file.read()
+        if header != _HEADER:
+            raise EddywatchError(f"expected it to start with {_HEADER.decode().strip()!r}")
+        if digest != xxh3_128_digest(body):
+            raise EddywatchError("it is torn or corrupt")
+        return body
+
+    def _save_model(self, model: Model) -> None:
+        with self._appearing(self._model_path(model.id)) as partial:
+            model.save(partial)
+            for path in [partial, *partial.rglob("*")]:
+                path.chmod(0o700 if path.is_dir() else 0o600)
+            _remove(self._model_path(model.id))
+        self._intact_models.add(model.id)
+
+    @contextmanager
+    def _appearing(self, path: Path) -> Iterator[Path]:
+        """Write, sync, rename."""
+        partial = self.folder / f"{secrets.token_hex(8)}.partial"
+        try:
+            yield partial
+            for written in [*partial.rglob("*"), partial]:
+                _sync(written)
+            partial.replace(path)
+            _sync(self.folder)
+        finally:
+            _remove(partial)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise EddywatchError(
+                f"Cannot write checkpoints to {self.folder}: {error.strerror}."
+                " Make room or allow writing there, or move it and set --state-dir; then restart."
+            ) from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

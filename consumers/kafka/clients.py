@@ -1,0 +1,152 @@
+"""Kafka clients with safe settings, calls that cannot hang, and errors in plain words."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.net.compat import KafkaNetClient
+
+from eddywatch.consumers.kafka.log import ClusterLost, Topic
+from eddywatch.consumers.kafka.settings import ClusterSettings
+from eddywatch.stream.errors import EddywatchError
+
+CONNECT_TIMEOUT_S = 5
+CALL_TIMEOUT_S = 20
+"""Short enough that a stop during an outage still fits in Kubernetes' 30 seconds."""
+
+T = TypeVar("T")
+
+# The client logs each retry as an error, and payloads when debugging. Failures reach us anyway.
+logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def explained(settings: ClusterSettings, doing: str) -> Iterator[None]:
+    """Turns the client's exceptions into errors that say what failed and what to check."""
+    where = f"Kafka at {settings.bootstrap_servers}"
+    try:
+        yield
+    except (TimeoutError, errors.KafkaTimeoutError, errors.KafkaConnectionError) as error:
+        raise ClusterLost(
+            f"No answer from {where} while {doing}. Check --bootstrap-servers,"
+            " or start a local broker with `eddywatch broker`."
+        ) from error
+    except errors.KafkaError as error:
+        lasting = (
+            errors.AuthorizationError,
+            errors.InvalidReplicationFactorError,
+            errors.MessageSizeTooLargeError,
+            errors.PolicyViolationError,
+            errors.UnsupportedCodecError,
+        )
+        kind = EddywatchError if isinstance(error, lasting) else ClusterLost
+        raise kind(f"{where} failed while {doing}: {str(error)[:300]}") from error
+
+
+def within(timeout_s: float, call: Callable[[], T]) -> T:
+    """The watchdog for calls that have no timeout. After a TimeoutError, drop the client."""
+    outcome: Future[T] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, name="kafka-call", daemon=True).start()
+    return outcome.result(timeout_s)
+
+
+def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
+    # A client that fails to connect leaves its network thread running, so that is closed here.
+    with explained(settings, "connecting"), ExitStack() as on_failure:
+        connected = client(
+            bootstrap_servers=[each.strip() for each in settings.bootstrap_servers.split(",")],
+            client_id="eddywatch",
+            bootstrap_timeout_ms=CONNECT_TIMEOUT_S * 1000,
+            reconnect_backoff_max_ms=1000,
+            kafka_client=lambda **net: on_failure.enter_context(closing(KafkaNetClient(**net))),
+            **options,
+        )
+        on_failure.pop_all()
+    return connected
+
+
+def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
+    """A consumer of committed records, as bytes, that commits nothing and skips nothing."""
+    safe = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "none",
+        "allow_auto_create_topics": False,
+        "fetch_max_wait_ms": 100,
+        "metrics_enabled": False,
+    }
+    return _connect(KafkaConsumer, settings, **safe | options)
+
+
+def open_producer(settings: ClusterSettings, **options: Any) -> KafkaProducer:
+    return _connect(
+        KafkaProducer,
+        settings,
+        enable_idempotence=True,
+        allow_auto_create_topics=False,
+        max_block_ms=CALL_TIMEOUT_S * 1000,
+        batch_size=128 * 1024,
+        linger_ms=20,
+        metrics_enabled=False,
+        **options,
+    )
+
+
+def close_producer(producer: KafkaProducer) -> None:
+    """Closes at once. Whatever mattered has been waited for already."""
+    try:
+        producer.close(timeout=0)
+    except errors.KafkaTimeoutError:  # it gave up on unsent records before stopping its thread
+        producer._sender.force_close()
+        producer._closed = True
+
+
+class Admin:
+    """Looks topics up and creates them."""
+
+    def __init__(self, settings: ClusterSettings) -> None:
+        self._settings = settings
+        self._client = _connect(KafkaAdminClient, settings)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def cluster_id(self) -> str:
+        return self._ask("describing the cluster", self._client.describe_cluster)["cluster_id"]
+
+    def topic(self, name: str) -> Topic | None:
+        doing = f"looking up topic {name}"
+        (found,) = self._ask(doing, lambda: self._client.describe_topics([name]))
+        error = errors.for_code(found["error_code"])
+        if error is errors.UnknownTopicOrPartitionError:
+            return None
+        if error is not errors.NoError:
+            with explained(self._settings, doing):
+                raise error()
+        return Topic(str(found["topic_id"]), len(found["partitions"]))
+
+    def ensure(self, name: str, options: Mapping[str, Any] = {}) -> None:
+        """Creates a missing topic, with the cluster's defaults for whatever is not given."""
+
+        def create() -> None:
+            with suppress(errors.TopicAlreadyExistsError):
+                self._client.create_topics({name: options})
+            self._client.wait_for_topics([name])
+
+        if self.topic(name) is None:
+            self._ask(f"creating topic {name}", create)
+
+    def _ask(self, doing: str, call: Callable[[], Any]) -> Any:
+        with explained(self._settings, doing):
+            return within(CALL_TIMEOUT_S, call)

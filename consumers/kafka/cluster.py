@@ -1,0 +1,154 @@
+"""The service's connection to a real cluster."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from datetime import datetime
+from time import monotonic
+
+from kafka import OffsetAndMetadata, TopicPartition
+from kafka.errors import KafkaError
+
+from eddywatch.consumers.kafka.clients import (
+    CALL_TIMEOUT_S,
+    Admin,
+    close_producer,
+    explained,
+    open_consumer,
+    open_producer,
+    within,
+)
+from eddywatch.consumers.kafka.log import Fenced, Message, Offsets, Record, Topic
+from eddywatch.consumers.settings import Settings
+
+MAX_POLL_RECORDS = 10_000
+POLL_TIMEOUT_MS = 100
+CALL_TIMEOUT_MS = CALL_TIMEOUT_S * 1000
+
+# Bounded by size alone: after however long a lull, the last entries must still be there.
+_JOURNAL_TOPIC = {
+    "num_partitions": 1,
+    "configs": {
+        "cleanup.policy": "delete",
+        "retention.ms": "-1",
+        "retention.bytes": str(256 * 2**20),
+        "segment.bytes": str(64 * 2**20),
+    },
+}
+
+
+class KafkaLog:
+    """A `Log`. It assigns partitions itself, since the graph does not follow them around."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._assigned: dict[str, TopicPartition] = {}
+        with ExitStack() as clients:
+            self._admin = clients.enter_context(closing(Admin(settings)))
+            self._admin.ensure(settings.alerts_topic)
+            self._admin.ensure(settings.rejected_topic)
+            self._admin.ensure(settings.journal_topic, _JOURNAL_TOPIC)
+            self._consumer = clients.enter_context(open_consumer(settings))
+            self._producer = open_producer(settings, transactional_id=settings.name)
+            clients.callback(close_producer, self._producer)
+            with explained(settings, "taking over the transactional id"):
+                self._producer.init_transactions()
+            self._clients = clients.pop_all()
+
+    def close(self) -> None:
+        self._clients.close()
+
+    def topic(self, name: str) -> Topic | None:
+        return self._admin.topic(name)
+
+    def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
+        named = {name: _parse(name) for name in partitions}
+        with explained(self._settings, "looking up offsets"):
+            ask = (
+                self._consumer.beginning_offsets
+                if when == "earliest"
+                else self._consumer.end_offsets
+            )
+            found = ask(named.values(), CALL_TIMEOUT_MS)
+            if when not in ("earliest", "latest"):
+                time_ms = max(0, int(datetime.fromisoformat(when).timestamp() * 1000))
+                times = dict.fromkeys(named.values(), time_ms)
+                firsts = self._consumer.offsets_for_times(times, CALL_TIMEOUT_MS)
+                found |= {each: first.offset for each, first in firsts.items() if first}
+        return {name: found[each] for name, each in named.items()}
+
+    def seek(self, offsets: Offsets) -> None:
+        self._assigned = {name: _parse(name) for name in offsets}
+        self._consumer.assign(list(self._assigned.values()))
+        for name, offset in offsets.items():
+            self._consumer.seek(self._assigned[name], offset)
+
+    def poll(self, paused: Collection[str]) -> Mapping[str, Sequence[Record]]:
+        for name, partition in self._assigned.items():
+            (self._consumer.pause if name in paused else self._consumer.resume)(partition)
+        with explained(self._settings, "reading"):
+            polled = self._consumer.poll(POLL_TIMEOUT_MS, MAX_POLL_RECORDS)
+        return {f"{each.topic}:{each.partition}": records for each, records in polled.items()}
+
+    def positions(self) -> Offsets:
+        with explained(self._settings, "reading"):
+            return {
+                name: self._consumer.position(each, POLL_TIMEOUT_MS)
+                for name, each in self._assigned.items()
+            }
+
+    def ends(self) -> Offsets:
+        stable = self.offsets_at(self._assigned, "latest")
+        return {
+            name: max(stable[name], self._consumer.highwater(each) or 0)
+            for name, each in self._assigned.items()
+        }
+
+    def journal(self, start: int) -> Iterator[tuple[int, bytes]]:
+        journal = TopicPartition(self._settings.journal_topic, 0)
+        with (
+            open_consumer(self._settings) as reader,
+            explained(self._settings, "reading the journal"),
+        ):
+            first = reader.beginning_offsets([journal], CALL_TIMEOUT_MS)[journal]
+            end = reader.end_offsets([journal], CALL_TIMEOUT_MS)[journal]
+            reader.assign([journal])
+            reader.seek(journal, max(start, first))
+            heard_s = monotonic()
+            while reader.position(journal, CALL_TIMEOUT_MS) < end:
+                if records := reader.poll(POLL_TIMEOUT_MS, MAX_POLL_RECORDS).get(journal):
+                    yield from ((record.offset, record.value or b"") for record in records)
+                    heard_s = monotonic()
+                elif monotonic() - heard_s > CALL_TIMEOUT_S:
+                    raise TimeoutError
+
+    def commit(self, messages: Sequence[Message], offsets: Offsets) -> int:
+        with explained(self._settings, "committing"):
+            try:
+                return within(CALL_TIMEOUT_S, lambda: self._transact(messages, offsets))
+            except KafkaError as error:
+                if "ProducerFenced" not in str(error):  # it also comes wrapped, as text
+                    raise
+        raise Fenced(
+            f"Another instance has taken over the name {self._settings.name!r}, so this one stops."
+            " Nothing is lost. To run two side by side, give each its own --name and --alerts-topic."
+        )
+
+    def _transact(self, messages: Sequence[Message], offsets: Offsets) -> int:
+        producer, journal = self._producer, self._settings.journal_topic
+        producer.begin_transaction()
+        group_offsets = {_parse(name): OffsetAndMetadata(at) for name, at in offsets.items()}
+        producer.send_offsets_to_transaction(group_offsets, self._settings.name)
+        sent = [
+            producer.send(topic, value, key, partition=0 if topic == journal else None)
+            for topic, key, value in messages
+        ]
+        producer.flush()
+        # The client would commit without a message that failed, so each one is asked first.
+        delivered = [each.get() for each in sent]
+        producer.commit_transaction()
+        return next((each.offset for each in delivered if each.topic == journal), -1)
+
+
+def _parse(partition: str) -> TopicPartition:
+    topic, _, number = partition.rpartition(":")
+    return TopicPartition(topic, int(number))

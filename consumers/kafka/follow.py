@@ -1,0 +1,35 @@
+"""Alerts out of their topic."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import orjson
+
+from eddywatch.consumers.kafka.clients import explained, open_consumer
+from eddywatch.consumers.kafka.settings import ClusterSettings
+
+logger = logging.getLogger(__name__)
+
+
+def follow(settings: ClusterSettings, stop: threading.Event) -> Iterator[dict[str, Any]]:
+    """Every committed alert from the oldest on, until `stop`. A missing topic is waited for."""
+    consumer = open_consumer(settings, auto_offset_reset="earliest", metadata_max_age_ms=1000)
+    with closing(consumer), explained(settings, f"reading {settings.alerts_topic}"):
+        consumer.subscribe([settings.alerts_topic])
+        while not stop.is_set():
+            for records in consumer.poll(timeout_ms=200).values():
+                yield from filter(None, map(_alert_in, records))
+
+
+def _alert_in(record: Any) -> dict[str, Any] | None:
+    try:
+        alert = orjson.loads(record.value)
+    except orjson.JSONDecodeError:
+        alert = None
+    if isinstance(alert, dict) and "alert_id" in alert:
+        return alert
+    logger.warning("%s:%d:%d is not an alert", record.topic, record.partition, record.offset)
+    return None

@@ -1,0 +1,95 @@
+"""The journal: for each commit, whatever a replay of the input could not work out again."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import orjson
+from pydantic import BaseModel, Field, ValidationError
+
+from eddywatch.consumers.kafka.log import Message, Offsets
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.windowing import Cut
+
+FORMAT = 1
+MAX_PART_BYTES = 512 * 1024
+
+
+class CannotResume(Exception):
+    """The state of the last commit cannot be had again. The text is the cause."""
+
+
+class Origin(BaseModel, frozen=True):
+    """What a graph was started with, and must be continued with."""
+
+    settings: dict[str, Any]
+    topic_ids: dict[str, str]
+    primed: bool
+
+
+class Entry(BaseModel, frozen=True):
+    FIRST_NAME: ClassVar[str] = "0" * 12
+    """How the name of a journal's first entry starts."""
+
+    format: int = FORMAT
+    number: int
+    token: str = Field(default_factory=lambda: secrets.token_hex(8))
+    """Tells this entry from another attempt at the same number."""
+
+    offsets: Offsets
+    """How far each input partition had been read."""
+
+    origin: Origin | None = None
+    """Present where an empty graph starts, at those offsets."""
+
+    read: int = 0
+    """The number of records since the entry before."""
+
+    from_future: dict[str, list[int]] = {}
+    """The offsets that were rejected for being ahead of the wall clock."""
+
+    grace_us: int = 0
+    cut: Cut | None = None
+    model: str | None = None
+    alerted: list[list[str]] = []
+    """Transaction ids for each window of the cut: a replayed score may differ in its last bits."""
+
+    @property
+    def name(self) -> str:
+        """Unique, and sorts in the order of the journal."""
+        return f"{self.number:012}-{self.token}"
+
+    def messages(self, topic: str) -> list[Message]:
+        """One line of JSON, over as many messages as it needs."""
+        line = self.model_dump_json().encode() + b"\n"
+        return [
+            Message(topic, b"%d" % self.number, line[start : start + MAX_PART_BYTES])
+            for start in range(0, len(line), MAX_PART_BYTES)
+        ]
+
+
+def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Entry]]:
+    """Each entry, with the offset of its first part."""
+    line, start = b"", 0
+    for offset, part in parts:
+        if not line:
+            start = offset
+        line += part
+        if line.endswith(b"\n"):
+            if line.startswith(b'{"format":'):  # else retention has cut off its head
+                yield start, _parse(line, start)
+            line = b""
+
+
+def _parse(line: bytes, offset: int) -> Entry:
+    try:
+        fields = orjson.loads(line)
+        if fields["format"] == FORMAT:
+            return Entry.model_validate(fields)
+        problem = f"has format {fields['format']}, and this version reads format {FORMAT}"
+    except (orjson.JSONDecodeError, ValidationError):
+        problem = "is damaged"
+    raise EddywatchError(
+        f"The journal's entry at offset {offset} {problem}."
+        " Run the version that wrote it, or start afresh under another --name."
+    )

@@ -1,0 +1,156 @@
+"""The service loop: recover, then read, score and commit until told to stop."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, suppress
+
+from eddywatch.consumers.kafka.context import Context, Stopped
+from eddywatch.consumers.kafka.inputs import Inputs
+from eddywatch.consumers.kafka.log import ClusterLost, Log
+from eddywatch.consumers.kafka.pipeline import Step
+from eddywatch.consumers.kafka.recovery import recover
+from eddywatch.stream.state import State
+from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.windowing import Cut
+
+COMMIT_EVERY_US = 2 * SECOND_US
+"""Also without news: it is by committing that an instance learns that it has been fenced."""
+
+MAX_UNCOMMITTED_REJECTS = 5000
+RECONNECT_AFTER_S = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    """Any doubt, about a commit or anything else on the cluster, is settled by recovering."""
+
+    def __init__(self, context: Context, connect: Callable[[], Log]) -> None:
+        self._context, self._metrics, self._connect = context, context.metrics, connect
+        self._in_doubt: Step | None = None
+        self._writing: Future[None] | None = None
+
+    def run(self) -> None:
+        with suppress(Stopped):
+            while not self._context.stop.is_set():
+                try:
+                    with closing(self._connect()) as self._log:
+                        self._go_live()
+                        self._stream()
+                except ClusterLost as error:
+                    logger.warning("%s", error)
+                    self._metrics.reconnects.inc()
+                    self._context.stop.wait(RECONNECT_AFTER_S)
+                finally:
+                    self._metrics.health.ready = False
+
+    def _go_live(self) -> None:
+        self._finish_writing()
+        recovered = recover(self._context, self._log)
+        self._pipeline, self._journal_offset = recovered.pipeline, recovered.journal_offset
+        self._committed_us = self._checkpointed_us = self._context.now_us()
+        self._checkpointed = self._pipeline.entry.name
+        if recovered.is_new:
+            self._commit(Step(self._pipeline.entry), checkpoint_first=True)
+        elif self._checkpointed not in {*self._context.storage.names()} - {*recovered.obsolete}:
+            self._checkpoint(wait=True)
+        self._context.storage.remove({*recovered.obsolete} - {self._checkpointed})
+        if self._in_doubt and self._in_doubt.entry == self._pipeline.entry:
+            self._count(self._in_doubt)
+        self._in_doubt = None
+        self._metrics.inherit_waiting(self._pipeline.waiting)
+        self._show_model()
+        self._inputs = Inputs(self._context, self._log, self._pipeline)
+        self._metrics.health.ready = True
+        logger.info("Reading %s", self._context.settings.transactions_topic)
+
+    def _stream(self) -> None:
+        while not self._context.stop.is_set():
+            self._inputs.read()
+            while (cut := self._pipeline.windower.due()) and not self._context.stop.is_set():
+                self._advance(cut)
+            overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
+            if overdue or len(self._pipeline.intake.rejects) >= MAX_UNCOMMITTED_REJECTS:
+                self._advance(None)
+        self._advance(None)
+        if self._checkpointed != self._pipeline.entry.name:
+            self._checkpoint(wait=True)
+        self._finish_writing()
+        logger.info("Stopped, with everything read committed")
+
+    def _advance(self, cut: Cut | None) -> None:
+        positions, model_before = self._inputs.positions, self._pipeline.model_id
+        if cut or positions != self._pipeline.entry.offsets:
+            step = self._pipeline.step(positions, cut)
+            self._commit(step, checkpoint_first=step.entry.model != model_before)
+        else:
+            self._log.commit([], positions)
+        self._committed_us = self._context.now_us()
+        if self._writing and self._writing.done():
+            self._finish_writing()
+        if self._checkpoint_is_due():
+            self._checkpoint(wait=False)
+
+    def _commit(self, step: Step, checkpoint_first: bool) -> None:
+        """The order of a commit. A crash between any two lines loses and repeats nothing."""
+        # 1. A replay cannot be trusted to make a new graph or model again, so it is saved first.
+        #    Recovery ignores that checkpoint unless the journal has the entry that it names.
+        if checkpoint_first:
+            self._checkpoint(wait=True, committed=False)
+        # 2. Alerts, rejects, group offsets and the journal entry, all or nothing.
+        self._in_doubt, messages = step, step.messages(self._context.settings)
+        with self._metrics.timer("commit"):
+            self._journal_offset = self._log.commit(messages, step.entry.offsets)
+        self._in_doubt = None
+        # 3. Only what is committed is counted.
+        self._count(step)
+
+    def _count(self, step: Step) -> None:
+        intake, codes = step.intake, [reject["code"] for reject in step.intake.rejects]
+        if codes:
+            first, topic = intake.rejects[0]["position"], self._context.settings.rejected_topic
+            logger.warning("Rejected %d to %s; first %s, %s", len(codes), topic, first, codes[0])
+        self._metrics.count_input(intake.read, intake.skipped, intake.late, codes)
+        self._metrics.show_waiting(self._pipeline.waiting)
+        self._show_model()
+        for result in step.results:
+            self._metrics.count_result(result)
+
+    def _show_model(self) -> None:
+        engine = self._pipeline.engine
+        self._metrics.show_model(
+            self._pipeline.model_id, str(engine.device), engine.warm_up_progress
+        )
+
+    def _checkpoint_is_due(self) -> bool:
+        age_us = abs(self._context.now_us() - self._checkpointed_us)
+        is_stale = self._checkpointed != self._pipeline.entry.name
+        return (
+            is_stale and not self._writing and age_us >= self._context.settings.checkpoint_interval
+        )
+
+    def _checkpoint(self, wait: bool, committed: bool = True) -> None:
+        """Scoring stands still only while the state is copied, unless it has to `wait`."""
+        self._finish_writing()
+        storage, name = self._context.storage, self._pipeline.entry.name
+        model = self._pipeline.engine.model
+        with self._metrics.timer("checkpoint"):
+            state: State = self._pipeline.state() | {"journal_offset": self._journal_offset}
+
+        def write() -> None:
+            storage.save(name, state, model)
+            self._metrics.checkpoint_time.set(self._context.now_us() / SECOND_US)
+            if committed:  # or failed attempts could crowd out every good checkpoint
+                storage.prune()
+
+        self._writing = self._context.background.submit(write)
+        self._checkpointed, self._checkpointed_us = name, self._context.now_us()
+        if wait:
+            self._finish_writing()
+
+    def _finish_writing(self) -> None:
+        """Waits for the checkpoint in hand. If it failed, so does the service."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()

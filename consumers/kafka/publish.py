@@ -1,0 +1,47 @@
+"""Transactions into the input topic."""
+
+from contextlib import closing
+from typing import Self
+
+from eddywatch.consumers.kafka.clients import (
+    CALL_TIMEOUT_S,
+    Admin,
+    close_producer,
+    explained,
+    open_producer,
+)
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.reading import encode
+from eddywatch.stream.transactions import Transactions
+
+MAX_IN_FLIGHT = 10_000
+
+
+class Publisher:
+    """Writes transactions as `run` reads them under the same settings, keyed by sender."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> Self:
+        with closing(Admin(self._settings)) as admin:
+            admin.ensure(self._settings.transactions_topic)
+        self._producer = open_producer(self._settings)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        close_producer(self._producer)
+
+    def send(self, transactions: Transactions) -> None:
+        """Returns once the cluster has acknowledged every one of them."""
+        for start in range(0, len(transactions), MAX_IN_FLIGHT):
+            self._deliver(Transactions(transactions.table.slice(start, MAX_IN_FLIGHT)))
+
+    def _deliver(self, transactions: Transactions) -> None:
+        topic = self._settings.transactions_topic
+        records = zip(transactions["src"], encode(transactions, self._settings), strict=True)
+        with explained(self._settings, f"publishing to {topic}"):
+            deliveries = [self._producer.send(topic, value, src.encode()) for src, value in records]
+            self._producer.flush(CALL_TIMEOUT_S)
+            for delivery in deliveries:
+                delivery.get(CALL_TIMEOUT_S)

@@ -1,0 +1,209 @@
+"""What the service tells Prometheus and the orchestrator: /metrics, /healthz and /ready."""
+
+import logging
+import threading
+import time
+from collections import Counter as Counts
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import ThreadingHTTPServer
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Info,
+    MetricsHandler,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import HistogramMetricFamily
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import SECOND_US
+
+if TYPE_CHECKING:
+    from eddywatch.consumers.engine import Result
+
+OUTCOMES = ("scored", "rejected", "duplicate", "skipped")
+SCORE_BOUNDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 0.9999)
+_SECONDS_BOUNDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+_ACCOUNTS_BOUNDS = tuple(10**power for power in range(1, 8))
+
+logger = logging.getLogger(__name__)
+
+
+class Health:
+    """Healthy means making progress, and ready means past recovery and reading live."""
+
+    def __init__(self, stall_timeout_us: int, now_us: Callable[[], int]) -> None:
+        self.ready = False
+        self._stall_timeout_us = stall_timeout_us
+        self._now_us = now_us
+        self.beat("starting")
+
+    def beat(self, doing: str, at_us: int | None = None) -> None:
+        """Whatever is furthest behind last made progress at this time; by default, now."""
+        self._last = (doing, self._now_us() if at_us is None else at_us)
+
+    def problem(self) -> str | None:
+        doing, at_us = self._last
+        stalled_us = self._now_us() - at_us
+        if stalled_us < self._stall_timeout_us:
+            return None
+        return f"no progress {doing} for {stalled_us // SECOND_US}s"
+
+
+class _Scores:
+    """A histogram that takes a whole array at once."""
+
+    def __init__(self) -> None:
+        self._tally = (np.zeros(len(SCORE_BOUNDS) + 1, np.int64), 0.0)
+
+    def observe(self, scores: NDArray[np.floating]) -> None:
+        counts, total = self._tally
+        added = np.bincount(np.searchsorted(SCORE_BOUNDS, scores), minlength=len(counts))
+        self._tally = (counts + added, total + float(scores.sum()))
+
+    def collect(self) -> Iterable[HistogramMetricFamily]:
+        counts, total = self._tally
+        buckets = zip([*map(str, SCORE_BOUNDS), "+Inf"], counts.cumsum().tolist(), strict=True)
+        yield HistogramMetricFamily("eddywatch_score", "Scores.", list(buckets), total)
+
+
+class Metrics:
+    """Every metric, declared from the start. Counters count only what has been committed."""
+
+    def __init__(self, stages: Iterable[str], reject_codes: Iterable[str], health: Health) -> None:
+        disable_created_metrics()
+        self.health = health
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "eddywatch", registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, "eddywatch", registry=registry)
+
+        def histogram(name: str, meaning: str, bounds: Sequence[float], *labels: str) -> Histogram:
+            return Histogram(name, meaning, labels, "eddywatch", registry=registry, buckets=bounds)
+
+        self._read = counter("read_records", "Records read, each with an outcome or waiting.")
+        self._records = counter("records", "Records by what became of them.", "outcome")
+        self._waiting = gauge("waiting_records", "Records with no outcome yet.", "place")
+        self._rejects = counter("rejects", "Rejected records by reason.", "code")
+        self._late = counter("late_records", "Records that missed their own window.")
+        self._alerts = counter("alerts", "Alerts.")
+        self._withheld = counter("withheld_alerts", "Alerts that the budget had no room for.")
+        self._windows = counter("windows", "Windows scored, not counting empty ones.")
+        self._live_edges = gauge("live_edges", "Edges in the live graph.")
+        self._live_accounts = gauge("live_accounts", "Accounts in the live graph.")
+        self._affected = histogram("affected_accounts", "Affected subgraphs.", _ACCOUNTS_BOUNDS)
+        self._stages = histogram("stage_seconds", "Time in each stage.", _SECONDS_BOUNDS, "stage")
+        self._warm_up = gauge("warm_up_progress", "From 0 to 1, which means that it has a model.")
+        self._model = Info("eddywatch_model", "The model and its device.", registry=registry)
+        self._scores = _Scores()
+        registry.register(self._scores)
+        self.lag = gauge("lag_records", "Records in the input that have not been read.")
+        self.watermark_delay = gauge("watermark_delay_seconds", "How far event time is behind.")
+        self.reconnects = counter("reconnects", "Times that the cluster was lost.")
+        self.checkpoint_time = gauge("checkpoint_timestamp_seconds", "The last checkpoint's time.")
+
+        labelled = {self._records: OUTCOMES, self._rejects: reject_codes, self._stages: stages}
+        for metric, values in labelled.items():
+            for value in values:
+                metric.labels(value)
+        self.show_waiting({"windows": 0, "warm_up": 0})
+        self.show_model(None, "none", 0)
+
+    @contextmanager
+    def timer(self, stage: str) -> Iterator[None]:
+        """Times live work only: a recovery's replay is silent."""
+        start_s = time.perf_counter()
+        yield
+        if self.health.ready:
+            self._stages.labels(stage).observe(time.perf_counter() - start_s)
+
+    def count_input(self, read: int, skipped: int, late: int, reject_codes: Sequence[str]) -> None:
+        self._read.inc(read)
+        self._late.inc(late)
+        self._records.labels("skipped").inc(skipped)
+        self._records.labels("rejected").inc(len(reject_codes))
+        for code, count in Counts(reject_codes).items():
+            self._rejects.labels(code).inc(count)
+
+    def count_result(self, result: "Result") -> None:
+        self._alerts.inc(len(result.alerts))
+        self._withheld.inc(result.withheld)
+        self._windows.inc()
+        self._scores.observe(result.score)
+        self._affected.observe(result.affected_accounts)
+        self._live_edges.set(result.live_edges)
+        self._live_accounts.set(result.live_accounts)
+        self._records.labels("duplicate").inc(result.duplicates)
+        self._records.labels("scored").inc(len(result.transactions))
+
+    def show_waiting(self, waiting: Mapping[str, int]) -> None:
+        self._waiting_total = sum(waiting.values())
+        for place, count in waiting.items():
+            self._waiting.labels(place).set(count)
+
+    def inherit_waiting(self, waiting: Mapping[str, int]) -> None:
+        """Records that a recovery found waiting count as read by this process."""
+        self._read.inc(max(0, sum(waiting.values()) - self._waiting_total))
+        self.show_waiting(waiting)
+
+    def show_model(self, model_id: str | None, device: str, warm_up_progress: float) -> None:
+        self._model.info({"model": model_id or "none", "device": device})
+        self._warm_up.set(warm_up_progress)
+
+
+@contextmanager
+def serving(metrics: Metrics, host: str, port: int) -> Iterator[int]:
+    """Answers HTTP on a thread of its own, and yields the port."""
+
+    class Handler(MetricsHandler):
+        registry = metrics.registry
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                return super().do_GET()
+            status, text = _probe(metrics.health, path)
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(f"{text}\n".encode())
+            return None
+
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise EddywatchError(
+            f"Cannot serve metrics on {host}:{port}: {error.strerror}."
+            " Choose another --metrics-port or --metrics-host."
+        ) from error
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        logger.info("Metrics at http://%s:%d/metrics", host, server.server_port)
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def _probe(health: Health, path: str) -> tuple[HTTPStatus, str]:
+    if path not in ("/healthz", "/ready"):
+        return HTTPStatus.NOT_FOUND, "Try /metrics, /healthz or /ready"
+    if problem := health.problem():
+        return HTTPStatus.SERVICE_UNAVAILABLE, problem
+    if path == "/ready" and not health.ready:
+        return HTTPStatus.SERVICE_UNAVAILABLE, "not reading yet"
+    return HTTPStatus.OK, "ok"
