@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from torch import Tensor
 
 from eddywatch.models.static import checks
-from eddywatch.models.static.scaling import Scaling
+from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.graph import Graph
 
 if TYPE_CHECKING:
@@ -35,11 +35,11 @@ class Attributed:
     """For each target, whether its label is kept for validation."""
 
     @classmethod
-    def of(cls, data: "Data", scaling: Scaling | None = None) -> Self:
+    def of(cls, data: "Data", standardise: Standardiser | None = None) -> Self:
         """A whole PyG graph, checked, without its labels. By default it is its own standard."""
         raw = checks.features(data)
         graph = Graph.of(checks.edges(data), len(raw))
-        x = (scaling or Scaling.of(raw))(raw)
+        x = (standardise or Standardiser.of(raw))(raw)
         return cls(graph, x, graph.propagate(x), checks.keys(data))
 
     @property

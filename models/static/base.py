@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from eddywatch.models.seeding import seeded
 from eddywatch.models.static import checks
 from eddywatch.models.static.attributed import Attributed, Batches
-from eddywatch.models.static.scaling import Scaling
+from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State, pack, unpack
 
@@ -85,15 +85,15 @@ class Detector(nn.Module, ABC):
 
     def fit(self, data: "Data") -> Self:
         """Learn afresh from a PyG graph, on the device that its features are on."""
-        scaling = Scaling.of(checks.features(data))
-        whole, targets = self._training_set(Attributed.of(data, scaling), data)
+        standardise = Standardiser.of(checks.features(data))
+        whole, targets = self._training_set(Attributed.of(data, standardise), data)
         if len(whole.graph.neighbours) <= LARGEST_WHOLE:
             self.learn([whole.around(targets, self.hops)])
         else:
             with seeded(self.seed):
                 batches = targets[torch.randperm(len(targets))].split(BATCH_TARGETS)
             self.learn(Batches(whole, batches[: self.steps], self.hops, BATCH_FANOUT))
-        self.scaling = scaling
+        self.standardise = standardise
         return self
 
     def score(self, data: "Data") -> Tensor:
@@ -103,7 +103,7 @@ class Detector(nn.Module, ABC):
     def read(self, data: "Data") -> Attributed:
         """A PyG graph, standardised as the one that it was fitted on was."""
         self._check_fitted()
-        x, device = checks.features(data), self.scaling.centre.device
+        x, device = checks.features(data), self.standardise.centre.device
         if x.shape[1] != self.features:
             raise EddywatchError(
                 f"x: expected the {self.features} features that {self.name} was fitted on, "
@@ -113,7 +113,7 @@ class Detector(nn.Module, ABC):
             raise EddywatchError(
                 f"x is on {x.device} and {self.name} is on {device}. Move one with .to(device)."
             )
-        return Attributed.of(data, self.scaling)
+        return Attributed.of(data, self.standardise)
 
     def learn(self, samples: Samples) -> Self:
         """Learn afresh from whole graphs or sampled parts, on the device that they are on."""
@@ -191,7 +191,7 @@ class Detector(nn.Module, ABC):
         """Runs after the last pass, to freeze whatever scoring needs besides the weights."""
 
     def _allocate(self, features: int) -> Self:
-        self.features, self.scaling = features, Scaling(features)
+        self.features, self.standardise = features, Standardiser(features)
         self._build()
         return self
 

@@ -1,6 +1,6 @@
 """Layers that compute only the rows of a part which the next one reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -9,6 +9,8 @@ from torch.nn.functional import linear
 
 from eddywatch.models.static.attributed import Attributed
 from eddywatch.stream.graph import Graph
+
+ENTRIES_AT_ONCE = 1 << 14
 
 
 def linears(*widths: int) -> nn.ModuleList:
@@ -51,3 +53,21 @@ def whole_degrees(graph: Graph, hops: int = 0) -> Tensor:
     """Degrees in the whole graph, even where a part has only a sample of the neighbours."""
     own_weights = graph.weights.index_select(0, graph.offsets[: graph.within(hops)])
     return own_weights.reciprocal_().round_().sub_(1)
+
+
+def each_entry(
+    graph: Graph, values: Tensor, compare: Callable[[Tensor, Tensor], Tensor], hops: int = 0
+) -> Tensor:
+    """Compare the values at the two ends of each entry of A + I, in the rows within `hops`.
+
+    It goes in pieces that fit a CPU's cache, or larger ones for a GPU and for gradients.
+    """
+    size = ENTRIES_AT_ONCE << 7 if values.is_cuda or values.requires_grad else ENTRIES_AT_ONCE
+    pieces = graph.entries(hops).split(size, dim=1)
+    return torch.cat([compare(*(values.index_select(0, end) for end in ends)) for ends in pieces])
+
+
+def row_sums(graph: Graph, entries: Tensor) -> Tensor:
+    """For each target, the sum of a number on each of its entries."""
+    offsets = graph.offsets[: graph.within(0) + 1]
+    return torch.segment_reduce(entries, "sum", offsets=offsets, unsafe=True)

@@ -8,21 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from eddywatch.models.static.base import Attributed, Detector, Samples, setting
-from eddywatch.models.static.layers import whole_degrees
+from eddywatch.models.static.layers import each_entry, row_sums, whole_degrees
 from eddywatch.stream.arrays import locate
-
-PAIRS_AT_ONCE = 1 << 14
+from eddywatch.stream.graph import Graph
 
 
 @dataclass(frozen=True)
 class Rows:
     """The targets' rows of A' as logits: exact where A + I is 1, and sampled where it is 0."""
 
-    offsets: Tensor
-    """Where each row starts among the entries of A + I."""
-
+    graph: Graph
     linked: Tensor
-    """Each entry's logit."""
+    """The logit of each entry of A + I."""
 
     linked_counts: Tensor
     """How many entries it stands for: 1, unless the part holds a sample of the neighbours."""
@@ -39,7 +36,7 @@ class Rows:
         """Each row's sum of a cost of the logit."""
         rest = (if_unlinked(self.unlinked) * self.unlinked_counts).sum(1)
         costs = if_linked(self.linked) * self.linked_counts
-        return rest + torch.segment_reduce(costs, "sum", offsets=self.offsets, unsafe=True)
+        return rest + row_sums(self.graph, costs)
 
     def squared_error(self) -> Tensor:
         """‖a_i - a'_i‖²."""
@@ -76,8 +73,8 @@ class Reconstructor(Detector):
     def _build(self) -> None:
         self.decoder = nn.Linear(self.width, self.features)
         self.link_bias = nn.Parameter(torch.zeros(()))
-        self.reference_keys = nn.Buffer(torch.empty(0, dtype=torch.int64))
-        self.reference_z = nn.Buffer(torch.empty(0, self.width))
+        self.reference_keys: Tensor = nn.Buffer(torch.empty(0, dtype=torch.int64))
+        self.reference_z: Tensor = nn.Buffer(torch.empty(0, self.width))
 
     def _prepare(self, samples: Samples) -> None:
         graph = next(iter(samples)).graph
@@ -103,10 +100,10 @@ class Reconstructor(Detector):
 
     def _rows(self, part: Attributed, z: Tensor, keys: Tensor, references: Tensor) -> Rows:
         graph, own = part.graph, z[: part.targets]
-        offsets, (rows, columns) = graph.offsets[: part.targets + 1], graph.entries()
+        rows, columns = graph.entries()
         degrees = whole_degrees(graph)
         linked_counts = (degrees / graph.degrees()).index_select(0, rows)
-        linked_counts.index_fill_(0, offsets[:-1], 1)
+        linked_counts.index_fill_(0, graph.offsets[: len(own)], 1)
 
         is_reference, place = locate(keys, part.keys[: len(z)])
         hits = is_reference.index_select(0, columns).nonzero().flatten()
@@ -114,15 +111,6 @@ class Reconstructor(Detector):
         apart[rows[hits], place[columns[hits]]] = 0
         apart *= ((graph.population - 1 - degrees) / apart.sum(1).clamp_(min=1)).unsqueeze(1)
 
-        linked = _dots(own, rows, z, columns) + self.link_bias
+        linked = each_entry(graph, z, torch.linalg.vecdot) + self.link_bias
         unlinked = torch.addmm(self.link_bias, own, references.T)
-        return Rows(offsets, linked, linked_counts, unlinked, apart)
-
-
-def _dots(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> Tensor:
-    """left[rows] · right[columns], in pieces that fit a CPU's cache or a GPU's memory."""
-    size = PAIRS_AT_ONCE << 7 if left.is_cuda or left.requires_grad else PAIRS_AT_ONCE
-    pieces = zip(rows.split(size), columns.split(size), strict=True)
-    return torch.cat(
-        [(left.index_select(0, i) * right.index_select(0, j)).sum(1) for i, j in pieces]
-    )
+        return Rows(graph, linked, linked_counts, unlinked, apart)

@@ -9,7 +9,7 @@ FARTHEST = 1000.0
 """In standard deviations. Anything beyond counts as this far, so that its square stays finite."""
 
 
-class Scaling(nn.Module):
+class Standardiser(nn.Module):
     """Centres each column and divides it by its standard deviation. Until fitted, by 0 and 1.
 
     A column of at most two values is divided by their gap instead. Its deviation measures only
@@ -27,12 +27,12 @@ class Scaling(nn.Module):
     @classmethod
     def of(cls, x: Tensor) -> Self:
         """Fitted to x [nodes, features]."""
-        scaling, x = cls(x.shape[1]), x.double()
+        standardise, x = cls(x.shape[1]), x.double()
         low, high = x.aminmax(dim=0)
         is_flag = ((x == low) | (x == high)).all(0)
         spread = torch.where(is_flag, high - low, x.std(0, correction=0))
-        scaling.centre, scaling.spread = x.mean(0), spread.where(spread > 0, 1)
-        return scaling
+        standardise.centre, standardise.spread = x.mean(0), spread.where(spread > 0, 1)
+        return standardise
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.centre).div_(self.spread).clamp_(-FARTHEST, FARTHEST).float()

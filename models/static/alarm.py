@@ -1,0 +1,100 @@
+"""ALARM: Peng, Luo, Li, Xue and Zheng, 2020."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from eddywatch.models.static.base import Attributed, Views, setting
+from eddywatch.models.static.layers import convolve, linears, weights_of
+from eddywatch.models.static.reconstruction import Reconstructor
+from eddywatch.stream.errors import EddywatchError
+
+DEFAULT_VIEWS = 3
+
+
+@dataclass(eq=False, kw_only=True)
+class Alarm(Reconstructor):
+    """An autoencoder with a GCN for each view of the features: Z = Σ w_v GCN_v(X_v).
+
+    The loss is -Σ [gamma A log A' + (1 - A) log(1 - A')] + ‖X - X'‖², over the number of nodes.
+    """
+
+    name = "alarm"
+
+    layers: int = setting(2, 1, 8)
+    gamma: float = setting(1.0, 0.0, 1e6)
+    views: Views | None = None
+    """The feature columns of each view. By default, three runs of equal length."""
+
+    view_weights: Sequence[float] | None = None
+    """The weights w. By default they are learned, and sum to 1."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.views is not None:
+            self.views = [[int(column) for column in view] for view in self.views]
+        if self.view_weights is not None:
+            self.view_weights = [float(weight) for weight in self.view_weights]
+
+    @classmethod
+    def for_stream(cls, views: Views, seed: int = 0) -> Self:
+        return cls(views=views, width=8, references=32, steps=120, learning_rate=0.01, seed=seed)
+
+    def embed(self, part: Attributed) -> Tensor:
+        """Runs the views' GCNs as one with block-diagonal weights, to share each sum over edges."""
+        by_depth = zip(*map(weights_of, self.encoders), strict=True)
+        layers = [
+            (torch.block_diag(*(w for w, _ in each)), torch.cat([b for _, b in each]))
+            for each in by_depth
+        ]
+        layers[0] = self._spread(layers[0][0]), layers[0][1]
+        shares = self.fusion.softmax(0) if self.view_weights is None else self.fusion
+        weight, bias = (each.unflatten(0, (-1, self.width)) for each in layers[-1])
+        layers[-1] = torch.tensordot(shares, weight, 1), shares @ bias
+        return convolve(part, layers, hops=1)
+
+    def loss(self, part: Attributed) -> Tensor:
+        rows, residuals = self._rebuild(part)
+        structure = rows.total(lambda logits: self.gamma * softplus(-logits), softplus)
+        return (structure + residuals.square().sum(1)).mean()
+
+    def view_errors(self, part: Attributed) -> Tensor:
+        """[targets, views]: the root mean square error of each view's features."""
+        squares = self._residuals(part, self.embed(part)).square()
+        return torch.stack([squares[:, view].mean(1) for view in self._views()], dim=1).sqrt()
+
+    def _build(self) -> None:
+        super()._build()
+        views, widths = self._views(), [self.width] * self.layers
+        self.columns = nn.Buffer(torch.tensor([column for view in views for column in view]))
+        self.encoders = nn.ModuleList(linears(len(view), *widths) for view in views)
+        self.fusion: Tensor
+        if self.view_weights is None:
+            self.fusion = nn.Parameter(torch.zeros(len(views)))
+        elif len(self.view_weights) == len(views):
+            self.fusion = nn.Buffer(torch.tensor(self.view_weights, dtype=torch.float32))
+        else:
+            raise EddywatchError(
+                f"view_weights: expected one for each of {len(views)} views, "
+                f"got {len(self.view_weights)}."
+            )
+
+    def _spread(self, weight: Tensor) -> Tensor:
+        """A weight on the views' columns end to end, as one on the features where they stand."""
+        return weight.new_zeros(len(weight), self.features).index_add(1, self.columns, weight)
+
+    def _views(self) -> Views:
+        if self.views is None:
+            runs = torch.arange(self.features).tensor_split(min(DEFAULT_VIEWS, self.features))
+            return [run.tolist() for run in runs]
+        known = set(range(self.features))
+        if not self.views or not all(view and known.issuperset(view) for view in self.views):
+            raise EddywatchError(
+                f"views: expected lists, none empty, of columns from 0 to {self.features - 1}, "
+                f"got {self.views}."
+            )
+        return self.views

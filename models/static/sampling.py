@@ -1,0 +1,71 @@
+"""CS-GNN's choice of neighbours: the most similar share, and the bandit that tunes that share."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, pad
+
+from eddywatch.models.static.base import Attributed
+from eddywatch.models.static.layers import each_entry
+from eddywatch.stream.arrays import ascending
+from eddywatch.stream.graph import Graph
+
+STEP = 0.02
+REWARDS_WATCHED = 15
+SETTLED_WITHIN = 2
+RESOLUTION = 1 << 20
+DIRECTION = 1
+
+
+class Sampler(nn.Module):
+    """Similarity is 1 - ‖h_u - h_v‖, with h = tanh(W x). A node keeps a share of neighbours."""
+
+    def __init__(self, features: int, share: float) -> None:
+        super().__init__()
+        self.transform = nn.Linear(features, 2)
+        self.share = nn.Buffer(torch.tensor(share, dtype=torch.float64))
+        self._similarity = math.nan
+        self._rewards: list[int] = []
+
+    def forward(self, part: Attributed, hops: int) -> Graph:
+        """The rows within `hops`, each a mean over the node and the neighbours that it keeps.
+
+        Neighbours that tie with the last one kept stay too, so node numbers decide nothing.
+        """
+        graph = part.graph
+        offsets, rows = graph.offsets[: graph.within(hops) + 1], graph.entries(hops)[0]
+        ranks = (rows << 32) | (self.distances(part, hops) * RESOLUTION).long()
+        wanted = (graph.degrees(hops) * self.share - 1e-6).ceil().long()
+        farthest = ascending(ranks).index_select(0, offsets[:-1] + wanted)
+        kept = (ranks <= farthest.index_select(0, rows)).nonzero().flatten()
+        rows = rows.index_select(0, kept)
+        counts = rows.bincount(minlength=len(wanted))
+        return replace(
+            graph,
+            offsets=pad(counts.cumsum(0), (1, 0)),
+            neighbours=graph.neighbours.index_select(0, kept),
+            weights=counts.reciprocal().index_select(0, rows),
+        )
+
+    @torch.no_grad()
+    def distances(self, part: Attributed, hops: int = 0) -> Tensor:
+        """‖h_u - h_v‖ for each entry: in float64, so that rounding cannot change who is kept."""
+        weight, bias = self.transform.weight.double(), self.transform.bias.double()
+        h = linear(part.own(hops + 1).double(), weight, bias).tanh_()
+        points = torch.view_as_complex(h)
+        return each_entry(part.graph, points, lambda one, other: (one - other).abs(), hops)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the latest rewards all but cancel, which fixes the share for good."""
+        latest = self._rewards[-REWARDS_WATCHED:]
+        return len(latest) == REWARDS_WATCHED and abs(sum(latest)) <= SETTLED_WITHIN
+
+    def reinforce(self, similarity: float) -> None:
+        """After an epoch: keep more neighbours if the mean similarity rose, else fewer."""
+        if not math.isnan(self._similarity) and not self.settled:
+            self._rewards.append(1 if similarity > self._similarity else -1)
+            self.share.add_(DIRECTION * STEP * self._rewards[-1]).clamp_(STEP, 1)
+        self._similarity = similarity

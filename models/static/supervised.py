@@ -1,0 +1,102 @@
+"""What the detectors that learn from labels share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from eddywatch.models.static import checks
+from eddywatch.models.static.base import Attributed, Detector, Samples
+from eddywatch.models.static.checks import UNKNOWN
+from eddywatch.stream.errors import EddywatchError
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+class Answers(NamedTuple):
+    """Logits [n, 2] beside the true labels [n]."""
+
+    logits: Tensor
+    y: Tensor
+
+
+@dataclass(eq=False, kw_only=True)
+class Classifier(Detector):
+    """Scores by the log-odds of being anomalous. Labels enter the loss, and never a score.
+
+    Where some labels are held out, it ends with the weights that ranked those best.
+    """
+
+    supervised = True
+
+    balanced: bool = False
+    """Whether the two classes weigh the same in the cross-entropy, however rare one is."""
+
+    @abstractmethod
+    def logits(self, part: Attributed) -> Tensor:
+        """[targets, 2]: normal, then anomalous."""
+
+    def forward(self, part: Attributed) -> Tensor:
+        return self.logits(part).diff(dim=1).flatten()
+
+    def _cross_entropy(self, logits: Tensor, y: Tensor) -> Tensor:
+        """The mean over the known labels; zero if there are none."""
+        weight = self._class_sizes.mean() / self._class_sizes if self.balanced else None
+        total = cross_entropy(logits, y, weight, ignore_index=UNKNOWN, reduction="sum")
+        return total / (y != UNKNOWN).sum().clamp(min=1)
+
+    def _training_set(self, whole: Attributed, data: "Data") -> tuple[Attributed, Tensor]:
+        y, held_out = checks.labels(data)
+        return replace(whole, y=y, held_out=held_out), (y != UNKNOWN).nonzero().flatten()
+
+    def _prepare(self, samples: Samples) -> None:
+        self._class_sizes = _class_sizes([labels_of(part) for part in samples])
+        if not self._class_sizes.all():
+            normal, anomalous = self._class_sizes.long().tolist()
+            raise EddywatchError(
+                f"y: {self.name} needs both classes to learn from, got {normal} normal and "
+                f"{anomalous} anomalous. Add labels, or use an unsupervised detector."
+            )
+        held_out = [labels_of(part, held_out=True) for part in samples]
+        self._validates = bool(_class_sizes(held_out).all())
+        self._best_auc = -1.0
+        self._best: dict[str, Tensor] = {}
+
+    def _review(self, samples: Samples) -> None:
+        if self._validates:
+            self._keep_if_best(self._answers(samples))
+
+    def _settle(self, samples: Samples) -> None:
+        if self._best:
+            self.load_state_dict(self._best)
+
+    def _answers(self, samples: Samples) -> Answers:
+        """On the held-out labels if they have both classes, else on the training labels."""
+        each = [(self.logits(part), labels_of(part, self._validates)) for part in samples]
+        logits, y = (torch.cat(column) for column in zip(*each, strict=True))
+        return Answers(logits[y != UNKNOWN], y[y != UNKNOWN])
+
+    def _keep_if_best(self, answers: Answers) -> None:
+        from sklearn.metrics import roc_auc_score
+
+        auc = roc_auc_score(answers.y.cpu(), answers.logits.diff(dim=1).flatten().cpu())
+        if auc >= self._best_auc:
+            self._best_auc = auc
+            self._best = {key: tensor.clone() for key, tensor in self.state_dict().items()}
+
+
+def labels_of(part: Attributed, held_out: bool = False) -> Tensor:
+    """The targets' training labels, or their held-out ones. All others read as unknown."""
+    if part.y is None:
+        return torch.full_like(part.keys[: part.targets], UNKNOWN)
+    mask = torch.zeros_like(part.y, dtype=torch.bool) if part.held_out is None else part.held_out
+    return part.y.where(mask == held_out, UNKNOWN)
+
+
+def _class_sizes(labels: list[Tensor]) -> Tensor:
+    y = torch.cat(labels)
+    return y[y != UNKNOWN].bincount(minlength=2).float()
