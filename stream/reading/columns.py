@@ -9,6 +9,7 @@ from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
 from eddywatch.stream.reading.rejects import show, show_names
 
 PARTS = (*REQUIRED, *OPTIONAL, *LABELS)
+MAP_THEM = "Map them with --src, --dst, --ts, --amount, --id and --label"
 
 
 def fold(name: str) -> str:
@@ -23,33 +24,34 @@ def is_number(source: str) -> bool:
 class Columns:
     """Which columns, counted from 0, hold each part. Without a header, `names` is the first row."""
 
-    def __init__(self, fields: Fields, names: list[str], has_header: bool = True) -> None:
+    def __init__(
+        self, fields: Fields, names: list[str], has_header: bool = True, hint: str = ""
+    ) -> None:
+        self._hint = hint and f". {hint}"
         self._names = names if has_header else []
         self._width = len(names)
-        self.found = f"{'Columns found' if has_header else 'First row'}: {show_names(names)}"
-        self.of_part: dict[str, list[int]] = {}
+        self._found = f"{'Columns found' if has_header else 'First row'}: {show_names(names)}"
+        self._of_part: dict[str, list[int]] = {}
         missing = []
         for part in PARTS:
             columns = [self._locate(part, source) for source in fields.sources(part)]
             if columns and None not in columns:
-                self.of_part[part] = [column for column in columns if column is not None]
+                self._of_part[part] = [column for column in columns if column is not None]
             elif columns and (part in REQUIRED or not fields.is_default(part)):
                 missing.append(f"{show(getattr(fields, part))} ({flag(part)})")
         if missing:
             raise EddywatchError(f"no column {', '.join(missing)}. {self.advice()}")
+        self.used = {at for columns in self._of_part.values() for at in columns}
+        self.last = max(self.used)
 
     def advice(self) -> str:
-        return (
-            f"{self.found}. Map them with --src, --dst, --ts, --amount, --id and --label, "
-            "by name or by number from 1"
-        )
+        return f"{self._found}. {MAP_THEM}, by name or by number from 1{self._hint}"
 
     def gather(self, column: Callable[[int], Sequence[Any]]) -> dict[str, Sequence[Any]]:
         """Each part's values; tuples, where it has several columns."""
         return {
-            part: list(zip(*map(column, columns), strict=True)) if more else column(first)
-            for part, columns in self.of_part.items()
-            for first, *more in [columns]
+            part: column(ats[0]) if len(ats) == 1 else list(zip(*map(column, ats), strict=True))
+            for part, ats in self._of_part.items()
         }
 
     def _locate(self, part: str, source: str) -> int | None:

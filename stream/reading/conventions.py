@@ -18,7 +18,7 @@ class Convention:
     def __init__(self, setting: str, chosen: str, code: Code, question: str) -> None:
         self.setting = setting
         self.chosen = chosen
-        self._code = code
+        self.code = code
         self._question = question
         self.proven: set[str] = set()
         """The conventions under which alone some value made sense."""
@@ -38,7 +38,7 @@ class Convention:
         self.doubt = self.doubt or text
         self.assumed.add(usual)
         if usual is None:
-            raise Unusable(self._code, self.ask(text))
+            raise Unusable(self.code, self.ask(text))
         return readings[usual]
 
     def ask(self, text: str) -> str:

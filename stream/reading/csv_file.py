@@ -13,12 +13,14 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import REQUIRED, Fields
 from eddywatch.stream.reading.columns import Columns, fold, is_number
 from eddywatch.stream.reading.duck import sniff_separator
-from eddywatch.stream.reading.files import BATCH_ROWS, lines_of
+from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, too_large, unexpected
 from eddywatch.stream.reading.rules import Raw
 
 HEAD_ROWS = 100
 """The header is looked for in this many rows."""
+
+MAX_ROW_LINES = 100
 
 Row = list[str]
 
@@ -31,51 +33,44 @@ class CsvFile:
         self._encoding = fields.encoding
         sample = list(islice(lines_of(path, fields.encoding), HEAD_ROWS))
         self.separator = fields.separator or sniff_separator(sample, scratch)
-        head = {line: row for line, row in islice(self._rows(), HEAD_ROWS) if type(row) is list}
+        head = {line: row for line, row, _ in islice(self._rows(), HEAD_ROWS) if type(row) is list}
         if not head:
-            raise EddywatchError("it has no rows that can be read as CSV")
-        self._header_line = _header_line(head, fields)
-        self._header = head.get(self._header_line)
-        below = [row for line, row in head.items() if line > self._header_line]
-        self._width = mode(map(len, below or head.values()))
-        names = self._header or next(row for row in below if len(row) == self._width)
-        if not self._header and re.search("[\0\udc80-\udcff].*\0", "".join(sample)[:100], re.S):
             raise EddywatchError(
-                f"it is not {fields.encoding} text; "
-                "set --encoding (such as utf-16) or --file-format, or save it as CSV"
+                "it has no rows that can be read as CSV; "
+                "set --file-format jsonl, --encoding or --separator, or save it as CSV"
             )
-        self._columns = Columns(fields, names, has_header=bool(self._header))
+        self._header_line = _header_line(head, fields)
+        self._header = head.get(self._header_line, [])
+        below = [row for line, row in head.items() if line > self._header_line]
+        self._usual_width = mode(map(len, below or head.values()))
+        names = self._header or next(row for row in below if len(row) == self._usual_width)
+        self._width = len(names)
+        self._columns = Columns(fields, names, bool(self._header), _hint(names, fields))
 
     def advice(self) -> str:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
-        used = {at for columns in self._columns.of_part.values() for at in columns}
-        width = len(self._header) if self._header else self._width
-        rows = (each for each in self._rows() if each[0] > self._header_line)
-        while True:
-            raw, lines, kept = Raw(), [], []
-            for index, (line, row) in enumerate(islice(rows, BATCH_ROWS)):
-                lines.append(line)
+        for lines, rows in batched(each for each in self._rows() if each[0] > self._header_line):
+            raw, kept = Raw(), []
+            for index, row in enumerate(rows):
                 if isinstance(row, Unusable):
                     raw.unusable[index] = row
-                elif len(row) == width or self._ends_differently(row, width, max(used)):
+                elif len(row) == self._width or self._only_ends_differently(row):
                     raw.found.append(index)
                     kept.append(row)
                 else:
-                    raw.unusable[index] = unexpected("bad_row", f"{width} columns", len(row))
-            if not lines:
-                return
+                    raw.unusable[index] = unexpected("bad_row", f"{self._width} columns", len(row))
             raw.columns = self._columns.gather(partial(_column, kept))
             yield raw, lines
 
-    def _ends_differently(self, row: Row, width: int, last_used: int) -> bool:
-        """Whether the rows as a rule differ from the header only by separators at the end."""
-        surplus = row[width:] + (self._header or [])[len(row) :]
-        return last_used < len(row) == self._width and not any(surplus)
+    def _only_ends_differently(self, row: Row) -> bool:
+        """Whether this usual row differs from the header only by separators at the end."""
+        surplus = row[self._width :] + self._header[len(row) :]
+        return self._columns.last < len(row) == self._usual_width and not any(surplus)
 
-    def _rows(self) -> Iterator[tuple[int, Row | Unusable]]:
-        """Each row that is not blank, with its first line. A stray quote costs only that line."""
+    def _rows(self) -> Iterator[tuple[int, Row | Unusable, int]]:
+        """The first line, cells and size of each row that is not blank."""
         lines = _Lines(lines_of(self._path, self._encoding))
         reader = csv.reader(
             lines, delimiter=self.separator, skipinitialspace=self.separator != " ", strict=True
@@ -86,23 +81,23 @@ class CsvFile:
                 row = next(reader)
             except StopIteration:
                 return
-            except (csv.Error, Unusable) as error:
+            except csv.Error as error:
                 lines.keep_only_first()
-                yield line, _bad_row(error)
+                yield line, _bad_row(lines.taken[0], error), 0
             else:
                 if row and (row[0].strip() or "".join(row).strip()):
-                    yield line, row
+                    yield line, row, lines.chars
             line += len(lines.taken)
-            lines.taken.clear()
+            lines.start_row()
 
 
 class _Lines:
-    """Lines that can be put back, after an open quote has swallowed them."""
+    """Lines that can be put back, so that a stray quote costs one row and not all it swallows."""
 
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines
         self._put_back: deque[str] = deque()
-        self.taken: list[str] = []
+        self.start_row()
 
     def __iter__(self) -> Iterator[str]:
         return self
@@ -110,9 +105,14 @@ class _Lines:
     def __next__(self) -> str:
         line = self._put_back.popleft() if self._put_back else next(self._lines)
         self.taken.append(line)
-        if len(line) > MAX_RECORD_BYTES or len(self.taken) > HEAD_ROWS:
-            raise too_large() if len(self.taken) == 1 else csv.Error("a quote is not closed")
+        self.chars += len(line)
+        if self.chars > MAX_RECORD_BYTES or len(self.taken) > MAX_ROW_LINES:
+            raise csv.Error("a quote is not closed")
         return line
+
+    def start_row(self) -> None:
+        self.taken: list[str] = []
+        self.chars: int = 0
 
     def keep_only_first(self) -> None:
         self._put_back.extendleft(reversed(self.taken[1:]))
@@ -123,10 +123,22 @@ def _column(rows: list[Row], at: int) -> list[str]:
     return [row[at] for row in rows]
 
 
-def _bad_row(error: Exception) -> Unusable:
-    if isinstance(error, Unusable):
-        return error
-    return Unusable("bad_row", f"expected a row of CSV; check its quotes and length ({error})")
+def _bad_row(line: str, error: csv.Error) -> Unusable:
+    if len(line) > MAX_RECORD_BYTES:
+        return too_large()
+    return unexpected("bad_row", "a row of CSV", line.rstrip(), str(error))
+
+
+def _hint(names: Row, fields: Fields) -> str:
+    """The way out when what was taken for columns is something else."""
+    if re.search("[\0\udc80-\udcff]", "".join(names)):
+        return (
+            f"It is not {fields.encoding} text: set --encoding (such as utf-16 or cp1252) "
+            "or --file-format, or save it as CSV"
+        )
+    if names[0].startswith("{"):
+        return "For JSON lines, set --file-format jsonl"
+    return "If the row is split wrongly, set --separator"
 
 
 def _header_line(head: dict[int, Row], fields: Fields) -> int:

@@ -1,5 +1,6 @@
 """The two jobs that DuckDB does. It sees only a private folder, never a name that a user chose."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,11 +25,14 @@ def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
 
 
 def sniff_separator(lines: list[str], scratch: Path) -> str:
+    """DuckDB gives up at a stray quote, so it is shown the lines with quoted text taken out."""
     sample = scratch / "sample.csv"
-    sample.write_text("".join(lines), "utf-8", errors="replace")
+    text = "".join(re.sub('"[^"]*"', "text", line) for line in lines)
+    sample.write_text(text, "utf-8", errors="replace")
     query = """
         SELECT Delimiter FROM sniff_csv(
-            ?, quote = '"', escape = '"', comment = '', null_padding = true, ignore_errors = true
+            ?, quote = '', escape = '', comment = '',
+            null_padding = true, ignore_errors = true, strict_mode = false
         )
     """
     with _connect(scratch) as connection:

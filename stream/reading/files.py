@@ -1,9 +1,9 @@
 """What the three kinds of history file share."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
@@ -13,6 +13,8 @@ from eddywatch.stream.reading.rules import Raw
 BATCH_ROWS = 4096
 BATCH_CHARS = 8 << 20
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+
+T = TypeVar("T")
 
 
 class Source(Protocol):
@@ -24,6 +26,20 @@ class Source(Protocol):
 
     def advice(self) -> str:
         """The columns that were found, and how to map them."""
+
+
+def batched(rows: Iterable[tuple[int, T, int]]) -> Iterator[tuple[list[int], list[T]]]:
+    """Groups (line, row, size in characters) into the lines and rows of bounded batches."""
+    lines, batch, batch_chars = [], [], 0
+    for line, row, chars in rows:
+        lines.append(line)
+        batch.append(row)
+        batch_chars += chars
+        if len(batch) == BATCH_ROWS or batch_chars > BATCH_CHARS:
+            yield lines, batch
+            lines, batch, batch_chars = [], [], 0
+    if batch:
+        yield lines, batch
 
 
 def open_bytes(path: Path) -> pa.NativeFile:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
@@ -12,6 +13,7 @@ import duckdb
 import numpy as np
 import orjson
 import pyarrow as pa
+from xxhash import xxh32_hexdigest
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
@@ -38,8 +40,8 @@ class History:
     """Reads the whole file at once into a private temporary folder, which leaving removes.
 
     `read` = `usable` + `rejected` + `skipped`; blank rows and titles are not counted. A
-    transaction without an id is `row-N`, for the Nth row that was read. `progress` is told the
-    number of rows read so far.
+    transaction without an id gets its position, as in `row-17-9f3a21c0`: the 17th row read of
+    the file with that mark. `progress` is told the number of rows read so far.
     """
 
     def __init__(
@@ -112,7 +114,7 @@ class History:
         self.usable = len(self._spool)
         if not self.usable:
             first = next(self.rejects(), None)
-            why = f" ({first.position}: {first.message})" if first else ""
+            why = f" ({_describe(first)})" if first else ""
             cause = f"no row of {self.read:,} is usable{why}" if self.read else "it has no rows"
             raise EddywatchError(f"{cause}. {source.advice()}")
 
@@ -130,10 +132,12 @@ class History:
                 return CsvFile(self.path, fields, self._scratch)
 
     def _convert(self, source: Source, rules: Rules) -> Iterator[Transactions]:
-        self.read = self.skipped = self.rejected = self.labelled = 0
+        self.read = self.skipped = self.rejected = self.labelled = self.with_amount = 0
+        mark = ""
         with (self._scratch / "rejects.jsonl").open("wb") as rejects:
             for raw, positions in source.batches():
-                transactions, _, unusable = rules.apply(raw, lambda at: f"row-{self.read + at + 1}")
+                mark = mark or _mark(rules.apply(raw, str)[0])
+                transactions, _, unusable = rules.apply(raw, partial(_row_id, mark, self.read + 1))
                 for at, problem in unusable.items():
                     reject = problem.at(f"{source.unit} {positions[at]}")
                     rejects.write(orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE))
@@ -141,23 +145,40 @@ class History:
                 self.skipped += len(raw.skipped)
                 self.rejected += len(unusable)
                 self.labelled += int((transactions["label"] != UNLABELLED).sum())
+                self.with_amount += int(np.isfinite(transactions["amount"]).sum())
                 self._progress(self.read)
                 yield transactions
 
     def _settle(self, rules: Rules, source: Source) -> dict[str, str]:
         """The settings that the file's other values prove for its ambiguous ones."""
         settled = {}
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        semicolons = isinstance(source, CsvFile) and source.separator == ";"
+        safe_to_assume = set() if semicolons else {"point"}
         for convention in rules.conventions:
-            if convention.doubt is None:
-                continue
-            # Semicolons are what spreadsheets write where the comma is the decimal mark.
-            suspect = isinstance(source, CsvFile) and source.separator == ";"
-            if convention.assumed == (convention.proven or (set() if suspect else {"point"})):
+            read_right = convention.assumed == (convention.proven or safe_to_assume)
+            if convention.doubt is None or read_right:
                 continue
             if len(convention.proven) != 1:
-                raise EddywatchError(convention.ask(convention.doubt))
+                asked = (_describe(each) for each in self.rejects() if each.code == convention.code)
+                raise EddywatchError(next(asked, convention.ask(convention.doubt)))
             [settled[convention.setting]] = convention.proven
         return settled
+
+
+def _describe(reject: Reject) -> str:
+    return f"{reject.position}: {reject.message}"
+
+
+def _mark(transactions: Transactions) -> str:
+    """Tells files apart by their first transaction, so that one's rows are not taken for
+    duplicates of another's, while a renamed, converted or longer copy keeps its ids."""
+    first = transactions.table.select(["src", "dst", "ts_us"]).slice(0, 1).to_pylist()
+    return xxh32_hexdigest(orjson.dumps(first)) if first else ""
+
+
+def _row_id(mark: str, first_row: int, index: int) -> str:
+    return f"row-{first_row + index}-{mark}"
 
 
 def _cut(batch: Transactions, window_us: int) -> Iterator[tuple[int, pa.Table]]:

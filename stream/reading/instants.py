@@ -23,7 +23,7 @@ _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})"
     r"(?:(?:t|,? )(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?"
-    r" ?(?P<utc>z|utc|gmt)? ?(?P<offset>[-+]\d\d(?::?\d\d)?)?)?",
+    r" ?(?P<utc>z|utc|gmt)? ?(?:(?P<offset>[-+]\d\d(?::?\d\d)?)(?: [a-z]{3,5}|\[.+\])?)?)?",
     re.ASCII,
 )
 _MONTH_NAMES = (

@@ -6,7 +6,7 @@ from pathlib import Path
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.columns import PARTS
-from eddywatch.stream.reading.files import BATCH_CHARS, BATCH_ROWS, lines_of
+from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.records import Records
 from eddywatch.stream.reading.rules import Raw
 
@@ -23,7 +23,10 @@ class JsonLinesFile:
         return "Map fields with --src, --dst, --ts, --amount, --id and --label"
 
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
-        values, numbers, chars = [], [], 0
+        for lines, values in batched(self._values()):
+            yield self._records.find(values), lines
+
+    def _values(self) -> Iterator[tuple[int, bytes, int]]:
         for number, line in enumerate(lines_of(self._path, self._encoding), 1):
             if number == 1 and line.startswith("[") and line.rstrip().endswith(("[", "{", ",")):
                 raise EddywatchError(
@@ -31,10 +34,4 @@ class JsonLinesFile:
                     "convert it, as with jq -c '.[]'"
                 )
             if not line.isspace():
-                values.append(line.removesuffix("\n").encode(errors="surrogateescape"))
-                numbers.append(number)
-                chars += len(line)
-            if len(values) == BATCH_ROWS or chars > BATCH_CHARS:
-                yield self._records.find(values), numbers
-                values, numbers, chars = [], [], 0
-        yield self._records.find(values), numbers
+                yield number, line.removesuffix("\n").encode(errors="surrogateescape"), len(line)

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 from uuid import UUID
 
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, unexpected
@@ -36,6 +38,16 @@ class Names:
 
     def read_optional(self, value: object) -> str | None:
         return None if is_blank(value) else self.read(value)
+
+    def leaves_as_is(self, values: Sequence[Any]) -> bool:
+        """A quick test for the usual column, whose every value `read` would return unchanged."""
+        try:
+            text = "".join(values)
+        except TypeError:
+            return False
+        if self._prefix or not text.isascii() or any(each in text for each in _PADDING + "+"):
+            return False
+        return all(values) and max(map(len, values), default=0) <= MAX_NAME_CHARS
 
     def _part(self, value: object) -> str:
         if not (text := self._text(value)):

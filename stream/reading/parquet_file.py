@@ -32,7 +32,7 @@ class ParquetFile:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
-        wanted = {self._names[at] for each in self._columns.of_part.values() for at in each}
+        wanted = {self._names[at] for at in self._columns.used}
         first = 1
         with self._path.open("rb") as file:
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)

@@ -32,6 +32,7 @@ class Records:
         """The raw parts of these messages. None is a tombstone."""
         raw, records = self._parse_all(values)
         columns = {part: self._column(part, records) for part in self._sources}
+        columns.setdefault("id", [None] * len(records))  # a published id holds, even if unmapped
         if record_ts_us is not None and self._fields.kafka_time:
             columns["ts"] = [RecordTime(int(record_ts_us[index])) for index in raw.found]
         for row, record in enumerate(records):
@@ -80,8 +81,8 @@ class Records:
         """Reads names again where orjson may have rounded a long integer to a float."""
         problems = {}
         for part in ("src", "dst", "id"):
-            column = columns.get(part, [])
-            if {float, tuple}.isdisjoint(map(type, column)):
+            column = columns[part]
+            if part not in self._sources or {float, tuple}.isdisjoint(map(type, column)):
                 continue
             for row, value in enumerate(column):
                 if _rounded(value) and not values[row].startswith(REGISTRY_MAGIC):

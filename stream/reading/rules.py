@@ -16,6 +16,7 @@ from eddywatch.stream.reading.names import Names, is_blank
 from eddywatch.stream.reading.rejects import Unusable, unexpected
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
+_SCALARS = (str, int, float, Decimal)
 _LABELS = {"": UNLABELLED}
 _LABELS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], 0)
 _LABELS |= dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], 1)
@@ -38,12 +39,17 @@ class Rules:
         amounts, instants = Amounts(fields), Instants(fields)
         self.conventions = (instants.convention, amounts.convention)
         self._fields = fields
+        self._names = {
+            "src": Names("bad_account", fields.src_namespace),
+            "dst": Names("bad_account", fields.dst_namespace),
+            "id": Names("bad_id"),
+        }
         self._rules: dict[str, Callable[[Any], Any]] = {
-            "src": Names("bad_account", fields.src_namespace).read,
-            "dst": Names("bad_account", fields.dst_namespace).read,
+            "src": self._names["src"].read,
+            "dst": self._names["dst"].read,
             "ts": instants.read,
             "amount": amounts.read,
-            "id": Names("bad_id").read_optional,
+            "id": self._names["id"].read_optional,
             "label": read_label,
             "label_ts": instants.read_optional,
         }
@@ -78,6 +84,8 @@ class Rules:
 
     def _column(self, part: str, values: Sequence[Any], failed: dict[int, Unusable]) -> list[Any]:
         """The values after their rule. A row's first failure goes into `failed`."""
+        if part in self._names and self._names[part].leaves_as_is(values):
+            return list(values)
         rule = self._rules[part]
         column: list[Any] = []
         for value in values:
@@ -95,7 +103,7 @@ class Rules:
 
 
 def read_label(value: object) -> int:
-    if isinstance(value, str | int | float | Decimal):
+    if isinstance(value, _SCALARS):
         label = _LABELS.get(str(value).strip().lower())
         if label is not None:
             return label

@@ -1,13 +1,16 @@
 """A topic's messages to transactions, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import OPTIONAL, REQUIRED, Fields
+from eddywatch.stream.reading.parsing import parse_json
 from eddywatch.stream.reading.records import PUBLISHED, Records
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
@@ -36,7 +39,7 @@ class Decoder:
     """What a message means depends on nothing but itself and the settings."""
 
     def __init__(self, fields: Fields) -> None:
-        self._records = Records(fields, _PARTS)
+        self._records = Records(fields, _PARTS, _parser(fields))
         self._rules = Rules(fields)
 
     def decode(
@@ -52,6 +55,18 @@ class Decoder:
             rejected=np.array(list(unusable), np.int64),
             skipped=np.array(raw.skipped, np.int64),
         )
+
+
+def _parser(fields: Fields) -> Callable[[bytes], Any]:
+    if not fields.schema_registry:
+        return parse_json
+    try:
+        from eddywatch.stream.reading.avro import Registry
+    except ModuleNotFoundError as error:
+        raise EddywatchError(
+            f"--schema-registry needs {error.name}; install eddywatch with its extra, [avro]."
+        ) from None
+    return Registry(fields).parse
 
 
 def encode(transactions: Transactions, fields: Fields) -> list[bytes]:

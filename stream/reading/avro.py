@@ -1,0 +1,165 @@
+"""Messages in a Schema Registry's framing: a zero byte, a schema's number, then the data."""
+
+import io
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache, partial
+from typing import Any
+from urllib.parse import quote
+
+import fastavro
+import orjson
+import requests
+from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
+from urllib3 import Retry
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_json
+from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, show, too_large
+
+TIMEOUT_S = 5
+CACHED_SCHEMAS = 1000
+MAX_REFERENCES = 100
+MAX_DECIMAL_BYTES = 64
+
+_HEADER_BYTES = 5
+_NOT_FOUND = (40401, 40402, 40403)  # the registry's codes for a subject, a version and a schema
+_RETRY = Retry(
+    2, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503), respect_retry_after_header=False
+)
+
+
+class Registry:
+    """Parses Avro and JSON Schema messages. One without the framing is plain JSON."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._url = str(fields.schema_registry).rstrip("/")
+        self._verify = fields.schema_registry_ca or True
+        self._session = requests.Session()
+        self._session.mount(self._url, HTTPAdapter(max_retries=_RETRY))
+        if fields.schema_registry_user:
+            password = fields.schema_registry_password
+            secret = password.get_secret_value() if password else ""
+            self._session.auth = HTTPBasicAuth(
+                fields.schema_registry_user.encode(), secret.encode()
+            )
+        self._parser = lru_cache(CACHED_SCHEMAS)(self._fetch_parser)
+
+    def parse(self, data: bytes) -> Any:
+        if not data.startswith(REGISTRY_MAGIC):
+            return parse_json(data)
+        if len(data) > MAX_RECORD_BYTES:
+            raise too_large()
+        if len(data) < _HEADER_BYTES or data[1] >= 0x80:  # a registry's numbers are positive
+            raise Unusable("bad_avro", "expected a schema's number after the first byte")
+        return self._parser(int.from_bytes(data[1:_HEADER_BYTES]))(data[_HEADER_BYTES:])
+
+    def _fetch_parser(self, number: int) -> Callable[[bytes], Any]:
+        entry = self._get(f"/schemas/ids/{number}")
+        kind = entry.get("schemaType", "AVRO")
+        if kind == "JSON":
+            return parse_json
+        if kind != "AVRO":
+            return partial(_refuse, f"expected Avro or JSON, but schema {number} is {show(kind)}")
+        try:
+            return partial(_parse_avro, self._schema(entry, named={}, seen=set()), number)
+        except (fastavro.schema.SchemaParseException, ValueError, KeyError, TypeError) as error:
+            return partial(_refuse, f"schema {number} cannot be used: {show(str(error))}")
+
+    def _schema(self, entry: dict[str, Any], named: dict[str, Any], seen: set[str]) -> Any:
+        for reference in entry.get("references") or []:
+            subject = quote(reference["subject"], safe="")
+            path = f"/subjects/{subject}/versions/{int(reference['version'])}"
+            if len(seen) == MAX_REFERENCES:
+                raise ValueError(f"it has over {MAX_REFERENCES} references")
+            if path not in seen:
+                seen.add(path)
+                self._schema(self._get(path), named, seen)
+        schema = fastavro.parse_schema(orjson.loads(entry["schema"]), named)
+        _make_safe(schema, named, {})
+        return schema
+
+    def _get(self, path: str) -> dict[str, Any]:
+        """A schema's entry. Only the registry's own "not found" is the record's fault."""
+        try:
+            response = self._session.get(self._url + path, timeout=TIMEOUT_S, verify=self._verify)
+        except OSError as error:
+            raise EddywatchError(
+                f"The Schema Registry at {self._url} did not answer; "
+                f"check --schema-registry and --schema-registry-ca. {error}"
+            ) from None
+        match _json_or_none(response.content):
+            case {"schema": str()} as entry if response.ok:
+                return dict(entry)
+            case {"error_code": code} if code in _NOT_FOUND:
+                raise Unusable("unknown_schema", f"the Schema Registry has no {path}")
+        denied = response.status_code in (401, 403)
+        flags = "--schema-registry" + ("-user and --schema-registry-password" if denied else "")
+        raise EddywatchError(
+            f"The Schema Registry at {self._url} answered {path} with HTTP "
+            f"{response.status_code} and no schema; check {flags}."
+        )
+
+
+def _json_or_none(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return None
+
+
+def _refuse(message: str, _: bytes) -> None:
+    raise Unusable("unknown_schema", message)
+
+
+def _parse_avro(schema: Any, number: int, data: bytes) -> Any:
+    stream = io.BytesIO(data)
+    try:
+        record = fastavro.schemaless_reader(stream, schema, None)
+    except Exception as error:  # fastavro has no one exception for bad data
+        cause = type(error).__name__
+        raise Unusable("bad_avro", f"the data does not fit schema {number} ({cause})") from None
+    if stream.read(1):
+        raise Unusable("bad_avro", f"the data goes on after the end of schema {number}")
+    return record
+
+
+def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]) -> bool:
+    """Whether a value of this type takes at least a byte.
+
+    A message must cost time in proportion to its size. So this refuses a type that contains
+    itself, and an array whose items take no bytes, and it puts a limit on decimals.
+    """
+    if isinstance(schema, list):
+        for branch in schema:
+            _make_safe(branch, named, known)
+        return True
+    if isinstance(schema, str):
+        if schema in named and schema not in known:
+            known[schema] = None
+            known[schema] = _make_safe(named[schema], named, known)
+        if known.get(schema, True) is None:
+            raise ValueError(f"{schema} contains itself")
+        return bool(known.get(schema, schema != "null"))
+    if schema.get("logicalType") == "decimal":
+        schema["logicalType"] = "short-decimal"
+    match schema["type"]:
+        case "record" | "error":
+            return sum(_make_safe(each["type"], named, known) for each in schema["fields"]) > 0
+        case "array" if not _make_safe(schema["items"], named, known):
+            raise ValueError("an array's items are empty")
+        case "map":
+            _make_safe(schema["values"], named, known)
+    return bool(schema["type"] != "null" and schema.get("size") != 0)
+
+
+def _short_decimal(data: bytes, schema: Any, _: object) -> Decimal:
+    if len(data) > MAX_DECIMAL_BYTES:
+        raise OverflowError
+    return Decimal(f"{int.from_bytes(data, signed=True)}e{-schema.get('scale', 0)}")
+
+
+for _kind in ("bytes", "fixed"):
+    fastavro.read.LOGICAL_READERS[f"{_kind}-short-decimal"] = _short_decimal

@@ -1,0 +1,175 @@
+import base64
+import io
+import json
+import socket
+import sys
+import threading
+from datetime import UTC, datetime
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fastavro
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import Decoder, Fields
+from tests.stream.reading.forms import CLEAN, decode
+
+
+def record(name, **fields):
+    listed = [{"name": field, "type": kind} for field, kind in fields.items()]
+    return {"type": "record", "name": name, "fields": listed}
+
+
+TRANSFER = record(
+    "Transfer",
+    id=["null", "string"],
+    src="string",
+    dst="string",
+    amount={"type": "bytes", "logicalType": "decimal", "precision": 12, "scale": 2},
+    ts={"type": "long", "logicalType": "timestamp-millis"},
+)
+TYPED = CLEAN | {"amount": Decimal("950.00"), "ts": datetime(2026, 3, 1, 12, tzinfo=UTC)}
+ENTRIES = {
+    "/schemas/ids/1": {"schema": json.dumps(TRANSFER)},
+    "/subjects/a%2Fb/versions/3": {"schema": json.dumps(TRANSFER)},
+    "/schemas/ids/2": {
+        "schema": json.dumps(record("Change", after=["null", "Transfer"], op="string")),
+        "references": [{"name": "Transfer", "subject": "a/b", "version": 3}],
+    },
+    "/schemas/ids/3": {"schema": "{}", "schemaType": "JSON"},
+    "/schemas/ids/4": {"schema": "message Transfer {}", "schemaType": "PROTOBUF"},
+    "/schemas/ids/5": {"schema": json.dumps(record("Chain", next=["null", "Chain"]))},
+    "/schemas/ids/6": {"schema": json.dumps(record("Many", a={"type": "array", "items": "null"}))},
+    "/schemas/ids/7": {"schema": json.dumps(record("Broken", a="Nowhere"))},
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        status, body = 404, {"error_code": 40403}
+        if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hunter2").decode():
+            status, body = 401, {"error_code": 401}
+        elif self.server.failures:
+            status, body = self.server.failures.pop(), {"error_code": 50001}
+        elif self.path in ENTRIES:
+            status, body = 200, ENTRIES[self.path]
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def registry():
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
+        pytest.MonkeyPatch.context() as p,
+    ):
+        p.setenv("no_proxy", "127.0.0.1")
+        server.asked, server.failures = [], []
+        server.settings = {
+            "schema_registry": f"http://127.0.0.1:{server.server_port}/",
+            "schema_registry_user": "me",
+            "schema_registry_password": "hunter2",
+        }
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def framed(number, data):
+    return b"\0" + number.to_bytes(4) + data
+
+
+def avro(value, schema=TRANSFER):
+    stream = io.BytesIO()
+    fastavro.schemaless_writer(stream, schema, value)
+    return stream.getvalue()
+
+
+GOOD = framed(1, avro(TYPED))
+
+
+def test_avro_means_what_json_means_and_its_schema_is_fetched_once(registry):
+    registry.asked.clear()
+    decoded = decode(GOOD, CLEAN, GOOD, framed(3, json.dumps(CLEAN).encode()), **registry.settings)
+    assert decoded.transactions.records() == [CLEAN] * 4
+    assert registry.asked == ["/schemas/ids/1", "/schemas/ids/3"]
+
+
+def test_a_change_whose_schema_refers_to_another(registry):
+    schema = record("Change", after=["null", TRANSFER], op="string")
+    changes = [{"after": TYPED, "op": "c"}, {"after": None, "op": "d"}]
+    mapping = {part: f"after.{part}" for part in CLEAN} | registry.settings
+    decoded = decode(*(framed(2, avro(each, schema)) for each in changes), **mapping)
+    assert (decoded.transactions.records(), decoded.skipped.tolist()) == ([CLEAN], [1])
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "said"),
+    [
+        (b"\0\0", "bad_avro", "number"),
+        (GOOD[:-3], "bad_avro", "does not fit"),
+        (GOOD + b"\0", "bad_avro", "goes on"),
+        (framed(1, b"\0\0\0" + avro(b"\1" * 999_999, "bytes") + b"\0"), "bad_avro", "does not fit"),
+        (GOOD + bytes(1 << 20), "too_large", "bytes"),
+        (framed(99, b""), "unknown_schema", "99"),
+        (framed(4, b""), "unknown_schema", "PROTOBUF"),
+        (framed(5, b"\2" * 500_000), "unknown_schema", "contains itself"),
+        (framed(6, avro(2**62, "long")), "unknown_schema", "items are empty"),
+        (framed(7, b""), "unknown_schema", "Nowhere"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_bad_avro_is_rejected_and_the_stream_goes_on(registry, value, code, said):
+    decoded = decode(value, GOOD, **registry.settings)
+    [reject] = decoded.rejects
+    assert (reject.code, decoded.kept.tolist()) == (code, [1])
+    assert said in reject.message
+
+
+@settings(max_examples=50, deadline=None)
+@given(st.integers(5, len(GOOD)), st.binary(max_size=12))
+def test_damaged_avro_is_accounted_for(registry, offset, noise):
+    decoded = decode(GOOD[:offset] + noise + GOOD[offset + len(noise) :], **registry.settings)
+    assert len(decoded.kept) + len(decoded.rejected) == 1
+
+
+def test_a_passing_failure_is_retried(registry):
+    registry.failures = [503]
+    assert decode(GOOD, **registry.settings).kept.tolist() == [0]
+
+
+@pytest.mark.parametrize("failures", [[500] * 3, [404], [200]])
+def test_a_failing_registry_stops_decoding_and_is_not_remembered(registry, failures):
+    registry.failures = list(failures)
+    decoder = Decoder(Fields(**registry.settings))
+    with pytest.raises(EddywatchError, match="--schema-registry"):
+        decoder.decode([GOOD], ["0"], [0])
+    assert decoder.decode([GOOD], ["0"], [0]).kept.tolist() == [0]
+
+
+def test_a_registry_that_cannot_be_reached_rejects_nothing(registry):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(EddywatchError, match="did not answer"):
+            decode(GOOD, schema_registry=f"http://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_wrong_password_is_named_but_not_shown(registry):
+    with pytest.raises(EddywatchError, match=r"401.*--schema-registry-password") as error:
+        decode(GOOD, **registry.settings | {"schema_registry_password": "hunter3"})
+    assert "hunter" not in str(error.value)
+
+
+def test_without_the_extra(registry, monkeypatch):
+    monkeypatch.delitem(sys.modules, "eddywatch.stream.reading.avro", raising=False)
+    monkeypatch.setitem(sys.modules, "fastavro", None)
+    with pytest.raises(EddywatchError, match=r"\[avro\]"):
+        decode(GOOD, **registry.settings)

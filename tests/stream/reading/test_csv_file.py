@@ -1,0 +1,125 @@
+"""CSV as spreadsheets and people save it."""
+
+import pytest
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES
+from tests.stream.reading.forms import load
+
+HEADER = "src,dst,amount,ts\n"
+ROWS = "Zoë,007,3958.5,2026-03-01 12:00\n#7,O'Neil,-8.25,2026-03-14 09:30\n"
+TEXT = HEADER + ROWS
+EXPECTED = [
+    dict(zip(["id", "src", "dst", "amount", "ts"], row, strict=True))
+    for row in [
+        ("row-1-fbbdce70", "Zoë", "007", 3958.5, "2026-03-01T12:00:00Z"),
+        ("row-2-fbbdce70", "#7", "O'Neil", -8.25, "2026-03-14T09:30:00Z"),
+    ]
+]
+GERMAN = "Zoë;007;3.958,50;01.03.2026 12:00\n#7;O'Neil;-8,25;14.03.2026 09:30\n"
+BY_NUMBER = {"src": 1, "dst": 2, "ts": 4}
+SAVED = {
+    "clean": TEXT,
+    "semicolons": TEXT.replace(",", ";"),
+    "tabs": TEXT.replace(",", "\t"),
+    "bars": TEXT.replace(",", "|"),
+    "spaces after commas": TEXT.replace(",", ", "),
+    "quoted": '"' + TEXT.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "German": HEADER.replace(",", ";") + GERMAN,
+    "American": HEADER + 'Zoë,007,"$3,958.50",3/1/26 12:00 PM\n#7,O\'Neil,(8.25),3/14/26 9:30 AM',
+    "byte-order mark": "\ufeff" + TEXT,
+    "Windows line ends": TEXT.replace("\n", "\r\n"),
+    "mixed line ends": TEXT.replace("\n", "\r", 1),
+    "header's case": "SRC,Dst , Amount,Ts\n" + ROWS,
+    "title": "Transfers, March 2026\n\n" + TEXT,
+    "padded title": "Transfers,,,\n,,,\n" + TEXT,
+    "sep line": "sep=;\n" + TEXT.replace(",", ";"),
+    "empty rows": TEXT.replace("\n", "\n,,,\n \n\n"),
+    "empty last column": TEXT.replace("\n", ",\n"),
+    "commas after rows": HEADER + ROWS.replace("\n", ",\n"),
+    "comma after header": HEADER.replace("\n", ",\n") + ROWS,
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(content, **settings):
+        path = tmp_path / "history.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load(path, **settings)
+
+    return saved
+
+
+@pytest.mark.parametrize("mapping", [{}, BY_NUMBER], ids=["by name", "by number"])
+@pytest.mark.parametrize("form", SAVED)
+def test_a_saved_file_gives_the_clean_result(saved, form, mapping):
+    outcome = saved(SAVED[form], **mapping)
+    assert (outcome.records, outcome.rejects) == (EXPECTED, [])
+
+
+@pytest.mark.parametrize("rows", [ROWS, GERMAN])
+def test_no_header(saved, rows):
+    assert saved(rows, amount=3, **BY_NUMBER).records == EXPECTED
+
+
+def test_a_bad_first_row_is_not_taken_for_a_header(saved):
+    outcome = saved("A,B,12,never\n" + ROWS, **BY_NUMBER)
+    assert [(each.position, each.code) for each in outcome.rejects] == [("line 1", "bad_time")]
+
+
+def test_no_header_and_no_mapping(saved):
+    with pytest.raises(EddywatchError, match=r"First row: 'Zoë', '007'.*--src.*by number"):
+        saved(ROWS)
+
+
+def test_a_name_that_the_header_has_twice(saved):
+    text = "Timestamp,From Bank,Account,To Bank,Account\n2026/03/01 12:00,010,80A,011,80B\n"
+    with pytest.raises(EddywatchError, match="columns 3 and 5 are each named 'account'"):
+        saved(text, src="from bank+account", dst="4+5", ts="timestamp")
+    outcome = saved(text, src="from bank+3", dst="4+5", ts="timestamp")
+    assert (outcome.column("src"), outcome.column("dst")) == (["010/80A"], ["011/80B"])
+
+
+def test_a_lone_point_in_a_semicolon_file_is_not_guessed(saved):
+    with pytest.raises(EddywatchError, match=r"'3.958' is ambiguous.*--decimal-mark comma"):
+        saved("src;dst;amount;ts\nA;B;3.958;2026-03-01\nA;B;12;2026-03-01\n")
+
+
+@pytest.mark.parametrize(
+    ("row", "code"),
+    [
+        (b"A,B,12", "bad_row"),
+        (b"A,B,1,234.50,2026-03-01", "bad_row"),
+        (b'"A,B,12,2026-03-01', "bad_row"),
+        (b'"A"x,B,12,2026-03-01', "bad_row"),
+        (b"\xe9,B,12,2026-03-01", "not_utf8"),
+        (b"Total,,3950.25,", "missing_field"),
+        (b"x" * 3 * MAX_RECORD_BYTES, "too_large"),
+    ],
+    ids=lambda each: repr(each[:16]),
+)
+@pytest.mark.parametrize("copies", [1, 200])
+def test_a_broken_row_costs_only_itself(saved, row, code, copies):
+    outcome = saved(TEXT.encode() + row + b"\n" + ROWS.encode() * copies)
+    assert [(each.position, each.code) for each in outcome.rejects] == [("line 4", code)]
+    assert len(outcome.records) == 2 + 2 * copies
+
+
+def test_positions_are_the_lines_that_an_editor_shows(saved):
+    outcome = saved(HEADER + '"A\nA",B,1,2026-03-01\n\nA,,1,2026-03-01\n')
+    assert [each.position for each in outcome.rejects] == ["line 5"]
+
+
+def test_another_encoding_is_named_and_can_be_set(saved):
+    with pytest.raises(EddywatchError, match=r"not utf-8 text: set --encoding"):
+        saved(TEXT.encode("utf-16"))
+    assert "--encoding" in saved(TEXT.encode("cp1252")).rejects[0].message
+    for encoding in ("utf-16", "cp1252"):
+        assert saved(TEXT.encode(encoding), encoding=encoding).records == EXPECTED
+
+
+def test_a_separator_that_cannot_be_sniffed_can_be_set(saved):
+    with pytest.raises(EddywatchError, match="--separator"):
+        saved(TEXT.replace(",", "~"))
+    assert saved(TEXT.replace(",", "~"), separator="~").records == EXPECTED
