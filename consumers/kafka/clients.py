@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
@@ -62,14 +62,19 @@ def within(timeout_s: float, call: Callable[[], T]) -> T:
 
 
 def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
-    # A client that fails to connect leaves its network thread running, so that is closed here.
+    def network(**config: Any) -> KafkaNetClient:
+        made = KafkaNetClient(**config)
+        on_failure.callback(made.close)  # a client that fails to connect leaves its thread running
+        made.cluster.config["allow_auto_create_topics"] = False  # the clients drop this option
+        return made
+
     with explained(settings, "connecting"), ExitStack() as on_failure:
         connected = client(
             bootstrap_servers=[each.strip() for each in settings.bootstrap_servers.split(",")],
             client_id="eddywatch",
             bootstrap_timeout_ms=CONNECT_TIMEOUT_S * 1000,
             reconnect_backoff_max_ms=1000,
-            kafka_client=lambda **net: on_failure.enter_context(closing(KafkaNetClient(**net))),
+            kafka_client=network,
             **options,
         )
         on_failure.pop_all()
@@ -82,7 +87,6 @@ def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
         "isolation_level": "read_committed",
         "enable_auto_commit": False,
         "auto_offset_reset": "none",
-        "allow_auto_create_topics": False,
         "fetch_max_wait_ms": 100,
         "metrics_enabled": False,
     }
@@ -94,10 +98,10 @@ def open_producer(settings: ClusterSettings, **options: Any) -> KafkaProducer:
         KafkaProducer,
         settings,
         enable_idempotence=True,
-        allow_auto_create_topics=False,
         max_block_ms=CALL_TIMEOUT_S * 1000,
         batch_size=128 * 1024,
         linger_ms=20,
+        retry_backoff_ms=20,  # a transaction that follows another closely has to ask twice
         metrics_enabled=False,
         **options,
     )

@@ -63,17 +63,14 @@ class KafkaLog:
     def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
         named = {name: _parse(name) for name in partitions}
         with explained(self._settings, "looking up offsets"):
-            ask = (
-                self._consumer.beginning_offsets
-                if when == "earliest"
-                else self._consumer.end_offsets
-            )
-            found = ask(named.values(), CALL_TIMEOUT_MS)
             if when not in ("earliest", "latest"):
-                time_ms = max(0, int(datetime.fromisoformat(when).timestamp() * 1000))
-                times = dict.fromkeys(named.values(), time_ms)
-                firsts = self._consumer.offsets_for_times(times, CALL_TIMEOUT_MS)
-                found |= {each: first.offset for each, first in firsts.items() if first}
+                return {name: self._offset_from(each, when) for name, each in named.items()}
+            consumer = self._consumer
+            ask = consumer.beginning_offsets if when == "earliest" else consumer.end_offsets
+            try:
+                found = ask(named.values(), CALL_TIMEOUT_MS)
+            except KeyError:  # the client waits for a partition's leader only if asked for it alone
+                found = {each: ask([each], CALL_TIMEOUT_MS)[each] for each in named.values()}
         return {name: found[each] for name, each in named.items()}
 
     def seek(self, offsets: Offsets) -> None:
@@ -130,8 +127,14 @@ class KafkaLog:
                     raise
         raise Fenced(
             f"Another instance has taken over the name {self._settings.name!r}, so this one stops."
-            " Nothing is lost. To run two side by side, give each its own --name and --alerts-topic."
+            " To run two side by side, give each its own --name and output topics."
         )
+
+    def _offset_from(self, partition: TopicPartition, time: str) -> int:
+        time_ms = max(0, int(datetime.fromisoformat(time).timestamp() * 1000))
+        end = self._consumer.end_offsets([partition], CALL_TIMEOUT_MS)[partition]
+        first = self._consumer.offsets_for_times({partition: time_ms}, CALL_TIMEOUT_MS)[partition]
+        return first.offset if first else end
 
     def _transact(self, messages: Sequence[Message], offsets: Offsets) -> int:
         producer, journal = self._producer, self._settings.journal_topic

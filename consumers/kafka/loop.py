@@ -30,6 +30,7 @@ class Service:
         self._context, self._metrics, self._connect = context, context.metrics, connect
         self._in_doubt: Step | None = None
         self._writing: Future[None] | None = None
+        self._status = ""
 
     def run(self) -> None:
         with suppress(Stopped):
@@ -53,9 +54,9 @@ class Service:
         self._checkpointed = self._pipeline.entry.name
         if recovered.is_new:
             self._commit(Step(self._pipeline.entry), checkpoint_first=True)
-        elif self._checkpointed not in {*self._context.storage.names()} - {*recovered.obsolete}:
+        self._context.storage.remove(recovered.obsolete)
+        if self._checkpointed not in self._context.storage.names():
             self._checkpoint(wait=True)
-        self._context.storage.remove({*recovered.obsolete} - {self._checkpointed})
         if self._in_doubt and self._in_doubt.entry == self._pipeline.entry:
             self._count(self._in_doubt)
         self._in_doubt = None
@@ -118,10 +119,15 @@ class Service:
             self._metrics.count_result(result)
 
     def _show_model(self) -> None:
-        engine = self._pipeline.engine
-        self._metrics.show_model(
-            self._pipeline.model_id, str(engine.device), engine.warm_up_progress
-        )
+        engine, model_id = self._pipeline.engine, self._pipeline.model_id
+        self._metrics.show_model(model_id, str(engine.device), engine.warm_up_progress)
+        percent = int(engine.warm_up_progress * 10) * 10
+        status = f"Warming up, {percent}%: it trains at 100%, then scores what it has held"
+        if model_id:
+            status = f"Scoring with model {model_id} on {engine.device}"
+        if status != self._status:
+            logger.info("%s", status)
+            self._status = status
 
     def _checkpoint_is_due(self) -> bool:
         age_us = abs(self._context.now_us() - self._checkpointed_us)

@@ -1,0 +1,137 @@
+"""Publishing, following, and the traps in the client library."""
+
+import socket
+import threading
+from contextlib import closing
+from itertools import islice
+
+import orjson
+import pytest
+
+from eddywatch.consumers.kafka import clients, cluster
+from eddywatch.consumers.kafka.cluster import KafkaLog
+from eddywatch.consumers.kafka.follow import follow
+from eddywatch.consumers.kafka.log import ClusterLost, Message
+from eddywatch.consumers.kafka.pipeline import MAX_ALERT_BYTES, _capped
+from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.consumers.kafka.service import serve
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.transactions import Transactions
+
+PAYMENTS = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], 1_700_000_000_000_000, 9.5)
+
+
+def publish(settings):
+    with Publisher(settings) as publisher:
+        publisher.send(PAYMENTS)
+
+
+def test_publishing_creates_the_topic_and_keys_by_sender(rig):
+    publish(rig.settings())
+    records = rig.read("in")
+    assert [record.key for record in records] == [b"A", b"B"]
+    assert [orjson.loads(record.value) for record in records] == PAYMENTS.records()
+
+
+def test_publishing_fails_if_the_broker_refuses_a_record(rig):
+    tiny = {rig.topic: {"configs": {"max.message.bytes": "100"}}}
+    rig.admin.create_topics(tiny, wait_for_metadata=True)
+    with pytest.raises(EddywatchError, match=f"while publishing to {rig.topic}"):
+        publish(rig.settings())
+
+
+def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig):
+    settings, stop = rig.settings(), threading.Event()
+
+    def write():
+        rig.admin.create_topics([settings.alerts_topic], wait_for_metadata=True)
+        with rig.producer(transactional_id=rig.name) as producer:
+            producer.init_transactions()
+            for number, end in enumerate([producer.abort_transaction, producer.commit_transaction]):
+                producer.begin_transaction()
+                producer.send(settings.alerts_topic, b"[not an alert")
+                producer.send(settings.alerts_topic, orjson.dumps({"alert_id": number}))
+                producer.flush()
+                end()
+
+    writer = threading.Timer(0.3, write)
+    writer.start()
+    alerts = follow(settings, stop)
+    assert list(islice(alerts, 1)) == [{"alert_id": 1}]
+    stop.set()
+    assert list(alerts) == []
+    writer.join()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        publish,
+        lambda settings: next(follow(settings, threading.Event())),
+        lambda settings: serve(settings, threading.Event()),
+    ],
+    ids=["publish", "follow", "serve"],
+)
+def test_an_unreachable_broker_is_one_clear_error_and_leaves_no_thread(command, monkeypatch):
+    monkeypatch.setattr(clients, "CONNECT_TIMEOUT_S", 0.3)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        before = set(threading.enumerate())
+        with pytest.raises(EddywatchError, match=f"No answer from Kafka at {address}"):
+            command(Settings(bootstrap_servers=address, window="1m", metrics_port=0))
+    assert not [each for each in {*threading.enumerate()} - before if "kafka" in each.name]
+
+
+@pytest.mark.parametrize("size", [5000, 2**21], ids=["for_the_topic", "for_the_client"])
+def test_a_transaction_with_a_message_too_large_commits_nothing(rig, size):
+    settings = rig.settings()
+    small = {settings.rejected_topic: {"configs": {"max.message.bytes": "1000"}}}
+    rig.admin.create_topics(small, wait_for_metadata=True)
+    rig.create()
+    messages = [
+        Message(settings.alerts_topic, b"key", b"{}"),
+        Message(settings.rejected_topic, b"key", bytes(size)),
+    ]
+    with closing(KafkaLog(settings)) as log, pytest.raises(EddywatchError) as failure:
+        log.commit(messages, {f"{rig.topic}:0": 0})
+    assert not isinstance(failure.value, ClusterLost)
+    KafkaLog(settings).close()
+    assert rig.alerts() == []
+
+
+def test_a_commit_that_hangs_is_given_up(rig, monkeypatch):
+    rig.create()
+    released = threading.Event()
+    with closing(KafkaLog(rig.settings())) as log:
+        monkeypatch.setattr(cluster, "CALL_TIMEOUT_S", 0.2)
+        log._producer.commit_transaction = released.wait
+        with pytest.raises(ClusterLost, match="while committing"):
+            log.commit([], {f"{rig.topic}:0": 0})
+    released.set()
+
+
+def test_an_alert_too_large_for_kafka_gives_up_evidence():
+    capped = _capped({"alert_id": "a", "evidence": [{"id": "x" * 250}] * 10_000})
+    assert len(capped) <= MAX_ALERT_BYTES
+    assert len(orjson.loads(capped)["evidence"]) == 2500
+
+
+def test_run_asks_for_a_window():
+    with pytest.raises(EddywatchError, match=r"--window.*graph remembers ten"):
+        serve(Settings(), threading.Event())
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"bootstrap_servers": "localhost"}, "HOST:PORT"),
+        ({"start_from": "yesterday"}, "earliest, latest or a time"),
+        ({"alerts_topic": "transactions"}, "a topic of its own"),
+        ({"name": "../up"}, "pattern"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(options, expected):
+    with pytest.raises(ValueError, match=expected):
+        Settings(**options)

@@ -1,0 +1,98 @@
+import re
+import socket
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from eddywatch.consumers.metrics import Health, Metrics, serving
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import SECOND_US
+
+
+@pytest.fixture
+def clock():
+    return SimpleNamespace(now_us=0)
+
+
+@pytest.fixture
+def metrics(clock):
+    return Metrics(["decode"], ["not_json"], Health(60 * SECOND_US, lambda: clock.now_us))
+
+
+@pytest.fixture
+def get(metrics):
+    def get(path):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    with serving(metrics, "127.0.0.1", 0) as port:
+        yield get
+
+
+def series(page):
+    families = text_string_to_metric_families(page)
+    return {(each.name, *each.labels.values()): each.value for f in families for each in f.samples}
+
+
+def test_counting_changes_values_and_adds_no_series(metrics, get):
+    before = series(get("/metrics")[1])
+    metrics.health.ready = True
+    with metrics.timer("decode"):
+        metrics.count_input(read=9, skipped=1, late=2, reject_codes=["not_json"] * 2)
+    sizes = {"withheld": 1, "live_edges": 30, "live_accounts": 20, "affected_accounts": 10}
+    score = np.array([0.05, 0.5, 1.0])
+    metrics.count_result(
+        SimpleNamespace(transactions=score, score=score, duplicates=1, alerts=[{}], **sizes)
+    )
+    after = series(get("/metrics")[1])
+
+    assert before.keys() == after.keys()
+    outcomes = {
+        key[1]: value for key, value in after.items() if key[0] == "eddywatch_records_total"
+    }
+    assert outcomes == {"scored": 3, "rejected": 2, "duplicate": 1, "skipped": 1}
+    buckets = [
+        after["eddywatch_score_bucket", le] for le in ("0.1", "0.4", "0.5", "0.9999", "+Inf")
+    ]
+    assert buckets == [1, 1, 2, 2, 3]
+    assert after["eddywatch_stage_seconds_count", "decode"] == after["eddywatch_alerts_total",] == 1
+
+
+def test_the_manual_lists_exactly_the_metrics_there_are(get):
+    declared = re.findall(r"# TYPE (eddywatch_\w+)", get("/metrics")[1])
+    manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
+    assert sorted(re.findall(r"^\| `(eddywatch_\w+)", manual, re.MULTILINE)) == sorted(declared)
+
+
+def test_work_before_going_live_is_not_timed(metrics):
+    with metrics.timer("decode"):
+        pass
+    assert (
+        metrics.registry.get_sample_value("eddywatch_stage_seconds_count", {"stage": "decode"}) == 0
+    )
+
+
+def test_health_is_progress_and_readiness_is_being_live(metrics, get, clock):
+    assert (get("/healthz")[0], get("/ready")[0], get("/")[0]) == (200, 503, 404)
+    metrics.health.ready = True
+    metrics.health.beat("reading in:3")
+    assert get("/healthz") == get("/ready") == (200, "ok\n")
+    clock.now_us = 60 * SECOND_US
+    assert get("/healthz") == get("/ready") == (503, "no progress reading in:3 for 60s\n")
+
+
+def test_a_port_that_is_taken_is_named(metrics):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with (
+            pytest.raises(EddywatchError, match=f"{port}: Address already in use.*--metrics-port"),
+            serving(metrics, "127.0.0.1", port),
+        ):
+            pass
