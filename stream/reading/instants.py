@@ -17,7 +17,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 END_US = (datetime(2200, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
 
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?|[0-9]{9,},[0-9]+")
+# A spreadsheet rounds a long number to 1.77237E+09, so an exponent needs more digits than that.
+_NUMBER = re.compile(r"-?\d+(\.\d+)?|\d{9,},\d+|\d\.\d{6,}[eE]\+?\d\d?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)[0-9]{6}([0-9]{4}([0-9]{2})?)?")
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -96,7 +97,10 @@ class Instants:
             return round(number * 1000)
         if number < 0:
             return -1
-        way_out = "if it counts steps, give their length, as in --step 1h"
+        way_out = (
+            "if it counts steps, give their length, as in --step 1h; "
+            "if it is a spreadsheet's day number, format the column as dates"
+        )
         raise unexpected("step_number", "a date or an epoch time", number, way_out)
 
     def _text(self, text: str) -> int | None:

@@ -9,9 +9,11 @@ from uuid import UUID
 
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, unexpected
 
-_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
+_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
+_WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a column with gaps
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PADDING = " \t\r\n\0\xa0"
+_NOT_PLAIN = (*_PADDING, "+", ".0")
 
 
 class Names:
@@ -22,7 +24,7 @@ class Names:
         self._prefix = namespace and f"{namespace}:"
 
     def read(self, value: object) -> str:
-        if type(value) is str and value.isascii() and "+" not in value:
+        if type(value) is str and value.isascii() and "+" not in value and ".0" not in value:
             name = value.strip(_PADDING)
         elif type(value) is tuple:
             name = "/".join(self._part(each) for each in value)
@@ -45,7 +47,7 @@ class Names:
             text = "".join(values)
         except TypeError:
             return False
-        if self._prefix or not text.isascii() or any(each in text for each in _PADDING + "+"):
+        if self._prefix or not text.isascii() or any(each in text for each in _NOT_PLAIN):
             return False
         return all(values) and max(map(len, values), default=0) <= MAX_NAME_CHARS
 
@@ -78,6 +80,8 @@ class Names:
         if _ROUNDED_BY_A_SPREADSHEET.fullmatch(text):
             way_out = "a spreadsheet has rounded it, so export the column as text"
             raise unexpected(self._code, "every digit", text, way_out)
+        if whole := _WHOLE_AS_A_FLOAT.fullmatch(text):
+            return whole[1]
         return unicodedata.normalize("NFC", text)
 
 

@@ -178,7 +178,7 @@ def test_any_message_is_accounted_for_and_survives_publishing(values, mapping):
         assert again.transactions.records() == decoded.transactions.records()
 
 
-@given(st.lists(st.text(max_size=3) | spelled("1|.|5E|+|19| "), max_size=3))
+@given(st.lists(st.text(max_size=3) | spelled("1|.|.0|5E|+|19| "), max_size=3))
 def test_the_quick_test_for_names_agrees_with_the_rule(values):
     names, read = Names("bad_account"), None
     with suppress(Unusable):

@@ -27,6 +27,7 @@ def test_every_spelling_of_an_instant(read):
     spellings = [
         "1772366400",
         "1772366400,0",
+        "1.7723664E9",
         "2026-03-01T13:00:00+01:00",
         "2026-03-01T07:00:00.000000000-0500",
         "2026-03-01 12:00:00",
@@ -104,6 +105,10 @@ def test_step_numbers_need_a_length(read):
 
 def test_a_number_and_its_text_are_one_account(read):
     assert read({"src": 42, "dst": "42"}).records == [CLEAN | {"src": "42", "dst": "42"}]
+
+
+def test_a_whole_number_saved_as_a_float_is_the_same_account(read):
+    assert read({"src": 42.0, "dst": "42.0"}).records == [CLEAN | {"src": "42", "dst": "42"}]
 
 
 def test_leading_zeros_make_another_account(read):
@@ -208,6 +213,7 @@ def test_extra_fields_are_ignored(read):
         ("src", "x" * 257, "bad_account", "256 characters"),
         ("id", "x" * 257, "bad_id", "256 characters"),
         ("ts", "", "missing_field", "''"),
+        ("ts", "1.77237E+09", "bad_time", "1.77237e+09"),
         ("ts", "yesterday", "bad_time", "yesterday"),
         ("ts", "2026-02-30", "bad_time", "2026-02-30"),
         ("ts", "2026-03-01 12:00 EST", "bad_time", "est"),
