@@ -19,6 +19,7 @@ _SUMS = {
     "log_amount": EVER,
     "log_amount_squared": EVER,
     "count_lately": LATELY,
+    "new": EVER,
     "new_lately": LATELY,
     "new_now": 0.0,
     "fraud": EVER,
@@ -37,7 +38,7 @@ class Accounts:
         self._decay = torch.tensor(list(_SUMS.values()), device=device)
         self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
 
-    def record(self, edges: Edges, novelty: Tensor, now: int) -> tuple[Tensor, dict[str, Tensor]]:
+    def record(self, edges: Edges, now: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Take in new edges. Gives the rows [2, E] of their ends, and their features."""
         keys, order = edges.ends.T.flatten().sort(stable=True)
         keys, group = keys.unique_consecutive(return_inverse=True)
@@ -49,9 +50,9 @@ class Accounts:
         slots = 2 * ends + torch.arange(2, device=ends.device)
         habit = sums[:, :3].transpose(0, 1).flatten(1)[:, slots]
         unusual = _standard_score(log_amount[:, None], *habit)
-        one = torch.ones_like(novelty)
-        added = torch.stack([one, log_amount, log_amount**2, one, novelty, novelty], 1)
-        sums[:, :6] += _by_role(slots, added, len(rows))
+        one, new = torch.ones_like(log_amount), edges.strangers.float()
+        added = torch.stack([one, log_amount, log_amount**2, one, new, new, new], 1)
+        sums[:, :-2] += _by_role(slots, added, len(rows))
         self._store(rows, sums, now)
 
         rows, ts_us = rows[ends], edges.ts_us.repeat_interleave(2)
@@ -78,11 +79,11 @@ class Accounts:
         window, in all ten, and then their amounts likewise.
         """
         sums = self._sums(rows, now).permute(1, 2, 0).contiguous()
-        count, log_amount, _, count_lately, new_lately, new_now, fraud, fraud_lately = sums
+        count, log_amount, _, count_lately, new, new_lately, new_now, fraud, fraud_lately = sums
         born, seen, before = (self._table[clock][rows] for clock in ("born", "seen", "seen_before"))
         clocks = (now - torch.stack([born, seen.where(seen < now, before)])).clamp(max=OLDEST_AGE)
         logged = [live[0], live[1], count, clocks, live[2], live[3]]
-        logged += [new_now, new_lately, degrees[None], fraud, fraud_lately]
+        logged += [new_now, new_lately, new, degrees[None], fraud, fraud_lately]
         logs = torch.cat(logged).log1p_()
         earlier = (torch.cat([count, count_lately]) - live[0].repeat(2, 1)).clamp(min=0)
         shares = (torch.cat([fraud, fraud_lately]) / (earlier + 1)).clamp(max=1)

@@ -28,6 +28,8 @@ class Edges:
     """NaN where there is none."""
 
     window: Tensor
+    strangers: Tensor
+    """True for the first dealing between two accounts, either way, that the graph remembers."""
 
     @classmethod
     def of(cls, transactions: Transactions, window: int, device: torch.device) -> Self:
@@ -35,7 +37,8 @@ class Edges:
         ids, _, _, ts_us = columns = torch.from_numpy(keys).to(device)
         amount = torch.tensor(transactions["amount"], device=device)
         amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
-        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window))
+        unknown = torch.zeros_like(ids, dtype=torch.bool)
+        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window), unknown)
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+ACCOUNT_MEMORY, PAIR_MEMORY = 100, 40
+"""The silent windows after which an account, or a pair's dealings, are forgotten by default."""
+
 VIEWS = {
     "activity": (
         "sent_now",
@@ -26,6 +29,8 @@ VIEWS = {
         "new_senders_now",
         "new_receivers_lately",
         "new_senders_lately",
+        "new_receivers_ever",
+        "new_senders_ever",
         "neighbours",
     ),
 }

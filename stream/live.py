@@ -1,11 +1,13 @@
 """The live graph: windows go in, snapshots come out."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from eddywatch.stream.accounts import Accounts
 from eddywatch.stream.edges import Edges
-from eddywatch.stream.features import EDGE_FEATURES
+from eddywatch.stream.features import ACCOUNT_MEMORY, EDGE_FEATURES, PAIR_MEMORY
 from eddywatch.stream.frames import FrameRing, Frames
 from eddywatch.stream.graph import Graph
 from eddywatch.stream.labels import LabelQueue, Labels
@@ -13,9 +15,6 @@ from eddywatch.stream.pairs import Pairs
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
-
-ACCOUNT_MEMORY, PAIR_MEMORY = 100, 40
-"""The silent windows after which an account, or a pair's dealings, are forgotten by default."""
 
 COMMON_NEIGHBOUR_LIMIT = 32
 STRAGGLER_LIMIT = 1_000_000
@@ -33,7 +32,7 @@ class LiveGraph:
         pair_memory: int = PAIR_MEMORY,
     ) -> None:
         self.index: int | None = None
-        self._device = device
+        self._window_us, self._device = window_us, device
         self._accounts = Accounts(max(account_memory, 2 * EDGE_LIFETIME), window_us, device)
         self._pairs = Pairs(pair_memory, window_us, device)
         self._labels = LabelQueue(window_us, device)
@@ -53,7 +52,7 @@ class LiveGraph:
         now = before if window.stragglers and self.index is not None else max(window.index, before)
         for empty in range(max(before + 1, now - EDGE_LIFETIME + 1), now):
             self._begin(empty)
-            self._draw(empty, replace=False)
+            self._draw(empty, again=False)
         if now > before:
             self._begin(now)
         edge_features = self._admit(window.transactions, now)
@@ -61,7 +60,7 @@ class LiveGraph:
         if now > before:
             self._limit = len(self._edges) + STRAGGLER_LIMIT
         self._drop_oldest(len(self._edges) - max(self._limit, new))
-        keys, ends, graph, features, frames = self._draw(now, replace=now == before)
+        keys, ends, graph, features, frames = self._draw(now, again=now == before)
 
         new_ends = ends[:, len(self._edges) - new :]
         common = graph.common_neighbours(new_ends, COMMON_NEIGHBOUR_LIMIT)
@@ -69,6 +68,7 @@ class LiveGraph:
         is_touched = torch.zeros_like(keys).index_fill_(0, new_ends.flatten(), 1)
         return Snapshot(
             index=now,
+            window_us=self._window_us,
             elapsed=now - before,
             keys=keys,
             graph=graph,
@@ -123,8 +123,9 @@ class LiveGraph:
         arrived = Edges.of(transactions, now, self._device)
         novel = arrived.novel(self._edges)
         edges = arrived[novel]
-        of_pairs, novelty = self._pairs.record(edges, now)
-        rows, of_accounts = self._accounts.record(edges, novelty, now)
+        of_pairs, strangers = self._pairs.record(edges, now)
+        edges = replace(edges, strangers=strangers)
+        rows, of_accounts = self._accounts.record(edges, now)
         self._live = Transactions.concat([self._live, transactions.take(novel.cpu().numpy())])
         self._edges, self._rows = self._edges + edges, torch.cat([self._rows, rows], 1)
         return {
@@ -135,14 +136,14 @@ class LiveGraph:
             **of_accounts,
         }
 
-    def _draw(self, now: int, *, replace: bool) -> tuple[Tensor, Tensor, Graph, Tensor, Frames]:
+    def _draw(self, now: int, *, again: bool) -> tuple[Tensor, Tensor, Graph, Tensor, Frames]:
         """Number the live accounts, and work out their adjacency, X and S."""
         keys, ends = self._edges.ends.unique(return_inverse=True)
         rows = torch.empty_like(keys).scatter_(0, ends.flatten(), self._rows.flatten())
         graph = Graph.of(ends, len(keys))
         totals = _totals(ends, self._edges, len(keys), now)
         features = self._accounts.features(rows, totals, graph.degrees(), now)
-        frames = self._frames.push(rows, graph.propagate(features), replace=replace)
+        frames = self._frames.push(rows, graph.propagate(features), replace=again)
         return keys, ends, graph, features, frames
 
 

@@ -19,7 +19,7 @@ class Pairs:
         self._table = Table({**blank, "last_us": torch.tensor(0)}, device)
 
     def record(self, edges: Edges, now: int) -> tuple[dict[str, Tensor], Tensor]:
-        """Take in new edges. Gives their features, and each one's share in a first contact."""
+        """Take in new edges. Gives their features, and which of them are between strangers."""
         rows, order, ahead = self._claim(edges.ends, now, now + self._memory + 1)
         back = ahead ^ 1
         count, total, fraud = (self._table[c].view(-1) for c in ("count", "log_amount", "fraud"))
@@ -39,7 +39,10 @@ class Pairs:
             "pair_fraud": fraud[ahead].log1p(),
             "reverse_fraud": fraud[back].log1p(),
         }
-        return features, (before == 0) / repeats
+        earliest = torch.empty_like(edges.strangers).scatter_(0, order, run_starts(rows[order]))
+        return features, earliest & (before + reverse_before == 0) & (
+            edges.ends[0] != edges.ends[1]
+        )
 
     def learn(self, findings: Findings, now: int) -> None:
         _, _, ahead = self._claim(findings.ends, now, now + max(self._memory, FRAUD_MEMORY))

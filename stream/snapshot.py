@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from eddywatch.stream.edges import Edges
+from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
 from eddywatch.stream.frames import Frames
 from eddywatch.stream.graph import Graph
 from eddywatch.stream.transactions import Transactions
@@ -15,6 +16,7 @@ class Snapshot:
     """Nodes are the accounts with a live edge, in the order of their keys. It never changes."""
 
     index: int
+    window_us: int
     elapsed: int
     """Windows since the snapshot before: 0 where stragglers have joined the same window."""
 
@@ -49,6 +51,13 @@ class Snapshot:
     def first_new(self) -> int:
         """The position of the first new transaction among the live ones."""
         return len(self.edges) - len(self.edge_features)
+
+    def feature(self, name: str) -> Tensor:
+        """One column of X."""
+        return self.features[:, ACCOUNT_FEATURES.index(name)]
+
+    def edge_feature(self, name: str) -> Tensor:
+        return self.edge_features[:, EDGE_FEATURES.index(name)]
 
     @property
     def transactions(self) -> Transactions:

@@ -87,6 +87,14 @@ class Transactions:
         """The transactions at these positions, or where this mask is true."""
         return type(self)(self.table.take(np.flatnonzero(rows) if rows.dtype == bool else rows))
 
+    def with_columns(self, **columns: Any) -> Self:
+        """With these columns in place of its own."""
+        kept = {name: self.table[name] for name in SCHEMA.names}
+        return type(self)(pa.table(kept | columns, schema=SCHEMA))
+
+    def without_labels(self) -> Self:
+        return self.with_columns(label=np.full(len(self), UNLABELLED, np.int8))
+
     def records(self) -> list[dict[str, Any]]:
         """Each transaction as it is written in JSON."""
         return [

@@ -1,0 +1,135 @@
+"""From the detectors' raw signals to one score that compares across windows."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eddywatch.models.patterns import KINDS
+from eddywatch.models.tails import Tails
+
+SUPERVISED = ("dyngcn", "fdgars", "csgnn", "trees")
+"""With labels, these signals are log-odds."""
+
+_PATTERN_DOUBT = math.log(len(KINDS))  # each kind is another chance of a coincidence
+_PATTERN_CREDIT = 3.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The blend's view of each new transaction."""
+
+    strength: Tensor
+    """-log(1 - score), which keeps apart scores that are all nearly 1."""
+
+    detectors: dict[str, Tensor]
+    """Each detector's score, from 0 to 1."""
+
+    drivers: dict[str, Tensor]
+    """What each signal added to the strength, or with labels to the log-odds."""
+
+    observed: tuple[Tensor, Tensor]
+
+    @property
+    def score(self) -> Tensor:
+        return -(-self.strength).expm1()
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """The log-odds of fraud as a weighted sum of the signals' distances from their means."""
+
+    means: list[float]
+    weights: list[float]
+    bias: float
+    base_rate: float
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Without labels, 1 - score is how often ordinary traffic looks this odd. With them, the
+    score is the probability of fraud. A blend never changes: see `learned`."""
+
+    names: tuple[str, ...]
+    signal_tails: Tails
+    vote_tails: Tails
+    logistic: Logistic | None = None
+
+    @classmethod
+    def calibrated(cls, names: tuple[str, ...], raw: Tensor, logistic: Logistic | None) -> Self:
+        """With these signals [names, transactions] as its past."""
+        signal_tails = Tails.of(raw)
+        votes = _votes(names, -signal_tails.share_from(raw).log())
+        return cls(names, signal_tails, Tails.of(votes.sum(0, keepdim=True)), logistic)
+
+    def __call__(self, signals: dict[str, Tensor]) -> Verdict:
+        raw = torch.stack([signals[name] for name in self.names])
+        tail = self.signal_tails.share_from(raw)
+        votes = _votes(self.names, -tail.log())
+        vote = votes.sum(0, keepdim=True)
+        scores = dict(zip(self.names, 1 - tail, strict=True))
+        patterns = self._pattern_evidence(raw, tail)
+        if self.logistic:
+            means, weights = tail.new_tensor([self.logistic.means, self.logistic.weights])[
+                ..., None
+            ]
+            drivers = (features_of(self.names, raw) - means) * weights
+            strength = torch.nn.functional.softplus(drivers.sum(0) + self.logistic.bias)
+            scores |= {
+                name: signals[name].double().sigmoid() for name in scores if name in SUPERVISED
+            }
+        else:
+            oddness = -self.vote_tails.share_from(vote).log()
+            drivers = votes * oddness / (vote + 1e-9) + patterns
+            strength = oddness[0] + patterns.amax(0)
+        detectors = {name: score for name, score in scores.items() if name not in KINDS}
+        if len(detectors) < len(scores):
+            detectors["patterns"] = -(-patterns.amax(0)).expm1()
+        return Verdict(
+            strength, detectors, dict(zip(self.names, drivers, strict=True)), (raw, vote)
+        )
+
+    def learned(self, verdict: Verdict) -> "Blend":
+        """With this window as part of its past."""
+        raw, vote = verdict.observed
+        tails = self.signal_tails.learned(raw), self.vote_tails.learned(vote)
+        return Blend(self.names, *tails, self.logistic)
+
+    def only(self, names: tuple[str, ...]) -> "Blend":
+        """Over some of its signals. The others count as if they were always ordinary."""
+        rows, logistic = [self.names.index(name) for name in names], self.logistic
+        if logistic:
+            means, weights = (
+                [each[row] for row in rows] for each in (logistic.means, logistic.weights)
+            )
+            logistic = replace(logistic, means=means, weights=weights)
+        return Blend(names, Tails(self.signal_tails.counts[rows]), self.vote_tails, logistic)
+
+    def least_strength(self, alert_share: float) -> float:
+        """What counts as real evidence: chance alone fills about a fifth of such a budget, or
+        with labels, fraud is ten times as likely as usual."""
+        if self.logistic:
+            return -math.log1p(-min(10 * self.logistic.base_rate, 0.5))
+        return -math.log(max(alert_share / 5, 2e-5))
+
+    def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
+        """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
+        stream's habits, so its evidence is held near to its rarity."""
+        is_pattern = torch.tensor([name in KINDS for name in self.names], device=raw.device)
+        evidence = torch.minimum(raw, _PATTERN_CREDIT - tail.log()) - _PATTERN_DOUBT
+        return evidence.clamp(min=0) * is_pattern[:, None]
+
+
+def features_of(names: tuple[str, ...], raw: Tensor) -> Tensor:
+    """The signals as the logistic blend reads them: log-odds as they are, others compressed."""
+    is_odds = torch.tensor([name in SUPERVISED for name in names], device=raw.device)
+    return raw.where(is_odds[:, None], raw.asinh())
+
+
+def _votes(names: tuple[str, ...], surprise: Tensor) -> Tensor:
+    """DynGCN has one vote, and the static detectors, which mostly agree, share another."""
+    static = [name for name in names if name != "dyngcn" and name not in KINDS]
+    weights = [1 / len(static) if name in static else float(name == "dyngcn") for name in names]
+    return surprise * surprise.new_tensor(weights)[:, None]

@@ -1,0 +1,144 @@
+"""The network, computed only where a window's new transactions need it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, rms_norm
+
+from eddywatch.models.dyngcn.evolving import EvolvingWeights
+from eddywatch.models.dyngcn.field import Field
+from eddywatch.models.dyngcn.tcn import STEPS, TCN
+from eddywatch.models.scaling import Scaling
+from eddywatch.stream.features import (
+    ACCOUNT_FEATURES,
+    EDGE_FEATURES,
+    KNOWN_EDGE_FRAUD,
+    KNOWN_FRAUD,
+    columns,
+)
+from eddywatch.stream.frames import Frames
+from eddywatch.stream.transactions import EDGE_LIFETIME
+
+_CHUNK_NODES = {"cpu": 1024, "cuda": 1 << 19}  # on a CPU, about what its caches hold
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The defaults are the product's. `paper` gives the original's."""
+
+    width: int = 64
+    inputs: tuple[str, ...] = ACCOUNT_FEATURES
+    linear_head: bool = False
+    """The paper's head on [z_u ; z_v], in place of an MLP that also sees the features."""
+
+    anchored: bool = True
+    dropout: float = 0.1
+    gru: bool = True
+    tcn: bool = True
+
+    @classmethod
+    def paper(cls, width: int = 110) -> "Architecture":
+        degrees = ("one", "sent_live", "received_live")
+        return cls(width, degrees, linear_head=True, anchored=False, dropout=0.3)
+
+
+class Evolution(NamedTuple):
+    """What DynGCN carries from window to window: the states of its two GRUs."""
+
+    first: Tensor
+    """One for each of the last ten windows."""
+
+    second: Tensor
+
+    def detach(self) -> "Evolution":
+        return Evolution(self.first.detach(), self.second.detach())
+
+
+class DynGCN(nn.Module):
+    """H_t = ReLU(Â_t X_t W_t);  T = TCN(H_(t-9) .. H_t);  Z = ReLU(Â_t T V_t);  then the head.
+
+    W and V change every window, so no embedding can be cached. Â X can, and the graph keeps it.
+    From it, T is computed within one hop of the new transactions and Z at their ends, which gives
+    exactly what recomputing ten whole snapshots would.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        width, inputs = architecture.width, len(architecture.inputs)
+        self.account_scaling = Scaling(len(ACCOUNT_FEATURES))
+        self.edge_scaling = Scaling(len(EDGE_FEATURES))
+        self.first = EvolvingWeights(inputs, width, anchored=architecture.anchored)
+        self.tcn = TCN(width) if architecture.tcn else None
+        self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
+        self.head = (
+            nn.Linear(2 * width, 1)
+            if architecture.linear_head
+            else nn.Sequential(
+                nn.Linear(2 * (2 * width + inputs) + len(EDGE_FEATURES), width),
+                nn.ReLU(),
+                nn.Dropout(architecture.dropout),
+                nn.Linear(width, 1),
+            )
+        )
+
+    def fit_scaling(self, fields: Sequence[Field]) -> None:
+        self.account_scaling.fit(torch.cat([field.features for field in fields]))
+        self.edge_scaling.fit(torch.cat([field.edge_features for field in fields]))
+
+    def start(self) -> Evolution:
+        return Evolution(self.first.start().expand(EDGE_LIFETIME, -1, -1), self.second.start())
+
+    def forward(
+        self, field: Field, evolution: Evolution, *, hide_labels: bool = False
+    ) -> tuple[Tensor, Evolution]:
+        """Each transaction's log-odds, and the evolution to pass in for the next window."""
+        head_inputs, evolution = self.embed(field, evolution, hide_labels=hide_labels)
+        return self.head(head_inputs).flatten(), evolution
+
+    def embed(
+        self, field: Field, evolution: Evolution, *, hide_labels: bool = False
+    ) -> tuple[Tensor, Evolution]:
+        """What the head reads of each transaction: its sender, its receiver, then itself."""
+        scale, edge_features = self._inputs(field, hide_labels)
+        own = field.features @ scale
+        evolves = self.architecture.gru and field.elapsed > 0 and len(own) > 0
+        first, second = evolution
+        if field.elapsed:
+            newest = self.first(first[-1], own) if evolves else first[-1]
+            held = first[-1:].expand(min(field.elapsed, EDGE_LIFETIME) - 1, -1, -1)
+            first = torch.cat([first, held, newest[None]])[-EDGE_LIFETIME:]
+        temporal = self._temporal(field.frames, scale @ self.first.weights(first))
+        if evolves:
+            second = self.second(second, temporal[: len(own)])
+        spread = field.graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
+        embedding = (spread @ self.second.weights(second)).relu()
+        if not self.architecture.linear_head:  # a hub's sums are large, whatever it is doing
+            parts = (
+                rms_norm(each, each.shape[1:], eps=1) for each in (embedding, temporal[: len(own)])
+            )
+            embedding = torch.cat([*parts, own], 1)
+        sides = [embedding.index_select(0, end) for end in field.ends]
+        joined = torch.cat(sides if self.architecture.linear_head else [*sides, edge_features], 1)
+        return joined, Evolution(first, second)
+
+    def _inputs(self, field: Field, hide_labels: bool) -> tuple[Tensor, Tensor]:
+        """The matrix that picks and scales account features, and the scaled edge features."""
+        scale, edge_features = self.account_scaling.matrix(), field.edge_features
+        if hide_labels:
+            scale[columns(KNOWN_FRAUD)] = 0
+            edge_features = edge_features.clone()
+            edge_features[:, columns(KNOWN_EDGE_FRAUD, EDGE_FEATURES)] = 0
+        return scale[:, columns(self.architecture.inputs)], self.edge_scaling(edge_features)
+
+    def _temporal(self, frames: Frames, weights: Tensor) -> Tensor:
+        """T for every node of the field, from W [10, features, width]."""
+        if self.tcn is None:
+            return (frames.gather([-1])[0] @ weights[-1]).relu()
+        size = _CHUNK_NODES[weights.device.type]
+        weights = weights[list(STEPS)]
+        chunks = (frames[start : start + size] for start in range(0, max(len(frames), 1), size))
+        return torch.cat([self.tcn(each.gather(STEPS).bmm(weights).relu_()) for each in chunks])

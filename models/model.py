@@ -1,0 +1,137 @@
+"""A trained model, and its folder."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+
+from eddywatch.models.blend import Blend, Logistic
+from eddywatch.models.dyngcn import Architecture, DynGCN
+from eddywatch.models.panel import Members
+from eddywatch.models.scaling import Scaling
+from eddywatch.models.seeding import seeded
+from eddywatch.models.static import Detector
+from eddywatch.models.tails import Tails
+from eddywatch.models.trees import Trees
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.state import State, pack, unpack
+
+FORMAT = 1
+FILE_NAME = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that training learned, as saved. `on` makes it ready to score."""
+
+    data: bytes
+
+    @classmethod
+    def of(cls, members: Members, blend: Blend, window_us: int, label_delay_us: int) -> Self:
+        network = members.dyngcn
+        state = {
+            "window_us": window_us,
+            "label_delay_us": label_delay_us,
+            "reporting_threshold": members.reporting_threshold,
+            "scaling": members.scaling.state_dict(),
+            "dyngcn": network and [asdict(network.architecture), network.state_dict()],
+            "static": [detector.state() for detector in members.static],
+            "trees": members.trees and members.trees.text,
+            "signals": blend.names,
+            "tails": [blend.signal_tails.counts, blend.vote_tails.counts],
+            "logistic": blend.logistic and asdict(blend.logistic),
+        }
+        return cls(pack(state))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            stored = unpack((folder / FILE_NAME).read_bytes())
+            if stored["format"] != FORMAT:
+                raise EddywatchError(
+                    f"The model in {folder} has format {stored['format']}, and this release reads "
+                    f"{FORMAT}. Use the release that trained it, or train again."
+                )
+            model = cls(stored["model"].tobytes())
+            if model.id != stored["id"]:
+                raise ValueError("its contents do not match their checksum")
+        except OSError as error:
+            raise EddywatchError(
+                f"Cannot read a model from {folder}: {error.strerror}. "
+                "Name a folder that `eddywatch train --out` wrote."
+            ) from error
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise EddywatchError(f"The model in {folder} is damaged: {error}.") from error
+        return model
+
+    def save(self, folder: Path) -> None:
+        """A reader finds the old model or the new one, never a part of either."""
+        stored = {"format": FORMAT, "id": self.id, "model": np.frombuffer(self.data, np.uint8)}
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = folder / f"{FILE_NAME}.partial"
+        partial.write_bytes(pack(stored))
+        partial.replace(folder / FILE_NAME)
+
+    @cached_property
+    def id(self) -> str:
+        return sha256(self.data).hexdigest()[:12]
+
+    @property
+    def window_us(self) -> int:
+        return self._state["window_us"]
+
+    @property
+    def label_delay_us(self) -> int:
+        return self._state["label_delay_us"]
+
+    @property
+    def supervised(self) -> bool:
+        return self._state["logistic"] is not None
+
+    def only(self, detectors: Collection[str]) -> "Model":
+        """The model without its other detectors. It has an id of its own, if any were dropped."""
+        members, blend = self.on(torch.device("cpu"))
+        if members.trees and members.reporting_threshold and "patterns" not in detectors:
+            detectors = set(detectors) - {"trees"}  # they read the patterns' evidence
+        kept = members.only(detectors)
+        if not kept.signals:
+            raise EddywatchError(
+                f"--detectors names none of the model's: {', '.join(blend.names)}."
+            )
+        if kept.signals == members.signals:
+            return self
+        return self.of(kept, blend.only(kept.signals), self.window_us, self.label_delay_us)
+
+    def on(self, device: torch.device) -> tuple[Members, Blend]:
+        state = self._state
+        scaling = Scaling(len(ACCOUNT_FEATURES))
+        scaling.load_state_dict(state["scaling"])
+        members = Members(
+            scaling.to(device),
+            state["dyngcn"] and _network(*state["dyngcn"]).to(device),
+            tuple(Detector.from_state(each).to(device) for each in state["static"]),
+            state["trees"] and Trees(state["trees"]),
+            state["reporting_threshold"],
+        )
+        signal_tails, vote_tails = (Tails(counts.to(device)) for counts in state["tails"])
+        logistic = state["logistic"] and Logistic(**state["logistic"])
+        return members, Blend(tuple(state["signals"]), signal_tails, vote_tails, logistic)
+
+    @cached_property
+    def _state(self) -> State:
+        return unpack(self.data)
+
+
+def _network(architecture: State, tensors: State) -> DynGCN:
+    architecture = architecture | {"inputs": tuple(architecture["inputs"])}
+    with seeded(0):
+        network = DynGCN(Architecture(**architecture))
+    network.load_state_dict(tensors)
+    return network.eval().requires_grad_(False)

@@ -1,0 +1,1 @@
+"""From windows to a model, with labels or without."""

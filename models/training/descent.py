@@ -1,0 +1,124 @@
+"""Fitting DynGCN as it is served: window after window, carrying its evolving weights along."""
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from eddywatch.models.dyngcn import DynGCN, Evolution
+from eddywatch.models.quality import average_precision
+from eddywatch.models.training.lessons import Lesson
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The defaults are the product's. `paper` gives the original's."""
+
+    epochs: int = 30
+    learning_rate: float = 0.003
+    weight_decay: float = 0.0
+    span: int = 3
+    """Windows to a step, and so how far back-propagation reaches through the GRU."""
+
+    balance: float = 0.5
+    """Fraud weighs (clean / fraud) to this power."""
+
+    label_dropout: float = 0.15
+    """The share of steps that see no known fraud, so that the model outlasts a gap in labels."""
+
+    averaging: float = 2.0
+    """The parameters that are kept are a moving average over about this many epochs."""
+
+    patience: int = 8
+
+    @classmethod
+    def paper(cls) -> "Descent":
+        return cls(100, 0.001, 0.0005, label_dropout=0, averaging=0, patience=100)
+
+
+def descend(
+    network: DynGCN,
+    courses: Sequence[Sequence[Lesson]],
+    validation: Sequence[Lesson],
+    descent: Descent,
+    track: Callable[[range], Iterable[int]] = iter,
+) -> DynGCN:
+    """The network at its best epoch on the validation lessons, or at its last without any.
+
+    Each course is one telling of the same windows, and the epochs take them in turn.
+    """
+    learner = _Learner(network, courses[0], descent)
+    best, best_quality, best_epoch = learner.averaged, -1.0, 0
+    for epoch in track(range(descent.epochs)):
+        evolution = learner.study(courses[epoch % len(courses)])
+        if (
+            validation
+            and (quality := _quality(learner.averaged, evolution, validation)) > best_quality
+        ):
+            best, best_quality, best_epoch = deepcopy(learner.averaged), quality, epoch
+        if validation and epoch - best_epoch >= descent.patience:
+            break
+    return best.eval().requires_grad_(False)
+
+
+class _Learner:
+    def __init__(self, network: DynGCN, course: Sequence[Lesson], descent: Descent) -> None:
+        self._network, self._descent = network.train(), descent
+        self._optimiser = torch.optim.Adam(
+            network.parameters(),
+            descent.learning_rate,
+            weight_decay=descent.weight_decay,
+            fused=True,
+        )
+        steps = -(-len(course) // descent.span)
+        total = sum(float(lesson.weights.sum()) for lesson in course)
+        fraud = sum(float(lesson.weights @ lesson.labels) for lesson in course)
+        self._fraud_weight = torch.tensor(((total - fraud + 1) / (fraud + 1)) ** descent.balance)
+        self._step_weight = max(total, 1) / steps
+        decay = 1 - 1 / max(descent.averaging * steps, 1)
+        self._average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(decay))
+
+    @property
+    def averaged(self) -> DynGCN:
+        assert isinstance(self._average.module, DynGCN)
+        return self._average.module.eval()
+
+    def study(self, course: Sequence[Lesson]) -> Evolution:
+        """One epoch. Gives the evolution at its end."""
+        evolution = self._network.start()
+        for start in range(0, len(course), self._descent.span):
+            hide_labels = bool(torch.rand(()) < self._descent.label_dropout)
+            losses = []
+            for lesson in course[start : start + self._descent.span]:
+                logits, evolution = self._network(lesson.field, evolution, hide_labels=hide_labels)
+                losses.append(self._loss(logits, lesson))
+            self._step(torch.stack(losses).sum() / self._step_weight)
+            evolution = evolution.detach()
+        return evolution
+
+    def _loss(self, logits: Tensor, lesson: Lesson) -> Tensor:
+        return binary_cross_entropy_with_logits(
+            logits, lesson.labels, lesson.weights, reduction="sum", pos_weight=self._fraud_weight
+        )
+
+    def _step(self, loss: Tensor) -> None:
+        self._optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0, foreach=True)
+        self._optimiser.step()
+        self._average.update_parameters(self._network)
+
+
+@torch.no_grad()
+def _quality(network: DynGCN, evolution: Evolution, lessons: Sequence[Lesson]) -> float:
+    scores = []
+    for lesson in lessons:
+        logits, evolution = network(lesson.field, evolution)
+        scores.append(logits)
+    labels = torch.cat([lesson.labels for lesson in lessons])
+    weights = torch.cat([lesson.weights for lesson in lessons])
+    return average_precision(labels, torch.cat(scores), weights)

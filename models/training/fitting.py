@@ -1,0 +1,160 @@
+"""Training a whole model, through the same graph and the same detectors that serve it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from eddywatch.models.blend import Blend
+from eddywatch.models.dyngcn import DynGCN
+from eddywatch.models.model import Model
+from eddywatch.models.panel import Members, Panel, tree_rows
+from eddywatch.models.patterns import KINDS, evidence_of, find_patterns
+from eddywatch.models.seeding import seeded
+from eddywatch.models.training.corruption import corrupted
+from eddywatch.models.training.descent import descend
+from eddywatch.models.training.lessons import Lesson, stratified
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
+from eddywatch.models.training.samples import StaticSamples
+from eddywatch.models.training.stacking import stack
+from eddywatch.models.trees import Examples, Trees
+from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.transactions import EDGE_LIFETIME, Window
+
+# Memory and time follow the nodes in DynGCN's fields. A window costs about as much as 300 more.
+_NODES_KEPT = {False: 100_000, True: 400_000}  # without labels and with them
+_NODES_STUDIED = {False: 800_000, True: 5_000_000}
+_WINDOW_NODES = 300
+_COURSES = 3
+_ROWS_KEPT = 400_000
+_CALIBRATION_WINDOWS = 100
+
+
+def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked) -> Model:
+    """The same windows and recipe give the same model, on one machine's CPU."""
+    with seeded(recipe.seed), torch.enable_grad():
+        return _Training(windows, recipe, plan, track).run()
+
+
+class _Training:
+    def __init__(self, windows: Windows, recipe: Recipe, plan: Plan, track: Track) -> None:
+        self._windows, self._recipe, self._plan, self._track = windows, recipe, plan, track
+        self._threshold = recipe.reporting_threshold if "patterns" in recipe.detectors else None
+        self._node_limit = int(np.clip(_NODES_KEPT[plan.labelled] / len(plan.studied), 400, 6000))
+        self._row_limit = _ROWS_KEPT // len(plan.studied)
+        self._lessons: list[Lesson] = []
+        self._examples: dict[bool, list[Examples]] = {False: [], True: []}  # by "validates"
+
+    def run(self) -> Model:
+        samples = StaticSamples(self._recipe, self._plan)
+        for snapshot in self._pass("Building the graph", self._plan.studied[0]):
+            samples.take(snapshot)
+            if self._plan.labelled:
+                self._take_labelled(snapshot)
+        scaling, static = samples.fit(self._track)
+        members = Members(scaling, self._dyngcn(), static, self._trees(), self._threshold)
+        blend = self._blend(members)
+        if self._plan.labelled:
+            members = self._caught_up(members)
+        return Model.of(members, blend, self._recipe.window_us, self._recipe.label_delay_us)
+
+    def _pass(
+        self, task: str, start: int, windows: Iterable[Window] | None = None
+    ) -> Iterator[Snapshot]:
+        windows = self._track(windows or self._windows(), task, len(self._plan.indexes))
+        snapshots = self._recipe.snapshots(windows, labelled=self._plan.labelled)
+        return (snapshot for snapshot in snapshots if snapshot.index >= start)
+
+    def _take_labelled(self, snapshot: Snapshot) -> None:
+        labels = self._plan.labels_of(snapshot)
+        if "dyngcn" in self._recipe.detectors:
+            self._lessons.append(Lesson.of(snapshot, labels, self._node_limit))
+        if "trees" in self._recipe.detectors:
+            signals = {}
+            if self._threshold:
+                evidence = evidence_of(find_patterns(snapshot, self._threshold), snapshot)
+                signals = dict(zip(KINDS, evidence, strict=True))
+            chosen, weights = stratified(labels, self._row_limit)
+            columns = tree_rows(snapshot, signals)[chosen], labels[chosen], weights
+            examples = Examples(*(column.cpu() for column in columns))
+            self._examples[snapshot.index >= self._plan.validation_from].append(examples)
+
+    def _dyngcn(self) -> DynGCN | None:
+        if "dyngcn" not in self._recipe.detectors:
+            return None
+        teaching = [each for each in self._lessons if each.index < self._plan.validation_from]
+        courses = [teaching] if self._plan.labelled else self._corrupted_courses()
+        nodes = sum(len(lesson.field.frames) + _WINDOW_NODES for lesson in courses[0])
+        epochs = min(
+            max(_NODES_STUDIED[self._plan.labelled] // nodes, 4), self._recipe.descent.epochs
+        )
+        span = min(self._recipe.descent.span, len(courses[0]) // 20 + 1)
+        descent = replace(self._recipe.descent, epochs=epochs, span=span)
+        network = DynGCN(self._recipe.architecture).to(self._recipe.device)
+        network.fit_scaling([lesson.field for lesson in courses[0]])
+        validation = self._lessons[len(teaching) :]
+        return descend(
+            network,
+            courses,
+            validation,
+            descent,
+            lambda each: self._track(each, "Training DynGCN", epochs),
+        )
+
+    def _corrupted_courses(self) -> list[list[Lesson]]:
+        random, courses = np.random.default_rng(self._recipe.seed), []
+        for _ in range(_COURSES):
+            windows = corrupted(self._windows(), random)
+            snapshots = self._pass("Planting false transactions", self._plan.studied[0], windows)
+            courses.append(
+                [
+                    Lesson.of(each, self._plan.labels_of(each), self._node_limit)
+                    for each in snapshots
+                ]
+            )
+        return courses
+
+    def _trees(self) -> Trees | None:
+        if not self._examples[False]:
+            return None
+        teaching, validation = (Examples.join(self._examples[key]) for key in (False, True))
+        return Trees.fit(teaching, validation, self._recipe.seed)
+
+    def _blend(self, members: Members) -> Blend:
+        """Calibrated on the latest windows. With labels those are the ones that validate."""
+        plan, panel = self._plan, Panel(members, self._recipe.device)
+        start = plan.validation_from if plan.labelled else plan.studied[-_CALIBRATION_WINDOWS:][0]
+        past, labelled = [], []
+        limit = _ROWS_KEPT // sum(index >= start for index in plan.indexes)
+        for snapshot in self._pass("Calibrating", start - 2 * EDGE_LIFETIME):
+            found = panel.examine(snapshot)
+            panel.advance(found)
+            if snapshot.index < start:
+                continue
+            raw = torch.stack([found.signals[name] for name in members.signals])
+            past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
+            if plan.labelled:
+                labels = plan.labels_of(snapshot)
+                chosen, weights = stratified(labels, limit)
+                labelled.append(Examples(raw.T[chosen], labels[chosen], weights))
+        logistic = stack(members.signals, Examples.join(labelled)) if plan.labelled else None
+        return Blend.calibrated(members.signals, torch.cat(past, 1), logistic)
+
+    def _caught_up(self, members: Members) -> Members:
+        """Once the blend is fixed, the latest windows, which validated, can teach too."""
+        network, trees = members.dyngcn, members.trees
+        if network:
+            descent = replace(self._recipe.descent, epochs=4)
+            network = descend(
+                network,
+                [self._lessons],
+                [],
+                descent,
+                lambda each: self._track(each, "Catching up", 4),
+            )
+        if trees:
+            examples = Examples.join(self._examples[False] + self._examples[True])
+            trees = Trees.fit(examples, trees.rounds, self._recipe.seed)
+        return replace(members, dyngcn=network, trees=trees)

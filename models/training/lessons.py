@@ -1,0 +1,50 @@
+"""What training keeps of each snapshot: enough to learn from, in bounded memory."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eddywatch.models.dyngcn import Field
+from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.transactions import EDGE_LIFETIME
+
+FANOUT = 8
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One window's receptive field, or a sample of it, with the right answers."""
+
+    index: int
+    field: Field
+    labels: Tensor
+    weights: Tensor
+    """How many of the window's transactions each stands for: 0 where it has no label."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, labels: Tensor, node_limit: int) -> Self:
+        """`labels` has 0, 1 or -1 for each new transaction."""
+        field, weights = Field.of(snapshot), (labels >= 0).float()
+        if len(field.frames) > node_limit:
+            chosen, weights = stratified(labels, node_limit // FANOUT)
+            field, labels = Field.sampled(snapshot, chosen, FANOUT), labels[chosen]
+        if (
+            len(snapshot.keys) > EDGE_LIFETIME * len(field.frames)
+            or len(snapshot.keys) > node_limit
+        ):
+            field = replace(field, frames=field.frames.trimmed())
+        return cls(snapshot.index, field, labels.clamp(min=0).float(), weights)
+
+
+def stratified(labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """At most `limit` labelled positions, up to half of them fraud, and what each stands for."""
+    chosen: list[Tensor] = []
+    weights = []
+    for label in 1, 0:
+        found = (labels == label).nonzero().flatten()
+        room = limit - len(chosen[0]) if chosen else limit // 2
+        chosen.append(found[torch.randperm(len(found))[:room].to(found.device)])
+        weights.append(torch.full_like(chosen[-1], len(found)) / len(chosen[-1]))
+    return torch.cat(chosen), torch.cat(weights)

@@ -1,0 +1,75 @@
+"""Which windows teach, which validate, and how much of each fits in memory and time."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddywatch.models.training.recipe import Windows
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+VALIDATION_SHARE = 0.18
+FEWEST_TO_TEACH, FEWEST_TO_VALIDATE = 10, 5
+"""Of each class. With fewer, a model learns better without the labels."""
+
+MOST_WINDOWS = 1200
+"""Windows before the last so many only fill the graph."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    indexes: list[int]
+    """Of every window."""
+
+    labelled: bool
+    only_fraud_is_labelled: bool
+    validation_from: int
+
+    @classmethod
+    def of(cls, windows: Windows, *, use_labels: bool, validation_from: int | None = None) -> Self:
+        tallies = [
+            (window.index, *np.bincount(window.transactions["label"] + 1, minlength=3))
+            for window in windows()
+        ]
+        if not any(any(tally[1:]) for tally in tallies):
+            raise EddywatchError("There are no transactions to train on.")
+        indexes = [tally[0] for tally in tallies]
+        index, unknown, clean, fraud = np.array(tallies[-MOST_WINDOWS:]).T
+        unlabelled = cls(indexes, False, False, indexes[-1] + 1)
+        if not use_labels or not (clean.any() or fraud.any()):
+            return unlabelled
+        if only_fraud := not clean.any():
+            log.warning("Only fraud is labelled, so training takes the other rows for clean.")
+            clean = unknown
+        if validation_from is None:
+            labels = (clean + fraud).cumsum()
+            validation_from = int(index[labels.searchsorted(labels[-1] * (1 - VALIDATION_SHARE))])
+        later = index >= validation_from
+        teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
+        if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:
+            return cls(indexes, True, only_fraud, validation_from)
+        log.warning(
+            f"Training without labels. Of the rarer class there are {teach} to learn from and "
+            f"{validate} in the last windows to validate on; {FEWEST_TO_TEACH} and "
+            f"{FEWEST_TO_VALIDATE} are needed."
+        )
+        return unlabelled
+
+    @property
+    def studied(self) -> list[int]:
+        return self.indexes[-MOST_WINDOWS:]
+
+    def spread(self, count: int) -> set[int]:
+        """Up to this many teaching windows, evenly spaced and ending with the last."""
+        teaching = [index for index in self.studied if index < self.validation_from]
+        return {teaching[round(at)] for at in np.linspace(len(teaching) - 1, 0, count)}
+
+    def labels_of(self, snapshot: Snapshot) -> Tensor:
+        labels = torch.tensor(snapshot.transactions["label"], device=snapshot.keys.device).long()
+        return labels.clamp(min=0) if self.only_fraud_is_labelled else labels

@@ -1,0 +1,57 @@
+"""What a training run is asked for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias, TypeVar
+
+import torch
+
+from eddywatch.models.dyngcn import Architecture
+from eddywatch.models.training.descent import Descent
+from eddywatch.stream.features import ACCOUNT_MEMORY, PAIR_MEMORY
+from eddywatch.stream.labels import Labels
+from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.transactions import Window
+
+Item = TypeVar("Item")
+Windows: TypeAlias = Callable[[], Iterable[Window]]
+"""Gives the same windows each time that it is called."""
+
+
+class Track(Protocol):
+    """Shows progress through some items."""
+
+    def __call__(self, items: Iterable[Item], task: str, total: int) -> Iterable[Item]: ...
+
+
+def untracked(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
+    return items
+
+
+@dataclass(frozen=True)
+class Recipe:
+    window_us: int
+    label_delay_us: int
+    detectors: tuple[str, ...]
+    reporting_threshold: float = 10_000
+    account_memory: int = ACCOUNT_MEMORY
+    pair_memory: int = PAIR_MEMORY
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    architecture: Architecture = field(default_factory=Architecture)
+    descent: Descent = field(default_factory=Descent)
+
+    def graph(self, *, labelled: bool) -> LiveGraph:
+        """For a model that uses labels, an account is remembered for as long as they take."""
+        waited = self.label_delay_us // self.window_us + 2 if labelled else 0
+        memory = max(self.account_memory, waited)
+        return LiveGraph(self.window_us, self.device, memory, self.pair_memory)
+
+    def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
+        """The windows through a new graph, as the engine will take them."""
+        graph = self.graph(labelled=labelled)
+        for window in windows:
+            if labelled:
+                graph.learn(Labels.of_history(window, self.window_us, self.label_delay_us))
+            yield graph.advance(window)

@@ -1,0 +1,96 @@
+"""Boosted trees on each transaction's features, its accounts' and their neighbours' means."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from eddywatch.stream.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from lightgbm import Dataset
+
+_PARAMETERS: dict[str, Any] = {
+    "objective": "binary",
+    "learning_rate": 0.04,
+    "num_leaves": 15,
+    "feature_fraction": 0.3,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 10.0,
+    "max_delta_step": 2.0,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+_MOST_ROUNDS, _PATIENCE = 600, 60
+
+
+def tabulate(snapshot: Snapshot) -> Tensor:
+    """A row for each new transaction: sender, receiver, their neighbours' means, and itself."""
+    smoothed = snapshot.frames.newest[snapshot.touched]
+    own, around = snapshot.features[snapshot.touched, 1:], smoothed[:, 1:] / smoothed[:, :1]
+    ends = [each[end] for each in (own, around) for end in snapshot.new_ends]
+    return torch.cat([*ends, snapshot.edge_features], 1)
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: Tensor
+    labels: Tensor
+    weights: Tensor
+
+    @classmethod
+    def join(cls, parts: "list[Examples]") -> Self:
+        columns = zip(*((part.rows, part.labels, part.weights) for part in parts), strict=True)
+        return cls(*map(torch.cat, columns))
+
+    def dataset(self) -> "Dataset":
+        from lightgbm import Dataset
+
+        return Dataset(self.rows.numpy(), self.labels.numpy(), weight=self.weights.numpy())
+
+
+class Trees:
+    """LightGBM, which is imported only by a model that has labels."""
+
+    def __init__(self, text: str) -> None:
+        from lightgbm import Booster
+
+        self.text = text
+        self._booster: Booster = Booster(model_str=text)
+
+    @classmethod
+    def fit(cls, examples: Examples, until: Examples | int, seed: int) -> Self:
+        """For so many rounds, or for as long as they rank these other examples better."""
+        import lightgbm
+
+        parameters = _PARAMETERS | {"seed": seed, "num_threads": torch.get_num_threads()}
+        if isinstance(until, int):
+            return cls(lightgbm.train(parameters, examples.dataset(), until).model_to_string())
+        booster = lightgbm.train(
+            parameters | {"metric": "binary_logloss"},
+            examples.dataset(),
+            _MOST_ROUNDS,
+            valid_sets=[until.dataset()],
+            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+        )
+        return cls(booster.model_to_string())
+
+    @property
+    def rounds(self) -> int:
+        return self._booster.num_trees()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """Each row's log-odds."""
+        return self._predict(rows, raw_score=True) if len(rows) else rows.new_zeros(0)
+
+    def contributions(self, rows: Tensor) -> Tensor:
+        """What each column adds to each row's log-odds: its Shapley value."""
+        return self._predict(rows, pred_contrib=True)[:, :-1]
+
+    def _predict(self, rows: Tensor, **what: Any) -> Tensor:
+        threads = torch.get_num_threads()
+        predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
+        return torch.as_tensor(predicted).to(rows)
