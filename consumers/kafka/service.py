@@ -10,7 +10,7 @@ from typing import get_args
 from platformdirs import user_state_path
 
 from eddywatch.consumers.checkpoints import Checkpoints
-from eddywatch.consumers.engine import STAGES, Engine, model_and_window
+from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.kafka.clients import Admin
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.context import Context
@@ -18,6 +18,8 @@ from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import FUTURE_TIME, Pipeline
 from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import model_and_window
+from eddywatch.consumers.setup import model_and_window
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.rejects import Code
 
@@ -36,7 +38,7 @@ def serve(settings: Settings, stop: threading.Event) -> None:
     )
 
     def new_pipeline() -> Pipeline:
-        engine = Engine(settings, window_us, model, timer=metrics.timer)
+        engine = Engine(settings, window_us, model, timer=metrics.timer, track=context.track)
         return Pipeline(settings, window_us, engine, metrics.timer)
 
     with (

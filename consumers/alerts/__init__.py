@@ -1,0 +1,1 @@
+"""From scores to alerts: the budget, the cases and the reasons."""

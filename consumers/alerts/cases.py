@@ -1,0 +1,51 @@
+"""Cases: alerts about the same accounts, across windows."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from eddywatch.stream.state import State
+
+OPEN_WINDOWS = 20
+"""An account leaves its case after this many windows without an alert about it."""
+
+MOST_ACCOUNTS = 200
+"""A case takes in no further accounts past this many, so that it cannot creep over the graph."""
+
+MOST_REMEMBERED = 200_000
+
+
+class Cases:
+    """Which open case each suspect, by its key, belongs to. Cases are never merged."""
+
+    def __init__(self) -> None:
+        self._members: dict[int, tuple[str, int]] = {}  # the case and the window; oldest first
+        self._sizes: Counter[str] = Counter()
+
+    def find(self, suspects: Sequence[int]) -> str | None:
+        """The case that most of these are in, or failing a majority, the likeliest suspect's."""
+        cases = Counter(self._members[key][0] for key in suspects if key in self._members)
+        return cases.most_common(1)[0][0] if cases else None
+
+    def file(self, case: str, suspects: Sequence[int], now: int) -> None:
+        for key in suspects:
+            current, _ = self._members.get(key, (None, 0))
+            if current == case or (current is None and self._sizes[case] < MOST_ACCOUNTS):
+                self._sizes[case] += self._members.pop(key, None) is None
+                self._members[key] = case, now
+
+    def expire(self, now: int) -> None:
+        while self._members:
+            key, (case, window) = next(iter(self._members.items()))
+            if window > now - OPEN_WINDOWS and len(self._members) <= MOST_REMEMBERED:
+                return
+            del self._members[key]
+            self._sizes[case] -= 1
+            if not self._sizes[case]:
+                del self._sizes[case]
+
+    def state(self) -> State:
+        return {"members": [[key, *entry] for key, entry in self._members.items()]}
+
+    def restore(self, state: State) -> None:
+        self._members = {key: (case, window) for key, case, window in state["members"]}
+        self._sizes = Counter(case for case, _ in self._members.values())

@@ -1,0 +1,95 @@
+"""The snapshot as an alert's author needs it: single transactions and accounts, by name."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from eddywatch.stream.accounts import EVER
+from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
+from eddywatch.stream.snapshot import Snapshot
+
+SENDER, RECEIVER = 0, 1
+
+
+@dataclass(frozen=True)
+class Account:
+    snapshot: Snapshot = field(compare=False, repr=False)
+    node: int
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __getitem__(self, feature: str) -> float:
+        """A feature in its natural unit: a count, an amount or a number of windows."""
+        return math.expm1(self._features[feature])
+
+    def legs(self, role: int) -> Tensor:
+        """The positions of its live transactions as sender or as receiver."""
+        return (self.snapshot.ends[role] == self.node).nonzero().flatten()
+
+    def usual_rate(self, feature: str, but: float, windows: float) -> float | None:
+        """A long-run count for each window, leaving out `but` in the last `windows`. None if the
+        account has next to no history before them."""
+        before = (1 - EVER ** (self["age"] + 1)) / (1 - EVER) - windows
+        return max(self[feature] - but, 0) / before if before >= 1 else None
+
+    @cached_property
+    def _features(self) -> dict[str, float]:
+        return dict(zip(ACCOUNT_FEATURES, self.snapshot.features[self.node].tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One live transaction."""
+
+    position: int
+    sender: Account
+    receiver: Account
+    amount: float | None
+    ts_us: int
+    record: dict[str, Any]
+
+    def party(self, role: int) -> Account:
+        return self.receiver if role else self.sender
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: str
+    text: str
+    suspects: Sequence[Account]
+    """Most suspicious first."""
+
+    evidence: Sequence[Leg] = ()
+
+
+def legs_at(snapshot: Snapshot, positions: Sequence[int]) -> list[Leg]:
+    """These live transactions, in the order given."""
+    chosen = snapshot.live.take(np.array(positions, np.int64))
+    ends, times_us = snapshot.ends[:, list(positions)].T.tolist(), chosen["ts_us"].tolist()
+    return [
+        Leg(
+            position,
+            Account(snapshot, sender, record["src"]),
+            Account(snapshot, receiver, record["dst"]),
+            record["amount"],
+            ts_us,
+            record,
+        )
+        for position, record, (sender, receiver), ts_us in zip(
+            positions, chosen.records(), ends, times_us, strict=True
+        )
+    ]
+
+
+def edge_features(leg: Leg) -> dict[str, float]:
+    """Of a new transaction, as the models read them."""
+    snapshot = leg.sender.snapshot
+    values = snapshot.edge_features[leg.position - snapshot.first_new].tolist()
+    return dict(zip(EDGE_FEATURES, values, strict=True))

@@ -1,0 +1,136 @@
+"""Why a transaction scored as it did, in order of how much each thing counted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from xxhash import xxh3_128_hexdigest
+
+from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
+from eddywatch.consumers.alerts.facts import FACTS, overview
+from eddywatch.consumers.alerts.shapes import pattern_reason
+from eddywatch.models.attribution import CAUSES, attribute
+from eddywatch.models.patterns import KINDS
+from eddywatch.models.scorer import Scored, Scorer
+from eddywatch.stream.times import format_instant
+
+SCHEMA = 1
+MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS = 4, 40, 30
+
+HUB_NEIGHBOURS = 30
+"""An account with more counterparties ties alerts into one case only as their first suspect."""
+
+_LEAST_PART = 0.05  # of the score, for a reason to be worth giving
+_LEAST_EVIDENCE = 3.0  # for a pattern to be named
+_SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for cause in CAUSES])
+
+
+@dataclass(frozen=True)
+class Explanation:
+    row: int
+    leg: Leg
+    reasons: list[Reason]
+
+    @property
+    def alert_id(self) -> str:
+        """From the transaction alone, so that it is the same from a file or a topic."""
+        record = self.leg.record
+        identity = repr([record["id"], record["src"], record["dst"], record["ts"]])
+        return xxh3_128_hexdigest(identity.encode())[:24]
+
+    @property
+    def suspects(self) -> list[Account]:
+        named = [account for reason in self.reasons for account in reason.suspects]
+        return list(dict.fromkeys([*named, self.leg.sender, self.leg.receiver]))[:MOST_ACCOUNTS]
+
+    @property
+    def anchors(self) -> list[int]:
+        """The keys of the accounts through which this belongs to a case."""
+        first, *others = self.suspects
+        anchors = [first, *(each for each in others if each["neighbours"] <= HUB_NEIGHBOURS)]
+        if self.reasons[0].code in ("cycle", "chain", "scatter_gather") and len(anchors) > 1:
+            anchors = anchors[first["neighbours"] > HUB_NEIGHBOURS :]  # a hub is only on the way
+        return first.snapshot.keys[[account.node for account in anchors]].tolist()
+
+    def alert(self, scored: Scored, case_id: str, model_id: str, warm_up: bool) -> dict[str, Any]:
+        snapshot, verdict = scored.found.snapshot, scored.verdict
+        start_us = snapshot.index * snapshot.window_us
+        legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
+        evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
+        return {
+            "schema": SCHEMA,
+            "alert_id": self.alert_id,
+            "case_id": case_id,
+            "model": model_id,
+            "window": {
+                "start": format_instant(start_us),
+                "end": format_instant(start_us + snapshot.window_us),
+            },
+            "transaction": self.leg.record,
+            "accounts": [account.name for account in self.suspects],
+            "warm_up": warm_up,
+            "score": float(verdict.score[self.row]),
+            "detectors": {
+                name: round(float(each[self.row]), 6) for name, each in verdict.detectors.items()
+            },
+            "reasons": [{"code": reason.code, "text": reason.text} for reason in self.reasons],
+            "evidence": [leg.record for leg in sorted(evidence, key=lambda leg: leg.ts_us)],
+        }
+
+
+def explain(scorer: Scorer, scored: Scored, row: int) -> Explanation:
+    """For the new transaction in this row."""
+    snapshot = scored.found.snapshot
+    (leg,) = legs_at(snapshot, [snapshot.first_new + row])
+    drivers = {name: float(each[row]) for name, each in scored.verdict.drivers.items()}
+    least = _LEAST_PART * sum(max(driver, 0) for driver in drivers.values())
+    causes = attribute(scorer.members, scored, torch.tensor([row], device=snapshot.keys.device))[0]
+    parts = (causes.cpu() @ _SPEAKS_FOR).tolist()
+
+    reasons = _patterns(scorer, scored, leg, drivers)
+    for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):
+        if part > least and (reason := fact.tell(leg)):
+            reasons.append((part, reason))
+    chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
+    if not any(reason.suspects for reason in chosen):
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(leg, causes, drivers)]
+    return Explanation(row, leg, chosen)
+
+
+def _patterns(
+    scorer: Scorer, scored: Scored, leg: Leg, drivers: dict[str, float]
+) -> list[tuple[float, Reason]]:
+    """With labels, the trees read the patterns too, so a pattern shares in their part."""
+    found, reasons = scored.found, []
+    for kind, matches in found.patterns.items():
+        evidence = float(found.signals[kind][leg.position - found.snapshot.first_new])
+        part = drivers[kind] + max(drivers.get("trees", 0), 0) * min(evidence / 10, 1)
+        if evidence >= _LEAST_EVIDENCE and part > 0:
+            legs = legs_at(found.snapshot, matches.legs_of(leg.position))
+            reason = pattern_reason(kind, legs, scorer.members.reporting_threshold or 0)
+            reasons.append((part, reason))
+    return reasons
+
+
+def _without_repeats(reasons: list[Reason]) -> list[Reason]:
+    """Leaves out a reason whose transactions a stronger one has mostly shown, or has no room."""
+    chosen: list[Reason] = []
+    shown: set[int] = set()
+    for reason in reasons:
+        legs = {leg.position for leg in reason.evidence}
+        repeats = len(legs & shown) > len(legs) / 2 or any(reason.text == r.text for r in chosen)
+        if not repeats and len(legs | shown) < MOST_EVIDENCE:
+            chosen.append(reason)
+            shown |= legs
+    return chosen[:MOST_REASONS]
+
+
+def _overview(leg: Leg, causes: torch.Tensor, drivers: dict[str, float]) -> Reason:
+    sender, receiver = (
+        sum(part for (who, _), part in zip(CAUSES, causes.tolist(), strict=True) if who == party)
+        for party in ("sender", "receiver")
+    )
+    role = int(receiver > sender)
+    driver = max(drivers, key=drivers.__getitem__)
+    detector = "patterns" if driver in KINDS else driver
+    return overview(leg, role, f"{detector} singles out {leg.party(role)}")

@@ -1,0 +1,196 @@
+"""Reasons that state an account's own figures. Each speaks for some of the features, and is only
+given where it is true and out of the ordinary."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from eddywatch.consumers.alerts.dossier import (
+    RECEIVER,
+    SENDER,
+    Account,
+    Leg,
+    Reason,
+    edge_features,
+    legs_at,
+)
+from eddywatch.consumers.alerts.wording import count, money, roughly, span
+from eddywatch.stream.transactions import EDGE_LIFETIME
+
+MOST_SHOWN = 12
+"""A reason shows the latest so many of its transactions, and counts them all."""
+
+_RECENT_WINDOWS = 3
+_SENT, _PAID, _OTHERS = ("sent", "received"), ("paid", "earned"), ("receiver", "sender")
+
+
+@dataclass(frozen=True)
+class Fact:
+    causes: tuple[tuple[str, str], ...]
+    """Those of `CAUSES` that it speaks for."""
+
+    tell: Callable[[Leg], Reason | None]
+
+
+def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | None = None) -> str:
+    """Of a burst of first contacts. `legs` are all of them, or include the first and the last."""
+    number, amounts = number or len(legs), [leg.amount for leg in legs if leg.amount is not None]
+    total = f" {money(sum(amounts))}" if len(amounts) == number else ""
+    span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
+    windows = max(span_us / hub.snapshot.window_us, 1)
+    usual = hub.usual_rate(f"new_{_OTHERS[role]}s_ever", number, windows)
+    habit = "it has no earlier history" if usual is None else f"usually {roughly(usual * windows)}"
+    others = f"{'from' if role else 'to'} {count(number, f'new {_OTHERS[role]}')}"
+    return f"{hub} {_SENT[role]}{total} {others} within {span(span_us)}; {habit}"
+
+
+def overview(leg: Leg, role: int, lead: str) -> Reason:
+    """For when no single figure stands out."""
+    account = leg.party(role)
+    sent, received = account.legs(SENDER), account.legs(RECEIVER)
+    text = (
+        f"{lead}: in the last {span(EDGE_LIFETIME * account.snapshot.window_us)} it sent"
+        f" {count(len(sent), 'payment')} and received {len(received):,},"
+        f" with {count(round(account['neighbours']), 'counterparty')}"
+    )
+    latest = sorted({*sent[-MOST_SHOWN:].tolist(), *received[-MOST_SHOWN:].tolist()})
+    return Reason(
+        "unusual_account", text, [account], legs_at(account.snapshot, latest[-MOST_SHOWN:])
+    )
+
+
+def _strangers(leg: Leg, role: int) -> Reason | None:
+    account, snapshot = leg.party(role), leg.sender.snapshot
+    legs = account.legs(role)
+    recent = snapshot.edges.window[legs] > snapshot.index - _RECENT_WINDOWS
+    legs = legs[recent & snapshot.edges.strangers[legs]]
+    usual = account.usual_rate(f"new_{_OTHERS[role]}s_ever", len(legs), _RECENT_WINDOWS) or 0
+    if len(legs) < 3 + 2 * usual * _RECENT_WINDOWS:
+        return None
+    in_order = legs[snapshot.edges.ts_us[legs].argsort(stable=True)].tolist()
+    shown = legs_at(snapshot, in_order[:1] + in_order[1:][1 - MOST_SHOWN :])
+    text = strangers_text(account, role, shown, len(legs))
+    return Reason(f"new_{_OTHERS[role]}s", text, [account], shown)
+
+
+def _volume(leg: Leg, role: int) -> Reason | None:
+    account, snapshot = leg.party(role), leg.sender.snapshot
+    legs = account.legs(role)
+    legs = legs[snapshot.edges.window[legs] == snapshot.index]
+    usual = account.usual_rate(f"{_SENT[role]}_ever", len(legs), 1)
+    if usual is None or len(legs) < 3 + 3 * usual:
+        return None
+    text = f"{account} {_SENT[role]} {count(len(legs), 'payment')} in this window"
+    shown = legs_at(snapshot, legs[-MOST_SHOWN:].tolist())
+    return Reason("burst", f"{text}; usually {roughly(usual)}", [account], shown)
+
+
+def _amount(leg: Leg, role: int) -> Reason | None:
+    account, snapshot = leg.party(role), leg.sender.snapshot
+    legs = account.legs(role)
+    current = snapshot.edges.window[legs] == snapshot.index
+    ever, sizes = account[f"{_SENT[role]}_ever"], snapshot.edges.size[legs[current]]
+    if not leg.amount or ever - len(sizes) < 1.5:
+        return None
+    logs = math.log1p(account[f"usual_{_PAID[role]}"]) * ever - float(sizes.log1p().sum())
+    usual = math.expm1(logs / (ever - len(sizes)))
+    if usual < 0.01 or 1 / 3 < (ratio := abs(leg.amount) / usual) < 3:
+        return None
+    how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
+    text = f"{money(leg.amount)} is {how} what {account} usually"
+    text += f" {'receives' if role else 'sends'}, which is about {money(usual)}"
+    shown = legs_at(snapshot, legs[~current][-MOST_SHOWN // 2 :].tolist())
+    return Reason("unusual_amount", text, [account], shown)
+
+
+def _known_fraud(leg: Leg, role: int) -> Reason | None:
+    account = leg.party(role)
+    if not (known := round(account[f"fraud_{_SENT[role]}_ever"])):
+        return None
+    text = f"{account} has {_SENT[role]} about {count(known, 'payment')} known to be fraud"
+    return Reason("known_fraud", f"{text}, with older ones counting for less", [account])
+
+
+def _timing(leg: Leg, role: int) -> Reason | None:
+    account, window_us = leg.party(role), leg.sender.snapshot.window_us
+    if (age := round(account["age"])) < _RECENT_WINDOWS:
+        when = f"within the last {span((age + 1) * window_us)}" if age else "in this window"
+        return Reason("new_account", f"{account} was first seen {when}", [account])
+    if (quiet := round(account["quiet"]) - 1) >= EDGE_LIFETIME:
+        text = f"{account} had been silent for at least {span(quiet * window_us)}"
+        return Reason("dormant_account", text, [account])
+    return None
+
+
+def _haste(leg: Leg, role: int) -> Reason | None:
+    account, snapshot = leg.party(role), leg.sender.snapshot
+    earlier = [legs[legs < leg.position][-1:].tolist() for legs in map(account.legs, (0, 1))]
+    if not any(earlier):
+        return None
+    (before,) = legs_at(snapshot, max(earlier))
+    if not 0 < (pause_us := leg.ts_us - before.ts_us) < snapshot.window_us / 500:
+        return None
+    text = f"This came within {span(pause_us)} of {account}'s previous transaction"
+    return Reason("rapid", text, [account], [before])
+
+
+def _first_contact(leg: Leg) -> Reason | None:
+    if not leg.sender.snapshot.edges.strangers[leg.position]:
+        return None
+    text = f"This is the first payment on record between {leg.sender} and {leg.receiver}"
+    return Reason("first_contact", text, [])
+
+
+def _pair_fraud(leg: Leg) -> Reason | None:
+    features = edge_features(leg)
+    if not (
+        known := round(sum(math.expm1(features[f"{way}_fraud"]) for way in ("pair", "reverse")))
+    ):
+        return None
+    text = f"{count(known, 'earlier payment')} between {leg.sender} and {leg.receiver}"
+    return Reason("known_fraud", f"{text} turned out to be fraud", [])
+
+
+def _facts_of(role: int) -> list[Fact]:
+    party, sent, paid, others = _OTHERS[1 - role], _SENT[role], _PAID[role], _OTHERS[role]
+    spoken_for: dict[Callable[..., Reason | None], list[str]] = {
+        _strangers: [f"new_{others}s_now", f"new_{others}s_lately", "neighbours"],
+        _volume: [f"{sent}_now", f"{sent}_live"],
+        _amount: [
+            f"{paid}_now",
+            f"{paid}_live",
+            f"amount_for_{party}",
+            "amount",
+            "amount_for_pair",
+        ],
+        _known_fraud: [
+            f"fraud_{share}{sent}_{when}" for share in ("", "share_") for when in ("ever", "lately")
+        ],
+        _timing: ["age", "quiet", f"{sent}_ever"],
+        _haste: [f"{party}_pause"],
+    }
+    return [
+        Fact(
+            tuple((who, name) for who in (party, "transaction") for name in names),
+            partial(tell, role=role),
+        )
+        for tell, names in spoken_for.items()
+    ]
+
+
+def _of_transaction(*names: str) -> tuple[tuple[str, str], ...]:
+    return tuple(("transaction", name) for name in names)
+
+
+FACTS = (
+    *_facts_of(SENDER),
+    *_facts_of(RECEIVER),
+    Fact(
+        _of_transaction(
+            "first_contact", "pair_before", "pair_pause", "reverse_before", "common_neighbours"
+        ),
+        _first_contact,
+    ),
+    Fact(_of_transaction("pair_fraud", "reverse_fraud"), _pair_fraud),
+)

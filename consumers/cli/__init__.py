@@ -1,0 +1,115 @@
+"""The command line. Each command imports what it needs only when it runs, so --help is instant."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from eddywatch.consumers.cli.options import settings_from
+from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
+from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.simulator.settings import SimulationSettings
+
+_PATH = click.Path(path_type=Path)
+_file = click.argument("file", type=_PATH)
+
+
+def main() -> None:
+    try:
+        eddywatch(prog_name="eddywatch")
+    except (EddywatchError, OSError) as error:
+        from eddywatch.consumers.cli.screen import printable
+
+        sys.exit(f"eddywatch: {printable(str(error))}")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="eddywatch")
+def eddywatch() -> None:
+    """Finds fraud in a live stream of transactions. Start with `eddywatch demo`."""
+
+
+@eddywatch.command()
+@click.option("--seconds", type=click.FloatRange(0, 1e6), help="Stop after this long.")
+@settings_from("device", "seed", "metrics_port")
+def demo(settings: Settings, seconds: float | None) -> None:
+    """A broker, simulated traffic, the service and its alerts, in one terminal."""
+    from eddywatch.consumers.cli.demo import run_demo
+
+    run_demo(settings, seconds)
+
+
+@eddywatch.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=9092, show_default=True)
+def broker(port: int) -> None:
+    """Run a local Apache Kafka on loopback. Its data goes when it stops."""
+    from eddywatch.consumers.cli.live import run_broker
+
+    run_broker(port)
+
+
+@eddywatch.command()
+@settings_from(ClusterSettings, EngineSettings, ServiceSettings, Fields)
+def run(settings: Settings) -> None:
+    """Score the input topic, and write alerts to the alert topic."""
+    from eddywatch.consumers.cli.live import run_service
+
+    run_service(settings)
+
+
+@eddywatch.command()
+@_file
+@settings_from(ClusterSettings, Fields)
+def publish(settings: Settings, file: Path) -> None:
+    """Send a history file to the input topic, in time order."""
+    from eddywatch.consumers.cli.live import publish_file
+
+    publish_file(settings, file)
+
+
+@eddywatch.command()
+@click.option("--json/--text", "as_json", default=None, help="Default: text on a terminal.")
+@settings_from(ClusterSettings)
+def alerts(settings: Settings, as_json: bool | None) -> None:
+    """Follow the alert topic from its start."""
+    from eddywatch.consumers.cli.live import print_alerts
+
+    print_alerts(settings, not sys.stdout.isatty() if as_json is None else as_json)
+
+
+@eddywatch.command()
+@_file
+@click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
+@click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
+@settings_from(EngineSettings, "prime", Fields)
+def replay(settings: Settings, file: Path, scores: Path | None, rejects: Path | None) -> None:
+    """Score a history file as the service would, and print its alerts as JSON lines."""
+    from eddywatch.consumers.cli.replaying import replay_file
+
+    replay_file(settings, file, scores, rejects)
+
+
+@eddywatch.command()
+@_file
+@click.option("--out", type=_PATH, required=True, help="The folder for the model.")
+@settings_from(ModelSettings, Fields)
+def train(settings: Settings, file: Path, out: Path) -> None:
+    """Train a model on a history file, with its labels if it has any."""
+    from eddywatch.consumers.cli.training import train_on_file
+
+    train_on_file(settings, file, out)
+
+
+@eddywatch.command()
+@click.option("--out", type=_PATH, required=True, help="A .csv, .jsonl or .parquet file.")
+@settings_from(SimulationSettings, "seed")
+def simulate(settings: Settings, out: Path) -> None:
+    """Write a town's payments, with laundering planted in them and labelled."""
+    from eddywatch.consumers.cli.screen import say, track
+    from eddywatch.stream.simulator.files import write
+    from eddywatch.stream.simulator.simulation import simulate
+
+    write(track(simulate(settings, settings.seed), "Simulating", settings.days), out)
+    say(f"Wrote {settings.days} days to {out}. They are meant for --window 1d.")

@@ -1,0 +1,69 @@
+"""Flags, made from the settings' own fields."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args, get_origin
+
+import click
+from pydantic import BaseModel, SecretStr
+from pydantic.fields import FieldInfo
+
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.fields import flag
+from eddywatch.stream.times import Duration
+
+Command: TypeAlias = Callable[..., None]
+
+
+def settings_from(*sections: type[BaseModel] | str) -> Callable[[Command], Command]:
+    """Gives a command a flag for each of these fields, and passes it the `Settings` that result.
+
+    Secrets get no flag: anyone on the machine can read a command line.
+    """
+    listed = ([each] if isinstance(each, str) else each.model_fields for each in sections)
+    names = [name for section in listed for name in section if not is_secret(name)]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_settings(config: Path | None, **arguments: Any) -> None:
+            flags = {name: arguments.pop(name) for name in names}
+            command(Settings.gather(flags, os.environ, config), **arguments)
+
+        decorated: Command = with_settings
+        for name in reversed(names):
+            decorated = _option(name, Settings.model_fields[name])(decorated)
+        return click.option(
+            "--config",
+            type=click.Path(path_type=Path),
+            envvar="EDDYWATCH_CONFIG",
+            help="A TOML file of settings.",
+        )(decorated)
+
+    return decorate
+
+
+def is_secret(name: str) -> bool:
+    return SecretStr in _types(Settings.model_fields[name])
+
+
+def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
+    if field.annotation is bool:
+        both = f"{flag(name)}/{flag(f'no_{name}')}"
+        return click.option(both, name, default=None, help=field.description)
+    default = "" if field.default in (None, "") else f"  [default: {field.default}]"
+    return click.option(flag(name), metavar=_metavar(field), help=f"{field.description}{default}")
+
+
+def _metavar(field: FieldInfo) -> str:
+    types = _types(field)
+    if get_origin(field.annotation) is Literal:
+        return "|".join(types)
+    if Duration in types or get_args(Duration)[1] in field.metadata:
+        return "DURATION"
+    return "PATH" if Path in types else "N" if {int, float} & set(types) else "TEXT"
+
+
+def _types(field: FieldInfo) -> tuple[Any, ...]:
+    return get_args(field.annotation) or (field.annotation,)

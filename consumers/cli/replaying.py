@@ -1,0 +1,88 @@
+"""The `replay` command."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
+
+from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
+from eddywatch.consumers.engine import Engine, Result
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import model_and_window, recipe_of
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import History
+
+
+def replay_file(settings: Settings, path: Path, scores: Path | None, rejects: Path | None) -> None:
+    show_logs()
+    if any(
+        out and out.exists() and path.exists() and out.samefile(path) for out in (scores, rejects)
+    ):
+        raise EddywatchError(f"{path} is the input. Name another file to write to.")
+    model, window_us = model_and_window(settings)
+    with ExitStack() as stack:
+        history = stack.enter_context(files.open_history(path, settings))
+        window_us = files.window_for(history, window_us)
+        files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)
+        score_file = scores and stack.enter_context(scores.open("wb"))
+        if rejects:
+            with rejects.open("wb") as file:
+                file.writelines(orjson.dumps(reject) + b"\n" for reject in history.rejects())
+        engine = Engine(settings, window_us, model, track=track)
+        if settings.prime:
+            with files.open_history(settings.prime, settings) as earlier:
+                for window in files.tracked_windows(earlier, window_us, "Priming"):
+                    engine.prime(window)
+        totals = Counter[str]()
+        for result in results_of(engine, history, window_us):
+            for alert in result.alerts:
+                print_json(alert)
+            if score_file:
+                _write_scores(result, score_file, header=not totals)
+            totals.update(_tally(result))
+        _summarise(history, totals)
+
+
+def results_of(engine: Engine, history: History, window_us: int) -> Iterator[Result]:
+    for window in files.tracked_windows(history, window_us, "Scoring"):
+        yield from engine.push(window)
+    yield from engine.finish()
+
+
+def _write_scores(result: Result, file: BinaryIO, *, header: bool) -> None:
+    # A spreadsheet would run an id such as =cmd() as a formula. After an apostrophe it is text.
+    ids = result.transactions.table["id"]
+    formula = pyarrow.compute.match_substring_regex(ids, r"^(\s*[=@]|[\t\r]|\s*[-+].*[^0-9.])")
+    ids = pyarrow.compute.if_else(formula, pyarrow.compute.utf8_replace_slice(ids, 0, 0, "'"), ids)
+    columns = {"id": ids, "window": pa.repeat(result.index, len(ids)), "score": result.score}
+    if header:
+        file.write(",".join([*columns, *result.detectors]).encode() + b"\n")
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    pyarrow.csv.write_csv(pa.table(columns | result.detectors), file, options)
+
+
+def _tally(result: Result) -> dict[str, int]:
+    return {
+        "windows": 1,
+        "scored": len(result.transactions),
+        "duplicates": result.duplicates,
+        "alerts": len(result.alerts),
+        "withheld": result.withheld,
+    }
+
+
+def _summarise(history: History, totals: Counter[str]) -> None:
+    files.tell_rejects(history)
+    say(
+        f"Read {history.read:,}: {totals['scored']:,} scored in {totals['windows']:,} windows,"
+        f" {history.rejected:,} rejected, {totals['duplicates']:,} duplicate,"
+        f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,},"
+        f" and {totals['withheld']:,} more held back by the budget."
+    )

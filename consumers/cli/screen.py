@@ -1,0 +1,67 @@
+"""What people see. Data goes to stdout; everything else goes to stderr."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import orjson
+import rich.progress
+from rich.console import Console
+from rich.text import Text
+
+from eddywatch.consumers.alerts.wording import money
+
+Item = TypeVar("Item")
+
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that an account's name cannot drive a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def say(message: str) -> None:
+    stderr.print(printable(message))
+
+
+def track(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
+    """A progress bar on a terminal. Elsewhere, one line."""
+    if not stderr.is_terminal:
+        say(f"{task}...")
+        yield from items
+        return
+    columns = rich.progress.Progress.get_default_columns()
+    bar = rich.progress.Progress(
+        *columns, console=stderr, transient=True, redirect_stdout=sys.stdout.isatty()
+    )
+    with bar:
+        yield from bar.track(items, total, description=task)
+
+
+def show_logs(*, timed: bool = False) -> None:
+    """Ours from INFO up. The Kafka client logs every retry, and we report what comes of them."""
+    form = "%(asctime)s %(levelname)s %(message)s" if timed else "%(message)s"
+    logging.basicConfig(format=form, level=logging.WARNING)
+    logging.getLogger("eddywatch").setLevel(logging.INFO)
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+def print_json(alert: dict[str, Any]) -> None:
+    print(orjson.dumps(alert).decode(), flush=True)
+
+
+def print_alert(alert: dict[str, Any]) -> None:
+    transaction = alert["transaction"]
+    amount = "" if transaction["amount"] is None else f"  {money(transaction['amount'])}"
+    parts = [
+        (f"{transaction['ts']}  ", "dim"),
+        (f"{transaction['src']} -> {transaction['dst']}{amount}", "bold"),
+        (f"  score {min(alert['score'], 0.99999):.5f}", "red"),
+        (f"  {alert['case_id']}{'  warm-up' if alert['warm_up'] else ''}", "dim"),
+    ]
+    stdout.print(Text.assemble(*((printable(text), style) for text, style in parts)))
+    for reason in alert["reasons"]:
+        stdout.print(printable(f"    {reason['code']}: {reason['text']}"))

@@ -1,0 +1,28 @@
+"""The `train` command."""
+
+from functools import partial
+from pathlib import Path
+
+from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.screen import say, show_logs, track
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import recipe_of
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan
+from eddywatch.stream.times import format_duration
+
+
+def train_on_file(settings: Settings, path: Path, out: Path) -> None:
+    show_logs()
+    with files.open_history(path, settings) as history:
+        out.mkdir(parents=True, exist_ok=True)  # if this fails, let it be before the long part
+        files.tell_rejects(history)
+        recipe = recipe_of(settings, files.window_for(history, settings.window))
+        files.tell_label_delay(history, recipe.label_delay_us)
+        windows = partial(history.windows, recipe.window_us)
+        model = train(windows, recipe, Plan.of(windows, use_labels=True), track)
+    model.save(out)
+    say(
+        f"Saved model {model.id} in {out}: {history.usable:,} transactions, windows of"
+        f" {format_duration(model.window_us)}, {'with' if model.supervised else 'without'} labels."
+    )

@@ -1,0 +1,45 @@
+"""From settings to what the engine is built with: its model, its window and its device."""
+
+import torch
+
+from eddywatch.consumers.settings import DEFAULT_LABEL_DELAY_US, EngineSettings
+from eddywatch.models.model import Model
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import format_duration
+
+
+def model_and_window(settings: EngineSettings) -> tuple[Model | None, int | None]:
+    """The window is the setting's, else the model's."""
+    if settings.model is None:
+        return None, settings.window
+    model = Model.load(settings.model)
+    if settings.window not in (None, model.window_us):
+        raise EddywatchError(
+            f"The model in {settings.model} was trained on windows of "
+            f"{format_duration(model.window_us)}, and --window is "
+            f"{format_duration(settings.window)}. Leave --window out, or train a model for it."
+        )
+    return model.only(settings.chosen_detectors), model.window_us
+
+
+def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = None) -> Recipe:
+    delay_us = settings.label_delay
+    if delay_us is None:
+        delay_us = model.label_delay_us if model else DEFAULT_LABEL_DELAY_US
+    return Recipe(
+        window_us,
+        delay_us,
+        settings.chosen_detectors,
+        settings.reporting_threshold,
+        settings.account_memory,
+        settings.pair_memory,
+        settings.seed,
+        _device(settings.device),
+    )
+
+
+def _device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise EddywatchError("--device is cuda, but torch finds no CUDA GPU. Use auto or cpu.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
