@@ -1,0 +1,122 @@
+"""The cases worth showing: the best few of each kind."""
+
+from collections import Counter, OrderedDict, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from eddywatch.consumers.report.precision import Tally
+
+Alert = dict[str, Any]
+Record = dict[str, Any]
+
+MOST_CASES = 12
+MOST_ALERTS = 6
+"""Kept for one case."""
+
+MOST_TALLIES = 100_000
+"""A case that comes back after alerts on this many others is counted afresh."""
+
+KINDS = {
+    "cycle": "Cycle",
+    "scatter_gather": "Scatter-gather",
+    "chain": "Pass-through chain",
+    "fan_in": "Fan-in",
+    "fan_out": "Fan-out",
+    "structuring": "Structuring",
+}
+_OTHER = "Unusual activity"
+_WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"])
+_MOST_JOINED_ACCOUNTS = 12
+
+
+def kind_of(alert: Alert) -> str:
+    return next((KINDS[each["code"]] for each in alert["reasons"] if each["code"] in KINDS), _OTHER)
+
+
+def accounts_of(records: list[Record]) -> list[str]:
+    return list(dict.fromkeys(record[end] for record in records for end in ("src", "dst")))
+
+
+@dataclass
+class Case:
+    id: str
+    tally: Tally = field(default_factory=Tally)
+    """Of all its alerts, kept or not."""
+
+    alerts: list[Alert] = field(default_factory=list)
+    """The most telling first. A ring tells more than the chain that it was before it closed."""
+
+    @property
+    def lead(self) -> Alert:
+        return self.alerts[0]
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.lead)
+
+    @property
+    def alerted(self) -> set[str]:
+        return {alert["transaction"]["id"] for alert in self.alerts}
+
+    def add(self, alert: Alert) -> None:
+        self.alerts.append(alert)
+        self.alerts.sort(key=lambda each: (kind_of(each) not in _WHOLE_SHAPES, -each["score"]))
+        del self.alerts[MOST_ALERTS:]
+
+    def evidence(self) -> list[Record]:
+        """In time order: the lead's, and that of alerts which overlap it, while it stays small."""
+        records = _evidence_of(self.lead)
+        for more in map(_evidence_of, self.alerts[1:]):
+            joined = records | more
+            small = len(accounts_of(list(joined.values()))) <= _MOST_JOINED_ACCOUNTS
+            if small and records.keys() & more.keys():
+                records = joined
+        return sorted(records.values(), key=lambda record: datetime.fromisoformat(record["ts"]))
+
+
+class Casebook:
+    def __init__(self) -> None:
+        self.opened = 0
+        self.alerts_by_kind = Counter[str]()
+        self._tallies = OrderedDict[str, Tally]()  # the latest last
+        self._kept: dict[str, Case] = {}
+        self._shelves = defaultdict[str, dict[str, float]](dict)  # by kind, each case's score
+
+    def add(self, alert: Alert, label: int) -> None:
+        self.alerts_by_kind[kind_of(alert)] += 1
+        case = self._take(alert["case_id"])
+        case.tally = self._count(case.id, label)
+        case.add(alert)
+        self._shelve(case)
+
+    def top(self) -> list[Case]:
+        """Every kind's best case, then every kind's second best, and so on; by score within."""
+        ranked = sorted(
+            (place, -shelf[case_id], case_id)
+            for shelf in self._shelves.values()
+            for place, case_id in enumerate(sorted(shelf, key=shelf.__getitem__, reverse=True))
+        )
+        return [self._kept[case_id] for *_, case_id in ranked[:MOST_CASES]]
+
+    def _count(self, case_id: str, label: int) -> Tally:
+        self.opened += case_id not in self._tallies
+        tally = self._tallies[case_id] = self._tallies.pop(case_id, Tally()) + Tally.of([label])
+        if len(self._tallies) > MOST_TALLIES:
+            self._tallies.popitem(last=False)
+        return tally
+
+    def _take(self, case_id: str) -> Case:
+        if case := self._kept.pop(case_id, None):
+            del self._shelves[case.kind][case_id]
+        return case or Case(case_id)
+
+    def _shelve(self, case: Case) -> None:
+        shelf = self._shelves[case.kind]
+        self._kept[case.id], shelf[case.id] = case, case.lead["score"]
+        if len(shelf) > MOST_CASES:
+            self._take(min(shelf, key=shelf.__getitem__))
+
+
+def _evidence_of(alert: Alert) -> dict[str, Record]:
+    return {record["id"]: record for record in [*alert["evidence"], alert["transaction"]]}

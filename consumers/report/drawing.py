@@ -1,0 +1,155 @@
+"""A case as boxes and arrows, ready for SVG. Points are complex: x + yj, with y down."""
+
+import cmath
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.consumers.report.casebook import KINDS, Case
+from eddywatch.consumers.report.layout import COLUMN, Layout, arrange
+from eddywatch.consumers.report.sketch import Flow, Sketch, sketch
+from eddywatch.consumers.report.text import cells, shorten
+
+Curve = NDArray[np.complex128]
+
+CELL = 6.7
+"""The width of a character, in the stylesheet's monospaced font at 11px."""
+
+_NAME_CELLS = 15
+_T = np.linspace(0, 1, 121)
+
+
+@dataclass(frozen=True)
+class Box:
+    centre: complex
+    width: float
+    height: float
+
+    @property
+    def corner(self) -> complex:
+        return self.centre - complex(self.width, self.height) / 2
+
+    def covers(self, points: Curve, margin: complex) -> NDArray[np.bool_]:
+        away = points - self.centre
+        across = abs(away.real) < self.width / 2 + margin.real
+        return across & (abs(away.imag) < self.height / 2 + margin.imag)
+
+
+@dataclass(frozen=True)
+class Node:
+    box: Box
+    text: str
+    accounts: list[str]
+    suspect: bool
+
+
+@dataclass(frozen=True)
+class Arrow:
+    flow: Flow
+    curve: Curve
+    label: Box
+
+    @property
+    def shaft(self) -> str:
+        clear = self.curve[abs(self.curve - self.curve[-1]) > 4]
+        return _points(np.concatenate([clear[:-1:3], clear[-1:]]))
+
+    @property
+    def head(self) -> str:
+        tip, before = self.curve[-1], self.curve[-3:][0]
+        heading = cmath.rect(1, cmath.phase(tip - before))
+        return _points(tip + heading * np.array([0, -9 + 3.8j, -9 - 3.8j]))
+
+
+@dataclass(frozen=True)
+class Drawing:
+    nodes: list[Node]
+    arrows: list[Arrow]
+    frame: Box
+
+
+def draw(case: Case) -> Drawing:
+    suspect, last = case.lead["accounts"][0], case.lead["transaction"]
+    shown = sketch(case.evidence(), case.alerted, suspect)
+    pairs = list(dict.fromkeys((flow.src, flow.dst) for flow in shown.flows))
+    shape = {KINDS["cycle"]: "ring", KINDS["chain"]: "chain"}.get(case.kind)
+    layout = arrange(pairs, (last["src"], last["dst"]), suspect, shape)
+    nodes = {name: _node(name, place, shown, suspect) for name, place in layout.places.items()}
+    boxes = {name: node.box for name, node in nodes.items()}
+    arrows: list[Arrow] = []
+    taken = list(boxes.values())
+    degree = Counter(end for pair in pairs for end in pair)
+    for flow in shown.flows:
+        curve = _curve(flow, shown.flows, layout, boxes)
+        along = 0.5 + 0.14 * np.sign(degree[flow.src] - degree[flow.dst]) * (not shape)
+        taken.append(_label(flow, curve, along, taken))
+        arrows.append(Arrow(flow, curve, taken[-1]))
+    arrows.sort(key=lambda arrow: arrow.flow.alerted)
+    return Drawing(list(nodes.values()), arrows, _frame(taken, arrows))
+
+
+def _node(name: str, place: complex, shown: Sketch, suspect: str) -> Node:
+    crowd = shown.crowds.get(name)
+    text = f"{len(crowd)} others" if crowd else shorten(name, _NAME_CELLS)
+    box = Box(place, max(cells(text) * CELL + 18, 44), 26)
+    return Node(box, text, crowd or [name], name == suspect)
+
+
+def _curve(flow: Flow, flows: list[Flow], layout: Layout, boxes: dict[str, Box]) -> Curve:
+    src, dst = boxes[flow.src], boxes[flow.dst]
+    start = src.centre
+    twins = [each for each in flows if {each.src, each.dst} == {flow.src, flow.dst}]
+    if flow.src == flow.dst:
+        curve = _bezier(start - 8, start - 52 - 70j, start + 52 - 70j, start + 8)
+    elif (flow.src, flow.dst) in zip(layout.ring, layout.ring[1:] + layout.ring[:1], strict=True):
+        curve = start * np.exp(1j * _T * math.tau / len(layout.ring))
+    else:
+        lane = twins.index(flow) - (len(twins) - 1) / 2
+        curve = _between(src, dst, lane if flow.src == twins[0].src else -lane, boxes)
+    return curve[~(src.covers(curve, 1 + 1j) | dst.covers(curve, 3 + 3j))]
+
+
+def _between(src: Box, dst: Box, lane: float, boxes: dict[str, Box]) -> Curve:
+    """In its lane, or as near to it as keeps it clear of the other accounts."""
+    start, span = src.centre, dst.centre - src.centre
+    if math.isclose(abs(span.real), COLUMN):  # from the side of one to the side of the next
+        way = math.copysign(0.5, span.real)
+        slack = 1j * np.clip(span.imag / 14, -9, 9)
+        start, span = start + way * src.width, span - way * (src.width + dst.width)
+        start, span = start + slack, span - 2 * slack
+    normal = 1j * span / abs(span)
+    spacing = 38 + 70 * abs(normal.real)  # labels are wider than they are tall
+    others = [box for box in boxes.values() if box not in (src, dst)]
+    bows = (normal * (lane * spacing + swerve) for swerve in (0, 50, -50, 110, -110, 170, -170))
+    curves = [
+        _bezier(start, start + span / 4 + bow, start + span * 3 / 4 + bow, start + span)
+        for bow in bows
+    ]
+    return min(curves, key=lambda curve: sum(box.covers(curve, 2j).any() for box in others))
+
+
+def _bezier(a: complex, b: complex, c: complex, d: complex) -> Curve:
+    return (1 - _T) ** 3 * a + 3 * (1 - _T) * _T * ((1 - _T) * b + _T * c) + _T**3 * d
+
+
+def _label(flow: Flow, curve: Curve, along: float, taken: list[Box]) -> Box:
+    """On the curve, at the free spot nearest to `along` it."""
+    width, height = len(f"{flow.order} {flow.amount}".strip()) * CELL * 0.91 + 10, 16
+    clashes = sum(box.covers(curve, complex(width + 16, height + 2) / 2) * 1 for box in taken)
+    best = np.argmin(clashes + abs(np.linspace(0, 1, len(curve)) - along))
+    return Box(complex(curve[best]), width, height)
+
+
+def _frame(boxes: list[Box], arrows: list[Arrow]) -> Box:
+    corners = [point for box in boxes for point in (box.corner, 2 * box.centre - box.corner)]
+    points = np.concatenate([corners, *(arrow.curve for arrow in arrows)])
+    x, y = points.real, points.imag
+    centre = complex(x.min() + x.max(), y.min() + y.max()) / 2
+    return Box(centre, float(np.ptp(x)) + 16, float(np.ptp(y)) + 16)
+
+
+def _points(curve: Curve) -> str:
+    return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in curve)

@@ -1,0 +1,93 @@
+"""Where a case's accounts stand, so that its shape shows. Points are complex: x + yj, y down."""
+
+import cmath
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+COLUMN, ROW, STEP = 240, 36, 74
+_LONGEST_WALK = 8
+
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    places: dict[str, complex]
+    ring: list[str] = field(default_factory=list)
+    """The accounts on a circle about the origin, clockwise."""
+
+
+def arrange(pairs: Sequence[Pair], alerted: Pair, suspect: str, shape: str | None) -> Layout:
+    """`pairs` are distinct and in time order. A ring or a chain ends with the `alerted` one."""
+    src, dst = alerted
+    walks = sorted(_walks_to(src, pairs), key=len, reverse=True)
+    ring = next((walk for walk in walks if walk[0] == dst), [])
+    if shape == "ring" and len(ring) >= 3:
+        return Layout(_flanked(_circle(ring), pairs), ring)
+    if shape == "chain" and src != dst:
+        path = [*next(walk for walk in walks if dst not in walk), dst]
+        slant = 0 if any(end not in path for pair in pairs for end in pair) else 64
+        return Layout(_flanked({a: n * complex(slant, STEP) for n, a in enumerate(path)}, pairs))
+    return Layout(_columns(_ranks(pairs, suspect)))
+
+
+def _walks_to(account: str, pairs: Sequence[Pair], rest: Sequence[str] = ()) -> Iterator[list[str]]:
+    """Every short path that ends at this account, and visits none twice."""
+    yield (walk := [account, *rest])
+    if len(walk) < _LONGEST_WALK:
+        for src, dst in pairs:
+            if dst == account and src not in walk:
+                yield from _walks_to(src, pairs, walk)
+
+
+def _circle(ring: Sequence[str]) -> dict[str, complex]:
+    radius, turn = 105 + 14 * len(ring), math.tau / len(ring)
+    return {each: cmath.rect(radius, n * turn - math.pi / 2) for n, each in enumerate(ring)}
+
+
+def _flanked(core: dict[str, complex], pairs: Sequence[Pair]) -> dict[str, complex]:
+    """The other accounts stand beside the core, each as near to its partner in it as it can."""
+    sides = defaultdict[int, dict[str, float]](dict)
+    placed = set(core)
+    for pair in sorted(pairs, key=lambda pair: core.keys().isdisjoint(pair)):
+        for account, partner, side in ((*pair, -1), (*pair[::-1], 1)):
+            if account not in placed:
+                placed.add(account)
+                near = core.get(partner, 0j)
+                sides[int(math.copysign(1, round(near.real) or side))][account] = near.imag
+    reach, places = max(abs(place.real) for place in core.values()) + COLUMN, dict(core)
+    for side, wishes in sides.items():
+        y, lift = -math.inf, (len(wishes) - 1) * ROW / 2
+        for account in sorted(wishes, key=wishes.__getitem__):
+            y = max(y + ROW, wishes[account] - lift)
+            places[account] = complex(side * reach, y)
+    return places
+
+
+def _ranks(pairs: Sequence[Pair], suspect: str) -> dict[str, int]:
+    """Outward from the suspect: senders one to the left, receivers one to the right."""
+    accounts = list(dict.fromkeys(end for pair in pairs for end in pair))
+    ranks: dict[str, int] = {}
+    for root in sorted(accounts, key=lambda account: account != suspect):
+        ranks.setdefault(root, 0)
+        for account in (queue := [root]):
+            for src, dst in pairs:
+                for near, far, step in ((src, dst, 1), (dst, src, -1)):
+                    if near == account and far not in ranks:
+                        ranks[far] = ranks[near] + step
+                        queue.append(far)
+    return {account: ranks[account] for account in accounts}
+
+
+def _columns(ranks: dict[str, int]) -> dict[str, complex]:
+    columns = defaultdict[int, list[str]](list)
+    for account, rank in ranks.items():
+        columns[rank].append(account)
+    row = max(ROW, min(STEP, 300 / max(map(len, columns.values()))))
+    return {
+        account: complex(rank * COLUMN, (n - (len(column) - 1) / 2) * row)
+        for rank, column in columns.items()
+        for n, account in enumerate(column)
+    }

@@ -1,0 +1,75 @@
+"""The report: results in, one page out."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from eddywatch.consumers.report import charts, text
+from eddywatch.consumers.report.casebook import Casebook
+from eddywatch.consumers.report.drawing import draw
+from eddywatch.consumers.report.precision import ScoresByLabel, Tally
+from eddywatch.consumers.report.timeline import Timeline
+from eddywatch.stream.transactions import Transactions, keys_of
+
+if TYPE_CHECKING:
+    from eddywatch.consumers.engine import Result
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("eddywatch.consumers.report"),
+    autoescape=True,
+    finalize=text.finalize,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(text.FILTERS)
+_TEMPLATES.globals.update(charts=charts, draw=draw)
+
+
+class Report:
+    """Takes every window's result, in order. Its memory does not grow with the stream."""
+
+    def __init__(self, title: str, window_us: int) -> None:
+        self._title = title
+        self._timeline = Timeline(window_us)
+        self._scores = ScoresByLabel()
+        self._casebook = Casebook()
+        self._alerted = Tally()
+
+    def add(self, result: "Result") -> None:
+        ids = [alert["transaction"]["id"] for alert in result.alerts]
+        labels = _labels_of(ids, result.transactions)
+        alerted = Tally.of(labels)
+        self._alerted += alerted
+        self._timeline.add(result.index, len(result.transactions), alerted, result.withheld)
+        self._scores.add(result.score, result.transactions["label"])
+        for alert, label in zip(result.alerts, labels, strict=True):
+            self._casebook.add(alert, label)
+
+    def html(self, table: Sequence[Mapping[str, str | float]] = ()) -> str:
+        """`table` has a row of metrics for each detector, with its name first."""
+        style = _TEMPLATES.get_template("style.css").render()
+        return _TEMPLATES.get_template("page.html").render(
+            title=self._title,
+            style=style,
+            style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+            timeline=self._timeline,
+            scores=self._scores,
+            alerted=self._alerted,
+            casebook=self._casebook,
+            table=table,
+            columns=list(dict.fromkeys(column for row in table for column in row)),
+        )
+
+
+def _labels_of(ids: Sequence[str], transactions: Transactions) -> list[int]:
+    if not ids:
+        return []
+    wanted, keys = keys_of(ids), transactions["id_key"]
+    rows = np.isin(keys, wanted)
+    labels = dict(zip(keys[rows].tolist(), transactions["label"][rows].tolist(), strict=True))
+    return [labels[key] for key in wanted.tolist()]

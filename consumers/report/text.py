@@ -1,0 +1,96 @@
+"""Users' text and figures, as the page shows them. Escaping for HTML is the templates' job."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from eddywatch.consumers.alerts.wording import count, money
+from eddywatch.stream.times import format_duration, format_instant
+
+
+def visible(text: str) -> str:
+    """Spells out the characters that would hide or reorder others, such as U+202E."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def finalize(value: object) -> object:
+    """Every value in every template passes through here."""
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def isolate(sentence: str, names: Sequence[str]) -> Markup:
+    """Keeps right-to-left names from trading places with their neighbours in a sentence."""
+    leftward = [name for name in names if {"R", "AL"} & set(map(unicodedata.bidirectional, name))]
+    pattern = "|".join(map(re.escape, sorted(leftward, key=len, reverse=True)))
+    parts = re.split(f"({pattern})", sentence) if leftward else [sentence]
+    return Markup().join(
+        Markup("<bdi>{}</bdi>").format(part) if place % 2 else escape(part)
+        for place, part in enumerate(map(visible, parts))
+    )
+
+
+def cells(text: str) -> int:
+    """Its width in a monospaced font."""
+    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def shorten(name: str, most_cells: int) -> str:
+    """Keeps both ends, since account numbers tend to differ at the last."""
+    name = visible(name)
+    if cells(name) <= most_cells:
+        return name
+    cuts = (f"{name[:kept]}…{name[-kept:]}" for kept in range(most_cells // 2, 0, -1))
+    return next(cut for cut in cuts if cells(cut) <= most_cells)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "n/a"
+    return f"{share:.1%}" if share >= 0.01 else f"{_significant(100 * share, 2)}%"
+
+
+def score(value: float) -> str:
+    """With enough places to show two digits after the nines."""
+    return f"{value:.{min(int(nines(value)) + 2, 12)}f}"
+
+
+def nines(value: float) -> float:
+    """2 for 0.99, 3 for 0.999."""
+    return -math.log10(1 - max(value, 0)) if value < 1 else 4
+
+
+def metric(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
+
+
+def moment(instant: str | int) -> str:
+    """From ISO 8601 or microseconds, to the second."""
+    iso = instant if isinstance(instant, str) else format_instant(instant)
+    return datetime.fromisoformat(iso).replace(tzinfo=None).isoformat(" ", "seconds")
+
+
+def _significant(value: float, digits: int) -> str:
+    places = digits - 1 - math.floor(math.log10(value or 1))
+    return f"{value:.{places}f}".rstrip("0").rstrip(".")
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "counted": count,
+    "duration": format_duration,
+    "isolate": isolate,
+    "metric": metric,
+    "moment": moment,
+    "money": money,
+    "nines": nines,
+    "percent": percent,
+    "score": score,
+}
