@@ -1,15 +1,20 @@
 """What the service is given from outside, so that a simulation can stand in for all of it."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.state import State
+
+Item = TypeVar("Item")
+
+logger = logging.getLogger(__name__)
 
 
 class Storage(Protocol):
@@ -35,7 +40,7 @@ class Stop(Protocol):
 
 
 class Stopped(Exception):
-    """A stop was asked for before the service was live, so there is nothing to wind up."""
+    """A stop came in the middle of long work, which is dropped just as a crash would drop it."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,14 @@ class Context:
     stop: Stop
 
     def still(self, doing: str) -> None:
-        """Long work before going live calls this, to stay healthy and to notice a stop."""
+        """Long work calls this, to stay healthy and to notice a stop."""
         self.metrics.health.beat(doing)
         if self.stop.is_set():
             raise Stopped
+
+    def track(self, items: Iterable[Item], task: str, total: int) -> Iterator[Item]:
+        """The same for training, which reports its progress this way."""
+        logger.info("%s", task)
+        for item in items:
+            self.still("training")
+            yield item

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
@@ -29,6 +29,10 @@ def _check_start(start: str) -> str:
     return time.replace(tzinfo=time.tzinfo or UTC).isoformat()
 
 
+def _duration(default: str, description: str, gt: int | None = None) -> Any:
+    return Field(default, description=description, gt=gt)
+
+
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)]
 
 
@@ -36,10 +40,10 @@ class ClusterSettings(BaseModel, frozen=True, validate_default=True):
     """What every command that talks to Kafka needs."""
 
     bootstrap_servers: Annotated[str, AfterValidator(_check_addresses)] = Field(
-        "127.0.0.1:9092", description="Brokers, as HOST:PORT,HOST:PORT."
+        default="127.0.0.1:9092", description="Brokers, as HOST:PORT,HOST:PORT."
     )
-    transactions_topic: KafkaName = Field("transactions", description="The input topic.")
-    alerts_topic: KafkaName = Field("alerts", description="The topic for alerts.")
+    transactions_topic: KafkaName = Field(default="transactions", description="The input topic.")
+    alerts_topic: KafkaName = Field(default="alerts", description="The topic for alerts.")
 
 
 class ServiceSettings(BaseModel, frozen=True, validate_default=True):
@@ -57,14 +61,14 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     prime: Path | None = Field(
         None, description="A history file that fills the graph at a first start, without alerts."
     )
-    grace: Duration = Field(
-        "5s", description="How long past its end a window waits for records out of order."
+    grace: Duration = _duration(
+        "5s", "How long past its end a window waits for records out of order."
     )
-    idle_timeout: Duration = Field(
-        "5s", gt=0, description="How long a silent partition without lag holds windows back."
+    idle_timeout: Duration = _duration(
+        "5s", "How long a silent partition without lag holds windows back.", gt=0
     )
-    max_clock_skew: Duration = Field(
-        "5m", description="A time further ahead of this machine's clock is rejected."
+    max_clock_skew: Duration = _duration(
+        "5m", "A time further ahead of this machine's clock is rejected."
     )
     max_waiting: int = Field(
         5_000_000, gt=0, description="With this many records in open windows, the oldest closes."
@@ -72,8 +76,8 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     state_dir: Path | None = Field(
         None, description="Where checkpoints are kept. Default: the user's state folder."
     )
-    checkpoint_interval: Duration = Field(
-        "1m", description="The time between checkpoints, which bounds what a restart replays."
+    checkpoint_interval: Duration = _duration(
+        "1m", "The time between checkpoints, which bounds what a restart replays."
     )
     allow_reset: bool = Field(
         False, description="Where resuming exactly is impossible, go on with an empty graph."
@@ -82,8 +86,8 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     metrics_port: int = Field(
         9464, ge=0, lt=2**16, description="The port for /metrics, /healthz and /ready; 0 picks one."
     )
-    stall_timeout: Duration = Field(
-        "10m", gt=0, description="/healthz fails after this long without progress."
+    stall_timeout: Duration = _duration(
+        "10m", "/healthz fails after this long without progress.", gt=0
     )
 
     @property

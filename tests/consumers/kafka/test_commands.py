@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -85,9 +86,15 @@ def ratings(public_data):
 
 @pytest.fixture(scope="module")
 def replayed(broker, ratings):
-    alerts = command("replay", ratings, *MAPPING, *SCORING).splitlines()
-    assert len(alerts) > 20
-    return in_order(map(orjson.loads, alerts))
+    """The alerts of `replay`, as a future: it works while the service does."""
+
+    def replay():
+        alerts = command("replay", ratings, *MAPPING, *SCORING).splitlines()
+        assert len(alerts) > 20
+        return in_order(map(orjson.loads, alerts))
+
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(replay)
 
 
 def in_order(alerts):
@@ -109,10 +116,10 @@ def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ra
         )
         assert service.total("read_records_total") == RATINGS
         assert service.total("waiting_records") == service.total("late_records_total") == 0
-        assert service.total("alerts_total") == len(replayed)
+        assert service.total("alerts_total") == len(replayed.result())
         service.process.send_signal(signal.SIGTERM)
         assert service.process.wait(30) == 0
-    assert in_order(rig.alerts()) == replayed
+    assert in_order(rig.alerts()) == replayed.result()
 
 
 def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replayed):
@@ -128,4 +135,4 @@ def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay
     assert "Resuming from a checkpoint" in fenced.log()
     assert "Another instance has taken over" in fenced.log()
     assert "Traceback" not in fenced.log()
-    assert in_order(rig.alerts()) == replayed
+    assert in_order(rig.alerts()) == replayed.result()
