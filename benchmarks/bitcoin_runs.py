@@ -1,0 +1,171 @@
+"""One training of one model on the Bitcoin ratings, and how well it then scores the test period."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn import metrics
+
+from benchmarks import bitcoin_data
+from eddywatch.models.dyngcn import Architecture, DynGCN, Field
+from eddywatch.models.seeding import seeded
+from eddywatch.models.temporal import GCN, GCNGRU, Comparison, EvolveGCN, Scene
+from eddywatch.models.training.descent import Descent, descend
+from eddywatch.models.training.lessons import Lesson
+from eddywatch.models.training.recipe import Recipe
+
+PAPER_WIDTHS = {"otc": 110, "alpha": 90}
+PAPER_PATIENCE = 15
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    """Contenders with one title share a row, which goes to the best on validation."""
+
+    build: Callable[[Architecture], DynGCN | Comparison]
+    paper_settings: bool = True
+    without: str | None = None
+
+
+CONTENDERS = {
+    "gcn": Contender("GCN", GCN),
+    "gcn-gru": Contender("GCN-GRU", GCNGRU),
+    **{
+        f"evolvegcn-{variant.lower()}-{way}": Contender(
+            f"EvolveGCN-{variant}", partial(EvolveGCN, variant=variant, carried=way == "carried")
+        )
+        for variant in "HO"
+        for way in ("carried", "restarted")
+    },
+    "dyngcn-paper": Contender("DynGCN, paper's settings", DynGCN),
+    "dyngcn": Contender("DynGCN, product's settings", DynGCN, paper_settings=False),
+    "dyngcn-no-tcn": Contender("… without its TCN", DynGCN, paper_settings=False, without="tcn"),
+    "dyngcn-no-gru": Contender("… without its GRU", DynGCN, paper_settings=False, without="gru"),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    data: str
+    protocol: str
+    model: str
+    seed: int
+    most_epochs: int | None = None
+
+    def settings(self) -> tuple[Architecture, Descent]:
+        contender = CONTENDERS[self.model]
+        architecture, descent = Architecture(), Descent()
+        if contender.paper_settings:
+            architecture = Architecture.paper(PAPER_WIDTHS[self.data])
+            descent = replace(Descent.paper(), patience=PAPER_PATIENCE)
+        if contender.without:
+            architecture = replace(architecture, **{contender.without: False})
+        return architecture, replace(descent, epochs=self.most_epochs or descent.epochs)
+
+    @property
+    def key(self) -> str:
+        """Names the settings too, so that a result under other settings never stands for it."""
+        return repr((self.data, self.protocol, self.model, self.seed, *self.settings()))
+
+
+class _InPlaceOfDynGCN(DynGCN):
+    """`descend` asks for a DynGCN, and uses only the two calls that a comparison model has too."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        torch.nn.Module.__init__(self)
+        self.comparison = comparison
+
+    def start(self):
+        return self.comparison.start()
+
+    def forward(self, *inputs, **options):
+        return self.comparison(*inputs, **options)
+
+
+def perform(run: Run, folder: Path, device: str) -> dict:
+    """Every model goes through the product's own training loop, which never sees a test window."""
+    torch.set_num_threads(1)
+    architecture, descent = run.settings()
+    with seeded(run.seed):
+        network = CONTENDERS[run.model].build(architecture)
+    splits, lessons = _lessons(folder, run.data, device)
+    lessons = lessons[Field if isinstance(network, DynGCN) else Scene]
+    taught, seen = np.searchsorted([each.index for each in lessons], splits[run.protocol])
+
+    began, epochs = time.process_time(), []
+    network.to(device).fit_scaling([each.field for each in lessons[:taught]])
+    if isinstance(network, Comparison):
+        network = _InPlaceOfDynGCN(network)
+    with seeded(run.seed):
+        network = descend(
+            network, [lessons[:taught]], lessons[taught:seen], descent, partial(_noted, epochs)
+        )
+    scored = list(_scored(network, lessons))
+    validation, test = (np.hstack(part) for part in (scored[taught:seen], scored[seen:]))
+    return {
+        **asdict(run),
+        "validation_ap": metrics.average_precision_score(*validation),
+        **quality(*test, threshold=best_threshold(*validation)),
+        "epochs": len(epochs),
+        "cpu_s": round(time.process_time() - began, 1),
+        "device": device,
+        "key": run.key,
+    }
+
+
+def best_threshold(labels: np.ndarray, scores: np.ndarray) -> float:
+    """The one that gives the minority class its highest F1."""
+    precision, recall, thresholds = metrics.precision_recall_curve(labels, scores)
+    return thresholds[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()]
+
+
+def quality(labels: np.ndarray, scores: np.ndarray, threshold: float) -> dict[str, float]:
+    flagged = scores >= threshold
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        labels, flagged, average="binary", zero_division=0
+    )
+    return {
+        "ap": metrics.average_precision_score(labels, scores),
+        "auc": metrics.roc_auc_score(labels, scores),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "weighted_f1": metrics.f1_score(labels, flagged, average="weighted", zero_division=0),
+        "accuracy": metrics.accuracy_score(labels, flagged),
+        "ratings": len(labels),
+        "negatives": int(labels.sum()),
+    }
+
+
+@cache
+def _lessons(folder: Path, name: str, device: str) -> tuple[dict, dict[type, list[Lesson]]]:
+    """The splits, and every window unsampled, in the form that each kind of model reads."""
+    ratings = bitcoin_data.load(folder, name)
+    recipe = Recipe(bitcoin_data.WINDOW_US, 0, ("dyngcn",), device=torch.device(device))
+    lessons = {Field: [], Scene: []}
+    for snapshot in recipe.snapshots(ratings.windows, labelled=True):
+        labels = torch.tensor(snapshot.transactions["label"], device=device).float()
+        for form, course in lessons.items():
+            course.append(
+                Lesson(snapshot.index, form.of(snapshot), labels, torch.ones_like(labels))
+            )
+    return ratings.splits, lessons
+
+
+def _noted(begun: list[int], epochs: range) -> Iterator[int]:
+    for epoch in epochs:
+        begun.append(epoch)
+        yield epoch
+
+
+def _scored(network: DynGCN, lessons: list[Lesson]) -> Iterator[np.ndarray]:
+    """Each window's labels and scores [2, ratings], from one pass through the whole stream."""
+    state = network.start()
+    for lesson in lessons:
+        logits, state = network(lesson.field, state)
+        yield torch.stack([lesson.labels, logits]).numpy(force=True)

@@ -1,0 +1,107 @@
+"""The models that the DynGCN paper compares itself with, on their libraries' own layers."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch_geometric.nn import GCNConv
+
+from eddywatch.models.dyngcn import Architecture
+from eddywatch.models.temporal.classifier import Adjacency, Comparison, Memory, Scene
+from eddywatch.models.temporal.package import import_temporal
+
+
+class GCN(Comparison):
+    """Z = ReLU(Â ReLU(Â X W) V) on each snapshot by itself (Kipf and Welling, 2017)."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.first = GCNConv(len(architecture.inputs), architecture.width, normalize=False)
+        self.second = GCNConv(architecture.width, architecture.width, normalize=False)
+
+    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+        hidden = self.between_layers(self.first(inputs, *scene.whole))
+        return self.second(hidden, *scene.into_ends).relu(), memory
+
+
+class GCNGRU(Comparison):
+    """A GCN layer, then `TGCN` (Zhao et al., 2019): a GRU whose gates read a second GCN layer.
+
+    `TGCN` knows a node by its row, and rows change with every snapshot. So the memory holds keys
+    and states, and an account's state follows its key for as long as it has a live edge.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.first = GCNConv(len(architecture.inputs), architecture.width, normalize=False)
+        self.second = import_temporal().TGCN(architecture.width, architecture.width)
+        for convolution in self.second.conv_z, self.second.conv_r, self.second.conv_h:
+            convolution.normalize = False  # TGCN does not offer the argument
+
+    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+        hidden = self.between_layers(self.first(inputs, *scene.whole))
+        states = self.second(
+            hidden, *scene.whole, _rows_of(scene.keys, *memory) if memory else None
+        )
+        return states, Memory((scene.keys, states))
+
+
+class EvolveGCN(Comparison):
+    """Two layers whose weights a GRU evolves (Pareja et al., 2020).
+
+    The GRU of variant H reads the layer's top-k input rows, and that of O the weights themselves.
+    With `carried`, the weights go on through the stream, as DynGCN's do. Without, each snapshot
+    takes one step from the learned W_0, so that they cannot drift to a fixed point of the GRU.
+    """
+
+    def __init__(
+        self, architecture: Architecture, variant: Literal["H", "O"], *, carried: bool
+    ) -> None:
+        super().__init__(architecture)
+        self.carried = carried
+        # The package's layers give as many columns as they take.
+        self.widen = nn.Linear(len(architecture.inputs), architecture.width, bias=False)
+        self.first, self.second = (_evolving(variant, architecture.width) for _ in range(2))
+
+    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+        first, second = memory or (None, None)
+        missing = max(self.architecture.width - len(inputs), 0)  # top-k needs `width` rows
+        hidden = self.widen(pad(inputs, (0, 0, 0, missing)))
+        hidden, first = _evolve(self.first, first, hidden, scene.whole)
+        hidden, second = _evolve(self.second, second, self.between_layers(hidden), scene.into_ends)
+        return hidden.relu(), Memory((first, second) if self.carried else ())
+
+
+def _rows_of(keys: Tensor, known_keys: Tensor, known_rows: Tensor) -> Tensor:
+    """The row of each key, or zeros for a new one. `known_keys` ascend."""
+    places = torch.searchsorted(known_keys, keys).where(torch.isin(keys, known_keys), -1)
+    return pad(known_rows, (0, 0, 1, 0)).index_select(0, places + 1)
+
+
+def _evolving(variant: Literal["H", "O"], width: int) -> nn.Module:
+    package = import_temporal()
+    if variant == "H":
+        # It pools a share width / num_of_nodes of the rows, which breaks when their number changes.
+        # PyG takes a "share" of 1 or more for a count, so this pools `width` rows of any number.
+        layer = package.EvolveGCNH(num_of_nodes=1, in_channels=width, normalize=False)
+    else:
+        layer = package.EvolveGCNO(in_channels=width, normalize=False)
+    with torch.no_grad():
+        layer.recurrent_layer.bias_ih_l0[width : 2 * width] = 3  # nearly shut, as in DynGCN
+    return layer
+
+
+def _evolve(
+    layer: Any, weight: Tensor | None, inputs: Tensor, adjacency: Adjacency
+) -> tuple[Tensor, Tensor]:
+    """One step from `weight`, or from W_0. The output, and the evolved weight.
+
+    The layer would keep that in an attribute, outside `state_dict`, where it would pass from one
+    epoch to the next and from training into testing. Here it leaves with the memory.
+    """
+    layer.weight = weight
+    try:
+        return layer(inputs, *adjacency), layer.weight
+    finally:
+        layer.reinitialize_weight()
