@@ -65,9 +65,9 @@ class Case:
         del self.alerts[MOST_ALERTS:]
 
     def evidence(self) -> list[Record]:
-        """In time order: the lead's, and that of alerts which overlap it, while it stays small."""
+        """In time order: the lead's, and that of like alerts which overlap it, while small."""
         records = _evidence_of(self.lead)
-        for more in map(_evidence_of, self.alerts[1:]):
+        for more in (_evidence_of(each) for each in self.alerts if kind_of(each) == self.kind):
             joined = records | more
             small = len(accounts_of(list(joined.values()))) <= _MOST_JOINED_ACCOUNTS
             if small and records.keys() & more.keys():

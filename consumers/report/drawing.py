@@ -15,9 +15,7 @@ from eddywatch.consumers.report.text import cells, shorten
 
 Curve = NDArray[np.complex128]
 
-CELL = 6.7
-"""The width of a character, in the stylesheet's monospaced font at 11px."""
-
+_CELL, _DIGIT = 6.7, 6.1  # a character's width in the monospaced font, in a name and in a label
 _NAME_CELLS = 15
 _T = np.linspace(0, 1, 121)
 
@@ -53,6 +51,12 @@ class Arrow:
     label: Box
 
     @property
+    def badge(self) -> Box:
+        """The left of the label, with the number."""
+        width = _badge_width(self.flow)
+        return Box(self.label.centre - (self.label.width - width) / 2, width, self.label.height)
+
+    @property
     def shaft(self) -> str:
         clear = self.curve[abs(self.curve - self.curve[-1]) > 4]
         return _points(np.concatenate([clear[:-1:3], clear[-1:]]))
@@ -84,7 +88,7 @@ def draw(case: Case) -> Drawing:
     degree = Counter(end for pair in pairs for end in pair)
     for flow in shown.flows:
         curve = _curve(flow, shown.flows, layout, boxes)
-        along = 0.5 + 0.14 * np.sign(degree[flow.src] - degree[flow.dst]) * (not shape)
+        along = 0.5 + 0.22 * np.sign(degree[flow.src] - degree[flow.dst]) * (not shape)
         taken.append(_label(flow, curve, along, taken))
         arrows.append(Arrow(flow, curve, taken[-1]))
     arrows.sort(key=lambda arrow: arrow.flow.alerted)
@@ -94,7 +98,7 @@ def draw(case: Case) -> Drawing:
 def _node(name: str, place: complex, shown: Sketch, suspect: str) -> Node:
     crowd = shown.crowds.get(name)
     text = f"{len(crowd)} others" if crowd else shorten(name, _NAME_CELLS)
-    box = Box(place, max(cells(text) * CELL + 18, 44), 26)
+    box = Box(place, max(cells(text) * _CELL + 18, 44), 26)
     return Node(box, text, crowd or [name], name == suspect)
 
 
@@ -103,7 +107,7 @@ def _curve(flow: Flow, flows: list[Flow], layout: Layout, boxes: dict[str, Box])
     start = src.centre
     twins = [each for each in flows if {each.src, each.dst} == {flow.src, flow.dst}]
     if flow.src == flow.dst:
-        curve = _bezier(start - 8, start - 52 - 70j, start + 52 - 70j, start + 8)
+        curve = _loop(src, start / abs(start) if flow.src in layout.ring else -1j)
     elif (flow.src, flow.dst) in zip(layout.ring, layout.ring[1:] + layout.ring[:1], strict=True):
         curve = start * np.exp(1j * _T * math.tau / len(layout.ring))
     else:
@@ -112,22 +116,27 @@ def _curve(flow: Flow, flows: list[Flow], layout: Layout, boxes: dict[str, Box])
     return curve[~(src.covers(curve, 1 + 1j) | dst.covers(curve, 3 + 3j))]
 
 
+def _loop(box: Box, outward: complex) -> Curve:
+    reach = 58 + abs(outward.real) * box.width / 2 + abs(outward.imag) * box.height / 2
+    a, b, c, d = box.centre + outward * np.array([-8j, reach - 52j, reach + 52j, 8j])
+    return _bezier(a, b, c, d)
+
+
 def _between(src: Box, dst: Box, lane: float, boxes: dict[str, Box]) -> Curve:
     """In its lane, or as near to it as keeps it clear of the other accounts."""
-    start, span = src.centre, dst.centre - src.centre
+    start, end = src.centre, dst.centre
+    span = end - start
+    normal, handle = 1j * span / abs(span), span / 4
     if math.isclose(abs(span.real), COLUMN):  # from the side of one to the side of the next
         way = math.copysign(0.5, span.real)
-        slack = 1j * np.clip(span.imag / 14, -9, 9)
-        start, span = start + way * src.width, span - way * (src.width + dst.width)
-        start, span = start + slack, span - 2 * slack
-    normal = 1j * span / abs(span)
-    spacing = 38 + 70 * abs(normal.real)  # labels are wider than they are tall
+        start, end = start + way * src.width, end - way * dst.width
+        handle = complex((end - start).real * 0.45, span.imag * 0.1)
+        spread = 1j * min(max(span.imag / 14, -11), 11)
+        start, end = start + spread + 5 * lane * normal, end - spread + 5 * lane * normal
+    spacing = 32 + 70 * abs(normal.real)  # labels are wider than they are tall
     others = [box for box in boxes.values() if box not in (src, dst)]
     bows = (normal * (lane * spacing + swerve) for swerve in (0, 50, -50, 110, -110, 170, -170))
-    curves = [
-        _bezier(start, start + span / 4 + bow, start + span * 3 / 4 + bow, start + span)
-        for bow in bows
-    ]
+    curves = [_bezier(start, start + handle + bow, end - handle + bow, end) for bow in bows]
     return min(curves, key=lambda curve: sum(box.covers(curve, 2j).any() for box in others))
 
 
@@ -137,10 +146,14 @@ def _bezier(a: complex, b: complex, c: complex, d: complex) -> Curve:
 
 def _label(flow: Flow, curve: Curve, along: float, taken: list[Box]) -> Box:
     """On the curve, at the free spot nearest to `along` it."""
-    width, height = len(f"{flow.order} {flow.amount}".strip()) * CELL * 0.91 + 10, 16
+    width, height = _badge_width(flow) + len(flow.amount) * _DIGIT + 10 * bool(flow.amount), 16
     clashes = sum(box.covers(curve, complex(width + 16, height + 2) / 2) * 1 for box in taken)
     best = np.argmin(clashes + abs(np.linspace(0, 1, len(curve)) - along))
     return Box(complex(curve[best]), width, height)
+
+
+def _badge_width(flow: Flow) -> float:
+    return max(len(flow.order) * _DIGIT + 7, 16)
 
 
 def _frame(boxes: list[Box], arrows: list[Arrow]) -> Box:

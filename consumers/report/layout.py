@@ -5,8 +5,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
-COLUMN, ROW, STEP = 240, 36, 74
+COLUMN, ROW, STEP = 256, 36, 68
 _LONGEST_WALK = 8
 
 Pair = tuple[str, str]
@@ -28,9 +29,9 @@ def arrange(pairs: Sequence[Pair], alerted: Pair, suspect: str, shape: str | Non
         return Layout(_flanked(_circle(ring), pairs), ring)
     if shape == "chain" and src != dst:
         path = [*next(walk for walk in walks if dst not in walk), dst]
-        slant = 0 if any(end not in path for pair in pairs for end in pair) else 64
+        slant = 0 if any(end not in path for pair in pairs for end in pair) else 56
         return Layout(_flanked({a: n * complex(slant, STEP) for n, a in enumerate(path)}, pairs))
-    return Layout(_columns(_ranks(pairs, suspect)))
+    return Layout(_columns(_ranks(pairs, suspect), pairs))
 
 
 def _walks_to(account: str, pairs: Sequence[Pair], rest: Sequence[str] = ()) -> Iterator[list[str]]:
@@ -43,7 +44,7 @@ def _walks_to(account: str, pairs: Sequence[Pair], rest: Sequence[str] = ()) -> 
 
 
 def _circle(ring: Sequence[str]) -> dict[str, complex]:
-    radius, turn = 105 + 14 * len(ring), math.tau / len(ring)
+    radius, turn = 96 + 12 * len(ring), math.tau / len(ring)
     return {each: cmath.rect(radius, n * turn - math.pi / 2) for n, each in enumerate(ring)}
 
 
@@ -69,11 +70,12 @@ def _flanked(core: dict[str, complex], pairs: Sequence[Pair]) -> dict[str, compl
 def _ranks(pairs: Sequence[Pair], suspect: str) -> dict[str, int]:
     """Outward from the suspect: senders one to the left, receivers one to the right."""
     accounts = list(dict.fromkeys(end for pair in pairs for end in pair))
+    steps = [pair for pair in pairs if not _cuts_across_a_diamond(*pair, pairs)]
     ranks: dict[str, int] = {}
     for root in sorted(accounts, key=lambda account: account != suspect):
         ranks.setdefault(root, 0)
         for account in (queue := [root]):
-            for src, dst in pairs:
+            for src, dst in steps:
                 for near, far, step in ((src, dst, 1), (dst, src, -1)):
                     if near == account and far not in ranks:
                         ranks[far] = ranks[near] + step
@@ -81,13 +83,25 @@ def _ranks(pairs: Sequence[Pair], suspect: str) -> dict[str, int]:
     return {account: ranks[account] for account in accounts}
 
 
-def _columns(ranks: dict[str, int]) -> dict[str, complex]:
+def _cuts_across_a_diamond(src: str, dst: str, pairs: Sequence[Pair]) -> bool:
+    middles = {middle for start, middle in pairs if start == src and (middle, dst) in pairs}
+    return len(middles - {src, dst}) >= 2
+
+
+def _columns(ranks: dict[str, int], pairs: Sequence[Pair]) -> dict[str, complex]:
+    """Each column is sorted by where its accounts' partners stand, so that few arrows cross."""
     columns = defaultdict[int, list[str]](list)
     for account, rank in ranks.items():
         columns[rank].append(account)
     row = max(ROW, min(STEP, 300 / max(map(len, columns.values()))))
-    return {
-        account: complex(rank * COLUMN, (n - (len(column) - 1) / 2) * row)
-        for rank, column in columns.items()
-        for n, account in enumerate(column)
-    }
+    places = dict.fromkeys(ranks, 0j)
+
+    def pull(account: str) -> float:
+        return fmean(places[pair[pair[0] == account]].imag for pair in pairs if account in pair)
+
+    for rank in sorted(columns, key=abs) * 3:
+        column = columns[rank]
+        column.sort(key=pull)
+        for n, account in enumerate(column):
+            places[account] = complex(rank * COLUMN, (n - (len(column) - 1) / 2) * row)
+    return places

@@ -8,7 +8,8 @@ from eddywatch.consumers.alerts.wording import money
 from eddywatch.consumers.report.casebook import Record, accounts_of
 
 MOST_ALIKE = 9
-"""Past this many accounts with the same partners, the rest are drawn as one."""
+"""Past this many accounts with the same partners, the rest are drawn as one. Those that have no
+dealings with the first suspect are background, and always are."""
 
 _MOST_PARALLEL = 8
 
@@ -51,12 +52,13 @@ class Sketch:
 def sketch(evidence: list[Record], alerted: Collection[str], suspect: str) -> Sketch:
     """Payments the same way between two accounts share an arrow, unless there is room for all."""
     named = {suspect, *accounts_of([each for each in evidence if each["id"] in alerted])}
-    crowds = _crowds(evidence, named)
-    stand_in = {account: first for first, crowd in crowds.items() for account in crowd}
+    crowds = _crowds(evidence, named, suspect)
+    stand_in = {account: account for account in accounts_of(evidence)}
+    stand_in |= {account: first for first, crowd in crowds.items() for account in crowd}
     roomy = len(accounts_of(evidence)) == 2 and len(evidence) <= _MOST_PARALLEL
     arrows = defaultdict[tuple[str, str, int], dict[int, Record]](dict)
     for number, record in enumerate(evidence, 1):
-        src, dst = (stand_in.get(record[end], record[end]) for end in ("src", "dst"))
+        src, dst = (stand_in[record[end]] for end in ("src", "dst"))
         arrows[src, dst, number if roomy and src != dst else 0][number] = record
     flows = [
         Flow(src, dst, payments, any(each["id"] in alerted for each in payments.values()))
@@ -65,15 +67,15 @@ def sketch(evidence: list[Record], alerted: Collection[str], suspect: str) -> Sk
     return Sketch(flows, crowds)
 
 
-def _crowds(evidence: list[Record], named: set[str]) -> dict[str, list[str]]:
-    alike = defaultdict[tuple[frozenset[str], ...], list[str]](list)
+def _crowds(evidence: list[Record], named: set[str], suspect: str) -> dict[str, list[str]]:
+    alike = defaultdict[tuple[frozenset[str], frozenset[str]], list[str]](list)
     for account in accounts_of(evidence):
         senders = frozenset(each["src"] for each in evidence if each["dst"] == account)
         receivers = frozenset(each["dst"] for each in evidence if each["src"] == account)
         alike[senders, receivers].append(account)
     crowds = []
-    for group in alike.values():
-        if len(group) > MOST_ALIKE:
-            room = max(MOST_ALIKE - 1 - len(named.intersection(group)), 0)
-            crowds.append([account for account in group if account not in named][room:])
+    for (senders, receivers), group in alike.items():
+        most = MOST_ALIKE if suspect in senders | receivers else 1
+        room = max(most - 1 - len(named.intersection(group)), 0)
+        crowds.append([account for account in group if account not in named][room:])
     return {crowd[0]: crowd for crowd in crowds if len(crowd) > 1}

@@ -12,6 +12,8 @@ from markupsafe import Markup, escape
 from eddywatch.consumers.alerts.wording import count, money
 from eddywatch.stream.times import format_duration, format_instant
 
+_NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')
+
 
 def visible(text: str) -> str:
     """Spells out the characters that would hide or reorder others, such as U+202E."""
@@ -24,14 +26,11 @@ def finalize(value: object) -> object:
 
 
 def isolate(sentence: str, names: Sequence[str]) -> Markup:
-    """Keeps right-to-left names from trading places with their neighbours in a sentence."""
-    leftward = [name for name in names if {"R", "AL"} & set(map(unicodedata.bidirectional, name))]
-    pattern = "|".join(map(re.escape, sorted(leftward, key=len, reverse=True)))
-    parts = re.split(f"({pattern})", sentence) if leftward else [sentence]
-    return Markup().join(
-        Markup("<bdi>{}</bdi>").format(part) if place % 2 else escape(part)
-        for place, part in enumerate(map(visible, parts))
-    )
+    """Sets names apart, so that none is split or, if right-to-left, trades places with the next."""
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    first, *rest = map(visible, re.split(rf"(?<!\S)({pattern})(?![,.]?\w)([,.;]?)", sentence))
+    named = zip(rest[::3], rest[1::3], rest[2::3], strict=True)  # name, punctuation, what follows
+    return escape(first) + Markup().join(_NAMED.format(*each) for each in named)
 
 
 def cells(text: str) -> int:

@@ -1,0 +1,65 @@
+"""Alerts and results, written by hand."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from eddywatch.consumers.engine import Result
+from eddywatch.consumers.report import Report
+from eddywatch.stream.times import HOUR_US, MINUTE_US, format_instant
+from eddywatch.stream.transactions import UNLABELLED, Transactions
+
+SHAPES = {
+    "cycle": ["FD", "DB", "BC", "CE", "EF"],
+    "chain": ["AB", "BC", "CD", "DE"],
+    "scatter_gather": ["AB", "AC", "AD", "BZ", "CZ", "DZ"],
+    "fan_in": [(f"payer {n}", "hub") for n in range(30)],
+    "fan_out": [("hub", f"payee {n}") for n in range(6)],
+    "structuring": ["AB"] * 6,
+}
+
+
+def alert(pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, suspect=None):
+    """On the last of these payments, which come a minute apart."""
+    evidence = [
+        {
+            "id": f"{case}/{n}",
+            "src": src,
+            "dst": dst,
+            "amount": amount,
+            "ts": format_instant(n * MINUTE_US),
+        }
+        for n, (src, dst) in enumerate(pairs)
+    ]
+    accounts = list(dict.fromkeys([suspect or pairs[0][0], *(end for p in pairs for end in p)]))
+    return {
+        "case_id": case,
+        "transaction": evidence[-1],
+        "accounts": accounts,
+        "warm_up": False,
+        "score": score,
+        "detectors": {"dyngcn": 0.5, "patterns": score},
+        "reasons": [{"code": code, "text": f"Money went through {', '.join(accounts[:5])}"}],
+        "evidence": evidence,
+    }
+
+
+def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, withheld=0):
+    """The first transactions are the alerts' own."""
+    ids = [each["transaction"]["id"] for each in alerts]
+    ids += [f"t{n}" for n in range(len(ids), len(score))]
+    known = {
+        "index": index,
+        "transactions": Transactions.of(ids, ids, ids, index * HOUR_US, label=label),
+        "score": np.array(score, np.float64),
+        "alerts": list(alerts),
+        "withheld": withheld,
+    }
+    return Result(**{each.name: known.get(each.name) for each in fields(Result)})
+
+
+def page(*results, title="history.csv", table=()):
+    report = Report(title, HOUR_US)
+    for each in results:
+        report.add(each)
+    return report.html(table)

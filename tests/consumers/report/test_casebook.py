@@ -1,0 +1,54 @@
+import gc
+
+from eddywatch.consumers.report import casebook
+from eddywatch.consumers.report.casebook import MOST_ALERTS, MOST_CASES, Case, Casebook
+from eddywatch.consumers.report.precision import Tally
+from tests.consumers.report.samples import SHAPES, alert
+
+
+def test_a_rare_kind_is_not_crowded_out_by_higher_scores():
+    book = Casebook()
+    book.add(alert(SHAPES["cycle"], case="ring", score=0.5), 0)
+    for n in range(50):
+        book.add(alert(["AB"], "fan_in", case=f"fan {n}", score=0.9 + n / 1000), 0)
+    assert [case.id for case in book.top()][:4] == ["fan 49", "ring", "fan 48", "fan 47"]
+    assert (len(book.top()), book.opened) == (MOST_CASES, 51)
+
+
+def test_a_chain_that_closes_is_one_case_shown_as_a_ring():
+    book = Casebook()
+    book.add(alert(SHAPES["cycle"][:-1], "chain", score=0.9999), 1)
+    book.add(alert(SHAPES["cycle"], "cycle", score=0.99), -1)
+    (case,) = book.top()
+    assert (case.kind, case.tally) == ("Cycle", Tally(unlabelled=1, fraud=1))
+    assert case.alerted == {"case-1/3", "case-1/4"}
+
+
+def test_evidence_is_joined_from_overlapping_alerts_in_order_of_time():
+    first, second = (alert(SHAPES["fan_out"][:n], "fan_out") for n in (2, 3))
+    first["evidence"][1]["ts"] = second["evidence"][1]["ts"] = "1970-01-01T00:00:00.500000Z"
+    apart = alert(["XY"], "fan_out", case="apart")
+    assert Case("case-1", alerts=[first, apart, second]).evidence() == second["evidence"]
+
+
+def test_a_case_that_comes_back_to_the_top_has_its_whole_count():
+    book = Casebook()
+    book.add(alert(["AB"], case="slow", score=0.1), 0)
+    for n in range(MOST_CASES):
+        book.add(alert(["AB"], case=str(n), score=0.5), 0)
+    for _ in range(20):
+        book.add(alert(["AB"], case="slow", score=0.9), 0)
+    best = book.top()[0]
+    assert (best.id, best.tally.total, len(best.alerts)) == ("slow", 21, MOST_ALERTS)
+
+
+def test_what_is_kept_does_not_grow_with_the_stream(monkeypatch):
+    monkeypatch.setattr(casebook, "MOST_TALLIES", 50)
+    book = Casebook()
+    for n in range(1000):
+        book.add(alert(["AB"], case=str(n), score=n / 1000), 0)
+    kept, reached = [vars(book)], 0
+    while kept := [each for each in gc.get_referents(*kept) if not isinstance(each, type)]:
+        reached += len(kept)
+    assert book.opened == 1000
+    assert reached < 1000

@@ -1,0 +1,84 @@
+import random
+from itertools import combinations, pairwise
+
+import numpy as np
+import pytest
+
+from eddywatch.consumers.report.casebook import Case
+from eddywatch.consumers.report.drawing import draw
+from tests.consumers.report.samples import SHAPES, alert
+
+
+def drawn(pairs, code, **more):
+    return draw(Case("case-1", alerts=[alert(pairs, code, **more)]))
+
+
+def places(drawing):
+    return {node.text: node.box.centre for node in drawing.nodes}
+
+
+def overlap(boxes):
+    return any(
+        a.covers(np.array(b.centre), complex(b.width, b.height) / 2)
+        for a, b in combinations(boxes, 2)
+    )
+
+
+def test_a_cycle_is_a_ring_from_its_origin_at_the_top():
+    drawing = drawn(SHAPES["cycle"], "cycle")
+    at = places(drawing)
+    assert [at[b] / at[a] for a, b in SHAPES["cycle"]] == pytest.approx([1j**0.8] * 5)
+    assert min(at, key=lambda name: at[name].imag) == "F"
+    assert [node.text for node in drawing.nodes if node.suspect] == ["F"]
+    assert [(each.flow.order, each.flow.alerted) for each in drawing.arrows] == [
+        (order, order == "5") for order in "12345"
+    ]
+
+
+def test_a_chain_is_a_line():
+    at = places(drawn(SHAPES["chain"], "chain"))
+    assert len({at[b] - at[a] for a, b in pairwise("ABCDE")}) == 1
+
+
+@pytest.mark.parametrize("direct", [[], ["AZ"]])
+def test_scatter_gather_is_a_diamond(direct):
+    at = places(drawn(direct + SHAPES["scatter_gather"], "scatter_gather"))
+    assert at["A"].real < at["B"].real == at["C"].real == at["D"].real < at["Z"].real
+    assert at["B"].imag < at["A"].imag == at["Z"].imag < at["D"].imag
+
+
+def test_a_wide_fan_folds_but_keeps_every_payment_and_the_alerted_one_apart():
+    drawing = drawn(SHAPES["fan_in"], "fan_in", suspect="hub", amount=10.0)
+    assert {"hub", "payer 29", "22 others"} < places(drawing).keys()
+    assert sorted(n for each in drawing.arrows for n in each.flow.payments) == list(range(1, 31))
+    assert "220.00 in 22" in [each.flow.amount for each in drawing.arrows]
+
+
+def test_missing_amounts_are_not_shown_as_zero():
+    drawing = drawn(["AB", "AB", "BC"], "chain", amount=None)
+    assert [each.flow.amount for each in drawing.arrows] == ["2 payments", ""]
+
+
+@pytest.mark.parametrize(
+    ("code", "pairs"),
+    [*SHAPES.items(), ("rapid", ["AA"]), ("rapid", ["AB", "BA", "BB", "AB"])],
+)
+def test_nothing_covers_anything_else(code, pairs):
+    drawing = drawn(pairs, code)
+    assert not overlap([n.box for n in drawing.nodes] + [a.label for a in drawing.arrows])
+
+
+def test_a_long_name_keeps_both_ends():
+    name = "GB29" + "0" * 200 + "6819"
+    assert "GB29000…0006819" in places(drawn([(name, "B")], "rapid"))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_evidence_can_be_drawn(seed):
+    rng = random.Random(seed)
+    names = [f"account {n:07}" for n in range(rng.randint(1, 14))]
+    pairs = [rng.choices(names, k=2) for _ in range(rng.randint(1, 40))]
+    drawing = drawn(pairs, ["cycle", "chain", "rapid"][seed % 3])
+    assert {name for n in drawing.nodes for name in n.accounts} == {n for p in pairs for n in p}
+    assert not overlap([node.box for node in drawing.nodes])
+    assert all(drawing.frame.covers(each.curve, 0j).all() for each in drawing.arrows)
