@@ -25,7 +25,10 @@ class Alarm(Reconstructor):
 
     name = "alarm"
 
+    steps: int = setting(50, 1, 1_000_000)
+    width: int = setting(32, 1, 4096)
     layers: int = setting(2, 1, 8)
+    alpha: float = setting(0.5, 0.0, 1.0)
     gamma: float = setting(1.0, 0.0, 1e6)
     views: Views | None = None
     """The feature columns of each view. By default, three runs of equal length."""
@@ -42,7 +45,9 @@ class Alarm(Reconstructor):
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
-        return cls(views=views, width=8, references=32, steps=120, learning_rate=0.01, seed=seed)
+        return cls(
+            views=views, width=8, alpha=0.8, references=32, steps=120, learning_rate=0.01, seed=seed
+        )
 
     def embed(self, part: Attributed) -> Tensor:
         """Runs the views' GCNs as one with block-diagonal weights, to share each sum over edges."""

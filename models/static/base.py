@@ -60,7 +60,7 @@ class Detector(nn.Module, ABC):
 
     def __post_init__(self) -> None:
         super().__init__()
-        self.features = 0
+        self.features, self.fitted = 0, False
         for each in fields(self):
             if "limits" in each.metadata:
                 _check_setting(each.name, getattr(self, each.name), *each.metadata["limits"])
@@ -127,8 +127,7 @@ class Detector(nn.Module, ABC):
             self._prepare(samples)
             self._descend(samples)
             self._settle(samples)
-        self.zero_grad()
-        return self.requires_grad_(False)
+        return self._freeze()
 
     def state(self) -> State:
         """All that `from_state` needs."""
@@ -158,7 +157,7 @@ class Detector(nn.Module, ABC):
         for key, buffer in detector.named_buffers():
             buffer.resize_(state["tensors"][key].shape)
         detector.load_state_dict(state["tensors"])
-        return detector.requires_grad_(False).eval()
+        return detector._freeze()
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file."""
@@ -191,7 +190,7 @@ class Detector(nn.Module, ABC):
         """Runs after the last pass, to freeze whatever scoring needs besides the weights."""
 
     def _allocate(self, features: int) -> Self:
-        self.features, self.standardise = features, Standardiser(features)
+        self.features, self.fitted, self.standardise = features, False, Standardiser(features)
         self._build()
         return self
 
@@ -211,8 +210,13 @@ class Detector(nn.Module, ABC):
             self.eval()
             self._review(samples)
 
+    def _freeze(self) -> Self:
+        self.fitted = True
+        self.zero_grad()
+        return self.requires_grad_(False).eval()
+
     def _check_fitted(self) -> None:
-        if not self.features:
+        if not self.fitted:
             raise EddywatchError(f"{self.name} has not been fitted. Call fit(data) first.")
 
 

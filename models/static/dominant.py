@@ -21,7 +21,9 @@ class Dominant(Reconstructor):
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
-        return cls(width=16, layers=2, references=32, steps=120, learning_rate=0.01, seed=seed)
+        return cls(
+            width=16, layers=2, alpha=0.8, references=32, steps=120, learning_rate=0.01, seed=seed
+        )
 
     def embed(self, part: Attributed) -> Tensor:
         return convolve(part, weights_of(self.encoder), hops=1)

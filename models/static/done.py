@@ -34,7 +34,7 @@ class Done(Detector):
     name = "done"
 
     width: int = setting(64, 1, 4096)
-    code: int = setting(32, 1, 4096)
+    code: int = setting(8, 1, 4096)
     buckets: int = setting(128, 1, 4096)
     walk: int = setting(2, 1, 8)
     """The number of steps of the random walk behind t."""
@@ -44,7 +44,7 @@ class Done(Detector):
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
-        return cls(width=16, code=8, buckets=16, walk=1, steps=120, learning_rate=0.01, seed=seed)
+        return cls(width=16, buckets=16, walk=1, steps=120, learning_rate=0.01, seed=seed)
 
     @property
     def hops(self) -> int:

@@ -53,7 +53,7 @@ class Reconstructor(Detector):
 
     width: int = setting(64, 1, 4096)
     layers: int = setting(3, 1, 8)
-    alpha: float = setting(0.8, 0.0, 1.0)
+    alpha: float = setting(0.6, 0.0, 1.0)
     references: int = setting(128, 1, 65_536)
     """How many nodes stand for all the non-neighbours."""
 

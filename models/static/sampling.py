@@ -54,8 +54,9 @@ class Sampler(nn.Module):
         """‖h_u - h_v‖ for each entry: in float64, so that rounding cannot change who is kept."""
         weight, bias = self.transform.weight.double(), self.transform.bias.double()
         h = linear(part.own(hops + 1).double(), weight, bias).tanh_()
-        points = torch.view_as_complex(h)
-        return each_entry(part.graph, points, lambda one, other: (one - other).abs(), hops)
+        points = torch.view_as_complex(h)  # pairs are gathered faster as scalars
+        gaps = each_entry(part.graph, points, torch.sub, hops)
+        return gaps.real.hypot(gaps.imag)
 
     @property
     def settled(self) -> bool:

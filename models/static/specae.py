@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from eddywatch.models.static.base import Attributed, Detector, Samples, Views, setting
 from eddywatch.models.static.layers import perceptron
 from eddywatch.models.static.mixture import Mixture, energy
+from eddywatch.stream.graph import Graph
 
 
 @dataclass(eq=False, kw_only=True)
@@ -17,14 +18,16 @@ class SpecAE(Detector):
 
     A plain one finds global anomalies. A graph one, which smooths by (1 - a) H + a Â H going in
     and sharpens by (1 + a) H - a Â H coming out, finds those that are odd in their community.
+    Beyond the paper, a third copy is smoothed and sharpened with no weights between: what that
+    loses is the node's disagreement with its neighbours, unmixed with what a narrow code loses.
     """
 
     name = "specae"
 
     width: int = setting(64, 1, 4096)
-    code: int = setting(4, 1, 64)
-    components: int = setting(4, 1, 64)
-    smoothing: float = setting(0.5, 0.0, 1.0)
+    code: int = setting(2, 1, 64)
+    components: int = setting(2, 1, 64)
+    smoothing: float = setting(1.0, 0.0, 1.0)
     """The share a."""
 
     energy_weight: float = setting(0.1, 0.0, 1e3)
@@ -33,7 +36,7 @@ class SpecAE(Detector):
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
-        return cls(width=16, steps=120, learning_rate=0.01, seed=seed)
+        return cls(width=16, code=4, steps=120, learning_rate=0.01, seed=seed)
 
     @property
     def hops(self) -> int:
@@ -50,20 +53,25 @@ class SpecAE(Detector):
         return lost.mean() + self.energy_weight * surprise + self.collapse_weight * collapse
 
     def describe(self, part: Attributed) -> tuple[Tensor, Tensor]:
-        """For each target z (both codes, both distances, both cosines) and the squared errors."""
+        """For each target z (two codes, three distances, three cosines) and the squared errors."""
         near, own = part.own(hops=1), part.own()
-        plain = self.plain_encoder(own)
-        codes = self.graph_encoder(near.lerp(part.smoothed[: len(near)], self.smoothing))
-        communal = codes[: len(own)]
-        sharpened = communal.lerp(part.graph.propagate(codes), -self.smoothing)
-        rebuilt = torch.stack([self.plain_decoder(plain), self.graph_decoder(sharpened)])
-        distances, size = (rebuilt - own).norm(dim=2), own.norm(dim=1)
-        cosines = torch.linalg.vecdot(rebuilt, own) / (rebuilt.norm(dim=2) * size).clamp(min=1e-3)
-        z = torch.cat([plain, communal, (distances / self.usual_size).T, cosines.T], dim=1)
-        return z, distances.square().sum(0)
+        blurred = near.lerp(part.smoothed[: len(near)], self.smoothing)
+        plain, communal = self.plain_encoder(own), self.graph_encoder(blurred)
+        copies = (
+            self.plain_decoder(plain),
+            self.graph_decoder(self._sharpen(part.graph, communal)),
+            self._sharpen(part.graph, blurred),
+        )
+        distances = torch.stack([(copy - own).norm(dim=1) for copy in copies], dim=1)
+        cosines = torch.stack([_cosine(copy, own) for copy in copies], dim=1)
+        z = torch.cat([plain, communal[: len(own)], distances / self.usual_size, cosines], dim=1)
+        return z, distances[:, :2].square().sum(1)
+
+    def _sharpen(self, graph: Graph, values: Tensor) -> Tensor:
+        return values[: graph.within(0)].lerp(graph.propagate(values), -self.smoothing)
 
     def _build(self) -> None:
-        inwards, size = (self.features, self.width, self.code), 2 * self.code + 4
+        inwards, size = (self.features, self.width, self.code), 2 * self.code + 6
         self.plain_encoder, self.plain_decoder = perceptron(*inwards), perceptron(*inwards[::-1])
         self.graph_encoder, self.graph_decoder = perceptron(*inwards), perceptron(*inwards[::-1])
         self.membership = perceptron(size, self.width, self.components).append(nn.Softmax(dim=1))
@@ -78,3 +86,7 @@ class SpecAE(Detector):
     def _settle(self, samples: Samples) -> None:
         z = torch.cat([self.describe(part)[0] for part in samples])
         self.whiten, self.shift, self.peaks = Mixture.of(z, self.membership(z)).whitening()
+
+
+def _cosine(one: Tensor, other: Tensor) -> Tensor:
+    return torch.linalg.vecdot(one, other) / (one.norm(dim=1) * other.norm(dim=1)).clamp(min=1e-3)

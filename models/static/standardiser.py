@@ -12,8 +12,8 @@ FARTHEST = 1000.0
 class Standardiser(nn.Module):
     """Centres each column and divides it by its standard deviation. Until fitted, by 0 and 1.
 
-    A column of at most two values is divided by their gap instead. Its deviation measures only
-    how rare the flag is, and dividing by that would let the rarest flags drown all else.
+    The deviation is taken over the entries that differ from the column's median. Over all entries
+    of a sparse column it would measure how rare they are, and the rarest would drown all else.
     """
 
     centre: Tensor
@@ -28,10 +28,9 @@ class Standardiser(nn.Module):
     def of(cls, x: Tensor) -> Self:
         """Fitted to x [nodes, features]."""
         standardise, x = cls(x.shape[1]), x.double()
-        low, high = x.aminmax(dim=0)
-        is_flag = ((x == low) | (x == high)).all(0)
-        spread = torch.where(is_flag, high - low, x.std(0, correction=0))
-        standardise.centre, standardise.spread = x.mean(0), spread.where(spread > 0, 1)
+        differing = (x != x.median(0).values).double().mean(0)
+        spread = (x.var(0, correction=0) / differing).sqrt().where(differing > 0, 1)
+        standardise.centre, standardise.spread = x.mean(0), spread.clamp(min=1e-100)
         return standardise
 
     def forward(self, x: Tensor) -> Tensor:
