@@ -1,6 +1,6 @@
 """The cases worth showing: the best few of each kind."""
 
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -28,6 +28,7 @@ KINDS = {
 _OTHER = "Unusual activity"
 _WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"])
 _MOST_JOINED_ACCOUNTS = 12
+_MOST_IDS = 1000  # of alerted transactions, to mark them in the evidence
 
 
 def kind_of(alert: Alert) -> str:
@@ -47,6 +48,8 @@ class Case:
     alerts: list[Alert] = field(default_factory=list)
     """The most telling first. A ring tells more than the chain that it was before it closed."""
 
+    _latest_ids: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_IDS))
+
     @property
     def lead(self) -> Alert:
         return self.alerts[0]
@@ -57,9 +60,10 @@ class Case:
 
     @property
     def alerted(self) -> set[str]:
-        return {alert["transaction"]["id"] for alert in self.alerts}
+        return {alert["transaction"]["id"] for alert in self.alerts}.union(self._latest_ids)
 
     def add(self, alert: Alert) -> None:
+        self._latest_ids.append(alert["transaction"]["id"])
         self.alerts.append(alert)
         self.alerts.sort(key=lambda each: (kind_of(each) not in _WHOLE_SHAPES, -each["score"]))
         del self.alerts[MOST_ALERTS:]

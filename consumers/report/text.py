@@ -55,7 +55,7 @@ def percent(share: float | None) -> str:
 
 def score(value: float) -> str:
     """With enough places to show two digits after the nines."""
-    return f"{value:.{min(int(nines(value)) + 2, 12)}f}"
+    return f"{value:.{int(nines(value)) + 2}f}".rstrip("0").rstrip(".")
 
 
 def nines(value: float) -> float:

@@ -31,6 +31,13 @@ def test_evidence_is_joined_from_overlapping_alerts_in_order_of_time():
     assert Case("case-1", alerts=[first, apart, second]).evidence() == second["evidence"]
 
 
+def test_an_alert_that_is_not_kept_still_marks_its_transaction():
+    case = Case("case-1")
+    for n in range(1, 11):
+        case.add(alert(SHAPES["fan_in"][:n], "fan_in", score=n / 11))
+    assert case.alerted == {record["id"] for record in case.evidence()}
+
+
 def test_a_case_that_comes_back_to_the_top_has_its_whole_count():
     book = Casebook()
     book.add(alert(["AB"], case="slow", score=0.1), 0)
