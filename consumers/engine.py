@@ -1,12 +1,13 @@
 """The engine: windows in, scores and alerts out. It has no clock and does no I/O."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.policy import Decision, Policy
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.setup import recipe_of
@@ -17,7 +18,7 @@ from eddywatch.models.scorer import Scored, Scorer
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, untracked
-from eddywatch.stream.labels import Labels
+from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -48,9 +49,16 @@ class Result:
     detectors: dict[str, NDArray[np.float64]]
     alerts: list[dict[str, Any]]
     withheld: int
+    """Had the evidence, but not the budget, or their case had alerts enough."""
+
     live_edges: int
     live_accounts: int
     affected_accounts: int
+    suppressed: int = 0
+    """Had the evidence, but an account on the allow-list."""
+
+    unmatched: Sequence[Verdict] = ()
+    """Verdicts that fell due, on alerts that were never raised or are long forgotten."""
 
 
 class Engine:
@@ -90,6 +98,15 @@ class Engine:
             return [self._step(self._scorer, window, alerted, warm_up=False)]
         self._warm_up.hold(window)
         return self.finish(alerted) if self._warm_up.progress >= 1 else []
+
+    def learn(self, labels: Labels, verdicts: Sequence[Verdict] = ()) -> None:
+        """Each counts from the first window pushed from now on that begins after it was known."""
+        self._graph.learn(labels)
+        self._policy.feedback.add(verdicts)
+
+    def allow(self, allowed: AllowList) -> None:
+        """Put this allow-list in force."""
+        self._policy.allowed = allowed
 
     def prime(self, window: Window) -> None:
         """Take in a window of history, without alerts."""
@@ -136,32 +153,37 @@ class Engine:
     def _step(
         self, scorer: Scorer, window: Window, alerted: Collection[str] | None, *, warm_up: bool
     ) -> Result:
+        labels, unmatched = self._policy.feedback.release(window.index * self._recipe.window_us)
+        self._graph.learn(labels)
         scored = self._score(scorer, window)
         with self._timer("alerts"):
             decision = self._policy.decide(scorer, scored, alerted, warm_up=warm_up)
         with self._timer("learn"):
             scorer.advance(scored)
-        return _result(scored, decision)
+        return _result(scored, decision, unmatched)
 
     def _score(self, scorer: Scorer, window: Window) -> Scored:
+        window_us, delay_us = self._recipe.window_us, self._recipe.label_delay_us
         with self._timer("graph"):
-            recipe = self._recipe
-            self._graph.learn(Labels.of_history(window, recipe.window_us, recipe.label_delay_us))
+            if scorer.model.supervised:
+                self._graph.learn(Labels.of_history(window, window_us, delay_us))
             snapshot = self._graph.advance(window)
         return scorer.score(snapshot)
 
 
-def _result(scored: Scored, decision: Decision) -> Result:
-    snapshot, verdict = scored.found.snapshot, scored.verdict
+def _result(scored: Scored, decision: Decision, unmatched: Sequence[Verdict]) -> Result:
+    snapshot, blended = scored.found.snapshot, scored.blended
     return Result(
         index=snapshot.index,
         transactions=snapshot.transactions,
         duplicates=snapshot.duplicates,
-        score=verdict.score.cpu().numpy(),
-        detectors={name: each.cpu().numpy() for name, each in verdict.detectors.items()},
+        score=blended.score.cpu().numpy(),
+        detectors={name: each.cpu().numpy() for name, each in blended.detectors.items()},
         alerts=decision.alerts,
         withheld=decision.withheld,
         live_edges=len(snapshot.edges),
         live_accounts=len(snapshot.keys),
         affected_accounts=len(scored.found.affected.nodes),
+        suppressed=decision.suppressed,
+        unmatched=unmatched,
     )

@@ -48,6 +48,7 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
         description="How long after its transaction a label without a label_ts becomes known. "
         "Default: the model's, else 30d.",
     )
+    ignore_labels: bool = Field(False, description="Train as if the history had no labels.")
     detectors: str = Field(
         ",".join(DETECTOR_NAMES),
         description=f"The detectors that run. {', '.join(NEED_LABELS)} join in only with labels.",
@@ -101,6 +102,9 @@ class AlertSettings(BaseModel, frozen=True, validate_default=True):
     )
     alert_threshold: float | None = Field(
         None, gt=0, le=1, description="Alert on every score from this up, with no ceiling."
+    )
+    allow_list: Path | None = Field(
+        None, description="A TOML file of accounts that raise no alerts. `run` follows its changes."
     )
 
 

@@ -22,7 +22,7 @@ def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
     DynGCN's goes by how far its head's log-odds fall when a feature is set to its mean, the trees'
     by Shapley value, and a static detector's by how far the odder account's features lie out.
     """
-    found, drivers = scored.found, scored.verdict.drivers
+    found, drivers = scored.found, scored.blended.drivers
     causes: dict[str, Tensor] = {}
     if members.dyngcn and found.head_inputs is not None:
         causes["dyngcn"] = _occlusion(members.dyngcn, found.head_inputs[rows])

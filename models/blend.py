@@ -13,12 +13,11 @@ from eddywatch.models.tails import Tails
 SUPERVISED = ("dyngcn", "fdgars", "csgnn", "trees")
 """With labels, these signals are log-odds."""
 
-_PATTERN_DOUBT = math.log(len(KINDS))  # each kind is another chance of a coincidence
-_PATTERN_CREDIT = 3.0
+_PATTERN_WEIGHT, _PATTERN_CREDIT = 1.25, 2.2
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Blended:
     """The blend's view of each new transaction."""
 
     strength: Tensor
@@ -64,7 +63,7 @@ class Blend:
         votes = _votes(names, -signal_tails.share_from(raw).log())
         return cls(names, signal_tails, Tails.of(votes.sum(0, keepdim=True)), logistic)
 
-    def __call__(self, signals: dict[str, Tensor]) -> Verdict:
+    def __call__(self, signals: dict[str, Tensor]) -> Blended:
         raw = torch.stack([signals[name] for name in self.names])
         tail = self.signal_tails.share_from(raw)
         votes = _votes(self.names, -tail.log())
@@ -82,18 +81,20 @@ class Blend:
             }
         else:
             oddness = -self.vote_tails.share_from(vote).log()
+            # A pattern is odd by being one, so beside it, oddness is partly the same evidence.
+            oddness -= torch.minimum(oddness, patterns.amax(0, keepdim=True)) / 2
             drivers = votes * oddness / (vote + 1e-9) + patterns
             strength = oddness[0] + patterns.amax(0)
         detectors = {name: score for name, score in scores.items() if name not in KINDS}
         if len(detectors) < len(scores):
             detectors["patterns"] = -(-patterns.amax(0)).expm1()
-        return Verdict(
+        return Blended(
             strength, detectors, dict(zip(self.names, drivers, strict=True)), (raw, vote)
         )
 
-    def learned(self, verdict: Verdict) -> "Blend":
+    def learned(self, blended: Blended) -> "Blend":
         """With this window as part of its past."""
-        raw, vote = verdict.observed
+        raw, vote = blended.observed
         tails = self.signal_tails.learned(raw), self.vote_tails.learned(vote)
         return Blend(self.names, *tails, self.logistic)
 
@@ -107,19 +108,20 @@ class Blend:
             logistic = replace(logistic, means=means, weights=weights)
         return Blend(names, Tails(self.signal_tails.counts[rows]), self.vote_tails, logistic)
 
-    def least_strength(self, alert_share: float) -> float:
-        """What counts as real evidence: chance alone fills about a fifth of such a budget, or
-        with labels, fraud is ten times as likely as usual."""
+    def least_strength(self, alert_share: float, times: float = 1) -> float:
+        """What counts as real evidence, or so many times that: chance alone fills a fortieth
+        of such a budget, or with labels, fraud is ten times as likely as usual."""
         if self.logistic:
-            return -math.log1p(-min(10 * self.logistic.base_rate, 0.5))
-        return -math.log(max(alert_share / 5, 2e-5))
+            return -math.log1p(-min(10 * times * self.logistic.base_rate, 0.5))
+        return -math.log(max(alert_share / 40, 2e-5) / times)
 
     def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
         stream's habits, so its evidence is held near to its rarity."""
         is_pattern = torch.tensor([name in KINDS for name in self.names], device=raw.device)
-        evidence = torch.minimum(raw, _PATTERN_CREDIT - tail.log()) - _PATTERN_DOUBT
-        return evidence.clamp(min=0) * is_pattern[:, None]
+        raw = raw * _PATTERN_WEIGHT
+        excess = (raw - (_PATTERN_CREDIT - tail.log())).clamp(min=0)
+        return (raw - excess + excess.log1p()).clamp(min=0) * is_pattern[:, None]
 
 
 def features_of(names: tuple[str, ...], raw: Tensor) -> Tensor:

@@ -1,10 +1,53 @@
-"""How well scores rank fraud."""
+"""How well scores find fraud. scikit-learn is slow to import, so each function does it late."""
 
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
+
+Column: TypeAlias = NDArray[Any]
 
 
 def average_precision(labels: Tensor, scores: Tensor, weights: Tensor | None = None) -> float:
-    from sklearn.metrics import average_precision_score  # slow to import, and rarely needed
+    from sklearn.metrics import average_precision_score
 
     weight = None if weights is None else weights.cpu()
     return float(average_precision_score(labels.cpu(), scores.cpu(), sample_weight=weight))
+
+
+def best_threshold(labels: Column, scores: Column) -> float:
+    """The score from which flagging gives the minority class its highest F1."""
+    from sklearn.metrics import precision_recall_curve
+
+    precision, recall, thresholds = precision_recall_curve(labels, scores)
+    return float(thresholds[np.argmax((precision * recall / (precision + recall + 1e-12))[:-1])])
+
+
+def quality(labels: Column, scores: Column, threshold: float) -> dict[str, float]:
+    """Two measures of the ranking, then those of flagging from the threshold up."""
+    from sklearn import metrics
+
+    flagged = (scores >= threshold).astype(labels.dtype)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        labels, flagged, average="binary", zero_division=0
+    )
+    measures = {
+        "average_precision": metrics.average_precision_score(labels, scores),
+        "roc_auc": metrics.roc_auc_score(labels, scores),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "weighted_f1": metrics.f1_score(labels, flagged, average="weighted", zero_division=0),
+        "accuracy": metrics.accuracy_score(labels, flagged),
+    }
+    return {name: float(value) for name, value in measures.items()}
+
+
+def precision_at(labels: Column, scores: Column, share: float) -> float:
+    """Among the top `share` of the scores. A tie at the edge counts as its average."""
+    count = min(max(math.ceil(share * len(scores)), 1), len(scores))
+    edge = np.partition(scores, -count)[-count]
+    above, tied = labels[scores > edge], labels[scores == edge]
+    return float((above.sum() + (count - len(above)) * tied.mean()) / count)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from eddywatch.models.blend import Verdict
+from eddywatch.models.blend import Blended
 from eddywatch.models.model import Model
 from eddywatch.models.panel import Findings, Panel, Timer, untimed
 from eddywatch.models.tails import Tails
@@ -15,7 +15,7 @@ from eddywatch.stream.state import State
 @dataclass(frozen=True)
 class Scored:
     found: Findings
-    verdict: Verdict
+    blended: Blended
 
 
 class Scorer:
@@ -33,7 +33,7 @@ class Scorer:
 
     def advance(self, scored: Scored) -> None:
         self._panel.advance(scored.found)
-        self.blend = self.blend.learned(scored.verdict)
+        self.blend = self.blend.learned(scored.blended)
 
     def state(self) -> State:
         tails = [self.blend.signal_tails.counts, self.blend.vote_tails.counts]

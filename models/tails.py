@@ -10,6 +10,8 @@ MEMORY_WINDOWS, MEMORY_SCORES = 30, 50_000
 """The past fades over about this many windows, or this many scores if those take longer."""
 
 _TOP, _TOP_GROWTH = 0.01, 2.0
+_EDGES = torch.linspace(-_REACH, _REACH, _BINS + 1, dtype=torch.float64)
+_IMAGINARY = (_EDGES.sinh().clamp(min=0) / 15 + 1) ** -4 * (1 - _EDGES / 100)
 
 
 class Tails:
@@ -17,9 +19,11 @@ class Tails:
 
     def __init__(self, counts: Tensor) -> None:
         self.counts = counts
-        # One imaginary score is spread over all bins, so that records still rank among themselves.
-        from_top = (counts + 1 / _BINS).flip(1).cumsum(1).flip(1)
-        self._from = pad(from_top / from_top[:, :1], (0, 1))
+        # The highest score on record gives way to an imaginary one with a smooth tail. So records
+        # rank among themselves, and a score is not made to look common by its own count.
+        from_top = pad(counts.flip(1).cumsum(1).flip(1), (0, 1))
+        from_top = (from_top - 1).clamp(min=0) + _IMAGINARY.to(counts.device)
+        self._from = from_top / from_top[:, :1]
 
     @classmethod
     def of(cls, scores: Tensor) -> "Tails":

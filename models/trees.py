@@ -1,11 +1,11 @@
 """Boosted trees on each transaction's features, its accounts' and their neighbours' means."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
+from eddywatch.models.examples import Examples
 from eddywatch.stream.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -35,23 +35,6 @@ def tabulate(snapshot: Snapshot) -> Tensor:
     return torch.cat([*ends, snapshot.edge_features], 1)
 
 
-@dataclass(frozen=True)
-class Examples:
-    rows: Tensor
-    labels: Tensor
-    weights: Tensor
-
-    @classmethod
-    def join(cls, parts: "list[Examples]") -> Self:
-        columns = zip(*((part.rows, part.labels, part.weights) for part in parts), strict=True)
-        return cls(*map(torch.cat, columns))
-
-    def dataset(self) -> "Dataset":
-        from lightgbm import Dataset
-
-        return Dataset(self.rows.numpy(), self.labels.numpy(), weight=self.weights.numpy())
-
-
 class Trees:
     """LightGBM, which is imported only by a model that has labels."""
 
@@ -68,12 +51,12 @@ class Trees:
 
         parameters = _PARAMETERS | {"seed": seed, "num_threads": torch.get_num_threads()}
         if isinstance(until, int):
-            return cls(lightgbm.train(parameters, examples.dataset(), until).model_to_string())
+            return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())
         booster = lightgbm.train(
             parameters | {"metric": "binary_logloss"},
-            examples.dataset(),
+            _dataset(examples),
             _MOST_ROUNDS,
-            valid_sets=[until.dataset()],
+            valid_sets=[_dataset(until)],
             callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
         )
         return cls(booster.model_to_string())
@@ -94,3 +77,9 @@ class Trees:
         threads = torch.get_num_threads()
         predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
         return torch.as_tensor(predicted).to(rows)
+
+
+def _dataset(examples: Examples) -> "Dataset":
+    from lightgbm import Dataset
+
+    return Dataset(examples.rows.numpy(), examples.labels.numpy(), weight=examples.weights.numpy())

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.stream.edges import Edges, pauses
-from eddywatch.stream.labels import FRAUD_MEMORY, Findings
+from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
 
@@ -64,11 +64,11 @@ class Accounts:
             "receiver_pause": pause[1::2],
         }
 
-    def learn(self, findings: Findings, now: int) -> None:
-        keys, ends = findings.ends.T.unique(return_inverse=True)
+    def learn(self, changes: FraudChanges, now: int) -> None:
+        keys, ends = changes.ends.T.unique(return_inverse=True)
         rows = self._table.claim(keys, now, now + max(self._memory, FRAUD_MEMORY))
         sums, slots = self._sums(rows, now), 2 * ends + torch.arange(2, device=ends.device)
-        added = findings.sign[:, None] * self._decay[-2:] ** findings.age[:, None]
+        added = changes.sign[:, None] * self._decay[-2:] ** changes.age[:, None]
         sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)
         self._store(rows, sums, now)
 

@@ -31,6 +31,9 @@ class Edges:
     strangers: Tensor
     """True for the first dealing between two accounts, either way, that the graph remembers."""
 
+    acquainted: Tensor
+    """Whether the two had a neighbour in common when it arrived."""
+
     @classmethod
     def of(cls, transactions: Transactions, window: int, device: torch.device) -> Self:
         keys = np.stack([transactions[name] for name in ("id_key", "src_key", "dst_key", "ts_us")])
@@ -38,7 +41,7 @@ class Edges:
         amount = torch.tensor(transactions["amount"], device=device)
         amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
         unknown = torch.zeros_like(ids, dtype=torch.bool)
-        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window), unknown)
+        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window), unknown, unknown)
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
@@ -50,7 +53,7 @@ class Edges:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, items: Tensor | slice) -> Self:
+    def __getitem__(self, items: Tensor | slice | list[int]) -> Self:
         return type(self)(*(column[..., items] for column in self.state().values()))
 
     def __add__(self, later: "Edges") -> Self:

@@ -11,10 +11,16 @@ from torch import Tensor
 from eddywatch.stream.arrays import run_starts
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
-from eddywatch.stream.transactions import NO_TIME, Window
+from eddywatch.stream.transactions import NO_TIME, Transactions, Window
 
 FRAUD_MEMORY = 1000
 """The windows for which known fraud is remembered, at the least."""
+
+
+def known_us(transactions: Transactions, delay_us: int) -> NDArray[np.int64]:
+    """When each row's label becomes known: at its `label_ts`, or else after the delay."""
+    stated_us = transactions["label_ts_us"]
+    return np.where(stated_us == NO_TIME, transactions["ts_us"] + delay_us, stated_us)
 
 
 @dataclass(frozen=True)
@@ -30,22 +36,31 @@ class Labels:
 
     @classmethod
     def of_history(cls, window: Window, window_us: int, delay_us: int) -> Self:
-        """The fraud among a window's own rows, known at `label_ts` or else after the delay.
+        """The fraud among a window's own rows. None of it is known before the next window.
 
         Only fraud moves a feature: a transaction that was found clean and one that nobody looked
         at are the same to the graph, as they must be where only chargebacks are reported.
         """
         fraud = window.transactions.take(window.transactions["label"] == 1)
-        stated_us = fraud["label_ts_us"]
-        known_us = np.where(stated_us == NO_TIME, fraud["ts_us"] + delay_us, stated_us)
         ends = np.stack([fraud["src_key"], fraud["dst_key"]])
-        known_us = np.maximum(known_us, window.index * window_us)
-        return cls(fraud["id_key"], ends, np.ones(len(fraud), bool), known_us)
+        known = np.maximum(known_us(fraud, delay_us), window.index * window_us)
+        return cls(fraud["id_key"], ends, np.ones(len(fraud), bool), known)
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Changes to what is known: fraud that was found, or an earlier finding withdrawn."""
+class Verdict:
+    """An analyst's word on an alert."""
+
+    alert_id: str
+    fraud: bool
+    known_us: int
+    position: str
+    """Where it was read, for the reject if there is no such alert."""
+
+
+@dataclass(frozen=True)
+class FraudChanges:
+    """Fraud that was found, or an earlier finding withdrawn."""
 
     ends: Tensor
     sign: Tensor
@@ -70,7 +85,7 @@ class LabelQueue:
             arrived = torch.from_numpy(columns).to(self._waiting.device)
             self._waiting = torch.cat([self._waiting, arrived], 1)
 
-    def release(self, now: int) -> Findings | None:
+    def release(self, now: int) -> FraudChanges | None:
         """What the labels known before window `now` began have changed, if anything."""
         due = self._waiting[0] < now * self._window_us
         if not due.any():
@@ -89,11 +104,11 @@ class LabelQueue:
         self._waiting = state["waiting"].to(self._waiting.device)
         self._ledger.restore(state["ledger"])
 
-    def _enter(self, labels: Tensor, now: int) -> Findings:
+    def _enter(self, labels: Tensor, now: int) -> FraudChanges:
         known_us, ids, fraud, ends = labels[0], labels[1], labels[2], labels[3:]
         rows, found = self._ledger.claim(ids, now, now + FRAUD_MEMORY), fraud == 1
         self._ledger["fraud"][rows] = fraud
         self._ledger["since"][rows[found]] = known_us[found] // self._window_us + 1
         self._ledger["ends"][rows[found]] = ends.T[found]
         age = now - self._ledger["since"][rows]
-        return Findings(self._ledger["ends"][rows].T, 2.0 * fraud - 1, age)
+        return FraudChanges(self._ledger["ends"][rows].T, 2.0 * fraud - 1, age)

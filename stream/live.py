@@ -65,6 +65,7 @@ class LiveGraph:
         new_ends = ends[:, len(self._edges) - new :]
         common = graph.common_neighbours(new_ends, COMMON_NEIGHBOUR_LIMIT)
         edge_features["common_neighbours"] = common.log1p()
+        self._edges.acquainted[len(self._edges) - new :] = common > 0
         is_touched = torch.zeros_like(keys).index_fill_(0, new_ends.flatten(), 1)
         return Snapshot(
             index=now,
@@ -109,9 +110,9 @@ class LiveGraph:
     def _begin(self, now: int) -> None:
         self.index = now
         self._drop_oldest(int((self._edges.window <= now - EDGE_LIFETIME).sum()))
-        if findings := self._labels.release(now):
-            self._accounts.learn(findings, now)
-            self._pairs.learn(findings, now)
+        if changes := self._labels.release(now):
+            self._accounts.learn(changes, now)
+            self._pairs.learn(changes, now)
 
     def _drop_oldest(self, count: int) -> None:
         if count > 0:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from eddywatch.stream.arrays import mix, run_starts
 from eddywatch.stream.edges import Edges, pauses
-from eddywatch.stream.labels import FRAUD_MEMORY, Findings
+from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
 
@@ -44,9 +44,9 @@ class Pairs:
             edges.ends[0] != edges.ends[1]
         )
 
-    def learn(self, findings: Findings, now: int) -> None:
-        _, _, ahead = self._claim(findings.ends, now, now + max(self._memory, FRAUD_MEMORY))
-        fraud = self._table["fraud"].view(-1).index_add_(0, ahead, findings.sign)
+    def learn(self, changes: FraudChanges, now: int) -> None:
+        _, _, ahead = self._claim(changes.ends, now, now + max(self._memory, FRAUD_MEMORY))
+        fraud = self._table["fraud"].view(-1).index_add_(0, ahead, changes.sign)
         fraud[ahead] = fraud[ahead].clamp(min=0)
 
     def state(self) -> State:

@@ -22,9 +22,11 @@ class Cases:
         self._sizes: Counter[str] = Counter()
 
     def find(self, suspects: Sequence[int]) -> str | None:
-        """The case that most of these are in, or failing a majority, the likeliest suspect's."""
-        cases = Counter(self._members[key][0] for key in suspects if key in self._members)
-        return cases.most_common(1)[0][0] if cases else None
+        """The case that has the first of these suspects, or two others. One more account in common
+        is as likely a bystander."""
+        votes = [*suspects[:1], *suspects]
+        cases = Counter(self._members[key][0] for key in votes if key in self._members)
+        return next((case for case, count in cases.most_common(1) if count > 1), None)
 
     def file(self, case: str, suspects: Sequence[int], now: int) -> None:
         for key in suspects:

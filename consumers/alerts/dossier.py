@@ -68,6 +68,10 @@ class Reason:
 
     evidence: Sequence[Leg] = ()
 
+    def record(self) -> dict[str, Any]:
+        ids = [leg.record["id"] for leg in sorted(self.evidence, key=lambda leg: leg.ts_us)]
+        return {"code": self.code, "text": self.text, "evidence_ids": ids}
+
 
 def legs_at(snapshot: Snapshot, positions: Sequence[int]) -> list[Leg]:
     """These live transactions, in the order given."""

@@ -1,6 +1,7 @@
 """Why a transaction scored as it did, in order of how much each thing counted."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ class Explanation:
     leg: Leg
     reasons: list[Reason]
 
-    @property
+    @cached_property
     def alert_id(self) -> str:
         """From the transaction alone, so that it is the same from a file or a topic."""
         record = self.leg.record
@@ -39,11 +40,16 @@ class Explanation:
         return xxh3_128_hexdigest(identity.encode())[:24]
 
     @property
+    def new_case_id(self) -> str:
+        """The id of the case that this would open."""
+        return f"case-{self.alert_id[:12]}"
+
+    @cached_property
     def suspects(self) -> list[Account]:
         named = [account for reason in self.reasons for account in reason.suspects]
         return list(dict.fromkeys([*named, self.leg.sender, self.leg.receiver]))[:MOST_ACCOUNTS]
 
-    @property
+    @cached_property
     def anchors(self) -> list[int]:
         """The keys of the accounts through which this belongs to a case."""
         first, *others = self.suspects
@@ -53,7 +59,7 @@ class Explanation:
         return first.snapshot.keys[[account.node for account in anchors]].tolist()
 
     def alert(self, scored: Scored, case_id: str, model_id: str, warm_up: bool) -> dict[str, Any]:
-        snapshot, verdict = scored.found.snapshot, scored.verdict
+        snapshot, blended = scored.found.snapshot, scored.blended
         start_us = snapshot.index * snapshot.window_us
         legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
         evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
@@ -69,11 +75,11 @@ class Explanation:
             "transaction": self.leg.record,
             "accounts": [account.name for account in self.suspects],
             "warm_up": warm_up,
-            "score": float(verdict.score[self.row]),
+            "score": float(blended.score[self.row]),
             "detectors": {
-                name: round(float(each[self.row]), 6) for name, each in verdict.detectors.items()
+                name: round(float(each[self.row]), 6) for name, each in blended.detectors.items()
             },
-            "reasons": [{"code": reason.code, "text": reason.text} for reason in self.reasons],
+            "reasons": [reason.record() for reason in self.reasons],
             "evidence": [leg.record for leg in sorted(evidence, key=lambda leg: leg.ts_us)],
         }
 
@@ -82,7 +88,7 @@ def explain(scorer: Scorer, scored: Scored, row: int) -> Explanation:
     """For the new transaction in this row."""
     snapshot = scored.found.snapshot
     (leg,) = legs_at(snapshot, [snapshot.first_new + row])
-    drivers = {name: float(each[row]) for name, each in scored.verdict.drivers.items()}
+    drivers = {name: float(each[row]) for name, each in scored.blended.drivers.items()}
     least = _LEAST_PART * sum(max(driver, 0) for driver in drivers.values())
     causes = attribute(scorer.members, scored, torch.tensor([row], device=snapshot.keys.device))[0]
     parts = (causes.cpu() @ _SPEAKS_FOR).tolist()

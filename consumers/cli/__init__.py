@@ -14,6 +14,7 @@ from eddywatch.stream.simulator.settings import SimulationSettings
 
 _PATH = click.Path(path_type=Path)
 _file = click.argument("file", type=_PATH)
+_report = click.option("--report", type=_PATH, help="Write a self-contained HTML report here.")
 
 
 def main() -> None:
@@ -83,12 +84,15 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 @_file
 @click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
+@_report
 @settings_from(EngineSettings, "prime", Fields)
-def replay(settings: Settings, file: Path, scores: Path | None, rejects: Path | None) -> None:
+def replay(
+    settings: Settings, file: Path, scores: Path | None, rejects: Path | None, report: Path | None
+) -> None:
     """Score a history file as the service would, and print its alerts as JSON lines."""
     from eddywatch.consumers.cli.replaying import replay_file
 
-    replay_file(settings, file, scores, rejects)
+    replay_file(settings, file, scores, rejects, report)
 
 
 @eddywatch.command()
@@ -100,6 +104,18 @@ def train(settings: Settings, file: Path, out: Path) -> None:
     from eddywatch.consumers.cli.training import train_on_file
 
     train_on_file(settings, file, out)
+
+
+@eddywatch.command()
+@_file
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@_report
+@settings_from(ModelSettings, "alert_rate", "alerts_per_day", Fields)
+def evaluate(settings: Settings, file: Path, as_json: bool, report: Path | None) -> None:
+    """Train on most of a labelled file, and measure each detector on the rest."""
+    from eddywatch.consumers.cli.evaluating import evaluate_file
+
+    evaluate_file(settings, file, as_json, report)
 
 
 @eddywatch.command()

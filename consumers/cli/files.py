@@ -7,6 +7,7 @@ from pathlib import Path
 
 from eddywatch.consumers.cli.screen import say, stderr, track
 from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.times import format_duration
 from eddywatch.stream.transactions import Window
@@ -18,6 +19,15 @@ def open_history(path: Path, settings: Settings) -> History:
     if not history.with_amount and settings.is_default("amount"):
         say(f"{path} has no amounts. If it has them under another name, give that to --amount.")
     return history
+
+
+def check_outputs(source: Path, *outputs: Path | None) -> None:
+    """Before the long part, not after it."""
+    for output in filter(None, outputs):
+        if output.resolve() == source.resolve():
+            raise EddywatchError(f"{source} is the input. Name another file to write to.")
+        if output.is_dir() or not output.parent.is_dir():
+            raise EddywatchError(f"Cannot write {output}: expected a file in a folder that exists.")
 
 
 def window_for(history: History, window_us: int | None) -> int:

@@ -11,21 +11,25 @@ import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine, Result
+from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window, recipe_of
-from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 
 
-def replay_file(settings: Settings, path: Path, scores: Path | None, rejects: Path | None) -> None:
+def replay_file(
+    settings: Settings,
+    path: Path,
+    scores: Path | None,
+    rejects: Path | None,
+    report_path: Path | None,
+) -> None:
     show_logs()
-    if any(
-        out and out.exists() and path.exists() and out.samefile(path) for out in (scores, rejects)
-    ):
-        raise EddywatchError(f"{path} is the input. Name another file to write to.")
+    files.check_outputs(path, scores, rejects, report_path)
     model, window_us = model_and_window(settings)
     with ExitStack() as stack:
         history = stack.enter_context(files.open_history(path, settings))
@@ -36,17 +40,23 @@ def replay_file(settings: Settings, path: Path, scores: Path | None, rejects: Pa
             with rejects.open("wb") as file:
                 file.writelines(orjson.dumps(reject) + b"\n" for reject in history.rejects())
         engine = Engine(settings, window_us, model, track=track)
+        if settings.allow_list:
+            engine.allow(AllowList.read(settings.allow_list))
         if settings.prime:
             with files.open_history(settings.prime, settings) as earlier:
                 for window in files.tracked_windows(earlier, window_us, "Priming"):
                     engine.prime(window)
-        totals = Counter[str]()
+        totals, report = Counter[str](), Report(path.name, window_us)
         for result in results_of(engine, history, window_us):
             for alert in result.alerts:
                 print_json(alert)
             if score_file:
                 _write_scores(result, score_file, header=not totals)
+            if report_path:
+                report.add(result)
             totals.update(_tally(result))
+        if report_path:
+            report_path.write_text(report.html(), "utf-8")
         _summarise(history, totals)
 
 
@@ -75,6 +85,7 @@ def _tally(result: Result) -> dict[str, int]:
         "duplicates": result.duplicates,
         "alerts": len(result.alerts),
         "withheld": result.withheld,
+        "suppressed": result.suppressed,
     }
 
 
@@ -84,5 +95,6 @@ def _summarise(history: History, totals: Counter[str]) -> None:
         f"Read {history.read:,}: {totals['scored']:,} scored in {totals['windows']:,} windows,"
         f" {history.rejected:,} rejected, {totals['duplicates']:,} duplicate,"
         f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,},"
-        f" and {totals['withheld']:,} more held back by the budget."
+        f" with {totals['withheld']:,} more held back by the budget or the limit on a case"
+        f" and {totals['suppressed']:,} by the allow-list."
     )

@@ -20,7 +20,9 @@ def train_on_file(settings: Settings, path: Path, out: Path) -> None:
         recipe = recipe_of(settings, files.window_for(history, settings.window))
         files.tell_label_delay(history, recipe.label_delay_us)
         windows = partial(history.windows, recipe.window_us)
-        model = train(windows, recipe, Plan.of(windows, use_labels=True), track)
+        model = train(
+            windows, recipe, Plan.of(windows, use_labels=not settings.ignore_labels), track
+        )
     model.save(out)
     say(
         f"Saved model {model.id} in {out}: {history.usable:,} transactions, windows of"

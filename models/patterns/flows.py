@@ -9,7 +9,10 @@ from torch import Tensor
 from eddywatch.models.patterns.matches import NO_LEG
 from eddywatch.stream.arrays import spans
 from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.times import HOUR_US, SECOND_US
 from eddywatch.stream.transactions import EDGE_LIFETIME
+
+SENDER, RECEIVER = 0, 1
 
 LEAST_PASSED_ON, MOST_PASSED_ON = 0.7, 1.05
 """Money flows through an account when what leaves is this share of what came."""
@@ -18,6 +21,8 @@ _USUAL_CUT = 0.07  # a launderer's loss at one hop, exponentially distributed
 _PROMPT_WINDOWS = 0.1  # a launderer's wait is log-uniform from about this to an edge's lifetime
 _STRANGERS_IN_SCHEMES = 0.85
 _AMOUNT_BIN = 0.05
+_BATCH_GAP_US = 10 * SECOND_US
+_MONTH_WINDOWS = 36
 _TIME_BITS = 36
 
 
@@ -58,6 +63,7 @@ class Flows:
         self.snapshot, edges = snapshot, snapshot.edges
         self.ends, self.strangers = snapshot.ends, edges.strangers
         self.src, self.dst = snapshot.ends
+        self.acquainted = edges.acquainted
         self.size = edges.size.float()
         self.usable = (self.src != self.dst) & ~(edges.amount < 0)
         self.new = self.usable[snapshot.first_new :].nonzero().flatten() + snapshot.first_new
@@ -86,16 +92,21 @@ class Flows:
         evidence = -cut / _USUAL_CUT - math.log(_USUAL_CUT) - self._log_density[_bins(came)]
         return evidence.where((came > 0) & (left > 0), 0)
 
-    def hop_evidence(self, came: Tensor, left: Tensor) -> Tensor:
-        """That transaction `came` funded transaction `left`, and is not just one of the account's
-        usual receipts, from strangers or not, that happened to fall so near in time and size."""
-        account, stranger = self.dst[came], self.strangers[came]
+    def time_evidence(self, came: Tensor, left: Tensor, role: int) -> Tensor:
+        """That `left` followed from `came`, and that the one in this role is not just one of the
+        account's usual transactions, with strangers or not, which happened to fall so near."""
+        edge = came if role == RECEIVER else left
+        stranger = self.strangers[edge]
         wait = (self.time[left] - self.time[came]).clamp(min=0) + _PROMPT_WINDOWS
         promptness = 1 / (wait * math.log(EDGE_LIFETIME / _PROMPT_WINDOWS))
-        rate = self._receipts[2 * account + stranger] / self._windows_live
+        rate = self._counts[role, 2 * self.ends[role, edge] + stranger] / self._windows_live
         kind = torch.where(stranger, _STRANGERS_IN_SCHEMES, 1 - _STRANGERS_IN_SCHEMES)
-        by_time = (kind * promptness / rate).log()
-        return by_time + self.amount_evidence(self.size[came], self.size[left])
+        return (kind * promptness / rate).log()
+
+    def hop_evidence(self, came: Tensor, left: Tensor) -> Tensor:
+        """That transaction `came` funded transaction `left`."""
+        by_amount = self.amount_evidence(self.size[came], self.size[left])
+        return by_amount + self.time_evidence(came, left, RECEIVER)
 
     def novelty_evidence(self, edges: Tensor) -> Tensor:
         """What being between strangers says, where this share of the new transactions is."""
@@ -108,13 +119,42 @@ class Flows:
         sent = self.snapshot.feature("sent_live")[accounts].expm1()
         return (len(self.size) / (sent + 1)).log()
 
+    def acts(self, legs: Tensor) -> Tensor:
+        """[rows, k]: the separate occasions among each row's first k + 1 legs. A batch, such as a
+        payroll, is one. Where times are as coarse as dates, nothing tells a batch."""
+        ts_us = self.snapshot.edges.ts_us[legs]
+        apart = (ts_us - ts_us.roll(1, 1)).abs() > self._batch_gap_us
+        apart[:, 0] = True
+        return apart.cumsum(1)
+
+    @cached_property
+    def maturity(self) -> float:
+        """From 0 to 1. A young graph has yet to see who pays whom each month."""
+        return min((float(self._ages.max()) + 5) / _MONTH_WINDOWS, 1) if len(self._ages) else 1
+
+    @cached_property
+    def fresh(self) -> Tensor:
+        """[2, live]: whether each end was first seen in the transaction's window or just before."""
+        return self._ages[self.ends] - (self.snapshot.index - self.snapshot.edges.window) < 1.5
+
+    @cached_property
+    def _ages(self) -> Tensor:
+        return self.snapshot.feature("age").expm1()
+
+    @cached_property
+    def _batch_gap_us(self) -> int:
+        coarse = not (self.snapshot.edges.ts_us.diff() % HOUR_US).any()
+        return -1 if coarse else min(_BATCH_GAP_US, self.snapshot.window_us // 5000)
+
     @cached_property
     def _windows_live(self) -> int:
         return self.snapshot.index - int(self.snapshot.edges.window[0]) + 1
 
     @cached_property
-    def _receipts(self) -> Tensor:
-        return (2 * self.dst + self.strangers).bincount(minlength=2 * len(self.snapshot.keys))
+    def _counts(self) -> Tensor:
+        """[role, 2 * account + whether with a stranger]."""
+        slots = 2 * self.ends + self.strangers
+        return torch.stack([each.bincount(minlength=2 * len(self.snapshot.keys)) for each in slots])
 
     @cached_property
     def _log_density(self) -> Tensor:

@@ -67,7 +67,7 @@ def descend(
 
 class _Learner:
     def __init__(self, network: DynGCN, course: Sequence[Lesson], descent: Descent) -> None:
-        self._network, self._descent = network.train(), descent
+        self._network, self._descent = network.train().requires_grad_(), descent
         self._optimiser = torch.optim.Adam(
             network.parameters(),
             descent.learning_rate,

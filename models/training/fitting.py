@@ -8,18 +8,19 @@ import torch
 
 from eddywatch.models.blend import Blend
 from eddywatch.models.dyngcn import DynGCN
+from eddywatch.models.examples import ROWS_KEPT, Examples
 from eddywatch.models.model import Model
 from eddywatch.models.panel import Members, Panel, tree_rows
 from eddywatch.models.patterns import KINDS, evidence_of, find_patterns
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.corruption import corrupted
 from eddywatch.models.training.descent import descend
-from eddywatch.models.training.lessons import Lesson, stratified
+from eddywatch.models.training.lessons import Lesson
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.samples import StaticSamples
 from eddywatch.models.training.stacking import stack
-from eddywatch.models.trees import Examples, Trees
+from eddywatch.models.trees import Trees
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME, Window
 
@@ -28,7 +29,6 @@ _NODES_KEPT = {False: 100_000, True: 400_000}  # without labels and with them
 _NODES_STUDIED = {False: 800_000, True: 5_000_000}
 _WINDOW_NODES = 300
 _COURSES = 3
-_ROWS_KEPT = 400_000
 _CALIBRATION_WINDOWS = 100
 
 
@@ -43,7 +43,7 @@ class _Training:
         self._windows, self._recipe, self._plan, self._track = windows, recipe, plan, track
         self._threshold = recipe.reporting_threshold if "patterns" in recipe.detectors else None
         self._node_limit = int(np.clip(_NODES_KEPT[plan.labelled] / len(plan.studied), 400, 6000))
-        self._row_limit = _ROWS_KEPT // len(plan.studied)
+        self._row_limit = ROWS_KEPT // len(plan.studied)
         self._lessons: list[Lesson] = []
         self._examples: dict[bool, list[Examples]] = {False: [], True: []}  # by "validates"
 
@@ -76,9 +76,7 @@ class _Training:
             if self._threshold:
                 evidence = evidence_of(find_patterns(snapshot, self._threshold), snapshot)
                 signals = dict(zip(KINDS, evidence, strict=True))
-            chosen, weights = stratified(labels, self._row_limit)
-            columns = tree_rows(snapshot, signals)[chosen], labels[chosen], weights
-            examples = Examples(*(column.cpu() for column in columns))
+            examples = Examples.drawn(tree_rows(snapshot, signals), labels, self._row_limit)
             self._examples[snapshot.index >= self._plan.validation_from].append(examples)
 
     def _dyngcn(self) -> DynGCN | None:
@@ -127,7 +125,7 @@ class _Training:
         plan, panel = self._plan, Panel(members, self._recipe.device)
         start = plan.validation_from if plan.labelled else plan.studied[-_CALIBRATION_WINDOWS:][0]
         past, labelled = [], []
-        limit = _ROWS_KEPT // sum(index >= start for index in plan.indexes)
+        limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
         for snapshot in self._pass("Calibrating", start - 2 * EDGE_LIFETIME):
             found = panel.examine(snapshot)
             panel.advance(found)
@@ -136,9 +134,7 @@ class _Training:
             raw = torch.stack([found.signals[name] for name in members.signals])
             past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
             if plan.labelled:
-                labels = plan.labels_of(snapshot)
-                chosen, weights = stratified(labels, limit)
-                labelled.append(Examples(raw.T[chosen], labels[chosen], weights))
+                labelled.append(Examples.drawn(raw.T, plan.labels_of(snapshot), limit))
         logistic = stack(members.signals, Examples.join(labelled)) if plan.labelled else None
         return Blend.calibrated(members.signals, torch.cat(past, 1), logistic)
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from eddywatch.models.dyngcn import Field
+from eddywatch.models.examples import stratified
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
@@ -36,15 +36,3 @@ class Lesson:
         ):
             field = replace(field, frames=field.frames.trimmed())
         return cls(snapshot.index, field, labels.clamp(min=0).float(), weights)
-
-
-def stratified(labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """At most `limit` labelled positions, up to half of them fraud, and what each stands for."""
-    chosen: list[Tensor] = []
-    weights = []
-    for label in 1, 0:
-        found = (labels == label).nonzero().flatten()
-        room = limit - len(chosen[0]) if chosen else limit // 2
-        chosen.append(found[torch.randperm(len(found))[:room].to(found.device)])
-        weights.append(torch.full_like(chosen[-1], len(found)) / len(chosen[-1]))
-    return torch.cat(chosen), torch.cat(weights)

@@ -14,7 +14,7 @@ from eddywatch.stream.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-VALIDATION_SHARE = 0.18
+VALIDATION_SHARE = 15 / 85
 FEWEST_TO_TEACH, FEWEST_TO_VALIDATE = 10, 5
 """Of each class. With fewer, a model learns better without the labels."""
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from eddywatch.models.examples import stratified
 from eddywatch.models.rescoring import VIEW_COLUMNS, input_scale
 from eddywatch.models.scaling import Scaling
 from eddywatch.models.static import DETECTORS, Attributed, Detector
-from eddywatch.models.training.lessons import FANOUT, stratified
+from eddywatch.models.training.lessons import FANOUT
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track
 from eddywatch.stream.features import ACCOUNT_FEATURES

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from eddywatch.models.blend import Logistic, features_of
+from eddywatch.models.examples import Examples
 from eddywatch.models.quality import average_precision
-from eddywatch.models.trees import Examples
 
 _RIDGE = 5.0
 

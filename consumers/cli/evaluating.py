@@ -1,0 +1,86 @@
+"""The `evaluate` command."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
+from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
+from eddywatch.consumers.report import Report
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import recipe_of
+from eddywatch.stream.errors import EddywatchError
+
+_HEADINGS = {
+    "average_precision": "AP",
+    "roc_auc": "AUC",
+    "precision": "prec.",
+    "recall": "recall",
+    "f1": "F1",
+    "weighted_f1": "w. F1",
+    "accuracy": "acc.",
+    "precision_at_budget": "at budget",
+}
+_BASELINES = {"degree": "degree alone", "lightgbm": "LightGBM"}
+
+
+def evaluate_file(settings: Settings, path: Path, as_json: bool, report_path: Path | None) -> None:
+    show_logs()
+    files.check_outputs(path, report_path)
+    with files.open_history(path, settings) as history:
+        if not history.labelled:
+            raise EddywatchError(
+                f"{path} has no labels to measure against. --label names their column."
+            )
+        files.tell_rejects(history)
+        window_us = files.window_for(history, settings.window)
+        files.tell_label_delay(history, recipe_of(settings, window_us).label_delay_us)
+        validation, test = (
+            history.quantile_us(mark) // window_us for mark in (VALIDATION_MARK, TEST_MARK)
+        )
+        backtest = Backtest(
+            partial(history.windows, window_us), settings, window_us, (validation, test), track
+        )
+        report = Report(f"{path.name}: the test period", window_us)
+        evaluation = backtest.run(report.add)
+    if report_path:
+        report_path.write_text(report.html(_rows(evaluation)), "utf-8")
+    if as_json:
+        print_json(asdict(evaluation))
+    else:
+        _print(evaluation)
+
+
+def _rows(evaluation: Evaluation) -> list[dict[str, str | float]]:
+    return [
+        {
+            "detector": _BASELINES.get(name, name),
+            **{_HEADINGS[key]: value for key, value in measures.items()},
+        }
+        for name, measures in evaluation.results.items()
+    ]
+
+
+def _print(evaluation: Evaluation) -> None:
+    stdout.print(
+        f"Tested from {evaluation.test_from} on {evaluation.transactions:,} labelled transactions,"
+        f" {evaluation.fraud:,} of them fraud. Trained"
+        f" {'with' if evaluation.trained_with_labels else 'without'} labels."
+    )
+    table = Table("", *_HEADINGS.values(), box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for row in _rows(evaluation):
+        name, *values = row.values()
+        if name == _BASELINES["degree"]:
+            table.add_section()
+        table.add_row(str(name), *(f"{value:.3f}" for value in values))
+    stdout.print(table)
+    stdout.print(
+        "AP: average precision. prec., recall, F1: of fraud, at the validation period's best F1.\n"
+        "at budget: precision among as many top scores as the budget pays for.\n"
+        f"The service would have raised {evaluation.alerts:,} alerts,"
+        f" {evaluation.alerts_on_fraud:,} of them on fraud."
+    )
