@@ -19,7 +19,8 @@ from eddywatch.models.training.lessons import Lesson
 from eddywatch.models.training.recipe import Recipe
 
 PAPER_WIDTHS = {"otc": 110, "alpha": 90}
-PAPER_PATIENCE = 15
+PAPER_PATIENCE = 40
+"""In its paper's settings DynGCN can stay at chance for over thirty epochs before it learns."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def snapshots_of(sizes, device="cpu"):
 @pytest.fixture(scope="module")
 def snapshots():
     """From one window to the next, accounts arrive and leave."""
-    return list(snapshots_of({1: 15, 2: 20, 11: 12, 12: 18}))
+    return list(snapshots_of({1: 15, 2: 40, 11: 30, 12: 30}))
 
 
 def built(name, architecture=PAPER, seed=0):
@@ -135,8 +135,8 @@ def test_it_learns_to_find_the_collector(name, snapshots):
     network = built(name)
     network.fit_scaling(list(map(Scene.of, snapshots)))
     labels = [torch.tensor(each.transactions["label"]).float() for each in snapshots]
-    optimiser = torch.optim.Adam(network.parameters(), 0.05)
-    for _ in range(15):
+    optimiser = torch.optim.Adam(network.parameters(), 0.03)
+    for _ in range(30):
         optimiser.zero_grad()
         logits = torch.cat(scores(network, snapshots[:3]))
         binary_cross_entropy_with_logits(logits, torch.cat(labels[:3])).backward()
