@@ -25,16 +25,13 @@ logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
 
 @contextmanager
-def explained(settings: ClusterSettings, doing: str) -> Iterator[None]:
+def explained(settings: ClusterSettings, doing: str, advice: str = "") -> Iterator[None]:
     """Turns the client's exceptions into errors that say what failed and what to check."""
     where = f"Kafka at {settings.bootstrap_servers}"
     try:
         yield
     except (TimeoutError, errors.KafkaTimeoutError, errors.KafkaConnectionError) as error:
-        raise ClusterLost(
-            f"No answer from {where} while {doing}. Check --bootstrap-servers,"
-            " or start a local broker with `eddywatch broker`."
-        ) from error
+        raise ClusterLost(f"No answer from {where} while {doing}. {advice}".strip()) from error
     except errors.KafkaError as error:
         lasting = (
             errors.AuthorizationError,
@@ -44,7 +41,7 @@ def explained(settings: ClusterSettings, doing: str) -> Iterator[None]:
             errors.UnsupportedCodecError,
         )
         kind = EddywatchError if isinstance(error, lasting) else ClusterLost
-        raise kind(f"{where} failed while {doing}: {str(error)[:300]}") from error
+        raise kind(f"{where} failed while {doing}: {str(error)[:300].rstrip('.')}.") from error
 
 
 def within(timeout_s: float, call: Callable[[], T]) -> T:
@@ -68,7 +65,8 @@ def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
         made.cluster.config["allow_auto_create_topics"] = False  # the clients drop this option
         return made
 
-    with explained(settings, "connecting"), ExitStack() as on_failure:
+    advice = "Check --bootstrap-servers, or start a local broker with `eddywatch broker`."
+    with explained(settings, "connecting", advice), ExitStack() as on_failure:
         connected = client(
             bootstrap_servers=[each.strip() for each in settings.bootstrap_servers.split(",")],
             client_id="eddywatch",

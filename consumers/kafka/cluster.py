@@ -24,6 +24,10 @@ MAX_POLL_RECORDS = 10_000
 POLL_TIMEOUT_MS = 100
 CALL_TIMEOUT_MS = CALL_TIMEOUT_S * 1000
 
+_TOO_FEW_BROKERS = (
+    "With under three brokers, lower their transaction.state.log.replication.factor and min.isr."
+)
+
 # Bounded by size alone: after however long a lull, the last entries must still be there.
 _JOURNAL_TOPIC = {
     "num_partitions": 1,
@@ -50,7 +54,7 @@ class KafkaLog:
             self._consumer = clients.enter_context(open_consumer(settings))
             self._producer = open_producer(settings, transactional_id=settings.name)
             clients.callback(close_producer, self._producer)
-            with explained(settings, "taking over the transactional id"):
+            with explained(settings, "taking over the transactional id", _TOO_FEW_BROKERS):
                 self._producer.init_transactions()
             self._clients = clients.pop_all()
 

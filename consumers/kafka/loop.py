@@ -11,7 +11,7 @@ from eddywatch.consumers.kafka.log import ClusterLost, Log
 from eddywatch.consumers.kafka.pipeline import Step
 from eddywatch.consumers.kafka.recovery import recover
 from eddywatch.stream.state import State
-from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.times import MINUTE_US, SECOND_US
 from eddywatch.stream.windowing import Cut
 
 COMMIT_EVERY_US = 2 * SECOND_US
@@ -40,7 +40,8 @@ class Service:
                         self._go_live()
                         self._stream()
                 except ClusterLost as error:
-                    logger.warning("%s", error)
+                    logger.warning("%s Trying again.", error)
+                    self._metrics.health.failing()
                     self._metrics.reconnects.inc()
                     self._context.stop.wait(RECONNECT_AFTER_S)
                 finally:
@@ -67,8 +68,13 @@ class Service:
         logger.info("Reading %s", self._context.settings.transactions_topic)
 
     def _stream(self) -> None:
+        proven_us = self._context.now_us() + min(
+            MINUTE_US, self._context.settings.stall_timeout // 4
+        )
         while not self._context.stop.is_set():
             self._inputs.read()
+            if self._context.now_us() >= proven_us:
+                self._metrics.health.recovered()
             while (cut := self._pipeline.windower.due()) and not self._context.stop.is_set():
                 self._advance(cut)
             overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US

@@ -19,7 +19,6 @@ from eddywatch.consumers.kafka.pipeline import FUTURE_TIME, Pipeline
 from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window
-from eddywatch.consumers.setup import model_and_window
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.rejects import Code
 

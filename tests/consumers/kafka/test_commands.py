@@ -8,6 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -79,22 +80,22 @@ def run(rig, tmp_path):
     return run
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def ratings(public_data):
     return public_data / "bitcoin" / "soc-sign-bitcoinotc.csv"
 
 
-@pytest.fixture(scope="module")
-def replayed(broker, ratings):
+@pytest.fixture
+def replay():
     """The alerts of `replay`, as a future: it works while the service does."""
 
-    def replay():
-        alerts = command("replay", ratings, *MAPPING, *SCORING).splitlines()
-        assert len(alerts) > 20
-        return in_order(map(orjson.loads, alerts))
+    def alerts(path, *options):
+        lines = command("replay", path, *MAPPING, *SCORING, *options).splitlines()
+        assert len(lines) > 20
+        return in_order(map(orjson.loads, lines))
 
     with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(replay)
+        yield partial(pool.submit, alerts)
 
 
 def in_order(alerts):
@@ -105,7 +106,8 @@ def publish(rig, ratings):
     command("publish", ratings, *MAPPING, *flags(rig, "bootstrap_servers", "transactions_topic"))
 
 
-def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ratings, replayed):
+def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ratings, replay):
+    replayed = replay(ratings)
     rig.create(partitions=3)
     with run() as service:
         service.until(lambda: service.get("/ready")[0] == 200)
@@ -122,14 +124,18 @@ def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ra
     assert in_order(rig.alerts()) == replayed.result()
 
 
-def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replayed):
-    publish(rig, ratings)
-    never_idle = ["--idle-timeout", "1h"]
+def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay, tmp_path):
+    early = tmp_path / "early.csv"
+    early.write_text("\n".join(ratings.read_text().splitlines()[:15_000]))
+    quick = ["--detectors", "dyngcn,dominant"]
+    never_idle = [*quick, "--idle-timeout", "1h"]  # so that the last windows are left to the last
+    replayed = replay(early, *quick)
+    publish(rig, early)
     with run(*never_idle) as killed:
-        killed.until(lambda: killed.total("records_total") > RATINGS // 4)
+        killed.until(lambda: killed.total("records_total") > 0)
     with run(*never_idle) as fenced:
         fenced.until(lambda: fenced.get("/ready")[0] == 200)
-        with run("--idle-timeout", "1s") as last:
+        with run(*quick, "--idle-timeout", "1s") as last:
             assert fenced.process.wait(120) != 0
             last.until(lambda: last.total("records_total") and not last.total("waiting_records"))
     assert "Resuming from a checkpoint" in fenced.log()

@@ -8,8 +8,9 @@ import pytest
 from kafka import TopicPartition
 
 from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.log import Fenced
+from eddywatch.consumers.kafka.log import ClusterLost, Fenced
 from eddywatch.stream import windowing
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import format_instant
 from tests.consumers.kafka.rig import START_S, now_us, payment, undisturbed
 
@@ -140,6 +141,37 @@ def test_a_partition_with_lag_that_is_not_being_read_is_unhealthy(rig):
         rig.send(range(10), partitions=(0, 1))
         service.until(lambda: f"reading {rig.topic}:1" in (service.metrics.health.problem() or ""))
         assert service.value("lag_records") == 5
+
+
+def test_failing_again_after_each_recovery_is_unhealthy_until_it_ends(rig):
+    class Broken(KafkaLog):
+        is_broken = True
+
+        def poll(self, paused):
+            if self.is_broken:
+                raise ClusterLost("A batch failed its checksum.")
+            return super().poll(paused)
+
+    rig.create()
+    with rig.running(log=Broken, stall_timeout="1s") as service:
+        service.until(lambda: "with the cluster" in (service.metrics.health.problem() or ""))
+        Broken.is_broken = False
+        service.until(lambda: service.metrics.health.problem() is None)
+
+
+def test_an_input_deleted_under_it_is_not_created_again_and_a_new_one_is_refused(rig, caplog):
+    def replace_the_input():
+        with rig.running() as service:
+            service.until_ready()
+            rig.admin.delete_topics([rig.topic])
+            service.until(lambda: "Waiting for the topic" in caplog.text)
+            rig.create()
+            service.until_scored(1)
+
+    caplog.set_level(logging.INFO)
+    rig.create()
+    with pytest.raises(EddywatchError, match="deleted and created again"):
+        replace_the_input()
 
 
 def test_a_second_instance_fences_the_first_even_in_a_lull(rig, tmp_path):
