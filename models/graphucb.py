@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 from eddywatch.models.seeding import seeded
 from eddywatch.models.static.attributed import Attributed
 from eddywatch.models.static.layers import neighbour_mean
-from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
@@ -166,9 +165,20 @@ def contexts(data: "Data", scores: Tensor | None = None) -> tuple[Tensor, Tensor
     x = whole.x @ axes
     x /= x.norm(dim=1).mean().clamp(min=1e-6)
     if scores is not None:
-        if scores.dim() != 2 or len(scores) != len(x):
+        if scores.dim() != 2 or len(scores) != len(x) or scores.isnan().any():
             raise EddywatchError(
-                f"scores: expected [{len(x)}, detectors], got {list(scores.shape)}."
+                f"scores: expected [{len(x)}, detectors] without NaN, got {list(scores.shape)}."
             )
-        x = torch.cat([x, Standardiser.of(scores)(scores).to(x.device)], dim=1)
+        x = torch.cat([x, normal_scores(scores).to(x.device)], dim=1)
     return x, neighbour_mean(whole.graph, x)
+
+
+def normal_scores(scores: Tensor) -> Tensor:
+    """Each column's ranks, spread as a standard normal.
+
+    The bonus grows with a row's length, so raw, heavy-tailed scores spend the queries on extremes.
+    """
+    columns = scores.T.contiguous()
+    ordered = columns.sort().values
+    ranks = sum(torch.searchsorted(ordered, columns, right=right) for right in (False, True))
+    return torch.special.ndtri(ranks / (2.0 * len(scores))).T

@@ -16,7 +16,6 @@ STEP = 0.02
 REWARDS_WATCHED = 15
 SETTLED_WITHIN = 2
 RESOLUTION = 1 << 20
-DIRECTION = 1
 
 
 class Sampler(nn.Module):
@@ -68,5 +67,5 @@ class Sampler(nn.Module):
         """After an epoch: keep more neighbours if the mean similarity rose, else fewer."""
         if not math.isnan(self._similarity) and not self.settled:
             self._rewards.append(1 if similarity > self._similarity else -1)
-            self.share.add_(DIRECTION * STEP * self._rewards[-1]).clamp_(STEP, 1)
+            self.share.add_(STEP * self._rewards[-1]).clamp_(STEP, 1)
         self._similarity = similarity
