@@ -127,7 +127,7 @@ def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ra
 def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay, tmp_path):
     early = tmp_path / "early.csv"
     early.write_text("\n".join(ratings.read_text().splitlines()[:15_000]))
-    quick = ["--detectors", "dyngcn,dominant"]
+    quick = ["--detectors", "dyngcn,dominant", "--alert-rate", "0.05"]
     never_idle = [*quick, "--idle-timeout", "1h"]  # so that the last windows are left to the last
     replayed = replay(early, *quick)
     publish(rig, early)
