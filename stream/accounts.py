@@ -64,9 +64,9 @@ class Accounts:
             "receiver_pause": pause[1::2],
         }
 
-    def learn(self, changes: FraudChanges, now: int) -> None:
+    def learn(self, changes: FraudChanges, since: int, now: int) -> None:
         keys, ends = changes.ends.T.unique(return_inverse=True)
-        rows = self._table.claim(keys, now, now + max(self._memory, FRAUD_MEMORY))
+        rows = self._table.claim(keys, since, now + max(self._memory, FRAUD_MEMORY))
         sums, slots = self._sums(rows, now), 2 * ends + torch.arange(2, device=ends.device)
         added = changes.sign[:, None] * self._decay[-2:] ** changes.age[:, None]
         sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)

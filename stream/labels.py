@@ -35,6 +35,11 @@ class Labels:
     known_us: NDArray[np.int64]
 
     @classmethod
+    def none(cls) -> Self:
+        nothing = np.zeros(0, np.int64)
+        return cls(nothing, nothing.reshape(2, 0), nothing.astype(bool), nothing)
+
+    @classmethod
     def of_history(cls, window: Window, window_us: int, delay_us: int) -> Self:
         """The fraud among a window's own rows. None of it is known before the next window.
 

@@ -108,11 +108,12 @@ class LiveGraph:
         self._rows = state["rows"].to(self._device)
 
     def _begin(self, now: int) -> None:
-        self.index = now
+        """Over a gap, a label finds its accounts as they were when the gap began."""
+        since, self.index = now if self.index is None else self.index + 1, now
         self._drop_oldest(int((self._edges.window <= now - EDGE_LIFETIME).sum()))
         if changes := self._labels.release(now):
-            self._accounts.learn(changes, now)
-            self._pairs.learn(changes, now)
+            self._accounts.learn(changes, since, now)
+            self._pairs.learn(changes, since, now)
 
     def _drop_oldest(self, count: int) -> None:
         if count > 0:

@@ -44,8 +44,8 @@ class Pairs:
             edges.ends[0] != edges.ends[1]
         )
 
-    def learn(self, changes: FraudChanges, now: int) -> None:
-        _, _, ahead = self._claim(changes.ends, now, now + max(self._memory, FRAUD_MEMORY))
+    def learn(self, changes: FraudChanges, since: int, now: int) -> None:
+        _, _, ahead = self._claim(changes.ends, since, now + max(self._memory, FRAUD_MEMORY))
         fraud = self._table["fraud"].view(-1).index_add_(0, ahead, changes.sign)
         fraud[ahead] = fraud[ahead].clamp(min=0)
 

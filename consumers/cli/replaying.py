@@ -12,6 +12,7 @@ import pyarrow.compute
 import pyarrow.csv
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.wording import count
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine, Result
@@ -92,7 +93,7 @@ def _tally(result: Result) -> dict[str, int]:
 def _summarise(history: History, totals: Counter[str]) -> None:
     files.tell_rejects(history)
     say(
-        f"Read {history.read:,}: {totals['scored']:,} scored in {totals['windows']:,} windows,"
+        f"Read {history.read:,}: {totals['scored']:,} scored in {count(totals['windows'], 'window')},"
         f" {history.rejected:,} rejected, {totals['duplicates']:,} duplicate,"
         f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,},"
         f" with {totals['withheld']:,} more held back by the budget or the limit on a case"

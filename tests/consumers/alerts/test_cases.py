@@ -1,0 +1,92 @@
+from collections import Counter
+
+import pytest
+
+from eddywatch.consumers.alerts import cases
+from eddywatch.consumers.alerts.cases import Cases
+from eddywatch.stream.times import DAY_US
+from eddywatch.stream.transactions import Transactions, Window
+from tests.streams import Row, window_of
+from tests.trained import alerts_of, engine_for, run
+
+
+def planted(windows, payments):
+    """`payments` has (day, sender, receiver, amount), and they come ten minutes apart."""
+    for number, window in enumerate(windows):
+        rows = [
+            Row(f"planted-{n}", src, dst, window.index * DAY_US + n * 600_000_000, amount)
+            for n, (on, src, dst, amount) in enumerate(payments)
+            if on == number
+        ]
+        extra = window_of(window.index, rows).transactions
+        yield Window(window.index, Transactions.concat([window.transactions, extra]))
+
+
+def ring(on, accounts, amount):
+    hops = zip(accounts, [*accounts[1:], accounts[0]], strict=True)
+    return [(on, src, dst, amount * 0.99**n) for n, (src, dst) in enumerate(hops)]
+
+
+@pytest.fixture
+def alerts_on(village, plain_model):
+    def alerts_on(payments, rate=0.03):
+        results = run(engine_for(plain_model, alert_rate=rate), planted(village[0][:25], payments))
+        return [
+            each for each in alerts_of(results) if each["transaction"]["id"].startswith("planted")
+        ]
+
+    return alerts_on
+
+
+def test_one_ring_is_one_case_across_windows(alerts_on):
+    alerts = alerts_on(ring(15, "FDBCE", 1000) + ring(19, "FDBCE", 77))
+    assert len({alert["window"]["start"] for alert in alerts}) == 2
+    assert len({alert["case_id"] for alert in alerts}) == 1
+
+
+def test_the_alert_on_a_ring_tells_its_story(alerts_on):
+    (alert,) = [
+        each for each in alerts_on(ring(15, "FDBC", 1000)) if each["transaction"]["dst"] == "F"
+    ]
+    assert alert["reasons"][0] == {
+        "code": "cycle",
+        "text": "970.30 returned to F through D, B and C within 30 minutes",
+        "evidence_ids": [f"planted-{n}" for n in range(4)],
+    }
+    assert alert["accounts"][:4] == ["F", "D", "B", "C"]
+
+
+def test_two_rings_through_one_hub_are_two_cases(alerts_on, village):
+    ((hub, _),) = Counter(
+        name for each in village[0] for name in each.transactions["dst"]
+    ).most_common(1)
+    alerts = alerts_on(ring(15, ["A", hub, "B", "C"], 5000) + ring(17, ["W", hub, "X", "Y"], 7000))
+    case_of = {alert["transaction"]["dst"]: alert["case_id"] for alert in alerts}
+    assert case_of["A"] != case_of["W"]
+
+
+def test_one_large_case_does_not_use_up_the_budget(alerts_on):
+    out = [(20, "S", f"m{n}", 300 + 31 * n) for n in range(12)]
+    back = [(20, f"m{n}", "T", 295 + 31 * n) for n in range(12)]
+    alerts = alerts_on(out + back + ring(20, "FDBC", 1000), rate=0.01)
+    counts = Counter(alert["case_id"] for alert in alerts)
+    assert len(counts) >= 2
+    assert max(counts.values()) <= 4
+
+
+def test_one_bystander_does_not_join_cases():
+    known = Cases()
+    known.file("first", [1, 2, 3], now=0)
+    assert [known.find(each) for each in ([9, 3], [3, 9], [9, 2, 3])] == [None, "first", "first"]
+
+
+def test_cases_close_and_are_bounded(monkeypatch):
+    monkeypatch.setattr(cases, "MOST_REMEMBERED", 300)
+    known = Cases()
+    known.file("large", range(1000), now=0)
+    assert (known.find([199]), known.find([200])) == ("large", None)
+    known.file("later", range(2000, 2200), now=5)
+    known.expire(now=6)
+    assert len(known.state()["members"]) == 300
+    known.expire(now=cases.OPEN_WINDOWS)
+    assert (known.find([199]), known.find([2000])) == (None, "later")

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from eddywatch.consumers.alerts import feedback
+from eddywatch.consumers.alerts.policy import BANDIT_SHARE
+from eddywatch.stream.labels import Labels, Verdict
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US
+from tests.streams import town
+from tests.trained import alerts_of, engine_for, run
+
+
+def review(engine, windows, schemes):
+    """An analyst answers each alert truthfully the next day."""
+    for window in windows:
+        for result in engine.push(window):
+            next_day_us = (result.index + 1) * DAY_US
+            verdicts = [
+                Verdict(
+                    alert["alert_id"], bool(schemes[alert["transaction"]["id"]]), next_day_us, ""
+                )
+                for alert in result.alerts
+            ]
+            engine.learn(Labels.none(), verdicts)
+            yield result
+
+
+def precision(results, schemes):
+    return np.mean([bool(schemes[alert["transaction"]["id"]]) for alert in alerts_of(results)])
+
+
+def test_verdicts_raise_precision_through_a_small_share_of_the_alerts(plain_model):
+    windows, schemes = town(seed=12, people=300, days=120, scheme_rate=1.5)
+    alone = run(engine_for(plain_model, alert_rate=0.02), windows)
+    reviewed = list(review(engine_for(plain_model, alert_rate=0.02), windows, schemes))
+    assert precision(reviewed[40:], schemes) > precision(alone[40:], schemes) + 0.02
+    picked = [alert["reasons"][-1]["code"] == "verdicts" for alert in alerts_of(reviewed)]
+    assert 0 < np.mean(picked) <= BANDIT_SHARE
+
+
+def test_what_was_learned_survives_a_restart(village, plain_model):
+    (windows, schemes), settings = village, {"alert_rate": 0.03}
+    engine, restored = engine_for(plain_model, **settings), engine_for(plain_model, **settings)
+    list(review(engine, windows[:25], schemes))
+    restored.restore(unpack(pack(engine.state())), plain_model)
+    expected, got = (alerts_of(review(each, windows[25:], schemes)) for each in (engine, restored))
+    assert got == expected
+    assert any(alert["reasons"][-1]["code"] == "verdicts" for alert in got)
+
+
+@pytest.mark.parametrize("words", [[True], [True, False], [False, True]])
+def test_a_verdict_is_a_label_and_the_last_one_stands(village, labelled_model, words):
+    windows = [
+        type(each)(each.index, each.transactions.without_labels()) for each in village[0][:4]
+    ]
+
+    def last_scores(words):
+        engine = engine_for(labelled_model, alert_threshold=1e-9)
+        alerts = alerts_of(engine.push(windows[0]))
+        for word in words:
+            known_us = windows[1].index * DAY_US
+            engine.learn(
+                Labels.none(), [Verdict(each["alert_id"], word, known_us, "") for each in alerts]
+            )
+        return run(
+            engine,
+            [type(each)(each.index, each.transactions.take(np.arange(30))) for each in windows[1:]],
+        )[-1].score
+
+    assert np.array_equal(last_scores(words), last_scores([])) == (not words[-1])
+
+
+def test_a_verdict_on_an_unknown_or_forgotten_alert_is_handed_back(
+    monkeypatch, village, plain_model
+):
+    monkeypatch.setattr(feedback, "MOST_REMEMBERED", 3)
+    engine = engine_for(plain_model, alert_threshold=0.9)
+    first, *_, last = alerts_of(engine.push(village[0][0]))
+    verdicts = [
+        Verdict(name, True, 0, "") for name in ("nonsense", first["alert_id"], last["alert_id"])
+    ]
+    engine.learn(Labels.none(), verdicts)
+    assert engine.push(village[0][1])[0].unmatched == verdicts[:2]

@@ -1,0 +1,153 @@
+"""The commands that work on files, as a user types them."""
+
+import csv
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from eddywatch.consumers.cli import main
+from eddywatch.consumers.cli.screen import print_alert
+
+QUICK = "--detectors dominant,patterns --device cpu"
+
+
+@pytest.fixture
+def eddywatch(monkeypatch, tmp_path, capsys):
+    """Runs a command in a scratch folder. Gives its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def eddywatch(command):
+        monkeypatch.setattr(sys, "argv", ["eddywatch", *shlex.split(command)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return (
+            (1, out, err + stop.value.code)
+            if isinstance(stop.value.code, str)
+            else (stop.value.code, out, err)
+        )
+
+    return eddywatch
+
+
+@pytest.fixture
+def town(eddywatch):
+    assert eddywatch("simulate --out town.csv --people 150 --days 45 --scheme-rate 8")[0] == 0
+
+
+def rows_of(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.usefixtures("town")
+def test_replay_needs_no_model_labels_or_window(eddywatch, tmp_path):
+    status, out, err = eddywatch(
+        f"replay town.csv {QUICK} --label none --alert-rate 0.01 --scores s.csv --report r.html"
+    )
+    alerts, scores = [json.loads(line) for line in out.splitlines()], rows_of(tmp_path / "s.csv")
+    assert status == 0
+    assert "Using windows of 8h" in err
+    assert list(scores[0]) == ["id", "window", "score", "dominant", "patterns"]
+    assert sorted(row["id"] for row in scores) == sorted(
+        row["id"] for row in rows_of(tmp_path / "town.csv")
+    )
+    score_of = {row["id"]: float(row["score"]) for row in scores}
+    assert [alert["score"] for alert in alerts] == [
+        score_of[alert["transaction"]["id"]] for alert in alerts
+    ]
+    assert f"Alerts: {len(alerts)}," in err
+    assert any(alert["case_id"] in (tmp_path / "r.html").read_text() for alert in alerts)
+
+
+@pytest.mark.usefixtures("town")
+def test_a_trained_model_keeps_its_window_and_its_delay(eddywatch):
+    status, _, err = eddywatch(
+        "train town.csv --out m --window 1d --label-delay 3d --detectors trees,patterns"
+    )
+    assert (status, "with labels" in err) == (0, True)
+    status, out, replayed = eddywatch("replay town.csv --model m")
+    assert (status, "known after 3d" in replayed) == (0, True)
+    assert json.loads(out.splitlines()[0])["model"] in err
+    status, _, err = eddywatch("replay town.csv --model m --window 1h")
+    assert (status, "trained on windows of 1d, and --window is 1h" in err) == (1, True)
+
+
+@pytest.mark.usefixtures("town")
+def test_evaluate_puts_the_baselines_beside_the_detectors(eddywatch, tmp_path):
+    command = "evaluate town.csv --window 1d --label-delay 0s --detectors trees,patterns --alert-rate 0.01"
+    results = json.loads(eddywatch(f"{command} --json")[1])["results"]
+    assert list(results) == ["blend", "trees", "patterns", "degree", "lightgbm"]
+    assert {len(measures) for measures in results.values()} == {8}
+    assert results["blend"]["average_precision"] > 3 * results["degree"]["average_precision"]
+    out = eddywatch(f"{command} --report r.html")[1]
+    assert f"{results['lightgbm']['roc_auc']:.3f}" in next(
+        line for line in out.splitlines() if "LightGBM" in line
+    )
+    assert "LightGBM" in (tmp_path / "r.html").read_text()
+
+
+def test_bad_rows_are_counted_and_users_text_stays_text(eddywatch, tmp_path):
+    ids = ["=cmd()", "@x", "+1+1", "-7", 'a,"b"']
+    lines = [
+        {"id": id, "src": "\x1b[2J", "dst": "<script>", "ts": 1772366400} for id in [*ids, "@x"]
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join([*map(json.dumps, lines), '{"src": "\\u001b"}']))
+    status, _, err = eddywatch(f"replay in.jsonl {QUICK} --scores s.csv --rejects r.jsonl")
+    assert status == 0
+    assert "Read 7: 5 scored in 1 window, 1 rejected, 1 duplicate, 0 skipped" in err
+    assert json.loads((tmp_path / "r.jsonl").read_text()).keys() >= {"position", "code", "message"}
+    written = {row["id"] for row in rows_of(tmp_path / "s.csv")}
+    assert written == {"'=cmd()", "'@x", "'+1+1", "-7", 'a,"b"'}
+
+
+def test_an_account_cannot_drive_the_terminal(capsys):
+    transaction = {"src": "\x1b[2J", "dst": "[red]:smile:\u202e", "amount": None, "ts": "now"}
+    reasons = [{"code": "cycle", "text": "to \x1b]0;x\x07\nB"}]
+    print_alert(
+        {
+            "transaction": transaction,
+            "score": 1,
+            "case_id": "c",
+            "warm_up": False,
+            "reasons": reasons,
+        }
+    )
+    first, second = capsys.readouterr().out.splitlines()
+    assert r"\x1b[2J -> [red]:smile:\u202e" in first
+    assert second.endswith(r"to \x1b]0;x\x07\nB")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("replay missing.csv", "missing.csv"),
+        ("replay in.csv", "payer"),
+        ("replay in.csv --src payer --scores in.csv", "is the input"),
+        ("replay in.csv --src payer --report no/r.html", "a folder that exists"),
+        ("replay in.csv --src payer --model nowhere", "Cannot read a model"),
+        ("replay in.csv --src payer --allow-list in.csv", "allow-list"),
+        ("replay in.csv --windw 1h", "--window"),
+        ("train in.csv --src payer --out in.csv", "File exists"),
+        ("evaluate in.csv --src payer", "no labels"),
+        ("run", "Alerts wait for a window's end"),
+    ],
+)
+def test_bad_usage_ends_with_its_cause(eddywatch, monkeypatch, tmp_path, command, cause):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    (tmp_path / "in.csv").write_text("payer,dst,ts\nA,B,2026-03-01T12:00:00Z\n")
+    status, out, err = eddywatch(command)
+    assert (status != 0, out) == (True, "")
+    assert cause in err
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, eddywatch.consumers.cli; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert "click" in loaded.stdout.split()
+    assert not {"torch", "numpy", "pyarrow", "kafka"} & set(loaded.stdout.split())

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from eddywatch.models.dyngcn import Field
+from eddywatch.models.training.corruption import corrupted
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.lessons import Lesson
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.models.training.samples import account_labels
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import DAY_US
+from tests.streams import CPU, day, snapshots
+from tests.trained import engine_for, run
+
+
+def unseen(model, windows):
+    """Labels, and each detector's scores, for the days that the model was not trained on."""
+    results = run(engine_for(model), windows)[30:]
+    scores = [{"blend": result.score, **result.detectors} for result in results]
+    labels = np.concatenate([result.transactions["label"] for result in results])
+    return labels, {name: np.concatenate([each[name] for each in scores]) for name in scores[0]}
+
+
+def with_labels(windows, change):
+    return [
+        replace(w, transactions=w.transactions.with_columns(label=change(w.transactions["label"])))
+        for w in windows
+    ]
+
+
+def test_without_labels_dyngcn_learns_to_tell_false_transactions_from_real(village, plain_model):
+    labels, scores = unseen(plain_model, list(corrupted(village[0], np.random.default_rng(99))))
+    assert roc_auc_score(labels, scores["dyngcn"]) > 0.7
+
+
+def test_with_labels_the_supervised_detectors_and_the_blend_find_fraud(village, labelled_model):
+    labels, scores = unseen(labelled_model, village[0])
+    for name in "dyngcn", "fdgars", "csgnn", "trees":
+        assert roc_auc_score(labels, scores[name]) > 0.75, name
+    assert average_precision_score(labels, scores["blend"]) > 10 * labels.mean()
+
+
+def test_a_model_still_works_when_labels_stop_coming(village, labelled_model):
+    labels, scores = unseen(labelled_model, village[0])
+    _, starved = unseen(labelled_model, with_labels(village[0], lambda label: label * 0 - 1))
+    assert roc_auc_score(labels, starved["blend"]) > roc_auc_score(labels, scores["blend"]) - 0.05
+
+
+@torch.no_grad()
+def test_quality_holds_after_the_weights_have_evolved_for_thousands_of_windows(
+    village, labelled_model
+):
+    network, seen = labelled_model.on(CPU)[0].dyngcn, snapshots(village[0])
+    fields = [Field.of(snapshot) for snapshot in seen]
+    small = [Field.sampled(snapshot, torch.arange(20), 2) for snapshot in seen]
+    labels = np.concatenate([snapshot.transactions["label"] for snapshot in seen[30:]])
+
+    def quality(earlier):
+        evolution, scores = network.start(), []
+        for field in earlier + fields:
+            logits, evolution = network(field, evolution)
+            scores.append(logits)
+        return roc_auc_score(labels, torch.cat(scores[-20:]))
+
+    assert quality(small * 40) > quality([]) - 0.01
+
+
+def test_training_on_either_device_gives_a_model_for_the_cpu(village, device):
+    windows = village[0][:22]
+    recipe = Recipe(DAY_US, 0, ("dyngcn", "fdgars", "trees"), device=device)
+    recipe = replace(recipe, descent=replace(recipe.descent, epochs=1))
+    model = train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=True))
+    assert set(run(engine_for(model), windows[:1])[0].detectors) == set(recipe.detectors)
+
+
+def test_corruption_changes_what_it_labels_and_nothing_else(village):
+    real = village[0][0].transactions
+    (false,) = (each.transactions for each in corrupted(village[0][:1], np.random.default_rng(0)))
+    before = {record["id"]: record for record in real.records()}
+    assert [record != before[record["id"]] for record in false.records()] == list(false["label"])
+    assert 0.05 < false["label"].mean() < 0.25
+
+
+def test_a_large_window_is_sampled_and_keeps_its_fraud(village):
+    snapshot = snapshots(village[0][:12])[-1]
+    labels = (torch.arange(len(snapshot.transactions)) < 5).long()
+    lesson = Lesson.of(snapshot, labels, node_limit=160)
+    assert (len(lesson.labels), lesson.labels.sum()) == (20, 5)
+    assert float(lesson.weights.sum()) == pytest.approx(len(labels))
+
+
+def test_an_account_is_fraud_when_half_of_its_labelled_transactions_are():
+    (snapshot,) = snapshots([day(0, "A>shop", "B>shop", "C>shop", "D>E", "A>B")])
+    found = account_labels(snapshot, torch.tensor([1, 0, 0, -1, 0]))[snapshot.new_ends]
+    assert found.tolist() == [[1, 0, 0, -1, 1], [0, 0, 0, -1, 0]]
+
+
+def test_too_few_labels_are_not_used_and_it_says_so(village, caplog):
+    assert not Plan.of(lambda: village[0][:2], use_labels=True).labelled
+    assert "Training without labels" in caplog.text
+
+
+def test_where_only_fraud_is_labelled_the_rest_stands_in_for_clean(village, caplog):
+    windows = with_labels(village[0], lambda label: label * 2 - 1)
+    plan = Plan.of(lambda: windows, use_labels=True)
+    assert plan.labelled
+    assert plan.labels_of(snapshots(windows[:1])[0]).min() == 0
+    assert "Only fraud is labelled" in caplog.text
+
+
+def test_nothing_to_train_on():
+    with pytest.raises(EddywatchError, match="no transactions"):
+        Plan.of(lambda: [day(0)], use_labels=True)

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eddywatch.stream import live
+from eddywatch.stream.labels import Labels
+from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US
+from eddywatch.stream.transactions import keys_of
+from tests.stream.reference import MEMORY, Reference
+from tests.streams import CPU, FIRST, Row, day, named, random_days, snapshots, streams, window_of
+
+
+def feature(snapshot, account, name):
+    return pytest.approx(float(snapshot.feature(name)[named(snapshot)[account]].expm1()), abs=1e-4)
+
+
+def label(id, src, dst, fraud, known_day):
+    ends = keys_of([src, dst])[:, None]
+    known_us = np.array([int((FIRST + known_day) * DAY_US)])
+    return Labels(keys_of([id]), ends, np.array([fraud]), known_us)
+
+
+@settings(max_examples=20)
+@given(streams, st.booleans())
+def test_features_kept_up_incrementally_equal_those_worked_out_from_scratch(days, labelled):
+    reference, graph = Reference(days, labelled), LiveGraph(DAY_US, CPU, **MEMORY)
+    for index, rows in days.items():
+        window = window_of(index, rows)
+        if labelled:
+            graph.learn(Labels.of_history(window, DAY_US, 0))
+        snapshot = graph.advance(window)
+        nodes = named(snapshot)
+        expected = reference.features(index)[[reference.accounts.index(name) for name in nodes]]
+        np.testing.assert_allclose(snapshot.features[list(nodes.values())], expected, atol=1e-4)
+        np.testing.assert_allclose(
+            snapshot.edge_features, reference.edge_features(index), atol=1e-4
+        )
+
+
+def test_an_edge_lives_exactly_ten_windows():
+    seen = snapshots([day(0, "A>B"), *(day(number, "C>D") for number in range(1, 12))])
+    assert ["A" in named(each) for each in seen] == [True] * 10 + [False] * 2
+    assert [len(each.edges) for each in seen] == [*range(1, 11), 10, 10]
+
+
+@pytest.mark.parametrize(("gap", "edges"), [(9, 2), (10, 1), (1_000_000, 1)])
+def test_edges_age_over_a_gap(gap, edges):
+    assert len(snapshots([day(0, "A>B"), day(gap, "C>D")])[-1].edges) == edges
+
+
+def test_a_long_gap_draws_no_more_frames_than_a_short_one(monkeypatch):
+    drawn, draw = [], LiveGraph._draw
+    monkeypatch.setattr(
+        LiveGraph, "_draw", lambda *given, **options: drawn.append(1) or draw(*given, **options)
+    )
+    snapshots([day(0, "A>B"), day(1_000_000, "A>B")])
+    assert len(drawn) == 11
+
+
+def test_a_repeated_id_is_a_duplicate_while_the_first_is_live():
+    row = Row("t", "A", "B", FIRST * DAY_US, 5.0)
+    windows = [
+        window_of(FIRST, [row, row]),
+        window_of(FIRST + 9, [row]),
+        window_of(FIRST + 10, [row]),
+    ]
+    assert [(len(each.transactions), each.duplicates) for each in snapshots(windows)] == [
+        (1, 1),
+        (0, 1),
+        (1, 0),
+    ]
+
+
+def test_the_order_of_a_windows_records_does_not_matter():
+    days = random_days(1, [1] * 5, [30] * 5)
+    days = {
+        index: [row._replace(ts_us=index * DAY_US) for row in rows] for index, rows in days.items()
+    }
+    days[FIRST + 5].append(days[FIRST + 5][0]._replace(amount=1.0))  # the same id, other content
+    forwards, backwards = (
+        snapshots(window_of(index, rows[::step]) for index, rows in days.items())[-1]
+        for step in (1, -1)
+    )
+    assert forwards.live.records() == backwards.live.records()
+    assert torch.equal(forwards.frames.gather(), backwards.frames.gather())
+    assert torch.equal(forwards.edge_features, backwards.edge_features)
+
+
+def test_stragglers_join_the_last_window_and_age_nothing():
+    late = [window_of(FIRST + 50, [Row(f"s{n}", "C", "A", 0)], stragglers=True) for n in range(15)]
+    first, *_, last = snapshots([day(0, "A>B"), *late])
+    assert (last.index, last.elapsed, len(last.edges), len(last.transactions)) == (FIRST, 0, 16, 1)
+    assert feature(last, "A", "received_now") == 15
+    assert not last.frames.gather()[:-1].any()
+    assert feature(first, "A", "received_now") == 0
+
+
+def test_endless_stragglers_cannot_fill_memory(monkeypatch):
+    monkeypatch.setattr(live, "STRAGGLER_LIMIT", 5)
+    late = [window_of(FIRST, [Row(f"s{n}", "C", "A", 0)], stragglers=True) for n in range(20)]
+    assert len(snapshots([day(0, "A>B"), *late])[-1].edges) == 6
+
+
+def test_a_label_counts_from_the_window_after_it_is_known_and_a_second_replaces_it():
+    graph = LiveGraph(DAY_US, CPU)
+    graph.learn(label("0.0", "A", "B", True, 2.5))
+    graph.learn(label("0.0", "A", "B", True, 3.5))
+    graph.learn(label("0.0", "A", "B", False, 5))
+    seen = [graph.advance(day(number, "A>B")) for number in range(8)]
+    known = [feature(each, "B", "fraud_received_ever") for each in seen]
+    assert known == [0, 0, 0, 1, 0.98, 0.98**2, 0, 0]
+
+
+def test_known_fraud_is_remembered_after_other_accounts_are_forgotten():
+    graph = LiveGraph(DAY_US, CPU, **MEMORY)
+    graph.advance(day(0, "A>B", "C>D"))
+    graph.learn(label("0.0", "A", "B", True, 0.5))
+    later = graph.advance(day(40, "A>B", "C>D"))
+    assert (feature(later, "A", "age"), feature(later, "C", "age")) == (40, 0)
+
+
+def test_state_levels_off_with_ever_new_accounts():
+    graph, sizes = LiveGraph(DAY_US, CPU, **MEMORY), []
+    for number in range(150):
+        graph.advance(day(number, *(f"a{number}.{n}>b{number}.{n}" for n in range(300))))
+        if number % 50 == 49:
+            sizes.append(len(pack(graph.state())))
+    assert sizes[2] < 1.1 * sizes[0]
+
+
+def test_a_restored_graph_goes_on_as_the_saved_one_does(device):
+    windows = [window_of(*each) for each in random_days(2, [1, 3] * 8, [20] * 16).items()]
+    graph, restored = LiveGraph(DAY_US, CPU, **MEMORY), LiveGraph(DAY_US, device, **MEMORY)
+    for window in windows[:9]:
+        graph.learn(Labels.of_history(window, DAY_US, 3 * DAY_US))
+        graph.advance(window)
+    state = graph.state()
+    expected = [graph.advance(window) for window in windows[9:]]
+    restored.restore(unpack(pack(state)))
+    for window, want in zip(windows[9:], expected, strict=True):
+        got = restored.advance(window)
+        torch.testing.assert_close(got.frames.gather().cpu(), want.frames.gather())
+        torch.testing.assert_close(got.edge_features.cpu(), want.edge_features)
+
+
+def test_extreme_amounts_give_finite_features():
+    sums = ["A>B 1e36", "A>B 1e36", "B>A -1e36", "A>C 0", "C>A 1e-300", "A>B"]
+    last = snapshots([day(0, *sums), day(1, *sums)])[-1]
+    assert last.frames.gather().isfinite().all()
+    assert last.edge_features.isfinite().all()

@@ -1,0 +1,90 @@
+"""Small streams for tests: written by hand, drawn at random, or simulated."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+
+from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.simulator.settings import SimulationSettings
+from eddywatch.stream.simulator.simulation import simulate
+from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.transactions import Transactions, Window
+
+CPU = torch.device("cpu")
+FIRST = 20_000  # a day in 2024
+
+
+class Row(NamedTuple):
+    id: str
+    src: str
+    dst: str
+    ts_us: int
+    amount: float = math.nan
+    label: int = -1
+
+
+def window_of(index, rows, **options):
+    columns = zip(*rows, strict=True) if rows else [[]] * len(Row._fields)
+    return Window(index, Transactions.of(*map(list, columns)), **options)
+
+
+def day(number, *payments, **options):
+    """`day(0, "A>B 950", "B>C")`: the payments come about an hour apart, in this order."""
+    rows = []
+    for hour, payment in enumerate(payments):
+        ends, _, amount = payment.partition(" ")
+        ts_us = (FIRST + number) * DAY_US + hour * min(HOUR_US, DAY_US // len(payments)) * 99 // 100
+        rows.append(Row(f"{number}.{hour}", *ends.split(">"), ts_us, float(amount or "nan")))
+    return window_of(FIRST + number, rows, **options)
+
+
+def snapshots(windows, device=CPU, **memory):
+    graph = LiveGraph(DAY_US, device, **memory)
+    return [graph.advance(window) for window in windows]
+
+
+def named(snapshot):
+    """Each live account's node, by its name."""
+    names = np.concatenate([snapshot.live["src"], snapshot.live["dst"]])
+    return dict(zip(names, snapshot.ends.flatten().tolist(), strict=True))
+
+
+def random_days(seed, gaps, sizes, accounts=12, amounts=True):
+    """Lists of rows by window index. Account 0 is a hub, and some rows repeat a pair or are
+    self-transfers. A quarter of the accounts are replaced as time goes on."""
+    random, days, index = np.random.default_rng(seed), {}, FIRST
+    for gap, size in zip(gaps, sizes, strict=False):
+        index += gap
+        ends = (accounts * random.random((size, 2)) ** 2).astype(int)
+        ends += (ends >= 0.75 * accounts) * (index - FIRST) // 4
+        times = np.sort(random.choice(DAY_US, size, replace=False)) + index * DAY_US
+        sums = random.lognormal(4, 1, size) * random.choice([1, 1, 1, 1, 0, -1, np.nan], size)
+        days[index] = [
+            Row(
+                f"{index}.{n}", f"a{src}", f"a{dst}", int(ts_us), amount, int(random.random() < 0.1)
+            )
+            for n, ((src, dst), ts_us, amount) in enumerate(
+                zip(ends, times, sums if amounts else sums * np.nan, strict=True)
+            )
+        ]
+    return days
+
+
+streams = st.builds(
+    random_days,
+    st.integers(0, 2**32),
+    st.lists(st.sampled_from([1, 1, 1, 1, 1, 2, 6, 9, 10, 21, 30]), min_size=3, max_size=16),
+    st.lists(st.sampled_from([0, 1, 2, 5, 12, 25]), min_size=16, max_size=16),
+)
+
+
+def town(seed, **settings):
+    """A simulated town's labelled daily windows, and each transaction's scheme by its id."""
+    windows, schemes = [], {}
+    for each in simulate(SimulationSettings(**settings), seed):
+        windows.append(Window(int(each.transactions["ts_us"][0]) // DAY_US, each.transactions))
+        schemes |= zip(each.transactions["id"], each.scheme.tolist(), strict=True)
+    return windows, schemes

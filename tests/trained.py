@@ -1,0 +1,50 @@
+"""A small simulated town and two models of it, trained once for the whole test session."""
+
+import pytest
+
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.settings import DETECTOR_NAMES, EngineSettings
+from eddywatch.models.training.descent import Descent
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.times import DAY_US
+from tests.streams import town
+
+
+def engine_for(model=None, **settings):
+    return Engine(EngineSettings(**{"device": "cpu"} | settings), DAY_US, model)
+
+
+def run(engine, windows):
+    return [result for window in windows for result in engine.push(window)] + engine.finish()
+
+
+def alerts_of(results):
+    return [alert for result in results for alert in result.alerts]
+
+
+def _trained(windows, use_labels):
+    recipe = Recipe(DAY_US, 2 * DAY_US, DETECTOR_NAMES, descent=Descent(epochs=6))
+    return train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=use_labels))
+
+
+@pytest.fixture(scope="session")
+def village():
+    """Fifty labelled days, and each transaction's scheme. The models know the first thirty."""
+    return town(seed=11, people=300, days=50, scheme_rate=3)
+
+
+@pytest.fixture(scope="session")
+def plain_model(village):
+    return _trained(village[0][:30], use_labels=False)
+
+
+@pytest.fixture(scope="session")
+def labelled_model(village):
+    return _trained(village[0][:30], use_labels=True)
+
+
+@pytest.fixture(params=["plain_model", "labelled_model"])
+def model(request):
+    return request.getfixturevalue(request.param)
