@@ -93,7 +93,8 @@ def _tally(result: Result) -> dict[str, int]:
 def _summarise(history: History, totals: Counter[str]) -> None:
     files.tell_rejects(history)
     say(
-        f"Read {history.read:,}: {totals['scored']:,} scored in {count(totals['windows'], 'window')},"
+        f"Read {history.read:,}: {totals['scored']:,} scored in"
+        f" {count(totals['windows'], 'window')},"
         f" {history.rejected:,} rejected, {totals['duplicates']:,} duplicate,"
         f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,},"
         f" with {totals['withheld']:,} more held back by the budget or the limit on a case"

@@ -46,6 +46,8 @@ def chains_and_cycles(flows: Flows) -> tuple[Matches, Matches, Matches]:
 
 def scatter_gather(flows: Flows, hops: Matches) -> Matches:
     """One origin's money reaches one receiver through two or more different accounts."""
+    if not len(hops):
+        return hops
     origin, receiver = flows.src[hops.legs[:, 1]], flows.dst[hops.roots]
     hop, sibling = flows.inflows.latest(receiver, flows.ticks[hops.roots], RECEIPTS)
     other = flows.src[sibling] != flows.src[hops.roots[hop]]

@@ -78,7 +78,7 @@ def test_a_trained_model_keeps_its_window_and_its_delay(eddywatch):
 
 @pytest.mark.usefixtures("town")
 def test_evaluate_puts_the_baselines_beside_the_detectors(eddywatch, tmp_path):
-    command = "evaluate town.csv --window 1d --label-delay 0s --detectors trees,patterns --alert-rate 0.01"
+    command = "evaluate town.csv --window 1d --label-delay 0s --detectors trees,patterns"
     results = json.loads(eddywatch(f"{command} --json")[1])["results"]
     assert list(results) == ["blend", "trees", "patterns", "degree", "lightgbm"]
     assert {len(measures) for measures in results.values()} == {8}
