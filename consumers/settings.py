@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 
 from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
 from eddywatch.stream.errors import EddywatchError
@@ -29,6 +29,8 @@ DETECTOR_NAMES = (
 )
 NEED_LABELS = ("fdgars", "csgnn", "trees")
 DEFAULT_LABEL_DELAY_US = 30 * DAY_US
+
+MAX_SECRET_CHARS = 64 * 1024
 
 _PREFIX = "EDDYWATCH_"
 _FROM_KUBERNETES = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)")
@@ -124,7 +126,7 @@ class Settings(
         cls, flags: Mapping[str, Any], environment: Mapping[str, str], config: Path | None = None
     ) -> Self:
         """Flags come before the environment, and that before the file."""
-        given = _from_file(config) | _from_environment(environment)
+        given = _with_secrets(_from_file(config)) | _with_secrets(_from_environment(environment))
         given |= {name: (value, flag(name)) for name, value in flags.items() if value is not None}
         try:
             return cls(**{name: value for name, (value, _) in given.items()})
@@ -133,6 +135,37 @@ class Settings(
             source = given[str(error["loc"][0])][1] if error["loc"] else "Settings"
             cause = error["msg"].removeprefix("Value error, ")
             raise EddywatchError(f"{source}: {cause}") from None
+
+
+_SECRETS = [
+    name for name, field in Settings.model_fields.items() if field.annotation == SecretStr | None
+]
+_KEYS = [*Settings.model_fields, *(f"{name}_file" for name in _SECRETS)]
+
+
+def read_secret(path: Path, source: str) -> str:
+    """A file's text, less the line break that ends it. No error quotes any of it."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_SECRET_CHARS + 1)
+    except (OSError, ValueError) as error:
+        # Nor the path, in case the secret itself was put in its place.
+        cause = error.strerror if isinstance(error, OSError) else "expected UTF-8 text"
+        raise EddywatchError(f"{source}: cannot read the file that it names: {cause}") from None
+    if len(text) > MAX_SECRET_CHARS or not text.strip():
+        raise EddywatchError(f"{source}: expected a file of 1 to {MAX_SECRET_CHARS:,} characters")
+    return text.rstrip("\n")
+
+
+def _with_secrets(given: dict[str, tuple[Any, str]]) -> dict[str, tuple[Any, str]]:
+    """Each secret NAME may be given as NAME_file instead, the path of a file that holds it."""
+    for name in _SECRETS:
+        if f"{name}_file" in given:
+            path, source = given.pop(f"{name}_file")
+            if name in given:
+                raise EddywatchError(f"{given[name][1]} and {source} are both set. Keep one.")
+            given[name] = read_secret(Path(str(path)), source), source
+    return given
 
 
 def _from_file(path: Path | None) -> dict[str, tuple[Any, str]]:
@@ -146,13 +179,13 @@ def _from_file(path: Path | None) -> dict[str, tuple[Any, str]]:
         raise EddywatchError(f"Cannot read the settings in {path}: {cause}") from None
     given = {key.replace("-", "_"): (value, f"{key} in {path}") for key, value in table.items()}
     for name, (_, source) in given.items():
-        if name not in Settings.model_fields:
-            raise EddywatchError(f"{source} is not a setting.{_hint(name, Settings.model_fields)}")
+        if name not in _KEYS:
+            raise EddywatchError(f"{source} is not a setting.{_hint(name, _KEYS)}")
     return given
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
-    known = {_PREFIX + name.upper(): name for name in Settings.model_fields}
+    known = {_PREFIX + name.upper(): name for name in _KEYS}
     given = {}
     for variable, value in environment.items():
         if not variable.startswith(_PREFIX) or variable == f"{_PREFIX}CONFIG" or not value:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from eddywatch.consumers.kafka.security import SecuritySettings
 from eddywatch.stream.times import Duration
 
 
@@ -36,7 +37,7 @@ def _duration(default: str, description: str, gt: int | None = None) -> Any:
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)]
 
 
-class ClusterSettings(BaseModel, frozen=True, validate_default=True):
+class ClusterSettings(SecuritySettings, frozen=True):
     """What every command that talks to Kafka needs."""
 
     bootstrap_servers: Annotated[str, AfterValidator(_check_addresses)] = Field(
