@@ -17,12 +17,12 @@ from statistics import mean
 
 from benchmarks.bitcoin_data import NAMES, PROTOCOLS
 from benchmarks.bitcoin_runs import CONTENDERS, Run, perform
-from benchmarks.static_report import header, row, spread
+from benchmarks.tables import header, row, spread
 
 TITLES = {"otc": "Bitcoin OTC", "alpha": "Bitcoin Alpha"}
 COLUMNS = {
-    "ap": "Average precision",
-    "auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "roc_auc": "ROC AUC",
     "precision": "Precision",
     "recall": "Recall",
     "f1": "F1",

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from benchmarks import bitcoin_data
 from eddywatch.models.dyngcn import Architecture, DynGCN, Field
+from eddywatch.models.quality import best_threshold, quality
 from eddywatch.models.seeding import seeded
 from eddywatch.models.temporal import GCN, GCNGRU, Comparison, EvolveGCN, Scene
 from eddywatch.models.training.descent import Descent, descend
@@ -30,7 +31,8 @@ class Contender:
 
     build: Callable[[Architecture], DynGCN | Comparison]
     paper_settings: bool = True
-    without: str | None = None
+    changes: dict[str, bool] = field(default_factory=dict)
+    """To the architecture."""
 
 
 CONTENDERS = {
@@ -44,9 +46,14 @@ CONTENDERS = {
         for way in ("carried", "restarted")
     },
     "dyngcn-paper": Contender("DynGCN, paper's settings", DynGCN),
+    "dyngcn-anchored": Contender("… with anchored weights", DynGCN, changes={"anchored": True}),
     "dyngcn": Contender("DynGCN, product's settings", DynGCN, paper_settings=False),
-    "dyngcn-no-tcn": Contender("… without its TCN", DynGCN, paper_settings=False, without="tcn"),
-    "dyngcn-no-gru": Contender("… without its GRU", DynGCN, paper_settings=False, without="gru"),
+    "dyngcn-no-tcn": Contender(
+        "… without its TCN", DynGCN, paper_settings=False, changes={"tcn": False}
+    ),
+    "dyngcn-no-gru": Contender(
+        "… without its GRU", DynGCN, paper_settings=False, changes={"gru": False}
+    ),
 }
 
 
@@ -64,28 +71,13 @@ class Run:
         if contender.paper_settings:
             architecture = Architecture.paper(PAPER_WIDTHS[self.data])
             descent = replace(Descent.paper(), patience=PAPER_PATIENCE)
-        if contender.without:
-            architecture = replace(architecture, **{contender.without: False})
+        architecture = replace(architecture, **contender.changes)
         return architecture, replace(descent, epochs=self.most_epochs or descent.epochs)
 
     @property
     def key(self) -> str:
         """Names the settings too, so that a result under other settings never stands for it."""
         return repr((self.data, self.protocol, self.model, self.seed, *self.settings()))
-
-
-class _InPlaceOfDynGCN(DynGCN):
-    """`descend` asks for a DynGCN, and uses only the two calls that a comparison model has too."""
-
-    def __init__(self, comparison: Comparison) -> None:
-        torch.nn.Module.__init__(self)
-        self.comparison = comparison
-
-    def start(self):
-        return self.comparison.start()
-
-    def forward(self, *inputs, **options):
-        return self.comparison(*inputs, **options)
 
 
 def perform(run: Run, folder: Path, device: str) -> dict:
@@ -100,8 +92,6 @@ def perform(run: Run, folder: Path, device: str) -> dict:
 
     began, epochs = time.process_time(), []
     network.to(device).fit_scaling([each.field for each in lessons[:taught]])
-    if isinstance(network, Comparison):
-        network = _InPlaceOfDynGCN(network)
     with seeded(run.seed):
         network = descend(
             network, [lessons[:taught]], lessons[taught:seen], descent, partial(_noted, epochs)
@@ -112,34 +102,12 @@ def perform(run: Run, folder: Path, device: str) -> dict:
         **asdict(run),
         "validation_ap": metrics.average_precision_score(*validation),
         **quality(*test, threshold=best_threshold(*validation)),
+        "ratings": test.shape[1],
+        "negatives": int(test[0].sum()),
         "epochs": len(epochs),
         "cpu_s": round(time.process_time() - began, 1),
         "device": device,
         "key": run.key,
-    }
-
-
-def best_threshold(labels: np.ndarray, scores: np.ndarray) -> float:
-    """The one that gives the minority class its highest F1."""
-    precision, recall, thresholds = metrics.precision_recall_curve(labels, scores)
-    return thresholds[(precision * recall / (precision + recall).clip(min=1e-12))[:-1].argmax()]
-
-
-def quality(labels: np.ndarray, scores: np.ndarray, threshold: float) -> dict[str, float]:
-    flagged = scores >= threshold
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
-        labels, flagged, average="binary", zero_division=0
-    )
-    return {
-        "ap": metrics.average_precision_score(labels, scores),
-        "auc": metrics.roc_auc_score(labels, scores),
-        "precision": precision,
-        "recall": recall,
-        "f1": f1,
-        "weighted_f1": metrics.f1_score(labels, flagged, average="weighted", zero_division=0),
-        "accuracy": metrics.accuracy_score(labels, flagged),
-        "ratings": len(labels),
-        "negatives": int(labels.sum()),
     }
 
 

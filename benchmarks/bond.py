@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from benchmarks.static_data import BOND, bond
-from benchmarks.static_report import header, parser, row, spread
+from benchmarks.tables import header, parser, row, spread
 from eddywatch.models.static import DETECTORS, Attributed
 
 BASELINES = {

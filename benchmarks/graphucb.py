@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from benchmarks.static_data import bond
-from benchmarks.static_report import header, parser, row, spread
+from benchmarks.tables import header, parser, row, spread
 from eddywatch.models.graphucb import GraphUCB, contexts, normal_scores
 from eddywatch.models.static import DETECTORS
 

@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.static_data import planted
-from benchmarks.static_report import header, parser, row, spread
+from benchmarks.tables import header, parser, row, spread
 from eddywatch.models.static import DETECTORS
 
 FEATURES = 32

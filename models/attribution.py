@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.dyngcn import DynGCN
-from eddywatch.models.panel import Members
+from eddywatch.models.dyngcn.head import Head
+from eddywatch.models.panel import Findings, Members
 from eddywatch.models.scorer import Scored
 from eddywatch.stream.features import ACCOUNT_FEATURES, BEHAVIOUR, EDGE_FEATURES
 
@@ -24,8 +25,8 @@ def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
     """
     found, drivers = scored.found, scored.blended.drivers
     causes: dict[str, Tensor] = {}
-    if members.dyngcn and found.head_inputs is not None:
-        causes["dyngcn"] = _occlusion(members.dyngcn, found.head_inputs[rows])
+    if members.dyngcn:
+        causes["dyngcn"] = _occlusion(members.dyngcn, found, rows)
     if members.trees and found.table is not None:
         values = members.trees.contributions(found.table[rows])
         of_edge = values[:, 4 * _OWN : 4 * _OWN + len(EDGE_FEATURES)]
@@ -40,13 +41,14 @@ def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
     return total
 
 
-def _occlusion(network: DynGCN, inputs: Tensor) -> Tensor:
-    if network.architecture.linear_head or network.architecture.inputs != ACCOUNT_FEATURES:
-        return inputs.new_zeros(len(inputs), len(CAUSES))
-    side = (inputs.shape[1] - len(EDGE_FEATURES)) // 2
-    places = [*range(side - _OWN, side), *range(2 * side - _OWN, inputs.shape[1])]
-    kept = 1 - torch.eye(inputs.shape[1], device=inputs.device)[places]
-    return network.head(inputs) - network.head(inputs[:, None] * kept).squeeze(2)
+def _occlusion(network: DynGCN, found: Findings, rows: Tensor) -> Tensor:
+    snapshot = found.snapshot
+    assert isinstance(network.head, Head)
+    assert found.hidden is not None
+    own = network.account_scaling(snapshot.features[snapshot.touched[snapshot.new_ends[:, rows]]])
+    features = torch.cat([*own, network.edge_scaling(snapshot.edge_features[rows])], 1)
+    falls = network.head.occlusion(found.hidden[rows], features)
+    return torch.cat([falls[:, 1 : _OWN + 1], falls[:, _OWN + 2 :]], 1)  # without `one`
 
 
 def _outlying(members: Members, scored: Scored, rows: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ class Findings:
     patterns: dict[str, Matches] = field(default_factory=dict)
     oddness: Oddness | None = None
     evolution: Evolution | None = None
-    head_inputs: Tensor | None = None
+    hidden: Tensor | None = None
     table: Tensor | None = None
 
 
@@ -114,8 +114,8 @@ class Panel:
     def _run_dyngcn(self, found: Findings) -> None:
         if (network := self.members.dyngcn) and self._evolution:
             field = Field.of(found.snapshot, found.affected)
-            found.head_inputs, found.evolution = network.embed(field, self._evolution)
-            found.signals["dyngcn"] = network.head(found.head_inputs).flatten()
+            found.hidden, found.evolution = network.embed(field, self._evolution)
+            found.signals["dyngcn"] = network.head(found.hidden)
 
     def _run_static(self, found: Findings) -> None:
         snapshot, affected, scaling = found.snapshot, found.affected, self.members.scaling

@@ -23,6 +23,13 @@ def contains(ordered: Tensor, wanted: Tensor) -> Tensor:
     return locate(ordered, wanted)[0]
 
 
+def sift(keys: Tensor, wanted: Tensor) -> Tensor:
+    """The keys that may be among the wanted, by their low bits. It spares most of them a search."""
+    mask = (1 << (len(wanted).bit_length() + 4)) - 1
+    seen = torch.zeros(mask + 1, dtype=torch.bool, device=keys.device)
+    return keys[seen.index_fill_(0, wanted & mask, True).index_select(0, keys & mask)]
+
+
 def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """The ranges `starts[i]:starts[i] + counts[i]` end to end: each item's i, and its value."""
     owner = torch.repeat_interleave(counts)

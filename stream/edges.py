@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate, mix, run_starts
+from eddywatch.stream.arrays import locate, mix, run_starts, sift
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions
 
@@ -76,7 +76,7 @@ class Edges:
             order = order[column[order].argsort(stable=True)]
         ids, by_id = self.ids[order].sort(stable=True)
         first = run_starts(ids)
-        found, place = locate(ids, live.ids)
+        found, place = locate(ids, sift(live.ids, ids))
         first[place[found]] = False
         return order[torch.empty_like(first).scatter_(0, by_id, first)]
 

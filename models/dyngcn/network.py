@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, rms_norm
+from torch.nn.functional import dropout
 
 from eddywatch.models.dyngcn.evolving import EvolvingWeights
 from eddywatch.models.dyngcn.field import Field
+from eddywatch.models.dyngcn.head import Head, LinearHead
 from eddywatch.models.dyngcn.tcn import STEPS, TCN
 from eddywatch.models.scaling import Scaling
 from eddywatch.stream.features import (
@@ -75,14 +76,9 @@ class DynGCN(nn.Module):
         self.tcn = TCN(width) if architecture.tcn else None
         self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
         self.head = (
-            nn.Linear(2 * width, 1)
+            LinearHead(width)
             if architecture.linear_head
-            else nn.Sequential(
-                nn.Linear(2 * (2 * width + inputs) + len(EDGE_FEATURES), width),
-                nn.ReLU(),
-                nn.Dropout(architecture.dropout),
-                nn.Linear(width, 1),
-            )
+            else Head(width, inputs, len(EDGE_FEATURES), architecture.dropout)
         )
 
     def fit_scaling(self, fields: Sequence[Field]) -> None:
@@ -96,13 +92,13 @@ class DynGCN(nn.Module):
         self, field: Field, evolution: Evolution, *, hide_labels: bool = False
     ) -> tuple[Tensor, Evolution]:
         """Each transaction's log-odds, and the evolution to pass in for the next window."""
-        head_inputs, evolution = self.embed(field, evolution, hide_labels=hide_labels)
-        return self.head(head_inputs).flatten(), evolution
+        hidden, evolution = self.embed(field, evolution, hide_labels=hide_labels)
+        return self.head(hidden), evolution
 
     def embed(
         self, field: Field, evolution: Evolution, *, hide_labels: bool = False
     ) -> tuple[Tensor, Evolution]:
-        """What the head reads of each transaction: its sender, its receiver, then itself."""
+        """All but the head's last step."""
         scale, edge_features = self._inputs(field, hide_labels)
         own = field.features @ scale
         evolves = self.architecture.gru and field.elapsed > 0 and len(own) > 0
@@ -116,14 +112,8 @@ class DynGCN(nn.Module):
             second = self.second(second, temporal[: len(own)])
         spread = field.graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
         embedding = (spread @ self.second.weights(second)).relu()
-        if not self.architecture.linear_head:  # a hub's sums are large, whatever it is doing
-            parts = (
-                rms_norm(each, each.shape[1:], eps=1) for each in (embedding, temporal[: len(own)])
-            )
-            embedding = torch.cat([*parts, own], 1)
-        sides = [embedding.index_select(0, end) for end in field.ends]
-        joined = torch.cat(sides if self.architecture.linear_head else [*sides, edge_features], 1)
-        return joined, Evolution(first, second)
+        accounts = embedding, temporal[: len(own)], own
+        return self.head.hidden(accounts, field.ends, edge_features), Evolution(first, second)
 
     def _inputs(self, field: Field, hide_labels: bool) -> tuple[Tensor, Tensor]:
         """The matrix that picks and scales account features, and the scaled edge features."""
@@ -138,7 +128,10 @@ class DynGCN(nn.Module):
         """T for every node of the field, from W [10, features, width]."""
         if self.tcn is None:
             return (frames.gather([-1])[0] @ weights[-1]).relu()
-        size = _CHUNK_NODES[weights.device.type]
-        weights = weights[list(STEPS)]
-        chunks = (frames[start : start + size] for start in range(0, max(len(frames), 1), size))
-        return torch.cat([self.tcn(each.gather(STEPS).bmm(weights).relu_()) for each in chunks])
+        size, weights = _CHUNK_NODES[weights.device.type], weights[list(STEPS)]
+        convolves = weights.is_cpu and not torch.is_grad_enabled()
+        parts = []
+        for start in range(0, max(len(frames), 1), size):
+            hidden = frames[start : start + size].gather(STEPS).bmm(weights).relu_()
+            parts.append(self.tcn(hidden, convolve=convolves and hidden.shape[1] == size))
+        return torch.cat(parts)

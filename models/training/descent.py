@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -84,8 +85,7 @@ class _Learner:
 
     @property
     def averaged(self) -> DynGCN:
-        assert isinstance(self._average.module, DynGCN)
-        return self._average.module.eval()
+        return cast(DynGCN, self._average.module.eval())
 
     def study(self, course: Sequence[Lesson]) -> Evolution:
         """One epoch. Gives the evolution at its end."""

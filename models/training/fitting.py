@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from eddywatch.models.blend import Blend
-from eddywatch.models.dyngcn import DynGCN
+from eddywatch.models.dyngcn import Architecture, DynGCN
 from eddywatch.models.examples import ROWS_KEPT, Examples
 from eddywatch.models.model import Model
 from eddywatch.models.panel import Members, Panel, tree_rows
@@ -90,7 +90,7 @@ class _Training:
         )
         span = min(self._recipe.descent.span, len(courses[0]) // 20 + 1)
         descent = replace(self._recipe.descent, epochs=epochs, span=span)
-        network = DynGCN(self._recipe.architecture).to(self._recipe.device)
+        network = DynGCN(Architecture()).to(self._recipe.device)
         network.fit_scaling([lesson.field for lesson in courses[0]])
         validation = self._lessons[len(teaching) :]
         return descend(

@@ -6,7 +6,6 @@ from typing import Protocol, TypeAlias, TypeVar
 
 import torch
 
-from eddywatch.models.dyngcn import Architecture
 from eddywatch.models.training.descent import Descent
 from eddywatch.stream.features import ACCOUNT_MEMORY, PAIR_MEMORY
 from eddywatch.stream.labels import Labels
@@ -39,7 +38,6 @@ class Recipe:
     pair_memory: int = PAIR_MEMORY
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    architecture: Architecture = field(default_factory=Architecture)
     descent: Descent = field(default_factory=Descent)
 
     def graph(self, *, labelled: bool) -> LiveGraph:

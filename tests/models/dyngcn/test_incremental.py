@@ -71,8 +71,8 @@ class DenseDynGCN:
             "edge_scaling.scale"
         ]
         joined = np.hstack([account[ends[0]], account[ends[1]], edge])
-        hidden = relu(joined @ self.p["head.0.weight"].T + self.p["head.0.bias"])
-        return hidden @ self.p["head.3.weight"][0] + self.p["head.3.bias"]
+        hidden = relu(joined @ self.p["head.first.weight"].T + self.p["head.first.bias"])
+        return hidden @ self.p["head.second.weight"][0] + self.p["head.second.bias"]
 
     def evolve(self, layer, inputs):
         if not (len(inputs) and self.shape.gru):
@@ -97,9 +97,8 @@ class DenseDynGCN:
         zeros = np.zeros_like(self.history[-1])
         steps = ([zeros] * 10 + self.history)[-10:]
         for level, dilation in enumerate([1, 2, 4, 2]):
-            past, present, bias = (
-                self.p[f"tcn.{name}"][level] for name in ("past", "present", "bias")
-            )
+            past, present = self.p["tcn.kernels"][level].transpose(1, 2, 0)
+            bias = self.p["tcn.biases"][level]
             steps = [
                 now + relu(before @ past + now @ present + bias)
                 for before, now in zip([zeros] * dilation + steps, steps, strict=False)

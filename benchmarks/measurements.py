@@ -1,0 +1,159 @@
+"""Single timings on the speed workload. `speed` runs each in a process of its own."""
+
+import resource
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.csv
+import torch
+
+from benchmarks import workload
+from benchmarks.workload import SIZES, WINDOW_US, Size
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.settings import EngineSettings
+from eddywatch.models.dyngcn import Field
+from eddywatch.models.model import Model
+from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.transactions import keys_of
+
+SETTLING, TIMED = 20, 10
+"""The windows before the timing starts, and those whose median is taken."""
+
+Figures = dict[str, float]
+
+
+class Stopwatch:
+    def __init__(self, device: str) -> None:
+        self.laps_ms: dict[str, list[float]] = defaultdict(list)
+        self._settle = torch.cuda.synchronize if device == "cuda" else int
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        self._settle()
+        start = time.perf_counter()
+        yield
+        self._settle()
+        self.laps_ms[stage].append(1000 * (time.perf_counter() - start))
+
+    def medians(self, last: int = TIMED) -> Figures:
+        return {stage: median(laps[-last:]) for stage, laps in self.laps_ms.items()}
+
+
+def cold_start(model: Path, device: str) -> Figures:
+    """Trains the model that the other measurements use."""
+    watch = Stopwatch(device)
+    engine = Engine(EngineSettings(device=device), WINDOW_US, None, timer=watch)
+    for window in workload.windows("small", SETTLING):
+        engine.push(window)
+    engine.model.save(model)
+    return {"train_s": watch.medians()["train"] / 1000}
+
+
+@torch.no_grad()
+def dyngcn_step(model: Path, device: str, size: str) -> Figures:
+    """Ours is timed with all that it needs and the plain one does not: the new S, and the field."""
+    from benchmarks.plain import PlainDynGCN
+
+    torch.backends.cudnn.allow_tf32 = False  # the same precision on both sides
+    network, watch = Model.load(model).on(torch.device(device))[0].dyngcn, Stopwatch(device)
+    keys = torch.from_numpy(np.sort(keys_of([f"a{n}" for n in range(SIZES[size].accounts)])))
+    graph, plain = LiveGraph(WINDOW_US, torch.device(device)), PlainDynGCN(network, keys.to(device))
+    evolution, error = network.start(), 0.0
+    for number, window in enumerate(workload.windows(size, SETTLING + TIMED)):
+        snapshot, second = graph.advance(window), evolution.second
+        with watch("incremental_ms"):
+            snapshot.graph.propagate(snapshot.features)
+            logits, evolution = network(Field.of(snapshot), evolution)
+        plain.take(snapshot)
+        if number >= SETTLING:
+            with watch("plain_ms"):
+                expected = plain.step(second)
+            error = max(error, float((logits - expected).abs().max()))
+    return watch.medians() | {"largest_difference": error}
+
+
+def engine_steps(
+    model: Path, device: str, size: str, count: int = SETTLING + TIMED, dormant: int = 0
+) -> Figures:
+    """Each stage's time over the last windows, and the whole step's and the memory around window 30
+    and at the end. `dormant` accounts appear once, before the first window."""
+    watch, resident_mb, process = Stopwatch(device), [], psutil.Process()
+    idle_mb = process.memory_info().rss / 2**20
+    engine = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model), timer=watch)
+    if dormant:
+        for window in workload.windows(Size(10**15, dormant // 20), 10, start=1000):
+            engine.prime(type(window)(window.index - 1011, window.transactions))
+    for window in workload.windows(size, count):
+        with watch("step"):
+            engine.push(window)
+        resident_mb.append(process.memory_info().rss / 2**20)
+    around_30 = slice(SETTLING, SETTLING + 2 * TIMED)
+    return watch.medians() | {
+        "early_ms": median(watch.laps_ms["step"][around_30]),
+        "late_ms": median(watch.laps_ms["step"][-2 * TIMED :]),
+        "early_mb": median(resident_mb[around_30]),
+        "late_mb": median(resident_mb[-2 * TIMED :]),
+        "idle_mb": idle_mb,
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
+        "gpu_peak_mb": torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else 0,
+    }
+
+
+def file_rate(model: Path, device: str, count: int = 100) -> Figures:
+    """`eddywatch replay` on a CSV file. What it takes on one window, its start-up, is taken off."""
+    seconds = []
+    for windows in 1, count + 1:
+        path = model / f"{windows}.csv"
+        tables = [each.transactions.table for each in workload.windows("small", windows)]
+        table = pa.concat_tables(tables).select(["id", "src", "dst", "amount", "ts_us"])
+        pyarrow.csv.write_csv(table.rename_columns({"ts_us": "ts"}), path)
+        program = "from eddywatch.consumers.cli import main; main()"
+        command = [
+            sys.executable,
+            "-c",
+            program,
+            "replay",
+            path,
+            "--model",
+            model,
+            "--device",
+            device,
+        ]
+        start = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        seconds.append(time.perf_counter() - start)
+    return {
+        "per_s": count * SIZES["small"].per_window / (seconds[1] - seconds[0]),
+        "start_s": seconds[0],
+    }
+
+
+def snapml_rate() -> Figures:
+    """Its features alone, from numbers that are already in memory."""
+    from snapml import GraphFeaturePreprocessor
+
+    reach_s, watch = 10 * WINDOW_US // 10**6, Stopwatch("cpu")
+    shapes = ("fan", "degree", "scatter-gather", "temp-cycle")
+    features = GraphFeaturePreprocessor()
+    features.set_params(
+        {"num_threads": torch.get_num_threads(), "time_window": reach_s, "lc-cycle": False}
+        | {"vertex_stats": True, "vertex_stats_cols": [3, 4], "vertex_stats_tw": reach_s}
+        | dict.fromkeys(shapes, True)
+        | {f"{shape}_tw": reach_s for shape in shapes}
+    )
+    for window in workload.windows("small", SETTLING + TIMED):
+        each = window.transactions
+        numbers = [[int(name[1:]) for name in each[column]] for column in ("id", "src", "dst")]
+        batch = np.column_stack([*numbers, each["ts_us"] // 10**6, each["amount"]])
+        with watch("ms"):
+            features.transform(batch)
+    return {"per_s": 1000 * len(batch) / watch.medians()["ms"]}

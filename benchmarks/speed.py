@@ -1,0 +1,117 @@
+"""Speed and memory on the speed workload, as ratios within one run.
+
+python -m benchmarks.speed                       every section, on this machine's CPU
+python -m benchmarks.speed --device cuda --sizes small medium large --only step stages
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from benchmarks import measurements
+from benchmarks.measurements import Figures
+from benchmarks.tables import header, row
+from benchmarks.workload import SIZES
+from eddywatch.consumers.engine import STAGES
+
+_KEEP_FREED_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**34))
+
+
+def apart(measure: Callable[..., Figures], *arguments: object, **environment: str) -> Figures:
+    """In a new process, so that no measurement inherits another's memory."""
+    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def step(model: Path, options: argparse.Namespace) -> None:
+    """The DynGCN step. glibc keeps freed memory, without which the plain one is far slower."""
+    header("Size", "Incremental, ms", "Plain, ms", "Ratio", "Largest difference")
+    for size in options.sizes or ["small"]:
+        found = apart(measurements.dyngcn_step, model, options.device, size, **_KEEP_FREED_MEMORY)
+        ours, plain = found["incremental_ms"], found["plain_ms"]
+        row(
+            size,
+            f"{ours:,.1f}",
+            f"{plain:,.1f}",
+            f"{plain / ours:.1f}",
+            f"{found['largest_difference']:.0e}",
+        )
+
+
+def stages(model: Path, options: argparse.Namespace) -> None:
+    """A window through the engine, in ms. Memory is the peak beyond an idle process's."""
+    shown = [stage for stage in STAGES if stage not in ("trees", "train")]
+    header("Size", *shown, "All", "µs each", "Memory, MB", "kB each", "GPU, MB")
+    for size in options.sizes or ["tiny", "small", "medium"]:
+        found, count = (
+            apart(measurements.engine_steps, model, options.device, size),
+            SIZES[size].per_window,
+        )
+        memory_mb = found["peak_mb"] - found["idle_mb"]
+        times = [*(found[stage] for stage in shown), found["step"], 1000 * found["step"] / count]
+        memory = (
+            f"{memory_mb:,.0f}",
+            f"{1024 * memory_mb / count:.1f}",
+            f"{found['gpu_peak_mb']:,.0f}",
+        )
+        row(size, *(f"{each:,.1f}" for each in times), *memory)
+
+
+def flat(model: Path, options: argparse.Namespace) -> None:
+    """Around window 30 and around window 300, at the small size."""
+    found = apart(measurements.engine_steps, model, options.device, "small", 310)
+    header("", "Window 30", "Window 300", "Ratio")
+    for name, unit in ("Time, ms", "ms"), ("Resident memory, MB", "mb"):
+        early, late = found[f"early_{unit}"], found[f"late_{unit}"]
+        row(name, f"{early:,.0f}", f"{late:,.0f}", f"{late / early:.2f}")
+
+
+def dormant(model: Path, options: argparse.Namespace) -> None:
+    """A window at the small size, with accounts that are remembered but silent."""
+    few, many = (
+        apart(measurements.engine_steps, model, options.device, "small", 40, count)["late_ms"]
+        for count in (100_000, 1_000_000)
+    )
+    header("100,000 dormant, ms", "1,000,000 dormant, ms", "Ratio")
+    row(f"{few:.0f}", f"{many:.0f}", f"{many / few:.2f}")
+
+
+def pipeline(model: Path, options: argparse.Namespace) -> None:
+    """Transactions a second at the small size."""
+    ours = apart(measurements.file_rate, model, options.device)["per_s"]
+    header("Path", "Transactions a second", "Ratio")
+    row("`replay`: a CSV file to alerts", f"{ours:,.0f}", "")
+    if find_spec("snapml"):
+        theirs = apart(measurements.snapml_rate)["per_s"]
+        row("Snap ML's features alone", f"{theirs:,.0f}", f"ours is {ours / theirs:.2f} of it")
+    else:
+        row("Snap ML's features alone", "not installed", "")
+
+
+SECTIONS = {section.__name__: section for section in (step, stages, flat, dormant, pipeline)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, help="for step and stages")
+    options = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        seconds = apart(measurements.cold_start, Path(folder), options.device)["train_s"]
+        print(f"A cold start's training at the small size: {seconds:.0f} s", flush=True)
+        for name in options.only:
+            print(f"\n{SECTIONS[name].__doc__}\n", flush=True)
+            SECTIONS[name](Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""The edge classifier."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, rms_norm
+
+
+class Head(nn.Module):
+    """An MLP on each end's two embeddings and own features, and on the transaction's features.
+
+    Its first layer is applied part by part, which saves building a wide row for each transaction.
+    """
+
+    def __init__(self, width: int, features: int, edge_features: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout, self._parts = dropout, [width, width, features] * 2 + [edge_features]
+        self.first = nn.Linear(sum(self._parts), width)
+        self.second = nn.Linear(width, 1)
+
+    def hidden(
+        self, accounts: tuple[Tensor, Tensor, Tensor], ends: Tensor, edges: Tensor
+    ) -> Tensor:
+        """The first layer's sums, from Z, T and X at the accounts that `ends` index."""
+        *embeddings, own = accounts
+        # A hub's embeddings are large whatever it is doing, so they are damped.
+        parts = [*(rms_norm(each, each.shape[1:], eps=1) for each in embeddings), own]
+        *of_ends, of_edge = self.first.weight.T.split(self._parts)
+        hidden = torch.addmm(self.first.bias, edges, of_edge)
+        inputs = (part.index_select(0, end) for end in ends for part in parts)
+        for rows, weight in zip(inputs, of_ends, strict=True):
+            hidden.addmm_(rows, weight)
+        return hidden
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """Log-odds."""
+        return self.second(dropout(hidden.relu(), self.dropout, self.training)).squeeze(-1)
+
+    def occlusion(self, hidden: Tensor, features: Tensor) -> Tensor:
+        """How far the log-odds fall when each feature in turn is set to zero, which is its mean.
+
+        `features` are the sender's, the receiver's and the transaction's, side by side.
+        """
+        weights = self.first.weight.T.split(self._parts)
+        weight = torch.cat([weights[2], weights[5], weights[6]])
+        return self(hidden)[:, None] - self(hidden[:, None] - features[:, :, None] * weight)
+
+
+class LinearHead(nn.Linear):
+    """The paper's: one linear layer on [z_u ; z_v]."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(2 * width, 1)
+
+    def hidden(
+        self, accounts: tuple[Tensor, Tensor, Tensor], ends: Tensor, edges: Tensor
+    ) -> Tensor:
+        return torch.cat([accounts[0].index_select(0, end) for end in ends], 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).squeeze(-1)
