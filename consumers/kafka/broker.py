@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,7 +28,7 @@ _JVM_OPTIONS = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-U
 _PROPERTIES = """\
 process.roles=broker,controller
 node.id=1
-listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}
+listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}{more_listeners}
 controller.listener.names=CONTROLLER
 controller.quorum.bootstrap.servers={host}:{controller_port}
 log.dirs=data
@@ -47,19 +47,28 @@ class BrokerUnavailable(EddywatchError):
 
 
 @contextmanager
-def local_broker(port: int = 0) -> Iterator[str]:
-    """Yields the broker's address; port 0 picks a free one. Its data goes when it stops."""
+def local_broker(port: int = 0, more: Mapping[str, str] = {}) -> Iterator[str]:
+    """Yields the broker's address; port 0 picks a free one. Its data goes when it stops.
+
+    `more` adds to the broker's properties, and its `listeners` to the two that it always has.
+    """
     java = _find_java()
     port, controller_port = _free_ports(port)
     java_command = [java, *_JVM_OPTIONS, "-cp", str(_find_jars() / "*")]
     with TemporaryDirectory(prefix="eddywatch-kafka-") as name:
         folder = Path(name)
-        properties = _PROPERTIES.format(host=HOST, port=port, controller_port=controller_port)
-        (folder / "server.properties").write_text(properties)
+        (folder / "server.properties").write_text(_properties(port, controller_port, dict(more)))
         _format_storage(java_command, folder)
         with _tethered([*java_command, "kafka.Kafka", "server.properties"], folder) as process:
             _await_broker(process, port, folder)
             yield f"{HOST}:{port}"
+
+
+def _properties(port: int, controller_port: int, more: dict[str, str]) -> str:
+    listeners = f",{more.pop('listeners')}" if "listeners" in more else ""
+    return _PROPERTIES.format(
+        host=HOST, port=port, controller_port=controller_port, more_listeners=listeners
+    ) + "".join(f"{key}={value}\n" for key, value in more.items())
 
 
 def _find_java() -> str:

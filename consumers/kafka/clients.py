@@ -1,6 +1,7 @@
 """Kafka clients with safe settings, calls that cannot hang, and errors in plain words."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -9,7 +10,10 @@ from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
+from kafka.net.selector import NetworkSelector
 
+from eddywatch.consumers.kafka.connections import Connections
+from eddywatch.consumers.kafka.credentials import security_options
 from eddywatch.consumers.kafka.log import ClusterLost, Topic
 from eddywatch.consumers.kafka.settings import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
@@ -20,8 +24,20 @@ CALL_TIMEOUT_S = 20
 
 T = TypeVar("T")
 
+_ACL_FOR = {
+    "Topic": "Read on each input topic, Write on each output topic, both on the journal,"
+    " and Create on an output topic that does not exist",
+    "Group": "Read on the group that --name names",
+    "TransactionalId": "Write on the transactional id that --name names",
+    "Cluster": "Write on the topic",  # how a producer that may write to none is refused
+}
+
 # The client logs each retry as an error, and payloads when debugging. Failures reach us anyway.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+class Denied(EddywatchError):
+    """An ACL is missing."""
 
 
 @contextmanager
@@ -33,8 +49,9 @@ def explained(settings: ClusterSettings, doing: str, advice: str = "") -> Iterat
     except (TimeoutError, errors.KafkaTimeoutError, errors.KafkaConnectionError) as error:
         raise ClusterLost(f"No answer from {where} while {doing}. {advice}".strip()) from error
     except errors.KafkaError as error:
+        if denied := re.search(f"({'|'.join(_ACL_FOR)})AuthorizationFailed", str(error)):
+            raise _denied(settings, doing, _ACL_FOR[denied[1]]) from error  # it may be wrapped
         lasting = (
-            errors.AuthorizationError,
             errors.InvalidReplicationFactorError,
             errors.MessageSizeTooLargeError,
             errors.PolicyViolationError,
@@ -42,6 +59,13 @@ def explained(settings: ClusterSettings, doing: str, advice: str = "") -> Iterat
         )
         kind = EddywatchError if isinstance(error, lasting) else ClusterLost
         raise kind(f"{where} failed while {doing}: {str(error)[:300].rstrip('.')}.") from error
+
+
+def _denied(settings: ClusterSettings, doing: str, acl: str) -> Denied:
+    return Denied(
+        f"Kafka at {settings.bootstrap_servers} denied access while {doing}: it needs {acl}."
+        " `eddywatch check` lists the ACLs that are missing."
+    )
 
 
 def within(timeout_s: float, call: Callable[[], T]) -> T:
@@ -59,10 +83,12 @@ def within(timeout_s: float, call: Callable[[], T]) -> T:
 
 
 def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
+    """Every client of every command is opened here."""
+
     def network(**config: Any) -> KafkaNetClient:
-        made = KafkaNetClient(**config)
+        selector = NetworkSelector(**config)
+        made = KafkaNetClient(selector, Connections(selector, settings, **config))
         on_failure.callback(made.close)  # a client that fails to connect leaves its thread running
-        made.cluster.config["allow_auto_create_topics"] = False  # the clients drop this option
         return made
 
     advice = "Check --bootstrap-servers, or start a local broker with `eddywatch broker`."
@@ -73,10 +99,15 @@ def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
             bootstrap_timeout_ms=CONNECT_TIMEOUT_S * 1000,
             reconnect_backoff_max_ms=1000,
             kafka_client=network,
+            **security_options(settings),
             **options,
         )
         on_failure.pop_all()
     return connected
+
+
+def open_admin(settings: ClusterSettings) -> KafkaAdminClient:
+    return _connect(KafkaAdminClient, settings)
 
 
 def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
@@ -119,7 +150,7 @@ class Admin:
 
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
-        self._client = _connect(KafkaAdminClient, settings)
+        self._client = open_admin(settings)
 
     def close(self) -> None:
         self._client.close()
@@ -128,18 +159,18 @@ class Admin:
         return self._ask("describing the cluster", self._client.describe_cluster)["cluster_id"]
 
     def topic(self, name: str) -> Topic | None:
-        doing = f"looking up topic {name}"
-        (found,) = self._ask(doing, lambda: self._client.describe_topics([name]))
-        error = errors.for_code(found["error_code"])
-        if error is errors.UnknownTopicOrPartitionError:
-            return None
-        if error is not errors.NoError:
-            with explained(self._settings, doing):
-                raise error()
-        return Topic(str(found["topic_id"]), len(found["partitions"]))
+        found = self._describe(name)
+        return Topic(str(found["topic_id"]), len(found["partitions"])) if found else None
+
+    def lacking(self, name: str, *operations: str) -> list[str]:
+        """Those of `Read`, `Write` and so on that the cluster says we may not do on a topic."""
+        allowed = (self._describe(name) or {}).get("authorized_operations") or ()
+        if "DESCRIBE" not in allowed:  # which it just did, so this cluster does not say
+            return []
+        return [each for each in operations if each.upper() not in allowed]
 
     def ensure(self, name: str, options: Mapping[str, Any] = {}) -> None:
-        """Creates a missing topic, with the cluster's defaults for whatever is not given."""
+        """Creates a missing output topic, with the cluster's defaults for whatever is not given."""
 
         def create() -> None:
             with suppress(errors.TopicAlreadyExistsError):
@@ -148,6 +179,19 @@ class Admin:
 
         if self.topic(name) is None:
             self._ask(f"creating topic {name}", create)
+        if self.lacking(name, "Write"):  # found now, and not hours later by the first alert
+            raise _denied(self._settings, f"opening topic {name}", "Write on that topic")
+
+    def _describe(self, name: str) -> dict[str, Any] | None:
+        doing = f"looking up topic {name}"
+        (found,) = self._ask(doing, lambda: self._client.describe_topics([name]))
+        error = errors.for_code(found["error_code"])
+        if error is errors.UnknownTopicOrPartitionError:
+            return None
+        if error is not errors.NoError:
+            with explained(self._settings, doing):
+                raise error()
+        return found
 
     def _ask(self, doing: str, call: Callable[[], Any]) -> Any:
         with explained(self._settings, doing):

@@ -4,6 +4,7 @@ import pytest
 
 from eddywatch.consumers.kafka import inputs, loop
 from tests.consumers.kafka.rig import Rig
+from tests.consumers.kafka.secured import Secured
 
 
 @pytest.fixture
@@ -13,3 +14,10 @@ def rig(broker, tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "LOOK_EVERY_US", 100_000)
     with closing(Rig(broker, tmp_path)) as rig:
         yield rig
+
+
+@pytest.fixture(scope="session")
+def secured(broker, tmp_path_factory):
+    """A second broker. It asks for the first so as to be skipped where no broker can be had."""
+    with Secured(tmp_path_factory.mktemp("certificates")).running() as secured:
+        yield secured
