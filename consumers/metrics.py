@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from eddywatch.consumers.engine import Result
 
 OUTCOMES = ("scored", "rejected", "duplicate", "skipped")
+LABEL_OUTCOMES = ("accepted", "rejected", "skipped")
 SCORE_BOUNDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 0.9999)
 _SECONDS_BOUNDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _ACCOUNTS_BOUNDS = tuple(10**power for power in range(1, 8))
@@ -109,6 +110,9 @@ class Metrics:
         self._late = counter("late_records", "Records that missed their own window.")
         self._alerts = counter("alerts", "Alerts.")
         self._withheld = counter("withheld_alerts", "Alerts that the budget had no room for.")
+        self._suppressed = counter("suppressed_alerts", "Alerts that the allow-list stopped.")
+        self._labels = counter("labels", "Labels and verdicts as they were read.", "outcome")
+        self._unmatched = counter("unmatched_verdicts", "Verdicts on alerts that do not exist.")
         self._windows = counter("windows", "Windows scored, not counting empty ones.")
         self._live_edges = gauge("live_edges", "Edges in the live graph.")
         self._live_accounts = gauge("live_accounts", "Accounts in the live graph.")
@@ -120,10 +124,16 @@ class Metrics:
         registry.register(self._scores)
         self.lag = gauge("lag_records", "Records in the input that have not been read.")
         self.watermark_delay = gauge("watermark_delay_seconds", "How far event time is behind.")
+        self.label_lag = gauge("label_lag_records", "Records in the labels topic not yet read.")
+        self.waiting_labels = gauge("waiting_labels", "Labels and verdicts that are not yet due.")
+        self.allow_list_entries = gauge("allow_list_entries", "Entries in the allow-list.")
+        self.allow_list_broken = gauge("allow_list_broken", "1 while its file cannot be used.")
+        self.resets = counter("resets", "Times that --allow-reset emptied the graph.")
         self.reconnects = counter("reconnects", "Times that the cluster was lost.")
         self.checkpoint_time = gauge("checkpoint_timestamp_seconds", "The last checkpoint's time.")
 
         labelled = {self._records: OUTCOMES, self._rejects: reject_codes, self._stages: stages}
+        labelled[self._labels] = LABEL_OUTCOMES
         for metric, values in labelled.items():
             for value in values:
                 metric.labels(value)
@@ -146,9 +156,16 @@ class Metrics:
         for code, count in Counts(reject_codes).items():
             self._rejects.labels(code).inc(count)
 
+    def count_labels(self, read: int, skipped: int, rejected: int) -> None:
+        counts = (read - rejected - skipped, rejected, skipped)
+        for outcome, count in zip(LABEL_OUTCOMES, counts, strict=True):
+            self._labels.labels(outcome).inc(count)
+
     def count_result(self, result: "Result") -> None:
         self._alerts.inc(len(result.alerts))
         self._withheld.inc(result.withheld)
+        self._suppressed.inc(result.suppressed)
+        self._unmatched.inc(len(result.unmatched))
         self._windows.inc()
         self._scores.observe(result.score)
         self._affected.observe(result.affected_accounts)

@@ -99,18 +99,18 @@ class Windower:
             return 0
         source, ts_us = self._partitions[partition], transactions["ts_us"]
         floors = np.maximum(self._index(source.advance(ts_us) - self.grace_us), self.closed + 1)
-        own = self._index(ts_us)
-        indexes, late = np.maximum(own, floors), own < floors
-        order = np.argsort(indexes, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1):
-            self._open[int(indexes[rows[0]])].add(transactions.take(rows), bool(late[rows].all()))
-        if not late.all():
-            source.heard_us = now_us
         if not self.waiting:
             self._waiting_since_us = now_us
-        self.waiting += len(transactions)
+        late = self._place(transactions, floors)
+        if late < len(transactions):
+            source.heard_us = now_us
         self._note_lead(source.clock_us, now_us)
-        return int(late.sum())
+        return late
+
+    def adopt(self, transactions: Transactions) -> None:
+        """Takes records that were waiting elsewhere. They move no partition's clock."""
+        if len(transactions):
+            self._place(transactions, np.array(self.closed + 1))
 
     def caught_up(self, partition: str, as_of_us: int) -> None:
         """Everything that the partition held at that wall-clock time has been added."""
@@ -179,6 +179,16 @@ class Windower:
     def _index(self, ts_us: NDArray[np.int64]) -> NDArray[np.int64]:
         return ts_us // self.window_us
 
+    def _place(self, transactions: Transactions, floors: NDArray[np.int64]) -> int:
+        """Puts each in its own window or else in its floor, and returns how many were late."""
+        own = self._index(transactions["ts_us"])
+        indexes, late = np.maximum(own, floors), own < floors
+        order = np.argsort(indexes, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1):
+            self._open[int(indexes[rows[0]])].add(transactions.take(rows), bool(late[rows].all()))
+        self.waiting += len(transactions)
+        return int(late.sum())
+
     def _take(self, indexes: list[int]) -> Transactions:
         parts = [part for index in indexes for part in self._open.pop(index).parts]
         self.waiting -= sum(map(len, parts))
@@ -229,3 +239,8 @@ class Windower:
         end_us = (index + 1) * self.window_us
         is_current = end_us >= self.watermark_us - self._idle_us - MINUTE_US
         return bool(in_company) or is_current
+
+
+def waiting_in(state: State) -> Transactions:
+    """The records in a saved windower."""
+    return Transactions.concat([Transactions.from_bytes(data) for *_, data in state["open"]])

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.settings import Settings
@@ -54,6 +55,8 @@ class Context:
     metrics: Metrics
     now_us: Callable[[], int]
     stop: Stop
+    allow_list: Callable[[], AllowList] = AllowList
+    """Gives the list that should be in force now."""
 
     def still(self, doing: str) -> None:
         """Long work calls this, to stay healthy and to notice a stop."""

@@ -1,13 +1,13 @@
-"""Watching the input: new partitions, lag, and whether every partition is moving."""
+"""Watching the inputs: new topics and partitions, lag, and whether every partition is moving."""
 
 import logging
 from collections.abc import Collection
 
 from eddywatch.consumers.kafka.context import Context
-from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of
+from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of, topic_of
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.stream.times import SECOND_US
-from eddywatch.stream.windowing import NEVER
+from eddywatch.stream.windowing import NEVER, Cut
 
 LOOK_EVERY_US = SECOND_US // 2
 
@@ -20,13 +20,21 @@ class Inputs:
     def __init__(self, context: Context, log: Log, pipeline: Pipeline) -> None:
         self._context, self._log, self._pipeline = context, log, pipeline
         self.positions: Offsets = {}
+        self.topic_ids = pipeline.entry.topic_ids
+        self._labels: set[str] = set()  # the partitions of the labels topic
+        self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
+        self._held_back: Cut | None = None
         self._moved_us: dict[str, int] = {}
         self._assign(pipeline.entry.offsets)
         self._look()
 
     def read(self) -> None:
-        """One poll."""
-        paused = self._pipeline.windower.running_ahead()
+        """One poll. While a cut waits for labels, nothing else is read."""
+        if self._held_back:
+            paused = self.positions.keys() - self._labels_for(self._held_back)
+        else:
+            paused = self._pipeline.windower.running_ahead() | self._full_of_labels(NEVER)
+            self._label_ends = None
         for partition, records in self._log.poll(paused).items():
             self._pipeline.take(partition, records, self._context.now_us())
         before, self.positions = self.positions, self._log.positions()
@@ -34,36 +42,67 @@ class Inputs:
         if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
             self._look()
 
+    def due(self) -> Cut | None:
+        """The cut to make now, once the labels that were written before it fell due are read."""
+        cut = self._pipeline.windower.due()
+        self._held_back = cut if cut and self._labels_for(cut) else None
+        return None if self._held_back else cut
+
+    def _labels_for(self, cut: Cut) -> set[str]:
+        """The partitions still to read. Any unread label may have an earlier `label_ts`."""
+        if self._label_ends is None:
+            self._find_partitions(self._context.settings.labels_topic)
+            self._label_ends = self._log.offsets_at(self._labels, "latest") if self._labels else {}
+        unread = {name for name, end in self._label_ends.items() if self.positions[name] < end}
+        return unread - self._full_of_labels(cut.through * self._pipeline.windower.window_us)
+
+    def _full_of_labels(self, due_before_us: int) -> set[str]:
+        return self._pipeline.labels.full(due_before_us, len(self._labels))
+
     def _assign(self, offsets: Offsets) -> None:
         self.positions = self.positions | offsets
         self._log.seek(self.positions)
         for partition in offsets:
             self._moved_us[partition] = self._context.now_us()
-            self._pipeline.windower.watch(partition, self._context.now_us())
+            if topic_of(partition) == self._context.settings.labels_topic:
+                self._labels.add(partition)
+            else:
+                self._pipeline.windower.watch(partition, self._context.now_us())
 
     def _look(self) -> None:
-        """Asks the cluster what there is to read."""
+        """Asks the cluster what there is to read, and the allow-list's file what it says."""
         self._looked_us = self._context.now_us()
-        for name, topic_id in self._pipeline.origin.topic_ids.items():
-            topic = self._log.topic(name)
-            if not topic or topic.id != topic_id:
-                raise ClusterLost(f"The topic {name} has been deleted.")
-            if added := [each for each in partitions_of(name, topic) if each not in self.positions]:
-                logger.info("Reading new partitions from their start: %s", ", ".join(added))
-                self._assign(dict.fromkeys(added, 0))
+        self._find_partitions(self._context.settings.transactions_topic)
+        self._find_partitions(self._context.settings.labels_topic)
         self._ends = self._log.ends()
+        self.allowed = self._context.allow_list()
+
+    def _find_partitions(self, name: str) -> None:
+        topic, known_id = self._log.topic(name), self.topic_ids.get(name)
+        if known_id and (not topic or topic.id != known_id):
+            raise ClusterLost(f"The topic {name} has been deleted.")
+        if not topic:
+            return
+        if added := [each for each in partitions_of(name, topic) if each not in self.positions]:
+            logger.info("Reading new partitions from their start: %s", ", ".join(added))
+            self.topic_ids = self.topic_ids | {name: topic.id}
+            self._assign(
+                dict.fromkeys(added, 0) if known_id else self._log.offsets_at(added, "earliest")
+            )
 
     def _note_progress(self, before: Offsets, paused: Collection[str]) -> None:
         windower, metrics = self._pipeline.windower, self._context.metrics
         now_us = self._context.now_us()
-        lags = {name: max(0, self._ends[name] - at) for name, at in self.positions.items()}
+        lags = {name: max(0, end - self.positions[name]) for name, end in self._ends.items()}
         for name, lag in lags.items():
-            if not lag:
+            if not lag and name not in self._labels:
                 windower.caught_up(name, self._looked_us)
             if not lag or name in paused or self.positions[name] != before[name]:
                 self._moved_us[name] = now_us
         stillest = min(self._moved_us, key=self._moved_us.__getitem__)
         metrics.health.beat(f"reading {stillest}", self._moved_us[stillest])
-        metrics.lag.set(sum(lags.values()))
+        label_lag = sum(lag for name, lag in lags.items() if name in self._labels)
+        metrics.label_lag.set(label_lag)
+        metrics.lag.set(sum(lags.values()) - label_lag)
         if (watermark_us := windower.watermark_us) > NEVER:
             metrics.watermark_delay.set((now_us - watermark_us) / SECOND_US)

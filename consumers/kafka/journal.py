@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.kafka.log import Message, Offsets
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.windowing import Cut
@@ -23,8 +24,9 @@ class Origin(BaseModel, frozen=True):
     """What a graph was started with, and must be continued with."""
 
     settings: dict[str, Any]
-    topic_ids: dict[str, str]
     primed: bool
+    inherited: bool
+    """Whether it took over waiting records from a checkpoint, which no replay can bring back."""
 
 
 class Entry(BaseModel, frozen=True):
@@ -39,14 +41,24 @@ class Entry(BaseModel, frozen=True):
     offsets: Offsets
     """How far each input partition had been read."""
 
+    topic_ids: dict[str, str] = {}
+    """The transactions topic's, and then the labels topic's from when it was found."""
+
     origin: Origin | None = None
     """Present where an empty graph starts, at those offsets."""
 
     read: int = 0
-    """The number of records since the entry before."""
+    rejected: int = 0
+    """These two count the records since the entry before, and check a replay."""
+
+    waiting: int = 0
+    """The transactions that have been read and not yet scored."""
 
     from_future: dict[str, list[int]] = {}
     """The offsets that were rejected for being ahead of the wall clock."""
+
+    allowed: AllowList | None = None
+    """Present where the allow-list changes."""
 
     grace_us: int = 0
     cut: Cut | None = None

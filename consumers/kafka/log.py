@@ -75,3 +75,7 @@ class Log(Protocol):
 
 def partitions_of(name: str, topic: Topic) -> list[str]:
     return [f"{name}:{number}" for number in range(topic.partitions)]
+
+
+def topic_of(partition: str) -> str:
+    return partition.rpartition(":")[0]

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from eddywatch.consumers.kafka.context import Context, Stopped
 from eddywatch.consumers.kafka.inputs import Inputs
 from eddywatch.consumers.kafka.log import ClusterLost, Log
-from eddywatch.consumers.kafka.pipeline import Step
 from eddywatch.consumers.kafka.recovery import recover
+from eddywatch.consumers.kafka.step import Step
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
 from eddywatch.stream.windowing import Cut
@@ -58,10 +58,11 @@ class Service:
         self._context.storage.remove(recovered.obsolete)
         if self._checkpointed not in self._context.storage.names():
             self._checkpoint(wait=True)
-        if self._in_doubt and self._in_doubt.entry == self._pipeline.entry:
+        if self._in_doubt and self._in_doubt.entry.name == self._pipeline.entry.name:
             self._count(self._in_doubt)
         self._in_doubt = None
         self._metrics.inherit_waiting(self._pipeline.waiting)
+        self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._show_model()
         self._inputs = Inputs(self._context, self._log, self._pipeline)
         self._metrics.health.ready = True
@@ -75,10 +76,10 @@ class Service:
             self._inputs.read()
             if self._context.now_us() >= proven_us:
                 self._metrics.health.recovered()
-            while (cut := self._pipeline.windower.due()) and not self._context.stop.is_set():
+            while (cut := self._inputs.due()) and not self._context.stop.is_set():
                 self._advance(cut)
             overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
-            if overdue or len(self._pipeline.intake.rejects) >= MAX_UNCOMMITTED_REJECTS:
+            if overdue or len(self._pipeline.intake.refusals) >= MAX_UNCOMMITTED_REJECTS:
                 self._advance(None)
         self._advance(None)
         if self._checkpointed != self._pipeline.entry.name:
@@ -87,12 +88,12 @@ class Service:
         logger.info("Stopped, with everything read committed")
 
     def _advance(self, cut: Cut | None) -> None:
-        positions, model_before = self._inputs.positions, self._pipeline.model_id
-        if cut or positions != self._pipeline.entry.offsets:
-            step = self._pipeline.step(positions, cut)
+        inputs, pipeline, model_before = self._inputs, self._pipeline, self._pipeline.model_id
+        if cut or (inputs.positions, inputs.allowed) != (pipeline.entry.offsets, pipeline.allowed):
+            step = pipeline.step(inputs.positions, inputs.topic_ids, inputs.allowed, cut)
             self._commit(step, checkpoint_first=step.entry.model != model_before)
         else:
-            self._log.commit([], positions)
+            self._log.commit([], inputs.positions)
         self._committed_us = self._context.now_us()
         if self._writing and self._writing.done():
             self._finish_writing()
@@ -114,11 +115,16 @@ class Service:
         self._count(step)
 
     def _count(self, step: Step) -> None:
-        intake, codes = step.intake, [reject["code"] for reject in step.intake.rejects]
-        if codes:
-            first, topic = intake.rejects[0]["position"], self._context.settings.rejected_topic
-            logger.warning("Rejected %d to %s; first %s, %s", len(codes), topic, first, codes[0])
-        self._metrics.count_input(intake.read, intake.skipped, intake.late, codes)
+        if refusals := step.refusals:
+            first, topic = refusals[0].reject, self._context.settings.rejected_topic
+            logger.warning(
+                "Rejected %d to %s; first %s, %s", len(refusals), topic, first.position, first.code
+            )
+        transactions, labels = step.intake.transactions, step.intake.labels
+        codes = [each.reject.code for each in transactions.refusals]
+        self._metrics.count_input(transactions.read, transactions.skipped, step.intake.late, codes)
+        self._metrics.count_labels(labels.read, labels.skipped, len(labels.refusals))
+        self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._metrics.show_waiting(self._pipeline.waiting)
         self._show_model()
         for result in step.results:

@@ -7,17 +7,18 @@ from operator import attrgetter
 
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.journal import CannotResume, Entry
-from eddywatch.consumers.kafka.log import Log, Record
+from eddywatch.consumers.kafka.log import Log, Offsets, Record
 from eddywatch.consumers.kafka.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
 
-def replay(context: Context, log: Log, pipeline: Pipeline, entries: Sequence[Entry]) -> None:
-    """Brings the pipeline from its own entry through those that follow it."""
+def replay(
+    context: Context, log: Log, pipeline: Pipeline, entries: Sequence[Entry], start: Offsets
+) -> None:
+    """Brings the pipeline from its own entry, which left off at `start`, through the others."""
     if not entries:
         return
-    start = dict.fromkeys(entries[-1].offsets, 0) | pipeline.entry.offsets
     log.seek(start)
     fetched: dict[str, list[Record]] = {partition: [] for partition in start}
     for entry in entries:
@@ -57,6 +58,11 @@ def _repeat(
     if pipeline.intake.read != entry.read:
         raise CannotResume(
             f"commit {entry.number} had {entry.read} records and the input now has"
-            f" {pipeline.intake.read} there, as if it had been compacted"
+            f" {pipeline.intake.read} there, as if some had expired or been compacted"
+        )
+    if (rejected := len(pipeline.intake.refusals)) != entry.rejected:
+        raise CannotResume(
+            f"commit {entry.number} rejected {entry.rejected} records and would now reject"
+            f" {rejected}, as if --schema-registry or the release had changed"
         )
     pipeline.repeat(entry)

@@ -11,11 +11,13 @@ from platformdirs import user_state_path
 
 from eddywatch.consumers.checkpoints import Checkpoints
 from eddywatch.consumers.engine import STAGES, Engine
+from eddywatch.consumers.kafka.allow_file import AllowFile
 from eddywatch.consumers.kafka.clients import Admin
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.intake import FUTURE_TIME
 from eddywatch.consumers.kafka.loop import Service
-from eddywatch.consumers.kafka.pipeline import FUTURE_TIME, Pipeline
+from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window
@@ -35,6 +37,7 @@ def serve(settings: Settings, stop: threading.Event) -> None:
     metrics = Metrics(
         stages, (*get_args(Code), FUTURE_TIME), Health(settings.stall_timeout, _now_us)
     )
+    allow_file = AllowFile(settings.allow_list, metrics)
 
     def new_pipeline() -> Pipeline:
         engine = Engine(settings, window_us, model, timer=metrics.timer, track=context.track)
@@ -45,7 +48,9 @@ def serve(settings: Settings, stop: threading.Event) -> None:
         ThreadPoolExecutor(1, "checkpoints") as background,
     ):
         storage = Checkpoints(_state_folder(settings))
-        context = Context(settings, new_pipeline, storage, background, metrics, _now_us, stop)
+        context = Context(
+            settings, new_pipeline, storage, background, metrics, _now_us, stop, allow_file.current
+        )
         Service(context, lambda: KafkaLog(settings)).run()
 
 

@@ -53,6 +53,9 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     name: KafkaName = Field(
         "eddywatch", description="Names the group, the transactional id and the journal topic."
     )
+    labels_topic: KafkaName = Field(
+        "labels", description="The topic of labels and verdicts. It need not exist."
+    )
     rejected_topic: KafkaName = Field(
         "transactions.rejected", description="The topic for records that cannot be used."
     )

@@ -10,6 +10,7 @@ import orjson
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from eddywatch.consumers.checkpoints import Checkpoints
+from eddywatch.consumers.kafka.allow_file import AllowFile
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.loop import Service
@@ -26,9 +27,11 @@ def payment(second):
     return orjson.dumps({"id": f"t{second}", "src": "A", "dst": "B", "ts": START_S + second})
 
 
-def undisturbed(seconds, primed=()):
+def undisturbed(seconds, primed=(), findings=None):
     """The ids of the alerts that these payments give, in windows of ten seconds."""
     engine, alerts = ToyEngine(), []
+    if findings:
+        engine.learn(findings.labels(), findings.verdicts())
     for index in sorted({second // 10 for second in [*primed, *seconds]}):
         ids = [f"t{second}" for second in [*primed, *seconds] if second // 10 == index]
         window = Window(START_S // 10 + index, Transactions.of(ids, ids, ids, 0))
@@ -61,7 +64,10 @@ class Running:
             return Pipeline(settings, settings.window, ToyEngine(), self.metrics.timer)
 
         storage = storage(settings.state_dir, ToyModel.load)
-        context = Context(settings, new_pipeline, storage, pool, self.metrics, now_us, self.stop)
+        allowed = AllowFile(settings.allow_list, self.metrics).current
+        context = Context(
+            settings, new_pipeline, storage, pool, self.metrics, now_us, self.stop, allowed
+        )
         self.outcome = pool.submit(Service(context, lambda: log(settings)).run)
 
     def value(self, name, **labels):
@@ -92,6 +98,7 @@ class Rig:
             "bootstrap_servers": broker,
             "name": self.name,
             "transactions_topic": self.topic,
+            "labels_topic": f"{self.name}.labels",
             "alerts_topic": f"{self.name}.alerts",
             "rejected_topic": f"{self.name}.rejected",
             "state_dir": folder / "state",
@@ -101,20 +108,19 @@ class Rig:
         quick = {"window": "10s", "grace": "2s", "idle_timeout": "300ms"}
         return Settings(**self.options | quick | changes)
 
-    def create(self, partitions=1):
-        self.admin.create_topics(
-            {self.topic: {"num_partitions": partitions}}, wait_for_metadata=True
-        )
+    def create(self, partitions=1, suffix="in"):
+        topic = {f"{self.name}.{suffix}": {"num_partitions": partitions}}
+        self.admin.create_topics(topic, wait_for_metadata=True)
 
     def producer(self, **options):
         return KafkaProducer(bootstrap_servers=self.broker, linger_ms=20, **options)
 
-    def send(self, values, partitions=(0,), **options):
+    def send(self, values, partitions=(0,), suffix="in", **options):
         """Deals the values out over the partitions. A number stands for a payment."""
         with self.producer(**options) as producer:
             sent = [
                 producer.send(
-                    self.topic,
+                    f"{self.name}.{suffix}",
                     payment(value) if isinstance(value, int) else value,
                     key=b"key",
                     partition=partitions[number % len(partitions)],

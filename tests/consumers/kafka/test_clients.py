@@ -12,9 +12,9 @@ from eddywatch.consumers.kafka import clients, cluster
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.log import ClusterLost, Message
-from eddywatch.consumers.kafka.pipeline import MAX_ALERT_BYTES, _capped
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.service import serve
+from eddywatch.consumers.kafka.step import MAX_ALERT_BYTES, _capped
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions

@@ -1,14 +1,17 @@
-"""An engine that is quick, and whose every alert depends on all the windows before it."""
+"""A quick engine, whose every alert depends on all the windows and labels before it."""
 
 import secrets
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from eddywatch.consumers.engine import Result
+from eddywatch.stream.labels import Verdict
+from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
 
 WARM_UP_WINDOWS = 3
+WINDOW_US = 10 * SECOND_US
 
 
 @dataclass
@@ -25,20 +28,30 @@ class ToyModel:
 
 
 class ToyEngine:
-    """Alerts on one transaction in three. Like a GPU, it never trains the same model twice."""
+    """Alerts on one transaction in three. Like a GPU, it never trains the same model twice.
+
+    A verdict names an alert by its transaction's id, and the allow-list names transactions too.
+    """
 
     device = "cpu"
 
     def __init__(self):
         self.model, self._held, self._digest = None, [], 0
+        self._labels, self._verdicts, self._raised, self._allowed = [], [], [], []
 
     @property
     def warm_up_progress(self):
         return 1 if self.model else len(self._held) / WARM_UP_WINDOWS
 
+    def learn(self, labels, verdicts=()):
+        self._labels += np.stack([labels.known_us, labels.ids, labels.fraud], 1).tolist()
+        self._verdicts += verdicts
+
+    def allow(self, allowed):
+        self._allowed = [entry.account for entry in allowed.allow]
+
     def prime(self, window):
-        keys = sum(window.transactions["id_key"].tolist())
-        self._digest = (self._digest * 31 + window.index + keys) % 1_000_003
+        self._stir(window.index + sum(window.transactions["id_key"].tolist()))
 
     def push(self, window, alerted=None):
         self._held.append(window)
@@ -48,10 +61,28 @@ class ToyEngine:
         held, self._held = self._held, []
         return [self._score(each, alerted) for each in held]
 
+    def _stir(self, number):
+        self._digest = (self._digest * 31 + number) % 1_000_003
+
+    def _release(self, start_us):
+        labels = [each for each in self._labels if each[0] < start_us]
+        verdicts = [each for each in self._verdicts if each.known_us < start_us]
+        self._labels = [each for each in self._labels if each[0] >= start_us]
+        self._verdicts = [each for each in self._verdicts if each.known_us >= start_us]
+        for label in sorted(labels, key=lambda each: each[0]):
+            self._stir(sum(label))
+        self._stir(sum(1 + each.fraud for each in verdicts if each.alert_id in self._raised))
+        return [each for each in verdicts if each.alert_id not in self._raised]
+
     def _score(self, window, alerted):
+        unmatched = self._release(window.index * WINDOW_US)
         self.prime(window)
-        ids = sorted(window.transactions["id"])
-        chosen = ids[self._digest % 3 :: 3] if alerted is None else sorted({*ids} & {*alerted})
+        ids = sorted(set(window.transactions["id"]))
+        evident = ids[self._digest % 3 :: 3]
+        chosen = [id for id in evident if id not in self._allowed]
+        suppressed = len(evident) - len(chosen)
+        if alerted is not None:
+            chosen = [id for id in ids if id in alerted]
         alerts = [
             {
                 "alert_id": f"{id}/{self._digest}",
@@ -61,19 +92,31 @@ class ToyEngine:
             }
             for id in chosen
         ]
-        self._digest += len(chosen)
-        zeros = ("duplicates", "withheld", "live_edges", "live_accounts", "affected_accounts")
-        return SimpleNamespace(
-            transactions=window.transactions,
-            score=np.full(len(ids), 0.5),
-            alerts=alerts,
-            **dict.fromkeys(zeros, 0),
+        self._raised += chosen
+        self._stir(len(chosen) + suppressed)
+        score = np.full(len(window.transactions), 0.5)
+        return Result(
+            window.index,
+            window.transactions,
+            0,
+            score,
+            {},
+            alerts,
+            0,
+            0,
+            0,
+            0,
+            suppressed,
+            unmatched,
         )
 
     def state(self):
         held = [[each.index, each.transactions.to_bytes()] for each in self._held]
-        return {"digest": self._digest, "held": held}
+        lists = [self._labels, map(astuple, self._verdicts), self._raised, self._allowed]
+        return {"digest": self._digest, "held": held, "lists": [list(each) for each in lists]}
 
     def restore(self, state, model):
         self.model, self._digest = model, state["digest"]
         self._held = [Window(index, Transactions.from_bytes(data)) for index, data in state["held"]]
+        self._labels, verdicts, self._raised, self._allowed = state["lists"]
+        self._verdicts = [Verdict(*each) for each in verdicts]

@@ -1,0 +1,90 @@
+"""Whether today's settings and topics are the ones that the saved state grew under."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eddywatch.consumers.kafka.journal import CannotResume, Entry
+from eddywatch.consumers.kafka.log import Log, Offsets, Topic, partitions_of
+from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import recipe_of
+from eddywatch.stream.fields import OPTIONAL, REQUIRED, flag
+from eddywatch.stream.times import format_duration
+
+_MEANING = {*REQUIRED, *OPTIONAL, "src_namespace", "dst_namespace", "timezone", "date_order"}
+_MEANING |= {"kafka_time", "decimal_mark"}
+_GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed"}
+
+
+def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
+    """What decides a record's meaning, the graph or the model. The budget is free to change."""
+    recipe = recipe_of(settings, new.windower.window_us, new.engine.model)
+    return {
+        "window": format_duration(recipe.window_us),
+        "detectors": ",".join(sorted(set(recipe.detectors))),  # these change a model's id too
+        "model": new.model_id,
+        "label_delay": format_duration(recipe.label_delay_us),
+        "step": settings.step and format_duration(settings.step),
+        **settings.model_dump(include=_MEANING | _GRAPH),
+    }
+
+
+def check_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for name, was in saved.items():
+        if now[name] != was:
+            raise CannotResume(f"{flag(name)} was {_shown(was)} and is now {_shown(now[name])}")
+
+
+def check_topics(settings: Settings, topics: Mapping[str, Topic], last: Entry) -> None:
+    """The labels topic is free to appear, or to be named, until it has been read."""
+    names = (settings.transactions_topic, settings.labels_topic)
+    for (was, topic_id), name in zip(last.topic_ids.items(), names, strict=False):
+        if was != name:
+            raise CannotResume(f"the input was {was} and is now {name}")
+        if name not in topics:
+            raise CannotResume(f"the topic {name} has been deleted")
+        if topics[name].id != topic_id:
+            raise CannotResume(f"the topic {name} has been deleted and created again")
+
+
+class Extent:
+    """The offsets that the topics hold."""
+
+    def __init__(self, log: Log, topics: Mapping[str, Topic]) -> None:
+        self._topics = topics
+        self.partitions = [each for item in topics.items() for each in partitions_of(*item)]
+        self._earliest = log.offsets_at(self.partitions, "earliest")
+        self._latest = log.offsets_at(self.partitions, "latest")
+
+    def gaps(self, first: Entry, last: Entry) -> list[str]:
+        """In words, what is missing from the first entry on."""
+        expired = [
+            f"offsets {needed} to {self._earliest[name] - 1} of {name} have expired"
+            for name, needed in self._left_off(first).items()
+            if needed < self._earliest[name]
+        ]
+        return expired + [
+            f"{name} was read up to {read} and now ends at {self._latest[name]}"
+            for name, read in self._left_off(last).items()
+            if read > self._latest[name]
+        ]
+
+    def nearest(self, entry: Entry) -> Offsets:
+        """Where the entry left off, as far as that place still exists."""
+        return {
+            name: min(max(at, self._earliest[name]), self._latest[name])
+            for name, at in self._left_off(entry).items()
+        }
+
+    def _left_off(self, entry: Entry) -> Offsets:
+        """A partition added since starts at 0, and a topic that it did not know where it can."""
+        return self._earliest | {
+            partition: entry.offsets.get(partition, 0)
+            for name, topic in self._topics.items()
+            if entry.topic_ids.get(name) == topic.id
+            for partition in partitions_of(name, topic)
+        }
+
+
+def _shown(value: object) -> object:
+    return "unset" if value in (None, "") else value

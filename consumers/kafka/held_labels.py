@@ -1,0 +1,47 @@
+"""Labels and verdicts that have been read, and wait for a window that begins after them."""
+
+from eddywatch.stream.reading.label_messages import Findings
+from eddywatch.stream.state import State
+
+MOST_EARLY = 1_000_000
+"""Reading stops this many labels ahead of the windows, shared out among the partitions."""
+
+MOST_HELD = 5_000_000
+"""And at this many in all, even if they are due."""
+
+
+class HeldLabels:
+    """Kept by partition, so that their order does not depend on how the polls interleaved."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, Findings] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._held.values()))
+
+    def add(self, partition: str, findings: Findings) -> None:
+        self._held[partition] = self._held.get(partition, Findings()) + findings
+
+    def release(self, before_us: int) -> Findings:
+        """Gives up what was known before then."""
+        released = Findings()
+        for partition, held in sorted(self._held.items()):
+            if (due := held.known_us < before_us).any():
+                released += held.take(due)
+                self._held[partition] = held.take(~due)
+        return released
+
+    def full(self, due_before_us: int, partitions: int) -> set[str]:
+        """The partitions to read no further for the sake of a window that begins then."""
+        return {
+            partition
+            for partition, held in self._held.items()
+            if len(held) * partitions >= MOST_HELD
+            or (held.known_us >= due_before_us).sum() * partitions >= MOST_EARLY
+        }
+
+    def state(self) -> State:
+        return {partition: held.to_bytes() for partition, held in self._held.items()}
+
+    def restore(self, state: State) -> None:
+        self._held = {partition: Findings.from_bytes(data) for partition, data in state.items()}

@@ -1,0 +1,95 @@
+"""Records to transactions and labels, with an account of what could not be used."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.consumers.kafka.log import Record
+from eddywatch.stream.reading import Decoded, Reject
+from eddywatch.stream.reading.label_messages import DecodedLabels
+from eddywatch.stream.times import format_instant
+
+FUTURE_TIME = "future_time"
+MAX_QUOTED_BYTES = 8 * 1024
+
+
+class Refusal(NamedTuple):
+    reject: Reject
+    value: bytes
+    """The start of the record."""
+
+
+@dataclass
+class Tally:
+    """One topic's records."""
+
+    read: int = 0
+    skipped: int = 0
+    refusals: list[Refusal] = field(default_factory=list)
+
+
+@dataclass
+class Intake:
+    """What has been read since the last commit."""
+
+    transactions: Tally = field(default_factory=Tally)
+    labels: Tally = field(default_factory=Tally)
+    late: int = 0
+    from_future: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def read(self) -> int:
+        return self.transactions.read + self.labels.read
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        return self.transactions.refusals + self.labels.refusals
+
+
+class Batch:
+    """A partition's next records."""
+
+    def __init__(self, partition: str, records: Sequence[Record]) -> None:
+        self._partition = partition
+        self._offsets = np.array([record.offset for record in records])
+        self.values = [record.value for record in records]
+        self.positions = [f"{partition}:{record.offset}" for record in records]
+        self.times_us = [record.timestamp * 1000 for record in records]
+
+    def account(
+        self,
+        intake: Intake,
+        decoded: Decoded | DecodedLabels,
+        limit_us: int,
+        from_future: Collection[int] | None,
+    ) -> NDArray[np.bool_]:
+        """Enters them in the intake, and says which of the decoded ones are not from the future."""
+        if isinstance(decoded, Decoded):
+            tally, ts_us = intake.transactions, decoded.transactions["ts_us"]
+        else:
+            tally, ts_us = intake.labels, decoded.findings.known_us
+        offsets = self._offsets[decoded.kept]
+        ahead = ts_us > limit_us if from_future is None else np.isin(offsets, list(from_future))
+        if ahead.any():
+            intake.from_future.setdefault(self._partition, []).extend(offsets[ahead].tolist())
+
+        rejects = dict(zip(decoded.rejected.tolist(), decoded.rejects, strict=True))
+        for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True):
+            rejects[row] = _from_future(self.positions[row], time_us, limit_us)
+        for row, reject in sorted(rejects.items()):
+            tally.refusals.append(Refusal(reject, (self.values[row] or b"")[:MAX_QUOTED_BYTES]))
+        tally.read += len(self.values)
+        tally.skipped += len(decoded.skipped)
+        return ~ahead
+
+
+def _from_future(position: str, ts_us: int, limit_us: int) -> Reject:
+    return Reject(
+        position,
+        FUTURE_TIME,
+        f"expected a time up to {format_instant(limit_us)}, got {format_instant(ts_us)};"
+        " check the sender's clock and --timezone, or raise --max-clock-skew",
+    )

@@ -1,0 +1,72 @@
+import orjson
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.labels import Verdict
+from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading.label_messages import Findings, LabelDecoder
+
+KAFKA_US = 1_700_000_000_000_000
+LABEL = {"id": "t-81", "src": "A", "dst": "B", "label": 1}
+
+
+def decode(*messages, **fields):
+    values = [orjson.dumps(each) if isinstance(each, dict) else each for each in messages]
+    positions = [f"labels:0:{offset}" for offset in range(len(values))]
+    return LabelDecoder(Fields(**fields)).decode(values, positions, [KAFKA_US] * len(values))
+
+
+def test_labels_and_verdicts_count_from_their_own_time_or_else_kafkas():
+    stated = LABEL | {"label": "false", "label_ts": "1970-01-01T00:00:01Z"}
+    decoded = decode(LABEL, {"alert_id": " a1 ", "label": 0}, None, stated)
+    findings = Findings.from_bytes(decoded.findings.to_bytes())
+    assert findings.labels().fraud.tolist() == [True, False]
+    assert findings.labels().known_us.tolist() == [KAFKA_US, 1_000_000]
+    assert findings.verdicts() == [Verdict("a1", False, KAFKA_US, "labels:0:1")]
+    assert (decoded.kept.tolist(), decoded.skipped.tolist()) == ([0, 1, 3], [2])
+
+
+@pytest.mark.parametrize("name", ["17", '" 17.0"', '"user:17"', '"e\\u0301"', str(2**70 + 1)])
+def test_names_get_the_keys_that_they_have_in_a_transaction(name):
+    message = f'{{"id": {name}, "src": {name}, "dst": {name}, "label": 1, "ts": 1700000000}}'
+    fields = {"src_namespace": "user", "dst_namespace": "shop"}
+    labels = decode(message.encode(), **fields).findings.labels()
+    paid = Decoder(Fields(**fields)).decode([message.encode()], [""], [0]).transactions
+    assert [*labels.ids, *labels.ends[:, 0]] == [paid[f"{n}_key"][0] for n in ("id", "src", "dst")]
+
+
+@pytest.mark.parametrize(
+    ("message", "code", "text"),
+    [
+        (b"{oops", "not_json", "expected JSON"),
+        (b"[1]", "not_object", "one object"),
+        ({"id": "t", "label": 1}, "missing_field", "no field 'src' among 'id', 'label'"),
+        ({"alert_id": "a"}, "missing_field", "no field 'label'"),
+        (LABEL | {"label": None}, "bad_label", "label: expected 1 for fraud or 0 for none"),
+        (LABEL | {"label": 2}, "bad_label", "got 2"),
+        (LABEL | {"dst": []}, "bad_account", "dst: expected text"),
+        ({"alert_id": "a" * 300, "label": 1}, "bad_id", "alert_id: expected at most 256"),
+        (LABEL | {"label_ts": "soon"}, "bad_time", "label_ts: expected a time"),
+    ],
+)
+def test_a_bad_message_is_rejected_with_its_position_and_a_code(message, code, text):
+    decoded = decode(LABEL, message)
+    [reject] = decoded.rejects
+    assert (len(decoded.findings), reject.position, reject.code) == (1, "labels:0:1", code)
+    assert text in reject.message
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(), st.lists
+)
+
+
+@given(st.binary() | st.dictionaries(st.sampled_from([*LABEL, "alert_id", "label_ts"]), VALUES))
+def test_no_message_makes_it_raise(message):
+    decoded = decode(message, LABEL | message if isinstance(message, dict) else None)
+    assert sorted([*decoded.kept, *decoded.rejected, *decoded.skipped]) == [0, 1]
+    assert len(decoded.findings.labels().ids) + len(decoded.findings.verdicts()) == len(
+        decoded.kept
+    )
