@@ -61,6 +61,15 @@ def run(settings: Settings) -> None:
 
 
 @eddywatch.command()
+@settings_from(ClusterSettings, EngineSettings, ServiceSettings, Fields)
+def check(settings: Settings) -> None:
+    """Say whether `run` would work with these settings, and change nothing."""
+    from eddywatch.consumers.cli.checking import print_checks
+
+    print_checks(settings)
+
+
+@eddywatch.command()
 @_file
 @settings_from(ClusterSettings, Fields)
 def publish(settings: Settings, file: Path) -> None:

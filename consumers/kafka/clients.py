@@ -25,8 +25,8 @@ CALL_TIMEOUT_S = 20
 T = TypeVar("T")
 
 _ACL_FOR = {
-    "Topic": "Read on each input topic, Write on each output topic, both on the journal,"
-    " and Create on an output topic that does not exist",
+    "Topic": "Read on each topic that it reads, Write on each topic that it writes,"
+    " and Create on each topic that it has to create",
     "Group": "Read on the group that --name names",
     "TransactionalId": "Write on the transactional id that --name names",
     "Cluster": "Write on the topic",  # how a producer that may write to none is refused
@@ -64,7 +64,7 @@ def explained(settings: ClusterSettings, doing: str, advice: str = "") -> Iterat
 def _denied(settings: ClusterSettings, doing: str, acl: str) -> Denied:
     return Denied(
         f"Kafka at {settings.bootstrap_servers} denied access while {doing}: it needs {acl}."
-        " `eddywatch check` lists the ACLs that are missing."
+        " `eddywatch check` lists the ACLs that `run` lacks."
     )
 
 
@@ -110,6 +110,13 @@ def open_admin(settings: ClusterSettings) -> KafkaAdminClient:
     return _connect(KafkaAdminClient, settings)
 
 
+class _Consumer(KafkaConsumer):  # type: ignore[misc]
+    def poll(self, *arguments: Any, **options: Any) -> Any:
+        if denied := self._cluster.unauthorized_topics:  # the client would wait for them for ever
+            raise errors.TopicAuthorizationFailedError(denied)
+        return super().poll(*arguments, **options)
+
+
 def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
     """A consumer of committed records, as bytes, that commits nothing and skips nothing."""
     safe = {
@@ -119,7 +126,7 @@ def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
         "fetch_max_wait_ms": 100,
         "metrics_enabled": False,
     }
-    return _connect(KafkaConsumer, settings, **safe | options)
+    return _connect(_Consumer, settings, **safe | options)
 
 
 def open_producer(settings: ClusterSettings, **options: Any) -> KafkaProducer:
@@ -150,13 +157,13 @@ class Admin:
 
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
-        self._client = open_admin(settings)
+        self.client = open_admin(settings)
 
     def close(self) -> None:
-        self._client.close()
+        self.client.close()
 
     def cluster_id(self) -> str:
-        return self._ask("describing the cluster", self._client.describe_cluster)["cluster_id"]
+        return self.ask("describing the cluster", self.client.describe_cluster)["cluster_id"]
 
     def topic(self, name: str) -> Topic | None:
         found = self._describe(name)
@@ -174,17 +181,21 @@ class Admin:
 
         def create() -> None:
             with suppress(errors.TopicAlreadyExistsError):
-                self._client.create_topics({name: options})
-            self._client.wait_for_topics([name])
+                self.client.create_topics({name: options})
+            self.client.wait_for_topics([name])
 
         if self.topic(name) is None:
-            self._ask(f"creating topic {name}", create)
-        if self.lacking(name, "Write"):  # found now, and not hours later by the first alert
-            raise _denied(self._settings, f"opening topic {name}", "Write on that topic")
+            self.ask(f"creating topic {name}", create)
+        # Found now, and not hours later by the first alert or the first restart.
+        is_journal = name == getattr(self._settings, "journal_topic", None)
+        needed = ("Read", "Write") if is_journal else ("Write",)
+        if lacking := self.lacking(name, *needed):
+            acl = f"{' and '.join(lacking)} on that topic"
+            raise _denied(self._settings, f"opening topic {name}", acl)
 
     def _describe(self, name: str) -> dict[str, Any] | None:
         doing = f"looking up topic {name}"
-        (found,) = self._ask(doing, lambda: self._client.describe_topics([name]))
+        (found,) = self.ask(doing, lambda: self.client.describe_topics([name]))
         error = errors.for_code(found["error_code"])
         if error is errors.UnknownTopicOrPartitionError:
             return None
@@ -193,6 +204,6 @@ class Admin:
                 raise error()
         return found
 
-    def _ask(self, doing: str, call: Callable[[], Any]) -> Any:
+    def ask(self, doing: str, call: Callable[[], Any]) -> Any:
         with explained(self._settings, doing):
             return within(CALL_TIMEOUT_S, call)

@@ -1,0 +1,30 @@
+"""What `eddywatch check` reports."""
+
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from eddywatch.stream.errors import EddywatchError
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Literal["ok", "warn", "fail"]
+    """`fail` means that `run` would stop, or reject most records."""
+
+    subject: str
+    text: str
+    details: tuple[str, ...] = ()
+
+
+def attempt(subject: str, findings: Iterable[Finding]) -> Generator[Finding, None, bool]:
+    """An error is one more finding, so that the other checks go on. Returns whether none failed."""
+    passed = True
+    try:
+        for finding in findings:
+            passed &= finding.verdict != "fail"
+            yield finding
+    except EddywatchError as error:
+        yield Finding("fail", subject, str(error))
+        return False
+    return passed

@@ -1,0 +1,79 @@
+"""Whether the state folder is usable, and whether `run` could start from what is there."""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
+
+from eddywatch.consumers.checkpoints import KEEP, Checkpoints
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.kafka.check_findings import Finding
+from eddywatch.consumers.kafka.check_probe import Probe
+from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.journal import Entry
+from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.recovery import recover
+from eddywatch.consumers.kafka.service import _now_us, _state_folder
+from eddywatch.consumers.metrics import Health, Metrics
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import model_and_window
+from eddywatch.stream.errors import EddywatchError
+
+MIN_FREE_BYTES = 100 * 2**20
+_SUBJECT = "state folder"
+
+
+def check_folder(settings: Settings) -> Iterator[Finding]:
+    folder = _state_folder(settings).absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        text = f"Cannot write to {nearest}. Allow that, or choose another --state-dir."
+        yield Finding("fail", _SUBJECT, text)
+        return
+    free = shutil.disk_usage(nearest).free
+    largest = max((each.stat().st_size for each in folder.glob("*.checkpoint")), default=0)
+    is_tight = free < max(MIN_FREE_BYTES, KEEP * largest)
+    text = f"{folder}, with {free // 2**20:,} MiB free.{' Make room.' if is_tight else ''}"
+    yield Finding("warn" if is_tight else "ok", _SUBJECT, text)
+    if nearest == folder and folder.stat().st_mode & 0o077:
+        yield Finding("warn", _SUBJECT, "Others than its owner may enter it. Set its mode to 700.")
+
+
+class _WouldStart(Exception):
+    pass
+
+
+class _Rehearsal(Pipeline):
+    """Ends a recovery where its checks are done and its work would begin."""
+
+    def begin(self, entry: Entry, *_: object, **__: object) -> NoReturn:
+        raise _WouldStart("It would start with an empty graph.")
+
+    def restore(self, entry: Entry, *_: object, **__: object) -> NoReturn:
+        raise _WouldStart(f"It would resume from the checkpoint of commit {entry.number:,}.")
+
+
+def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
+    folder = _state_folder(settings)
+    try:
+        with TemporaryDirectory() as empty:  # since opening a missing folder would create it
+            storage = Checkpoints(folder if folder.is_dir() else Path(empty))
+            recover(_context(settings.model_copy(update={"allow_reset": False}), storage), probe)
+    except _WouldStart as start:
+        yield Finding("ok", "start", str(start))
+    except EddywatchError as error:
+        will_reset = settings.allow_reset and "--allow-reset" in str(error)
+        yield Finding("warn" if will_reset else "fail", "start", str(error))
+
+
+def _context(settings: Settings, storage: Checkpoints) -> Context:
+    model, window_us = model_and_window(settings)
+    assert window_us, "the check of the model comes first"
+    metrics = Metrics((), (), Health(settings.stall_timeout, _now_us))
+    pipeline = _Rehearsal(settings, window_us, Engine(settings, window_us, model), metrics.timer)
+    never = threading.Event()
+    return Context(settings, lambda: pipeline, storage, Executor(), metrics, _now_us, never)
