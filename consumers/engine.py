@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.allowing import AllowList
@@ -111,7 +112,8 @@ class Engine:
     def prime(self, window: Window) -> None:
         """Take in a window of history, without alerts."""
         if self._scorer:
-            self._scorer.advance(self._score(self._scorer, window))
+            with torch.inference_mode():
+                self._scorer.advance(self._score(self._scorer, window))
             return
         self._warm_up.hold(window, primed=True)
         if self._warm_up.progress >= 1:
@@ -150,6 +152,7 @@ class Engine:
         self._policy.restore(state["policy"])
         self._warm_up.restore(state["warm_up"])
 
+    @torch.inference_mode()
     def _step(
         self, scorer: Scorer, window: Window, alerted: Collection[str] | None, *, warm_up: bool
     ) -> Result:

@@ -6,8 +6,10 @@ from torch import Tensor
 from eddywatch.models.dyngcn import DynGCN
 from eddywatch.models.dyngcn.head import Head
 from eddywatch.models.panel import Findings, Members
+from eddywatch.models.rescoring import attributed
 from eddywatch.models.scorer import Scored
-from eddywatch.stream.features import ACCOUNT_FEATURES, BEHAVIOUR, EDGE_FEATURES
+from eddywatch.models.static import Alarm
+from eddywatch.stream.features import ACCOUNT_FEATURES, BEHAVIOUR, EDGE_FEATURES, VIEWS
 
 _OWN = len(ACCOUNT_FEATURES) - 1
 CAUSES = (
@@ -39,6 +41,20 @@ def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
         shares = torch.nn.functional.normalize(cause.clamp(min=0), p=1)
         total += shares * drivers[name][rows, None].clamp(min=0)
     return total
+
+
+@torch.no_grad()
+def oddest_view(members: Members, found: Findings, node: int) -> str | None:
+    """The group of an account's features that ALARM rebuilds worst, if ALARM runs."""
+    for detector in members.static:
+        if isinstance(detector, Alarm):
+            snapshot = found.snapshot
+            around = snapshot.graph.around(snapshot.keys.new_tensor([node]), detector.hops)
+            errors = detector.view_errors(
+                attributed(snapshot, around, members.scaling, supervised=False)
+            )
+            return list(VIEWS)[int(errors.argmax())]
+    return None
 
 
 def _occlusion(network: DynGCN, found: Findings, rows: Tensor) -> Tensor:

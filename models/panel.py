@@ -120,8 +120,8 @@ class Panel:
     def _run_static(self, found: Findings) -> None:
         snapshot, affected, scaling = found.snapshot, found.affected, self.members.scaling
         if detectors := self._unsupervised:
-            errors = errors_of(detectors, attributed(snapshot, affected, scaling, supervised=False))
-            found.oddness = self._baselines.compare(errors, snapshot, affected)
+            part = attributed(snapshot, affected, scaling, supervised=False)
+            found.oddness = self._baselines.compare(errors_of(detectors, part), snapshot, affected)
             scores = apportion(found.oddness.overall, snapshot)
             found.signals |= zip((each.name for each in detectors), scores, strict=True)
         if detectors := self._supervised:

@@ -154,6 +154,6 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         if url is not None and (not url.startswith(("http://", "https://")) or "@" in url):
             raise ValueError(
                 "expected an http:// or https:// URL with no password in it; "
-                "use --schema-registry-user and --schema-registry-password"
+                "use --schema-registry-user and EDDYWATCH_SCHEMA_REGISTRY_PASSWORD"
             )
         return url

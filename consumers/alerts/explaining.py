@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
 from eddywatch.consumers.alerts.facts import FACTS, overview
 from eddywatch.consumers.alerts.shapes import pattern_reason
-from eddywatch.models.attribution import CAUSES, attribute
+from eddywatch.models.attribution import CAUSES, attribute, oddest_view
 from eddywatch.models.patterns import KINDS
 from eddywatch.models.scorer import Scored, Scorer
 from eddywatch.stream.times import format_instant
@@ -99,7 +99,7 @@ def explain(scorer: Scorer, scored: Scored, row: int) -> Explanation:
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
     if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(leg, causes, drivers)]
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(scorer, scored, leg, causes, drivers)]
     return Explanation(row, leg, chosen)
 
 
@@ -131,7 +131,9 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(leg: Leg, causes: torch.Tensor, drivers: dict[str, float]) -> Reason:
+def _overview(
+    scorer: Scorer, scored: Scored, leg: Leg, causes: torch.Tensor, drivers: dict[str, float]
+) -> Reason:
     sender, receiver = (
         sum(part for (who, _), part in zip(CAUSES, causes.tolist(), strict=True) if who == party)
         for party in ("sender", "receiver")
@@ -139,4 +141,9 @@ def _overview(leg: Leg, causes: torch.Tensor, drivers: dict[str, float]) -> Reas
     role = int(receiver > sender)
     driver = max(drivers, key=drivers.__getitem__)
     detector = "patterns" if driver in KINDS else driver
-    return overview(leg, role, f"{detector} singles out {leg.party(role)}")
+    lead = f"{detector} singles out {leg.party(role)}"
+    if driver != "dyngcn" and (
+        view := oddest_view(scorer.members, scored.found, leg.party(role).node)
+    ):
+        lead += f", which is oddest in its {view}"
+    return overview(leg, role, lead)

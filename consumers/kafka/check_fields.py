@@ -10,9 +10,9 @@ from itertools import islice
 from eddywatch.consumers.kafka.check_findings import Finding
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.records import PUBLISHED, _paths
+from eddywatch.stream.reading.records import PUBLISHED, paths_in
 from eddywatch.stream.reading.rejects import Unusable, show_names
-from eddywatch.stream.reading.topics import _parser
+from eddywatch.stream.reading.topics import parser_for
 
 MAX_FIELDS = 200
 MAX_PATH_CHARS = 100
@@ -63,11 +63,11 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
 
 def _fields_in(fields: Fields, values: Sequence[bytes | None]) -> list[str]:
     """The commonest first."""
-    parse, seen = _parser(fields), Counter[str]()
+    parse, seen = parser_for(fields), Counter[str]()
     for value in filter(None, values):
         with suppress(Unusable):
             if type(record := parse(value)) is dict:
-                seen.update(islice(_paths(record, depth=6), MAX_FIELDS))
+                seen.update(islice(paths_in(record, depth=6), MAX_FIELDS))
     return [path for path, _ in seen.most_common(MAX_FIELDS) if len(path) <= MAX_PATH_CHARS]
 
 

@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
-from eddywatch.models.patterns.fans import fan_in, fan_out, structuring
+from eddywatch.models.patterns.fans import fan_in, fan_out
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import Matches
 from eddywatch.models.patterns.paths import chains_and_cycles, scatter_gather
+from eddywatch.models.patterns.structuring import structuring
 from eddywatch.stream.snapshot import Snapshot
 
 KINDS = ("cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring")

@@ -130,15 +130,15 @@ class Flows:
     @cached_property
     def maturity(self) -> float:
         """From 0 to 1. A young graph has yet to see who pays whom each month."""
-        return min((float(self._ages.max()) + 5) / _MONTH_WINDOWS, 1) if len(self._ages) else 1
+        return min((float(self.ages.max()) + 5) / _MONTH_WINDOWS, 1) if len(self.ages) else 1
 
     @cached_property
     def fresh(self) -> Tensor:
         """[2, live]: whether each end was first seen in the transaction's window or just before."""
-        return self._ages[self.ends] - (self.snapshot.index - self.snapshot.edges.window) < 1.5
+        return self.ages[self.ends] - (self.snapshot.index - self.snapshot.edges.window) < 1.5
 
     @cached_property
-    def _ages(self) -> Tensor:
+    def ages(self) -> Tensor:
         return self.snapshot.feature("age").expm1()
 
     @cached_property

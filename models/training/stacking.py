@@ -1,5 +1,7 @@
 """Learning the blend from labels, on windows that the detectors were not trained on."""
 
+from collections.abc import Container
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -11,31 +13,39 @@ from eddywatch.models.blend import Logistic, features_of
 from eddywatch.models.examples import Examples
 from eddywatch.models.quality import average_precision
 
-_RIDGE = 5.0
+_RIDGE = 10.0
+_TRUSTED = ("dyngcn", "trees")
+"""Where the labels are too few to tell, these share the say equally."""
+
+_CLEARLY_BETTER = 0.02  # in average precision; less is noise on a validation period
 
 
 def stack(names: tuple[str, ...], examples: Examples) -> Logistic:
     """A logistic regression in which no signal counts against fraud. If one signal alone ranks
-    better than that, it is the blend."""
+    clearly better than that, it is the blend."""
     columns = features_of(names, examples.rows.T), examples.labels, examples.weights
     x, y, w = (column.double().cpu() for column in columns)
     means = x @ w / w.sum()
     x = x - means[:, None]
     best = max(range(len(x)), key=lambda row: average_precision(y, x[row], w))
-    fits = [_fit(x, y, w, allowed) for allowed in (torch.ones(len(x)), torch.eye(len(x))[best])]
-    slopes, bias = max(fits, key=lambda fit: average_precision(y, fit[0] @ x, w))
+    trusted = x.new_tensor([name in _TRUSTED for name in names])
+    slopes, bias = _fit(x, y, w, trusted / trusted.sum().clamp(min=1), range(len(x)))
+    if average_precision(y, x[best], w) > average_precision(y, slopes @ x, w) + _CLEARLY_BETTER:
+        slopes, bias = _fit(x, y, w, torch.eye(len(x))[best].double(), [best])
     return Logistic(means.tolist(), slopes.tolist(), bias, float(y @ w / w.sum()))
 
 
-def _fit(x: Tensor, y: Tensor, w: Tensor, allowed: Tensor) -> tuple[Tensor, float]:
+def _fit(
+    x: Tensor, y: Tensor, w: Tensor, prior: Tensor, allowed: Container[int]
+) -> tuple[Tensor, float]:
     def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         slopes, bias = torch.from_numpy(point[:-1]), point[-1]
         logits = slopes @ x + bias
         loss = binary_cross_entropy_with_logits(logits, y, w, reduction="sum")
         error = (logits.sigmoid() - y) * w
-        gradient = torch.cat([x @ error + 2 * _RIDGE * slopes, error.sum()[None]])
-        return float(loss + _RIDGE * slopes @ slopes), gradient.numpy()
+        gradient = torch.cat([x @ error + 2 * _RIDGE * (slopes - prior), error.sum()[None]])
+        return float(loss + _RIDGE * (slopes - prior).square().sum()), gradient.numpy()
 
-    bounds = [*((1e-3, None) if each else (0, 0) for each in allowed), (None, None)]
+    bounds = [*((1e-3, None) if row in allowed else (0, 0) for row in range(len(x))), (None, None)]
     point = minimize(loss_and_gradient, np.zeros(len(x) + 1), jac=True, bounds=bounds).x
     return torch.from_numpy(point[:-1]), float(point[-1])

@@ -96,7 +96,9 @@ class Registry:
             case {"error_code": code} if code in _NOT_FOUND:
                 raise Unusable("unknown_schema", f"the Schema Registry has no {path}")
         denied = response.status_code in (401, 403)
-        flags = "--schema-registry" + ("-user and --schema-registry-password" if denied else "")
+        flags = "--schema-registry" + (
+            "-user and EDDYWATCH_SCHEMA_REGISTRY_PASSWORD" if denied else ""
+        )
         raise EddywatchError(
             f"The Schema Registry at {self._url} answered {path} with HTTP "
             f"{response.status_code} and no schema; check {flags}."

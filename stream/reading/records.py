@@ -96,7 +96,7 @@ class Records:
         way_out = f"map it with {flag(part)}"
         if part == "ts" and on_topic:
             way_out += ", or use Kafka's record time with --kafka-time"
-        found = show_names(list(islice(_paths(record), 40)))
+        found = show_names(list(islice(paths_in(record), 40)))
         wanted = show(getattr(self._fields, part))
         return Unusable("missing_field", f"no field {wanted} among {found}; {way_out}")
 
@@ -116,13 +116,13 @@ def _follow(value: Any, path: list[str], default: Any) -> Any:
     return value
 
 
-def _paths(record: Record, depth: int = 3) -> Iterator[str]:
+def paths_in(record: Record, depth: int = 3) -> Iterator[str]:
     """The dotted paths that a user could map."""
     for key, value in record.items():
         if type(value) is not dict or not value or depth == 1:
             yield key
         elif key not in ("schema", "before"):
-            yield from (f"{key}.{path}" for path in _paths(value, depth - 1))
+            yield from (f"{key}.{path}" for path in paths_in(value, depth - 1))
 
 
 def _rows_where_absent(column: list[Any], several: bool) -> list[int]:

@@ -39,7 +39,7 @@ class Decoder:
     """What a message means depends on nothing but itself and the settings."""
 
     def __init__(self, fields: Fields) -> None:
-        self._records = Records(fields, _PARTS, _parser(fields))
+        self._records = Records(fields, _PARTS, parser_for(fields))
         self._rules = Rules(fields)
 
     def decode(
@@ -57,7 +57,7 @@ class Decoder:
         )
 
 
-def _parser(fields: Fields) -> Callable[[bytes], Any]:
+def parser_for(fields: Fields) -> Callable[[bytes], Any]:
     if not fields.schema_registry:
         return parse_json
     try:

@@ -38,7 +38,7 @@ def test_a_bad_setting_says_what_was_expected(setting, value):
 
 def test_the_registrys_password_is_never_shown():
     assert "hunter2" not in repr(Fields(schema_registry_password="hunter2"))
-    with pytest.raises(ValidationError, match="--schema-registry-password") as error:
+    with pytest.raises(ValidationError, match="EDDYWATCH_SCHEMA_REGISTRY_PASSWORD") as error:
         Fields(schema_registry="http://me:hunter2@127.0.0.1:8081")
     assert "hunter2" not in str(error.value)
 

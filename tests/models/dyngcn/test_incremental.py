@@ -25,7 +25,9 @@ def shaken(architecture):
     with seeded(0), torch.no_grad():
         model = DynGCN(architecture).eval()
         for name, tensor in model.state_dict().items():
-            tensor.copy_(torch.randn_like(tensor) * 0.3 + name.endswith("scale") * 0.5)
+            tensor.copy_(
+                torch.randn_like(tensor) * architecture.width**-0.5 + name.endswith("scale") * 0.5
+            )
     return model
 
 
@@ -127,3 +129,12 @@ def test_so_they_do_in_chunks_and_over_every_kind_of_gap(monkeypatch, device, ar
     monkeypatch.setitem(network._CHUNK_NODES, device.type, 5)
     gaps, sizes = [1] * 12 + [4, 10, 1, 25, 1], [14, 3, 0, 9] * 5
     check(random_days(0, gaps, sizes, accounts=25), architecture, device)
+
+
+@pytest.mark.cuda
+def test_so_they_do_through_the_fused_kernel(monkeypatch):
+    monkeypatch.setattr(network, "_FUSED_NODES", 1)
+    monkeypatch.setattr(network.TCN, "forward", None)
+    check(
+        random_days(0, [1] * 12, [150, 3] * 6, accounts=200), Architecture(), torch.device("cuda")
+    )

@@ -1,13 +1,16 @@
 """The array search against brute force, on graphs small enough that no bound applies."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
 import torch
 
-from eddywatch.models.patterns import fans, find_patterns, paths
+from eddywatch.models.patterns import find_patterns, paths
+from eddywatch.models.patterns.bursts import Bursts
 from eddywatch.models.patterns.flows import Flows
+from eddywatch.models.patterns.matches import NO_LEG
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import FIRST, Row, snapshots, window_of
 
@@ -132,9 +135,14 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
     monkeypatch, device, kind, ends, fewest
 ):
     """With every burst made surprising, and the longest the most."""
-    monkeypatch.setattr(
-        fans, "_surprise", lambda flows, roots, legs, *_: 1e4 * torch.ones_like(legs).cumsum(1)
-    )
+
+    def surprising(flows, roots, legs, hubs, counts, habit):
+        return Bursts(roots, legs, 1e4 * torch.ones_like(legs).cumsum(1)).where(legs != NO_LEG)
+
+    for module in "fans", "structuring":
+        monkeypatch.setattr(
+            sys.modules[f"eddywatch.models.patterns.{module}"], "surprising", surprising
+        )
     total = 0
     for seed in SEEDS:
         snapshot, rows = crowded(seed, device, (9_999.0, 7_000.0, 8_000.0, 10_000.0, 6_999.0), 11)
@@ -156,7 +164,16 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
                 for end in ends
                 if row in counted
             ]
-            bursts = [burst for burst in bursts if len({each.ts_us for each in burst}) >= fewest]
+            in_parts = [
+                burst
+                for burst in bursts
+                if kind == "structuring" and len({each.dst for each in burst}) == 1
+            ]
+            bursts = [
+                b
+                for b in bursts
+                if len(b if b in in_parts else {each.ts_us for each in b}) >= fewest
+            ]
             legs = {rows[leg] for leg in found.legs_of(root)}
             assert legs in bursts if bursts else not legs
             total += bool(bursts)

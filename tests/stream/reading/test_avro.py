@@ -163,7 +163,7 @@ def test_a_registry_that_cannot_be_reached_rejects_nothing(registry):
 
 
 def test_a_wrong_password_is_named_but_not_shown(registry):
-    with pytest.raises(EddywatchError, match=r"401.*--schema-registry-password") as error:
+    with pytest.raises(EddywatchError, match=r"401.*EDDYWATCH_SCHEMA_REGISTRY_PASSWORD") as error:
         decode(GOOD, **registry.settings | {"schema_registry_password": "hunter3"})
     assert "hunter" not in str(error.value)
 

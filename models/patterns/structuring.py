@@ -1,0 +1,47 @@
+"""Structuring: a sum split into parts that each stay under a reporting threshold."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from eddywatch.models.patterns.bursts import MOST_LEGS, surprising
+from eddywatch.models.patterns.flows import RECEIVER, SENDER, Flows
+from eddywatch.models.patterns.matches import Matches
+
+FEWEST_PARTS = 3
+JUST_UNDER = 0.7
+"""A part is from this share of the threshold up to it."""
+
+
+def structuring(flows: Flows, threshold: float) -> Matches:
+    """A burst of amounts just under the threshold, at an account that rarely has such."""
+    amount = flows.snapshot.edges.size
+    under = (amount >= JUST_UNDER * threshold) & (amount < threshold)
+    roots = flows.new[under[flows.new]]
+    if not len(roots):
+        return Matches.none(roots.device)
+    found, rarity = [], (-under.float().mean().log()).clamp(max=4)
+    for role in SENDER, RECEIVER:
+        hubs = flows.ends[role, roots]
+        legs = flows.timeline(role, under).latest_padded(hubs, flows.ticks[roots], MOST_LEGS)
+        # High salaries leave in one batch too. Parts that arrive in one are parts all the same.
+        counts = flows.acts(legs) if role == SENDER else torch.ones_like(legs).cumsum(1)
+        habit = (_large_ones(flows, role, hubs, threshold)[:, None] - counts).clamp(min=0) + 0.1
+        bursts = surprising(flows, roots, legs, hubs, counts, habit).where(counts >= FEWEST_PARTS)
+        novelty = flows.novelty_evidence(legs).cumsum(1).clamp(0, 3)
+        found.append(bursts.with_root().plus(novelty + rarity).strongest())
+    return Matches.join(found).best()
+
+
+def _large_ones(flows: Flows, role: int, hubs: Tensor, threshold: float) -> Tensor:
+    """About how many amounts near or above the threshold each has had in this role. Whoever moves
+    such sums anyway is hiding nothing."""
+    snapshot, verb = flows.snapshot, "received" if role else "sent"
+    large = flows.ends[role, snapshot.edges.size >= threshold / 2]
+    live, ever = (snapshot.feature(f"{verb}_{span}")[hubs].expm1() for span in ("live", "ever"))
+    usual = snapshot.feature("usual_earned" if role else "usual_paid")[hubs]
+    nearness = (-((usual - math.log(threshold)) ** 2) / 2).exp()
+    return (
+        large.bincount(minlength=len(snapshot.keys))[hubs] + (ever - live).clamp(min=0) * nearness
+    )
