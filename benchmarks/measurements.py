@@ -23,7 +23,8 @@ from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.dyngcn import Field
 from eddywatch.models.model import Model
 from eddywatch.stream.live import LiveGraph
-from eddywatch.stream.transactions import keys_of
+from eddywatch.stream.state import pack
+from eddywatch.stream.transactions import Window, keys_of
 
 SETTLING, TIMED = 20, 10
 """The windows before the timing starts, and those whose median is taken."""
@@ -91,7 +92,7 @@ def engine_steps(
     engine = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model), timer=watch)
     if dormant:
         for window in workload.windows(Size(10**15, dormant // 20), 10, start=1000):
-            engine.prime(type(window)(window.index - 1011, window.transactions))
+            engine.prime(Window(window.index - 1011, window.transactions))
     for window in workload.windows(size, count):
         with watch("step"):
             engine.push(window)
@@ -106,6 +107,42 @@ def engine_steps(
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
         "gpu_peak_mb": torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else 0,
     }
+
+
+def one_hub(model: Path, device: str, count: int = 1_000_000) -> Figures:
+    """One window of ordinary transactions, then the same senders all paying one account."""
+    watch, (window,) = Stopwatch(device), workload.windows(Size(10**8, count), 1)
+    to_hub = {"dst": ["hub"] * count, "dst_key": keys_of(["hub"] * count)}
+    for name, columns in {"warming": {}, "ordinary_ms": {}, "hub_ms": to_hub}.items():
+        engine = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model))
+        with watch(name):
+            engine.push(Window(window.index, window.transactions.with_columns(**columns)))
+    return watch.medians()
+
+
+def soak(model: Path, device: str, count: int = 2000) -> Figures:
+    """The small size with 2,000 accounts replaced each window: memory by tenths, and what for."""
+    engine, resident_mb = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model)), []
+    for window in workload.windows("small", count, drift=2000):
+        (result,) = engine.push(window)
+        resident_mb.append(psutil.Process().memory_info().rss / 2**20)
+    state = engine.state()
+    graph, own = state["graph"], state["scorer"]["panel"]["baselines"]["own"]
+    parts = {
+        "remembered account": (graph["accounts"], _rows_in(graph["accounts"])),
+        "account touched in the last 40 windows": (own, _rows_in(own)),
+        "live account": (graph["frames"], result.live_accounts),
+        "remembered pair": (graph["pairs"], _rows_in(graph["pairs"])),
+        "live edge": ({key: graph[key] for key in ("live", "edges", "rows")}, result.live_edges),
+    }
+    tenths = enumerate(np.array_split(resident_mb, 10), 1)
+    return {f"MB in tenth {number}": float(np.median(part)) for number, part in tenths} | {
+        f"Bytes for each {name}": len(pack(part)) / count for name, (part, count) in parts.items()
+    }
+
+
+def _rows_in(table: dict) -> int:
+    return sum(run.shape[1] for run in table["runs"])
 
 
 def file_rate(model: Path, device: str, count: int = 100) -> Figures:

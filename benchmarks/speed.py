@@ -94,7 +94,24 @@ def pipeline(model: Path, options: argparse.Namespace) -> None:
         row("Snap ML's features alone", "not installed", "")
 
 
-SECTIONS = {section.__name__: section for section in (step, stages, flat, dormant, pipeline)}
+def hub(model: Path, options: argparse.Namespace) -> None:
+    """A window of a million transactions."""
+    found = apart(measurements.one_hub, model, options.device)
+    header("Ordinary, ms", "All to one account, ms", "Ratio")
+    ordinary, to_hub = found["ordinary_ms"], found["hub_ms"]
+    row(f"{ordinary:,.0f}", f"{to_hub:,.0f}", f"{to_hub / ordinary:.2f}")
+
+
+def soak(model: Path, options: argparse.Namespace) -> None:
+    """Twenty million transactions, with ever-new accounts."""
+    header("", "Measured")
+    for name, value in apart(measurements.soak, model, options.device).items():
+        row(name, f"{value:,.0f}")
+
+
+SECTIONS = {
+    section.__name__: section for section in (step, stages, flat, dormant, pipeline, hub, soak)
+}
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.policy import Decision, Policy
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.consumers.setup import recipe_of
+from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.warm_up import WarmUp
 from eddywatch.models.model import Model
 from eddywatch.models.panel import Timer, untimed
@@ -90,6 +90,7 @@ class Engine:
     def warm_up_progress(self) -> float:
         return 1.0 if self._scorer else self._warm_up.progress
 
+    @explaining_out_of_memory()
     def push(self, window: Window, alerted: Collection[str] | None = None) -> list[Result]:
         """The window's result. A cold start gives none at first, then all that it held at once.
 
@@ -109,6 +110,7 @@ class Engine:
         """Put this allow-list in force."""
         self._policy.allowed = allowed
 
+    @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
         """Take in a window of history, without alerts."""
         if self._scorer:
@@ -119,6 +121,7 @@ class Engine:
         if self._warm_up.progress >= 1:
             self.finish()
 
+    @explaining_out_of_memory()
     def finish(self, alerted: Collection[str] | None = None) -> list[Result]:
         """End a cold start now: train on the held windows, then score them."""
         held = self._warm_up
@@ -135,6 +138,7 @@ class Engine:
             self._step(scorer, each, alerted, warm_up=True) for each in held.windows[held.primed :]
         ]
 
+    @explaining_out_of_memory()
     def state(self) -> State:
         return {
             "graph": self._graph.state(),
@@ -143,6 +147,7 @@ class Engine:
             "warm_up": self._warm_up.state(),
         }
 
+    @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None) -> None:
         """`model` is the one that was in force when the state was taken."""
         self._graph.restore(state["graph"])

@@ -1,5 +1,8 @@
 """From settings to what the engine is built with: its model, its window and its device."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from eddywatch.consumers.settings import DEFAULT_LABEL_DELAY_US, EngineSettings
@@ -37,6 +40,17 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         settings.seed,
         _device(settings.device),
     )
+
+
+@contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise EddywatchError(
+            "The GPU ran out of memory. Nothing of this window was written, and a service resumes"
+            " from its checkpoint: start again with --device cpu, or on a GPU with more free memory."
+        ) from error
 
 
 def _device(name: str) -> torch.device:

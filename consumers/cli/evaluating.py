@@ -12,7 +12,7 @@ from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
 from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import recipe_of
+from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.stream.errors import EddywatchError
 
 _HEADINGS = {
@@ -28,6 +28,7 @@ _HEADINGS = {
 _BASELINES = {"degree": "degree alone", "lightgbm": "LightGBM"}
 
 
+@explaining_out_of_memory()
 def evaluate_file(settings: Settings, path: Path, as_json: bool, report_path: Path | None) -> None:
     show_logs()
     files.check_outputs(path, report_path)

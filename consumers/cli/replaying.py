@@ -36,6 +36,8 @@ def replay_file(
         history = stack.enter_context(files.open_history(path, settings))
         window_us = files.window_for(history, window_us)
         files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)
+        if history.labelled and not (model and model.supervised):
+            say("This model makes no use of labels. `eddywatch train` makes one that does.")
         score_file = scores and stack.enter_context(scores.open("wb"))
         if rejects:
             with rejects.open("wb") as file:

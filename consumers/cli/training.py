@@ -6,12 +6,13 @@ from pathlib import Path
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import say, show_logs, track
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import recipe_of
+from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.stream.times import format_duration
 
 
+@explaining_out_of_memory()
 def train_on_file(settings: Settings, path: Path, out: Path) -> None:
     show_logs()
     with files.open_history(path, settings) as history:

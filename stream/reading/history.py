@@ -24,7 +24,7 @@ from eddywatch.stream.reading.parquet_file import ParquetFile
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
 from eddywatch.stream.reading.spool import Spool
-from eddywatch.stream.times import parse_duration
+from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
@@ -33,6 +33,7 @@ _ROUND_LENGTHS = (
     "1s 2s 3s 5s 10s 15s 20s 30s 1m 2m 3m 5m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h "
     "1d 2d 3d 5d 7d 10d 14d 21d 30d 60d 90d 180d 365d"
 )
+MAX_WINDOW_TRANSACTIONS = 5_000_000
 _WANTED_WINDOWS = 141  # as many times over 100 as under 200
 
 
@@ -86,8 +87,15 @@ class History:
         """The windows that are not empty, in order."""
         pieces = (piece for batch in self.batches() for piece in _cut(batch, window_us))
         for index, group in groupby(pieces, key=itemgetter(0)):
-            table = pa.concat_tables(table for _, table in group)
-            yield Window(index, Transactions(table.combine_chunks()))
+            tables, rows = [], 0
+            for _, table in group:
+                tables.append(table)
+                if (rows := rows + len(table)) > MAX_WINDOW_TRANSACTIONS:
+                    raise EddywatchError(
+                        f"The window from {format_instant(index * window_us)} has more than"
+                        f" {MAX_WINDOW_TRANSACTIONS:,} transactions. Use a shorter --window."
+                    )
+            yield Window(index, Transactions(pa.concat_tables(tables).combine_chunks()))
 
     def quantile_us(self, share: float) -> int:
         """The time of the transaction that has this share of the others before it."""

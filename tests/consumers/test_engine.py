@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import workload
 from eddywatch.consumers import warm_up
 from eddywatch.models.scorer import Scorer
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.transactions import Transactions, Window
 from tests.streams import CPU, day, snapshots
@@ -156,3 +158,39 @@ def test_a_gpu_agrees_with_the_cpu_and_state_moves_between_them(village, model):
     assert np.quantile(abs(scores_of(results) - scores_of(expected)), 0.99) < 2e-3
     ids, expected_ids = ({each["alert_id"] for each in alerts_of(r)} for r in (results, expected))
     assert len(ids & expected_ids) >= 0.95 * len(ids | expected_ids) > 0
+
+
+@pytest.mark.cuda
+def test_running_out_of_gpu_memory_is_explained_and_loses_nothing(village, plain_model):
+    engine, (first, second) = engine_for(plain_model, device="cuda"), village[0][:2]
+    engine.push(first)
+    state = pack(engine.state())
+    large = next(workload.windows("medium", 1)).transactions
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-6)  # of this process, so only what it holds
+    try:
+        with pytest.raises(EddywatchError, match="ran out of memory"):
+            engine.push(Window(second.index, large))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    resumed = engine_for(plain_model)
+    resumed.restore(unpack(state), plain_model)
+    assert len(resumed.push(Window(second.index, large))[0].score) == len(large)
+
+
+@pytest.mark.cuda
+def test_recovery_on_a_gpu_repeats_no_alert_and_loses_none(village, plain_model):
+    """As the service recovers: from a checkpoint, through the journal's record of what alerted."""
+    settings, windows = {"device": "cuda", "alert_rate": 0.02}, village[0][:30]
+    engine, recovered = engine_for(plain_model, **settings), engine_for(plain_model, **settings)
+    run(engine, windows[:10])
+    recovered.restore(unpack(pack(engine.state())), plain_model)
+    for window in windows[10:20]:
+        recovered.push(
+            window, [each["transaction"]["id"] for each in alerts_of(engine.push(window))]
+        )
+    expected, got = (
+        [(a["alert_id"], a["case_id"]) for a in alerts_of(run(each, windows[20:]))]
+        for each in (engine, recovered)
+    )
+    assert got == expected != []

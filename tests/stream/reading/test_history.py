@@ -217,3 +217,13 @@ def test_a_damaged_file_is_read_or_refused(path, offset, noise, lost):
     path.write_bytes(data[:offset] + noise + data[offset + lost :])
     with suppress(EddywatchError):
         assert 1 <= len(load(path).records) <= 3
+
+
+def test_a_window_past_the_limit_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr("eddywatch.stream.reading.history.MAX_WINDOW_TRANSACTIONS", 2)
+    (path := tmp_path / "in.csv").write_text("src,dst,ts\n" + "A,B,2026-03-01T12:00:00Z\n" * 3)
+    with (
+        History(path, Fields()) as history,
+        pytest.raises(EddywatchError, match="shorter --window"),
+    ):
+        list(history.windows(10**6))
