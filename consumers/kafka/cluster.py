@@ -24,6 +24,9 @@ MAX_POLL_RECORDS = 10_000
 POLL_TIMEOUT_MS = 100
 CALL_TIMEOUT_MS = CALL_TIMEOUT_S * 1000
 
+_FENCED = ("ProducerFenced", "InvalidProducerEpoch")
+"""The second is what a partition's leader says when the takeover falls within a transaction."""
+
 _TOO_FEW_BROKERS = (
     "With under three brokers, lower their transaction.state.log.replication.factor and min.isr."
 )
@@ -127,7 +130,7 @@ class KafkaLog:
             try:
                 return within(CALL_TIMEOUT_S, lambda: self._transact(messages, offsets))
             except KafkaError as error:
-                if "ProducerFenced" not in str(error):  # it also comes wrapped, as text
+                if not any(name in str(error) for name in _FENCED):  # they also come wrapped
                     raise
         raise Fenced(
             f"Another instance has taken over the name {self._settings.name!r}, so this one stops."

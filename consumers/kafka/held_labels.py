@@ -9,6 +9,9 @@ MOST_EARLY = 1_000_000
 MOST_HELD = 5_000_000
 """And at this many in all, even if they are due."""
 
+MOST_VERDICTS = 5000
+"""For one window. Any may turn out to be a reject, and a commit has to end in time."""
+
 
 class HeldLabels:
     """Kept by partition, so that their order does not depend on how the polls interleaved."""
@@ -27,6 +30,8 @@ class HeldLabels:
         released = Findings()
         for partition, held in sorted(self._held.items()):
             if (due := held.known_us < before_us).any():
+                verdicts = (due & held.is_verdict).cumsum() + released.is_verdict.sum()
+                due &= ~held.is_verdict | (verdicts <= MOST_VERDICTS)
                 released += held.take(due)
                 self._held[partition] = held.take(~due)
         return released

@@ -55,9 +55,11 @@ class Service:
         self._checkpointed = self._pipeline.entry.name
         if recovered.is_new:
             self._commit(Step(self._pipeline.entry), checkpoint_first=True)
+        else:  # an instance that was fenced meanwhile must leave its successor's files alone
+            self._log.commit([], self._pipeline.entry.offsets)
         self._context.storage.remove(recovered.obsolete)
         if self._checkpointed not in self._context.storage.names():
-            self._checkpoint(wait=True)
+            self._checkpoint(wait=False)
         if self._in_doubt and self._in_doubt.entry.name == self._pipeline.entry.name:
             self._count(self._in_doubt)
         self._in_doubt = None
@@ -89,7 +91,8 @@ class Service:
 
     def _advance(self, cut: Cut | None) -> None:
         inputs, pipeline, model_before = self._inputs, self._pipeline, self._pipeline.model_id
-        if cut or (inputs.positions, inputs.allowed) != (pipeline.entry.offsets, pipeline.allowed):
+        has_read = inputs.positions != pipeline.entry.offsets
+        if cut or has_read or not pipeline.is_in_force(inputs.allowed):
             step = pipeline.step(inputs.positions, inputs.topic_ids, inputs.allowed, cut)
             self._commit(step, checkpoint_first=step.entry.model != model_before)
         else:

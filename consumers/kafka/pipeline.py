@@ -38,7 +38,7 @@ class Pipeline:
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
         )
         self.labels = HeldLabels()
-        self.allowed = AllowList()
+        self._allowed = AllowList()
         self.intake = Intake()
         self._settings, self._timer = settings, timer
         self._decoder, self._label_decoder = Decoder(settings), LabelDecoder(settings)
@@ -51,6 +51,9 @@ class Pipeline:
     @property
     def waiting(self) -> dict[str, int]:
         return {"windows": self.windower.waiting, "warm_up": sum(map(len, self._warm_up))}
+
+    def is_in_force(self, allowed: AllowList) -> bool:
+        return [*allowed.allow] == [*self._allowed.allow]
 
     def begin(self, entry: Entry, origin: Origin, history: Iterable[Window]) -> None:
         self.entry, self.origin = entry, origin
@@ -90,7 +93,7 @@ class Pipeline:
         self, offsets: Offsets, topic_ids: dict[str, str], allowed: AllowList, cut: Cut | None
     ) -> Step:
         """Scores what the cut closes, and hands over all that is to be committed."""
-        new_list = allowed if allowed != self.allowed else None
+        new_list = None if self.is_in_force(allowed) else allowed
         self._allow(allowed)
         pushes = [self._push(window, None) for window in self._close(cut)]
         intake, self.intake = self.intake, Intake()
@@ -115,7 +118,7 @@ class Pipeline:
 
     def repeat(self, entry: Entry) -> None:
         """Takes a committed step again, without output, once its records have been taken."""
-        self._allow(entry.allowed or self.allowed)
+        self._allow(entry.allowed or self._allowed)
         for window, alerted in zip(self._close(entry.cut), entry.alerted, strict=True):
             self._push(window, set(alerted))
         self.entry, self.intake = entry, Intake()
@@ -123,7 +126,7 @@ class Pipeline:
     def state(self) -> State:
         return {
             "origin": self.origin.model_dump(),
-            "allowed": self.allowed.model_dump(mode="json"),
+            "allowed": self._allowed.model_dump(mode="json"),
             "labels": self.labels.state(),
             "warm_up": [held.to_bytes() for held in self._warm_up],
             "windower": self.windower.state(),
@@ -132,14 +135,14 @@ class Pipeline:
 
     def restore(self, entry: Entry, state: State, model: Model | None) -> None:
         self.entry, self.origin = entry, Origin(**state["origin"])
-        self.allowed = AllowList(**state["allowed"])
+        self._allowed = AllowList(**state["allowed"])
         self.labels.restore(state["labels"])
         self._warm_up = [Transactions.from_bytes(data) for data in state["warm_up"]]
         self.windower.restore(state["windower"])
         self.engine.restore(state["engine"], model)
 
     def _allow(self, allowed: AllowList) -> None:
-        self.allowed = allowed
+        self._allowed = allowed
         self.engine.allow(allowed)
 
     def _close(self, cut: Cut | None) -> list[Window]:

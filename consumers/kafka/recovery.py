@@ -42,11 +42,11 @@ class _Recovery:
         self._start_from = self._settings.start_from
         self._pipeline = context.new_pipeline()
         self._fixed = fixed_settings(self._settings, self._pipeline)
+        self._trail = find_trail(context, log)  # first, so that it names no newer partition
         transactions, labels = self._settings.transactions_topic, self._settings.labels_topic
         self._topics = {transactions: self._await_topic(transactions)}
         if topic := log.topic(labels):
             self._topics[labels] = topic
-        self._trail = find_trail(context, log)
         self._extent = Extent(log, self._topics)
 
     def run(self) -> Recovered:

@@ -57,18 +57,22 @@ class Findings:
     def known_us(self) -> NDArray[np.int64]:
         return self.table["known_us"].to_numpy()
 
+    @property
+    def is_verdict(self) -> NDArray[np.bool_]:
+        return self.table["alert_id"].is_valid().to_numpy()
+
     def take(self, mask: NDArray[np.bool_]) -> Self:
         return type(self)(self.table.filter(mask))
 
     def labels(self) -> Labels:
-        rows = self.table.filter(self.table["alert_id"].is_null())
+        rows = self.table.filter(~self.is_verdict)
         ids, src, dst, fraud, known_us = (
             rows[name].to_numpy() for name in (*_NAMES, "fraud", "known_us")
         )
         return Labels(ids, np.stack([src, dst]), fraud, known_us)
 
     def verdicts(self) -> list[Verdict]:
-        rows = self.table.filter(self.table["alert_id"].is_valid()).drop_columns(list(_NAMES))
+        rows = self.table.filter(self.is_verdict).drop_columns(list(_NAMES))
         return [Verdict(**row) for row in rows.to_pylist()]
 
 

@@ -147,6 +147,11 @@ class Rig:
         with KafkaConsumer(bootstrap_servers=self.broker) as consumer:
             return consumer.end_offsets([partition])[partition]
 
+    def group_offset(self, number):
+        offsets = self.admin.list_group_offsets(self.name)[self.name]
+        found = offsets.get(TopicPartition(self.topic, number))
+        return found and found.offset
+
     def alerts(self):
         return [orjson.loads(record.value) for record in self.read("alerts")]
 

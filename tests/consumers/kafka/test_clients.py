@@ -7,17 +7,19 @@ from itertools import islice
 
 import orjson
 import pytest
+from kafka import TopicPartition
 
 from eddywatch.consumers.kafka import clients, cluster
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.follow import follow
-from eddywatch.consumers.kafka.log import ClusterLost, Message
+from eddywatch.consumers.kafka.log import ClusterLost, Fenced, Message
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.service import serve
 from eddywatch.consumers.kafka.step import MAX_ALERT_BYTES, _capped
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions
+from tests.consumers.kafka.rig import until
 
 PAYMENTS = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], 1_700_000_000_000_000, 9.5)
 
@@ -101,6 +103,22 @@ def test_a_transaction_with_a_message_too_large_commits_nothing(rig, size):
     assert rig.alerts() == []
 
 
+def test_reading_joins_no_group_commits_nothing_and_never_skips_what_has_expired(rig):
+    partition = f"{rig.topic}:0"
+    rig.create()
+    rig.send(range(10))
+    with closing(KafkaLog(rig.settings())) as log:
+        log.commit([], {partition: 0})
+        log.seek({partition: 0})
+        until(lambda: log.poll(()))
+        assert rig.admin.describe_groups([rig.name])[rig.name]["members"] == []
+        rig.admin.delete_records({TopicPartition(rig.topic, 0): 5})
+        log.seek({partition: 2})
+        with pytest.raises(ClusterLost, match="OffsetOutOfRange"):
+            until(lambda: log.poll(()))
+    assert rig.group_offset(0) == 0
+
+
 def test_a_commit_that_hangs_is_given_up(rig, monkeypatch):
     rig.create()
     released = threading.Event()
@@ -135,3 +153,25 @@ def test_run_asks_for_a_window():
 def test_settings_that_cannot_work_are_refused(options, expected):
     with pytest.raises(ValueError, match=expected):
         Settings(**options)
+
+
+@pytest.mark.parametrize(
+    "call", ["send_offsets_to_transaction", "send", "flush", "commit_transaction"]
+)
+def test_a_takeover_at_any_point_of_a_commit_is_taken_for_one(rig, call):
+    """Taken for an outage, it would make the old instance connect again and fence the new one."""
+    settings = rig.settings()
+    rig.create()
+    with closing(KafkaLog(settings)) as log:
+        log.commit([Message(settings.alerts_topic, b"key", b"1")], {f"{rig.topic}:0": 0})
+        proceed = getattr(log._producer, call)
+
+        def take_over(*arguments, **options):
+            KafkaLog(settings).close()
+            return proceed(*arguments, **options)
+
+        setattr(log._producer, call, take_over)
+        log._producer._accumulator.config["linger_ms"] = 60_000
+        with pytest.raises(Fenced):
+            log.commit([Message(settings.alerts_topic, b"key", b"2")], {f"{rig.topic}:0": 0})
+    assert rig.alerts() == [1]

@@ -16,6 +16,7 @@ import orjson
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks import kills
 from tests.consumers.kafka.rig import until
 
 EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
@@ -122,6 +123,13 @@ def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ra
         service.process.send_signal(signal.SIGTERM)
         assert service.process.wait(30) == 0
     assert in_order(rig.alerts()) == replayed.result()
+
+
+def test_kill_9_at_random_moments_loses_and_repeats_nothing(rig, tmp_path):
+    settings = kills.settings_for(detectors="patterns", **rig.options)
+    for comparison in kills.run(settings, 6, tmp_path / "log").values():
+        assert comparison.expected > 10
+        assert comparison.missing == comparison.surplus == 0
 
 
 def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay, tmp_path):

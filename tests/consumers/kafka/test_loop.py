@@ -1,6 +1,7 @@
 """The live loop on the real broker."""
 
 import logging
+import shutil
 import time
 
 import orjson
@@ -30,8 +31,7 @@ def test_every_record_is_accounted_for_and_bad_ones_do_not_stop_the_stream(rig):
         (f"{rig.topic}:0:22", "future_time", payment(tomorrow).decode()),
         (f"{rig.topic}:0:23", "missing_field", '{"src": "A"}'),
     ]
-    group = rig.admin.list_group_offsets(rig.name)[rig.name]
-    assert group[TopicPartition(rig.topic, 0)].offset == 45
+    assert rig.group_offset(0) == 45
 
 
 def test_alerts_are_keyed_by_case(rig):
@@ -93,7 +93,22 @@ def test_aborted_records_are_not_read_and_an_open_transaction_is_lag(rig):
             assert service.value("waiting_records", place="windows") == 20
             upstream.commit_transaction()
             service.until_scored(40)
+            marker = rig.end(TopicPartition(rig.topic, 1))
+            service.until(lambda: rig.group_offset(1) == marker)
+    shutil.rmtree(rig.options["state_dir"])
+    with rig.running() as service:  # its replay ends on a marker, which no poll returns
+        service.until_ready()
     assert rig.alert_ids() == undisturbed(range(40))
+
+
+def test_a_batch_that_cannot_be_unpacked_stops_the_service_and_is_not_skipped(rig, monkeypatch):
+    rig.create()
+    rig.send(range(40), compression_type="gzip")
+    with monkeypatch.context() as broken:
+        broken.setattr("kafka.codec.has_gzip", lambda: False)
+        with pytest.raises(EddywatchError, match=r"while reading.*gzip"):
+            rig.run_until_scored(1)
+    rig.run_until_scored(40)
 
 
 def test_every_codec_is_read(rig):

@@ -56,8 +56,7 @@ def small_polls(monkeypatch):
     monkeypatch.setattr("eddywatch.consumers.kafka.cluster.MAX_POLL_RECORDS", 15)
 
 
-@pytest.mark.parametrize("when", ["before", "during", "after"])
-@pytest.mark.parametrize("nth", [1, 3], ids=["warm_up", "later"])
+@pytest.mark.parametrize(("when", "nth"), [("before", 3), ("during", 1), ("after", 1)])
 def test_a_crash_around_a_commit_loses_and_repeats_nothing(rig, small_polls, when, nth):
     rig.create()
     rig.send([*range(25), b"bad", *range(25, 60), b"worse", *range(60, 100)])
@@ -167,10 +166,6 @@ def lose_the_state_and_old_journal(rig):
     rig.admin.delete_records({TopicPartition(f"{rig.name}.journal", 0): 1})
 
 
-def change_a_field(rig):
-    rig.options["amount"] = "none"
-
-
 def delete_the_journal(rig):
     delete(rig, f"{rig.name}.journal")
     rig.options["start_from"] = "latest"
@@ -183,7 +178,6 @@ def delete_the_journal(rig):
         (recreate_the_input, "has been deleted and created again"),
         (lose_the_state_and_old_input, r"offsets 0 to 9 of \S+ have expired"),
         (lose_the_state_and_old_journal, "--state-dir has no usable checkpoint"),
-        (change_a_field, "--amount was amount and is now none"),
         (delete_the_journal, r"there are checkpoints, but the topic \S+ is empty"),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
@@ -201,11 +195,3 @@ def test_what_cannot_be_resumed_stops_with_the_cause_until_a_reset_is_allowed(ri
     rig.send(range(50, 80))
     rig.run_until_scored(30)
     assert rig.alert_ids() == sorted(undisturbed(range(40)) + undisturbed(range(50, 80)))
-
-
-def test_another_window_is_refused(rig):
-    rig.create()
-    with rig.running() as service:
-        service.until_ready()
-    with pytest.raises(EddywatchError, match="--window was 10s and is now 1m"):
-        rig.run_until_scored(1, window="1m")

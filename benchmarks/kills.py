@@ -1,0 +1,156 @@
+"""Kills the service with SIGKILL again and again, and compares its output with an unbroken run.
+
+python -m benchmarks.kills [--kills 100] [--detectors patterns,dominant] [--seed 0]
+"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import orjson
+from kafka import TopicPartition
+
+from benchmarks.service_process import until_killed
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.kafka.broker import local_broker
+from eddywatch.consumers.kafka.clients import Admin, open_consumer, open_producer
+from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.warm_up import ENOUGH_WINDOWS
+from eddywatch.stream.labels import Labels, Verdict
+from eddywatch.stream.simulator.simulation import simulate
+from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.transactions import Transactions, Window
+
+DAYS_A_LIFE = 4
+PARTITIONS = 3
+_SCORING = {"window": "1d", "alert_rate": 0.02, "device": "cpu", "people": 500, "scheme_rate": 3}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    expected: int
+    missing: int
+    surplus: int
+    """Repeated, or different in any field."""
+
+    @classmethod
+    def of(cls, expected: Iterable[Any], found: Iterable[Any]) -> "Comparison":
+        ideal, real = Counter(map(orjson.dumps, expected)), Counter(map(orjson.dumps, found))
+        return cls(ideal.total(), (ideal - real).total(), (real - ideal).total())
+
+
+def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
+    """Each life of the service has a few more days to score, and a bad record on each topic."""
+    count = ENOUGH_WINDOWS + kills * DAYS_A_LIFE
+    town = simulate(settings.model_copy(update={"days": count}), settings.seed, 10_000 * DAY_US)
+    days = [each.transactions for each in town]
+    alerts, verdicts = _unbroken(settings, days)
+    print(f"{sum(map(len, days)):,} transactions and {len(verdicts):,} verdicts")
+    topics = (settings.transactions_topic, settings.labels_topic)
+    with closing(Admin(settings)) as admin:
+        for topic in topics:
+            admin.ensure(topic, {"num_partitions": PARTITIONS})
+
+    random, junk = Random(settings.seed), []
+    patient = settings.model_copy(update={"idle_timeout": HOUR_US})  # between lives is no lull
+    with Publisher(settings) as publisher, open_producer(settings) as producer:
+        for each in verdicts:
+            verdict = {"alert_id": each.alert_id, "label": each.fraud, "label_ts": each.known_us}
+            producer.send(settings.labels_topic, orjson.dumps(verdict))
+        published = 0
+        for life in range(kills + 1):
+            junk += [f"junk {life} on {topic}" for topic in topics]
+            for topic, value in zip(topics, junk[-2:], strict=True):
+                producer.send(topic, value.encode())
+            producer.flush()
+            start, published = published, ENOUGH_WINDOWS + life * DAYS_A_LIFE
+            publisher.send(Transactions.concat(days[start:published]))
+            if life < kills:
+                _live_briefly(patient, log, random)
+    with until_killed(settings, log) as service:
+        service.until(lambda: service.total("records_total") and not service.total("lag_records"))
+        service.until(lambda: not service.total("waiting_records"))
+        service.stop()
+    rejects = [each["value"] for each in _committed(settings, settings.rejected_topic)]
+    return {
+        "alerts": Comparison.of(alerts, _committed(settings, settings.alerts_topic)),
+        "rejects": Comparison.of(junk, rejects),
+    }
+
+
+def _unbroken(settings: Settings, days: list[Transactions]) -> tuple[list[Any], list[Verdict]]:
+    """The engine alone, with an analyst who answers each alert the next day."""
+    engine, alerts, verdicts = Engine(settings, DAY_US, None), [], []
+    fraud = {id for day in days for id in day["id"][day["label"] == 1]}
+    for day in days:
+        index = int(day["ts_us"][0]) // DAY_US
+        results = engine.push(Window(index, day.without_labels()))
+        raised = [alert for result in results for alert in result.alerts]
+        answers = [
+            Verdict(
+                each["alert_id"], each["transaction"]["id"] in fraud, (index + 1) * DAY_US + n, ""
+            )
+            for n, each in enumerate(raised)
+        ]
+        engine.learn(Labels.none(), answers)
+        alerts += raised
+        verdicts += answers
+    return alerts, verdicts
+
+
+def _live_briefly(settings: Settings, log: Path, random: Random) -> None:
+    """One kill in four falls in the start and its replay, and the others while it is scoring."""
+    with until_killed(settings, log) as service:
+        if random.random() < 0.25:
+            time.sleep(random.uniform(0, 1.5))
+        else:
+            service.until(lambda: service.total("stage_seconds_count") > 3)
+            time.sleep(random.uniform(0, 0.4))
+
+
+def _committed(settings: Settings, topic: str) -> list[Any]:
+    partition, values = TopicPartition(topic, 0), []
+    with open_consumer(settings, isolation_level="read_uncommitted") as consumer:
+        end = consumer.end_offsets([partition])[partition]
+    with open_consumer(settings) as consumer:
+        consumer.assign([partition])
+        consumer.seek(partition, 0)
+        while consumer.position(partition) < end:
+            values += [orjson.loads(each.value) for each in consumer.poll(100).get(partition, [])]
+    return values
+
+
+def settings_for(**chosen: Any) -> Settings:
+    return Settings(**_SCORING, checkpoint_interval="200ms", idle_timeout="1s", **chosen)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--detectors", default="patterns,dominant")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--log", type=Path, help="where to keep the service's log")
+    chosen = vars(parser.parse_args())
+    kills, log = chosen.pop("kills"), chosen.pop("log")
+    with local_broker() as address, TemporaryDirectory() as folder:
+        settings = settings_for(bootstrap_servers=address, state_dir=folder, **chosen)
+        comparisons = run(settings, kills, log or Path(folder, "log"))
+    for name, each in comparisons.items():
+        print(
+            f"After {kills} kills, of {each.expected:,} {name}: {each.missing} missing,"
+            f" {each.surplus} repeated or different"
+        )
+    sys.exit(any(each.missing or each.surplus for each in comparisons.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,163 @@
+"""The real service loop and real checkpoint files, through one life after another."""
+
+import shutil
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from random import Random
+from unittest.mock import patch
+
+from eddywatch.consumers import checkpoints
+from eddywatch.consumers.checkpoints import _remove
+from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.log import ClusterLost, Fenced
+from eddywatch.consumers.kafka.loop import Service
+from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.metrics import Health, Metrics
+from tests.consumers.kafka.simulation.cluster import Cluster, Connection
+
+CLUSTER_STEPS = (
+    "connecting",
+    "reading the journal",
+    "polling",
+    "before a commit",
+    "after a commit",
+)
+DISK_STEPS = ("syncing a partial file", "syncing the folder", "removing a file")
+MOST_STEPS = 50_000
+
+
+class Killed(BaseException):
+    pass
+
+
+class World:
+    """`fault(step)` says what happens at each step: kill, stop, outage, takeover or nothing."""
+
+    def __init__(self, story, seed, folder, fault=lambda step: None, damage_rate=0.0):
+        self.story, self.folder, self.fault = story, folder, fault
+        self.random, self.damage_rate = Random(seed), damage_rate
+        self.cluster = Cluster(story.script, self.random)
+        self.steps, self.was_damaged = [], False
+
+    def run(self):
+        """Until the whole script is scored, and the last commit has its checkpoint."""
+        self.live()
+        while not (self.is_settled() and self.last_checkpoint()):
+            self.cluster.wait(self.random.choice([0, 0, 1, 7]) * self.story.settings.window)
+            if self.random.random() < self.damage_rate:
+                self._damage()
+            self.live()
+        return self
+
+    def live(self):
+        """One process, to its end."""
+        process = Process(self)
+        disk = patch.multiple(checkpoints, _sync=process.sync, _remove=process.remove)
+        with disk, suppress(Killed, Fenced):
+            process.run()
+
+    def is_settled(self):
+        cluster = self.cluster
+        if cluster.script or not (entries := cluster.entries(-1)):
+            return False
+        return not entries[0].waiting and entries[0].offsets == cluster.ends
+
+    def last_checkpoint(self):
+        return self.storage().load(self.cluster.entries(-1)[0].name)
+
+    def storage(self):
+        return checkpoints.Checkpoints(self.folder, self.story.load_model)
+
+    def new_pipeline(self):
+        settings = self.story.settings
+        return Pipeline(settings, settings.window, self.story.new_engine(), lambda _: nullcontext())
+
+    def _damage(self):
+        self.was_damaged = True
+        files = sorted(self.folder.glob("*.checkpoint"))
+        if not files or self.random.random() < 0.25:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        else:
+            data = files[-1].read_bytes()
+            files[-1].write_bytes(data[: self.random.randrange(len(data) + 1)])
+
+
+class Process:
+    """One life of the service. It is also its stop signal and its background thread."""
+
+    def __init__(self, world):
+        self._world, self._cluster = world, world.cluster
+        self._is_dead = self._is_stopping = False
+        self._writing = None
+        self._health = Health(world.story.settings.stall_timeout, lambda: self._cluster.now_us)
+
+    def run(self):
+        world, cluster, story = self._world, self._cluster, self._world.story
+        context = Context(
+            story.settings,
+            world.new_pipeline,
+            world.storage(),
+            background=self,
+            metrics=Metrics((), (), self._health),
+            now_us=lambda: cluster.now_us,
+            stop=self,
+            allow_list=lambda: story.allow_list(cluster.now_us),
+        )
+        Service(context, lambda: Connection(cluster, self)).run()
+
+    def reach(self, step):
+        if self._is_dead:  # so that no `finally` tidies up after a kill
+            raise Killed
+        self._world.steps.append(step)
+        assert len(self._world.steps) < MOST_STEPS, "the service is getting nowhere"
+        match self._world.fault(step):
+            case "kill":
+                self._is_dead = True
+                raise Killed
+            case "stop":
+                self._is_stopping = True
+            case "outage" if step in CLUSTER_STEPS:
+                raise ClusterLost("The cluster is away.")
+            case "takeover":  # this process stands still meanwhile, and then goes on unaware
+                self._world.live()
+        if self._writing and self._world.random.random() < 0.2:
+            self._writing.work()
+
+    def sync(self, path):
+        self.reach("syncing the folder" if path == self._world.folder else "syncing a partial file")
+
+    def remove(self, path):
+        self.reach("removing a file")
+        _remove(path)
+
+    def pause(self):
+        self._cluster.wait(self._world.random.randrange(self._world.story.settings.window // 2))
+        self._is_stopping |= self._health.ready and self._world.is_settled()
+
+    def is_set(self):
+        return self._is_stopping
+
+    def wait(self, timeout):
+        self.pause()
+        return self._is_stopping
+
+    def submit(self, write):
+        self._writing = _Later(write)
+        return self._writing
+
+
+class _Later(Future):
+    """Work that is done some steps later, by when the state has moved on, or when waited for."""
+
+    def __init__(self, call):
+        super().__init__()
+        self._call = call
+
+    def work(self):
+        call, self._call = self._call, None
+        if call:
+            self.set_result(call())
+
+    def result(self, timeout=None):
+        self.work()
+        return super().result(0)
