@@ -108,13 +108,16 @@ def _unbroken(settings: Settings, days: list[Transactions]) -> tuple[list[Any], 
 
 
 def _live_briefly(settings: Settings, log: Path, random: Random) -> None:
-    """One kill in four falls in the start and its replay, and the others while it is scoring."""
+    """A kill falls in the start and its replay, in the first scoring, or after a commit of it."""
     with until_killed(settings, log) as service:
-        if random.random() < 0.25:
-            time.sleep(random.uniform(0, 1.5))
-        else:
-            service.until(lambda: service.total("stage_seconds_count") > 3)
-            time.sleep(random.uniform(0, 0.4))
+        moments = [
+            (lambda: True, 1.0),
+            (service.is_ready, 0.5),
+            (lambda: service.total("windows_total"), 0.1),
+        ]
+        has_begun, within_s = random.choice(moments)
+        service.until(has_begun)
+        time.sleep(random.uniform(0, within_s))
 
 
 def _committed(settings: Settings, topic: str) -> list[Any]:

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -74,4 +75,11 @@ def until_killed(settings: Settings, log: Path) -> Iterator[Running]:
 
 def _serve(settings: Settings, log: Path) -> None:
     logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(message)s")
-    serve(settings, stop_on_signals())
+    stop = stop_on_signals()
+
+    def stop_with_the_benchmark() -> None:
+        multiprocessing.parent_process().join()
+        stop.set()
+
+    threading.Thread(target=stop_with_the_benchmark, daemon=True).start()
+    serve(settings, stop)

@@ -111,7 +111,7 @@ class _Recovery:
         if not (last := self._trail.last):
             return "it starts at --start-from, and so may repeat alerts or skip records"
         fate = "are kept" if self._last_state or not last.waiting else "will never be scored"
-        waiting = f"the {last.waiting:,} records that were waiting {fate}"
+        waiting = f"the records that were waiting ({last.waiting:,}) {fate}"
         return "; ".join([waiting, *self._extent.gaps(last, last)])
 
     def _begin(self) -> Recovered:

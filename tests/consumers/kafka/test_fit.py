@@ -1,6 +1,5 @@
 """Restarts under other settings or on other topics, in the simulation."""
 
-import re
 import shutil
 
 import orjson
@@ -16,11 +15,12 @@ from tests.consumers.kafka.toys import ToyEngine
 
 
 def interrupted(story, folder, how, windows):
-    """A world whose first process was stopped or killed, once that many cuts were committed."""
+    """A world whose process was stopped or killed after that many cuts, with records waiting."""
 
     def fault(step):
         cuts = [entry for entry in world.cluster.entries() if entry.cut]
-        return how if step == "after a commit" and len(cuts) >= windows else None
+        is_time = len(cuts) >= windows and world.cluster.entries()[-1].waiting
+        return how if step == "after a commit" and is_time else None
 
     story.settings = story.settings.model_copy(update={"checkpoint_interval": 1000 * DAY_US})
     world = World(story, 0, folder, fault)
@@ -107,7 +107,7 @@ class Thorough(ToyEngine):
         return super()._score(window, alerted=window.transactions["id"].tolist())
 
 
-@pytest.mark.parametrize("windows", [1, 6], ids=["warm_up", "later"])
+@pytest.mark.parametrize("windows", [1, 2], ids=["warm_up", "later"])
 @pytest.mark.parametrize("how", ["stop", "kill"])
 def test_a_reset_scores_what_was_waiting_or_says_how_much_it_cannot(tmp_path, how, windows, caplog):
     story = toy_story(0)
@@ -121,11 +121,11 @@ def test_a_reset_scores_what_was_waiting_or_says_how_much_it_cannot(tmp_path, ho
     lost, fate = (0, "are kept") if how == "stop" else (waiting, "will never be scored")
     assert waiting > 0
     assert len(scored) == len(set(scored)) == 80 - lost
-    assert re.search(f"empty graph: the {waiting} records that were waiting {fate}", caplog.text)
+    assert f"the records that were waiting ({waiting}) {fate}" in caplog.text
 
 
 def test_a_reset_that_kept_records_is_not_replayed_without_them(tmp_path):
-    world = interrupted(toy_story(0), tmp_path, "stop", windows=6)
+    world = interrupted(toy_story(0), tmp_path, "stop", windows=2)
     change(world, seed=1, allow_reset=True)
     world.run()
     change(world, allow_reset=False)
