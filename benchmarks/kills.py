@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import orjson
-from kafka import TopicPartition
+from kafka import KafkaProducer, TopicPartition
 
 from benchmarks.service_process import until_killed
 from eddywatch.consumers.engine import Engine
@@ -30,7 +31,8 @@ from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window
 
-DAYS_A_LIFE = 4
+DAYS_A_LIFE = 6
+SECONDS_A_DAY = 0.15
 PARTITIONS = 3
 _SCORING = {"window": "1d", "alert_rate": 0.02, "device": "cpu", "people": 500, "scheme_rate": 3}
 
@@ -48,42 +50,53 @@ class Comparison:
         return cls(ideal.total(), (ideal - real).total(), (real - ideal).total())
 
 
+class _Upstream:
+    def __init__(self, settings: Settings, publisher: Publisher, producer: KafkaProducer) -> None:
+        self._settings, self._publisher, self._producer = settings, publisher, producer
+        self.junk: list[str] = []
+
+    def send_verdicts(self, verdicts: list[Verdict]) -> None:
+        for each in verdicts:
+            verdict = {"alert_id": each.alert_id, "label": each.fraud, "label_ts": each.known_us}
+            self._producer.send(self._settings.labels_topic, orjson.dumps(verdict))
+        self._producer.flush()
+
+    def send_days(self, days: list[Transactions]) -> None:
+        """One at a time, each after a bad record on both topics."""
+        for day in days:
+            for topic in self._settings.transactions_topic, self._settings.labels_topic:
+                self.junk.append(f"junk {len(self.junk)}")
+                self._producer.send(topic, self.junk[-1].encode())
+            self._producer.flush()
+            self._publisher.send(day)
+            time.sleep(SECONDS_A_DAY)
+
+
 def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
-    """Each life of the service has a few more days to score, and a bad record on each topic."""
     count = ENOUGH_WINDOWS + kills * DAYS_A_LIFE
     town = simulate(settings.model_copy(update={"days": count}), settings.seed, 10_000 * DAY_US)
     days = [each.transactions for each in town]
     alerts, verdicts = _unbroken(settings, days)
     print(f"{sum(map(len, days)):,} transactions and {len(verdicts):,} verdicts")
-    topics = (settings.transactions_topic, settings.labels_topic)
     with closing(Admin(settings)) as admin:
-        for topic in topics:
+        for topic in settings.transactions_topic, settings.labels_topic:
             admin.ensure(topic, {"num_partitions": PARTITIONS})
 
-    random, junk = Random(settings.seed), []
-    patient = settings.model_copy(update={"idle_timeout": HOUR_US})  # between lives is no lull
     with Publisher(settings) as publisher, open_producer(settings) as producer:
-        for each in verdicts:
-            verdict = {"alert_id": each.alert_id, "label": each.fraud, "label_ts": each.known_us}
-            producer.send(settings.labels_topic, orjson.dumps(verdict))
-        published = 0
-        for life in range(kills + 1):
-            junk += [f"junk {life} on {topic}" for topic in topics]
-            for topic, value in zip(topics, junk[-2:], strict=True):
-                producer.send(topic, value.encode())
-            producer.flush()
-            start, published = published, ENOUGH_WINDOWS + life * DAYS_A_LIFE
-            publisher.send(Transactions.concat(days[start:published]))
-            if life < kills:
-                _live_briefly(patient, log, random)
+        upstream, random = _Upstream(settings, publisher, producer), Random(settings.seed)
+        upstream.send_verdicts(verdicts)
+        publisher.send(Transactions.concat(days[:ENOUGH_WINDOWS]))
+        for start in range(ENOUGH_WINDOWS, count, DAYS_A_LIFE):
+            _live_briefly(settings, log, random, upstream, days[start : start + DAYS_A_LIFE])
     with until_killed(settings, log) as service:
         service.until(lambda: service.total("records_total") and not service.total("lag_records"))
         service.until(lambda: not service.total("waiting_records"))
+        print(f"{service.total('records_total'):,.0f} records were left for after the last kill")
         service.stop()
     rejects = [each["value"] for each in _committed(settings, settings.rejected_topic)]
     return {
         "alerts": Comparison.of(alerts, _committed(settings, settings.alerts_topic)),
-        "rejects": Comparison.of(junk, rejects),
+        "rejects": Comparison.of(upstream.junk, rejects),
     }
 
 
@@ -107,17 +120,21 @@ def _unbroken(settings: Settings, days: list[Transactions]) -> tuple[list[Any], 
     return alerts, verdicts
 
 
-def _live_briefly(settings: Settings, log: Path, random: Random) -> None:
-    """A kill falls in the start and its replay, in the first scoring, or after a commit of it."""
-    with until_killed(settings, log) as service:
-        moments = [
-            (lambda: True, 1.0),
-            (service.is_ready, 0.5),
-            (lambda: service.total("windows_total"), 0.1),
-        ]
-        has_begun, within_s = random.choice(moments)
-        service.until(has_begun)
-        time.sleep(random.uniform(0, within_s))
+def _live_briefly(
+    settings: Settings, log: Path, random: Random, upstream: _Upstream, days: list[Transactions]
+) -> None:
+    """Some kills fall in the start and its replay. The others wait for a first window's commit."""
+    changes = {"checkpoint_interval": random.choice([0, HOUR_US]), "idle_timeout": HOUR_US}
+    with (
+        ThreadPoolExecutor(1) as background,
+        until_killed(settings.model_copy(update=changes), log) as service,
+    ):
+        is_early = random.random() < 0.3
+        service.until(service.has_started if is_early else service.is_ready)
+        sending = background.submit(upstream.send_days, days)
+        service.until(lambda: is_early or service.total("windows_total"))
+        time.sleep(random.uniform(0, len(days) * SECONDS_A_DAY))
+    sending.result()
 
 
 def _committed(settings: Settings, topic: str) -> list[Any]:
@@ -133,7 +150,7 @@ def _committed(settings: Settings, topic: str) -> list[Any]:
 
 
 def settings_for(**chosen: Any) -> Settings:
-    return Settings(**_SCORING, checkpoint_interval="200ms", idle_timeout="1s", **chosen)
+    return Settings(**_SCORING, idle_timeout="1s", **chosen)
 
 
 def main() -> None:

@@ -28,6 +28,9 @@ class Running:
     def __init__(self, process: BaseProcess, port: int, log: Path) -> None:
         self._process, self._port, self._log = process, port, log
 
+    def has_started(self) -> bool:
+        return self._get("/healthz") is not None
+
     def is_ready(self) -> bool:
         return self._get("/ready") is not None
 

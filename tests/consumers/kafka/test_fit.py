@@ -107,8 +107,7 @@ class Thorough(ToyEngine):
         return super()._score(window, alerted=window.transactions["id"].tolist())
 
 
-@pytest.mark.parametrize("windows", [1, 2], ids=["warm_up", "later"])
-@pytest.mark.parametrize("how", ["stop", "kill"])
+@pytest.mark.parametrize(("how", "windows"), [("stop", 1), ("stop", 2), ("kill", 1), ("kill", 3)])
 def test_a_reset_scores_what_was_waiting_or_says_how_much_it_cannot(tmp_path, how, windows, caplog):
     story = toy_story(0)
     story.new_engine = Thorough
