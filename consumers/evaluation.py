@@ -1,25 +1,27 @@
 """A backtest: train on the past, replay everything, and measure the last part."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from eddywatch.consumers.baselines import baseline_scores, train_lightgbm
 from eddywatch.consumers.engine import Engine, Result
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.setup import recipe_of
-from eddywatch.models.examples import ROWS_KEPT, Examples
+from eddywatch.models.model import Model
 from eddywatch.models.quality import Column, best_threshold, precision_at, quality
-from eddywatch.models.seeding import seeded
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, Windows, untracked
-from eddywatch.models.trees import Trees, tabulate
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import known_us
-from eddywatch.stream.times import DAY_US, format_instant
+from eddywatch.stream.times import DAY_US, format_duration, format_instant
 from eddywatch.stream.transactions import UNLABELLED, Window, keys_of
+
+log = logging.getLogger(__name__)
 
 VALIDATION_MARK, TEST_MARK = 0.70, 0.85
 """Validation and test begin with the windows that hold these shares of the transactions."""
@@ -62,34 +64,43 @@ class Backtest:
         """`observe` is shown each result of the test period."""
         self._check_labels()
         plan = Plan.of(self._past, use_labels=True)
-        labelled_plan = plan
-        if self._settings.ignore_labels:
-            plan = Plan.of(self._past, use_labels=False)
-        model = train(self._past, self._recipe, plan, self._track)
-        engine = Engine(self._settings, self._recipe.window_us, model)
-        labels, tested, alerts = [], [], []
-        for window in self._track(self._windows(), "Replaying", self._count):
-            (result,) = engine.push(window)
-            if result.index >= self._validation_from:
-                labels.append(result.transactions["label"])
-                tested.append(np.full(len(result.score), result.index >= self._test_from))
-                for name, scores in {"blend": result.score, **result.detectors}.items():
-                    self._scores[name].append(scores)
+        if not plan.labelled:
+            log.warning(
+                "Too few labels were known when the test period began, so nothing learns from them"
+                " and there is no LightGBM baseline. If yours come sooner than after"
+                f" {format_duration(self._recipe.label_delay_us)}, say so with --label-delay."
+            )
+        own_plan = Plan.of(self._past, use_labels=False) if self._settings.ignore_labels else plan
+        model = train(self._past, self._recipe, own_plan, self._track)
+        labels, tested, alerted = [], [], []
+        for result in self._replay(model):
+            labels.append(result.transactions["label"])
+            tested.append(np.full(len(result.score), result.index >= self._test_from))
+            ids = keys_of([alert["transaction"]["id"] for alert in result.alerts])
+            alerted.append(np.isin(result.transactions["id_key"], ids))
             if result.index >= self._test_from:
                 observe(result)
-                alerted = [alert["transaction"]["id"] for alert in result.alerts]
-                alerts += list(labels[-1][np.isin(result.transactions["id_key"], keys_of(alerted))])
-        self._run_baselines(labelled_plan)
-        label, test = np.concatenate(labels), np.concatenate(tested)
+        self._run_baselines(plan)
+        label, test, alert = map(np.concatenate, (labels, tested, alerted))
         return Evaluation(
             test_from=format_instant(self._test_from * self._recipe.window_us),
             transactions=int((test & (label >= 0)).sum()),
             fraud=int((test & (label == 1)).sum()),
             trained_with_labels=model.supervised,
-            alerts=len(alerts),
-            alerts_on_fraud=alerts.count(1),
+            alerts=int((test & alert).sum()),
+            alerts_on_fraud=int((test & alert & (label == 1)).sum()),
             results=self._measured(label, test),
         )
+
+    def _replay(self, model: Model) -> Iterator[Result]:
+        """The results from the validation period on, whose scores it keeps."""
+        engine = Engine(self._settings, self._recipe.window_us, model)
+        for window in self._track(self._windows(), "Replaying", self._count):
+            (result,) = engine.push(window)
+            if result.index >= self._validation_from:
+                for name, scores in {"blend": result.score, **result.detectors}.items():
+                    self._scores[name].append(scores)
+                yield result
 
     def _windows(self) -> Iterator[Window]:
         """Where only fraud is labelled, there is no measuring without taking the rest for clean."""
@@ -124,29 +135,13 @@ class Backtest:
             )
 
     def _run_baselines(self, plan: Plan) -> None:
-        trees = self._baseline_trees(plan) if plan.labelled else None
+        past = self._track(self._past(), "Training LightGBM", len(plan.indexes))
+        lightgbm = train_lightgbm(past, self._recipe, plan) if plan.labelled else None
         windows = self._track(self._windows(), "Running the baselines", self._count)
         for snapshot in self._recipe.snapshots(windows, labelled=True):
             if snapshot.index >= self._validation_from:
-                degrees = snapshot.graph.degrees()[snapshot.touched[snapshot.new_ends]]
-                self._scores["degree"].append(degrees.amax(0).cpu().numpy())
-                if trees:
-                    self._scores["lightgbm"].append(trees(tabulate(snapshot)).cpu().numpy())
-
-    def _baseline_trees(self, plan: Plan) -> Trees:
-        """Trained just as the blend's own trees are, on all that DynGCN sees."""
-        parts: dict[bool, list[Examples]] = {False: [], True: []}
-        windows = self._track(self._past(), "Training LightGBM", len(plan.indexes))
-        with seeded(self._recipe.seed):
-            for snapshot in self._recipe.snapshots(windows, labelled=True):
-                if snapshot.index >= plan.studied[0]:
-                    examples = Examples.drawn(
-                        tabulate(snapshot), plan.labels_of(snapshot), ROWS_KEPT // len(plan.studied)
-                    )
-                    parts[snapshot.index >= plan.validation_from].append(examples)
-        teaching, validation = Examples.join(parts[False]), Examples.join(parts[True])
-        rounds = Trees.fit(teaching, validation, self._recipe.seed).rounds
-        return Trees.fit(Examples.join([teaching, validation]), rounds, self._recipe.seed)
+                for name, scores in baseline_scores(snapshot, lightgbm).items():
+                    self._scores[name].append(scores.cpu().numpy())
 
     def _measured(self, label: Column, test: Column) -> dict[str, dict[str, float]]:
         tested, earlier = test & (label >= 0), ~test & (label >= 0)
@@ -159,8 +154,6 @@ class Backtest:
             scores = np.concatenate(parts)
             usable = label[earlier].any()
             threshold = best_threshold(label[earlier], scores[earlier]) if usable else np.inf
-            results[name] = quality(label[tested], scores[tested], threshold)
-            results[name]["precision_at_budget"] = precision_at(
-                label[tested], scores[tested], share
-            )
+            at_budget = {"precision_at_budget": precision_at(label[tested], scores[tested], share)}
+            results[name] = quality(label[tested], scores[tested], threshold) | at_budget
         return results

@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validat
 
 from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.features import ACCOUNT_MEMORY, PAIR_MEMORY
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.times import DAY_US, Duration
@@ -58,17 +57,19 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     reporting_threshold: float = Field(
         10_000, gt=0, lt=1e30, description="The amount that structuring stays just under."
     )
-    account_memory: int = Field(
-        ACCOUNT_MEMORY,
+    account_memory: int | None = Field(
+        None,
         ge=20,
         le=10**9,
-        description="Silent windows before an account is forgotten.",
+        description="Silent windows before an account is forgotten. Default: 35 days' worth, "
+        "or fewer in heavy traffic, and at least 100.",
     )
-    pair_memory: int = Field(
-        PAIR_MEMORY,
+    pair_memory: int | None = Field(
+        None,
         ge=10,
         le=10**9,
-        description="Silent windows before two accounts count as strangers again.",
+        description="Silent windows before two accounts are strangers again. Default: 35 days' "
+        "worth, or fewer in heavy traffic, and at least 40.",
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where to compute. auto takes a CUDA GPU if there is one."

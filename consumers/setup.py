@@ -9,6 +9,7 @@ from eddywatch.consumers.settings import DEFAULT_LABEL_DELAY_US, EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.times import format_duration
 
 
@@ -23,6 +24,8 @@ def model_and_window(settings: EngineSettings) -> tuple[Model | None, int | None
             f"{format_duration(model.window_us)}, and --window is "
             f"{format_duration(settings.window)}. Leave --window out, or train a model for it."
         )
+    if "reporting_threshold" in settings.model_fields_set:
+        model = model.with_threshold(settings.reporting_threshold)
     return model.only(settings.chosen_detectors), model.window_us
 
 
@@ -35,8 +38,7 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         delay_us,
         settings.chosen_detectors,
         settings.reporting_threshold,
-        settings.account_memory,
-        settings.pair_memory,
+        Memory(settings.account_memory, settings.pair_memory),
         settings.seed,
         _device(settings.device),
     )
@@ -49,7 +51,7 @@ def explaining_out_of_memory() -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         raise EddywatchError(
             "The GPU ran out of memory. Nothing of this window was written, and a service resumes"
-            " from its checkpoint: start again with --device cpu, or on a GPU with more free memory."
+            " from its checkpoint: start again with --device cpu, or with more free GPU memory."
         ) from error
 
 

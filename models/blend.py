@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from eddywatch.models.patterns import KINDS
 from eddywatch.models.tails import Tails
@@ -13,7 +14,8 @@ from eddywatch.models.tails import Tails
 SUPERVISED = ("dyngcn", "fdgars", "csgnn", "trees")
 """With labels, these signals are log-odds."""
 
-_PATTERN_WEIGHT, _PATTERN_CREDIT = 1.25, 2.2
+_PATTERN_WEIGHT, _PATTERN_CREDIT = 1.3, 2.7
+_EVEN_ODDS_EVIDENCE = 14.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,22 @@ class Logistic:
     bias: float
     base_rate: float
 
+    def __call__(self, features: Tensor, patterns: Tensor) -> tuple[Tensor, Tensor]:
+        """The strength, and each signal's part in it.
+
+        Labels cannot speak for a kind of fraud that they never covered, as chargebacks do not cover
+        laundering. So overwhelming evidence of a pattern is a second, separate way to be fraud.
+        """
+        means, weights = features.new_tensor([self.means, self.weights])[..., None]
+        drivers = (features - means) * weights
+        unlabelled = softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
+        strength = softplus(drivers.sum(0) + self.bias) + unlabelled.amax(0)
+        return strength, drivers + patterns * unlabelled / strength
+
+    def only(self, rows: list[int]) -> "Logistic":
+        means, weights = ([each[row] for row in rows] for each in (self.means, self.weights))
+        return replace(self, means=means, weights=weights)
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -71,26 +89,23 @@ class Blend:
         scores = dict(zip(self.names, 1 - tail, strict=True))
         patterns = self._pattern_evidence(raw, tail)
         if self.logistic:
-            means, weights = tail.new_tensor([self.logistic.means, self.logistic.weights])[
-                ..., None
-            ]
-            drivers = (features_of(self.names, raw) - means) * weights
-            strength = torch.nn.functional.softplus(drivers.sum(0) + self.logistic.bias)
+            strength, drivers = self.logistic(features_of(self.names, raw).double(), patterns)
             scores |= {
-                name: signals[name].double().sigmoid() for name in scores if name in SUPERVISED
+                name: signals[name].double().sigmoid() for name in SUPERVISED if name in scores
             }
         else:
             oddness = -self.vote_tails.share_from(vote).log()
             # A pattern is odd by being one, so beside it, oddness is partly the same evidence.
             oddness -= torch.minimum(oddness, patterns.amax(0, keepdim=True)) / 2
-            drivers = votes * oddness / (vote + 1e-9) + patterns
-            strength = oddness[0] + patterns.amax(0)
+            strength, drivers = (
+                oddness[0] + patterns.amax(0),
+                votes * oddness / (vote + 1e-9) + patterns,
+            )
         detectors = {name: score for name, score in scores.items() if name not in KINDS}
         if len(detectors) < len(scores):
             detectors["patterns"] = -(-patterns.amax(0)).expm1()
-        return Blended(
-            strength, detectors, dict(zip(self.names, drivers, strict=True)), (raw, vote)
-        )
+        named = dict(zip(self.names, drivers, strict=True))
+        return Blended(strength, detectors, named, (raw, vote))
 
     def learned(self, blended: Blended) -> "Blend":
         """With this window as part of its past."""
@@ -100,13 +115,9 @@ class Blend:
 
     def only(self, names: tuple[str, ...]) -> "Blend":
         """Over some of its signals. The others count as if they were always ordinary."""
-        rows, logistic = [self.names.index(name) for name in names], self.logistic
-        if logistic:
-            means, weights = (
-                [each[row] for row in rows] for each in (logistic.means, logistic.weights)
-            )
-            logistic = replace(logistic, means=means, weights=weights)
-        return Blend(names, Tails(self.signal_tails.counts[rows]), self.vote_tails, logistic)
+        rows = [self.names.index(name) for name in names]
+        tails = Tails(self.signal_tails.counts[rows]), self.vote_tails
+        return Blend(names, *tails, self.logistic and self.logistic.only(rows))
 
     def least_strength(self, alert_share: float, times: float = 1) -> float:
         """What counts as real evidence, or so many times that: chance alone fills a fortieth

@@ -107,7 +107,18 @@ class Model:
             )
         if kept.signals == members.signals:
             return self
-        return self.of(kept, blend.only(kept.signals), self.window_us, self.label_delay_us)
+        blend = blend.only(kept.signals)
+        if blend.logistic and not any(blend.logistic.weights) and not kept.reporting_threshold:
+            raise EddywatchError(
+                "The model's score rests on detectors that --detectors leaves out."
+            )
+        return self.of(kept, blend, self.window_us, self.label_delay_us)
+
+    def with_threshold(self, threshold: float) -> "Model":
+        """The model with another threshold for structuring."""
+        if self._state["reporting_threshold"] in (None, threshold):
+            return self
+        return Model(pack(self._state | {"reporting_threshold": threshold}))
 
     def on(self, device: torch.device) -> tuple[Members, Blend]:
         state = self._state

@@ -22,6 +22,7 @@ class Tails:
         # The highest score on record gives way to an imaginary one with a smooth tail. So records
         # rank among themselves, and a score is not made to look common by its own count.
         from_top = pad(counts.flip(1).cumsum(1).flip(1), (0, 1))
+        self._above = from_top[:, 1:] / from_top[:, :1].clamp(min=1)
         from_top = (from_top - 1).clamp(min=0) + _IMAGINARY.to(counts.device)
         self._from = from_top / from_top[:, :1]
 
@@ -41,7 +42,7 @@ class Tails:
 
     def share_above(self, scores: Tensor) -> Tensor:
         """The share of the past that was clearly higher: ties count in a score's favour."""
-        return self._from.gather(1, _position(scores).long() + 1)
+        return self._above.gather(1, _position(scores).long())
 
     def learned(self, scores: Tensor) -> "Tails":
         """With one more window's scores.

@@ -30,20 +30,20 @@ _SUMS = {
 class Accounts:
     """Decayed sums for each account. Decay is applied when a row is read, so silence is free."""
 
-    def __init__(self, memory: int, window_us: int, device: torch.device) -> None:
-        self._memory, self._window_us = memory, window_us
+    def __init__(self, window_us: int, device: torch.device) -> None:
+        self._window_us = window_us
         clocks = ("born", "seen", "seen_before", "summed", "last_us")
         blank = {"sums": torch.zeros(len(_SUMS), 2), **dict.fromkeys(clocks, torch.tensor(0))}
         self._table = Table({**blank, "active": torch.tensor(False)}, device)
         self._decay = torch.tensor(list(_SUMS.values()), device=device)
         self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
 
-    def record(self, edges: Edges, now: int) -> tuple[Tensor, dict[str, Tensor]]:
+    def record(self, edges: Edges, now: int, memory: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Take in new edges. Gives the rows [2, E] of their ends, and their features."""
         keys, order = edges.ends.T.flatten().sort(stable=True)
         keys, group = keys.unique_consecutive(return_inverse=True)
         ends = torch.empty_like(group).scatter_(0, order, group).view(-1, 2)
-        rows = self._table.claim(keys, now, now + self._memory + 1)
+        rows = self._table.claim(keys, now, now + memory + 1)
         self._see(rows, now)
 
         sums, log_amount = self._sums(rows, now), edges.size.log1p().float()
@@ -66,7 +66,7 @@ class Accounts:
 
     def learn(self, changes: FraudChanges, since: int, now: int) -> None:
         keys, ends = changes.ends.T.unique(return_inverse=True)
-        rows = self._table.claim(keys, since, now + max(self._memory, FRAUD_MEMORY))
+        rows = self._table.claim(keys, since, now + FRAUD_MEMORY)
         sums, slots = self._sums(rows, now), 2 * ends + torch.arange(2, device=ends.device)
         added = changes.sign[:, None] * self._decay[-2:] ** changes.age[:, None]
         sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)

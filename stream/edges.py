@@ -14,6 +14,9 @@ from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions
 LARGEST_AMOUNT = 1e30
 """Larger amounts count as this, so that no sum of them overflows."""
 
+PAUSE_UNITS = 10_000
+"""A pause is log(1 + x), where a window is this many."""
+
 
 @dataclass(frozen=True)
 class Edges:
@@ -31,6 +34,9 @@ class Edges:
     strangers: Tensor
     """True for the first dealing between two accounts, either way, that the graph remembers."""
 
+    routine: Tensor
+    """True where this sender pays this receiver about the usual amount again, after a while."""
+
     acquainted: Tensor
     """Whether the two had a neighbour in common when it arrived."""
 
@@ -41,7 +47,7 @@ class Edges:
         amount = torch.tensor(transactions["amount"], device=device)
         amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
         unknown = torch.zeros_like(ids, dtype=torch.bool)
-        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window), unknown, unknown)
+        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window), *[unknown] * 3)
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
@@ -94,4 +100,4 @@ def pauses(last_us: Tensor, rows: Tensor, order: Tensor, ts_us: Tensor, window_u
     pause = pause.masked_fill(first & (stored_us == 0), EDGE_LIFETIME).clamp(max=EDGE_LIFETIME)
     last = first.roll(-1)
     last_us[rows[last]] = ts_us[last]
-    return torch.empty_like(pause).scatter_(0, order, (pause * 10_000).log1p())
+    return torch.empty_like(pause).scatter_(0, order, (pause * PAUSE_UNITS).log1p())

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable
 
-ACCOUNT_MEMORY, PAIR_MEMORY = 100, 40
-"""The silent windows after which an account, or a pair's dealings, are forgotten by default."""
-
 VIEWS = {
     "activity": (
         "sent_now",

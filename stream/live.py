@@ -1,16 +1,15 @@
 """The live graph: windows go in, snapshots come out."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
 from eddywatch.stream.accounts import Accounts
 from eddywatch.stream.edges import Edges
-from eddywatch.stream.features import ACCOUNT_MEMORY, EDGE_FEATURES, PAIR_MEMORY
+from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.frames import FrameRing, Frames
 from eddywatch.stream.graph import Graph
 from eddywatch.stream.labels import LabelQueue, Labels
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.pairs import Pairs
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.state import State
@@ -24,17 +23,12 @@ STRAGGLER_LIMIT = 1_000_000
 class LiveGraph:
     """The edges of the last ten windows, and what is remembered of their accounts."""
 
-    def __init__(
-        self,
-        window_us: int,
-        device: torch.device,
-        account_memory: int = ACCOUNT_MEMORY,
-        pair_memory: int = PAIR_MEMORY,
-    ) -> None:
+    def __init__(self, window_us: int, device: torch.device, memory: Memory | None = None) -> None:
         self.index: int | None = None
-        self._window_us, self._device = window_us, device
-        self._accounts = Accounts(max(account_memory, 2 * EDGE_LIFETIME), window_us, device)
-        self._pairs = Pairs(pair_memory, window_us, device)
+        self._watched = 0
+        self._window_us, self._device, self._memory = window_us, device, memory or Memory()
+        self._accounts = Accounts(window_us, device)
+        self._pairs = Pairs(window_us, device)
         self._labels = LabelQueue(window_us, device)
         self._frames = FrameRing(device)
         self._live = Transactions.concat([])
@@ -55,6 +49,7 @@ class LiveGraph:
             self._draw(empty, again=False)
         if now > before:
             self._begin(now)
+            self._watched += min(now - before, EDGE_LIFETIME)
         edge_features = self._admit(window.transactions, now)
         new = len(edge_features["amount"])
         if now > before:
@@ -71,6 +66,8 @@ class LiveGraph:
             index=now,
             window_us=self._window_us,
             elapsed=now - before,
+            watched=self._watched,
+            account_memory=self._memory.least_for_accounts,
             keys=keys,
             graph=graph,
             features=features,
@@ -87,6 +84,7 @@ class LiveGraph:
     def state(self) -> State:
         return {
             "index": self.index,
+            "watched": self._watched,
             "limit": self._limit,
             "accounts": self._accounts.state(),
             "pairs": self._pairs.state(),
@@ -98,7 +96,7 @@ class LiveGraph:
         }
 
     def restore(self, state: State) -> None:
-        self.index, self._limit = state["index"], state["limit"]
+        self.index, self._watched, self._limit = state["index"], state["watched"], state["limit"]
         self._accounts.restore(state["accounts"])
         self._pairs.restore(state["pairs"])
         self._labels.restore(state["labels"])
@@ -125,9 +123,10 @@ class LiveGraph:
         arrived = Edges.of(transactions, now, self._device)
         novel = arrived.novel(self._edges)
         edges = arrived[novel]
-        of_pairs, strangers = self._pairs.record(edges, now)
-        edges = replace(edges, strangers=strangers)
-        rows, of_accounts = self._accounts.record(edges, now)
+        per_window = (len(self._edges) + len(edges)) / min(self._watched, EDGE_LIFETIME)
+        account_memory, pair_memory = self._memory.spans(self._window_us, per_window)
+        edges, of_pairs = self._pairs.record(edges, now, pair_memory)
+        rows, of_accounts = self._accounts.record(edges, now, account_memory)
         self._live = Transactions.concat([self._live, transactions.take(novel.cpu().numpy())])
         self._edges, self._rows = self._edges + edges, torch.cat([self._rows, rows], 1)
         return {

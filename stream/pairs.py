@@ -1,26 +1,31 @@
 """What each pair of accounts has done with each other, for longer than their edges live."""
 
+import math
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from eddywatch.stream.arrays import mix, run_starts
-from eddywatch.stream.edges import Edges, pauses
+from eddywatch.stream.edges import PAUSE_UNITS, Edges, pauses
 from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
+
+_ROUTINE_PAUSE = math.log1p(5 * PAUSE_UNITS)  # five windows
 
 
 class Pairs:
     """A row for each pair, with a value for either direction in each column."""
 
-    def __init__(self, memory: int, window_us: int, device: torch.device) -> None:
-        self._memory, self._window_us = memory, window_us
+    def __init__(self, window_us: int, device: torch.device) -> None:
+        self._window_us = window_us
         blank = {name: torch.zeros(2) for name in ("count", "log_amount", "fraud")}
         self._table = Table({**blank, "last_us": torch.tensor(0)}, device)
 
-    def record(self, edges: Edges, now: int) -> tuple[dict[str, Tensor], Tensor]:
-        """Take in new edges. Gives their features, and which of them are between strangers."""
-        rows, order, ahead = self._claim(edges.ends, now, now + self._memory + 1)
+    def record(self, edges: Edges, now: int, memory: int) -> tuple[Edges, dict[str, Tensor]]:
+        """Take in new edges. Gives them with what their pairs' past says, and their features."""
+        rows, order, ahead = self._claim(edges.ends, now, now + memory + 1)
         back = ahead ^ 1
         count, total, fraud = (self._table[c].view(-1) for c in ("count", "log_amount", "fraud"))
         log_amount = edges.size.log1p().float()
@@ -40,12 +45,13 @@ class Pairs:
             "reverse_fraud": fraud[back].log1p(),
         }
         earliest = torch.empty_like(edges.strangers).scatter_(0, order, run_starts(rows[order]))
-        return features, earliest & (before + reverse_before == 0) & (
-            edges.ends[0] != edges.ends[1]
-        )
+        strangers = earliest & (before + reverse_before == 0) & (edges.ends[0] != edges.ends[1])
+        routine = (before > 0) & (features["amount_for_pair"].abs() < 0.1)
+        routine &= features["pair_pause"] > _ROUTINE_PAUSE
+        return replace(edges, strangers=strangers, routine=routine), features
 
     def learn(self, changes: FraudChanges, since: int, now: int) -> None:
-        _, _, ahead = self._claim(changes.ends, since, now + max(self._memory, FRAUD_MEMORY))
+        _, _, ahead = self._claim(changes.ends, since, now + FRAUD_MEMORY)
         fraud = self._table["fraud"].view(-1).index_add_(0, ahead, changes.sign)
         fraud[ahead] = fraud[ahead].clamp(min=0)
 

@@ -20,6 +20,12 @@ class Snapshot:
     elapsed: int
     """Windows since the snapshot before: 0 where stragglers have joined the same window."""
 
+    watched: int
+    """The windows that the graph has seen, this one included. A gap counts for ten at most."""
+
+    account_memory: int
+    """An account that was silent for no longer than this is still known."""
+
     keys: Tensor
     graph: Graph
     features: Tensor

@@ -41,8 +41,8 @@ def day(number, *payments, **options):
     return window_of(FIRST + number, rows, **options)
 
 
-def snapshots(windows, device=CPU, **memory):
-    graph = LiveGraph(DAY_US, device, **memory)
+def snapshots(windows, device=CPU, memory=None):
+    graph = LiveGraph(DAY_US, device, memory)
     return [graph.advance(window) for window in windows]
 
 

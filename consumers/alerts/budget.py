@@ -30,7 +30,7 @@ class Budget:
     @property
     def share(self) -> float:
         """Of recent transactions, the share that the budget would pay for."""
-        return self._earned / max(self._seen, 1)
+        return min(self._earned / max(self._seen, 1), 1)
 
     def earn(self, transactions: int, windows: int) -> None:
         per_day, carry_over = self._settings.alerts_per_day, self._settings.alert_carry_over
@@ -40,7 +40,7 @@ class Budget:
             each = per_day * self._window_us / DAY_US
             earned, idle = each * min(windows, 1), each * max(windows - 1, 0)
         self._tokens = min(self._tokens + idle, carry_over + _FIRST_CREDIT) + earned
-        self._earned = self._earned * _SHARE_MEMORY + earned + idle
+        self._earned = self._earned * _SHARE_MEMORY + earned
         self._seen = self._seen * _SHARE_MEMORY + transactions
 
     def worth_it(self, strength: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from torch import Tensor
+
 from eddywatch.consumers.alerts.dossier import (
     RECEIVER,
     SENDER,
@@ -39,10 +41,14 @@ def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | N
     total = f" {money(sum(amounts))}" if len(amounts) == number else ""
     span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
     windows = max(span_us / hub.snapshot.window_us, 1)
-    usual = hub.usual_rate(f"new_{_OTHERS[role]}s_ever", number, windows)
+    lately = len(_recent_strangers(hub, role))
+    more = f", and {lately:,} within {span(_RECENT_WINDOWS * hub.snapshot.window_us)}"
+    but = (lately, max(windows, _RECENT_WINDOWS)) if lately > 2 * number else (number, windows)
+    usual = hub.usual_rate(f"new_{_OTHERS[role]}s_ever", *but)
     habit = "it has no earlier history" if usual is None else f"usually {roughly(usual * windows)}"
     others = f"{'from' if role else 'to'} {count(number, f'new {_OTHERS[role]}')}"
-    return f"{hub} {_SENT[role]}{total} {others} within {span(span_us)}; {habit}"
+    when = f"within {span(span_us)}{more if lately > number else ''}"
+    return f"{hub} {_SENT[role]}{total} {others} {when}; {habit}"
 
 
 def overview(leg: Leg, role: int, lead: str) -> Reason:
@@ -60,11 +66,15 @@ def overview(leg: Leg, role: int, lead: str) -> Reason:
     )
 
 
+def _recent_strangers(account: Account, role: int) -> Tensor:
+    legs, edges = account.legs(role), account.snapshot.edges
+    recent = edges.window[legs] > account.snapshot.index - _RECENT_WINDOWS
+    return legs[recent & edges.strangers[legs]]
+
+
 def _strangers(leg: Leg, role: int) -> Reason | None:
     account, snapshot = leg.party(role), leg.sender.snapshot
-    legs = account.legs(role)
-    recent = snapshot.edges.window[legs] > snapshot.index - _RECENT_WINDOWS
-    legs = legs[recent & snapshot.edges.strangers[legs]]
+    legs = _recent_strangers(account, role)
     usual = account.usual_rate(f"new_{_OTHERS[role]}s_ever", len(legs), _RECENT_WINDOWS) or 0
     if len(legs) < 3 + 2 * usual * _RECENT_WINDOWS:
         return None
@@ -116,9 +126,11 @@ def _timing(leg: Leg, role: int) -> Reason | None:
     account, window_us = leg.party(role), leg.sender.snapshot.window_us
     if (age := round(account["age"])) < _RECENT_WINDOWS:
         when = f"within the last {span((age + 1) * window_us)}" if age else "in this window"
+        if (memory := account.snapshot.account_memory) < account.snapshot.watched:
+            when += f", or is back after {span(memory * window_us, math.floor)} or more"
         return Reason("new_account", f"{account} was first seen {when}", [account])
     if (quiet := round(account["quiet"]) - 1) >= EDGE_LIFETIME:
-        text = f"{account} had been silent for at least {span(quiet * window_us)}"
+        text = f"{account} had been silent for at least {span(quiet * window_us, math.floor)}"
         return Reason("dormant_account", text, [account])
     return None
 

@@ -1,7 +1,7 @@
 """Figures and lists as an analyst would say them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US
 
@@ -13,12 +13,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def span(duration_us: int) -> str:
-    """Rounded up, so that "within" it is true."""
+def span(duration_us: int, rounded: Callable[[float], int] = math.ceil) -> str:
+    """By default rounded up, so that "within" it is true."""
     for unit, unit_us in _UNITS_US.items():
         if duration_us >= 2 * unit_us or duration_us == unit_us:
-            return count(math.ceil(duration_us / unit_us), unit)
-    return count(max(math.ceil(duration_us / SECOND_US), 1), "second")
+            return count(rounded(duration_us / unit_us), unit)
+    return count(max(rounded(duration_us / SECOND_US), 1), "second")
 
 
 def money(amount: float) -> str:

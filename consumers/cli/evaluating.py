@@ -31,7 +31,7 @@ _BASELINES = {"degree": "degree alone", "lightgbm": "LightGBM"}
 @explaining_out_of_memory()
 def evaluate_file(settings: Settings, path: Path, as_json: bool, report_path: Path | None) -> None:
     show_logs()
-    files.check_outputs(path, report_path)
+    files.check_outputs([path], report_path)
     with files.open_history(path, settings) as history:
         if not history.labelled:
             raise EddywatchError(

@@ -21,11 +21,13 @@ def open_history(path: Path, settings: Settings) -> History:
     return history
 
 
-def check_outputs(source: Path, *outputs: Path | None) -> None:
+def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None) -> None:
     """Before the long part, not after it."""
+    taken = {path.resolve() for path in inputs if path}
     for output in filter(None, outputs):
-        if output.resolve() == source.resolve():
-            raise EddywatchError(f"{source} is the input. Name another file to write to.")
+        if output.resolve() in taken:
+            raise EddywatchError(f"{output} is an input or another output. Name another file.")
+        taken.add(output.resolve())
         if output.is_dir() or not output.parent.is_dir():
             raise EddywatchError(f"Cannot write {output}: expected a file in a folder that exists.")
 

@@ -19,7 +19,9 @@ from eddywatch.consumers.engine import Engine, Result
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window, recipe_of
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
+from eddywatch.stream.times import format_instant
 
 
 def replay_file(
@@ -30,7 +32,7 @@ def replay_file(
     report_path: Path | None,
 ) -> None:
     show_logs()
-    files.check_outputs(path, scores, rejects, report_path)
+    files.check_outputs([path, settings.prime, settings.allow_list], scores, rejects, report_path)
     model, window_us = model_and_window(settings)
     with ExitStack() as stack:
         history = stack.enter_context(files.open_history(path, settings))
@@ -46,11 +48,9 @@ def replay_file(
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))
         if settings.prime:
-            with files.open_history(settings.prime, settings) as earlier:
-                for window in files.tracked_windows(earlier, window_us, "Priming"):
-                    engine.prime(window)
+            _prime(engine, settings.prime, settings, window_us, history.first_us)
         totals, report = Counter[str](), Report(path.name, window_us)
-        for result in results_of(engine, history, window_us):
+        for result in _results(engine, history, window_us):
             for alert in result.alerts:
                 print_json(alert)
             if score_file:
@@ -63,7 +63,20 @@ def replay_file(
         _summarise(history, totals)
 
 
-def results_of(engine: Engine, history: History, window_us: int) -> Iterator[Result]:
+def _prime(engine: Engine, path: Path, settings: Settings, window_us: int, until_us: int) -> None:
+    with files.open_history(path, settings) as earlier:
+        if earlier.last_us // window_us > until_us // window_us:
+            raise EddywatchError(
+                f"--prime takes an earlier history, but {path} runs to"
+                f" {format_instant(earlier.last_us)}, and the file starts at"
+                f" {format_instant(until_us)}."
+            )
+        files.tell_rejects(earlier)
+        for window in files.tracked_windows(earlier, window_us, "Priming"):
+            engine.prime(window)
+
+
+def _results(engine: Engine, history: History, window_us: int) -> Iterator[Result]:
     for window in files.tracked_windows(history, window_us, "Scoring"):
         yield from engine.push(window)
     yield from engine.finish()

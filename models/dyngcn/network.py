@@ -154,10 +154,7 @@ class DynGCN(nn.Module):
 @cache
 def _triton_works() -> bool:
     """Triton needs a recent GPU, and builds its launcher with a C compiler."""
-    has_compiler = (which("gcc") or which("clang")) and Path(
-        get_path("include"), "Python.h"
-    ).exists()
-    return bool(has_compiler and find_spec("triton")) and torch.cuda.get_device_capability() >= (
-        8,
-        0,
-    )
+    has_compiler = which("gcc") or which("clang")
+    has_headers = Path(get_path("include"), "Python.h").exists()
+    is_recent = torch.cuda.get_device_capability() >= (8, 0)
+    return bool(has_compiler and has_headers and is_recent and find_spec("triton"))

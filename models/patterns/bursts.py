@@ -12,7 +12,7 @@ from eddywatch.models.patterns.matches import NO_LEG, Matches
 from eddywatch.stream.accounts import EVER
 
 MOST_LEGS = 24
-"""At a hub only the latest legs count, and the rest show that it is a hub."""
+"""At a hub only the latest legs count, and only they are shown."""
 
 _BURSTINESS = 1.6  # honest events cluster more than a Poisson process's, so surprise is tempered
 
@@ -50,19 +50,35 @@ class Bursts:
 
 
 def surprising(
-    flows: Flows, roots: Tensor, legs: Tensor, hubs: Tensor, counts: Tensor, habit: Tensor
+    flows: Flows,
+    roots: Tensor,
+    legs: Tensor,
+    hubs: Tensor,
+    counts: Tensor,
+    habit: Tensor,
+    apart: Tensor | float = 0,
 ) -> Bursts:
     """How far `counts` [roots, k] in the legs' span exceed each hub's own rate.
 
-    `habit` [roots, k] is its other events, with a prior's worth added. The rate is then gamma
-    distributed and the count negative binomial, which gives a new account room to be a shop.
+    `habit` [roots, k] is its other events, with a prior's worth added, from before the span or
+    the last `apart` windows. The rate is then gamma distributed
+    and the count negative binomial, which gives a new account room to be a shop.
     """
     more = counts - 1.0  # the root itself is given
-    span = flows.time[roots, None] - flows.time[legs] + 0.5
+    span = flows.time[roots, None] - flows.time[legs] + (0.5 if flows.coarse else 0.2)
     watched = (1 - EVER ** (flows.ages[hubs] + 1)) / (1 - EVER)
-    odds = span / ((watched[:, None] - span).clamp(min=0) + 1)
+    odds = span / ((watched[:, None] - span.clamp(min=apart)).clamp(min=0) + 1)
     ways = (more + habit).lgamma() - habit.lgamma() - (more + 1).lgamma()
     surprise = (more + habit) * odds.log1p() - more * odds.log() - ways
     return Bursts(roots, legs, surprise / _BURSTINESS).where(
         (more > habit * odds) & (legs != NO_LEG)
     )
+
+
+def uncrowded(flows: Flows, found: Matches, role: int) -> Matches:
+    """When many accounts burst in the same window, it is rent day or pay day."""
+    hubs = len(flows.ends[role, found.legs[found.evidence > 3, 1]].unique())
+    crowding = hubs / (4 + len(flows.new) / 1000)
+    if crowding <= 1:
+        return found
+    return Matches(found.roots, found.legs, found.evidence - 4 * math.log(crowding)).best()

@@ -6,18 +6,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eddywatch.models.patterns.bursts import MOST_LEGS, Bursts, surprising
+from eddywatch.models.patterns.bursts import MOST_LEGS, Bursts, surprising, uncrowded
 from eddywatch.models.patterns.flows import RECEIVER, SENDER, Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
 
 FEWEST_LEGS = 4
 BUSIEST = 10 * MOST_LEGS
-"""An account that has had more strangers than this has no fans."""
+"""An account that has had more strangers than this, before the last two windows, has no fans."""
 
 FUNDINGS = 8
 """The latest receipts among which a fan-out's source is looked for."""
 
-_HONEST_BURST = 6.0  # honest bursts happen, so past this a count alone adds little
+_HONEST_BURST = 6.5  # honest bursts happen, so past this a count alone adds little
 _FRESH_IN_SCHEMES = 0.4
 _ACQUAINTED_IN_HONEST_BURSTS = 0.4
 _PROMISING = -1.0
@@ -38,7 +38,7 @@ def fan_in(flows: Flows) -> Matches:
     onward = onward.plus(flows.amount_evidence(came, left) + promptness[:, None])
     passed = onward.where(flows.passes_on(came, left) & (came > 0) & (left > 0)).strongest()
     passed = replace(passed, legs=torch.cat([passed.roots[:, None], passed.legs], 1))
-    return _uncrowded(flows, Matches.join([gathering, passed]).best(), RECEIVER)
+    return uncrowded(flows, Matches.join([gathering, passed]).best(), RECEIVER)
 
 
 def fan_out(flows: Flows) -> Matches:
@@ -58,26 +58,35 @@ def fan_out(flows: Flows) -> Matches:
 
     bursts = bursts.with_root().plus(funding)
     found, source = bursts.strongest(), source.gather(1, bursts.evidence.argmax(1, keepdim=True))
-    return _uncrowded(flows, replace(found, legs=torch.cat([found.legs, source], 1)).best(), SENDER)
+    return uncrowded(flows, replace(found, legs=torch.cat([found.legs, source], 1)).best(), SENDER)
 
 
 def _bursts(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
     """The promising bursts of strangers that each hub has had, in this role, up to its root."""
-    timeline = flows.timeline(role, flows.strangers)
-    ever = flows.snapshot.feature("new_senders_ever" if role else "new_receivers_ever")[
-        hubs
-    ].expm1()
-    enough = ((timeline.counts[hubs] >= FEWEST_LEGS) & (ever < BUSIEST)).nonzero().flatten()
-    roots, hubs = roots[enough], hubs[enough]
+    timeline, name = flows.timeline(role, flows.strangers), "senders" if role else "receivers"
+    ever = flows.snapshot.feature(f"new_{name}_ever")[hubs].expm1()
+    recent = flows.snapshot.feature(f"new_{name}_now")[hubs].expm1()
+    recent += _last_window(flows, role)[hubs]
+    enough = (
+        ((timeline.counts[hubs] >= FEWEST_LEGS) & (ever - recent < BUSIEST)).nonzero().flatten()
+    )
+    roots, hubs, ever, recent = (each[enough] for each in (roots, hubs, ever, recent))
     legs = timeline.latest_padded(hubs, flows.ticks[roots], MOST_LEGS)
-    counts = flows.acts(legs)
-    habit = (ever[enough, None] - counts).clamp(min=0) + 0.3
-    bursts = surprising(flows, roots, legs, hubs, counts, habit).where(counts >= FEWEST_LEGS)
+    counts = flows.acts(legs, role)
+    # A flood's own legs beyond those looked at are no sign of a habit.
+    flood = (recent > MOST_LEGS)[:, None]
+    habit = (ever[:, None] - recent[:, None].where(flood, counts)).clamp(min=0) + 0.3
+    bursts = surprising(flows, roots, legs, hubs, counts, habit, flood * 2.0)
+    bursts = bursts.where(counts >= FEWEST_LEGS)
     bursts = bursts[bursts.evidence.amax(1) > -math.inf]
     if not len(bursts):
         return bursts
-    surprise = bursts.evidence * flows.maturity - math.log(4)  # each length is another chance
-    evidence = torch.minimum(surprise, (surprise - _HONEST_BURST) / 4 + _HONEST_BURST)
+    # Each length that is tried is another chance of a coincidence.
+    surprise = bursts.evidence.clamp(min=0) * flows.maturity - math.log(2)
+    excess = (surprise - _HONEST_BURST).clamp(min=0)
+    evidence = (surprise.clamp(max=_HONEST_BURST) + excess.log1p()).where(
+        bursts.evidence > -math.inf, -math.inf
+    )
     bursts = replace(bursts, evidence=evidence + _fresh_evidence(flows, bursts.legs, 1 - role))
     bursts = bursts[bursts.evidence.amax(1) > _PROMISING]
     return bursts.plus(_aloof_evidence(flows, bursts.legs))
@@ -86,7 +95,7 @@ def _bursts(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
 def _fresh_evidence(flows: Flows, legs: Tensor, end: int) -> Tensor:
     """[roots, k]: half of all fans are taken to use accounts opened for them, as two in five."""
     fresh = flows.fresh[end]
-    usual = fresh[flows.strangers].float().mean().clamp(0.02, _FRESH_IN_SCHEMES)
+    usual = flows.fresh_shares[end].clamp(0.02, _FRESH_IN_SCHEMES)
     odds = torch.where(
         fresh[legs], _FRESH_IN_SCHEMES / usual, (1 - _FRESH_IN_SCHEMES) / (1 - usual)
     )
@@ -102,10 +111,7 @@ def _aloof_evidence(flows: Flows, legs: Tensor) -> Tensor:
     return odds.log().cumsum(1).clamp(-5, 1)
 
 
-def _uncrowded(flows: Flows, fans: Matches, role: int) -> Matches:
-    """When many accounts burst in the same window, it is rent day or pay day."""
-    hubs = len(flows.ends[role, fans.legs[fans.evidence > _HONEST_BURST / 2, 1]].unique())
-    crowding = hubs / (4 + len(flows.new) / 1000)
-    if crowding <= 1:
-        return fans
-    return Matches(fans.roots, fans.legs, fans.evidence - 4 * math.log(crowding)).best()
+def _last_window(flows: Flows, role: int) -> Tensor:
+    """Each account's strangers in the window before this one."""
+    chosen = flows.strangers & (flows.snapshot.edges.window == flows.snapshot.index - 1)
+    return flows.ends[role][chosen].bincount(minlength=len(flows.snapshot.keys))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eddywatch.models.patterns.matches import NO_LEG
 from eddywatch.stream.arrays import spans
+from eddywatch.stream.memory import WANTED_US
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.times import HOUR_US, SECOND_US
 from eddywatch.stream.transactions import EDGE_LIFETIME
@@ -22,7 +23,6 @@ _PROMPT_WINDOWS = 0.1  # a launderer's wait is log-uniform from about this to an
 _STRANGERS_IN_SCHEMES = 0.85
 _AMOUNT_BIN = 0.05
 _BATCH_GAP_US = 10 * SECOND_US
-_MONTH_WINDOWS = 36
 _TIME_BITS = 36
 
 
@@ -119,18 +119,31 @@ class Flows:
         sent = self.snapshot.feature("sent_live")[accounts].expm1()
         return (len(self.size) / (sent + 1)).log()
 
-    def acts(self, legs: Tensor) -> Tensor:
-        """[rows, k]: the separate occasions among each row's first k + 1 legs. A batch, such as a
-        payroll, is one. Where times are as coarse as dates, nothing tells a batch."""
+    def acts(self, legs: Tensor, role: int) -> Tensor:
+        """[rows, k]: the separate occasions among each row's first k + 1 legs.
+
+        A sender's batch, such as a payroll, is one, unless it pays accounts that were just opened.
+        Where times are as coarse as dates, nothing tells a batch.
+        """
+        if role == RECEIVER:
+            return torch.ones_like(legs).cumsum(1)
         ts_us = self.snapshot.edges.ts_us[legs]
         apart = (ts_us - ts_us.roll(1, 1)).abs() > self._batch_gap_us
         apart[:, 0] = True
-        return apart.cumsum(1)
+        return (apart | (self.fresh[RECEIVER][legs] & (self.fresh_shares[RECEIVER] < 0.3))).cumsum(
+            1
+        )
 
     @cached_property
     def maturity(self) -> float:
-        """From 0 to 1. A young graph has yet to see who pays whom each month."""
-        return min((float(self.ages.max()) + 5) / _MONTH_WINDOWS, 1) if len(self.ages) else 1
+        """From 0 to 1. At first every shop is a burst, and for a month so is every landlord."""
+        before = self.snapshot.watched - 1
+        return min(before / 4, 0.8 + 0.2 * before * self.snapshot.window_us / WANTED_US, 1)
+
+    @cached_property
+    def fresh_shares(self) -> Tensor:
+        """By role: how many of the strangers are `fresh`."""
+        return (self.fresh & self.strangers).sum(1) / self.strangers.sum().clamp(min=1)
 
     @cached_property
     def fresh(self) -> Tensor:
@@ -142,9 +155,13 @@ class Flows:
         return self.snapshot.feature("age").expm1()
 
     @cached_property
+    def coarse(self) -> bool:
+        """Whether times are only dates, hours or steps."""
+        return not (self.snapshot.edges.ts_us[-1000:].diff() % HOUR_US).any()
+
+    @cached_property
     def _batch_gap_us(self) -> int:
-        coarse = not (self.snapshot.edges.ts_us.diff() % HOUR_US).any()
-        return -1 if coarse else min(_BATCH_GAP_US, self.snapshot.window_us // 5000)
+        return -1 if self.coarse else min(_BATCH_GAP_US, self.snapshot.window_us // 5000)
 
     @cached_property
     def _windows_live(self) -> int:

@@ -2,10 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor
 
-from eddywatch.models.patterns.bursts import MOST_LEGS, surprising
+from eddywatch.models.patterns.bursts import MOST_LEGS, surprising, uncrowded
 from eddywatch.models.patterns.flows import RECEIVER, SENDER, Flows
 from eddywatch.models.patterns.matches import Matches
 
@@ -17,7 +16,9 @@ JUST_UNDER = 0.7
 def structuring(flows: Flows, threshold: float) -> Matches:
     """A burst of amounts just under the threshold, at an account that rarely has such."""
     amount = flows.snapshot.edges.size
-    under = (amount >= JUST_UNDER * threshold) & (amount < threshold)
+    under = (
+        (amount >= JUST_UNDER * threshold) & (amount < threshold) & ~flows.snapshot.edges.routine
+    )
     roots = flows.new[under[flows.new]]
     if not len(roots):
         return Matches.none(roots.device)
@@ -25,12 +26,12 @@ def structuring(flows: Flows, threshold: float) -> Matches:
     for role in SENDER, RECEIVER:
         hubs = flows.ends[role, roots]
         legs = flows.timeline(role, under).latest_padded(hubs, flows.ticks[roots], MOST_LEGS)
-        # High salaries leave in one batch too. Parts that arrive in one are parts all the same.
-        counts = flows.acts(legs) if role == SENDER else torch.ones_like(legs).cumsum(1)
+        counts = flows.acts(legs, role)
         habit = (_large_ones(flows, role, hubs, threshold)[:, None] - counts).clamp(min=0) + 0.1
         bursts = surprising(flows, roots, legs, hubs, counts, habit).where(counts >= FEWEST_PARTS)
         novelty = flows.novelty_evidence(legs).cumsum(1).clamp(0, 3)
-        found.append(bursts.with_root().plus(novelty + rarity).strongest())
+        evidence = (novelty + rarity) * max(flows.maturity, 0.5)
+        found.append(uncrowded(flows, bursts.with_root().plus(evidence).strongest(), role))
     return Matches.join(found).best()
 
 

@@ -1,6 +1,6 @@
 """Training a whole model, through the same graph and the same detectors that serve it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -28,7 +28,7 @@ from eddywatch.stream.transactions import EDGE_LIFETIME, Window
 _NODES_KEPT = {False: 100_000, True: 400_000}  # without labels and with them
 _NODES_STUDIED = {False: 800_000, True: 5_000_000}
 _WINDOW_NODES = 300
-_COURSES = 3
+_COURSES, _FEWEST_EPOCHS = 3, 4
 _CALIBRATION_WINDOWS = 100
 
 
@@ -70,7 +70,7 @@ class _Training:
     def _take_labelled(self, snapshot: Snapshot) -> None:
         labels = self._plan.labels_of(snapshot)
         if "dyngcn" in self._recipe.detectors:
-            self._lessons.append(Lesson.of(snapshot, labels, self._node_limit))
+            self._lessons.append(self._lesson(snapshot))
         if "trees" in self._recipe.detectors:
             signals = {}
             if self._threshold:
@@ -85,33 +85,27 @@ class _Training:
         teaching = [each for each in self._lessons if each.index < self._plan.validation_from]
         courses = [teaching] if self._plan.labelled else self._corrupted_courses()
         nodes = sum(len(lesson.field.frames) + _WINDOW_NODES for lesson in courses[0])
-        epochs = min(
-            max(_NODES_STUDIED[self._plan.labelled] // nodes, 4), self._recipe.descent.epochs
-        )
-        span = min(self._recipe.descent.span, len(courses[0]) // 20 + 1)
-        descent = replace(self._recipe.descent, epochs=epochs, span=span)
+        affordable = max(_NODES_STUDIED[self._plan.labelled] // nodes, _FEWEST_EPOCHS)
+        usual = self._recipe.descent
+        span = min(usual.span, len(courses[0]) // 20 + 1)  # few windows need a step for each
+        descent = replace(usual, epochs=min(affordable, usual.epochs), span=span)
         network = DynGCN(Architecture()).to(self._recipe.device)
         network.fit_scaling([lesson.field for lesson in courses[0]])
         validation = self._lessons[len(teaching) :]
-        return descend(
-            network,
-            courses,
-            validation,
-            descent,
-            lambda each: self._track(each, "Training DynGCN", epochs),
-        )
+        return descend(network, courses, validation, descent, self._epochs("Training DynGCN"))
+
+    def _epochs(self, task: str) -> Callable[[range], Iterable[int]]:
+        return lambda epochs: self._track(epochs, task, len(epochs))
+
+    def _lesson(self, snapshot: Snapshot) -> Lesson:
+        return Lesson.of(snapshot, self._plan.labels_of(snapshot), self._node_limit)
 
     def _corrupted_courses(self) -> list[list[Lesson]]:
         random, courses = np.random.default_rng(self._recipe.seed), []
         for _ in range(_COURSES):
             windows = corrupted(self._windows(), random)
             snapshots = self._pass("Planting false transactions", self._plan.studied[0], windows)
-            courses.append(
-                [
-                    Lesson.of(each, self._plan.labels_of(each), self._node_limit)
-                    for each in snapshots
-                ]
-            )
+            courses.append(list(map(self._lesson, snapshots)))
         return courses
 
     def _trees(self) -> Trees | None:
@@ -142,14 +136,8 @@ class _Training:
         """Once the blend is fixed, the latest windows, which validated, can teach too."""
         network, trees = members.dyngcn, members.trees
         if network:
-            descent = replace(self._recipe.descent, epochs=4)
-            network = descend(
-                network,
-                [self._lessons],
-                [],
-                descent,
-                lambda each: self._track(each, "Catching up", 4),
-            )
+            descent = replace(self._recipe.descent, epochs=_FEWEST_EPOCHS)
+            network = descend(network, [self._lessons], [], descent, self._epochs("Catching up"))
         if trees:
             examples = Examples.join(self._examples[False] + self._examples[True])
             trees = Trees.fit(examples, trees.rounds, self._recipe.seed)

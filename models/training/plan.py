@@ -1,6 +1,7 @@
 """Which windows teach, which validate, and how much of each fits in memory and time."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.training.recipe import Windows
+from eddywatch.stream.edges import Edges
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +36,7 @@ class Plan:
 
     @classmethod
     def of(cls, windows: Windows, *, use_labels: bool, validation_from: int | None = None) -> Self:
-        tallies = [
-            (window.index, *np.bincount(window.transactions["label"] + 1, minlength=3))
-            for window in windows()
-        ]
+        tallies = list(_tallies(windows()))
         if not any(any(tally[1:]) for tally in tallies):
             raise EddywatchError("There are no transactions to train on.")
         indexes = [tally[0] for tally in tallies]
@@ -73,3 +73,17 @@ class Plan:
     def labels_of(self, snapshot: Snapshot) -> Tensor:
         labels = torch.tensor(snapshot.transactions["label"], device=snapshot.keys.device).long()
         return labels.clamp(min=0) if self.only_fraud_is_labelled else labels
+
+
+def _tallies(windows: Iterable[Window]) -> Iterator[tuple[int, ...]]:
+    """Each window's index, then its unlabelled, clean and fraud rows, leaving out duplicates."""
+    live = Edges.of(Transactions.concat([]), 0, cpu := torch.device("cpu"))
+    for window in windows:
+        live = live[live.window > window.index - EDGE_LIFETIME]
+        arrived = Edges.of(window.transactions, window.index, cpu)
+        novel = arrived.novel(live)
+        live += arrived[novel]
+        yield (
+            window.index,
+            *np.bincount(window.transactions["label"][novel.numpy()] + 1, minlength=3),
+        )

@@ -1,15 +1,15 @@
 """What a training run is asked for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias, TypeVar
 
 import torch
 
 from eddywatch.models.training.descent import Descent
-from eddywatch.stream.features import ACCOUNT_MEMORY, PAIR_MEMORY
 from eddywatch.stream.labels import Labels
 from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.transactions import Window
 
@@ -34,8 +34,7 @@ class Recipe:
     label_delay_us: int
     detectors: tuple[str, ...]
     reporting_threshold: float = 10_000
-    account_memory: int = ACCOUNT_MEMORY
-    pair_memory: int = PAIR_MEMORY
+    memory: Memory = field(default_factory=Memory)
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     descent: Descent = field(default_factory=Descent)
@@ -43,8 +42,7 @@ class Recipe:
     def graph(self, *, labelled: bool) -> LiveGraph:
         """For a model that uses labels, an account is remembered for as long as they take."""
         waited = self.label_delay_us // self.window_us + 2 if labelled else 0
-        memory = max(self.account_memory, waited)
-        return LiveGraph(self.window_us, self.device, memory, self.pair_memory)
+        return LiveGraph(self.window_us, self.device, replace(self.memory, label_wait=waited))
 
     def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
         """The windows through a new graph, as the engine will take them."""

@@ -43,7 +43,7 @@ class StaticSamples:
         self._scaling = Scaling(len(ACCOUNT_FEATURES)).to(recipe.device)
 
     def take(self, snapshot: Snapshot) -> None:
-        if snapshot.index in self._chosen[False]:
+        if snapshot.index in self._chosen[False] or not self._parts[False]:
             targets = torch.randperm(len(snapshot.touched))[:_TARGETS].to(snapshot.keys.device)
             self._parts[False].append(self._part(snapshot, targets))
         if snapshot.index in self._chosen[True] and self._plan.labelled:

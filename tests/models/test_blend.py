@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from eddywatch.models.blend import Blend
+from eddywatch.models.blend import Blend, Logistic
 from eddywatch.models.examples import Examples
 from eddywatch.models.quality import precision_at
 from eddywatch.models.tails import Tails
@@ -65,3 +65,11 @@ def test_stacking_learns_a_probability_and_gives_noise_no_say():
 def test_precision_at_a_budget_averages_a_tie():
     labels, scores = np.array([1, 1, 0, 0, 0, 0]), np.array([9, 5, 5, 5, 5, 1])
     assert precision_at(labels, scores, 0.5) == (1 + 2 / 4) / 3
+
+
+def test_labels_that_never_covered_a_pattern_do_not_silence_it():
+    names, past = ("trees", "cycle"), torch.cat([noise(1, 50_000), torch.zeros(1, 50_000)])
+    blend = Blend.calibrated(names, past, Logistic([0, 0], [1, 0], -6, base_rate=0.004))
+    blended = blend({"trees": torch.zeros(3), "cycle": torch.tensor([0.0, 4, 25])})
+    assert (blended.strength > blend.least_strength(0.001)).tolist() == [False, False, True]
+    assert blended.drivers["cycle"][2] > blended.drivers["trees"][2]

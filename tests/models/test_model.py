@@ -1,8 +1,11 @@
 import pytest
 
+from eddywatch.consumers.settings import EngineSettings
+from eddywatch.consumers.setup import model_and_window
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
+from tests.streams import CPU
 from tests.trained import engine_for, run
 
 UNSUPERVISED = {"dyngcn", "dominant", "done", "alarm", "specae", "patterns"}
@@ -48,3 +51,10 @@ def test_an_unusable_model_is_refused_with_the_cause(plain_model, tmp_path, dama
 def test_so_is_a_folder_without_one(tmp_path):
     with pytest.raises(EddywatchError, match="eddywatch train --out"):
         Model.load(tmp_path)
+
+
+def test_the_threshold_for_structuring_can_be_changed_in_a_trained_model(plain_model, tmp_path):
+    plain_model.save(tmp_path)
+    changed, _ = model_and_window(EngineSettings(model=tmp_path, reporting_threshold=3000))
+    assert changed.on(CPU)[0].reporting_threshold == 3000
+    assert model_and_window(EngineSettings(model=tmp_path))[0] == plain_model

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.times import DAY_US
 
-MEMORY = {"account_memory": 20, "pair_memory": 12}
+MEMORY = Memory(accounts=20, pairs=12)
 
 
 def size(row):
@@ -61,15 +62,11 @@ class Reference:
         return kept
 
     def _of_account(self, name, now):
-        return self._remembered(
-            lambda row: name in (row.src, row.dst), now, MEMORY["account_memory"]
-        )
+        return self._remembered(lambda row: name in (row.src, row.dst), now, MEMORY.accounts)
 
     def _of_pair(self, row, now):
         pair = {row.src, row.dst}
-        return self._remembered(
-            lambda each: {each.src, each.dst} == pair, now, MEMORY["pair_memory"]
-        )
+        return self._remembered(lambda each: {each.src, each.dst} == pair, now, MEMORY.pairs)
 
     def _fraud(self, index, row, now):
         return self.labelled and row.label == 1 and index < now

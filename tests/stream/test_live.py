@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from eddywatch.stream import live
 from eddywatch.stream.labels import Labels
 from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.state import pack, unpack
-from eddywatch.stream.times import DAY_US
+from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import keys_of
 from tests.stream.reference import MEMORY, Reference
 from tests.streams import CPU, FIRST, Row, day, named, random_days, snapshots, streams, window_of
@@ -27,7 +28,7 @@ def label(id, src, dst, fraud, known_day):
 @settings(max_examples=20)
 @given(streams, st.booleans())
 def test_features_kept_up_incrementally_equal_those_worked_out_from_scratch(days, labelled):
-    reference, graph = Reference(days, labelled), LiveGraph(DAY_US, CPU, **MEMORY)
+    reference, graph = Reference(days, labelled), LiveGraph(DAY_US, CPU, MEMORY)
     for index, rows in days.items():
         window = window_of(index, rows)
         if labelled:
@@ -116,7 +117,7 @@ def test_a_label_counts_from_the_window_after_it_is_known_and_a_second_replaces_
 
 
 def test_known_fraud_is_remembered_after_other_accounts_are_forgotten():
-    graph = LiveGraph(DAY_US, CPU, **MEMORY)
+    graph = LiveGraph(DAY_US, CPU, MEMORY)
     graph.advance(day(0, "A>B", "C>D"))
     graph.learn(label("0.0", "A", "B", True, 0.5))
     later = graph.advance(day(40, "A>B", "C>D"))
@@ -124,7 +125,7 @@ def test_known_fraud_is_remembered_after_other_accounts_are_forgotten():
 
 
 def test_state_levels_off_with_ever_new_accounts():
-    graph, sizes = LiveGraph(DAY_US, CPU, **MEMORY), []
+    graph, sizes = LiveGraph(DAY_US, CPU, MEMORY), []
     for number in range(150):
         graph.advance(day(number, *(f"a{number}.{n}>b{number}.{n}" for n in range(300))))
         if number % 50 == 49:
@@ -134,7 +135,7 @@ def test_state_levels_off_with_ever_new_accounts():
 
 def test_a_restored_graph_goes_on_as_the_saved_one_does(device):
     windows = [window_of(*each) for each in random_days(2, [1, 3] * 8, [20] * 16).items()]
-    graph, restored = LiveGraph(DAY_US, CPU, **MEMORY), LiveGraph(DAY_US, device, **MEMORY)
+    graph, restored = LiveGraph(DAY_US, CPU, MEMORY), LiveGraph(DAY_US, device, MEMORY)
     for window in windows[:9]:
         graph.learn(Labels.of_history(window, DAY_US, 3 * DAY_US))
         graph.advance(window)
@@ -152,3 +153,12 @@ def test_extreme_amounts_give_finite_features():
     last = snapshots([day(0, *sums), day(1, *sums)])[-1]
     assert last.frames.gather().isfinite().all()
     assert last.edge_features.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("window_us", "per_window", "spans"),
+    [(DAY_US, 1000, (100, 40)), (HOUR_US, 100, (840, 840)), (HOUR_US, 10_000, (100, 50))],
+)
+def test_by_default_a_month_is_remembered_where_that_is_affordable(window_us, per_window, spans):
+    assert Memory().spans(window_us, per_window) == spans
+    assert Memory(20, 10, label_wait=30).spans(window_us, per_window) == (30, 10)

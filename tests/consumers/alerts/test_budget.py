@@ -63,3 +63,9 @@ def test_a_fixed_threshold_takes_its_place(village, plain_model):
         ids = {alert["transaction"]["id"] for alert in result.alerts}
         assert ids == set(result.transactions["id"][result.score >= 0.98])
     assert ids
+
+
+def test_a_gap_does_not_lower_the_bar_for_evidence():
+    budget = Budget(AlertSettings(alerts_per_day=10), DAY_US, CPU)
+    spend(budget, np.zeros(1000), windows=60)
+    assert budget.share == 0.01

@@ -126,7 +126,9 @@ def test_an_account_cannot_drive_the_terminal(capsys):
     [
         ("replay missing.csv", "missing.csv"),
         ("replay in.csv", "payer"),
-        ("replay in.csv --src payer --scores in.csv", "is the input"),
+        ("replay in.csv --src payer --scores in.csv", "is an input"),
+        ("replay in.csv --src payer --prime p.csv --rejects p.csv", "is an input"),
+        ("replay in.csv --src payer --prime later.csv --window 1h", "takes an earlier history"),
         ("replay in.csv --src payer --report no/r.html", "a folder that exists"),
         ("replay in.csv --src payer --model nowhere", "Cannot read a model"),
         ("replay in.csv --src payer --allow-list in.csv", "allow-list"),
@@ -139,6 +141,7 @@ def test_an_account_cannot_drive_the_terminal(capsys):
 def test_bad_usage_ends_with_its_cause(eddywatch, monkeypatch, tmp_path, command, cause):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "in.csv").write_text("payer,dst,ts\nA,B,2026-03-01T12:00:00Z\n")
+    (tmp_path / "later.csv").write_text("payer,dst,ts\nA,B,2026-03-02T12:00:00Z\n")
     status, out, err = eddywatch(command)
     assert (status != 0, out) == (True, "")
     assert cause in err

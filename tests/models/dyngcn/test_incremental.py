@@ -112,7 +112,7 @@ def check(days, architecture, device):
     model, reference = shaken(architecture).to(device), Reference(days)
     dense, evolution = DenseDynGCN(model), model.start()
     expected = {now: dense.step(reference, now) for now in range(min(days), max(days) + 1)}
-    for snapshot in snapshots((window_of(*each) for each in days.items()), device, **MEMORY):
+    for snapshot in snapshots((window_of(*each) for each in days.items()), device, MEMORY):
         with torch.no_grad():
             logits, evolution = model(Field.of(snapshot), evolution)
         np.testing.assert_allclose(logits.cpu(), expected[snapshot.index], atol=1e-4)

@@ -40,7 +40,7 @@ def evidence(payments, hours_apart=1.0, earlier_on=()):
     planted = {number: [] for number in range(20, 51)}
     for start in (*earlier_on, 50 - int(len(payments) * hours_apart / 24)):
         for n, payment in enumerate(payments):
-            ends, _, amount = payment.partition(" ")
+            ends, _, amount = payment.replace("DAY", str(start)).partition(" ")
             ts_us = (FIRST + start) * DAY_US + int(n * hours_apart * HOUR_US)
             row = Row(f"x{start}.{n}", *ends.split(">"), ts_us, float(amount or "nan"))
             planted[ts_us // DAY_US - FIRST].append(row)
@@ -57,6 +57,8 @@ def evidence(payments, hours_apart=1.0, earlier_on=()):
 RING = ["F>D 1000", "D>B 980", "B>C 965", "C>F 950"]
 FAN_IN = [f"m{n}>p7 {200 + 37 * n}" for n in range(8)]
 PAYROLL = [f"firm>p{7 * n} {2000 + 90 * n}" for n in range(12)]
+SHOP = [f"v{n}.DAY>shop {5 + n}" for n in range(60)]
+HIGH_RENT = [f"p{9 * n}>p3 {9000 + 100 * n}" for n in range(1, 7)]
 RENT = [f"p{9 * n}>p3 {700 + 50 * n}" for n in range(1, 10)]
 
 
@@ -70,6 +72,9 @@ RENT = [f"p{9 * n}>p3 {700 + 50 * n}" for n in range(1, 10)]
         ("chain", RING[:3], 2),
         ("scatter_gather", ["S>a 500", "S>b 300", "S>c 410", "a>T 490", "b>T 290", "c>T 400"], 3),
         ("fan_in", FAN_IN, 2),
+        ("fan_in", FAN_IN, 0.0005),
+        ("fan_in", [f"m{n}>mule {50 + n}" for n in range(300)], 0.01),
+        ("fan_out", [f"p7>m{n} {200 + 37 * n}" for n in range(8)], 0.0005),
         ("fan_in", [*(f"m{n}>mule 100" for n in range(6)), "mule>boss 590"], 1),
         ("fan_out", [f"p7>m{n} {200 + 37 * n}" for n in range(8)], 2),
         ("fan_out", ["boss>mule 610", *(f"mule>m{n} 100" for n in range(6))], 1),
@@ -104,9 +109,8 @@ def test_a_ring_slower_than_its_edges_live_is_not_seen():
         pytest.param(PAYROLL, {"hours_apart": 0.0005}, id="a first payroll, in one batch"),
         pytest.param(PAYROLL, {"earlier_on": [20]}, id="a monthly payroll"),
         pytest.param(RENT, {"earlier_on": [20]}, id="a landlord"),
-        pytest.param(
-            [f"v{n}>shop {5 + n % 60}" for n in range(300)], {"hours_apart": 0.05}, id="a new shop"
-        ),
+        pytest.param(SHOP, {"hours_apart": 0.1, "earlier_on": range(38, 50)}, id="a busy shop"),
+        pytest.param(HIGH_RENT, {"earlier_on": [20]}, id="rents just under the threshold"),
         pytest.param(["p1>p90 50", "p90>p1 50", "p1>p90 20", "p90>p1 20"], {}, id="friends"),
         pytest.param(["p1>dealer 9500"], {}, id="a car"),
     ],

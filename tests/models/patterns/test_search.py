@@ -15,6 +15,7 @@ from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import FIRST, Row, snapshots, window_of
 
 SEEDS = range(12)
+SRC, DST = 1, 2  # in a row
 
 
 def crowded(seed, device, amounts=(100.0, 97.0, 90.0, 80.0, 40.0, 400.0, np.nan), accounts=9):
@@ -62,6 +63,11 @@ def weigh(flows, legs):
 
 def origin_weight(flows, leg):
     return float(flows.origin_evidence(flows.src[[leg]]))
+
+
+def acts(burst, end):
+    """What a sender pays at one time is one batch."""
+    return len(burst if end == DST else {each.ts_us for each in burst})
 
 
 def by_root(matches):
@@ -129,20 +135,21 @@ def test_the_strongest_scatter_gather_from_each_new_transaction(device):
 
 @pytest.mark.parametrize(
     ("kind", "ends", "fewest"),
-    [("fan_in", ["dst"], 4), ("fan_out", ["src"], 4), ("structuring", ["src", "dst"], 3)],
+    [("fan_in", [DST], 4), ("fan_out", [SRC], 4), ("structuring", [SRC, DST], 3)],
 )
 def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
     monkeypatch, device, kind, ends, fewest
 ):
     """With every burst made surprising, and the longest the most."""
 
-    def surprising(flows, roots, legs, hubs, counts, habit):
-        return Bursts(roots, legs, 1e4 * torch.ones_like(legs).cumsum(1)).where(legs != NO_LEG)
+    def surprising(flows, roots, legs, hubs, *_):
+        return Bursts(roots, legs, 30.0 ** torch.ones_like(legs).cumsum(1)).where(legs != NO_LEG)
 
     for module in "fans", "structuring":
         monkeypatch.setattr(
             sys.modules[f"eddywatch.models.patterns.{module}"], "surprising", surprising
         )
+    monkeypatch.setattr(Flows, "fresh_shares", torch.ones(2, device=device))
     total = 0
     for seed in SEEDS:
         snapshot, rows = crowded(seed, device, (9_999.0, 7_000.0, 8_000.0, 10_000.0, 6_999.0), 11)
@@ -155,25 +162,9 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
         ]
         found = find_patterns(snapshot, 10_000)[kind]
         for root, row in enumerate(rows[snapshot.first_new :], snapshot.first_new):
-            bursts = [
-                {
-                    each
-                    for each in counted
-                    if getattr(each, end) == getattr(row, end) and each.ts_us <= row.ts_us
-                }
-                for end in ends
-                if row in counted
-            ]
-            in_parts = [
-                burst
-                for burst in bursts
-                if kind == "structuring" and len({each.dst for each in burst}) == 1
-            ]
-            bursts = [
-                b
-                for b in bursts
-                if len(b if b in in_parts else {each.ts_us for each in b}) >= fewest
-            ]
+            before = [each for each in counted if each.ts_us <= row.ts_us and row in counted]
+            bursts = [{each for each in before if each[end] == row[end]} for end in ends]
+            bursts = [b for b, end in zip(bursts, ends, strict=True) if acts(b, end) >= fewest]
             legs = {rows[leg] for leg in found.legs_of(root)}
             assert legs in bursts if bursts else not legs
             total += bool(bursts)

@@ -14,6 +14,7 @@ from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.training.samples import account_labels
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import DAY_US
+from eddywatch.stream.transactions import Window
 from tests.streams import CPU, day, snapshots
 from tests.trained import engine_for, run
 
@@ -116,3 +117,10 @@ def test_where_only_fraud_is_labelled_the_rest_stands_in_for_clean(village, capl
 def test_nothing_to_train_on():
     with pytest.raises(EddywatchError, match="no transactions"):
         Plan.of(lambda: [day(0)], use_labels=True)
+
+
+def test_duplicates_do_not_count_as_labels_to_validate_on(village):
+    first = village[0][:12]
+    again = [Window(each.index + 3, each.transactions) for each in first[-3:]]
+    plan = Plan.of(lambda: first + again, use_labels=True)
+    assert plan.validation_from < again[0].index

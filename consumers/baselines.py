@@ -1,0 +1,32 @@
+"""What the detectors have to beat: degree alone, and LightGBM on the same features."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from eddywatch.models.examples import ROWS_KEPT, Examples
+from eddywatch.models.seeding import seeded
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.models.trees import Trees, tabulate
+from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.transactions import Window
+
+
+def train_lightgbm(windows: Iterable[Window], recipe: Recipe, plan: Plan) -> Trees:
+    """Just as the blend's own trees are trained, but without the patterns' evidence."""
+    parts: dict[bool, list[Examples]] = {False: [], True: []}
+    limit = ROWS_KEPT // len(plan.studied)
+    with seeded(recipe.seed):
+        for snapshot in recipe.snapshots(windows, labelled=True):
+            if snapshot.index >= plan.studied[0]:
+                examples = Examples.drawn(tabulate(snapshot), plan.labels_of(snapshot), limit)
+                parts[snapshot.index >= plan.validation_from].append(examples)
+    teaching, validation = Examples.join(parts[False]), Examples.join(parts[True])
+    rounds = Trees.fit(teaching, validation, recipe.seed).rounds
+    return Trees.fit(Examples.join([teaching, validation]), rounds, recipe.seed)
+
+
+def baseline_scores(snapshot: Snapshot, lightgbm: Trees | None) -> dict[str, Tensor]:
+    degree = snapshot.graph.degrees()[snapshot.touched[snapshot.new_ends]].amax(0)
+    return {"degree": degree} | ({"lightgbm": lightgbm(tabulate(snapshot))} if lightgbm else {})
