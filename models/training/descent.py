@@ -34,11 +34,14 @@ class Descent:
     averaging: float = 2.0
     """The parameters that are kept are a moving average over about this many epochs."""
 
+    settling: float = 0.6
+    """The share of the epochs that validation may not choose: early on it is mostly luck."""
+
     patience: int = 8
 
     @classmethod
     def paper(cls) -> "Descent":
-        return cls(100, 0.001, 0.0005, label_dropout=0, averaging=0, patience=100)
+        return cls(100, 0.001, 0.0005, label_dropout=0, averaging=0, settling=0, patience=100)
 
 
 def descend(
@@ -56,12 +59,11 @@ def descend(
     best, best_quality, best_epoch = learner.averaged, -1.0, 0
     for epoch in track(range(descent.epochs)):
         evolution = learner.study(courses[epoch % len(courses)])
-        if (
-            validation
-            and (quality := _quality(learner.averaged, evolution, validation)) > best_quality
-        ):
+        if not validation or epoch < int(descent.settling * descent.epochs):
+            continue
+        if (quality := _quality(learner.averaged, evolution, validation)) > best_quality:
             best, best_quality, best_epoch = deepcopy(learner.averaged), quality, epoch
-        if validation and epoch - best_epoch >= descent.patience:
+        elif epoch - best_epoch >= descent.patience:
             break
     return best.eval().requires_grad_(False)
 

@@ -13,11 +13,11 @@ from eddywatch.models.blend import Logistic, features_of
 from eddywatch.models.examples import Examples
 from eddywatch.models.quality import average_precision
 
-_RIDGE = 10.0
 _TRUSTED = ("dyngcn", "trees")
-"""Where the labels are too few to tell, these share the say equally."""
+"""These share the say equally, as far as the labels do not clearly say otherwise. One period's
+best weights are a poor guide to the next's, so the pull towards this grows with the labels."""
 
-_CLEARLY_BETTER = 0.02  # in average precision; less is noise on a validation period
+_CLEARLY_BETTER = 0.04  # in average precision; less is noise on a validation period
 
 
 def stack(names: tuple[str, ...], examples: Examples) -> Logistic:
@@ -38,13 +38,15 @@ def stack(names: tuple[str, ...], examples: Examples) -> Logistic:
 def _fit(
     x: Tensor, y: Tensor, w: Tensor, prior: Tensor, allowed: Container[int]
 ) -> tuple[Tensor, float]:
+    ridge = 10 + float(y @ w) / 4
+
     def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         slopes, bias = torch.from_numpy(point[:-1]), point[-1]
         logits = slopes @ x + bias
         loss = binary_cross_entropy_with_logits(logits, y, w, reduction="sum")
         error = (logits.sigmoid() - y) * w
-        gradient = torch.cat([x @ error + 2 * _RIDGE * (slopes - prior), error.sum()[None]])
-        return float(loss + _RIDGE * (slopes - prior).square().sum()), gradient.numpy()
+        gradient = torch.cat([x @ error + 2 * ridge * (slopes - prior), error.sum()[None]])
+        return float(loss + ridge * (slopes - prior).square().sum()), gradient.numpy()
 
     bounds = [*((1e-3, None) if row in allowed else (0, 0) for row in range(len(x))), (None, None)]
     point = minimize(loss_and_gradient, np.zeros(len(x) + 1), jac=True, bounds=bounds).x
