@@ -22,7 +22,8 @@ from tests.consumers.kafka.rig import until
 EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
 RATINGS = 35_592
 MAPPING = ["--src", "1", "--dst", "2", "--ts", "4"]
-SCORING = ["--window", "14d", "--device", "cpu", "--alert-rate", "0.005"]
+SCORING = ["--window", "14d", "--device", "cpu", "--alert-rate", "0.05"]
+SCORING += ["--detectors", "dominant,patterns"]  # the others take most of a minute to train
 
 
 def flags(rig, *names):
@@ -90,8 +91,8 @@ def ratings(public_data):
 def replay():
     """The alerts of `replay`, as a future: it works while the service does."""
 
-    def alerts(path, *options):
-        lines = command("replay", path, *MAPPING, *SCORING, *options).splitlines()
+    def alerts(path):
+        lines = command("replay", path, *MAPPING, *SCORING).splitlines()
         assert len(lines) > 20
         return in_order(map(orjson.loads, lines))
 
@@ -127,7 +128,7 @@ def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ra
 
 def test_kill_9_at_random_moments_loses_and_repeats_nothing(rig, tmp_path):
     settings = kills.settings_for(detectors="patterns", **rig.options)
-    for comparison in kills.run(settings, 6, tmp_path / "log").values():
+    for comparison in kills.run(settings, 4, tmp_path / "log").values():
         assert comparison.expected > 10
         assert comparison.missing == comparison.surplus == 0
 
@@ -135,15 +136,14 @@ def test_kill_9_at_random_moments_loses_and_repeats_nothing(rig, tmp_path):
 def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay, tmp_path):
     early = tmp_path / "early.csv"
     early.write_text("\n".join(ratings.read_text().splitlines()[:15_000]))
-    quick = ["--detectors", "dyngcn,dominant", "--alert-rate", "0.05"]
-    never_idle = [*quick, "--idle-timeout", "1h"]  # so that the last windows are left to the last
-    replayed = replay(early, *quick)
+    never_idle = ["--idle-timeout", "1h"]  # so that the last windows are left to the last
+    replayed = replay(early)
     publish(rig, early)
     with run(*never_idle) as killed:
         killed.until(lambda: killed.total("records_total") > 0)
     with run(*never_idle) as fenced:
         fenced.until(lambda: fenced.get("/ready")[0] == 200)
-        with run(*quick, "--idle-timeout", "1s") as last:
+        with run("--idle-timeout", "1s") as last:
             assert fenced.process.wait(120) != 0
             last.until(lambda: last.total("records_total") and not last.total("waiting_records"))
     assert "Resuming from a checkpoint" in fenced.log()

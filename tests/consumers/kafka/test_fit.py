@@ -40,8 +40,8 @@ def change(world, **changes):
     [
         ({"window": "1m"}, "--window was 10s and is now 1m"),
         ({"amount": "none"}, "--amount was amount and is now none"),
-        ({"account_memory": 77}, r"--account-memory was \d+ and is now 77"),
-        ({"pair_memory": 77}, r"--pair-memory was \d+ and is now 77"),
+        ({"account_memory": 77}, "--account-memory was unset and is now 77"),
+        ({"pair_memory": 77}, "--pair-memory was unset and is now 77"),
         ({"label_delay": "2d"}, "--label-delay was 30d and is now 2d"),
         ({"detectors": "patterns"}, r"--detectors was alarm,\S+ and is now patterns"),
         ({"reporting_threshold": 5}, r"--reporting-threshold was 10000\S* and is now 5"),
