@@ -1,6 +1,7 @@
 """Instants and durations. Inside eddywatch both are whole microseconds, instants since 1970."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -13,6 +14,10 @@ DAY_US = 24 * HOUR_US
 
 _UNITS_US = {"d": DAY_US, "h": HOUR_US, "m": MINUTE_US, "s": SECOND_US, "ms": 1000}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
 
 
 def parse_duration(text: object) -> int:

@@ -53,7 +53,7 @@ class Budget:
         return self._strengths.share_above(strength[None])[0] <= self.share * (2 + 4 * saved)
 
     def spend(self, alerts: int, strength: Tensor) -> None:
-        self._tokens -= alerts
+        self._tokens = max(self._tokens - alerts, 0)  # no debt for what other settings let through
         self._strengths = self._strengths.learned(strength[None])
 
     def state(self) -> State:

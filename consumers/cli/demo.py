@@ -2,7 +2,6 @@
 
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -20,7 +19,7 @@ from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.warm_up import ENOUGH_WINDOWS
 from eddywatch.stream.simulator.simulation import simulate
-from eddywatch.stream.times import DAY_US
+from eddywatch.stream.times import DAY_US, now_us
 from eddywatch.stream.transactions import Transactions, Window
 
 _TOWN = {"people": 500, "days": 730, "scheme_rate": 1.5, "window": "1d", "alert_rate": 0.005}
@@ -78,7 +77,7 @@ def _through_kafka(settings: Settings, stop: threading.Event) -> None:
 
 
 def _without_broker(settings: Settings, stop: threading.Event) -> None:
-    metrics = Metrics(STAGES, (), Health(settings.stall_timeout, _now_us))
+    metrics = Metrics(STAGES, (), Health(settings.stall_timeout, now_us))
     metrics.health.ready = True
     engine = Engine(settings, DAY_US, None, timer=metrics.timer)
     with serving(metrics, settings.metrics_host, settings.metrics_port):
@@ -99,12 +98,8 @@ def _days(settings: Settings, stop: threading.Event) -> Iterator[Transactions]:
         f"Simulating a town of {settings.people} people, a day each second. eddywatch sees no"
         f" labels, and learns from the first {ENOUGH_WINDOWS} days. Ctrl-C stops."
     )
-    start_us = _now_us() - (settings.days + 1) * DAY_US
+    start_us = now_us() - (settings.days + 1) * DAY_US
     for number, day in enumerate(simulate(settings, settings.seed, start_us)):
         if stop.wait(_SECONDS_A_DAY if number > ENOUGH_WINDOWS + 5 else 0):
             return
         yield day.transactions.without_labels()
-
-
-def _now_us() -> int:
-    return time.time_ns() // 1000

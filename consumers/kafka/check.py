@@ -11,10 +11,9 @@ from eddywatch.consumers.kafka.check_probe import Probe
 from eddywatch.consumers.kafka.check_records import check_labels, check_transactions
 from eddywatch.consumers.kafka.check_state import check_folder, check_resuming
 from eddywatch.consumers.kafka.check_topics import check_committing, check_topic, needs
-from eddywatch.consumers.kafka.service import _now_us
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window, recipe_of
-from eddywatch.stream.times import format_duration
+from eddywatch.stream.times import format_duration, now_us
 
 
 def check(settings: Settings) -> Iterator[Finding]:
@@ -36,7 +35,7 @@ def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
         yield from attempt("commits", check_committing(settings, probe))
         if (topic := settings.transactions_topic) in usable:
             yield from attempt(
-                "records", check_transactions(settings, probe.latest(topic), _now_us())
+                "records", check_transactions(settings, probe.latest(topic), now_us())
             )
         if (topic := settings.labels_topic) in usable and probe.topic(topic):
             yield from attempt("labels", check_labels(settings, probe.latest(topic)))
@@ -75,7 +74,7 @@ def _device(settings: Settings) -> Iterator[Finding]:
 def _allow_list(settings: Settings) -> Iterator[Finding]:
     if settings.allow_list:
         entries = AllowList.read(settings.allow_list).allow
-        expired = sum(entry.last_us < _now_us() for entry in entries)
+        expired = sum(entry.last_us < now_us() for entry in entries)
         text = f"Entries: {len(entries):,}. Expired: {expired:,}."
         yield Finding("warn" if expired else "ok", "allow-list", text)
 

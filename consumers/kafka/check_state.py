@@ -17,18 +17,19 @@ from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.journal import Entry
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.recovery import recover
-from eddywatch.consumers.kafka.service import _now_us, _state_folder
+from eddywatch.consumers.kafka.service import state_folder
 from eddywatch.consumers.metrics import Health, Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import now_us
 
 MIN_FREE_BYTES = 100 * 2**20
 _SUBJECT = "state folder"
 
 
 def check_folder(settings: Settings) -> Iterator[Finding]:
-    folder = _state_folder(settings).absolute()
+    folder = state_folder(settings).absolute()
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         text = f"Cannot write to {nearest}. Allow that, or choose another --state-dir."
@@ -58,7 +59,7 @@ class _Rehearsal(Pipeline):
 
 
 def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
-    folder = _state_folder(settings)
+    folder = state_folder(settings)
     try:
         with TemporaryDirectory() as empty:  # since opening a missing folder would create it
             storage = Checkpoints(folder if folder.is_dir() else Path(empty))
@@ -73,7 +74,7 @@ def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
 def _context(settings: Settings, storage: Checkpoints) -> Context:
     model, window_us = model_and_window(settings)
     assert window_us, "the check of the model comes first"
-    metrics = Metrics((), (), Health(settings.stall_timeout, _now_us))
+    metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
     pipeline = _Rehearsal(settings, window_us, Engine(settings, window_us, model), metrics.timer)
     never = threading.Event()
-    return Context(settings, lambda: pipeline, storage, Executor(), metrics, _now_us, never)
+    return Context(settings, lambda: pipeline, storage, Executor(), metrics, now_us, never)

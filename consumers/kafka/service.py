@@ -1,7 +1,6 @@
 """The `run` command: the service loop, with a real cluster, clock and disk."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -23,6 +22,7 @@ from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.rejects import Code
+from eddywatch.stream.times import now_us
 
 
 def serve(settings: Settings, stop: threading.Event) -> None:
@@ -35,7 +35,7 @@ def serve(settings: Settings, stop: threading.Event) -> None:
         )
     stages = ("decode", *STAGES, "commit", "checkpoint")
     metrics = Metrics(
-        stages, (*get_args(Code), FUTURE_TIME), Health(settings.stall_timeout, _now_us)
+        stages, (*get_args(Code), FUTURE_TIME), Health(settings.stall_timeout, now_us)
     )
     allow_file = AllowFile(settings.allow_list, metrics)
 
@@ -47,19 +47,15 @@ def serve(settings: Settings, stop: threading.Event) -> None:
         serving(metrics, settings.metrics_host, settings.metrics_port),
         ThreadPoolExecutor(1, "checkpoints") as background,
     ):
-        storage = Checkpoints(_state_folder(settings))
+        storage = Checkpoints(state_folder(settings))
         context = Context(
-            settings, new_pipeline, storage, background, metrics, _now_us, stop, allow_file.current
+            settings, new_pipeline, storage, background, metrics, now_us, stop, allow_file.current
         )
         Service(context, lambda: KafkaLog(settings)).run()
 
 
-def _state_folder(settings: Settings) -> Path:
+def state_folder(settings: Settings) -> Path:
     """One for each name and cluster, so that neither staging nor a new local broker meets it."""
     with closing(Admin(settings)) as admin:
         cluster_id = admin.cluster_id()
     return (settings.state_dir or user_state_path("eddywatch")) / f"{settings.name}-{cluster_id}"
-
-
-def _now_us() -> int:
-    return time.time_ns() // 1000

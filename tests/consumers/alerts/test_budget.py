@@ -69,3 +69,9 @@ def test_a_gap_does_not_lower_the_bar_for_evidence():
     budget = Budget(AlertSettings(alerts_per_day=10), DAY_US, CPU)
     spend(budget, np.zeros(1000), windows=60)
     assert budget.share == 0.01
+
+
+def test_alerts_under_a_fixed_threshold_leave_no_debt():
+    budget = Budget(AlertSettings(alert_rate=0.01), DAY_US, CPU)
+    budget.spend(5000, torch.zeros(1000))
+    assert spend(budget, np.full(1000, 9.0)) == 10

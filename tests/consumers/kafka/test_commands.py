@@ -23,7 +23,7 @@ EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; ma
 RATINGS = 35_592
 MAPPING = ["--src", "1", "--dst", "2", "--ts", "4"]
 SCORING = ["--window", "14d", "--device", "cpu", "--alert-rate", "0.05"]
-SCORING += ["--detectors", "dominant,patterns"]  # the others take most of a minute to train
+QUICK = ["--detectors", "dominant,patterns"]
 
 
 def flags(rig, *names):
@@ -65,6 +65,12 @@ class Run:
         return sum(each.value for each in samples if each.name == f"eddywatch_{name}")
 
 
+@pytest.fixture(autouse=True)
+def one_thread_each(monkeypatch):
+    """The commands run side by side, and torch's threads wait for each other by spinning."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture
 def run(rig, tmp_path):
     @contextmanager
@@ -91,8 +97,8 @@ def ratings(public_data):
 def replay():
     """The alerts of `replay`, as a future: it works while the service does."""
 
-    def alerts(path):
-        lines = command("replay", path, *MAPPING, *SCORING).splitlines()
+    def alerts(path, *options):
+        lines = command("replay", path, *MAPPING, *SCORING, *options).splitlines()
         assert len(lines) > 20
         return in_order(map(orjson.loads, lines))
 
@@ -136,14 +142,14 @@ def test_kill_9_at_random_moments_loses_and_repeats_nothing(rig, tmp_path):
 def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay, tmp_path):
     early = tmp_path / "early.csv"
     early.write_text("\n".join(ratings.read_text().splitlines()[:15_000]))
-    never_idle = ["--idle-timeout", "1h"]  # so that the last windows are left to the last
-    replayed = replay(early)
+    never_idle = [*QUICK, "--idle-timeout", "1h"]  # so the last windows are left to the last
+    replayed = replay(early, *QUICK)
     publish(rig, early)
     with run(*never_idle) as killed:
         killed.until(lambda: killed.total("records_total") > 0)
     with run(*never_idle) as fenced:
         fenced.until(lambda: fenced.get("/ready")[0] == 200)
-        with run("--idle-timeout", "1s") as last:
+        with run(*QUICK, "--idle-timeout", "1s") as last:
             assert fenced.process.wait(120) != 0
             last.until(lambda: last.total("records_total") and not last.total("waiting_records"))
     assert "Resuming from a checkpoint" in fenced.log()
