@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
+from eddywatch.models.dyngcn import kernel
 from eddywatch.models.dyngcn.evolving import EvolvingWeights
 from eddywatch.models.dyngcn.field import Field
 from eddywatch.models.dyngcn.head import Head, LinearHead
@@ -28,7 +29,7 @@ from eddywatch.stream.features import (
 from eddywatch.stream.frames import Frames
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
-_CHUNK_NODES = {"cpu": 1024, "cuda": 1 << 19}  # on a CPU, about what its caches hold
+_CHUNK_NODES = {"cpu": 2048, "cuda": 1 << 19}  # on a CPU, about what its caches hold
 _FUSED_NODES = 100_000  # a smaller field is not worth the seconds that compiling a kernel takes
 
 
@@ -142,6 +143,8 @@ class DynGCN(nn.Module):
             from eddywatch.models.dyngcn import fused
 
             return fused.temporal(frames, weights, self.tcn)
+        if kernel.can_run(weights):
+            return kernel.temporal(frames, weights, self.tcn)
         size, weights = _CHUNK_NODES[weights.device.type], weights[list(STEPS)]
         convolves = weights.is_cpu and not torch.is_grad_enabled()
         parts = []
