@@ -9,7 +9,13 @@ from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window
 
 NAMES = ("cycle", "fanin")
+SETS = [f"{name}{amounts}" for name in NAMES for amounts in ("", "-no-amounts")]
 FIRST_DAY = 20_000
+
+
+def load_set(folder: Path, name: str) -> list[Window]:
+    """One of `SETS`."""
+    return load(folder, name.partition("-")[0], amounts="-" not in name)
 
 
 def load(folder: Path, name: str, *, amounts: bool) -> list[Window]:

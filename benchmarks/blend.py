@@ -16,8 +16,7 @@ from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
 
-AMLSIM = [f"{name}{amounts}" for name in amlsim_data.NAMES for amounts in ("", "-no-amounts")]
-SETS = [*bitcoin_data.NAMES, "simulator", *AMLSIM]
+SETS = [*bitcoin_data.NAMES, "simulator", *amlsim_data.SETS]
 
 
 def history(folder: Path, name: str, seed: int) -> tuple[list[Window], int]:
@@ -25,7 +24,7 @@ def history(folder: Path, name: str, seed: int) -> tuple[list[Window], int]:
         return bitcoin_data.load(folder, name).windows, bitcoin_data.WINDOW_US
     if name == "simulator":
         return town(seed)[0], DAY_US
-    return amlsim_data.load(folder, name.partition("-")[0], amounts="-" not in name), DAY_US
+    return amlsim_data.load_set(folder, name), DAY_US
 
 
 def evaluated(windows: list[Window], window_us: int, **settings: object) -> Evaluation:

@@ -1,27 +1,35 @@
-"""Laundering in the simulator, from a cold start with no labels and a budget of 0.5%.
+"""Laundering in the simulator and in AMLSim, from a cold start with no labels and a budget of 0.5%.
 
 Each seed's town is run three times: as it is, with an analyst who answers every alert truthfully
-the next day, and with the same honest payments but no schemes.
+the next day, and with the same honest payments but no schemes. AMLSim's samples, which
+need the folder of public data, are run with and without amounts, beside degree alone.
 
-python -m benchmarks.laundering
+python -m benchmarks.laundering [DATA_FOLDER] [--sets simulator cycle fanin-no-amounts]
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks import amlsim_data
 from benchmarks.tables import header, parser, row, spread
+from eddywatch.consumers.baselines import degree_of
 from eddywatch.consumers.engine import Engine, Result
 from eddywatch.consumers.settings import EngineSettings
+from eddywatch.consumers.setup import recipe_of
+from eddywatch.models.quality import precision_at
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import Window
+from eddywatch.stream.transactions import Window, keys_of
 
 BUDGET = 0.005
+SETS = ["simulator", *amlsim_data.SETS]
 FIRST_SEED = 1000
 """Seeds below this were used in development."""
 
@@ -64,19 +72,58 @@ def figures(days: list[list[str]], schemes: dict[str, str]) -> dict[str, float]:
     return found
 
 
-def main() -> None:
-    options = parser(__doc__, data=False).parse_args()
-    torch.set_num_threads(1)
+def beside_degree(windows: list[Window], settings: EngineSettings) -> dict[str, dict[str, float]]:
+    """Figures for a run that is shown no labels, and for degree, which cannot choose its sign
+    without them. Degree raises as many alerts as the run, on its top scores in hindsight."""
+    engine = Engine(settings, DAY_US, None)
+    blind = [Window(each.index, each.transactions.without_labels()) for each in windows]
+    results = [result for window in blind for result in engine.push(window)] + engine.finish()
+    snapshots = recipe_of(settings, DAY_US).snapshots(windows, labelled=False)
+    columns = [(each.transactions["label"], degree_of(each)) for each in snapshots]
+    label, degree = map(np.concatenate, zip(*columns, strict=True))
+    keys = np.concatenate([result.transactions["id_key"] for result in results])
+    ids = [alert["transaction"]["id"] for result in results for alert in result.alerts]
+    share = len(ids) / len(label)
+
+    def measured(scores: np.ndarray, alerted: np.ndarray) -> dict[str, float]:
+        return {
+            "Budget used": share / BUDGET,
+            "Alerts on planted transfers": precision_at(label, alerted, share) if ids else np.nan,
+            f"Planted among the top {BUDGET:.1%} of scores": precision_at(label, scores, BUDGET),
+            "Average precision": average_precision_score(label, scores),
+            "ROC AUC": roc_auc_score(label, scores),
+        }
+
+    score = np.concatenate([result.score for result in results])
+    return {
+        "eddywatch": measured(score, np.isin(keys, keys_of(ids)).astype(float)),
+        "Highest degree": measured(degree, degree),
+        "Lowest degree": measured(-degree, -degree),
+    }
+
+
+def print_amlsim(windows: list[Window], seeds: int, device: str) -> None:
+    runs = [
+        beside_degree(windows, EngineSettings(alert_rate=BUDGET, device=device, seed=seed))
+        for seed in range(seeds)
+    ]
+    planted = np.concatenate([each.transactions["label"] for each in windows]).mean()
+    header(f"{planted:.3f} of transfers are planted", *runs[0])
+    for figure in runs[0]["eddywatch"]:
+        row(figure, *(spread([run[name][figure] for run in runs]) for name in runs[0]))
+
+
+def print_simulator(seeds: int, device: str) -> None:
     runs = {
         "No verdicts": ({}, False),
         "Verdicts": ({}, True),
         "No schemes": ({"scheme_rate": 0}, False),
     }
     table = defaultdict(lambda: defaultdict(list))
-    for seed in range(options.seeds):
+    for seed in range(seeds):
         for name, (changes, analyst) in runs.items():
             windows, schemes = town(seed, **changes)
-            engine = Engine(EngineSettings(alert_rate=BUDGET, device=options.device), DAY_US, None)
+            engine = Engine(EngineSettings(alert_rate=BUDGET, device=device), DAY_US, None)
             for figure, value in figures(
                 list(watched(engine, windows, schemes, analyst)), schemes
             ).items():
@@ -89,6 +136,23 @@ def main() -> None:
             *(spread(values[name], 2) if values[name] else "" for name in runs),
             f"{worst:.2f}",
         )
+
+
+def main() -> None:
+    options = parser(__doc__, data=False)
+    options.add_argument("data", type=Path, nargs="?", help="the folder of public data, for AMLSim")
+    options.add_argument("--sets", nargs="+", choices=SETS, help="by default, all that can be run")
+    args = options.parse_args()
+    sets = args.sets or (SETS if args.data else ["simulator"])
+    if not args.data and set(sets) != {"simulator"}:
+        options.error("AMLSim needs the folder of public data")
+    torch.set_num_threads(1)
+    for name in sets:
+        print(f"\n{name}\n")
+        if name == "simulator":
+            print_simulator(args.seeds, args.device)
+        else:
+            print_amlsim(amlsim_data.load_set(args.data, name), args.seeds, args.device)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from torch import Tensor
-
 from eddywatch.models.examples import ROWS_KEPT, Examples
+from eddywatch.models.quality import Column, has_both_classes
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
@@ -27,6 +26,13 @@ def train_lightgbm(windows: Iterable[Window], recipe: Recipe, plan: Plan) -> Tre
     return Trees.fit(Examples.join([teaching, validation]), rounds, recipe.seed)
 
 
-def baseline_scores(snapshot: Snapshot, lightgbm: Trees | None) -> dict[str, Tensor]:
-    degree = snapshot.graph.degrees()[snapshot.touched[snapshot.new_ends]].amax(0)
-    return {"degree": degree} | ({"lightgbm": lightgbm(tabulate(snapshot))} if lightgbm else {})
+def degree_of(snapshot: Snapshot) -> Column:
+    """For each new transaction, the larger degree of its two accounts."""
+    return snapshot.graph.degrees()[snapshot.touched[snapshot.new_ends]].amax(0).cpu().numpy()
+
+
+def degree_sign(labels: Column, degrees: Column) -> int:
+    """-1 if these labels put fraud at the lower degrees, else 1."""
+    from sklearn.metrics import roc_auc_score
+
+    return -1 if has_both_classes(labels) and roc_auc_score(labels, degrees) < 0.5 else 1

@@ -17,37 +17,51 @@ def average_precision(labels: Tensor, scores: Tensor, weights: Tensor | None = N
     return float(average_precision_score(labels.cpu(), scores.cpu(), sample_weight=weight))
 
 
+def has_both_classes(labels: Column) -> bool:
+    return bool((labels == 0).any() and (labels == 1).any())
+
+
 def best_threshold(labels: Column, scores: Column) -> float:
-    """The score from which flagging gives the minority class its highest F1."""
+    """The score from which flagging gives the minority class its highest F1. NaN with one class."""
     from sklearn.metrics import precision_recall_curve
 
+    if not has_both_classes(labels):
+        return math.nan
     precision, recall, thresholds = precision_recall_curve(labels, scores)
     return float(thresholds[np.argmax((precision * recall / (precision + recall + 1e-12))[:-1])])
 
 
 def quality(labels: Column, scores: Column, threshold: float) -> dict[str, float]:
-    """Two measures of the ranking, then those of flagging from the threshold up."""
+    """Two measures of the ranking, then those of flagging from the threshold up, or else NaN."""
     from sklearn import metrics
 
     flagged = (scores >= threshold).astype(labels.dtype)
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         labels, flagged, average="binary", zero_division=0
     )
-    measures = {
+    ranking = {
         "average_precision": metrics.average_precision_score(labels, scores),
         "roc_auc": metrics.roc_auc_score(labels, scores),
+    }
+    flagging = {
         "precision": precision,
         "recall": recall,
         "f1": f1,
         "weighted_f1": metrics.f1_score(labels, flagged, average="weighted", zero_division=0),
         "accuracy": metrics.accuracy_score(labels, flagged),
     }
-    return {name: float(value) for name, value in measures.items()}
+    if math.isnan(threshold):
+        flagging = dict.fromkeys(flagging, math.nan)
+    return {name: float(value) for name, value in (ranking | flagging).items()}
 
 
 def precision_at(labels: Column, scores: Column, share: float) -> float:
-    """Among the top `share` of the scores. A tie at the edge counts as its average."""
+    """Among the labelled rows in the top `share` of all the scores, or NaN if there are none.
+    A tie at the edge is taken pro rata."""
     count = min(max(math.ceil(share * len(scores)), 1), len(scores))
     edge = np.partition(scores, -count)[-count]
     above, tied = labels[scores > edge], labels[scores == edge]
-    return float((above.sum() + (count - len(above)) * tied.mean()) / count)
+    clean, fraud = (
+        (above == label).sum() + (count - len(above)) * (tied == label).mean() for label in (0, 1)
+    )
+    return float(fraud / (clean + fraud)) if clean + fraud else math.nan

@@ -1,5 +1,6 @@
 """The `evaluate` command."""
 
+import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
 from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
 from eddywatch.consumers.report import Report
+from eddywatch.consumers.report.text import metric
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.stream.errors import EddywatchError
@@ -67,9 +69,11 @@ def _rows(evaluation: Evaluation) -> list[dict[str, str | float]]:
 
 
 def _print(evaluation: Evaluation) -> None:
+    tested = f"labelled transactions, {evaluation.fraud:,} of them fraud"
+    if evaluation.only_fraud_is_labelled:
+        tested = f"transactions, {evaluation.fraud:,} labelled fraud and the rest taken for clean"
     stdout.print(
-        f"Tested from {evaluation.test_from} on {evaluation.transactions:,} labelled transactions,"
-        f" {evaluation.fraud:,} of them fraud. Trained"
+        f"Tested from {evaluation.test_from} on {evaluation.transactions:,} {tested}. Trained"
         f" {'with' if evaluation.trained_with_labels else 'without'} labels."
     )
     table = Table("", *_HEADINGS.values(), box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
@@ -77,8 +81,12 @@ def _print(evaluation: Evaluation) -> None:
         name, *values = row.values()
         if name == _BASELINES["degree"]:
             table.add_section()
-        table.add_row(str(name), *(f"{value:.3f}" for value in values))
+        table.add_row(str(name), *map(metric, values))
     stdout.print(table)
+    if math.isnan(evaluation.results["blend"]["f1"]):
+        stdout.print(
+            "n/a: the validation period's known labels lack a class, so no threshold is set."
+        )
     stdout.print(
         "AP: average precision. prec., recall, F1: of fraud, at the validation period's best F1.\n"
         "at budget: precision among as many top scores as the budget pays for.\n"

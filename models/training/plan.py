@@ -13,7 +13,7 @@ from eddywatch.models.training.recipe import Windows
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.snapshot import Snapshot
-from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
+from eddywatch.stream.transactions import EDGE_LIFETIME, UNLABELLED, Transactions, Window
 
 log = logging.getLogger(__name__)
 
@@ -33,27 +33,32 @@ class Plan:
     labelled: bool
     only_fraud_is_labelled: bool
     validation_from: int
+    unsettled_from: int
+    """From this window on, clean labels have yet to come. Its fraud only feeds the features."""
 
     @classmethod
-    def of(cls, windows: Windows, *, use_labels: bool, validation_from: int | None = None) -> Self:
+    def of(cls, windows: Windows, *, use_labels: bool) -> Self:
         tallies = list(_tallies(windows()))
         if not any(any(tally[1:]) for tally in tallies):
             raise EddywatchError("There are no transactions to train on.")
         indexes = [tally[0] for tally in tallies]
         index, unknown, clean, fraud = np.array(tallies[-MOST_WINDOWS:]).T
-        unlabelled = cls(indexes, False, False, indexes[-1] + 1)
+        end = indexes[-1] + 1
+        unlabelled = cls(indexes, False, False, end, end)
         if not use_labels or not (clean.any() or fraud.any()):
             return unlabelled
         if only_fraud := not clean.any():
             log.warning("Only fraud is labelled, so training takes the other rows for clean.")
             clean = unknown
-        if validation_from is None:
-            labels = (clean + fraud).cumsum()
-            validation_from = int(index[labels.searchsorted(labels[-1] * (1 - VALIDATION_SHARE))])
+        past_last_clean = clean[::-1].cumsum()[::-1] == 0
+        unsettled_from = int(index[past_last_clean & (unknown > 0)].min(initial=end))
+        fraud = fraud * (index < unsettled_from)
+        labels = (clean + fraud).cumsum()
+        validation_from = int(index[labels.searchsorted(labels[-1] * (1 - VALIDATION_SHARE))])
         later = index >= validation_from
         teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
         if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:
-            return cls(indexes, True, only_fraud, validation_from)
+            return cls(indexes, True, only_fraud, validation_from, unsettled_from)
         log.warning(
             f"Training without labels. Of the rarer class there are {teach} to learn from and "
             f"{validate} in the last windows to validate on; {FEWEST_TO_TEACH} and "
@@ -72,6 +77,8 @@ class Plan:
 
     def labels_of(self, snapshot: Snapshot) -> Tensor:
         labels = torch.tensor(snapshot.transactions["label"], device=snapshot.keys.device).long()
+        if snapshot.index >= self.unsettled_from:
+            return labels.fill_(UNLABELLED)
         return labels.clamp(min=0) if self.only_fraud_is_labelled else labels
 
 

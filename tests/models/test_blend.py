@@ -67,6 +67,12 @@ def test_precision_at_a_budget_averages_a_tie():
     assert precision_at(labels, scores, 0.5) == (1 + 2 / 4) / 3
 
 
+def test_precision_at_a_budget_is_of_the_labelled_rows_that_it_pays_for():
+    labels, scores = np.array([-1, 0, 1, -1, 1, 1]), -np.arange(6)
+    assert precision_at(labels, scores, 0.5) == 0.5
+    assert np.isnan(precision_at(labels, scores, 0.1))
+
+
 def test_labels_that_never_covered_a_pattern_do_not_silence_it():
     names, past = ("trees", "cycle"), torch.cat([noise(1, 50_000), torch.zeros(1, 50_000)])
     blend = Blend.calibrated(names, past, Logistic([0, 0], [1, 0], -6, base_rate=0.004))

@@ -90,6 +90,16 @@ def test_evaluate_puts_the_baselines_beside_the_detectors(eddywatch, tmp_path):
     assert "LightGBM" in (tmp_path / "r.html").read_text()
 
 
+def test_evaluate_says_what_it_took_for_clean_and_could_not_measure(eddywatch, tmp_path):
+    rows = [f"a{n},b,{1772366400 + n * 86_400},{1 if n == 19 else ''}" for n in range(20)]
+    (tmp_path / "in.csv").write_text("\n".join(["src,dst,ts,label", *rows]))
+    command = "evaluate in.csv --window 1d --label-delay 0s --detectors patterns"
+    out = " ".join(eddywatch(command)[1].split())
+    assert "1 labelled fraud and the rest taken for clean" in out
+    assert "n/a n/a n/a n/a n/a" in out
+    assert json.loads(eddywatch(f"{command} --json")[1])["results"]["blend"]["f1"] is None
+
+
 def test_bad_rows_are_counted_and_users_text_stays_text(eddywatch, tmp_path):
     ids = ["=cmd()", "@x", "+1+1", "-7", 'a,"b"']
     lines = [

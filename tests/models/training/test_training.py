@@ -124,3 +124,11 @@ def test_duplicates_do_not_count_as_labels_to_validate_on(village):
     again = [Window(each.index + 3, each.transactions) for each in first[-3:]]
     plan = Plan.of(lambda: first + again, use_labels=True)
     assert plan.validation_from < again[0].index
+
+
+def test_fraud_that_is_labelled_ahead_of_the_clean_rows_is_no_target(village):
+    settled, recent = village[0][:30], with_labels(village[0][30:], lambda label: label * 2 - 1)
+    plan, alone = (Plan.of(lambda w=w: w, use_labels=True) for w in (settled + recent, settled))
+    assert (plan.labelled, plan.validation_from) == (True, alone.validation_from)
+    last, first = snapshots([settled[-1], recent[0]])
+    assert (plan.labels_of(last).min(), plan.labels_of(first).max()) == (0, -1)
