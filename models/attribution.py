@@ -23,7 +23,8 @@ def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
     """[rows, `CAUSES`]: each detector's part in the score, shared out among the features.
 
     DynGCN's goes by how far its head's log-odds fall when a feature is set to its mean, the trees'
-    by Shapley value, and a static detector's by how far the odder account's features lie out.
+    by Shapley value, and an unsupervised static detector's by how far the odder account's features
+    lie out. FdGars's and CS-GNN's parts go to no feature.
     """
     found, drivers = scored.found, scored.blended.drivers
     causes: dict[str, Tensor] = {}
@@ -55,6 +56,19 @@ def oddest_view(members: Members, found: Findings, node: int) -> str | None:
             )
             return list(VIEWS)[int(errors.argmax())]
     return None
+
+
+@torch.no_grad()
+def odds_of_accounts(members: Members, found: Findings, name: str, position: int) -> list[float]:
+    """The log-odds of a live transaction's sender and receiver, if `name` gives accounts any."""
+    for detector in members.static:
+        if detector.name == name and detector.supervised:
+            snapshot = found.snapshot
+            nodes, ends = snapshot.ends[:, position].unique(return_inverse=True)
+            around = snapshot.graph.around(nodes, detector.hops)
+            odds = detector(attributed(snapshot, around, members.scaling, supervised=True))
+            return [float(each) for each in odds[ends]]
+    return []
 
 
 def _occlusion(network: DynGCN, found: Findings, rows: Tensor) -> Tensor:

@@ -33,11 +33,13 @@ class Account:
         """The positions of its live transactions as sender or as receiver."""
         return (self.snapshot.ends[role] == self.node).nonzero().flatten()
 
-    def usual_rate(self, feature: str, but: float, windows: float) -> float | None:
-        """A long-run count for each window, leaving out `but` in the last `windows`. None if the
-        account has next to no history before them."""
-        before = (1 - EVER ** (self["age"] + 1)) / (1 - EVER) - windows
-        return max(self[feature] - but, 0) / before if before >= 1 else None
+    def usual_rate(self, feature: str, legs: Tensor, windows: int) -> float | None:
+        """A long-run count for each window before the last `windows`, in which it counted `legs`.
+        None if the account was first seen in those."""
+        if (age := round(self["age"])) < windows:
+            return None
+        recent = float((EVER ** (self.snapshot.index - self.snapshot.edges.window[legs])).sum())
+        return max(self[feature] - recent, 0) * (1 - EVER) / (EVER**windows - EVER ** (age + 1))
 
     @cached_property
     def _features(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
 from eddywatch.consumers.alerts.facts import FACTS, overview
 from eddywatch.consumers.alerts.shapes import pattern_reason
-from eddywatch.models.attribution import CAUSES, attribute, oddest_view
+from eddywatch.models.attribution import CAUSES, attribute, oddest_view, odds_of_accounts
 from eddywatch.models.patterns import KINDS
 from eddywatch.models.scorer import Scored, Scorer
 from eddywatch.stream.times import format_instant
@@ -48,6 +48,12 @@ class Explanation:
     def suspects(self) -> list[Account]:
         named = [account for reason in self.reasons for account in reason.suspects]
         return list(dict.fromkeys([*named, self.leg.sender, self.leg.receiver]))[:MOST_ACCOUNTS]
+
+    @property
+    def chief_party(self) -> Account:
+        """The more suspect of the transaction's two accounts."""
+        parties = self.leg.sender, self.leg.receiver
+        return next((each for each in self.suspects if each in parties), self.leg.sender)
 
     @cached_property
     def anchors(self) -> list[int]:
@@ -134,13 +140,15 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
 def _overview(
     scorer: Scorer, scored: Scored, leg: Leg, causes: torch.Tensor, drivers: dict[str, float]
 ) -> Reason:
-    sender, receiver = (
+    driver = max(drivers, key=drivers.__getitem__)
+    sender, receiver = odds_of_accounts(scorer.members, scored.found, driver, leg.position) or (
         sum(part for (who, _), part in zip(CAUSES, causes.tolist(), strict=True) if who == party)
         for party in ("sender", "receiver")
     )
     role = int(receiver > sender)
-    driver = max(drivers, key=drivers.__getitem__)
     detector = "patterns" if driver in KINDS else driver
+    if sender == receiver:
+        return overview(leg, role, f"{detector} singles out this payment, sent by {leg.sender}")
     lead = f"{detector} singles out {leg.party(role)}"
     if driver != "dyngcn" and (
         view := oddest_view(scorer.members, scored.found, leg.party(role).node)

@@ -40,15 +40,13 @@ def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | N
     number, amounts = number or len(legs), [leg.amount for leg in legs if leg.amount is not None]
     total = f" {money(sum(amounts))}" if len(amounts) == number else ""
     span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
-    windows = max(span_us / hub.snapshot.window_us, 1)
     lately = len(_recent_strangers(hub, role))
     more = f", and {lately:,} within {span(_RECENT_WINDOWS * hub.snapshot.window_us)}"
-    but = (lately, max(windows, _RECENT_WINDOWS)) if lately > 2 * number else (number, windows)
-    usual = hub.usual_rate(f"new_{_OTHERS[role]}s_ever", *but)
-    habit = "it has no earlier history" if usual is None else f"usually {roughly(usual * windows)}"
+    first = min(leg.position for leg in legs)
+    habit = _habit(hub, role, first, span_us, flood=lately > 2 * number)
     others = f"{'from' if role else 'to'} {count(number, f'new {_OTHERS[role]}')}"
     when = f"within {span(span_us)}{more if lately > number else ''}"
-    return f"{hub} {_SENT[role]}{total} {others} {when}; {habit}"
+    return f"{hub} {_SENT[role]}{total} {others} {when}{habit}"
 
 
 def overview(leg: Leg, role: int, lead: str) -> Reason:
@@ -66,16 +64,32 @@ def overview(leg: Leg, role: int, lead: str) -> Reason:
     )
 
 
-def _recent_strangers(account: Account, role: int) -> Tensor:
+def _habit(hub: Account, role: int, first: int, span_us: int, *, flood: bool) -> str:
+    """Its strangers in such a span, before the windows of a burst that began with leg `first`.
+    A `flood` fills the recent windows too. Empty if it has some history, but none before them."""
+    snapshot = hub.snapshot
+    windows = snapshot.index - int(snapshot.edges.window[first]) + 1
+    windows = max(windows, _RECENT_WINDOWS) if flood else windows
+    strangers = _recent_strangers(hub, role, windows)
+    if (usual := hub.usual_rate(f"new_{_OTHERS[role]}s_ever", strangers, windows)) is not None:
+        return f"; usually {roughly(usual * max(span_us / snapshot.window_us, 1))}"
+    if (snapshot.ends[:, :first] == hub.node).any():
+        return ""
+    if (memory := snapshot.account_memory) < snapshot.watched:
+        return f"; it had no history in the {span(memory * snapshot.window_us, math.floor)} before"
+    return "; it has no earlier history"
+
+
+def _recent_strangers(account: Account, role: int, windows: int = _RECENT_WINDOWS) -> Tensor:
     legs, edges = account.legs(role), account.snapshot.edges
-    recent = edges.window[legs] > account.snapshot.index - _RECENT_WINDOWS
+    recent = edges.window[legs] > account.snapshot.index - windows
     return legs[recent & edges.strangers[legs]]
 
 
 def _strangers(leg: Leg, role: int) -> Reason | None:
     account, snapshot = leg.party(role), leg.sender.snapshot
     legs = _recent_strangers(account, role)
-    usual = account.usual_rate(f"new_{_OTHERS[role]}s_ever", len(legs), _RECENT_WINDOWS) or 0
+    usual = account.usual_rate(f"new_{_OTHERS[role]}s_ever", legs, _RECENT_WINDOWS) or 0
     if len(legs) < 3 + 2 * usual * _RECENT_WINDOWS:
         return None
     in_order = legs[snapshot.edges.ts_us[legs].argsort(stable=True)].tolist()
@@ -88,7 +102,7 @@ def _volume(leg: Leg, role: int) -> Reason | None:
     account, snapshot = leg.party(role), leg.sender.snapshot
     legs = account.legs(role)
     legs = legs[snapshot.edges.window[legs] == snapshot.index]
-    usual = account.usual_rate(f"{_SENT[role]}_ever", len(legs), 1)
+    usual = account.usual_rate(f"{_SENT[role]}_ever", legs, 1)
     if usual is None or len(legs) < 3 + 3 * usual:
         return None
     text = f"{account} {_SENT[role]} {count(len(legs), 'payment')} in this window"
@@ -96,21 +110,33 @@ def _volume(leg: Leg, role: int) -> Reason | None:
     return Reason("burst", f"{text}; usually {roughly(usual)}", [account], shown)
 
 
+def _usual_amount(account: Account, role: int, current: Tensor, earlier: Tensor) -> float | None:
+    """Before this window. The long-run feature takes a missing amount for zero, so where any is
+    missing, or the feature is below all the `earlier` live amounts, those alone count."""
+    edges, ever = account.snapshot.edges, account[f"{_SENT[role]}_ever"]
+    if ever - len(current) < 1.5:
+        return None
+    logs, live = (edges[legs].size.log1p() for legs in (current, earlier))
+    total = math.log1p(account[f"usual_{_PAID[role]}"]) * ever - float(logs.sum())
+    usual = total / (ever - len(current))
+    if edges.amount.isnan().any() or (len(live) > 1 and usual < live.min()):
+        return math.expm1(live.mean()) if len(live) > 1 else None
+    return math.expm1(usual)
+
+
 def _amount(leg: Leg, role: int) -> Reason | None:
     account, snapshot = leg.party(role), leg.sender.snapshot
     legs = account.legs(role)
     current = snapshot.edges.window[legs] == snapshot.index
-    ever, sizes = account[f"{_SENT[role]}_ever"], snapshot.edges.size[legs[current]]
-    if not leg.amount or ever - len(sizes) < 1.5:
+    earlier = legs[~current & ~snapshot.edges.amount[legs].isnan()]
+    if not leg.amount or not (usual := _usual_amount(account, role, legs[current], earlier)):
         return None
-    logs = math.log1p(account[f"usual_{_PAID[role]}"]) * ever - float(sizes.log1p().sum())
-    usual = math.expm1(logs / (ever - len(sizes)))
     if usual < 0.01 or 1 / 3 < (ratio := abs(leg.amount) / usual) < 3:
         return None
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
     text = f"{money(leg.amount)} is {how} what {account} usually"
     text += f" {'receives' if role else 'sends'}, which is about {money(usual)}"
-    shown = legs_at(snapshot, legs[~current][-MOST_SHOWN // 2 :].tolist())
+    shown = legs_at(snapshot, earlier[-MOST_SHOWN // 2 :].tolist())
     return Reason("unusual_amount", text, [account], shown)
 
 
@@ -150,7 +176,7 @@ def _haste(leg: Leg, role: int) -> Reason | None:
 def _first_contact(leg: Leg) -> Reason | None:
     if not leg.sender.snapshot.edges.strangers[leg.position]:
         return None
-    text = f"This is the first payment on record between {leg.sender} and {leg.receiver}"
+    text = f"No earlier payment between {leg.sender} and {leg.receiver} is remembered"
     return Reason("first_contact", text, [])
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.budget import Budget
-from eddywatch.consumers.alerts.cases import Cases
+from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases
 from eddywatch.consumers.alerts.dossier import Reason
 from eddywatch.consumers.alerts.explaining import Explanation, explain
 from eddywatch.consumers.alerts.feedback import Feedback
@@ -103,11 +103,19 @@ class Policy:
         stronger = scorer.blend.least_strength(self._budget.share, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
         following: list[Explanation] = []
-        tally = _Tally(self._cases)
-        for row in _strongest_first(evident & self._budget.worth_it(strength), strength):
-            if len(opening) >= left or tally.total() >= 5 * left + 100:
+        tally, snapshot = _Tally(self._cases), scored.found.snapshot
+        rows = _strongest_first(evident & self._budget.worth_it(strength), strength)
+        ends = snapshot.ends[:, snapshot.first_new :][:, rows].T.tolist()
+        covered: set[int] = set()  # the accounts behind cases that have candidates enough
+        most = 5 * left + 100  # explaining is costly
+        for row, nodes in zip(rows, ends, strict=True):
+            if not covered.isdisjoint(nodes):
+                continue
+            if len(opening) >= left or tally.total >= most or len(covered) >= most + MOST_ACCOUNTS:
                 break
             is_open, count = tally.add(each := explained(row))
+            if count >= ALERTS_PER_CASE:
+                covered.add(each.chief_party.node)
             if not is_open:
                 opening.append(each)
             elif count <= ALERTS_PER_CASE and strength[row] >= stronger:
@@ -165,16 +173,16 @@ class _Tally:
 
     def __init__(self, open_cases: Cases) -> None:
         self._open, self._tentative, self._counts = open_cases, Cases(), Counter[str]()
+        self.total = 0
+        """The candidates that are within their case's limit."""
 
     def add(self, candidate: Explanation) -> tuple[bool, int]:
         """Whether its case exists already, and how many candidates that now has."""
         known = self._open.find(candidate.anchors) or self._tentative.find(candidate.anchors)
         self._tentative.file(case_id := known or candidate.new_case_id, candidate.anchors, 0)
         self._counts[case_id] += 1
+        self.total += self._counts[case_id] <= ALERTS_PER_CASE
         return known is not None, self._counts[case_id]
-
-    def total(self) -> int:
-        return self._counts.total()
 
 
 def _strongest_first(chosen: Tensor, strength: Tensor) -> list[int]:

@@ -2,8 +2,9 @@ from collections import Counter
 
 import pytest
 
-from eddywatch.consumers.alerts import cases
+from eddywatch.consumers.alerts import cases, policy
 from eddywatch.consumers.alerts.cases import Cases
+from eddywatch.consumers.alerts.explaining import explain
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window
 from tests.streams import Row, window_of
@@ -11,10 +12,11 @@ from tests.trained import alerts_of, engine_for, run
 
 
 def planted(windows, payments):
-    """`payments` has (day, sender, receiver, amount), and they come ten minutes apart."""
+    """`payments` has (day, sender, receiver, amount), and they come ten minutes apart or less."""
+    pause_us = min(600_000_000, DAY_US // len(payments))
     for number, window in enumerate(windows):
         rows = [
-            Row(f"planted-{n}", src, dst, window.index * DAY_US + n * 600_000_000, amount)
+            Row(f"planted-{n}", src, dst, window.index * DAY_US + n * pause_us, amount)
             for n, (on, src, dst, amount) in enumerate(payments)
             if on == number
         ]
@@ -72,6 +74,23 @@ def test_one_large_case_does_not_use_up_the_budget(alerts_on):
     counts = Counter(alert["case_id"] for alert in alerts)
     assert len(counts) >= 2
     assert max(counts.values()) <= 4
+
+
+def test_a_flood_of_one_case_neither_hides_another_nor_is_explained_row_by_row(
+    monkeypatch, alerts_on
+):
+    senders = Counter()
+
+    def counted(*arguments):
+        explanation = explain(*arguments)
+        senders[explanation.leg.sender.name] += 1
+        return explanation
+
+    monkeypatch.setattr(policy, "explain", counted)
+    flood = [(24, "BIG", f"m{n}", 9000 + n) for n in range(250)]
+    alerts = alerts_on(flood + [(24, "S", f"t{n}", 9100 + 130 * n) for n in range(3)], rate=0.01)
+    assert {alert["transaction"]["src"] for alert in alerts} == {"BIG", "S"}
+    assert senders["BIG"] == policy.ALERTS_PER_CASE
 
 
 def test_one_bystander_does_not_join_cases():

@@ -3,12 +3,21 @@
 import itertools
 import re
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
+import torch
 
+from eddywatch.consumers.alerts.dossier import RECEIVER, legs_at
+from eddywatch.consumers.alerts.explaining import explain
+from eddywatch.consumers.alerts.facts import FACTS, strangers_text
 from eddywatch.consumers.alerts.wording import listed, money, roughly, span
+from eddywatch.models.rescoring import attributed
+from eddywatch.models.scorer import Scorer
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.times import DAY_US, HOUR_US
+from tests.streams import CPU, day, snapshots
 from tests.trained import alerts_of, engine_for, run
 
 UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
@@ -108,7 +117,7 @@ def check_burst(text, legs, alert, past):
 
 def check_overview(text, legs, alert, past):
     account, sent, received = re.search(
-        r"out (\S+?)[:,].* sent (\d+) payments? and received (\d+)", text
+        r"out (?:this payment, sent by )?(\S+?)[:,].* sent (\d+) payments? and received (\d+)", text
     ).groups()
     end_s = seconds({"ts": alert["window"]["end"]})
     live = [each for each in past[account] if 0 < end_s - seconds(each) <= 10 * 86_400]
@@ -195,6 +204,78 @@ def test_the_first_reason_is_what_drove_the_score(village, plain_model):
     assert named[True] == patterns
     assert named[False]
     assert named[False].isdisjoint(patterns)
+
+
+def fan(prefix, number):
+    return [f"{prefix}{n}>HUB" for n in range(number)]
+
+
+@pytest.mark.parametrize(
+    ("days", "shown", "habit"),
+    [
+        ([["o>HUB"]] * 5 + [fan("a", 45)], 32, "; usually 0 or 1"),
+        ([fan("a", 2), fan("b", 9)], 9, r"; usually (1 or 2|2 or 3)"),
+        ([fan(prefix, 20) for prefix in "abcd"] + [fan("e", 45)], 32, "; usually about 20"),
+        ([["HUB>o"], fan("a", 9)], 9, "; usually none"),
+        ([fan("a", 9)], 9, "; it has no earlier history"),
+        ([["HUB>o", *fan("a", 9)]], 9, "within 8 hours"),
+        ([fan("a", 45)], 32, "and 45 within 3 days"),
+    ],
+)
+def test_a_fan_states_the_habit_from_before_it(days, shown, habit):
+    snapshot = snapshots([day(n, *each) for n, each in enumerate(days)])[-1]
+    legs = legs_at(snapshot, range(len(snapshot.edges))[-shown:])
+    assert re.search(f"{habit}$", strangers_text(legs[0].receiver, RECEIVER, legs))
+
+
+def told(days, code, memory=None):
+    """The reasons of this kind that would be true of the last payment."""
+    snapshot = snapshots([day(n, *each) for n, each in enumerate(days)], memory=memory)[-1]
+    (leg,) = legs_at(snapshot, [len(snapshot.edges) - 1])
+    return [each.text for fact in FACTS if (each := fact.tell(leg)) and each.code == code]
+
+
+@pytest.mark.parametrize(
+    "past",
+    [
+        [["A>shop 500"], ["A>shop"], ["A>shop"]] * 7,
+        [["A>shop"]] * 15 + [["A>shop 500"]] * 10,
+    ],
+)
+def test_a_missing_amount_is_no_part_of_the_usual_one(past):
+    assert told([*past, ["A>B 500"]], "unusual_amount") == []
+    assert told([*past, ["A>B 5000"]], "unusual_amount") == [
+        "5,000.00 is 10 times what A usually sends, which is about 500.00"
+    ]
+
+
+def test_a_forgotten_pair_is_not_said_never_to_have_met():
+    days = [["A>B"], *[["A>C"]] * 25, ["A>B"]]
+    assert told(days, "first_contact") == []
+    assert told(days, "first_contact", Memory(pairs=20)) == [
+        "No earlier payment between A and B is remembered"
+    ]
+
+
+@pytest.mark.parametrize("driver", ["fdgars", "csgnn", "dyngcn"])
+@torch.no_grad()
+def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
+    village, labelled_model, driver
+):
+    scorer, snapshot = Scorer(labelled_model, CPU), snapshots(village[0][:12])[-1]
+    scored = scorer.score(snapshot)
+    drivers = {name: torch.full_like(each, -2) for name, each in scored.blended.drivers.items()}
+    drivers[driver] += 1
+    scored = replace(scored, blended=replace(scored.blended, drivers=drivers))
+    explanations = [explain(scorer, scored, row) for row in range(20)]
+    named = ["this payment"] * 20
+    for detector in (each for each in scorer.members.static if each.name == driver):
+        part = attributed(snapshot, scored.found.affected, scorer.members.scaling, supervised=True)
+        roles = detector(part)[snapshot.new_ends].argmax(0).tolist()
+        named = [each.leg.party(roles[each.row]) for each in explanations]
+        assert set(roles[:20]) == {0, 1}
+    for each, name in zip(explanations, named, strict=True):
+        assert each.reasons[-1].text.startswith(f"{driver} singles out {name}")
 
 
 def test_wording():
