@@ -63,7 +63,7 @@ def test_the_summary_counts_and_leaves_the_unlabelled_out_of_precision():
     text = Parsed(page(result(7, alerts, label=labels, withheld=3), result(9, label=0))).text
     assert "1970-01-01 07:00:00 to 1970-01-01 10:00:00" in text
     assert "Transactions 20 in 2 windows of 1h Alerts 4 20.0% of transactions Cases 4" in text
-    assert "Held back 3" in text
+    assert "Held back 3 by the budget or the limit on a case" in text
     assert "Precision 66.7% 2 of 3 labelled alerts Recall 40.0% 2 of 5" in text
     assert "Unreviewed does not mean clean: 15.0% of transactions have no label" in text
 
