@@ -1,5 +1,6 @@
 """ALARM: Peng, Luo, Li, Xue and Zheng, 2020."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -39,9 +40,18 @@ class Alarm(Reconstructor):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.views is not None:
-            self.views = [[int(column) for column in view] for view in self.views]
+            try:
+                self.views = [[int(column) for column in view] for view in self.views]
+            except (TypeError, ValueError) as error:
+                raise EddywatchError(
+                    f"views: expected lists of columns, such as [[0, 1], [2]], got {self.views}."
+                ) from error
         if self.view_weights is not None:
             self.view_weights = [float(weight) for weight in self.view_weights]
+            if not all(map(math.isfinite, self.view_weights)):
+                raise EddywatchError(
+                    f"view_weights: expected finite numbers, got {self.view_weights}."
+                )
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
@@ -61,6 +62,8 @@ class Detector(nn.Module, ABC):
     def __post_init__(self) -> None:
         super().__init__()
         self.features, self.fitted = 0, False
+        if not isinstance(self.seed, int | Integral):
+            raise EddywatchError(f"seed: expected a whole number, got {self.seed!r}.")
         for each in fields(self):
             if "limits" in each.metadata:
                 _check_setting(each.name, getattr(self, each.name), *each.metadata["limits"])
@@ -83,6 +86,7 @@ class Detector(nn.Module, ABC):
     def loss(self, part: Attributed) -> Tensor:
         """What training lowers, over the targets."""
 
+    @torch.inference_mode(False)
     def fit(self, data: "Data") -> Self:
         """Learn afresh from a PyG graph, on the device that its features are on."""
         standardise = Standardiser.of(checks.features(data))

@@ -13,25 +13,36 @@ if TYPE_CHECKING:
 UNKNOWN = -1
 """The label of a node that has none."""
 
+LARGEST = 1e150
+"""Of a feature, so that sums of squares stay finite."""
+
 
 def features(data: "Data") -> Tensor:
     """`x`: finite, [nodes, features]."""
     x = getattr(data, "x", None)
     if not isinstance(x, Tensor) or x.dim() != 2 or not x.numel():
         raise _unexpected("x", "a tensor [nodes, features] with at least one of each", x)
+    if x.is_complex():
+        raise _unexpected("x", "real features", x)
     x = x.detach().to_dense()
-    if not x.isfinite().all():
-        node, column = x.isfinite().logical_not().nonzero()[0].tolist()
+    usable = x.abs() <= LARGEST if x.dtype == torch.float64 else x.isfinite()
+    if not usable.all():
+        node, column = usable.logical_not().nonzero()[0].tolist()
         raise EddywatchError(
-            f"x: expected finite features, got {x[node, column].item()} at node {node}, "
-            f"column {column}. Fill in or drop such values."
+            f"x: expected finite features within ±{LARGEST:g}, got {x[node, column].item()} at "
+            f"node {node}, column {column}. Fill in or drop such values."
         )
-    return x
+    return x.float() if x.dtype == torch.bool else x
 
 
 def edges(data: "Data") -> Tensor:
     """`edge_index`: int64 [2, edges], between rows of `x`."""
     index, nodes = getattr(data, "edge_index", None), len(data.x)
+    if isinstance(index, Tensor) and index.layout != torch.strided:
+        raise EddywatchError(
+            "edge_index: expected a dense tensor [2, edges], got a sparse one. "
+            "torch_geometric.utils.to_edge_index converts an adjacency matrix."
+        )
     if not _is_whole(index) or data.edge_index.dim() != 2 or len(data.edge_index) != 2:
         raise _unexpected("edge_index", "an integer tensor [2, edges]", index)
     ends = data.edge_index.to(data.x.device, torch.int64)

@@ -15,6 +15,9 @@ from tests.models.static.graphs import random_graph
         ("x", torch.ones(120), r"x: expected a tensor .* \[120\]"),
         ("x", torch.ones(0, 6), "at least one of each"),
         ("x", torch.ones(120, 6).fill_diagonal_(torch.nan), "nan at node 0, column 0"),
+        ("x", torch.ones(120, 6).cfloat(), "expected real features"),
+        ("x", torch.ones(120, 6).double() * 1.7e308, r"within ±1e\+150, got 1.7e\+308 at node 0"),
+        ("edge_index", torch.eye(120).to_sparse(), "got a sparse one"),
         ("edge_index", None, "edge_index: expected an integer tensor"),
         ("edge_index", torch.ones(2, 3), "got torch.float32"),
         ("edge_index", torch.ones(3, 2).long(), r"\[2, edges\], got torch.int64 \[3, 2\]"),
@@ -44,12 +47,24 @@ def test_a_malformed_graph(field, value, cause):
         ({"alpha": 1.5}, "alpha: expected a number from 0.0 to 1.0, got 1.5"),
         ({"views": [[0], [6]]}, "columns from 0 to 5"),
         ({"views": [[0], []]}, "none empty"),
+        ({"views": [0, 1, 2]}, "views: expected lists of columns"),
+        ({"seed": None}, "seed: expected a whole number"),
+        ({"view_weights": [1, 1, torch.nan]}, "view_weights: expected finite"),
         ({"view_weights": [1]}, "one for each of 3 views"),
     ],
 )
 def test_a_bad_setting(settings, cause):
     with pytest.raises(EddywatchError, match=cause):
         Alarm(**settings).fit(random_graph())
+
+
+def test_boolean_features_and_inference_mode_are_no_mistakes():
+    data = random_graph()
+    data.x = (data.x > 0).float()
+    expected = FdGars(steps=2).fit(data).score(data)
+    with torch.inference_mode():
+        data = data.clone().update({"x": data.x.bool()})
+        assert torch.equal(FdGars(steps=2).fit(data).score(data), expected)
 
 
 def test_scoring_before_a_fit_or_after_one_that_failed():
