@@ -31,7 +31,7 @@ def measure(name: str, nodes: int, device: str, seed: int) -> tuple[float, ...]:
 
 
 def main() -> None:
-    options = parser(__doc__, data=False, seeds=1)
+    options = parser(__doc__, data=False)
     options.add_argument("--nodes", type=int, default=1_000_000, help="with five edges each")
     options.add_argument("--detectors", nargs="+", choices=DETECTORS, default=DETECTORS)
     args = options.parse_args()
