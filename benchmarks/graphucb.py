@@ -19,7 +19,7 @@ def detector_scores(data: Data, seed: int) -> Tensor:
 
 def found(data: Data, scores: Tensor, seed: int) -> dict[str, int]:
     x, y = contexts(data, scores)
-    blind = GraphUCB(seed=seed).fit(x).score(x, y)
+    blind = GraphUCB(seed=seed).fit(x, scores.shape[1]).score(x, y)
     choices = {
         "GraphUCB": GraphUCB(seed=seed).explore(data, data.y.__getitem__, QUERIES, scores),
         "the same, with no verdicts": blind.topk(QUERIES).indices,

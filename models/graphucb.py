@@ -1,7 +1,9 @@
 """GraphUCB (Ding, Li and Liu, WSDM 2019): what to look at next, given the verdicts so far."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -22,6 +24,8 @@ MOST_ARMS = 64
 MOST_FEATURES = 512
 MOST_CLUSTERED = 20_000
 COMPONENTS = 16
+TRUST = 0.1
+"""Before any verdict, what one deviation of the detectors' mean score adds to the guess."""
 
 
 @dataclass
@@ -56,10 +60,10 @@ class GraphUCB:
     """
 
     arms: int = 4
-    alpha: float = 0.5
+    alpha: float = 0.1
     beta: float = 0.1
     rho: float = 0.5
-    ridge: float = 10.0
+    ridge: float = 250.0
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -67,22 +71,34 @@ class GraphUCB:
             raise EddywatchError(
                 f"expected 1 to {MOST_ARMS} arms, and rho and ridge above 0, got {self}."
             )
+        if not (0 <= self.alpha < math.inf and 0 <= self.beta < math.inf):
+            raise EddywatchError(f"expected a finite alpha and beta of 0 or more, got {self}.")
+        if not isinstance(self.seed, int | Integral):
+            raise EddywatchError(f"seed: expected a whole number, got {self.seed!r}.")
         self._centres = torch.empty(0, 0, dtype=torch.float64)
 
-    def fit(self, x: Tensor) -> Self:
-        """Find the arms by k-means on x [nodes, features], and forget every verdict."""
+    def fit(self, x: Tensor, detectors: int = 0) -> Self:
+        """Find the arms by k-means on x [nodes, features], and forget every verdict.
+
+        The last `detectors` columns are scores. θ starts as `TRUST` times their mean.
+        """
         from sklearn.cluster import KMeans
 
-        if x.dim() != 2 or not x.numel() or x.shape[1] > MOST_FEATURES or not x.isfinite().all():
+        if x.dim() != 2 or not x.numel() or x.shape[1] > MOST_FEATURES:
             raise EddywatchError(
-                f"x: expected finite rows of 1 to {MOST_FEATURES} features, got {list(x.shape)}."
+                f"x: expected rows of 1 to {MOST_FEATURES} features, got {list(x.shape)}."
             )
+        if not x.isfinite().all():
+            raise EddywatchError("x: expected finite values, got NaN or infinity.")
+        if not 0 <= detectors <= x.shape[1]:
+            raise EddywatchError(f"detectors: expected 0 to {x.shape[1]}, got {detectors}.")
         with seeded(self.seed):
             drawn = x[torch.randperm(len(x))[:MOST_CLUSTERED]].detach().cpu().double()
         arms = min(self.arms, len(drawn.unique(dim=0)))
         means = KMeans(arms, random_state=self.seed % 2**32).fit(drawn.numpy())
         self._centres = torch.from_numpy(means.cluster_centers_)
         self._own = Ridges.blank(arms, x.shape[1] + 1, self.ridge)
+        self._own.b[:, -1 - detectors : -1] = self.ridge * TRUST / max(detectors, 1)
         self._near = Ridges.blank(arms, x.shape[1], self.ridge)
         return self
 
@@ -110,7 +126,7 @@ class GraphUCB:
     ) -> list[int]:
         """Fit to a PyG graph, then `ask` about the best node left, again and again; those asked."""
         x, y = contexts(data, scores)
-        self.fit(x)
+        self.fit(x, 0 if scores is None else scores.shape[1])
         asked: list[int] = []
         for _ in range(min(queries, len(x))):
             bounds = self.score(x, y)

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks.static_data import planted
-from eddywatch.models.graphucb import GraphUCB, contexts
+from eddywatch.models.graphucb import TRUST, GraphUCB, contexts, normal_scores
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
 
@@ -43,12 +43,22 @@ def test_a_restored_bandit_carries_on_alike_and_never_grows():
     assert len(pack(bandit.state())) == len(pack(saved))
 
 
+def test_before_any_verdict_it_follows_the_detectors():
+    data = planted(800, 2000, 6)
+    scores = torch.randn(800, 4, generator=torch.Generator().manual_seed(0))
+    (x, y), mean = contexts(data, scores), normal_scores(scores).mean(1)
+    assert_close(GraphUCB(alpha=0, beta=0).fit(x, detectors=4).score(x, y), TRUST * mean)
+    best = GraphUCB().fit(x, detectors=4).score(x, y).topk(100).indices
+    assert torch.isin(best, mean.topk(100).indices).sum() >= 85
+    assert GraphUCB().explore(data, lambda node: 0, 1, scores) == best[:1].tolist()
+
+
 def test_verdicts_teach_it_which_detector_to_trust():
     data = planted(800, 2000, 6)
     scores = torch.randn(800, 4, generator=torch.Generator().manual_seed(0))
     scores[:, 0] += 2 * data.y
     x, y = contexts(data, scores)
-    blind = GraphUCB().fit(x).score(x, y).topk(100).indices
+    blind = GraphUCB().fit(x, detectors=4).score(x, y).topk(100).indices
     asked = GraphUCB().explore(data, lambda node: data.y[node], 100, scores)
     assert len(set(asked)) == 100
     assert data.y[asked].sum() > 1.3 * data.y[blind].sum()
@@ -65,7 +75,11 @@ def test_one_distinct_row_is_enough_and_no_rows_score_nothing():
     [
         (lambda: GraphUCB(rho=0), "rho and ridge above 0"),
         (lambda: GraphUCB().score(X, Y), "no arms yet"),
-        (lambda: GraphUCB().fit(X[:0]), "expected finite rows"),
+        (lambda: GraphUCB().fit(X[:0]), "expected rows of 1 to"),
+        (lambda: GraphUCB().fit(X / 0), "expected finite values"),
+        (lambda: GraphUCB().fit(X, detectors=4), "detectors: expected 0 to 3"),
+        (lambda: GraphUCB(alpha=torch.nan), "finite alpha and beta"),
+        (lambda: GraphUCB(seed=None), "seed: expected a whole number"),
         (lambda: GraphUCB().fit(X).score(X, Y[:, :2]), r"expected \[40, 3\] each"),
         (lambda: GraphUCB().fit(X).learn(X / 0, Y, VERDICTS), "expected finite values"),
         (lambda: GraphUCB().fit(X).learn(X, Y, VERDICTS - 1), "values from 0 to 1"),
