@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from eddywatch.models.patterns.bursts import MOST_LEGS, surprising, uncrowded
@@ -22,7 +23,7 @@ def structuring(flows: Flows, threshold: float) -> Matches:
     roots = flows.new[under[flows.new]]
     if not len(roots):
         return Matches.none(roots.device)
-    found, rarity = [], (-under.float().mean().log()).clamp(max=4)
+    found, rarity = [], _rarity(flows, under)
     for role in SENDER, RECEIVER:
         hubs = flows.ends[role, roots]
         legs = flows.timeline(role, under).latest_padded(hubs, flows.ticks[roots], MOST_LEGS)
@@ -33,6 +34,12 @@ def structuring(flows: Flows, threshold: float) -> Matches:
         evidence = (novelty + rarity) * max(flows.maturity, 0.5)
         found.append(uncrowded(flows, bursts.with_root().plus(evidence).strongest(), role))
     return Matches.join(found).best()
+
+
+def _rarity(flows: Flows, under: Tensor) -> Tensor:
+    """Of such amounts in this stream. One account's flood of them does not make them common."""
+    counts = [end.bincount().clamp(max=MOST_LEGS).sum() for end in flows.ends[:, under]]
+    return (len(under) / torch.minimum(*counts)).log().clamp(max=4)
 
 
 def _large_ones(flows: Flows, role: int, hubs: Tensor, threshold: float) -> Tensor:

@@ -99,6 +99,20 @@ def test_the_order_of_time_and_the_flow_of_amounts_are_required(kind, payments):
     assert evidence(payments)[kind] == 0
 
 
+def test_one_accounts_flood_does_not_hide_anothers_structuring():
+    def of_the_few(flood):
+        graph = LiveGraph(DAY_US, CPU)
+        graph.restore(town())
+        start_us = (FIRST + 20) * DAY_US
+        rows = [Row(f"f{n}", "BIG", f"m{n}", start_us + n, 9000 + n) for n in range(flood)]
+        rows += [Row(f"s{n}", "p5", "T", start_us + (n + 1) * HOUR_US, 9900) for n in range(4)]
+        snapshot = graph.advance(window_of(FIRST + 20, background(20) + rows))
+        found = evidence_of(find_patterns(snapshot, 10_000), snapshot)[KINDS.index("structuring")]
+        return float(found[snapshot.transactions["id"] == "s3"])
+
+    assert of_the_few(flood=900) == pytest.approx(of_the_few(flood=0), abs=0.1)
+
+
 def test_a_ring_slower_than_its_edges_live_is_not_seen():
     assert evidence(RING, hours_apart=24 * 4)["cycle"] == 0
 
