@@ -80,7 +80,9 @@ class Accounts:
         """
         sums = self._sums(rows, now).permute(1, 2, 0).contiguous()
         count, log_amount, _, count_lately, new, new_lately, new_now, fraud, fraud_lately = sums
-        born, seen, before = (self._table[clock][rows] for clock in ("born", "seen", "seen_before"))
+        born, seen, before = (
+            self._table[clock].index_select(0, rows) for clock in ("born", "seen", "seen_before")
+        )
         clocks = (now - torch.stack([born, seen.where(seen < now, before)])).clamp(max=OLDEST_AGE)
         logged = [live[0], live[1], count, clocks, live[2], live[3]]
         logged += [new_now, new_lately, new, degrees[None], fraud, fraud_lately]
@@ -108,9 +110,9 @@ class Accounts:
         table["seen"][returning] = now
 
     def _sums(self, rows: Tensor, now: int) -> Tensor:
-        age = (now - self._table["summed"][rows]).clamp(0, FRAUD_MEMORY - 1)
+        age = (now - self._table["summed"].index_select(0, rows)).clamp_(0, FRAUD_MEMORY - 1)
         decay = self._decay_by_age.index_select(0, age)
-        return self._table["sums"].index_select(0, rows) * decay[:, :, None]
+        return self._table["sums"].index_select(0, rows).mul_(decay[:, :, None])
 
     def _store(self, rows: Tensor, sums: Tensor, now: int) -> None:
         self._table["sums"][rows] = sums

@@ -10,6 +10,11 @@ def ascending(values: Tensor) -> Tensor:
     return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
+def merging_order(runs: Tensor) -> Tensor:
+    """What sorts a few ordered runs that lie end to end. numpy merges them in linear time."""
+    return runs.argsort() if runs.is_cuda else torch.from_numpy(runs.numpy().argsort(kind="stable"))
+
+
 def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """Whether each wanted value is among the ordered ones, and where, if so."""
     if not len(ordered):

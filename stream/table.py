@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate
+from eddywatch.stream.arrays import locate, merging_order
 from eddywatch.stream.state import State
 
 _RUN_RATIO = 8
@@ -85,8 +85,8 @@ class Table:
     def _add_run(self, run: Tensor, now: int) -> None:
         while self._runs and self._runs[-1].shape[1] < max(_RUN_RATIO * run.shape[1], _SHORT_RUN):
             run = torch.cat([self._runs.pop(), run], 1)
-        expired = self["expires"][run[1]] <= now
-        if expired.any():
-            self._free = torch.cat([run[1][expired], self._free])
-            run = run[:, ~expired]
-        self._runs.append(run.index_select(1, run[0].argsort()))
+        expired = self["expires"].index_select(0, run[1]) <= now
+        self._free = torch.cat([run[1][expired], self._free])
+        order = merging_order(run[0])
+        kept = order[~expired.index_select(0, order)]
+        self._runs.append(torch.stack([each.index_select(0, kept) for each in run]))

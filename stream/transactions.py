@@ -64,7 +64,7 @@ class Transactions:
     @classmethod
     def concat(cls, parts: Sequence["Transactions"]) -> Self:
         """All the parts in a row. No parts give no transactions."""
-        return cls(pa.concat_tables([SCHEMA.empty_table(), *(part.table for part in parts)]))
+        return cls(pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()]))
 
     @classmethod
     def from_bytes(cls, data: NDArray[np.uint8]) -> Self:

@@ -118,7 +118,7 @@ class DynGCN(nn.Module):
         if evolves:
             second = self.second(second, temporal[: len(own)])
         spread = field.graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
-        embedding = (spread @ self.second.weights(second)).relu()
+        embedding = (spread @ self.second.weights(second)).relu_()
         accounts = embedding, temporal[: len(own)], own
         return self.head.hidden(accounts, field.ends, edge_features), Evolution(first, second)
 

@@ -30,9 +30,9 @@ class Timeline:
     """Some live transactions by the account at one end, and within an account by time."""
 
     def __init__(self, accounts: Tensor, ticks: Tensor, members: Tensor, nodes: int) -> None:
-        accounts = accounts[members]
-        self._codes, order = ((accounts << _TIME_BITS) | ticks[members]).sort(stable=True)
-        self._members = members[order]
+        accounts, ticks = accounts.index_select(0, members), ticks.index_select(0, members)
+        self._codes, order = ((accounts << _TIME_BITS) | ticks).sort(stable=True)
+        self._members = members.index_select(0, order)
         self.counts = accounts.bincount(minlength=nodes)
         self._starts = self.counts.cumsum(0) - self.counts
 
