@@ -109,7 +109,7 @@ class Metrics:
         self._rejects = counter("rejects", "Rejected records by reason.", "code")
         self._late = counter("late_records", "Records that missed their own window.")
         self._alerts = counter("alerts", "Alerts.")
-        self._withheld = counter("withheld_alerts", "Alerts that the budget had no room for.")
+        self._withheld = counter("withheld_alerts", "Alerts past the budget or a case's limit.")
         self._suppressed = counter("suppressed_alerts", "Alerts that the allow-list stopped.")
         self._labels = counter("labels", "Labels and verdicts as they were read.", "outcome")
         self._unmatched = counter("unmatched_verdicts", "Verdicts on alerts that do not exist.")
