@@ -19,6 +19,13 @@ def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 
 
+def refuse_pem_text(path: object) -> object:
+    """For a setting that names a PEM file. Errors quote paths, and this text may be a key."""
+    if any(sign in str(path) for sign in ("-----BEGIN", "LS0tLS1CRUdJTi", "\n")):  # also in base64
+        raise ValueError("expected the path of a PEM file, got what looks like its content")
+    return path
+
+
 class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors=True):
     """A part is mapped by a name, a dotted path or a column number, or several joined by `+`."""
 
@@ -44,8 +51,8 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     timezone: str = Field(
         "UTC", description="The zone of times that name none, such as Europe/Berlin."
     )
-    date_order: Literal["auto", "day-first", "month-first"] = Field(
-        "auto", description="How to read 03/04/2026. auto never guesses."
+    date_order: Literal["auto", "day-first", "month-first", "year-first"] = Field(
+        "auto", description="How to read 03/04/2026 or 26/03/04. auto asks where it cannot tell."
     )
     step: Duration | None = Field(
         None, description="The length of a step, where times are step numbers."
@@ -147,6 +154,11 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
             return io.TextIOWrapper(io.BytesIO(), name).encoding
         except LookupError:
             raise ValueError(f"expected an encoding such as cp1252, got {name!r}") from None
+
+    @field_validator("schema_registry_ca", mode="before")
+    @classmethod
+    def _only_a_path(cls, path: object) -> object:
+        return refuse_pem_text(path)
 
     @field_validator("schema_registry")
     @classmethod

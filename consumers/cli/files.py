@@ -1,6 +1,5 @@
 """What the commands that take a history file share."""
 
-from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -51,8 +50,6 @@ def tell_label_delay(history: History, delay_us: int) -> None:
 
 def tell_rejects(history: History) -> None:
     if history.rejected:
-        codes = Counter(reject.code for reject in history.rejects())
-        counts = ", ".join(f"{count:,} {code}" for code, count in codes.most_common())
-        say(f"Rejected {history.rejected:,} of {history.read:,} rows: {counts}.")
+        say(history.summary_of_rejects())
         for reject in islice(history.rejects(), 3):
             say(f"  {reject.position}: {reject.message}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.conventions import Convention
-from eddywatch.stream.reading.rejects import MAX_VALUE_CHARS, unexpected
+from eddywatch.stream.reading.rejects import MAX_VALUE_CHARS, check_encoding, unexpected
 
 MAX_AMOUNT = 1e36
 
@@ -61,6 +61,8 @@ class Amounts:
         else:
             amount = _connect_decimal(value) if kind is dict else None
         if amount is None:
+            if kind is str:
+                check_encoding(value)
             raise unexpected("bad_amount", "a number", value)
         if not -MAX_AMOUNT < amount < MAX_AMOUNT:
             raise unexpected("bad_amount", f"a finite number under {MAX_AMOUNT:g}", value)
@@ -85,7 +87,9 @@ class Amounts:
 
 def _connect_decimal(decimal: dict[str, Any]) -> float | None:
     """A big-endian integer, in base64 unless it came by Avro, and its number of decimal places."""
-    digits, scale = decimal.get("value"), str(decimal.get("scale"))
+    digits, scale = decimal.get("value"), decimal.get("scale")
+    if not isinstance(scale, int | str) or isinstance(scale, bool):
+        return None
     if not isinstance(digits, str | bytes) or not 0 < len(digits) <= MAX_VALUE_CHARS:
         return None
     try:

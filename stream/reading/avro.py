@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache, partial
+from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
@@ -46,6 +47,7 @@ class Registry:
                 fields.schema_registry_user.encode(), secret.encode()
             )
         self._parser = lru_cache(CACHED_SCHEMAS)(self._fetch_parser)
+        self._parser_during = lru_cache(CACHED_SCHEMAS)(self._parser_or_refusal)
 
     def parse(self, data: bytes) -> Any:
         if not data.startswith(REGISTRY_MAGIC):
@@ -54,7 +56,15 @@ class Registry:
             raise too_large()
         if len(data) < _HEADER_BYTES or data[1] >= 0x80:  # a registry's numbers are positive
             raise Unusable("bad_avro", "expected a schema's number after the first byte")
-        return self._parser(int.from_bytes(data[1:_HEADER_BYTES]))(data[_HEADER_BYTES:])
+        number = int.from_bytes(data[1:_HEADER_BYTES])
+        return self._parser_during(number, int(monotonic()))(data[_HEADER_BYTES:])
+
+    def _parser_or_refusal(self, number: int, _second: int) -> Callable[[bytes], Any]:
+        """A missing schema is remembered only for that second, since it may yet be registered."""
+        try:
+            return self._parser(number)
+        except Unusable as problem:
+            return partial(_refuse, problem.message)
 
     def _fetch_parser(self, number: int) -> Callable[[bytes], Any]:
         entry = self._get(f"/schemas/ids/{number}")

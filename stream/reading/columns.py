@@ -31,17 +31,17 @@ class Columns:
         self._names = names if has_header else []
         self._width = len(names)
         self._found = f"{'Columns found' if has_header else 'First row'}: {show_names(names)}"
-        self._of_part: dict[str, list[int]] = {}
+        self.of_part: dict[str, list[int]] = {}
         missing = []
         for part in PARTS:
             columns = [self._locate(part, source) for source in fields.sources(part)]
             if columns and None not in columns:
-                self._of_part[part] = [column for column in columns if column is not None]
+                self.of_part[part] = [column for column in columns if column is not None]
             elif columns and (part in REQUIRED or not fields.is_default(part)):
                 missing.append(f"{show(getattr(fields, part))} ({flag(part)})")
         if missing:
             raise EddywatchError(f"no column {', '.join(missing)}. {self.advice()}")
-        self.used = {at for columns in self._of_part.values() for at in columns}
+        self.used = {at for columns in self.of_part.values() for at in columns}
         self.last = max(self.used)
 
     def advice(self) -> str:
@@ -51,7 +51,7 @@ class Columns:
         """Each part's values; tuples, where it has several columns."""
         return {
             part: column(ats[0]) if len(ats) == 1 else list(zip(*map(column, ats), strict=True))
-            for part, ats in self._of_part.items()
+            for part, ats in self.of_part.items()
         }
 
     def _locate(self, part: str, source: str) -> int | None:

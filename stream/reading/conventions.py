@@ -1,5 +1,6 @@
 """Spellings that mean different things in different countries: 03/04/2026 and 1,234."""
 
+from datetime import date, timedelta
 from typing import TypeVar
 
 from eddywatch.stream.fields import flag
@@ -35,11 +36,53 @@ class Convention:
             if len(readings) == 1:
                 self.proven.update(readings)
             return next(iter(readings.values()), None)
+        return readings[self._assume(text, usual)]
+
+    def supported(self) -> set[str]:
+        """The conventions that the values speak for."""
+        return self.proven
+
+    def ask(self, text: str) -> str:
+        return f"{show(text)} is ambiguous: {self._question.format(flag=flag(self.setting))}"
+
+    def _assume(self, text: str, usual: str | None) -> str:
         self.doubt = self.doubt or text
         self.assumed.add(usual)
         if usual is None:
             raise Unusable(self.code, self.ask(text))
-        return readings[usual]
+        return usual
 
-    def ask(self, text: str) -> str:
-        return f"{show(text)} is ambiguous: {self._question.format(flag=flag(self.setting))}"
+
+class DateOrder(Convention):
+    """Nearly every day-first date like 14/03/26 is a year-first one too, so neither can be proven.
+
+    Year-first is therefore only ever read by the setting. A file speaks for it where it puts the
+    dates closer together than day-first does, or as close and later.
+    """
+
+    def __init__(self, chosen: str) -> None:
+        question = "year, day or month first? Set {flag} day-first, month-first or year-first"
+        super().__init__("date_order", chosen, "ambiguous_date", question)
+        self._rivals: set[tuple[date, date]] = set()  # day-first and year-first
+
+    def day(self, text: str, readings: dict[str, date]) -> date | None:
+        if self.chosen != "auto":
+            return self.choose(text, readings)
+        year_first = readings.pop("year-first", None)
+        if year_first and year_first != readings.get("day-first", year_first):
+            self._rivals.add((readings["day-first"], year_first))
+        day = self.choose(text, readings)
+        if day and year_first and day != year_first:
+            self._assume(text, None)
+        return day
+
+    def supported(self) -> set[str]:
+        if self._rivals and "day-first" in self.proven:
+            day_first, year_first = map(_oddness, zip(*self._rivals, strict=True))
+            if year_first < day_first:
+                return self.proven | {"year-first"}
+        return self.proven
+
+
+def _oddness(days: tuple[date, ...]) -> tuple[timedelta, timedelta]:
+    return max(days) - min(days), date.max - max(days)

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -21,6 +21,11 @@ HEAD_ROWS = 100
 """The header is looked for in this many rows."""
 
 MAX_ROW_LINES = 100
+
+NULLS = frozenset({"NULL", "null", "\\N", "#N/A", "N/A", "NA", "<NA>", "None", "NaT", "NaN", "nan"})
+"""What databases, spreadsheets, R and pandas write for an empty cell."""
+
+_NULL_AMOUNTS = NULLS - {"NaN", "nan"}  # there they may be a failed calculation
 
 Row = list[str]
 
@@ -51,7 +56,8 @@ class CsvFile:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
-        for lines, rows in batched(each for each in self._rows() if each[0] > self._header_line):
+        every_row = self._rows(widths={self._width, self._usual_width})
+        for lines, rows in batched(each for each in every_row if each[0] > self._header_line):
             raw, kept = Raw(), []
             for index, row in enumerate(rows):
                 if isinstance(row, Unusable):
@@ -61,15 +67,24 @@ class CsvFile:
                     kept.append(row)
                 else:
                     raw.unusable[index] = unexpected("bad_row", f"{self._width} columns", len(row))
-            raw.columns = self._columns.gather(partial(_column, kept))
+            raw.columns = self._columns.gather(partial(self._column, kept))
             yield raw, lines
+
+    def _column(self, rows: list[Row], at: int) -> list[str]:
+        nulls = _NULL_AMOUNTS if at in self._columns.of_part.get("amount", ()) else NULLS
+        return ["" if row[at] in nulls else row[at] for row in rows]
 
     def _only_ends_differently(self, row: Row) -> bool:
         """Whether this usual row differs from the header only by separators at the end."""
         surplus = row[self._width :] + self._header[len(row) :]
         return self._columns.last < len(row) == self._usual_width and not any(surplus)
 
-    def _rows(self) -> Iterator[tuple[int, Row | Unusable, int]]:
+    def _are_rows(self, lines: list[str], widths: Collection[int]) -> bool:
+        """Whether each line is a whole row, so that only two stray quotes have joined them."""
+        bare = (re.sub('"[^"]*"', "", line) for line in lines if not line.isspace())
+        return all(line.count(self.separator) + 1 in widths for line in bare)
+
+    def _rows(self, widths: Collection[int] = ()) -> Iterator[tuple[int, Row | Unusable, int]]:
         """The first line, cells and size of each row that is not blank."""
         lines = _Lines(lines_of(self._path, self._encoding))
         reader = csv.reader(
@@ -79,6 +94,8 @@ class CsvFile:
         while True:
             try:
                 row = next(reader)
+                if len(lines.taken) > 1 and self._are_rows(lines.taken, widths):
+                    raise csv.Error("a quote is not closed")
             except StopIteration:
                 return
             except csv.Error as error:
@@ -117,10 +134,6 @@ class _Lines:
     def keep_only_first(self) -> None:
         self._put_back.extendleft(reversed(self.taken[1:]))
         del self.taken[1:]
-
-
-def _column(rows: list[Row], at: int) -> list[str]:
-    return [row[at] for row in rows]
 
 
 def _bad_row(line: str, error: csv.Error) -> Unusable:

@@ -1,6 +1,7 @@
 """A history file of any size, in any order, as transactions in time order."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby, pairwise
@@ -78,6 +79,12 @@ class History:
         """In the order of the file."""
         with (self._scratch / "rejects.jsonl").open("rb") as file:
             yield from (Reject(**orjson.loads(line)) for line in file)
+
+    def summary_of_rejects(self) -> str:
+        """Counts and codes, and none of the file's values."""
+        codes = Counter(reject.code for reject in self.rejects())
+        counts = ", ".join(f"{count:,} {code}" for code, count in codes.most_common())
+        return f"Rejected {self.rejected:,} of {self.read:,} rows: {counts}."
 
     def batches(self) -> Iterator[Transactions]:
         """In time order. Equal times keep the order of the file."""
@@ -160,17 +167,17 @@ class History:
     def _settle(self, rules: Rules, source: Source) -> dict[str, str]:
         """The settings that the file's other values prove for its ambiguous ones."""
         settled = {}
-        # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        semicolons = isinstance(source, CsvFile) and source.separator == ";"
-        safe_to_assume = set() if semicolons else {"point"}
+        # Where the comma is the decimal mark, spreadsheets write semicolons or tabs.
+        may_be_comma = isinstance(source, CsvFile) and source.separator in ";\t"
+        safe_to_assume = set() if may_be_comma else {"point"}
         for convention in rules.conventions:
             read_right = convention.assumed == (convention.proven or safe_to_assume)
             if convention.doubt is None or read_right:
                 continue
-            if len(convention.proven) != 1:
+            if len(supported := convention.supported()) != 1:
                 asked = (_describe(each) for each in self.rejects() if each.code == convention.code)
                 raise EddywatchError(next(asked, convention.ask(convention.doubt)))
-            [settled[convention.setting]] = convention.proven
+            [settled[convention.setting]] = supported
         return settled
 
 

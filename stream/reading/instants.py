@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.reading.conventions import Convention
+from eddywatch.stream.reading.conventions import DateOrder
 from eddywatch.stream.reading.names import is_blank
 from eddywatch.stream.reading.rejects import MAX_VALUE_CHARS, Code, Unusable, unexpected
 from eddywatch.stream.times import SECOND_US
@@ -20,6 +20,12 @@ END_US = (datetime(2200, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
 # A spreadsheet rounds a long number to 1.77237E+09, so an exponent needs more digits than that.
 _NUMBER = re.compile(r"-?\d+(\.\d+)?|\d{9,},\d+|\d\.\d{6,}[eE]\+?\d\d?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)[0-9]{6}([0-9]{4}([0-9]{2})?)?")
+# fromisoformat takes more than this and misreads it: it drops a PM, and 12.30 is 12:00:00.30.
+_ISO = re.compile(
+    r"(?:\d\d\d\d-\d\d-\d\d|\d{8}(?=T))"
+    r"(?:[T ]\d\d(?::?\d\d(?::?\d\d(?:[.,]\d+)?)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})"
@@ -49,8 +55,7 @@ class Instants:
     def __init__(self, fields: Fields) -> None:
         self._zone = fields.zone
         self._step_us = fields.step
-        question = "day or month first? Set {flag} day-first or {flag} month-first"
-        self.convention = Convention("date_order", fields.date_order, "ambiguous_date", question)
+        self.convention = DateOrder(fields.date_order)
 
     def read(self, value: Any) -> int:
         kind = type(value)
@@ -107,13 +112,13 @@ class Instants:
         if len(text) > MAX_VALUE_CHARS:
             return None
         text = text.strip()
-        if text[4:5] == "-" and (instant_us := self._iso(text)) is not None:
-            return instant_us
+        if _ISO.fullmatch(text):
+            return self._iso(text)
         if _NUMBER.fullmatch(text):
             return self._number(int(text) if text.isdigit() else float(text.replace(",", ".")))
         if written := _WRITTEN.fullmatch(" ".join(text.lower().split())):
             return self._written(text, written)
-        return self._iso(text) if text[8:9] == "T" else None
+        return None
 
     def _iso(self, text: str) -> int | None:
         try:
@@ -131,22 +136,27 @@ class Instants:
                 return None
             hour = hour % 12 + 12 * (written["half"] == "pm")
         zone = written["offset"] or ("Z" if written["utc"] else "")
-        day = self.convention.choose(text, _days(written[1], written[2], written[3]))
+        day = self.convention.day(text, _days(written[1], written[2], written[3]))
         return self._iso(f"{day}T{hour:02}{written['rest'] or ':00'}{zone}") if day else None
 
 
 def _days(first: str, second: str, third: str) -> dict[str, date]:
     """The day that is meant under each convention that gives one."""
+    orders = {
+        "day-first": (third, second, first),
+        "month-first": (third, first, second),
+        "year-first": (first, second, third),
+    }
     if first.isdigit() and len(first) == 4:
-        day_first = month_first = (first, second, third)
+        orders = dict.fromkeys(orders, orders["year-first"])
     elif first.isalpha():
-        day_first = month_first = (third, first, second)
+        orders = dict.fromkeys(orders, orders["month-first"])
     elif second.isalpha():
-        day_first = month_first = (third, second, first)
-    else:
-        day_first, month_first = (third, second, first), (third, first, second)
+        orders = dict.fromkeys(orders, orders["day-first"])
+    elif not len(first) == len(third) == 2:
+        del orders["year-first"]
     days = {}
-    for order, (year, month, day) in {"day-first": day_first, "month-first": month_first}.items():
+    for order, (year, month, day) in orders.items():
         with suppress(ValueError):
             century = 0 if len(year) != 2 else 2000 if year < "70" else 1900
             days[order] = date(century + int(year), _MONTHS.get(month) or int(month), int(day))

@@ -25,6 +25,7 @@ class JsonLinesFile:
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
         for lines, values in batched(self._values()):
             yield self._records.find(values), lines
+        self._records.check_mapping()
 
     def _values(self) -> Iterator[tuple[int, bytes, int]]:
         for number, line in enumerate(lines_of(self._path, self._encoding), 1):

@@ -12,9 +12,10 @@ from eddywatch.stream.fields import Fields
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.reading.instants import Instants, RecordTime
 from eddywatch.stream.reading.names import Names, is_blank
-from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
+from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly
 from eddywatch.stream.reading.rejects import Reject, Unusable, show_names, unexpected
 from eddywatch.stream.reading.rules import read_label
+from eddywatch.stream.reading.topics import parser_for
 from eddywatch.stream.transactions import UNLABELLED, keys_of
 
 _NAMES = ("id", "src", "dst")
@@ -91,11 +92,7 @@ class LabelDecoder:
     """The fields have fixed names. Their values are read by the same rules as a transaction's."""
 
     def __init__(self, fields: Fields) -> None:
-        self._parse: Callable[[bytes], Any] = parse_json
-        if fields.schema_registry:
-            from eddywatch.stream.reading.avro import Registry
-
-            self._parse = Registry(fields).parse
+        self._parse = parser_for(fields)
         self._rules: dict[str, Callable[[Any], Any]] = {
             "id": Names("bad_id").read,
             "src": Names("bad_account", fields.src_namespace).read,

@@ -7,11 +7,10 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, unexpected
+from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, check_encoding, unexpected
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a column with gaps
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _PADDING = " \t\r\n\0\xa0"
 _NOT_PLAIN = (*_PADDING, "+", ".0")
 
@@ -75,8 +74,7 @@ class Names:
         text = text.strip(_PADDING)
         if len(text) > 4 * MAX_NAME_CHARS:  # too long even when composed, and slow to normalise
             return text
-        if _SURROGATE.search(text):
-            raise unexpected("not_utf8", "UTF-8 text", text, "for a file, set --encoding")
+        check_encoding(text)
         if _ROUNDED_BY_A_SPREADSHEET.fullmatch(text):
             way_out = "a spreadsheet has rounded it, so export the column as text"
             raise unexpected(self._code, "every digit", text, way_out)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import REQUIRED, Fields, flag
 from eddywatch.stream.reading.instants import RecordTime
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
@@ -27,10 +28,15 @@ class Records:
         self._fields = fields
         self._sources = {part: sources for part in parts if (sources := fields.sources(part))}
         self._parse = parse
+        optional = (part for part in self._sources if part not in REQUIRED)
+        self._unseen = [part for part in optional if not fields.is_default(part)]
+        self._example: Record = {}
 
     def find(self, values: Sequence[Any], record_ts_us: Sequence[int] | None = None) -> Raw:
         """The raw parts of these messages. None is a tombstone."""
         raw, records = self._parse_all(values)
+        self._unseen = [part for part in self._unseen if not self._is_in_any(part, records)]
+        self._example = self._example or next(filter(None, records), {})
         columns = {part: self._column(part, records) for part in self._sources}
         columns.setdefault("id", [None] * len(records))  # a published id holds, even if unmapped
         if record_ts_us is not None and self._fields.kafka_time:
@@ -51,6 +57,19 @@ class Records:
         raw.found = _without(raw.found, problems)
         raw.columns = {part: _without(column, problems) for part, column in columns.items()}
         return raw
+
+    def check_mapping(self) -> None:
+        """Refuses an optional part that was mapped by hand, if no record so far has had it."""
+        if self._unseen and self._example:
+            wanted = (f"{show(getattr(self._fields, p))} ({flag(p)})" for p in self._unseen)
+            raise EddywatchError(
+                f"no record has {', '.join(wanted)}. The first has {_show_paths(self._example)}"
+            )
+
+    def _is_in_any(self, part: str, records: list[Record]) -> bool:
+        columns = [_values(records, source, _ABSENT) for source in self._sources[part]]
+        is_mapped = all(any(value is not _ABSENT for value in column) for column in columns)
+        return is_mapped or any(record.get(PUBLISHED) == 1 for record in records)
 
     def _parse_all(self, values: Sequence[Any]) -> tuple[Raw, list[Record]]:
         raw, records = Raw(), []
@@ -96,8 +115,7 @@ class Records:
         way_out = f"map it with {flag(part)}"
         if part == "ts" and on_topic:
             way_out += ", or use Kafka's record time with --kafka-time"
-        found = show_names(list(islice(paths_in(record), 40)))
-        wanted = show(getattr(self._fields, part))
+        wanted, found = show(getattr(self._fields, part)), _show_paths(record)
         return Unusable("missing_field", f"no field {wanted} among {found}; {way_out}")
 
 
@@ -123,6 +141,10 @@ def paths_in(record: Record, depth: int = 3) -> Iterator[str]:
             yield key
         elif key not in ("schema", "before"):
             yield from (f"{key}.{path}" for path in paths_in(value, depth - 1))
+
+
+def _show_paths(record: Record) -> str:
+    return show_names(list(islice(paths_in(record), 40)))
 
 
 def _rows_where_absent(column: list[Any], several: bool) -> list[int]:

@@ -1,5 +1,6 @@
 """Why a record could not be used, and the limits that records are held to."""
 
+import re
 import reprlib
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,8 @@ MAX_RECORD_BYTES = 1 << 20
 MAX_NESTING = 1024  # orjson's own limit
 MAX_NAME_CHARS = 256
 MAX_VALUE_CHARS = 100  # of a time or an amount that is written as text
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Code = Literal[
     "empty",
@@ -59,6 +62,11 @@ def unexpected(code: Code, expected: str, value: object, way_out: str = "") -> U
 
 def too_large() -> Unusable:
     return Unusable("too_large", f"expected a record of at most {MAX_RECORD_BYTES:,} bytes")
+
+
+def check_encoding(text: str) -> None:
+    if _SURROGATE.search(text):
+        raise unexpected("not_utf8", "UTF-8 text", text, "for a file, set --encoding")
 
 
 _BRIEF = reprlib.Repr()

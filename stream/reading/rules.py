@@ -1,6 +1,7 @@
 """Raw values to transactions. Topics and every kind of file pass through here."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -16,10 +17,11 @@ from eddywatch.stream.reading.names import Names, is_blank
 from eddywatch.stream.reading.rejects import Unusable, unexpected
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
-_SCALARS = (str, int, float, Decimal)
+_SCALARS = (str, int, float)
+_WITH_DECIMALS = re.compile(r"([01])[.,]0+")
 _LABELS = {"": UNLABELLED}
-_LABELS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], 0)
-_LABELS |= dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], 1)
+_LABELS |= dict.fromkeys(["0", "false", "f", "no", "n"], 0)
+_LABELS |= dict.fromkeys(["1", "true", "t", "yes", "y"], 1)
 
 
 @dataclass
@@ -104,9 +106,13 @@ class Rules:
 
 def read_label(value: object) -> int:
     if isinstance(value, _SCALARS):
-        label = _LABELS.get(str(value).strip().lower())
-        if label is not None:
-            return label
+        text = str(value).strip().lower()
+        if text in _LABELS:
+            return _LABELS[text]
+        if number := _WITH_DECIMALS.fullmatch(text):
+            return int(number[1])
+    if isinstance(value, Decimal) and value in (0, 1):
+        return int(value)
     if is_blank(value) or value != value:
         return UNLABELLED
     raise unexpected("bad_label", "0, 1 or nothing", value, "to ignore labels, set --label none")

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Decoder, Fields
+from eddywatch.stream.reading.label_messages import LabelDecoder
 from tests.stream.reading.forms import CLEAN, decode
 
 
@@ -141,6 +142,17 @@ def test_damaged_avro_is_accounted_for(registry, offset, noise):
     assert len(decoded.kept) + len(decoded.rejected) == 1
 
 
+def test_a_missing_schema_is_asked_for_once_a_second(registry, monkeypatch):
+    decoder, early = Decoder(Fields(**registry.settings)), framed(99, avro(TYPED))
+    registry.asked.clear()
+    monkeypatch.setattr("eddywatch.stream.reading.avro.monotonic", lambda: 0)
+    assert len(decoder.decode([early] * 50, ["0"] * 50, [0] * 50).rejects) == 50
+    assert registry.asked == ["/schemas/ids/99"]
+    monkeypatch.setitem(ENTRIES, "/schemas/ids/99", ENTRIES["/schemas/ids/1"])
+    monkeypatch.setattr("eddywatch.stream.reading.avro.monotonic", lambda: 1)
+    assert decoder.decode([early], ["0"], [0]).transactions.records() == [CLEAN]
+
+
 def test_a_passing_failure_is_retried(registry):
     registry.failures = [503]
     assert decode(GOOD, **registry.settings).kept.tolist() == [0]
@@ -168,8 +180,9 @@ def test_a_wrong_password_is_named_but_not_shown(registry):
     assert "hunter" not in str(error.value)
 
 
-def test_without_the_extra(registry, monkeypatch):
+@pytest.mark.parametrize("decoder", [Decoder, LabelDecoder])
+def test_without_the_extra(registry, monkeypatch, decoder):
     monkeypatch.delitem(sys.modules, "eddywatch.stream.reading.avro", raising=False)
     monkeypatch.setitem(sys.modules, "fastavro", None)
     with pytest.raises(EddywatchError, match=r"\[avro\]"):
-        decode(GOOD, **registry.settings)
+        decoder(Fields(**registry.settings))

@@ -81,9 +81,20 @@ def test_a_name_that_the_header_has_twice(saved):
     assert (outcome.column("src"), outcome.column("dst")) == (["010/80A"], ["011/80B"])
 
 
-def test_a_lone_point_in_a_semicolon_file_is_not_guessed(saved):
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_lone_point_between_semicolons_or_tabs_is_not_guessed(saved, separator):
+    text = HEADER + "A,B,3.958,2026-03-01\nA,B,12,2026-03-01\n"
     with pytest.raises(EddywatchError, match=r"'3.958' is ambiguous.*--decimal-mark comma"):
-        saved("src;dst;amount;ts\nA;B;3.958;2026-03-01\nA;B;12;2026-03-01\n")
+        saved(text.replace(",", separator))
+
+
+@pytest.mark.parametrize("null", ["NULL", "\\N", "#N/A", "NA", "nan"])
+def test_a_word_for_nothing_is_an_empty_cell(saved, null):
+    rows = "?,A,B,NULL,2026-03-01,?,?\n" * 2 + "t,A,?,1,2026-03-01,0,\n"
+    outcome = saved("id,src,dst,amount,ts,label,label_ts\n" + rows.replace("?", null))
+    assert [id[:5] for id in outcome.column("id")] == ["row-1", "row-2"]
+    assert outcome.column("amount") == [None, None]
+    assert [(each.position, each.code) for each in outcome.rejects] == [("line 4", "missing_field")]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +117,14 @@ def test_a_broken_row_costs_only_itself(saved, row, code, copies):
     assert len(outcome.records) == 2 + 2 * copies
 
 
+@pytest.mark.parametrize("first", ['A,B,2026-03-01,"urgent', '"A,a",B,"2026-03-01,urgent'])
+def test_two_stray_quotes_do_not_swallow_the_rows_between(saved, first):
+    rows = 'C,D,2026-03-01,\n\nE,F,2026-03-01,monitor 27"\nG,H,2026-03-01,"two,\nlines"\n'
+    outcome = saved(f"src,dst,ts,memo\n{first}\n{rows}")
+    assert [(each.position, each.code) for each in outcome.rejects] == [("line 2", "bad_row")]
+    assert outcome.column("src") == ["C", "E", "G"]
+
+
 def test_positions_are_the_lines_that_an_editor_shows(saved):
     outcome = saved(HEADER + '"A\nA",B,1,2026-03-01\n\nA,,1,2026-03-01\n')
     assert [each.position for each in outcome.rejects] == ["line 5"]
@@ -117,6 +136,13 @@ def test_another_encoding_is_named_and_can_be_set(saved):
     assert "--encoding" in saved(TEXT.encode("cp1252")).rejects[0].message
     for encoding in ("utf-16", "cp1252"):
         assert saved(TEXT.encode(encoding), encoding=encoding).records == EXPECTED
+
+
+def test_a_currency_sign_in_another_encoding_names_the_setting(saved):
+    content = "src;dst;amount;ts\nA;B;9,50 €;14.03.2026\n".encode("cp1252")
+    with pytest.raises(EddywatchError, match=r"amount: .*set --encoding"):
+        saved(content)
+    assert saved(content, encoding="cp1252").column("amount") == [9.5]
 
 
 def test_a_separator_that_cannot_be_sniffed_can_be_set(saved):

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Fields, History, files, spool
+from eddywatch.stream.reading import Fields, History, duck, files, spool
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US
 from eddywatch.stream.transactions import NO_TIME, SCHEMA, Transactions
 from tests.stream.reading.forms import CLEAN, FILE_FORMS, NOON, NOON_US, load, write
@@ -68,6 +68,23 @@ def test_order_and_windows_hold_across_batches(path, order, monkeypatch):
     assert rows(everything) == list(np.argsort(times_us, kind="stable") + 1)
 
 
+def test_more_than_fits_in_memory_is_sorted_on_disk(tmp_path, monkeypatch):
+    def watched(*arguments):
+        for batch in sort(*arguments):
+            spilled.update((tmp_path / "spill").glob("*"))
+            yield batch
+
+    sort, spilled = duck.sort, set()
+    monkeypatch.setattr(duck, "sort", watched)
+    monkeypatch.setattr(duck, "SORT_MEMORY", "64MB")
+    names = [f"{number:08}" for number in range(4000)]
+    times_us = NOON_US + np.random.default_rng(0).permutation(250 * len(names))
+    parts = (Transactions.of(names, names, names, each) for each in np.split(times_us, 250))
+    ordered = [batch["ts_us"] for batch in spool.Spool(parts, tmp_path)]
+    assert spilled
+    np.testing.assert_array_equal(np.concatenate(ordered), np.sort(times_us))
+
+
 @pytest.mark.parametrize("span_us", [HOUR_US, DAY_US, 30 * DAY_US, 365 * DAY_US, 1900 * DAY_US])
 def test_the_suggested_window_ignores_wild_dates(tmp_path, span_us):
     times_us = [10**15, *np.linspace(NOON_US, NOON_US + span_us, 500), 7 * 10**15]
@@ -86,7 +103,8 @@ def test_one_instant_gets_a_window_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "labels", [(1, 0, None), (True, False, None), (1.0, 0.0, None), ("TRUE", " no", "")]
+    "labels",
+    [(1, 0, None), (True, False, None), (1.0, 0.0, None), ("TRUE", " no", ""), ("1.00", "0,0", "")],
 )
 def test_labels(path, labels):
     known = [NOON, None, None]
@@ -96,6 +114,13 @@ def test_labels(path, labels):
         assert (history.labelled, history.with_amount) == (2, 3)
     assert batch["label"].tolist() == [1, 0, -1]
     assert batch["label_ts_us"].tolist() == [NOON_US, NO_TIME, NO_TIME]
+
+
+def test_labels_as_decimals(tmp_path):
+    labels = [Decimal("1.0000000000"), Decimal("0E-10")]
+    write(path := tmp_path / "a.parquet", [CLEAN | {"label": label} for label in labels])
+    with History(path, Fields()) as history:
+        assert next(history.batches())["label"].tolist() == [1, 0]
 
 
 def test_a_column_that_is_only_called_label(path):
@@ -144,6 +169,15 @@ def test_a_file_of_steps_names_the_setting(path):
 def test_a_mapped_column_must_be_there(tmp_path, name):
     with pytest.raises(EddywatchError, match=r"no column 'total' \(--amount\), '6' \(--label\)"):
         load(write(tmp_path / name, [CLEAN]), amount="total", label=6)
+
+
+def test_a_mapped_field_must_be_in_some_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BATCH_ROWS", 1)
+    path = write(tmp_path / "a.jsonl", [CLEAN, CLEAN | {"case": {"fraud": None}}, CLEAN])
+    assert len(load(path, label="case.fraud").records) == 3
+    wanted = r"'amnt' \(--amount\), 'id\+n' \(--id\), 'fraud' \(--label\)"
+    with pytest.raises(EddywatchError, match=f"no record has {wanted}. The first has 'id', 'src'"):
+        load(path, amount="amnt", id="id+n", label="fraud")
 
 
 @pytest.mark.parametrize(

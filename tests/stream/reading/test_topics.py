@@ -1,5 +1,6 @@
 import json
-from contextlib import suppress
+import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from eddywatch.stream.reading import Fields, History, encode
 from eddywatch.stream.reading.names import Names
-from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Code, Unusable
+from eddywatch.stream.reading.rejects import MAX_NESTING, MAX_RECORD_BYTES, Code, Unusable
 from eddywatch.stream.transactions import UNLABELLED
 from tests.stream.reading.forms import CLEAN, NOON_US, decode, load, write
 
@@ -27,6 +28,16 @@ def change(after, op="c"):
     amount = {"field": "amount", "type": "bytes", **DECIMAL}
     schema = {"type": "struct", "fields": [{"field": "after", "fields": [amount]}]}
     return {"schema": schema, "payload": {"before": CLEAN, "after": after, "op": op}}
+
+
+DEEP = "deep"
+
+
+def deepened(message, opening=b"[", closing=b"]"):
+    """With each `DEEP` nested about as far as is allowed, which is further than Python recurses."""
+    depth = MAX_NESTING - 16
+    nested = opening * depth + b"1" + closing * depth
+    return json.dumps(message).encode().replace(json.dumps(DEEP).encode(), nested)
 
 
 def test_every_input_is_accounted_for():
@@ -122,6 +133,7 @@ def test_tombstones_and_deletes_are_skipped(value):
         (CLEAN | {"src": ["A"]}, "bad_account", "['A']"),
         (CLEAN | {"amount": "BOI="}, "bad_amount", "BOI="),
         (CLEAN | {"amount": {"scale": -(10**9), "value": "BOI="}}, "bad_amount", "finite"),
+        (deepened(CLEAN | {"amount": {"scale": DEEP, "value": "BOI="}}), "bad_amount", "scale"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -140,6 +152,7 @@ def spelled(alphabet):
 scalars = (
     st.none()
     | st.booleans()
+    | st.just(DEEP)
     | st.integers(-(10**40), 10**40)
     | st.floats()
     | st.text(st.characters(), max_size=12)
@@ -152,8 +165,16 @@ keys = st.sampled_from(
 values = st.recursive(
     scalars, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=6
 )
+decimals = st.fixed_dictionaries({"scale": scalars, "value": st.just("BOI=")})
 records = st.dictionaries(keys, values, max_size=2).map(CLEAN.__or__)
-messages = st.none() | st.binary() | records | records.map(change)
+records |= decimals.map(lambda amount: CLEAN | {"amount": amount})
+objects = records | records.map(change)
+messages = (
+    st.none()
+    | st.binary()
+    | objects.map(deepened)
+    | objects.map(lambda each: deepened(each, b'{"value":', b"}"))
+)
 mappings = st.sampled_from(
     [
         {},
@@ -166,10 +187,22 @@ mappings = st.sampled_from(
 )
 
 
+@contextmanager
+def usual_recursion_limit():
+    """Hypothesis raises it, which would hide what deep nesting does."""
+    raised = sys.getrecursionlimit()
+    sys.setrecursionlimit(1000)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(raised)
+
+
 @settings(max_examples=200, deadline=None)
 @given(st.lists(messages, max_size=5), mappings)
 def test_any_message_is_accounted_for_and_survives_publishing(values, mapping):
-    decoded = decode(*values, **mapping)
+    with usual_recursion_limit():
+        decoded = decode(*values, **mapping)
     indexes = np.concatenate([decoded.kept, decoded.rejected, decoded.skipped])
     assert sorted(indexes) == list(range(len(values)))
     assert all(each.message.isprintable() and len(each.message) < 3000 for each in decoded.rejects)

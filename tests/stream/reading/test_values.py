@@ -36,6 +36,8 @@ def test_every_spelling_of_an_instant(read):
         "2026-03-01T13:00+01:00[Europe/Paris]",
         "2026/03/01 12:00",
         "2026/3/1 12:00 PM",
+        "2026-03-01 01:00:00.000000 PM +01:00",
+        "2026-03-01 13:00:00.000000 GMT+01:00",
         "20260301120000",
         "202603011200",
         "20260301T120000Z",
@@ -87,6 +89,37 @@ def test_a_later_row_proves_a_files_date_order(read):
     outcome = read({"ts": "03/04/2026"}, {"ts": "14/04/2026"})
     assert outcome.column("ts") == ["2026-04-03T00:00:00Z", "2026-04-14T00:00:00Z"]
     assert not outcome.rejects
+
+
+@in_files
+@pytest.mark.parametrize(
+    ("dates", "last"),
+    [
+        (["01/03/26", "02/03/26", "14/03/26"], "2026-03-14"),
+        (["14.03.26"], "2026-03-14"),
+        (["31/12/25", "01/01/26"], "2026-01-01"),
+        (["10/01/20", "10/01/26", "10/14/26"], "2026-10-14"),
+    ],
+)
+def test_a_file_with_two_digit_years_at_the_end_needs_no_setting(read, dates, last):
+    outcome = read(*({"ts": ts} for ts in dates))
+    assert (outcome.column("ts")[-1], outcome.rejects) == (f"{last}T00:00:00Z", [])
+
+
+@in_files
+@pytest.mark.parametrize("dates", [["26/03/01", "26/03/02", "26/03/14"], ["26-03-14"]])
+def test_a_file_that_looks_year_first_needs_the_setting(read, dates):
+    records = [{"ts": ts} for ts in dates]
+    with pytest.raises(EddywatchError, match=r"is ambiguous.*--date-order.*year-first"):
+        read(*records)
+    assert read(*records, date_order="year-first").column("ts")[-1] == "2026-03-14T00:00:00Z"
+    assert read(*records, date_order="day-first").column("ts")[-1] == "2014-03-26T00:00:00Z"
+
+
+@on_a_topic
+def test_a_record_that_could_be_year_first_needs_the_setting(read):
+    assert [reject.code for reject in read({"ts": "26/03/01 12:00"}).rejects] == ["ambiguous_date"]
+    assert read({"ts": "26/03/01 12:00"}, date_order="year-first").records == [CLEAN]
 
 
 @on_a_topic
@@ -143,7 +176,7 @@ def test_the_parts_of_an_account_never_run_together(read):
 
 
 def test_an_account_stays_the_text_that_it_is(read):
-    names = ["=cmd()", "<script>", "#1", "'; DROP TABLE t; --", 'a "b", c', "NULL", "a\nb", "+4917"]
+    names = ["=cmd()", "<script>", "#1", "'; DROP TABLE t; --", 'a "b", c', "Null", "a\nb", "+4917"]
     assert read(*({"src": name} for name in names)).column("src") == names
 
 
@@ -215,6 +248,9 @@ def test_extra_fields_are_ignored(read):
         ("ts", "", "missing_field", "''"),
         ("ts", "1.77237E+09", "bad_time", "1.77237e+09"),
         ("ts", "yesterday", "bad_time", "yesterday"),
+        ("ts", "2026-03-01 12.30", "bad_time", "12.30"),
+        ("ts", "2026-03-01+01:00", "bad_time", "+01:00"),
+        ("ts", "31/02/26", "bad_time", "31/02/26"),
         ("ts", "2026-02-30", "bad_time", "2026-02-30"),
         ("ts", "2026-03-01 12:00 EST", "bad_time", "est"),
         ("ts", "9999-12-31T23:59:59-10:00", "time_out_of_range", "9999"),
