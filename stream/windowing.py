@@ -124,12 +124,19 @@ class Windower:
         return min(map(self._progress_us, self._partitions.values()), default=NEVER) - self.grace_us
 
     def running_ahead(self) -> set[str]:
-        """The partitions to pause. The slowest active one is never among them."""
+        """The partitions to pause. The slowest that windows wait for is never among them."""
         if self.waiting <= PAUSE_ABOVE:
             return set()
-        active = {name: p.clock_us for name, p in self._partitions.items() if not self._is_idle(p)}
-        limit_us = min(active.values(), default=NEVER) + self.window_us + self.grace_us
-        return {name for name, clock_us in active.items() if clock_us > limit_us}
+        signs_us = (max(each.heard_us, each.caught_up_us) for each in self._partitions.values())
+        now_us = max(signs_us, default=NEVER)
+        awaited = {
+            name: self._progress_us(each)
+            for name, each in self._partitions.items()
+            # An idle partition stops following the others once it has lag that it cannot read.
+            if not self._is_idle(each) or now_us - each.caught_up_us > self._idle_us
+        }
+        limit_us = min(awaited.values(), default=NEVER) + self.window_us + self.grace_us
+        return {name for name, progress_us in awaited.items() if progress_us > limit_us}
 
     def due(self) -> Cut | None:
         """The cut to make now, if any. Ask again after making it."""

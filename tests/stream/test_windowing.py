@@ -219,6 +219,20 @@ def test_a_partition_that_runs_ahead_is_paused_until_the_slowest_catches_up_or_i
     assert line.windower.running_ahead() == set()
 
 
+def test_an_idle_partition_pauses_the_others_only_while_it_has_lag(monkeypatch):
+    monkeypatch.setattr(windowing, "PAUSE_ABOVE", 50)
+    line = Timeline("ab")
+    line.wait(3)
+    line.read("a", range(100), lagging="a")
+    assert line.windower.running_ahead() == set()
+    line.wait(4, lagging="ab")
+    line.read("a", range(100, 200), lagging="ab")
+    assert (line.closed, line.windower.running_ahead()) == ({}, {"a"})
+    line.wait(0, lagging="a")
+    assert line.closed
+    assert line.windower.running_ahead() == set()
+
+
 def test_an_added_partition_holds_windows_back_until_it_has_been_read():
     line = Timeline()
     line.read("a", range(20))
