@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
-from eddywatch.stream.fields import flag
+from eddywatch.stream.fields import flag, refuse_pem_text
 
 _TLS = ("tls_ca", "tls_cert", "tls_key", "tls_key_password", "tls_check_hostname")
 _PASSWORD = ("sasl_user", "sasl_password")
@@ -89,6 +89,11 @@ class SecuritySettings(BaseModel, frozen=True, validate_default=True, hide_input
     @property
     def uses_sasl(self) -> bool:
         return self.protocol.startswith("SASL")
+
+    @field_validator("tls_ca", "tls_cert", "tls_key", "oauth_ca", mode="before")
+    @classmethod
+    def _check_path(cls, path: object) -> object:
+        return refuse_pem_text(path)
 
     @field_validator("oauth_token_url")
     @classmethod

@@ -1,8 +1,10 @@
 """The security settings, and where secrets may come from."""
 
 import traceback
+from base64 import b64encode
 
 import pytest
+from click.testing import CliRunner
 
 from eddywatch.consumers.cli import eddywatch
 from eddywatch.consumers.cli.options import is_secret
@@ -12,6 +14,7 @@ from eddywatch.stream.errors import EddywatchError
 SECRET = "correct horse "
 SECRETS = [name for name in Settings.model_fields if is_secret(name)]
 PLAIN = {"sasl_mechanism": "PLAIN", "sasl_user": "u", "sasl_password": SECRET}
+PEM = "-----BEGIN PRIVATE KEY-----\nhorse\n-----END PRIVATE KEY-----"
 OAUTH = {"sasl_mechanism": "OAUTHBEARER"}
 FLOW = OAUTH | {"oauth_token_url": "https://127.0.0.1/token", "oauth_client_id": "u"}
 GOES_WITH = {
@@ -70,6 +73,22 @@ def test_a_password_travels_under_tls_unless_the_user_says_otherwise(values, pro
 )
 def test_settings_that_contradict_each_other_are_refused_with_the_cause(values, expected):
     assert expected in refusal(**values)
+
+
+@pytest.mark.parametrize("text", [PEM, PEM.replace("\n", " "), b64encode(PEM.encode()).decode()])
+@pytest.mark.parametrize(
+    "name", ["tls_ca", "tls_cert", "tls_key", "oauth_ca", "schema_registry_ca"]
+)
+def test_pem_text_in_place_of_a_path_is_refused_and_not_quoted(name, text):
+    cause = "expected the path of a PEM file, got what looks like its content"
+    assert refusal(**{name: text}) == f"EDDYWATCH_{name.upper()}: {cause}"
+
+
+@pytest.mark.parametrize("command", ["run", "check", "alerts"])
+def test_no_command_shows_pem_text(command):
+    result = CliRunner().invoke(eddywatch, [command, "--tls-cert", PEM, "--tls-key", PEM])
+    assert "expected the path" in str(result.exception)
+    assert "horse" not in f"{result.output}{result.exception}"
 
 
 @pytest.mark.parametrize("name", SECRETS)
