@@ -7,11 +7,35 @@ from contextlib import closing
 from typing import Any
 
 import orjson
+from pydantic import BaseModel
 
 from eddywatch.consumers.kafka.clients import explained, open_consumer
 from eddywatch.consumers.kafka.settings import ClusterSettings
 
 logger = logging.getLogger(__name__)
+
+
+class _Transaction(BaseModel, strict=True):
+    src: str
+    dst: str
+    amount: float | None
+    ts: str
+
+
+class _Reason(BaseModel, strict=True):
+    code: str
+    text: str
+
+
+class _Alert(BaseModel, strict=True):
+    """What a message must have to be shown as one. Others may write to the topic too."""
+
+    alert_id: str
+    case_id: str
+    transaction: _Transaction
+    warm_up: bool
+    score: float
+    reasons: list[_Reason]
 
 
 def follow(settings: ClusterSettings, stop: threading.Event) -> Iterator[dict[str, Any]]:
@@ -26,10 +50,9 @@ def follow(settings: ClusterSettings, stop: threading.Event) -> Iterator[dict[st
 
 def _alert_in(record: Any) -> dict[str, Any] | None:
     try:
-        alert = orjson.loads(record.value)
-    except orjson.JSONDecodeError:
-        alert = None
-    if isinstance(alert, dict) and "alert_id" in alert:
-        return alert
-    logger.warning("%s:%d:%d is not an alert", record.topic, record.partition, record.offset)
-    return None
+        alert: dict[str, Any] = orjson.loads(record.value)
+        _Alert.model_validate_json(record.value)
+    except ValueError:
+        logger.warning("%s:%d:%d is not an alert", record.topic, record.partition, record.offset)
+        return None
+    return alert

@@ -21,6 +21,14 @@ from eddywatch.stream.transactions import Transactions, Window
 from tests.consumers.kafka.toys import ToyEngine, ToyModel
 
 START_S = 1_700_000_000
+ALERT = {
+    "alert_id": "a",
+    "case_id": "c",
+    "transaction": {"id": "t", "src": "A", "dst": "B", "amount": 5, "ts": "2026-03-01T12:00:00Z"},
+    "warm_up": False,
+    "score": 0.5,
+    "reasons": [{"code": "cycle", "text": "It came back"}],
+}
 
 
 def payment(second):

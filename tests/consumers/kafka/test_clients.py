@@ -19,7 +19,7 @@ from eddywatch.consumers.kafka.step import MAX_ALERT_BYTES, _capped
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions
-from tests.consumers.kafka.rig import until
+from tests.consumers.kafka.rig import ALERT, until
 
 PAYMENTS = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], 1_700_000_000_000_000, 9.5)
 
@@ -45,6 +45,8 @@ def test_publishing_fails_if_the_broker_refuses_a_record(rig):
 
 def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig):
     settings, stop = rig.settings(), threading.Event()
+    misshapen = orjson.dumps(ALERT | {"score": "0.5"})
+    foreign = [None, b"[not an alert", b'{"alert_id": "x", "label": 0}', misshapen]
 
     def write():
         rig.admin.create_topics([settings.alerts_topic], wait_for_metadata=True)
@@ -52,15 +54,15 @@ def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig):
             producer.init_transactions()
             for number, end in enumerate([producer.abort_transaction, producer.commit_transaction]):
                 producer.begin_transaction()
-                producer.send(settings.alerts_topic, b"[not an alert")
-                producer.send(settings.alerts_topic, orjson.dumps({"alert_id": number}))
+                for value in [*foreign, orjson.dumps(ALERT | {"score": number})]:
+                    producer.send(settings.alerts_topic, value, key=b"key")
                 producer.flush()
                 end()
 
     writer = threading.Timer(0.3, write)
     writer.start()
     alerts = follow(settings, stop)
-    assert list(islice(alerts, 1)) == [{"alert_id": 1}]
+    assert list(islice(alerts, 1)) == [ALERT | {"score": 1}]
     stop.set()
     assert list(alerts) == []
     writer.join()

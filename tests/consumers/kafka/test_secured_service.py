@@ -19,7 +19,7 @@ from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.service import serve
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
-from tests.consumers.kafka.rig import START_S, until
+from tests.consumers.kafka.rig import ALERT, START_S, until
 from tests.consumers.kafka.secured import PASSWORD, least_acls
 
 TOPICS = ("in", "labels", "alerts", "rejected", "journal")
@@ -141,7 +141,7 @@ def test_output_topics_that_are_missing_take_create(secured, rig):
 def test_publishing_takes_write_and_following_takes_read(secured, rig):
     settings = signed_in(secured, rig)
     create_all(rig)
-    rig.send([b'{"alert_id": "a"}'], suffix="alerts")
+    rig.send([orjson.dumps(ALERT)], suffix="alerts")
     with pytest.raises(Denied), Publisher(settings):
         pass
     with pytest.raises(Denied):
@@ -150,4 +150,4 @@ def test_publishing_takes_write_and_following_takes_read(secured, rig):
     with Publisher(settings) as publisher:
         publisher.send(payments(2))
     assert len(rig.read("in")) == 2
-    assert next(follow(settings, threading.Event())) == {"alert_id": "a"}
+    assert next(follow(settings, threading.Event())) == ALERT
