@@ -18,6 +18,7 @@ from eddywatch.consumers.kafka.journal import Entry
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.recovery import recover
 from eddywatch.consumers.kafka.service import state_folder
+from eddywatch.consumers.kafka.trail import find_trail
 from eddywatch.consumers.metrics import Health, Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window
@@ -44,18 +45,22 @@ def check_folder(settings: Settings) -> Iterator[Finding]:
         yield Finding("warn", _SUBJECT, "Others than its owner may enter it. Set its mode to 700.")
 
 
-class _WouldStart(Exception):
+class _WouldResume(Exception):
     pass
+
+
+class _WouldBegin(Exception):
+    """With an empty graph: for the first time, or to replay all that the journal has."""
 
 
 class _Rehearsal(Pipeline):
     """Ends a recovery where its checks are done and its work would begin."""
 
     def begin(self, entry: Entry, *_: object, **__: object) -> NoReturn:
-        raise _WouldStart("It would start with an empty graph.")
+        raise _WouldBegin
 
     def restore(self, entry: Entry, *_: object, **__: object) -> NoReturn:
-        raise _WouldStart(f"It would resume from the checkpoint of commit {entry.number:,}.")
+        raise _WouldResume(f"It would resume from the checkpoint of commit {entry.number:,}.")
 
 
 def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
@@ -63,12 +68,23 @@ def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
     try:
         with TemporaryDirectory() as empty:  # since opening a missing folder would create it
             storage = Checkpoints(folder if folder.is_dir() else Path(empty))
-            recover(_context(settings.model_copy(update={"allow_reset": False}), storage), probe)
-    except _WouldStart as start:
-        yield Finding("ok", "start", str(start))
+            context = _context(settings.model_copy(update={"allow_reset": False}), storage)
+            yield _rehearse(context, probe)
     except EddywatchError as error:
         will_reset = settings.allow_reset and "--allow-reset" in str(error)
         yield Finding("warn" if will_reset else "fail", "start", str(error))
+
+
+def _rehearse(context: Context, probe: Probe) -> Finding:
+    try:
+        recover(context, probe)
+    except _WouldResume as start:
+        return Finding("ok", "start", str(start))
+    except _WouldBegin:
+        if entries := find_trail(context, probe).entries:
+            text = f"No checkpoint is usable, so it would replay all {len(entries) - 1:,} commits."
+            return Finding("warn", "start", f"{text} Check --state-dir.")
+    return Finding("ok", "start", "It would start with an empty graph.")
 
 
 def _context(settings: Settings, storage: Checkpoints) -> Context:

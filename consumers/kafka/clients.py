@@ -176,6 +176,15 @@ class Admin:
             return []
         return [each for each in operations if each.upper() not in allowed]
 
+    def topics_read_by(self, group: str) -> set[str]:
+        """Those on which it has committed offsets."""
+        doing = f"looking up group {group}"
+        # On a new cluster, asking for offsets would fail, and create one of its internal topics.
+        if all(each["group_id"] != group for each in self.ask(doing, self.client.list_groups)):
+            return set()
+        offsets = self.ask(doing, lambda: self.client.list_group_offsets(group))[group]
+        return {partition.topic for partition in offsets}
+
     def ensure(self, name: str, options: Mapping[str, Any] = {}) -> None:
         """Creates a missing output topic, with the cluster's defaults for whatever is not given."""
 

@@ -125,6 +125,9 @@ class KafkaLog:
                 elif monotonic() - heard_s > CALL_TIMEOUT_S:
                     raise TimeoutError
 
+    def has_group_offsets(self, topic: str) -> bool:
+        return topic in self._admin.topics_read_by(self._settings.name)
+
     def commit(self, messages: Sequence[Message], offsets: Offsets) -> int:
         with explained(self._settings, "committing"):
             try:

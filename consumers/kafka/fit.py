@@ -1,6 +1,8 @@
 """Whether today's settings and topics are the ones that the saved state grew under."""
 
 from collections.abc import Mapping
+from hashlib import file_digest
+from pathlib import Path
 from typing import Any
 
 from eddywatch.consumers.kafka.journal import CannotResume, Entry
@@ -8,6 +10,7 @@ from eddywatch.consumers.kafka.log import Log, Offsets, Topic, partitions_of
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import recipe_of
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import OPTIONAL, REQUIRED, flag
 from eddywatch.stream.times import format_duration
 
@@ -33,6 +36,18 @@ def check_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     for name, was in saved.items():
         if now[name] != was:
             raise CannotResume(f"{flag(name)} was {_shown(was)} and is now {_shown(now[name])}")
+
+
+def prime_digest(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    if not path.is_file():
+        raise EddywatchError(f"Cannot use {path}: there is no such file. Check --prime.")
+    try:
+        with path.open("rb") as file:
+            return file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise EddywatchError(f"Cannot use {path}: {error.strerror}. Check --prime.") from None
 
 
 def check_topics(settings: Settings, topics: Mapping[str, Topic], last: Entry) -> None:

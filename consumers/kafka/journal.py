@@ -24,7 +24,9 @@ class Origin(BaseModel, frozen=True):
     """What a graph was started with, and must be continued with."""
 
     settings: dict[str, Any]
-    primed: bool
+    prime_digest: str | None
+    """Of the file that it was primed with."""
+
     inherited: bool
     """Whether it took over waiting records from a checkpoint, which no replay can bring back."""
 

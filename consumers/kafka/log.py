@@ -67,6 +67,9 @@ class Log(Protocol):
     def journal(self, start: int) -> Iterator[tuple[int, bytes]]:
         """The committed values in the journal from this offset on, each with its own."""
 
+    def has_group_offsets(self, topic: str) -> bool:
+        """Whether a commit under this name has left offsets on the topic."""
+
     def commit(self, messages: Sequence[Message], offsets: Offsets) -> int:
         """Writes all or nothing. Returns the journal's first new offset, or -1 if none."""
 

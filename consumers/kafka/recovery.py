@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eddywatch.consumers.kafka.context import Context
-from eddywatch.consumers.kafka.fit import Extent, check_settings, check_topics, fixed_settings
+from eddywatch.consumers.kafka.fit import (
+    Extent,
+    check_settings,
+    check_topics,
+    fixed_settings,
+    prime_digest,
+)
 from eddywatch.consumers.kafka.journal import CannotResume, Entry, Origin
 from eddywatch.consumers.kafka.log import Log, Topic
 from eddywatch.consumers.kafka.pipeline import Pipeline
@@ -14,6 +20,7 @@ from eddywatch.consumers.kafka.trail import find_trail
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.state import State
+from eddywatch.stream.times import format_instant
 from eddywatch.stream.transactions import Window
 
 logger = logging.getLogger(__name__)
@@ -53,9 +60,7 @@ class _Recovery:
         try:
             if self._trail.last:
                 return self._resume(self._trail.last)
-            if any(not name.startswith(Entry.FIRST_NAME) for name in self._trail.passed_over):
-                journal = self._settings.journal_topic
-                raise CannotResume(f"there are checkpoints, but the topic {journal} is empty")
+            self._check_is_first_start()
         except CannotResume as cause:
             if not self._settings.allow_reset:
                 raise EddywatchError(
@@ -68,6 +73,13 @@ class _Recovery:
             self._context.metrics.resets.inc()
             self._pipeline = self._context.new_pipeline()
         return self._begin()
+
+    def _check_is_first_start(self) -> None:
+        no_journal = f"the topic {self._settings.journal_topic} is empty"
+        if any(not name.startswith(Entry.FIRST_NAME) for name in self._trail.passed_over):
+            raise CannotResume(f"there are checkpoints, but {no_journal}")
+        if self._log.has_group_offsets(self._settings.transactions_topic):
+            raise CannotResume(f"the group {self._settings.name} has offsets, but {no_journal}")
 
     def _await_topic(self, name: str) -> Topic:
         if not (topic := self._log.topic(name)):
@@ -93,8 +105,9 @@ class _Recovery:
             self._pipeline.restore(first, *trail.checkpoint)
         elif trail.origin.inherited:
             raise CannotResume(f"{no_checkpoint}, and the last reset took records over from one")
-        elif trail.origin.primed and not self._settings.prime:
-            raise CannotResume(f"{no_checkpoint}, and --prime is missing")
+        elif (digest := trail.origin.prime_digest) and digest != prime_digest(self._settings.prime):
+            fault = "is not the file that it was" if self._settings.prime else "is missing"
+            raise CannotResume(f"{no_checkpoint}, and --prime {fault}")
         else:
             logger.warning("No usable checkpoint: replaying all %d commits", len(later))
             self._pipeline.begin(first, trail.origin, self._history(trail.origin))
@@ -120,10 +133,8 @@ class _Recovery:
         else:
             number, offsets = 0, self._log.offsets_at(self._extent.partitions, self._start_from)
             logger.info("A first start, reading from %s", self._start_from)
-        state = self._last_state
-        origin = Origin(
-            settings=self._fixed, primed=bool(self._settings.prime), inherited=bool(state)
-        )
+        state, digest = self._last_state, prime_digest(self._settings.prime)
+        origin = Origin(settings=self._fixed, prime_digest=digest, inherited=bool(state))
         entry = Entry(
             number=number,
             offsets=offsets,
@@ -139,9 +150,19 @@ class _Recovery:
         return Recovered(self._pipeline, self._trail.last_offset, True, obsolete)
 
     def _history(self, origin: Origin) -> Iterator[Window]:
-        if origin.primed and self._settings.prime:
-            with History(self._settings.prime, self._settings) as history:
-                logger.info("Priming the graph with %d transactions", history.usable)
-                for window in history.windows(self._pipeline.windower.window_us):
-                    self._context.still("priming the graph")
-                    yield window
+        if not (origin.prime_digest and (path := self._settings.prime)):
+            return
+        still = self._context.still
+        with History(path, self._settings, lambda _: still("reading --prime")) as history:
+            # Every window up to the last would count as closed, and all that comes as late.
+            if history.last_us > self._context.now_us() + self._settings.max_clock_skew:
+                raise EddywatchError(
+                    f"--prime takes a history, but {path} runs into the future, to"
+                    f" {format_instant(history.last_us)}. Remove such rows, or check --timezone."
+                )
+            if history.rejected:
+                logger.warning("%s: %s", path, history.summary_of_rejects())
+            logger.info("Priming the graph with %d transactions", history.usable)
+            for window in history.windows(self._pipeline.windower.window_us):
+                still("priming the graph")
+                yield window

@@ -1,5 +1,6 @@
 """`eddywatch check`: the command against a real broker, and its reading of records."""
 
+import shutil
 import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -71,6 +72,16 @@ def test_every_problem_is_told_in_one_go(rig, tmp_path):
     found = problems(check(rig.settings(window=None, metrics_port=0, **wrong)))
     assert found.keys() == {"model", "allow-list", "prime", f"topic {rig.topic}", "state folder"}
     assert all(text.startswith("fail") for text in found.values())
+
+
+def test_a_lost_state_folder_is_a_warning_with_the_commits_to_replay(rig):
+    rig.create()
+    rig.send(range(40))
+    rig.run_until_scored(40)
+    shutil.rmtree(rig.options["state_dir"])
+    commits = len(rig.read("journal")) - 1
+    found = problems(check(rig.settings(metrics_port=0)))["start"]
+    assert found.startswith(f"warn: No checkpoint is usable, so it would replay all {commits} ")
 
 
 def test_a_model_for_another_window_fails(rig, plain_model, tmp_path):

@@ -8,9 +8,11 @@ import pytest
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.times import DAY_US
-from tests.consumers.kafka.simulation.stories import town_story, toy_story
-from tests.consumers.kafka.simulation.world import World
+from eddywatch.stream.reading.rules import Rules
+from eddywatch.stream.times import DAY_US, SECOND_US
+from tests.consumers.kafka.simulation.cluster import JOURNAL
+from tests.consumers.kafka.simulation.stories import START_US, town_story, toy_story
+from tests.consumers.kafka.simulation.world import Process, World
 from tests.consumers.kafka.toys import ToyEngine
 
 
@@ -100,6 +102,62 @@ def test_an_input_that_is_not_as_it_was_is_named(tmp_path, mishap, cause):
     mishap(world.cluster)
     with pytest.raises(EddywatchError, match=cause):
         world.live()
+
+
+def test_a_journal_lost_before_the_second_checkpoint_is_no_first_start(tmp_path):
+    world = World(toy_story(0), 0, tmp_path, {"after a commit": "kill"}.get)
+    world.live()
+    world.cluster.output[JOURNAL].clear()
+    with pytest.raises(EddywatchError, match=f"has offsets, but the topic {JOURNAL} is empty"):
+        world.live()
+
+
+def primed(folder, seconds, more=""):
+    """A story whose history has a payment at each of these seconds from its start."""
+    rows = "".join(f"A,B,{START_US + second * SECOND_US}\n" for second in seconds)
+    (path := folder / "history.csv").write_text(f"src,dst,ts\n{rows}{more}")
+    story = toy_story(0)
+    story.settings = story.settings.model_copy(update={"prime": path})
+    return story
+
+
+def test_a_history_that_runs_into_the_future_is_refused(tmp_path):
+    world = World(primed(tmp_path, [-30, 3600]), 0, tmp_path / "state")
+    with pytest.raises(EddywatchError, match=r"future, to 2023-11-14T23:13:20Z.*--timezone"):
+        world.live()
+    assert world.cluster.entries() == []
+
+
+def test_a_full_replay_needs_the_very_history_that_primed_the_graph(tmp_path):
+    world = interrupted(primed(tmp_path, [-40, -30]), tmp_path / "state", "kill", windows=3)
+    shutil.rmtree(world.folder)
+    primed(tmp_path, [-30])
+    with pytest.raises(EddywatchError, match=r"--prime is not the file that it was.*--allow-reset"):
+        world.live()
+    primed(tmp_path, [-40, -30])
+    assert world.run().is_settled()
+
+
+def test_bad_rows_in_the_history_are_counted_and_not_quoted(tmp_path, caplog):
+    interrupted(primed(tmp_path, [-30], "A,B,private\n" * 2), tmp_path / "state", "kill", windows=1)
+    assert "Rejected 2 of 3 rows: 2 bad_time." in caplog.text
+    assert "private" not in caplog.text
+
+
+def test_a_stop_does_not_wait_for_the_history_to_be_read(tmp_path, monkeypatch):
+    def is_set(_):
+        return len(batches) >= 2
+
+    def apply(rules, *arguments):
+        batches.append(arguments)
+        return original(rules, *arguments)
+
+    batches, original = [], Rules.apply
+    monkeypatch.setattr("eddywatch.stream.reading.files.BATCH_ROWS", 1)
+    monkeypatch.setattr(Rules, "apply", apply)
+    monkeypatch.setattr(Process, "is_set", is_set)
+    World(primed(tmp_path, range(-90, -30)), 0, tmp_path / "state").live()
+    assert len(batches) == 2
 
 
 class Thorough(ToyEngine):

@@ -171,6 +171,11 @@ def delete_the_journal(rig):
     rig.options["start_from"] = "latest"
 
 
+def lose_the_state_and_the_journal(rig):
+    shutil.rmtree(rig.options["state_dir"])
+    delete_the_journal(rig)
+
+
 @pytest.mark.parametrize(
     ("mishap", "cause"),
     [
@@ -179,6 +184,7 @@ def delete_the_journal(rig):
         (lose_the_state_and_old_input, r"offsets 0 to 9 of \S+ have expired"),
         (lose_the_state_and_old_journal, "--state-dir has no usable checkpoint"),
         (delete_the_journal, r"there are checkpoints, but the topic \S+ is empty"),
+        (lose_the_state_and_the_journal, r"has offsets, but the topic \S+ is empty"),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )

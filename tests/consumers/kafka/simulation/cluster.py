@@ -32,6 +32,7 @@ class Cluster:
         self.now_us = self.script[0].at_us
         self.records, self.ends = defaultdict(list), {"transactions:0": 0}
         self.output, self.topic_ids = defaultdict(list), {}
+        self.group_offsets = {}
 
     def wait(self, duration_us):
         self.now_us += duration_us
@@ -92,6 +93,9 @@ class Connection:
         self._process.reach("reading the journal")
         return list(enumerate(self._cluster.output[JOURNAL]))[start:]
 
+    def has_group_offsets(self, topic):
+        return topic in map(topic_of, self._cluster.group_offsets)
+
     def commit(self, messages, offsets):
         self._process.reach("before a commit")
         if self._epoch != self._cluster.epoch:
@@ -99,6 +103,7 @@ class Connection:
         first = len(self._cluster.output[JOURNAL])
         for topic, _, value in messages:
             self._cluster.output[topic].append(value)
+        self._cluster.group_offsets |= offsets
         self._process.reach("after a commit")
         return first if messages else -1
 
