@@ -31,6 +31,8 @@ SETTLING, TIMED = 20, 10
 
 Figures = dict[str, float]
 
+_EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
+
 
 class Stopwatch:
     def __init__(self, device: str) -> None:
@@ -110,13 +112,24 @@ def engine_steps(
 
 
 def one_hub(model: Path, device: str, count: int = 1_000_000) -> Figures:
-    """One window of ordinary transactions, then the same senders all paying one account."""
+    """One window of ordinary transactions, then the same with one account at an end of each."""
     watch, (window,) = Stopwatch(device), workload.windows(Size(10**8, count), 1)
-    to_hub = {"dst": ["hub"] * count, "dst_key": keys_of(["hub"] * count)}
-    for name, columns in {"warming": {}, "ordinary_ms": {}, "hub_ms": to_hub}.items():
+    every_other = np.arange(count) % 2 == 0
+    shapes = {
+        "Warming": {},
+        "Ordinary": {},
+        "All to one account": {"dst": True},
+        "All from it": {"src": True},
+        "Half to it, half from it": {"dst": every_other, "src": ~every_other},
+    }
+    for name, shape in shapes.items():
+        ends = {end: np.where(at, "hub", window.transactions[end]) for end, at in shape.items()}
+        keys = {f"{end}_key": keys_of(names) for end, names in ends.items()}
+        shaped = Window(window.index, window.transactions.with_columns(**ends, **keys))
         engine = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model))
         with watch(name):
-            engine.push(Window(window.index, window.transactions.with_columns(**columns)))
+            engine.push(shaped)
+    del watch.laps_ms["Warming"]
     return watch.medians()
 
 
@@ -153,18 +166,7 @@ def file_rate(model: Path, device: str, count: int = 100) -> Figures:
         tables = [each.transactions.table for each in workload.windows("small", windows)]
         table = pa.concat_tables(tables).select(["id", "src", "dst", "amount", "ts_us"])
         pyarrow.csv.write_csv(table.rename_columns({"ts_us": "ts"}), path)
-        program = "from eddywatch.consumers.cli import main; main()"
-        command = [
-            sys.executable,
-            "-c",
-            program,
-            "replay",
-            path,
-            "--model",
-            model,
-            "--device",
-            device,
-        ]
+        command = [*_EDDYWATCH, "replay", path, "--model", model, "--device", device]
         start = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         seconds.append(time.perf_counter() - start)

@@ -1,6 +1,6 @@
 """How long a restart takes after kill -9, and how long a checkpoint holds up scoring.
 
-python -m benchmarks.recovery [--size small] [--ages 12 36] [--behind 0 1 4]
+python -m benchmarks.recovery [--size medium] [--ages 12 36] [--behind 0 1 4]
 """
 
 import argparse
@@ -80,7 +80,7 @@ def _save_model(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="small")
+    parser.add_argument("--size", choices=SIZES, default="medium")
     parser.add_argument("--ages", type=int, nargs="+", default=[12, 36], help="in windows")
     parser.add_argument(
         "--behind", type=int, nargs="+", default=[0, 1, 4], help="windows since the checkpoint"

@@ -14,6 +14,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from eddywatch.consumers.cli.live import stop_on_signals
+from eddywatch.consumers.cli.tuning import tune_process
 from eddywatch.consumers.kafka.service import serve
 from eddywatch.consumers.settings import Settings
 
@@ -40,12 +41,12 @@ class Running:
         samples = (sample for family in families for sample in family.samples)
         return sum(each.value for each in samples if each.name == f"eddywatch_{metric}")
 
-    def until(self, condition: Callable[[], object]) -> None:
+    def until(self, condition: Callable[[], object], every_s: float = 0.03) -> None:
         deadline_s = time.monotonic() + PATIENCE_S
         while not condition():
             if not self._process.is_alive() or time.monotonic() > deadline_s:
                 raise RuntimeError(f"The service died or stalled:\n{self._log.read_text()[-3000:]}")
-            time.sleep(0.03)
+            time.sleep(every_s)
 
     def stop(self) -> None:
         """SIGTERM."""
@@ -78,6 +79,7 @@ def until_killed(settings: Settings, log: Path) -> Iterator[Running]:
 
 def _serve(settings: Settings, log: Path) -> None:
     logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(message)s")
+    tune_process()
     stop = stop_on_signals()
 
     def stop_with_the_benchmark() -> None:

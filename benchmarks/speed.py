@@ -5,35 +5,32 @@ python -m benchmarks.speed --device cuda --sizes small medium large --only step 
 """
 
 import argparse
-import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
-from benchmarks import measurements
+from benchmarks import measurements, through_kafka
 from benchmarks.measurements import Figures
 from benchmarks.tables import header, row
 from benchmarks.workload import SIZES
+from eddywatch.consumers.cli.tuning import tune_process
 from eddywatch.consumers.engine import STAGES
 
-_KEEP_FREED_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**34))
 
-
-def apart(measure: Callable[..., Figures], *arguments: object, **environment: str) -> Figures:
+def apart(measure: Callable[..., Figures], *arguments: object) -> Figures:
     """In a new process, so that no measurement inherits another's memory."""
-    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), tune_process) as pool:
         return pool.submit(measure, *arguments).result()
 
 
 def step(model: Path, options: argparse.Namespace) -> None:
-    """The DynGCN step. glibc keeps freed memory, without which the plain one is far slower."""
+    """The DynGCN step. On both sides, glibc keeps freed memory."""
     header("Size", "Incremental, ms", "Plain, ms", "Ratio", "Largest difference")
     for size in options.sizes or ["small"]:
-        found = apart(measurements.dyngcn_step, model, options.device, size, **_KEEP_FREED_MEMORY)
+        found = apart(measurements.dyngcn_step, model, options.device, size)
         ours, plain = found["incremental_ms"], found["plain_ms"]
         row(
             size,
@@ -92,14 +89,21 @@ def pipeline(model: Path, options: argparse.Namespace) -> None:
         row("Snap ML's features alone", f"{theirs:,.0f}", f"ours is {ours / theirs:.2f} of it")
     else:
         row("Snap ML's features alone", "not installed", "")
+    live = apart(through_kafka.rate, model, options.device)["per_s"]
+    row("`run`: a topic to committed alerts", f"{live:,.0f}", f"{live / ours:.2f} of the file's")
+    waits = apart(through_kafka.latency, model, options.device, live / 2)
+    print(
+        "\nAt half that load, from a window's close to its alerts, over {windows} windows:"
+        " median {median_ms:.0f} ms, 99th percentile {p99_ms:.0f} ms".format_map(waits)
+    )
 
 
 def hub(model: Path, options: argparse.Namespace) -> None:
     """A window of a million transactions."""
     found = apart(measurements.one_hub, model, options.device)
-    header("Ordinary, ms", "All to one account, ms", "Ratio")
-    ordinary, to_hub = found["ordinary_ms"], found["hub_ms"]
-    row(f"{ordinary:,.0f}", f"{to_hub:,.0f}", f"{to_hub / ordinary:.2f}")
+    header("", "ms", "Ratio")
+    for name, time_ms in found.items():
+        row(name, f"{time_ms:,.0f}", f"{time_ms / found['Ordinary']:.2f}")
 
 
 def soak(model: Path, options: argparse.Namespace) -> None:
@@ -122,6 +126,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--sizes", nargs="+", choices=SIZES, help="for step and stages")
     options = parser.parse_args()
+    tune_process()  # for the environment that the other processes inherit
     with TemporaryDirectory() as folder:
         seconds = apart(measurements.cold_start, Path(folder), options.device)["train_s"]
         print(f"A cold start's training at the small size: {seconds:.0f} s", flush=True)

@@ -142,11 +142,14 @@ class Metrics:
 
     @contextmanager
     def timer(self, stage: str) -> Iterator[None]:
-        """Times live work only: a recovery's replay is silent."""
         start_s = time.perf_counter()
         yield
-        if self.health.ready:
-            self._stages.labels(stage).observe(time.perf_counter() - start_s)
+        self.observe(stage, time.perf_counter() - start_s)
+
+    def observe(self, stage: str, seconds: float) -> None:
+        """Only live work counts: a recovery's replay is silent."""
+        if seconds and self.health.ready:
+            self._stages.labels(stage).observe(seconds)
 
     def count_input(self, read: int, skipped: int, late: int, reject_codes: Sequence[str]) -> None:
         self._read.inc(read)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from eddywatch.consumers.cli.options import settings_from
+from eddywatch.consumers.cli.tuning import tune_process
 from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
 from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
 from eddywatch.stream.errors import EddywatchError
@@ -18,6 +19,7 @@ _report = click.option("--report", type=_PATH, help="Write a self-contained HTML
 
 
 def main() -> None:
+    tune_process()
     try:
         eddywatch(prog_name="eddywatch")
     except (EddywatchError, OSError) as error:

@@ -1,5 +1,6 @@
 """The `replay` command."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -34,6 +35,7 @@ def replay_file(
     show_logs()
     files.check_outputs([path, settings.prime, settings.allow_list], scores, rejects, report_path)
     model, window_us = model_and_window(settings)
+    gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
     with ExitStack() as stack:
         history = stack.enter_context(files.open_history(path, settings))
         window_us = files.window_for(history, window_us)

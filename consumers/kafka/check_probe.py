@@ -12,6 +12,7 @@ from kafka.protocol.producer import AddOffsetsToTxnRequest
 from eddywatch.consumers.kafka.clients import CALL_TIMEOUT_S, Admin, explained, open_consumer
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.log import Record, partitions_of
+from eddywatch.consumers.kafka.source import KafkaSource
 from eddywatch.consumers.settings import Settings
 
 SAMPLE = 500
@@ -24,10 +25,9 @@ class Probe(KafkaLog):
     """Reads as the service does, without the part of opening that fences."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._assigned = settings, {}
         with ExitStack() as clients:
             self._admin = clients.enter_context(closing(Admin(settings)))
-            self._consumer = clients.enter_context(open_consumer(settings))
+            KafkaSource.__init__(self, settings, clients.enter_context(open_consumer(settings)))
             self._clients = clients.pop_all()
 
     def journal(self, start: int) -> Iterator[tuple[int, bytes]]:

@@ -91,6 +91,6 @@ def _context(settings: Settings, storage: Checkpoints) -> Context:
     model, window_us = model_and_window(settings)
     assert window_us, "the check of the model comes first"
     metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
-    pipeline = _Rehearsal(settings, window_us, Engine(settings, window_us, model), metrics.timer)
+    pipeline = _Rehearsal(settings, window_us, Engine(settings, window_us, model))
     never = threading.Event()
     return Context(settings, lambda: pipeline, storage, Executor(), metrics, now_us, never)

@@ -1,9 +1,10 @@
 """The service's connection to a real cluster."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime
 from time import monotonic
+from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError
@@ -17,11 +18,15 @@ from eddywatch.consumers.kafka.clients import (
     open_producer,
     within,
 )
-from eddywatch.consumers.kafka.log import Fenced, Message, Offsets, Record, Topic
+from eddywatch.consumers.kafka.log import Fenced, Message, Offsets, Topic
+from eddywatch.consumers.kafka.source import (
+    MAX_POLL_RECORDS,
+    POLL_TIMEOUT_MS,
+    KafkaSource,
+    parse_partition,
+)
 from eddywatch.consumers.settings import Settings
 
-MAX_POLL_RECORDS = 10_000
-POLL_TIMEOUT_MS = 100
 CALL_TIMEOUT_MS = CALL_TIMEOUT_S * 1000
 
 _FENCED = ("ProducerFenced", "InvalidProducerEpoch")
@@ -43,18 +48,18 @@ _JOURNAL_TOPIC = {
 }
 
 
-class KafkaLog:
-    """A `Log`. It assigns partitions itself, since the graph does not follow them around."""
+class KafkaLog(KafkaSource):
+    """A `Log`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._assigned: dict[str, TopicPartition] = {}
         with ExitStack() as clients:
             self._admin = clients.enter_context(closing(Admin(settings)))
             self._admin.ensure(settings.alerts_topic)
             self._admin.ensure(settings.rejected_topic)
             self._admin.ensure(settings.journal_topic, _JOURNAL_TOPIC)
-            self._consumer = clients.enter_context(open_consumer(settings))
+            super().__init__(settings, clients.enter_context(open_consumer(settings)))
+            uncommitted = open_consumer(settings, isolation_level="read_uncommitted")
+            self._watcher = clients.enter_context(uncommitted)
             self._producer = open_producer(settings, transactional_id=settings.name)
             clients.callback(close_producer, self._producer)
             with explained(settings, "taking over the transactional id", _TOO_FEW_BROKERS):
@@ -68,44 +73,15 @@ class KafkaLog:
         return self._admin.topic(name)
 
     def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
-        named = {name: _parse(name) for name in partitions}
+        if when == "earliest":
+            return self._offsets_by(self._consumer.beginning_offsets, partitions)
+        if when == "latest":
+            return self._offsets_by(self._consumer.end_offsets, partitions)
         with explained(self._settings, "looking up offsets"):
-            if when not in ("earliest", "latest"):
-                return {name: self._offset_from(each, when) for name, each in named.items()}
-            consumer = self._consumer
-            ask = consumer.beginning_offsets if when == "earliest" else consumer.end_offsets
-            try:
-                found = ask(named.values(), CALL_TIMEOUT_MS)
-            except KeyError:  # the client waits for a partition's leader only if asked for it alone
-                found = {each: ask([each], CALL_TIMEOUT_MS)[each] for each in named.values()}
-        return {name: found[each] for name, each in named.items()}
+            return {name: self._offset_from(parse_partition(name), when) for name in partitions}
 
-    def seek(self, offsets: Offsets) -> None:
-        self._assigned = {name: _parse(name) for name in offsets}
-        self._consumer.assign(list(self._assigned.values()))
-        for name, offset in offsets.items():
-            self._consumer.seek(self._assigned[name], offset)
-
-    def poll(self, paused: Collection[str]) -> Mapping[str, Sequence[Record]]:
-        for name, partition in self._assigned.items():
-            (self._consumer.pause if name in paused else self._consumer.resume)(partition)
-        with explained(self._settings, "reading"):
-            polled = self._consumer.poll(POLL_TIMEOUT_MS, MAX_POLL_RECORDS)
-        return {f"{each.topic}:{each.partition}": records for each, records in polled.items()}
-
-    def positions(self) -> Offsets:
-        with explained(self._settings, "reading"):
-            return {
-                name: self._consumer.position(each, POLL_TIMEOUT_MS)
-                for name, each in self._assigned.items()
-            }
-
-    def ends(self) -> Offsets:
-        stable = self.offsets_at(self._assigned, "latest")
-        return {
-            name: max(stable[name], self._consumer.highwater(each) or 0)
-            for name, each in self._assigned.items()
-        }
+    def ends(self, partitions: Collection[str]) -> Offsets:
+        return self._offsets_by(self._watcher.end_offsets, partitions)
 
     def journal(self, start: int) -> Iterator[tuple[int, bytes]]:
         journal = TopicPartition(self._settings.journal_topic, 0)
@@ -140,6 +116,15 @@ class KafkaLog:
             " To run two side by side, give each its own --name and output topics."
         )
 
+    def _offsets_by(self, ask: Callable[..., Any], partitions: Collection[str]) -> Offsets:
+        named = {name: parse_partition(name) for name in partitions}
+        with explained(self._settings, "looking up offsets"):
+            try:
+                found = ask(named.values(), CALL_TIMEOUT_MS)
+            except KeyError:  # the client waits for a partition's leader only if asked for it alone
+                found = {each: ask([each], CALL_TIMEOUT_MS)[each] for each in named.values()}
+        return {name: found[each] for name, each in named.items()}
+
     def _offset_from(self, partition: TopicPartition, time: str) -> int:
         time_ms = max(0, int(datetime.fromisoformat(time).timestamp() * 1000))
         end = self._consumer.end_offsets([partition], CALL_TIMEOUT_MS)[partition]
@@ -149,7 +134,9 @@ class KafkaLog:
     def _transact(self, messages: Sequence[Message], offsets: Offsets) -> int:
         producer, journal = self._producer, self._settings.journal_topic
         producer.begin_transaction()
-        group_offsets = {_parse(name): OffsetAndMetadata(at) for name, at in offsets.items()}
+        group_offsets = {
+            parse_partition(name): OffsetAndMetadata(at) for name, at in offsets.items()
+        }
         producer.send_offsets_to_transaction(group_offsets, self._settings.name)
         sent = [
             producer.send(topic, value, key, partition=0 if topic == journal else None)
@@ -160,8 +147,3 @@ class KafkaLog:
         delivered = [each.get() for each in sent]
         producer.commit_transaction()
         return next((each.offset for each in delivered if each.topic == journal), -1)
-
-
-def _parse(partition: str) -> TopicPartition:
-    topic, _, number = partition.rpartition(":")
-    return TopicPartition(topic, int(number))

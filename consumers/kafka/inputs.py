@@ -6,6 +6,7 @@ from collections.abc import Collection
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of, topic_of
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.reader import Read
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.windowing import NEVER, Cut
 
@@ -17,9 +18,10 @@ logger = logging.getLogger(__name__)
 class Inputs:
     """Feeds the pipeline from where its last entry left off."""
 
-    def __init__(self, context: Context, log: Log, pipeline: Pipeline) -> None:
-        self._context, self._log, self._pipeline = context, log, pipeline
+    def __init__(self, context: Context, log: Log, pipeline: Pipeline, read: Read) -> None:
+        self._context, self._log, self._pipeline, self._read = context, log, pipeline, read
         self.positions: Offsets = {}
+        self._added: Offsets = {}  # the partitions that `read` has yet to hear of
         self.topic_ids = pipeline.entry.topic_ids
         self._labels: set[str] = set()  # the partitions of the labels topic
         self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
@@ -35,9 +37,11 @@ class Inputs:
         else:
             paused = self._pipeline.windower.running_ahead() | self._full_of_labels(NEVER)
             self._label_ends = None
-        for partition, records in self._log.poll(paused).items():
-            self._pipeline.take(partition, records, self._context.now_us())
-        before, self.positions = self.positions, self._log.positions()
+        poll, self._added = self._read(self._added, paused), {}
+        for batch in poll.batches:
+            self._pipeline.take(batch, self._context.now_us())
+        self._context.metrics.observe("decode", poll.decoding_s)
+        before, self.positions = self.positions, self.positions | poll.positions
         self._note_progress(before, paused)
         if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
             self._look()
@@ -60,8 +64,7 @@ class Inputs:
         return self._pipeline.labels.full(due_before_us, len(self._labels))
 
     def _assign(self, offsets: Offsets) -> None:
-        self.positions = self.positions | offsets
-        self._log.seek(self.positions)
+        self.positions, self._added = self.positions | offsets, self._added | offsets
         for partition in offsets:
             self._moved_us[partition] = self._context.now_us()
             if topic_of(partition) == self._context.settings.labels_topic:
@@ -74,7 +77,7 @@ class Inputs:
         self._looked_us = self._context.now_us()
         self._find_partitions(self._context.settings.transactions_topic)
         self._find_partitions(self._context.settings.labels_topic)
-        self._ends = self._log.ends()
+        self._ends = self._log.ends(self.positions)
         self.allowed = self._context.allow_list()
 
     def _find_partitions(self, name: str) -> None:

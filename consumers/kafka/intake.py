@@ -1,13 +1,13 @@
 """Records to transactions and labels, with an account of what could not be used."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.kafka.log import Record
+from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.stream.reading import Decoded, Reject
 from eddywatch.stream.reading.label_messages import DecodedLabels
 from eddywatch.stream.times import format_instant
@@ -49,41 +49,31 @@ class Intake:
         return self.transactions.refusals + self.labels.refusals
 
 
-class Batch:
-    """A partition's next records."""
+def account(
+    intake: Intake,
+    batch: Batch,
+    decoded: Decoded | DecodedLabels,
+    limit_us: int,
+    from_future: Collection[int] | None,
+) -> NDArray[np.bool_]:
+    """Enters a batch in the intake, and says which of the decoded are not from the future."""
+    if isinstance(decoded, Decoded):
+        tally, ts_us = intake.transactions, decoded.transactions["ts_us"]
+    else:
+        tally, ts_us = intake.labels, decoded.findings.known_us
+    offsets = batch.offsets[decoded.kept]
+    ahead = ts_us > limit_us if from_future is None else np.isin(offsets, list(from_future))
+    if ahead.any():
+        intake.from_future.setdefault(batch.partition, []).extend(offsets[ahead].tolist())
 
-    def __init__(self, partition: str, records: Sequence[Record]) -> None:
-        self._partition = partition
-        self._offsets = np.array([record.offset for record in records])
-        self.values = [record.value for record in records]
-        self.positions = [f"{partition}:{record.offset}" for record in records]
-        self.times_us = [record.timestamp * 1000 for record in records]
-
-    def account(
-        self,
-        intake: Intake,
-        decoded: Decoded | DecodedLabels,
-        limit_us: int,
-        from_future: Collection[int] | None,
-    ) -> NDArray[np.bool_]:
-        """Enters them in the intake, and says which of the decoded ones are not from the future."""
-        if isinstance(decoded, Decoded):
-            tally, ts_us = intake.transactions, decoded.transactions["ts_us"]
-        else:
-            tally, ts_us = intake.labels, decoded.findings.known_us
-        offsets = self._offsets[decoded.kept]
-        ahead = ts_us > limit_us if from_future is None else np.isin(offsets, list(from_future))
-        if ahead.any():
-            intake.from_future.setdefault(self._partition, []).extend(offsets[ahead].tolist())
-
-        rejects = dict(zip(decoded.rejected.tolist(), decoded.rejects, strict=True))
-        for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True):
-            rejects[row] = _from_future(self.positions[row], time_us, limit_us)
-        for row, reject in sorted(rejects.items()):
-            tally.refusals.append(Refusal(reject, (self.values[row] or b"")[:MAX_QUOTED_BYTES]))
-        tally.read += len(self.values)
-        tally.skipped += len(decoded.skipped)
-        return ~ahead
+    rejects = dict(zip(decoded.rejected.tolist(), decoded.rejects, strict=True))
+    for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True):
+        rejects[row] = _from_future(f"{batch.partition}:{batch.offsets[row]}", time_us, limit_us)
+    for row, reject in sorted(rejects.items()):
+        tally.refusals.append(Refusal(reject, (batch.values[row] or b"")[:MAX_QUOTED_BYTES]))
+    tally.read += len(batch.values)
+    tally.skipped += len(decoded.skipped)
+    return ~ahead
 
 
 def _from_future(position: str, ts_us: int, limit_us: int) -> Reject:

@@ -44,14 +44,7 @@ class Message(NamedTuple):
     value: bytes
 
 
-class Log(Protocol):
-    """One connection, whose opening fenced all earlier ones. After any error, open another."""
-
-    def topic(self, name: str) -> Topic | None: ...
-
-    def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
-        """The first offset from `when` on: `earliest`, `latest` or an ISO time."""
-
+class Source(Protocol):
     def seek(self, offsets: Offsets) -> None:
         """Reads these partitions, and no others, from these offsets."""
 
@@ -61,7 +54,16 @@ class Log(Protocol):
     def positions(self) -> Offsets:
         """Where the next poll starts. Markers and aborted records move this too."""
 
-    def ends(self) -> Offsets:
+
+class Log(Source, Protocol):
+    """One connection, whose opening fenced all earlier ones. After any error, open another."""
+
+    def topic(self, name: str) -> Topic | None: ...
+
+    def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
+        """The first offset from `when` on: `earliest`, `latest` or an ISO time."""
+
+    def ends(self, partitions: Collection[str]) -> Offsets:
         """The positions that leave nothing unread, not even in a transaction still open."""
 
     def journal(self, start: int) -> Iterator[tuple[int, bytes]]:

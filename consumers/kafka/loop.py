@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 
 from eddywatch.consumers.kafka.context import Context, Stopped
 from eddywatch.consumers.kafka.inputs import Inputs
 from eddywatch.consumers.kafka.log import ClusterLost, Log
+from eddywatch.consumers.kafka.reader import Read, Reader
 from eddywatch.consumers.kafka.recovery import recover
 from eddywatch.consumers.kafka.step import Step
 from eddywatch.stream.state import State
@@ -26,8 +27,14 @@ logger = logging.getLogger(__name__)
 class Service:
     """Any doubt, about a commit or anything else on the cluster, is settled by recovering."""
 
-    def __init__(self, context: Context, connect: Callable[[], Log]) -> None:
-        self._context, self._metrics, self._connect = context, context.metrics, connect
+    def __init__(
+        self,
+        context: Context,
+        connect: Callable[[], Log],
+        read_ahead: Callable[[], AbstractContextManager[Read]] | None = None,
+    ) -> None:
+        self._context, self._metrics = context, context.metrics
+        self._connect, self._reading = connect, read_ahead or self._reading_in_turn
         self._in_doubt: Step | None = None
         self._writing: Future[None] | None = None
         self._status = ""
@@ -36,8 +43,8 @@ class Service:
         with suppress(Stopped):
             while not self._context.stop.is_set():
                 try:
-                    with closing(self._connect()) as self._log:
-                        self._go_live()
+                    with closing(self._connect()) as self._log, self._reading() as read:
+                        self._go_live(read)
                         self._stream()
                 except ClusterLost as error:
                     logger.warning("%s Trying again.", error)
@@ -47,7 +54,10 @@ class Service:
                 finally:
                     self._metrics.health.ready = False
 
-    def _go_live(self) -> None:
+    def _reading_in_turn(self) -> AbstractContextManager[Read]:
+        return nullcontext(Reader(self._log, self._context.settings))
+
+    def _go_live(self, read: Read) -> None:
         self._finish_writing()
         recovered = recover(self._context, self._log)
         self._pipeline, self._journal_offset = recovered.pipeline, recovered.journal_offset
@@ -66,7 +76,7 @@ class Service:
         self._metrics.inherit_waiting(self._pipeline.waiting)
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._show_model()
-        self._inputs = Inputs(self._context, self._log, self._pipeline)
+        self._inputs = Inputs(self._context, self._log, self._pipeline, read)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
 

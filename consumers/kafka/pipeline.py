@@ -1,14 +1,14 @@
 """Records in, one commit's worth of output out. No clock and no I/O, so that it can be replayed."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine, Result
 from eddywatch.consumers.kafka.held_labels import HeldLabels
-from eddywatch.consumers.kafka.intake import Batch, Intake
+from eddywatch.consumers.kafka.intake import Intake, account
 from eddywatch.consumers.kafka.journal import Entry, Origin
-from eddywatch.consumers.kafka.log import Offsets, Record, topic_of
+from eddywatch.consumers.kafka.log import Offsets, topic_of
+from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.step import Step
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
@@ -26,13 +26,7 @@ class Pipeline:
     entry: Entry
     """The last step's. Whenever `intake` is empty, the state is the one that it describes."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        window_us: int,
-        engine: Engine,
-        timer: Callable[[str], AbstractContextManager[None]],
-    ) -> None:
+    def __init__(self, settings: Settings, window_us: int, engine: Engine) -> None:
         self.engine = engine
         self.windower = Windower(
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
@@ -40,7 +34,7 @@ class Pipeline:
         self.labels = HeldLabels()
         self._allowed = AllowList()
         self.intake = Intake()
-        self._settings, self._timer = settings, timer
+        self._settings = settings
         self._decoder, self._label_decoder = Decoder(settings), LabelDecoder(settings)
         self._warm_up: list[Transactions] = []  # pushed, and not yet scored
 
@@ -68,26 +62,18 @@ class Pipeline:
             self.windower.adopt(held)
         self.windower.adopt(waiting_in(state["windower"]))
 
-    def take(
-        self,
-        partition: str,
-        records: Sequence[Record],
-        now_us: int,
-        from_future: Collection[int] | None = None,
-    ) -> None:
-        """Reads a partition's next records. A replay gives `from_future` from the journal."""
+    def take(self, batch: Batch, now_us: int, from_future: Collection[int] | None = None) -> None:
+        """A replay gives `from_future` from the journal."""
         limit_us = now_us + self._settings.max_clock_skew
-        with self._timer("decode"):
-            batch = Batch(partition, records)
-            if topic_of(partition) == self._settings.labels_topic:
-                labels = self._label_decoder.decode(batch.values, batch.positions, batch.times_us)
-                usable = batch.account(self.intake, labels, limit_us, from_future)
-                self.labels.add(partition, labels.findings.take(usable))
-            else:
-                decoded = self._decoder.decode(batch.values, batch.positions, batch.times_us)
-                usable = batch.account(self.intake, decoded, limit_us, from_future)
-                transactions = decoded.transactions.take(usable)
-                self.intake.late += self.windower.add(partition, transactions, now_us)
+        if topic_of(batch.partition) == self._settings.labels_topic:
+            labels = self._label_decoder.decode(*batch.messages)
+            usable = account(self.intake, batch, labels, limit_us, from_future)
+            self.labels.add(batch.partition, labels.findings.take(usable))
+        else:
+            decoded = batch.decoded or self._decoder.decode(*batch.messages)
+            usable = account(self.intake, batch, decoded, limit_us, from_future)
+            transactions = decoded.transactions.take(usable)
+            self.intake.late += self.windower.add(batch.partition, transactions, now_us)
 
     def step(
         self, offsets: Offsets, topic_ids: dict[str, str], allowed: AllowList, cut: Cut | None

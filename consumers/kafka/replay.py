@@ -9,6 +9,7 @@ from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.journal import CannotResume, Entry
 from eddywatch.consumers.kafka.log import Log, Offsets, Record
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.reader import Batch
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def _repeat(
         records = fetched[partition]
         if count := bisect_left(records, end, key=attrgetter("offset")):
             from_future = entry.from_future.get(partition, ())
-            pipeline.take(partition, records[:count], context.now_us(), from_future)
+            pipeline.take(Batch.of(partition, records[:count]), context.now_us(), from_future)
             del records[:count]
     if pipeline.intake.read != entry.read:
         raise CannotResume(

@@ -1,8 +1,10 @@
 """The `run` command: the service loop, with a real cluster, clock and disk."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -17,6 +19,7 @@ from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.intake import FUTURE_TIME
 from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import model_and_window
@@ -41,7 +44,7 @@ def serve(settings: Settings, stop: threading.Event) -> None:
 
     def new_pipeline() -> Pipeline:
         engine = Engine(settings, window_us, model, timer=metrics.timer, track=context.track)
-        return Pipeline(settings, window_us, engine, metrics.timer)
+        return Pipeline(settings, window_us, engine)
 
     with (
         serving(metrics, settings.metrics_host, settings.metrics_port),
@@ -51,7 +54,9 @@ def serve(settings: Settings, stop: threading.Event) -> None:
         context = Context(
             settings, new_pipeline, storage, background, metrics, now_us, stop, allow_file.current
         )
-        Service(context, lambda: KafkaLog(settings)).run()
+        read_ahead = partial(reading_ahead, settings) if settings.read_ahead else None
+        gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
+        Service(context, partial(KafkaLog, settings), read_ahead).run()
 
 
 def state_folder(settings: Settings) -> Path:

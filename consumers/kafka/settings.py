@@ -77,6 +77,9 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     max_waiting: int = Field(
         5_000_000, gt=0, description="With this many records in open windows, the oldest closes."
     )
+    read_ahead: bool = Field(
+        True, description="Fetch and decode in a second process, while this one scores (default)."
+    )
     state_dir: Path | None = Field(
         None, description="Where checkpoints are kept. Default: the user's state folder."
     )

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import orjson
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
@@ -15,6 +16,7 @@ from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import OUTCOMES, Health, Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.transactions import Transactions, Window
@@ -69,14 +71,15 @@ class Running:
         self.stop = threading.Event()
 
         def new_pipeline():
-            return Pipeline(settings, settings.window, ToyEngine(), self.metrics.timer)
+            return Pipeline(settings, settings.window, ToyEngine())
 
         storage = storage(settings.state_dir, ToyModel.load)
         allowed = AllowFile(settings.allow_list, self.metrics).current
         context = Context(
             settings, new_pipeline, storage, pool, self.metrics, now_us, self.stop, allowed
         )
-        self.outcome = pool.submit(Service(context, lambda: log(settings)).run)
+        ahead = partial(reading_ahead, settings) if settings.read_ahead else None
+        self.outcome = pool.submit(Service(context, lambda: log(settings), ahead).run)
 
     def value(self, name, **labels):
         return self.metrics.registry.get_sample_value(f"eddywatch_{name}", labels)
@@ -113,7 +116,7 @@ class Rig:
         }
 
     def settings(self, **changes):
-        quick = {"window": "10s", "grace": "2s", "idle_timeout": "300ms"}
+        quick = {"window": "10s", "grace": "2s", "idle_timeout": "300ms", "read_ahead": False}
         return Settings(**self.options | quick | changes)
 
     def create(self, partitions=1, suffix="in"):

@@ -45,7 +45,7 @@ def test_alerts_are_keyed_by_case(rig):
 
 def test_partitions_that_run_ahead_are_paused_and_an_empty_one_holds_nothing_up(rig, monkeypatch):
     monkeypatch.setattr(windowing, "PAUSE_ABOVE", 100)
-    monkeypatch.setattr("eddywatch.consumers.kafka.cluster.MAX_POLL_RECORDS", 50)
+    monkeypatch.setattr("eddywatch.consumers.kafka.source.MAX_POLL_RECORDS", 50)
     pauses = set()
 
     class Watched(KafkaLog):

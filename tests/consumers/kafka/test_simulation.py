@@ -12,6 +12,7 @@ import pytest
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
 from eddywatch.consumers.kafka.log import topic_of
+from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.stream.state import pack
 from tests.consumers.kafka.simulation.stories import town_story, toy_story
 from tests.consumers.kafka.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
@@ -32,7 +33,7 @@ def unbroken(world):
     for entry in entries:
         for name, end in entry.offsets.items():
             if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
-                pipeline.take(name, records, 0, entry.from_future.get(name, ()))
+                pipeline.take(Batch.of(name, records), 0, entry.from_future.get(name, ()))
         allowed = entry.allowed or allowed
         steps.append(pipeline.step(entry.offsets, {}, allowed, entry.cut))
     return pipeline, steps

@@ -53,20 +53,9 @@ class Cluster:
         return [entry for _, entry in read_entries(enumerate(self.output[JOURNAL][start:]))]
 
 
-class Connection:
-    """A `Log`."""
-
+class Source:
     def __init__(self, cluster, process):
         self._cluster, self._process, self._positions = cluster, process, {}
-        process.reach("connecting")
-        self._epoch = cluster.epoch = cluster.epoch + 1
-
-    def topic(self, name):
-        partitions = sum(topic_of(each) == name for each in self._cluster.ends)
-        return Topic(self._cluster.topic_ids.get(name, "first"), partitions) if partitions else None
-
-    def offsets_at(self, partitions, when):
-        return {name: self._cluster.ends[name] * (when == "latest") for name in partitions}
 
     def seek(self, offsets):
         self._positions = dict(offsets)
@@ -86,8 +75,39 @@ class Connection:
     def positions(self):
         return dict(self._positions)
 
-    def ends(self):
-        return self.offsets_at(self._positions, "latest")
+
+class Worker:
+    """Runs any number of polls ahead of the answers that are taken, or is slow with the next."""
+
+    def __init__(self, read, random):
+        self._read, self._random, self._requests, self._answers = read, random, deque(), deque()
+
+    def ask(self, added, paused):
+        self._requests.append((added, paused))
+
+    def answer(self):
+        for _ in range(min(self._random.choice([0, 1, 1, 1, 1, 4]), len(self._requests))):
+            self._answers.append(self._read(*self._requests.popleft()))
+        return self._answers.popleft() if self._answers else None
+
+
+class Connection(Source):
+    """A `Log`."""
+
+    def __init__(self, cluster, process):
+        super().__init__(cluster, process)
+        process.reach("connecting")
+        self._epoch = cluster.epoch = cluster.epoch + 1
+
+    def topic(self, name):
+        partitions = sum(topic_of(each) == name for each in self._cluster.ends)
+        return Topic(self._cluster.topic_ids.get(name, "first"), partitions) if partitions else None
+
+    def offsets_at(self, partitions, when):
+        return {name: self._cluster.ends[name] * (when == "latest") for name in partitions}
+
+    def ends(self, partitions):
+        return self.offsets_at(partitions, "latest")
 
     def journal(self, start):
         self._process.reach("reading the journal")

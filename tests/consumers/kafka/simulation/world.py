@@ -12,8 +12,10 @@ from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.log import ClusterLost, Fenced
 from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.read_ahead import ReadAhead
+from eddywatch.consumers.kafka.reader import Reader
 from eddywatch.consumers.metrics import Health, Metrics
-from tests.consumers.kafka.simulation.cluster import Cluster, Connection
+from tests.consumers.kafka.simulation.cluster import Cluster, Connection, Source, Worker
 
 CLUSTER_STEPS = (
     "connecting",
@@ -70,7 +72,7 @@ class World:
 
     def new_pipeline(self):
         settings = self.story.settings
-        return Pipeline(settings, settings.window, self.story.new_engine(), lambda _: nullcontext())
+        return Pipeline(settings, settings.window, self.story.new_engine())
 
     def _damage(self):
         self.was_damaged = True
@@ -103,7 +105,12 @@ class Process:
             stop=self,
             allow_list=lambda: story.allow_list(cluster.now_us),
         )
-        Service(context, lambda: Connection(cluster, self)).run()
+        read_ahead = world.random.choice([self.reading_ahead, None])
+        Service(context, lambda: Connection(cluster, self), read_ahead).run()
+
+    def reading_ahead(self):
+        read = Reader(Source(self._cluster, self), self._world.story.settings)
+        return nullcontext(ReadAhead(Worker(read, self._world.random)))
 
     def reach(self, step):
         if self._is_dead:  # so that no `finally` tidies up after a kill

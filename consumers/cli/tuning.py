@@ -1,0 +1,18 @@
+"""Two of the process's defaults that do not suit a stream of windows."""
+
+import ctypes
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def tune_process() -> None:
+    """Call it before torch is imported."""
+    # An idle OpenMP thread would spin for milliseconds, which is ruinous on a shared core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if platform.libc_ver()[0] == "glibc":
+        # It would give large tensors back to the system, and fault them in again every window.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

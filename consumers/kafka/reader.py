@@ -1,0 +1,72 @@
+"""Fetching and decoding. It imports no torch, so that it can have a light process of its own."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.consumers.kafka.log import Offsets, Record, Source, topic_of
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.reading import Decoded, Decoder
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A partition's next records."""
+
+    partition: str
+    offsets: NDArray[np.int64]
+    values: list[bytes | None]
+    times_us: list[int]
+    decoded: Decoded | None = None
+    """Their transactions, where that work is done already."""
+
+    @classmethod
+    def of(cls, partition: str, records: Sequence[Record]) -> Self:
+        offsets = np.array([record.offset for record in records])
+        times_us = [record.timestamp * 1000 for record in records]
+        return cls(partition, offsets, [record.value for record in records], times_us)
+
+    @property
+    def messages(self) -> tuple[list[bytes | None], list[str], list[int]]:
+        """As decoders take them: values, positions and Kafka's times."""
+        positions = [f"{self.partition}:{offset}" for offset in self.offsets.tolist()]
+        return self.values, positions, self.times_us
+
+
+@dataclass(frozen=True)
+class Poll:
+    batches: list[Batch] = field(default_factory=list)
+    positions: Offsets = field(default_factory=dict)
+    """Where these partitions go on after the batches. Any others have not moved."""
+
+    decoding_s: float = 0.0
+
+
+Read: TypeAlias = Callable[[Offsets, Collection[str]], Poll]
+"""Takes on some more partitions, and gives what is next from all but the paused ones."""
+
+
+class Reader:
+    """A `Read` that does its work when it is called."""
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._source, self._topic = source, settings.transactions_topic
+        self._decoder = Decoder(settings)
+        self._positions: Offsets = {}
+
+    def __call__(self, added: Offsets, paused: Collection[str]) -> Poll:
+        if added:
+            self._source.seek(self._positions | added)
+        polled = self._source.poll(paused)
+        self._positions, start_s = self._source.positions(), perf_counter()
+        batches = [self._decoded(Batch.of(*each)) for each in polled.items()]
+        return Poll(batches, self._positions, perf_counter() - start_s if batches else 0)
+
+    def _decoded(self, batch: Batch) -> Batch:
+        if topic_of(batch.partition) != self._topic:
+            return batch
+        return replace(batch, decoded=self._decoder.decode(*batch.messages))

@@ -1,0 +1,99 @@
+"""A `Reader` in a child process. On a thread, it would keep Python's global lock from the engine.
+
+The two talk over the child's standard input and output, so it ends when its parent does, however
+that ends.
+"""
+
+import gc
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import IO
+
+from eddywatch.consumers.kafka.clients import open_consumer
+from eddywatch.consumers.kafka.log import ClusterLost, Offsets
+from eddywatch.consumers.kafka.read_ahead import ReadAhead
+from eddywatch.consumers.kafka.reader import Poll, Read, Reader
+from eddywatch.consumers.kafka.source import KafkaSource
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
+
+_MOMENT_S = 0.2
+
+
+@contextmanager
+def reading_ahead(settings: Settings) -> Iterator[Read]:
+    with closing(ReaderProcess(settings)) as worker:
+        yield ReadAhead(worker)
+
+
+class ReaderProcess:
+    """A `Worker`."""
+
+    def __init__(self, settings: Settings) -> None:
+        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        assert self.process.stdin
+        self._requests = self.process.stdin
+        self._answers: SimpleQueue[Poll | EddywatchError] = SimpleQueue()
+        threading.Thread(
+            target=self._collect, args=[self.process.stdout], name="polls", daemon=True
+        ).start()
+        _send(settings, self._requests)
+
+    def ask(self, added: Offsets, paused: Collection[str]) -> None:
+        _send((added, paused), self._requests)
+
+    def answer(self) -> Poll | None:
+        try:
+            answer = self._answers.get(timeout=_MOMENT_S)
+        except Empty:
+            return None
+        if isinstance(answer, EddywatchError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        with suppress(BrokenPipeError):
+            self._requests.close()
+
+    def _collect(self, answers: IO[bytes]) -> None:
+        try:
+            with answers, suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    self._answers.put(pickle.load(answers))
+        finally:
+            self._answers.put(ClusterLost("The process that reads from Kafka has died."))
+
+
+def _send(message: object, pipe: IO[bytes]) -> None:
+    """That the other side has gone is found out by reading."""
+    with suppress(BrokenPipeError):
+        pickle.dump(message, pipe)
+        pipe.flush()
+
+
+def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
+    settings = pickle.load(requests)
+    try:
+        read = Reader(KafkaSource(settings, open_consumer(settings)), settings)
+        gc.freeze()
+        while True:
+            _send(read(*pickle.load(requests)), answers)
+    except EddywatchError as error:
+        _send(error, answers)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals both; the parent still commits
+    with suppress(EOFError):
+        _serve(sys.stdin.buffer, sys.stdout.buffer)
+    os._exit(0)  # there is nothing to flush, and a frozen broker would hold up the client's close
