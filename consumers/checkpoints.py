@@ -7,17 +7,21 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from hashlib import file_digest
 from pathlib import Path
 
-from xxhash import xxh3_128_digest
+from safetensors import SafetensorError
+from xxhash import xxh3_128, xxh3_128_digest
 
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.state import State, pack, unpack
+from eddywatch.stream.state import State, pack_into, unpack
 
 KEEP = 3
 ABANDONED_AFTER_S = 300
-_HEADER = b"eddywatch checkpoint, format 1\n"
+_FORMAT = b"eddywatch checkpoint, format 1\n"
+"""A checkpoint is a safetensors file, then its digest, then this."""
+
 _DIGEST_BYTES = 16
 
 logger = logging.getLogger(__name__)
@@ -41,14 +45,15 @@ class Checkpoints:
 
     def save(self, name: str, state: State, model: Model | None) -> None:
         """Returns once the checkpoint, and its model before it, would survive a power cut."""
-        body = pack({"state": state, "model": model and model.id})
         with self._explained():
             if model and model.id not in self._intact_models:
                 self._save_model(model)
             with self._appearing(self._path(name)) as partial:
-                partial.touch(mode=0o600)
-                with partial.open("wb") as file:
-                    file.writelines([_HEADER, xxh3_128_digest(body), body])
+                pack_into(partial, {"state": state, "model": model and model.id})
+                partial.chmod(0o600)
+                with partial.open("r+b") as file:
+                    digest = file_digest(file, xxh3_128).digest()
+                    file.write(digest + _FORMAT)
 
     def load(self, name: str) -> tuple[State, Model | None] | None:
         """None, and a warning, if the checkpoint or its model is unusable."""
@@ -84,11 +89,12 @@ class Checkpoints:
 
     def _verified(self, path: Path) -> bytes:
         with path.open("rb") as file:
-            header, digest, body = file.read(len(_HEADER)), file.read(_DIGEST_BYTES), file.read()
-        if header != _HEADER:
-            raise EddywatchError(f"expected it to start with {_HEADER.decode().strip()!r}")
+            body = file.read(max(path.stat().st_size - _DIGEST_BYTES - len(_FORMAT), 0))
+            digest, ending = file.read(_DIGEST_BYTES), file.read()
+        if ending != _FORMAT:
+            raise EddywatchError(f"it is torn, or not an {_FORMAT.decode().strip()!r}")
         if digest != xxh3_128_digest(body):
-            raise EddywatchError("it is torn or corrupt")
+            raise EddywatchError("it is corrupt")
         return body
 
     def _save_model(self, model: Model) -> None:
@@ -101,24 +107,26 @@ class Checkpoints:
 
     @contextmanager
     def _appearing(self, path: Path) -> Iterator[Path]:
-        """Write, sync, rename."""
-        partial = self.folder / f"{secrets.token_hex(8)}.partial"
+        """Write, sync, rename. All that a crash can leave behind is in one folder."""
+        workshop = self.folder / f"{secrets.token_hex(8)}.partial"
         try:
-            yield partial
-            for written in [*partial.rglob("*"), partial]:
+            workshop.mkdir(mode=0o700)
+            yield workshop / path.name
+            for written in workshop.rglob("*"):
                 _sync(written)
-            partial.replace(path)
+            (workshop / path.name).replace(path)
             _sync(self.folder)
         finally:
-            _remove(partial)
+            _remove(workshop)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
+        except (OSError, SafetensorError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
             raise EddywatchError(
-                f"Cannot write checkpoints to {self.folder}: {error.strerror}."
+                f"Cannot write checkpoints to {self.folder}: {cause}."
                 " Make room or allow writing there, or move it and set --state-dir; then restart."
             ) from error
 

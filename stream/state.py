@@ -1,11 +1,14 @@
 """State as it is saved: nested dictionaries of tensors and JSON values, never a pickle."""
 
 import json
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 
 State: TypeAlias = dict[str, Any]
 """Names of our own choosing, to tensors, arrays, JSON values, or dictionaries and lists of them."""
@@ -13,17 +16,12 @@ State: TypeAlias = dict[str, Any]
 
 def pack(state: State) -> bytes:
     """One safetensors file: every tensor, and the JSON that says where each belongs."""
-    tensors: dict[str, torch.Tensor] = {}
+    return safetensors.numpy.save(_flatten(state))
 
-    def set_aside(value: torch.Tensor | np.ndarray[Any, Any]) -> dict[str, str]:
-        name, is_tensor = str(len(tensors)), isinstance(value, torch.Tensor)
-        tensor = value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value)
-        tensors[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        return {"$tensor" if is_tensor else "$array": name}
 
-    outline = json.dumps(state, default=set_aside).encode()
-    tensors["outline"] = torch.frombuffer(bytearray(outline), dtype=torch.uint8)
-    return safetensors.torch.save(tensors)
+def pack_into(path: Path, state: State) -> None:
+    """The same, with no copy in memory and without holding Python's global lock."""
+    safetensors.numpy.save_file(_flatten(state), path)
 
 
 def unpack(data: bytes) -> State:
@@ -39,3 +37,16 @@ def unpack(data: bytes) -> State:
         return value
 
     return json.loads(tensors["outline"].numpy().tobytes(), object_hook=put_back)
+
+
+def _flatten(state: State) -> dict[str, NDArray[Any]]:
+    arrays: dict[str, NDArray[Any]] = {}
+
+    def set_aside(value: torch.Tensor | NDArray[Any]) -> dict[str, str]:
+        name, is_tensor = str(len(arrays)), isinstance(value, torch.Tensor)
+        array = value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+        arrays[name] = np.asarray(array, order="C")
+        return {"$tensor" if is_tensor else "$array": name}
+
+    outline = json.dumps(state, default=set_aside).encode()
+    return arrays | {"outline": np.frombuffer(outline, np.uint8)}

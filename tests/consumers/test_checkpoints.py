@@ -1,5 +1,6 @@
 import errno
 import os
+import resource
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def test_only_the_owner_can_read_anything(store):
     [
         lambda data: b"",
         lambda data: data[:-1],
-        lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+        lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:],
         lambda data: data.replace(b"format 1", b"format 2"),
     ],
     ids=["empty", "torn", "flipped", "newer"],
@@ -78,6 +79,17 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_written(store, monkeypatch
     with pytest.raises(EddywatchError, match=r"No space left on device.*--state-dir"):
         store.save("2", STATE, None)
     assert [path.name for path in store.folder.iterdir()] == ["1.checkpoint"]
+
+
+def test_so_is_a_write_that_fails_half_way(store):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(EddywatchError, match=r"File too large.*--state-dir"):
+            store.save("1", STATE, None)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(store.folder.iterdir())
 
 
 def test_a_file_in_the_folders_place_is_named(tmp_path):
