@@ -2,11 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-from shutil import which
-from sysconfig import get_path
 from typing import NamedTuple
 
 import torch
@@ -30,7 +25,6 @@ from eddywatch.stream.frames import Frames
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 _CHUNK_NODES = {"cpu": 2048, "cuda": 1 << 19}  # on a CPU, about what its caches hold
-_FUSED_NODES = 100_000  # a smaller field is not worth the seconds that compiling a kernel takes
 
 
 @dataclass(frozen=True)
@@ -131,18 +125,10 @@ class DynGCN(nn.Module):
             edge_features[:, columns(KNOWN_EDGE_FRAUD, EDGE_FEATURES)] = 0
         return scale[:, columns(self.architecture.inputs)], self.edge_scaling(edge_features)
 
-    def _can_fuse(self) -> bool:
-        is_default = self.architecture.width == Architecture.width
-        return is_default and not torch.is_grad_enabled() and _triton_works()
-
     def _temporal(self, frames: Frames, weights: Tensor) -> Tensor:
         """T for every node of the field, from W [10, features, width]."""
         if self.tcn is None:
             return (frames.gather([-1])[0] @ weights[-1]).relu()
-        if weights.is_cuda and len(frames) >= _FUSED_NODES and self._can_fuse():
-            from eddywatch.models.dyngcn import fused
-
-            return fused.temporal(frames, weights, self.tcn)
         if kernel.can_run(weights):
             return kernel.temporal(frames, weights, self.tcn)
         size, weights = _CHUNK_NODES[weights.device.type], weights[list(STEPS)]
@@ -152,12 +138,3 @@ class DynGCN(nn.Module):
             hidden = frames[start : start + size].gather(STEPS).bmm(weights).relu_()
             parts.append(self.tcn(hidden, convolve=convolves and hidden.shape[1] == size))
         return torch.cat(parts)
-
-
-@cache
-def _triton_works() -> bool:
-    """Triton needs a recent GPU, and builds its launcher with a C compiler."""
-    has_compiler = which("gcc") or which("clang")
-    has_headers = Path(get_path("include"), "Python.h").exists()
-    is_recent = torch.cuda.get_device_capability() >= (8, 0)
-    return bool(has_compiler and has_headers and is_recent and find_spec("triton"))

@@ -148,13 +148,3 @@ def test_the_kernel_is_there_wherever_it_can_be():
     if shutil.which("gcc") and torch.backends.cpu.get_cpu_capability() == "AVX512":
         assert kernel.library()
     assert not kernel.can_run(torch.zeros(10, 30, 64))  # gradients are on
-
-
-@pytest.mark.cuda
-def test_so_they_do_through_the_fused_kernel(monkeypatch):
-    monkeypatch.setattr(network, "_FUSED_NODES", 1)
-    monkeypatch.setattr(live, "COMMON_NEIGHBOUR_LIMIT", 500)
-    monkeypatch.setattr(network.TCN, "forward", None)
-    check(
-        random_days(0, [1] * 12, [150, 3] * 6, accounts=200), Architecture(), torch.device("cuda")
-    )
