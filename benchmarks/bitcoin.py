@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.bitcoin_data import NAMES, PROTOCOLS
-from benchmarks.bitcoin_runs import CONTENDERS, Run, perform
+from benchmarks.bitcoin_runs import CONTENDERS, USUAL, Run, perform
 from benchmarks.tables import header, row, spread
 
 TITLES = {"otc": "Bitcoin OTC", "alpha": "Bitcoin Alpha"}
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--json", type=Path, help="gains a line as each run ends; a rerun skips those runs")
     option("--sets", nargs="+", choices=NAMES, default=NAMES)
     option("--protocols", nargs="+", choices=PROTOCOLS, default=PROTOCOLS)
-    option("--models", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    option("--models", nargs="+", choices=CONTENDERS, default=USUAL)
     option("--epochs", type=int, help="the most epochs for any model, for a quick look")
     return parser
 

@@ -46,7 +46,6 @@ CONTENDERS = {
         for way in ("carried", "restarted")
     },
     "dyngcn-paper": Contender("DynGCN, paper's settings", DynGCN),
-    "dyngcn-anchored": Contender("… with anchored weights", DynGCN, changes={"anchored": True}),
     "dyngcn": Contender("DynGCN, product's settings", DynGCN, paper_settings=False),
     "dyngcn-no-tcn": Contender(
         "… without its TCN", DynGCN, paper_settings=False, changes={"tcn": False}
@@ -55,6 +54,8 @@ CONTENDERS = {
         "… without its GRU", DynGCN, paper_settings=False, changes={"gru": False}
     ),
 }
+USUAL = [name for name in CONTENDERS if not name.endswith("-carried")]
+"""Restarted, both EvolveGCNs validate better on each data set under each protocol."""
 
 
 @dataclass(frozen=True)
