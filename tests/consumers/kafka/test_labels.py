@@ -5,7 +5,7 @@ import shutil
 import orjson
 import pytest
 
-from eddywatch.consumers.kafka import cluster, held_labels
+from eddywatch.consumers.kafka import held_labels, source
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.label_messages import LabelDecoder
@@ -22,7 +22,7 @@ def findings(values):
 
 
 def test_a_backlog_waits_for_its_labels_and_holds_only_so_many_early_ones(rig, monkeypatch):
-    monkeypatch.setattr(cluster, "MAX_POLL_RECORDS", 10)
+    monkeypatch.setattr(source, "MAX_POLL_RECORDS", 10)
     monkeypatch.setattr(held_labels, "MOST_EARLY", 20)
     labels = [label(second) for second in range(400)]
     rig.create()

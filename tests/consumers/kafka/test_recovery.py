@@ -53,7 +53,7 @@ def settle(rig, last_second, **options):
 
 @pytest.fixture
 def small_polls(monkeypatch):
-    monkeypatch.setattr("eddywatch.consumers.kafka.cluster.MAX_POLL_RECORDS", 15)
+    monkeypatch.setattr("eddywatch.consumers.kafka.source.MAX_POLL_RECORDS", 15)
 
 
 @pytest.mark.parametrize(("when", "nth"), [("before", 3), ("during", 1), ("after", 1)])
@@ -120,7 +120,7 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before(rig, small_polls, cap
     assert len(checkpoints) == 3
     checkpoints[-1].write_bytes(checkpoints[-1].read_bytes()[:-1])
     service = settle(rig, 110)
-    assert "torn or corrupt" in caplog.text
+    assert "it is torn" in caplog.text
     assert service.outcomes()["scored"] == 10
     assert rig.alert_ids() == undisturbed(range(110))
 
