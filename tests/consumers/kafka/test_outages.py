@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from eddywatch.consumers.kafka import clients, cluster
+from eddywatch.consumers.kafka import clients, cluster, source
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from tests.consumers.kafka.rig import undisturbed
@@ -60,7 +60,7 @@ def broker(broker, machine, monkeypatch):
     monkeypatch.setattr(clients, "CALL_TIMEOUT_S", 2)
     monkeypatch.setattr(cluster, "CALL_TIMEOUT_S", 2)
     monkeypatch.setattr(cluster, "CALL_TIMEOUT_MS", 2000)
-    monkeypatch.setattr(cluster, "MAX_POLL_RECORDS", 15)
+    monkeypatch.setattr(source, "MAX_POLL_RECORDS", 15)
     return machine.address
 
 
