@@ -15,4 +15,4 @@ def tune_process() -> None:
         # It would give large tensors back to the system, and fault them in again every window.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
