@@ -31,7 +31,6 @@ class ReadAhead:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._asked = worker, 0
         self._parked: list[Batch] = []
-        self._parked_bytes = 0
         self._positions: Offsets = {}  # after the parked batches
 
     def __call__(self, added: Offsets, paused: Collection[str]) -> Poll:
@@ -41,12 +40,11 @@ class ReadAhead:
         batches, self._positions = self._parked + poll.batches, self._positions | poll.positions
         self._parked = [batch for batch in batches if batch.partition in paused]
         given = [batch for batch in batches if batch.partition not in paused]
-        self._parked_bytes += _size(poll.batches) - _size(given)
         positions = {name: at for name, at in self._positions.items() if name not in paused}
         return Poll(given, positions, poll.decoding_s)
 
     def _ask(self, added: Offsets) -> None:
-        is_full = self._parked_bytes > MAX_PARKED_BYTES
+        is_full = _size(self._parked) > MAX_PARKED_BYTES
         while added or self._asked < POLLS_AHEAD:
             self._worker.ask(added, {batch.partition for batch in self._parked if is_full})
             added, self._asked = {}, self._asked + 1
