@@ -35,8 +35,9 @@ class PlainDynGCN:
             nodes[snapshot.touched],
             nodes[snapshot.ends[:, snapshot.first_new :]],
         )
+        self._graph = snapshot.graph
         self._edge_features = self._network.edge_scaling(snapshot.edge_features)
-        self._first.append(self._network.first(self._first[-1], x[self._touched]))
+        self._first.append(self._network.first(self._first[-1], snapshot.graph, x[self._touched]))
 
     def step(self, second: Tensor) -> Tensor:
         """The newest transactions' log-odds, given the second GRU's state before this window."""
@@ -51,7 +52,7 @@ class PlainDynGCN:
                 for at in range(0, len(x), _CHUNK)
             ]
         )
-        second = network.second(second, temporal[self._touched])
+        second = network.second(second, self._graph, temporal[self._touched])
         embedding = (spmm(adjacency, temporal) @ network.second.weights(second)).relu()
         accounts = embedding[self._touched], temporal[self._touched], x[self._touched]
         ends = torch.searchsorted(self._touched, self._ends)

@@ -16,8 +16,8 @@ from benchmarks import measurements, through_kafka
 from benchmarks.measurements import Figures
 from benchmarks.tables import header, row
 from benchmarks.workload import SIZES
-from eddywatch.consumers.cli.tuning import tune_process
 from eddywatch.consumers.engine import STAGES
+from eddywatch.consumers.tuning import tune_process
 
 
 def apart(measure: Callable[..., Figures], *arguments: object) -> Figures:

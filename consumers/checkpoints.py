@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
 from pathlib import Path
+from typing import TypeAlias
 
 from safetensors import SafetensorError
 from xxhash import xxh3_128, xxh3_128_digest
@@ -23,6 +24,8 @@ _FORMAT = b"eddywatch checkpoint, format 1\n"
 """A checkpoint is a safetensors file, then its digest, then this."""
 
 _DIGEST_BYTES = 16
+
+Checkpoint: TypeAlias = tuple[State, Model | None]
 
 logger = logging.getLogger(__name__)
 
@@ -45,44 +48,78 @@ class Checkpoints:
 
     def save(self, name: str, state: State, model: Model | None) -> None:
         """Returns once the checkpoint, and its model before it, would survive a power cut."""
+        if model:
+            self.save_model(model)
         with self._explained():
-            if model and model.id not in self._intact_models:
-                self._save_model(model)
-            with self._appearing(self._path(name)) as partial:
-                pack_into(partial, {"state": state, "model": model and model.id})
-                partial.chmod(0o600)
-                with partial.open("r+b") as file:
-                    digest = file_digest(file, xxh3_128).digest()
-                    file.write(digest + _FORMAT)
+            self._write(self._path(name), {"state": state, "model": model and model.id})
 
-    def load(self, name: str) -> tuple[State, Model | None] | None:
+    def save_model(self, model: Model) -> None:
+        if model.id not in self._intact_models:
+            with self._explained():
+                self._save_model(model)
+
+    def load_model(self, model_id: str) -> Model:
+        model = self._load_model(self._model_path(model_id))
+        self._intact_models.add(model.id)
+        return model
+
+    def save_part(self, name: str, token: str, shards: range, state: State) -> None:
+        """Another worker's. `token` tells one attempt at a checkpoint from another."""
+        with self._explained():
+            self._write(self._part_path(name, token, shards), state)
+
+    def has_part(self, name: str, token: str, shards: range) -> bool:
+        return self._part_path(name, token, shards).exists()
+
+    def load_part(self, name: str, token: str, shards: range) -> State | None:
+        try:
+            return unpack(self._verified(path := self._part_path(name, token, shards)))
+        except (OSError, EddywatchError) as error:
+            logger.warning("Passing over checkpoint %s: %s", path, error)
+            return None
+
+    def load(self, name: str) -> Checkpoint | None:
         """None, and a warning, if the checkpoint or its model is unusable."""
         try:
             saved = unpack(self._verified(self._path(name)))
             if saved["model"] is None:
                 return saved["state"], None
-            model = self._load_model(self._model_path(saved["model"]))
+            model = self.load_model(saved["model"])
         except (OSError, EddywatchError) as error:
             logger.warning("Passing over checkpoint %s: %s", self._path(name), error)
             return None
-        self._intact_models.add(model.id)
         return saved["state"], model
 
     def remove(self, names: Iterable[str]) -> None:
         with self._explained():
             for name in names:
-                _remove(self._path(name))
+                for path in [self._path(name), *self.folder.glob(f"{name}.*.part")]:
+                    _remove(path)
 
     def prune(self) -> None:
         """Removes all but the last few checkpoints, and what crashes left half written."""
-        self.remove(self.names()[KEEP:])
+        self.remove((names := self.names())[KEEP:])
         with self._explained():
+            for part in self.folder.glob("*.part"):
+                if part.name < min(names[:KEEP], default=""):
+                    _remove(part)
             for partial in self.folder.glob("*.partial"):
                 if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_S:
                     _remove(partial)
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.checkpoint"
+
+    def _part_path(self, name: str, token: str, shards: range) -> Path:
+        return self.folder / f"{name}.{token}.shards-{shards[0]:04}-{shards[-1]:04}.part"
+
+    def _write(self, path: Path, state: State) -> None:
+        with self._appearing(path) as partial:
+            pack_into(partial, state)
+            partial.chmod(0o600)
+            with partial.open("r+b") as file:
+                digest = file_digest(file, xxh3_128).digest()
+                file.write(digest + _FORMAT)
 
     def _model_path(self, model_id: str) -> Path:
         return self.folder / f"model-{model_id}"

@@ -1,27 +1,25 @@
 """The engine: windows in, scores and alerts out. It has no clock and does no I/O."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.policy import Decision, Policy
+from eddywatch.consumers.alerts.policy import Policy
+from eddywatch.consumers.result import Result
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
+from eddywatch.consumers.shard import Shard
 from eddywatch.consumers.warm_up import WarmUp
 from eddywatch.models.model import Model
 from eddywatch.models.panel import Timer, untimed
-from eddywatch.models.scorer import Scored, Scorer
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, untracked
+from eddywatch.stream.group import ALONE, Group, Value
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import State
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Window
 
 STAGES = (
     "graph",
@@ -37,33 +35,11 @@ STAGES = (
 )
 
 
-@dataclass(frozen=True)
-class Result:
-    """What came of one window."""
-
-    index: int
-    transactions: Transactions
-    """Those that were scored, in time order: all but the duplicates."""
-
-    duplicates: int
-    score: NDArray[np.float64]
-    detectors: dict[str, NDArray[np.float64]]
-    alerts: list[dict[str, Any]]
-    withheld: int
-    """Had the evidence, but not the budget, or their case had alerts enough."""
-
-    live_edges: int
-    live_accounts: int
-    affected_accounts: int
-    suppressed: int = 0
-    """Had the evidence, but an account on the allow-list."""
-
-    unmatched: Sequence[Verdict] = ()
-    """Verdicts that fell due, on alerts that were never raised or are long forgotten."""
-
-
 class Engine:
-    """The same windows give the same results. Without a model, it trains one on the first few."""
+    """The same windows give the same results. Without a model, it trains one on the first few.
+
+    In a group, only the leader has one, and the others follow with a `Shard` each.
+    """
 
     def __init__(
         self,
@@ -73,22 +49,23 @@ class Engine:
         *,
         timer: Timer = untimed,
         track: Track = untracked,
+        group: Group = ALONE,
     ) -> None:
         self._recipe = recipe_of(settings, window_us, model)
-        self._timer, self._track = timer, track
+        self._timer, self._track, self._group = timer, track, group
         self.device = self._recipe.device
-        self._graph = self._recipe.graph(labelled=bool(model and model.supervised))
-        self._scorer = model and Scorer(model, self.device, timer)
-        self._policy = Policy(settings, window_us, self.device)
+        self._shard = Shard(self.device, group, timer)
+        self._policy = Policy(settings, window_us)
         self._warm_up = WarmUp()
+        group.each(self._shard.begin, self._recipe, model)
 
     @property
     def model(self) -> Model | None:
-        return self._scorer.model if self._scorer else None
+        return self._shard.scorer.model if self._shard.scorer else None
 
     @property
     def warm_up_progress(self) -> float:
-        return 1.0 if self._scorer else self._warm_up.progress
+        return 1.0 if self.model else self._warm_up.progress
 
     @explaining_out_of_memory()
     def push(self, window: Window, alerted: Collection[str] | None = None) -> list[Result]:
@@ -96,14 +73,15 @@ class Engine:
 
         `alerted` repeats a recorded decision: the transactions with these ids alert, and no others.
         """
-        if self._scorer:
-            return [self._step(self._scorer, window, alerted, warm_up=False)]
+        if self.model:
+            return [self._step(window, alerted, warm_up=False)]
         self._warm_up.hold(window)
         return self.finish(alerted) if self._warm_up.progress >= 1 else []
 
     def learn(self, labels: Labels, verdicts: Sequence[Verdict] = ()) -> None:
         """Each counts from the first window pushed from now on that begins after it was known."""
-        self._graph.learn(labels)
+        if len(labels.ids):
+            self._group.each(self._shard.learn, labels)
         self._policy.feedback.add(verdicts)
 
     def allow(self, allowed: AllowList) -> None:
@@ -113,9 +91,9 @@ class Engine:
     @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
         """Take in a window of history, without alerts."""
-        if self._scorer:
-            with torch.inference_mode():
-                self._scorer.advance(self._score(self._scorer, window))
+        if self.model:
+            self._score(window)
+            self._group.together(self._shard.advance, counts=False)
             return
         self._warm_up.hold(window, primed=True)
         if self._warm_up.progress >= 1:
@@ -130,19 +108,21 @@ class Engine:
         with self._timer("train"):
             plan = Plan.of(lambda: held.windows, use_labels=False)
             model = train(lambda: held.windows, self._recipe, plan, self._track)
-        scorer = self._scorer = Scorer(model, self.device, self._timer)
+        self._group.each(self._shard.use, model)
         self._warm_up = WarmUp()
         for window in held.windows[: held.primed]:
             self.prime(window)
-        return [
-            self._step(scorer, each, alerted, warm_up=True) for each in held.windows[held.primed :]
-        ]
+        return [self._step(each, alerted, warm_up=True) for each in held.windows[held.primed :]]
+
+    def whole(self, results: Sequence[Result]) -> list[Result]:
+        """The results of all fresh decisions since the last call, with the others' parts."""
+        _, *others = self._group.each(self._shard.take_results)
+        return [own.joined(*parts) for own, *parts in zip(results, *others, strict=True)]
 
     @explaining_out_of_memory()
     def state(self) -> State:
         return {
-            "graph": self._graph.state(),
-            "scorer": self._scorer and self._scorer.state(),
+            "shard": self._shard.state(),
             "policy": self._policy.state(),
             "warm_up": self._warm_up.state(),
         }
@@ -150,48 +130,27 @@ class Engine:
     @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None) -> None:
         """`model` is the one that was in force when the state was taken."""
-        self._graph.restore(state["graph"])
-        self._scorer = model and Scorer(model, self.device, self._timer)
-        if self._scorer:
-            self._scorer.restore(state["scorer"])
+        self._shard.saved = state["shard"]
+        self._group.together(self._shard.resume, model)
         self._policy.restore(state["policy"])
         self._warm_up.restore(state["warm_up"])
 
-    @torch.inference_mode()
-    def _step(
-        self, scorer: Scorer, window: Window, alerted: Collection[str] | None, *, warm_up: bool
-    ) -> Result:
+    def _step(self, window: Window, alerted: Collection[str] | None, *, warm_up: bool) -> Result:
         labels, unmatched = self._policy.feedback.release(window.index * self._recipe.window_us)
-        self._graph.learn(labels)
-        scored = self._score(scorer, window)
+        self.learn(labels)
+        self._score(window)
+        scorer, snapshot = self._shard.scorer, self._shard.scored.found.snapshot
+        assert scorer
         with self._timer("alerts"):
-            decision = self._policy.decide(scorer, scored, alerted, warm_up=warm_up)
-        with self._timer("learn"):
-            scorer.advance(scored)
-        return _result(scored, decision, unmatched)
+            decision = self._policy.decide(
+                scorer, snapshot, self._inquire, alerted, warm_up=warm_up
+            )
+        result = self._group.together(self._shard.advance, counts=alerted is None)
+        return replace(result, **vars(decision), unmatched=unmatched)
 
-    def _score(self, scorer: Scorer, window: Window) -> Scored:
-        window_us, delay_us = self._recipe.window_us, self._recipe.label_delay_us
-        with self._timer("graph"):
-            if scorer.model.supervised:
-                self._graph.learn(Labels.of_history(window, window_us, delay_us))
-            snapshot = self._graph.advance(window)
-        return scorer.score(snapshot)
+    def _inquire(self, inquiry: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Value:
+        return self._group.together(self._shard.inquire, inquiry, args, kwargs)
 
-
-def _result(scored: Scored, decision: Decision, unmatched: Sequence[Verdict]) -> Result:
-    snapshot, blended = scored.found.snapshot, scored.blended
-    return Result(
-        index=snapshot.index,
-        transactions=snapshot.transactions,
-        duplicates=snapshot.duplicates,
-        score=blended.score.cpu().numpy(),
-        detectors={name: each.cpu().numpy() for name, each in blended.detectors.items()},
-        alerts=decision.alerts,
-        withheld=decision.withheld,
-        live_edges=len(snapshot.edges),
-        live_accounts=len(snapshot.keys),
-        affected_accounts=len(scored.found.affected.nodes),
-        suppressed=decision.suppressed,
-        unmatched=unmatched,
-    )
+    def _score(self, window: Window) -> None:
+        self._shard.stage([window])
+        self._group.together(self._shard.score, window.index, window.stragglers)

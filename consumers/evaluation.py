@@ -9,7 +9,8 @@ from itertools import takewhile
 import numpy as np
 
 from eddywatch.consumers.baselines import degree_of, degree_sign, train_lightgbm
-from eddywatch.consumers.engine import Engine, Result
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.result import Result
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.setup import recipe_of
 from eddywatch.models.model import Model

@@ -28,7 +28,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US
 
 if TYPE_CHECKING:
-    from eddywatch.consumers.engine import Result
+    from eddywatch.consumers.result import Result
 
 OUTCOMES = ("scored", "rejected", "duplicate", "skipped")
 LABEL_OUTCOMES = ("accepted", "rejected", "skipped")
@@ -120,6 +120,9 @@ class Metrics:
         self._stages = histogram("stage_seconds", "Time in each stage.", _SECONDS_BOUNDS, "stage")
         self._warm_up = gauge("warm_up_progress", "From 0 to 1, which means that it has a model.")
         self._model = Info("eddywatch_model", "The model and its device.", registry=registry)
+        self._worker = Info("eddywatch_worker", "Its place in the group.", registry=registry)
+        self._exchanged = counter("exchanged_bytes", "Rows sent to other workers.")
+        self._sent_bytes = 0
         self._scores = _Scores()
         registry.register(self._scores)
         self.lag = gauge("lag_records", "Records in the input that have not been read.")
@@ -139,6 +142,7 @@ class Metrics:
                 metric.labels(value)
         self.show_waiting({"windows": 0, "warm_up": 0})
         self.show_model(None, "none", 0)
+        self.show_worker(0, 1)
 
     @contextmanager
     def timer(self, stage: str) -> Iterator[None]:
@@ -170,12 +174,23 @@ class Metrics:
         self._suppressed.inc(result.suppressed)
         self._unmatched.inc(len(result.unmatched))
         self._windows.inc()
+        self.count_scored(result)
+
+    def count_scored(self, result: "Result") -> None:
+        """What each of several workers counts for itself."""
         self._scores.observe(result.score)
         self._affected.observe(result.affected_accounts)
         self._live_edges.set(result.live_edges)
         self._live_accounts.set(result.live_accounts)
         self._records.labels("duplicate").inc(result.duplicates)
         self._records.labels("scored").inc(len(result.transactions))
+
+    def show_worker(self, rank: int, workers: int) -> None:
+        self._worker.info({"rank": str(rank), "workers": str(workers)})
+
+    def show_traffic(self, sent_bytes: int) -> None:
+        self._exchanged.inc(sent_bytes - self._sent_bytes)
+        self._sent_bytes = sent_bytes
 
     def show_waiting(self, waiting: Mapping[str, int]) -> None:
         self._waiting_total = sum(waiting.values())

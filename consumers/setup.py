@@ -40,7 +40,7 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         settings.reporting_threshold,
         Memory(settings.account_memory, settings.pair_memory),
         settings.seed,
-        _device(settings.device),
+        device_of(settings.device),
     )
 
 
@@ -55,7 +55,7 @@ def explaining_out_of_memory() -> Iterator[None]:
         ) from error
 
 
-def _device(name: str) -> torch.device:
+def device_of(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise EddywatchError("--device is cuda, but torch finds no CUDA GPU. Use auto or cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")

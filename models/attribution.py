@@ -19,14 +19,14 @@ CAUSES = (
 
 
 @torch.no_grad()
-def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
+def attribute(scored: Scored, rows: Tensor) -> Tensor:
     """[rows, `CAUSES`]: each detector's part in the score, shared out among the features.
 
     DynGCN's goes by how far its head's log-odds fall when a feature is set to its mean, the trees'
     by Shapley value, and an unsupervised static detector's by how far the odder account's features
     lie out. FdGars's and CS-GNN's parts go to no feature.
     """
-    found, drivers = scored.found, scored.blended.drivers
+    members, found, drivers = scored.members, scored.found, scored.blended.drivers
     causes: dict[str, Tensor] = {}
     if members.dyngcn:
         causes["dyngcn"] = _occlusion(members.dyngcn, found, rows)
@@ -45,37 +45,24 @@ def attribute(members: Members, scored: Scored, rows: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def oddest_view(members: Members, found: Findings, node: int) -> str | None:
+def oddest_view(scored: Scored, key: int) -> str | None:
     """The group of an account's features that ALARM rebuilds worst, if ALARM runs."""
+    members, snapshot = scored.members, scored.found.snapshot
     for detector in members.static:
         if isinstance(detector, Alarm):
-            snapshot = found.snapshot
-            around = snapshot.graph.around(snapshot.keys.new_tensor([node]), detector.hops)
-            errors = detector.view_errors(
-                attributed(snapshot, around, members.scaling, supervised=False)
-            )
+            node = (snapshot.keys[: len(snapshot.graph.nodes)] == key).nonzero().flatten()
+            around = snapshot.graph.around(node, detector.hops)
+            part = attributed(snapshot, around, members.scaling, supervised=False)
+            errors = snapshot.border.group.sum(detector.view_errors(part).sum(0))
             return list(VIEWS)[int(errors.argmax())]
     return None
-
-
-@torch.no_grad()
-def odds_of_accounts(members: Members, found: Findings, name: str, position: int) -> list[float]:
-    """The log-odds of a live transaction's sender and receiver, if `name` gives accounts any."""
-    for detector in members.static:
-        if detector.name == name and detector.supervised:
-            snapshot = found.snapshot
-            nodes, ends = snapshot.ends[:, position].unique(return_inverse=True)
-            around = snapshot.graph.around(nodes, detector.hops)
-            odds = detector(attributed(snapshot, around, members.scaling, supervised=True))
-            return [float(each) for each in odds[ends]]
-    return []
 
 
 def _occlusion(network: DynGCN, found: Findings, rows: Tensor) -> Tensor:
     snapshot = found.snapshot
     assert isinstance(network.head, Head)
     assert found.hidden is not None
-    own = network.account_scaling(snapshot.features[snapshot.touched[snapshot.new_ends[:, rows]]])
+    own = network.account_scaling(snapshot.features_at_ends(rows))
     features = torch.cat([*own, network.edge_scaling(snapshot.edge_features[rows])], 1)
     falls = network.head.occlusion(found.hidden[rows], features)
     return torch.cat([falls[:, 1 : _OWN + 1], falls[:, _OWN + 2 :]], 1)  # without `one`
@@ -86,7 +73,7 @@ def _outlying(members: Members, scored: Scored, rows: Tensor) -> Tensor:
     assert oddness
     ends = snapshot.new_ends[:, rows].T
     odder = oddness.overall.mean(0)[ends].argmax(1)
-    features = members.scaling(snapshot.features[snapshot.touched[ends]])[:, :, 1:].square()
+    features = members.scaling(snapshot.features_at_ends(rows).transpose(0, 1))[:, :, 1:].square()
     features[:, :, len(BEHAVIOUR) :] = 0
     features[torch.arange(len(rows), device=rows.device), 1 - odder] = 0
     return torch.nn.functional.pad(features.flatten(1), (0, len(EDGE_FEATURES)))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -31,9 +32,10 @@ class Blended:
     drivers: dict[str, Tensor]
     """What each signal added to the strength, or with labels to the log-odds."""
 
-    observed: tuple[Tensor, Tensor]
+    observed: Tensor
+    """The raw signals, then their vote."""
 
-    @property
+    @cached_property
     def score(self) -> Tensor:
         return -(-self.strength).expm1()
 
@@ -105,12 +107,11 @@ class Blend:
         if len(detectors) < len(scores):
             detectors["patterns"] = -(-patterns.amax(0)).expm1()
         named = dict(zip(self.names, drivers, strict=True))
-        return Blended(strength, detectors, named, (raw, vote))
+        return Blended(strength, detectors, named, torch.cat([raw, vote]))
 
-    def learned(self, blended: Blended) -> "Blend":
-        """With this window as part of its past."""
-        raw, vote = blended.observed
-        tails = self.signal_tails.learned(raw), self.vote_tails.learned(vote)
+    def learned(self, counts: Tensor) -> "Blend":
+        """With one more window as part of its past: the `tally` of what was `observed` in it."""
+        tails = self.signal_tails.learned(counts[:-1]), self.vote_tails.learned(counts[-1:])
         return Blend(self.names, *tails, self.logistic)
 
     def only(self, names: tuple[str, ...]) -> "Blend":

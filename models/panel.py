@@ -67,6 +67,9 @@ class Findings:
 
     patterns: dict[str, Matches] = field(default_factory=dict)
     oddness: Oddness | None = None
+    odds: dict[str, Tensor] = field(default_factory=dict)
+    """[2, new]: each supervised static detector's log-odds for the sender and the receiver."""
+
     evolution: Evolution | None = None
     hidden: Tensor | None = None
     table: Tensor | None = None
@@ -126,8 +129,9 @@ class Panel:
             found.signals |= zip((each.name for each in detectors), scores, strict=True)
         if detectors := self._supervised:
             odds = errors_of(detectors, attributed(snapshot, affected, scaling, supervised=True))
-            scores = odds[:, snapshot.new_ends].mean(1)
-            found.signals |= zip((each.name for each in detectors), scores, strict=True)
+            odds = snapshot.border.at_ends(odds.T).T[:, snapshot.new_ends]
+            found.odds = dict(zip((each.name for each in detectors), odds, strict=True))
+            found.signals |= {name: of_ends.mean(0) for name, of_ends in found.odds.items()}
 
     def _run_patterns(self, found: Findings) -> None:
         if threshold := self.members.reporting_threshold:

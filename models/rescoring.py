@@ -45,7 +45,7 @@ class Oddness:
     keys: Tensor
     among_peers: Tensor
     overall: Tensor
-    """Against its peers and its own past."""
+    """Against its peers and its own past, for all the accounts that `new_ends` index."""
 
     peers: Tensor
     """The peer groups' moments, with this window in them."""
@@ -65,7 +65,8 @@ class Baselines:
         value = errors.double().asinh()
         group = (part.degrees() + 1).log2().long().clamp(max=_PEER_GROUPS - 1)
         powers = torch.stack([torch.ones_like(value), value, value * value])
-        peers = (self._peers * _PEER_DECAY).scatter_add_(2, group.expand_as(powers), powers)
+        moments = torch.zeros_like(self._peers).scatter_add_(2, group.expand_as(powers), powers)
+        peers = snapshot.border.group.sum(moments).add_(self._peers, alpha=_PEER_DECAY)
         count, total, squares = peers
         mean = total / (count + 1e-9)
         scatter = (squares - total * mean).clamp(min=0)
@@ -76,7 +77,8 @@ class Baselines:
         keys = snapshot.keys[snapshot.touched]
         rows = self._own.find(keys, snapshot.index)
         past = self._own["total"][rows] / (self._own["weight"][rows] + 1)
-        return Oddness(keys, among_peers, among_peers - past.T.clamp(min=0), peers)
+        overall = snapshot.border.at_ends(among_peers.T - past.clamp(min=0)).T
+        return Oddness(keys, among_peers, overall, peers)
 
     def advance(self, oddness: Oddness, now: int) -> None:
         self._peers = oddness.peers
@@ -107,5 +109,5 @@ def apportion(oddness: Tensor, snapshot: Snapshot) -> Tensor:
     weight = torch.stack([snapshot.edge_feature(name) for name in unusual]).square()
     weight = weight + 1 + 2 * snapshot.edge_feature("first_contact")
     totals = weight.new_zeros(oddness.shape[1]).index_add_(0, ends.flatten(), weight.flatten())
-    of_ends = oddness[:, ends]
-    return torch.where(of_ends > 0, of_ends * (weight / totals[ends]).sqrt(), of_ends).amax(1)
+    totals, of_ends = snapshot.border.totals_at_ends(totals), oddness[:, ends]
+    return torch.where(of_ends > 0, of_ends * (weight / totals.take(ends)).sqrt(), of_ends).amax(1)

@@ -6,14 +6,15 @@ import torch
 
 from eddywatch.models.blend import Blended
 from eddywatch.models.model import Model
-from eddywatch.models.panel import Findings, Panel, Timer, untimed
-from eddywatch.models.tails import Tails
+from eddywatch.models.panel import Findings, Members, Panel, Timer, untimed
+from eddywatch.models.tails import Tails, tally
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 
 @dataclass(frozen=True)
 class Scored:
+    members: Members
     found: Findings
     blended: Blended
 
@@ -29,11 +30,12 @@ class Scorer:
     def score(self, snapshot: Snapshot) -> Scored:
         found = self._panel.examine(snapshot)
         with self._timer("blend"):
-            return Scored(found, self.blend(found.signals))
+            return Scored(self.members, found, self.blend(found.signals))
 
     def advance(self, scored: Scored) -> None:
+        group = scored.found.snapshot.border.group
         self._panel.advance(scored.found)
-        self.blend = self.blend.learned(scored.blended)
+        self.blend = self.blend.learned(group.sum(tally(scored.blended.observed)))
 
     def state(self) -> State:
         tails = [self.blend.signal_tails.counts, self.blend.vote_tails.counts]

@@ -21,42 +21,50 @@ class Tails:
         self.counts = counts
         # The highest score on record gives way to an imaginary one with a smooth tail. So records
         # rank among themselves, and a score is not made to look common by its own count.
-        from_top = pad(counts.flip(1).cumsum(1).flip(1), (0, 1))
-        self._above = from_top[:, 1:] / from_top[:, :1].clamp(min=1)
-        from_top = (from_top - 1).clamp(min=0) + _IMAGINARY.to(counts.device)
-        self._from = from_top / from_top[:, :1]
+        up_to = pad(counts, (1, 0)).cumsum(1)
+        self._from_top = up_to[:, -1:] - up_to
+        smoothed = (self._from_top - 1).clamp_(min=0).add_(_IMAGINARY.to(counts.device))
+        self._from = smoothed / smoothed[:, :1]
 
     @classmethod
     def of(cls, scores: Tensor) -> "Tails":
         """From scores [rows, n]."""
-        counts = scores.new_zeros(len(scores), _BINS, dtype=torch.float64)
-        weight = min(1.0, 4 * MEMORY_SCORES / max(scores.shape[1], 1))
-        bins = _position(scores).long()
-        return cls(counts.scatter_add_(1, bins, counts.new_full((1, 1), weight).expand_as(bins)))
+        return cls(tally(scores) * min(1.0, 4 * MEMORY_SCORES / max(scores.shape[1], 1)))
 
     def share_from(self, scores: Tensor) -> Tensor:
         """The share of the past that was as high or higher. It falls strictly as a score rises."""
         position = _position(scores)
         bins = position.long()
-        return self._from.gather(1, bins).lerp(self._from.gather(1, bins + 1), position - bins)
+        return self._from.gather(1, bins).lerp(self._from[:, 1:].gather(1, bins), position.frac_())
 
     def share_above(self, scores: Tensor) -> Tensor:
         """The share of the past that was clearly higher: ties count in a score's favour."""
-        return self._above.gather(1, _position(scores).long())
+        above = self._from_top[:, 1:].gather(1, _position(scores).long())
+        return above / self._from_top[:, :1].clamp(min=1)
 
-    def learned(self, scores: Tensor) -> "Tails":
-        """With one more window's scores.
+    def learned(self, counts: Tensor) -> "Tails":
+        """With the `tally` of one more window's scores.
 
         The top 1% takes in at most twice its usual share from a window. So an attack cannot teach
         the tail to expect it, while a lasting change is still absorbed in the end.
         """
-        count, bins = scores.shape[1], _position(scores).long()
-        top = self._from.gather(1, bins) < _TOP
-        allowed = max(_TOP_GROWTH * _TOP * count, 3) / top.sum(1, keepdim=True).clamp(min=1)
-        weights = torch.where(top, allowed.clamp(max=1), 1).double()
+        count, top = float(counts[0].sum()), counts * (self._from[:, :-1] < _TOP)
+        excess = 1 - max(_TOP_GROWTH * _TOP * count, 3) / top.sum(1, keepdim=True)
         kept = 1 - min(1 / MEMORY_WINDOWS, count / MEMORY_SCORES)
-        return Tails((self.counts * kept).scatter_add_(1, bins, weights))
+        return Tails(
+            counts.addcmul(top, excess.clamp_(min=0), value=-1).add_(self.counts, alpha=kept)
+        )
+
+
+def tally(scores: Tensor) -> Tensor:
+    """How many of scores [rows, n] fall in each bin. Tallies add up."""
+    counts, bins = (
+        scores.new_zeros(len(scores), _BINS, dtype=torch.float64),
+        _position(scores).long(),
+    )
+    return counts.scatter_add_(1, bins, counts.new_ones(()).expand_as(bins))
 
 
 def _position(scores: Tensor) -> Tensor:
-    return ((scores.double().asinh() + _REACH) * (_BINS / 2 / _REACH)).clamp(0, _BINS - 1e-6)
+    position = scores.double().asinh().add_(_REACH).mul_(_BINS / 2 / _REACH)
+    return position.clamp_(0, _BINS - 1e-6)

@@ -29,10 +29,9 @@ _MOST_ROUNDS, _PATIENCE = 600, 60
 
 def tabulate(snapshot: Snapshot) -> Tensor:
     """A row for each new transaction: sender, receiver, their neighbours' means, and itself."""
-    smoothed = snapshot.frames.newest[snapshot.touched]
-    own, around = snapshot.features[snapshot.touched, 1:], smoothed[:, 1:] / smoothed[:, :1]
-    ends = [each[end] for each in (own, around) for end in snapshot.new_ends]
-    return torch.cat([*ends, snapshot.edge_features], 1)
+    smoothed = snapshot.border.at_ends(snapshot.frames.newest[snapshot.touched])
+    own, around = snapshot.features_at_ends()[..., 1:], smoothed[:, 1:] / smoothed[:, :1]
+    return torch.cat([*own, *around[snapshot.new_ends], snapshot.edge_features], 1)
 
 
 class Trees:

@@ -38,39 +38,41 @@ class Accounts:
         self._decay = torch.tensor(list(_SUMS.values()), device=device)
         self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
 
-    def record(self, edges: Edges, now: int, memory: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """Take in new edges. Gives the rows [2, E] of their ends, and their features."""
-        keys, order = edges.ends.T.flatten().sort(stable=True)
+    def record(self, edges: Edges, legs: Tensor, now: int, memory: int) -> tuple[Tensor, Tensor]:
+        """Take in some ends of new edges, each given as twice its edge's position plus its role.
+
+        Gives their rows, and [legs, 2]: how unusual the amount is for each, and its pause.
+        """
+        edge = legs >> 1
+        keys, order = edges.ends.T.take(legs).sort(stable=True)
         keys, group = keys.unique_consecutive(return_inverse=True)
-        ends = torch.empty_like(group).scatter_(0, order, group).view(-1, 2)
+        account = torch.empty_like(group).scatter_(0, order, group)
         rows = self._table.claim(keys, now, now + memory + 1)
         self._see(rows, now)
 
-        sums, log_amount = self._sums(rows, now), edges.size.log1p().float()
-        slots = 2 * ends + torch.arange(2, device=ends.device)
-        habit = sums[:, :3].transpose(0, 1).flatten(1)[:, slots]
-        unusual = _standard_score(log_amount[:, None], *habit)
-        one, new = torch.ones_like(log_amount), edges.strangers.float()
-        added = torch.stack([one, log_amount, log_amount**2, one, new, new, new], 1)
+        sums, log_amount = self._sums(rows, now), edges.size.log1p().float().take(edge)
+        slots = 2 * account + (legs & 1)
+        habit = sums[:, :3].transpose(0, 1).flatten(1).index_select(1, slots)
+        unusual = _standard_score(log_amount, *habit)
+        one, new = torch.ones_like(log_amount), edges.strangers.take(edge).float()
+        added = torch.stack([one, log_amount, log_amount.square(), one, new, new, new])
         sums[:, :-2] += _by_role(slots, added, len(rows))
         self._store(rows, sums, now)
 
-        rows, ts_us = rows[ends], edges.ts_us.repeat_interleave(2)
-        pause = pauses(self._table["last_us"], rows.flatten(), order, ts_us, self._window_us)
-        return rows.T, {
-            "amount_for_sender": unusual[:, 0],
-            "amount_for_receiver": unusual[:, 1],
-            "sender_pause": pause[0::2],
-            "receiver_pause": pause[1::2],
-        }
+        rows, ts_us = rows.take(account), edges.ts_us.take(edge)
+        pause = pauses(self._table["last_us"], rows, order, ts_us, self._window_us)
+        return rows, torch.stack([unusual, pause], 1)
 
-    def learn(self, changes: FraudChanges, since: int, now: int) -> None:
-        keys, ends = changes.ends.T.unique(return_inverse=True)
+    def learn(self, changes: FraudChanges, legs: Tensor, since: int, now: int) -> None:
+        keys, account = changes.ends.T.take(legs).unique(return_inverse=True)
         rows = self._table.claim(keys, since, now + FRAUD_MEMORY)
-        sums, slots = self._sums(rows, now), 2 * ends + torch.arange(2, device=ends.device)
-        added = changes.sign[:, None] * self._decay[-2:] ** changes.age[:, None]
+        sums, slots = self._sums(rows, now), 2 * account + (legs & 1)
+        added = (changes.sign * self._decay[-2:, None] ** changes.age)[:, legs >> 1]
         sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)
         self._store(rows, sums, now)
+
+    def rows_of(self, keys: Tensor, now: int) -> Tensor:
+        return self._table.find(keys, now)
 
     def features(self, rows: Tensor, live: Tensor, degrees: Tensor, now: int) -> Tensor:
         """X [accounts, `ACCOUNT_FEATURES`].
@@ -101,13 +103,13 @@ class Accounts:
 
     def _see(self, rows: Tensor, now: int) -> None:
         table = self._table
-        new = rows[~table["active"][rows]]
-        for clock in "born", "seen", "seen_before":
-            table[clock][new] = now
-        table["active"][new] = True
-        returning = rows[table["seen"][rows] < now]
-        table["seen_before"][returning] = table["seen"][returning]
-        table["seen"][returning] = now
+        if len(new := rows[~table["active"].take(rows)]):
+            for clock in "born", "seen", "seen_before":
+                table[clock].index_fill_(0, new, now)
+            table["active"].index_fill_(0, new, True)
+        seen, before = table["seen"].take(rows), table["seen_before"].take(rows)
+        table["seen_before"][rows] = seen.where(seen < now, before)
+        table["seen"].index_fill_(0, rows, now)
 
     def _sums(self, rows: Tensor, now: int) -> Tensor:
         age = (now - self._table["summed"].index_select(0, rows)).clamp_(0, FRAUD_MEMORY - 1)
@@ -116,13 +118,12 @@ class Accounts:
 
     def _store(self, rows: Tensor, sums: Tensor, now: int) -> None:
         self._table["sums"][rows] = sums
-        self._table["summed"][rows] = now
+        self._table["summed"].index_fill_(0, rows, now)
 
 
 def _by_role(slots: Tensor, values: Tensor, accounts: int) -> Tensor:
-    """Totals [accounts, K, 2] of each edge's values [E, K], from its ends' slots [E, 2]."""
-    totals = values.new_zeros(values.shape[1], 2 * accounts)
-    totals.index_add_(1, slots.flatten(), values.T.repeat_interleave(2, 1))
+    """Totals [accounts, K, 2] of values [K, legs], each in the slot 2 * account + role."""
+    totals = values.new_zeros(len(values), 2 * accounts).index_add_(1, slots, values)
     return totals.view(len(totals), accounts, 2).transpose(0, 1)
 
 

@@ -10,9 +10,11 @@ def ascending(values: Tensor) -> Tensor:
     return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
-def merging_order(runs: Tensor) -> Tensor:
-    """What sorts a few ordered runs that lie end to end. numpy merges them in linear time."""
-    return runs.argsort() if runs.is_cuda else torch.from_numpy(runs.numpy().argsort(kind="stable"))
+def stable_order(values: Tensor) -> Tensor:
+    """What sorts them. numpy takes linear time for 16 bits, or a few ordered runs end to end."""
+    if values.is_cuda:
+        return values.argsort(stable=True)
+    return torch.from_numpy(values.numpy().argsort(kind="stable"))
 
 
 def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,7 +22,7 @@ def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     if not len(ordered):
         return torch.zeros_like(wanted, dtype=torch.bool), torch.zeros_like(wanted)
     place = torch.searchsorted(ordered, wanted).clamp_(max=len(ordered) - 1)
-    return ordered[place] == wanted, place
+    return ordered.take(place) == wanted, place
 
 
 def contains(ordered: Tensor, wanted: Tensor) -> Tensor:
@@ -35,9 +37,16 @@ def sift(keys: Tensor, wanted: Tensor) -> Tensor:
     return keys[seen.index_fill_(0, wanted & mask, True).index_select(0, keys & mask)]
 
 
+def repeats(counts: Tensor) -> Tensor:
+    """0, 1, 2... each so many times. On a CPU, torch would wake its threads for any number."""
+    if counts.is_cuda:
+        return torch.repeat_interleave(counts)
+    return torch.from_numpy(np.arange(len(counts)).repeat(counts.numpy()))
+
+
 def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """The ranges `starts[i]:starts[i] + counts[i]` end to end: each item's i, and its value."""
-    owner = torch.repeat_interleave(counts)
+    owner = repeats(counts)
     shift = starts - (counts.cumsum(0) - counts)
     return owner, shift.index_select(0, owner) + torch.arange(len(owner), device=owner.device)
 

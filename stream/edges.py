@@ -1,6 +1,7 @@
 """Transactions as tensors: the edges of the graph."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,9 @@ class Edges:
     """NaN where there is none."""
 
     window: Tensor
+    arrival: Tensor
+    """The same for those that came in one step, and higher for each step."""
+
     strangers: Tensor
     """True for the first dealing between two accounts, either way, that the graph remembers."""
 
@@ -41,48 +45,66 @@ class Edges:
     """Whether the two had a neighbour in common when it arrived."""
 
     @classmethod
-    def of(cls, transactions: Transactions, window: int, device: torch.device) -> Self:
+    def of(
+        cls, transactions: Transactions, window: int, arrival: int, device: torch.device
+    ) -> Self:
         keys = np.stack([transactions[name] for name in ("id_key", "src_key", "dst_key", "ts_us")])
         ids, _, _, ts_us = columns = torch.from_numpy(keys).to(device)
         amount = torch.tensor(transactions["amount"], device=device)
         amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
         unknown = torch.zeros_like(ids, dtype=torch.bool)
-        return cls(ids, columns[1:3], ts_us, amount, torch.full_like(ids, window), *[unknown] * 3)
+        when = torch.full_like(ids, window), torch.full_like(ids, arrival)
+        return cls(ids, columns[1:3], ts_us, amount, *when, *[unknown] * 3)
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
         return cls(**{name: column.to(device) for name, column in state.items()})
 
+    @classmethod
+    def concat(cls, parts: Sequence["Edges"]) -> Self:
+        columns = zip(*(part.state().values() for part in parts), strict=True)
+        return cls(*(torch.cat(each, -1) for each in columns))
+
     def state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(vars(self))
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return self.ids.shape[0]
 
     def __getitem__(self, items: Tensor | slice | list[int]) -> Self:
         return type(self)(*(column[..., items] for column in self.state().values()))
 
-    def __add__(self, later: "Edges") -> Self:
-        pairs = zip(self.state().values(), later.state().values(), strict=True)
-        return type(self)(*(torch.cat(pair, -1) for pair in pairs))
+    def cpu(self) -> Self:
+        return self.from_state(self.state(), torch.device("cpu"))
 
     @property
     def size(self) -> Tensor:
         """The amount without its sign, and zero where there is none."""
         return self.amount.abs().nan_to_num()
 
-    def novel(self, live: "Edges") -> Tensor:
-        """The positions of the first edge with each id that is not live, in time order.
-
-        Ties go by content, so the result does not depend on the order in which records came.
-        """
+    def in_time_order(self) -> Tensor:
+        """Ties go by content, so it does not depend on the order in which records came."""
+        ts_us, order = self.ts_us.sort()
+        if not (ts_us[1:] == ts_us[:-1]).any():
+            return order
         content = mix(mix(*self.ends), self.amount.nan_to_num(-torch.inf).view(torch.int64))
-        order = self.ids.argsort()
-        for column in content, self.ts_us:
-            order = order[column[order].argsort(stable=True)]
+        tied = ~(first := run_starts(ts_us)) | ~first.roll(-1)
+        among = order[tied]
+        for column in self.ids, content, self.ts_us:
+            among = among[column[among].argsort(stable=True)]
+        return order.masked_scatter_(tied, among)
+
+    def in_live_order(self) -> Tensor:
+        """The order in which the live graph holds them."""
+        order = self.in_time_order()
+        return order[self.arrival[order].argsort(stable=True)]
+
+    def novel(self, live_ids: Tensor) -> Tensor:
+        """The positions of the first edge with each id that is not live, in time order."""
+        order = self.in_time_order()
         ids, by_id = self.ids[order].sort(stable=True)
         first = run_starts(ids)
-        found, place = locate(ids, sift(live.ids, ids))
+        found, place = locate(ids, sift(live_ids, ids))
         first[place[found]] = False
         return order[torch.empty_like(first).scatter_(0, by_id, first)]
 

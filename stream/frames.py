@@ -1,8 +1,9 @@
 """The last ten S = Â X. They hold no learned value, so they outlast every change of weights."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -48,37 +49,48 @@ class Frames:
         return Frames(tuple(values), places[:, None].expand(-1, EDGE_LIFETIME))
 
 
+class _Frame(NamedTuple):
+    keys: Tensor
+    rows: Tensor
+    values: Tensor
+
+
 class FrameRing:
     """Keeps each frame as small as its window's live graph, and an account's places by its row."""
 
     def __init__(self, device: torch.device) -> None:
         nobody = torch.zeros(0, dtype=torch.int64, device=device)
-        blank = nobody, torch.zeros(1, len(ACCOUNT_FEATURES), device=device)
-        self._frames = deque([blank] * EDGE_LIFETIME)  # each: its accounts' rows, and its values
+        blank = _Frame(nobody, nobody, torch.zeros(1, len(ACCOUNT_FEATURES), device=device))
+        self._frames = deque([blank] * EDGE_LIFETIME)
         self._places = torch.zeros(0, EDGE_LIFETIME, dtype=torch.int32, device=device)
         self._newest = EDGE_LIFETIME - 1  # the column of `_places`
 
-    def push(self, rows: Tensor, smoothed: Tensor, *, replace: bool) -> Frames:
+    def push(self, keys: Tensor, rows: Tensor, smoothed: Tensor, *, replace: bool) -> Frames:
         """Add a frame in place of the oldest, or with `replace` in place of the newest."""
-        gone, _ = self._frames.pop() if replace else self._frames.popleft()
+        gone = self._frames.pop() if replace else self._frames.popleft()
         self._newest = (self._newest + (not replace)) % EDGE_LIFETIME
-        self._places[gone, self._newest] = 0
-        self._frames.append((rows, pad(smoothed, (0, 0, 1, 0))))
+        self._places[:, self._newest].index_fill_(0, gone.rows, 0)
+        self._frames.append(_Frame(keys, rows, _after_zeros(smoothed)))
         self._place(rows, self._newest)
         places = self._places.index_select(0, rows).roll(-self._newest - 1, 1)
-        return Frames(tuple(values for _, values in self._frames), places)
+        return Frames(tuple(frame.values for frame in self._frames), places)
 
-    def state(self) -> State:
-        return {"frames": [list(frame) for frame in self._frames]}
+    def state(self) -> list[State]:
+        return [{"keys": frame.keys, "values": frame.values[1:]} for frame in self._frames]
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: list[State], rows_of: Callable[[Tensor], Tensor]) -> None:
         device = self._places.device
-        self._frames = deque((rows.to(device), each.to(device)) for rows, each in state["frames"])
-        self._places, self._newest = self._places[:0], EDGE_LIFETIME - 1
-        for column, (rows, _) in enumerate(self._frames):
-            self._place(rows, column)
+        self._frames, self._places, self._newest = deque(), self._places[:0], EDGE_LIFETIME - 1
+        for column, saved in enumerate(state):
+            keys, values = saved["keys"].to(device, copy=True), saved["values"].to(device)
+            self._frames.append(_Frame(keys, rows_of(keys), _after_zeros(values)))
+            self._place(self._frames[-1].rows, column)
 
     def _place(self, rows: Tensor, column: int) -> None:
         if len(rows) and (needed := int(rows.max()) + 1) > len(self._places):
             self._places = pad(self._places, (0, 0, 0, needed + needed // 4 - len(self._places)))
         self._places[rows, column] = torch.arange(1, len(rows) + 1, device=rows.device).int()
+
+
+def _after_zeros(values: Tensor) -> Tensor:
+    return torch.cat([values.new_zeros(1, values.shape[1]), values])

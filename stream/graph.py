@@ -1,13 +1,22 @@
 """An undirected graph, and the few operations through which all work across nodes goes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from eddywatch.stream.arrays import ascending, contains, spans
+from eddywatch.stream.arrays import ascending, contains, repeats, spans
+
+
+class Rows(NamedTuple):
+    counts: Tensor
+    columns: Tensor
+    weights: Tensor
 
 
 @dataclass(frozen=True)
@@ -17,7 +26,7 @@ class Graph:
     A part numbers its nodes by their distance from the targets, so "the nodes within k hops" is
     always a prefix, and each layer of a network computes only the rows that the next one reads.
     In a whole graph every node is a target. Code written against one gives the same numbers on
-    the other.
+    the other, and on a `sharded.ShardGraph`.
     """
 
     offsets: Tensor
@@ -42,13 +51,8 @@ class Graph:
     def of(cls, edge_index: Tensor, population: int) -> Self:
         """A whole graph from edges [2, E], whatever their directions, repeats and self-loops."""
         nodes = torch.arange(population, device=edge_index.device)
-        both_ways = _codes(edge_index, edge_index.flip(0)).flatten()
-        codes = ascending(torch.cat([both_ways, nodes << 32])).unique_consecutive()
-        rows, columns = codes >> 32, (codes & 0xFFFFFFFF) - 1
-        counts = rows.bincount(minlength=population)
-        offsets = pad(counts.cumsum(0), (1, 0))
-        columns[offsets[:-1]] = nodes
-        scale = counts.rsqrt()
+        _, rows, columns, offsets = rows_of(codes_of(edge_index, edge_index.flip(0)), nodes)
+        scale = offsets.diff().rsqrt()
         weights = scale.index_select(0, rows) * scale.index_select(0, columns)
         return cls(offsets, columns, weights, nodes, (population,), population)
 
@@ -58,19 +62,27 @@ class Graph:
 
     def degrees(self, hops: int = 0) -> Tensor:
         """The number of neighbours of each node within `hops`."""
-        return self.offsets[: self.within(hops) + 1].diff() - 1
+        return self._degrees[: self.within(hops)]
 
-    def entries(self, hops: int = 0) -> Tensor:
-        """Rows and columns [2, entries] of A + I, for the nodes within `hops`."""
-        rows = torch.repeat_interleave(self.degrees(hops) + 1)
-        return torch.stack([rows, self.neighbours[: len(rows)]])
+    def entries(self, hops: int = 0) -> tuple[Tensor, Tensor]:
+        """Rows and columns of A + I, for the nodes within `hops`."""
+        rows = repeats(self.degrees(hops) + 1) if hops else self._targets_rows
+        return rows, self.neighbours[: len(rows)]
+
+    def reach(self, values: Tensor, hops: int = 0) -> Tensor:
+        """From values for the nodes within one hop more, those that `entries(hops)` index."""
+        return values
+
+    def attend(self, logits: Tensor, values: Tensor) -> Tensor:
+        """softmax(logits [heads, targets]) @ values [targets, width]."""
+        return logits.softmax(1) @ values
 
     def propagate(self, values: Tensor, hops: int = 0, weights: Tensor | None = None) -> Tensor:
         """Â @ values for the nodes within `hops`, from the values of those within one hop more.
 
         `weights`, one for each of `entries(hops)`, take the place of Â's own.
         """
-        offsets = self.offsets[: self.within(hops) + 1]
+        offsets, values = self.offsets[: self.within(hops) + 1], self.reach(values, hops)
         end = int(offsets[-1])
         if not end:
             return values[:0]
@@ -89,48 +101,76 @@ class Graph:
         `fanout` is for training: a node keeps that many evenly spaced neighbours at most, weighted
         to stand for the rest.
         """
-        number = torch.full_like(self.nodes, -1)
-        number[targets] = torch.arange(len(targets), device=targets.device)
-        rings, sizes = [targets], [len(targets)]
-        counts, columns, weights = [targets[:0]], [targets[:0]], [self.weights[:0]]
+        seen = torch.zeros_like(self.nodes, dtype=torch.bool).index_fill_(0, targets, True)
+        rings, rows = [targets], []
         for _ in range(hops):
-            count, found, weight = self._rows(rings[-1], fanout)
-            reached = torch.zeros_like(number, dtype=torch.bool).index_fill_(0, found, True)
-            ring = (reached & (number < 0)).nonzero().flatten()
-            number[ring] = torch.arange(sizes[-1], sizes[-1] + len(ring), device=ring.device)
-            rings.append(ring)
-            sizes.append(sizes[-1] + len(ring))
-            counts.append(count)
-            columns.append(number.index_select(0, found))
-            weights.append(weight)
-        offsets = pad(torch.cat(counts).cumsum(0), (1, 0))
-        parts = torch.cat(columns), torch.cat(weights), torch.cat(rings)
-        return Graph(offsets, *parts, tuple(sizes), self.population)
+            rows.append(self._rows(rings[-1], fanout))
+            reached = seen.index_fill(0, rows[-1].columns, True)
+            rings.append((reached ^ seen).nonzero().flatten())
+            seen = reached
+        order = torch.cat(rings)
+        number = torch.empty_like(self.nodes).scatter_(0, order, self.nodes[: len(order)])
+        return Graph(*self._part(rings, rows, number))
 
     def common_neighbours(self, pairs: Tensor, limit: int) -> Tensor:
         """For pairs [2, P] of a whole graph, how many of the lesser end's first `limit` neighbours
         are the other end's too."""
-        degree, lesser = self.degrees()[pairs].min(0)
-        near, far = torch.where(lesser == 0, pairs, pairs.flip(0))
-        pair, entry = spans(self.offsets[near] + 1, degree.clamp(max=limit))
-        third, far = self.neighbours[entry], far[pair]
-        shared = contains(_codes(*self.entries()), _codes(far, third)) & (third != far)
+        first, second = self.reach(self.degrees()).take(pairs)
+        near, far = pairs.where(first <= second, pairs.flip(0))
+        return self._shared(near, far, limit)
+
+    @cached_property
+    def _degrees(self) -> Tensor:
+        return self.offsets.diff() - 1
+
+    @cached_property
+    def _targets_rows(self) -> Tensor:
+        return repeats(self.degrees() + 1)
+
+    def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
+        pair, third = self._first_neighbours(near, far, limit)
+        shared = contains(codes_of(*self.entries()), codes_of(far.take(pair), third))
         return pair[shared].bincount(minlength=len(near))
 
-    def _rows(self, nodes: Tensor, fanout: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _first_neighbours(self, near: Tensor, far: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+        """Each near end's, but for the far end: whose each is, and which."""
+        pair, entry = spans(self.offsets.take(near) + 1, self._degrees.take(near).clamp(max=limit))
+        third = self.neighbours.take(entry)
+        other = (third != far.take(pair)).nonzero().flatten()
+        return pair.take(other), third.take(other)
+
+    def _rows(self, nodes: Tensor, fanout: int | None) -> Rows:
         """The length of each of these rows, then their columns and weights end to end."""
-        starts = self.offsets[nodes]
-        counts = self.offsets[nodes + 1] - starts
+        starts = self.offsets.take(nodes)
+        counts = self._degrees.take(nodes) + 1
         if fanout is None:
             _, entry = spans(starts, counts)
-            return counts, self.neighbours[entry], self.weights[entry]
+            return Rows(counts, self.neighbours.take(entry), self.weights.take(entry))
         kept = counts.clamp(max=fanout + 1)
         row, step = spans(torch.zeros_like(starts), kept)
         stride = ((counts - 1) / (kept - 1).clamp(min=1))[row]
         entry = starts[row] + torch.where(step > 0, 1 + ((step - 1) * stride).long(), 0)
-        return kept, self.neighbours[entry], self.weights[entry] * stride.where(step > 0, 1)
+        return Rows(kept, self.neighbours[entry], self.weights[entry] * stride.where(step > 0, 1))
+
+    def _part(
+        self, rings: Sequence[Tensor], rows: Sequence[Rows], number: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, tuple[int, ...], int]:
+        """A part's fields, from its nodes by distance, their rows and everyone's new number."""
+        none = self.offsets[:0], self.offsets[:0], self.weights[:0]
+        counts, columns, weights = map(torch.cat, zip(none, *rows, strict=True))
+        offsets, sizes = pad(counts.cumsum(0), (1, 0)), tuple(accumulate(map(len, rings)))
+        return offsets, number.take(columns), weights, torch.cat([*rings]), sizes, self.population
 
 
-def _codes(rows: Tensor, columns: Tensor) -> Tensor:
+def codes_of(rows: Tensor, columns: Tensor) -> Tensor:
     """Numbers that sort entries by row, and put each row's own node first."""
-    return (rows << 32) | torch.where(rows == columns, 0, columns + 1)
+    return (rows << 32) | (columns + 1).mul_(rows != columns)
+
+
+def rows_of(links: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For a run of nodes and their links' codes: the codes of A + I in order and each once, their
+    rows and their columns, and where each row starts."""
+    codes = ascending(torch.cat([links.flatten(), nodes << 32])).unique_consecutive()
+    rows, columns = codes >> 32, (codes & 0xFFFFFFFF) - 1
+    starts = (columns < 0).nonzero().flatten()
+    return codes, rows, columns.scatter_(0, starts, nodes), pad(starts, (0, 1), value=len(codes))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eddywatch.stream.arrays import run_starts
+from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window
@@ -40,16 +41,20 @@ class Labels:
         return cls(nothing, nothing.reshape(2, 0), nothing.astype(bool), nothing)
 
     @classmethod
-    def of_history(cls, window: Window, window_us: int, delay_us: int) -> Self:
+    def of_history(
+        cls, window: Window, window_us: int, delay_us: int, group: Group = ALONE
+    ) -> Self:
         """The fraud among a window's own rows. None of it is known before the next window.
 
         Only fraud moves a feature: a transaction that was found clean and one that nobody looked
         at are the same to the graph, as they must be where only chargebacks are reported.
         """
         fraud = window.transactions.take(window.transactions["label"] == 1)
-        ends = np.stack([fraud["src_key"], fraud["dst_key"]])
         known = np.maximum(known_us(fraud, delay_us), window.index * window_us)
-        return cls(fraud["id_key"], ends, np.ones(len(fraud), bool), known)
+        keys = (fraud[name] for name in ("id_key", "src_key", "dst_key"))
+        rows = np.hstack(group.all(np.stack([*keys, known])))
+        rows = rows[:, np.lexsort(rows)]  # of two rows with one id, the same one always counts
+        return cls(rows[0], rows[1:3], np.ones(rows.shape[1], bool), rows[3])
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,9 @@ class FraudChanges:
     age: Tensor
     """Windows since the finding began to count."""
 
+    def __getitem__(self, chosen: Tensor) -> "FraudChanges":
+        return FraudChanges(self.ends[:, chosen], self.sign[chosen], self.age[chosen])
+
 
 class LabelQueue:
     """Labels that are not yet known, and a ledger through which a later one replaces the first."""
@@ -92,8 +100,7 @@ class LabelQueue:
 
     def release(self, now: int) -> FraudChanges | None:
         """What the labels known before window `now` began have changed, if anything."""
-        due = self._waiting[0] < now * self._window_us
-        if not due.any():
+        if not self._waiting.numel() or not (due := self._waiting[0] < now * self._window_us).any():
             return None
         labels, self._waiting = self._waiting[:, due], self._waiting[:, ~due]
         labels = labels[:, labels[0].argsort(stable=True).flip(0)]

@@ -1,13 +1,18 @@
 """The live graph: windows go in, snapshots come out."""
 
+from collections import deque
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from eddywatch.stream.accounts import Accounts
+from eddywatch.stream.border import SENDER, Border
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.frames import FrameRing, Frames
 from eddywatch.stream.graph import Graph
+from eddywatch.stream.group import ALONE
 from eddywatch.stream.labels import LabelQueue, Labels
 from eddywatch.stream.memory import Memory
 from eddywatch.stream.pairs import Pairs
@@ -19,9 +24,13 @@ COMMON_NEIGHBOUR_LIMIT = 32
 STRAGGLER_LIMIT = 1_000_000
 """Stragglers never age the graph, so past this many for one window the oldest edges make room."""
 
+_OF_ACCOUNTS = ("amount_for_sender", "sender_pause", "amount_for_receiver", "receiver_pause")
+
 
 class LiveGraph:
     """The edges of the last ten windows, and what is remembered of their accounts."""
+
+    _group = ALONE
 
     def __init__(self, window_us: int, device: torch.device, memory: Memory | None = None) -> None:
         self.index: int | None = None
@@ -32,8 +41,10 @@ class LiveGraph:
         self._labels = LabelQueue(window_us, device)
         self._frames = FrameRing(device)
         self._live = Transactions.concat([])
-        self._edges = Edges.of(self._live, 0, device)
+        self._edges = Edges.of(self._live, 0, 0, device)
         self._rows = self._edges.ends  # [2, live]: each end's row among the accounts
+        self._admitted = 0  # ever; a step's edges have as their `arrival` what it was before them
+        self._arrivals: deque[tuple[int, int]] = deque()  # of each live step, with its window
         self._limit = STRAGGLER_LIMIT
 
     def learn(self, labels: Labels) -> None:
@@ -42,6 +53,79 @@ class LiveGraph:
 
     def advance(self, window: Window) -> Snapshot:
         """Move on to this window, over any gap. Stragglers join the current one instead."""
+        now, elapsed = self._move_to(window)
+        transactions, edges, duplicates = self._receive(window.transactions, now)
+        arrived = self._count_in(edges, now, elapsed)
+        edge_features = self._admit(transactions, edges, now)
+        keys, ends, graph, features, frames = self._draw(now, again=not elapsed)
+
+        first_new, own = len(self._edges) - len(edges), len(graph.nodes)
+        common = graph.common_neighbours(ends[:, first_new:], COMMON_NEIGHBOUR_LIMIT)
+        common = self._with_twins(edges.ends, common)
+        edge_features["common_neighbours"] = common.log1p()
+        self._edges.acquainted[first_new:] = common > 0
+
+        at_home = self._owns(edges.ends[SENDER]).nonzero().flatten()
+        new_ends = ends[:, first_new:].index_select(1, at_home)
+        is_end = torch.zeros_like(keys, dtype=torch.bool)
+        is_end.index_fill_(0, ends[:, first_new:].flatten(), True)[own:] = False
+        is_end.index_fill_(0, new_ends.flatten(), True)
+        return Snapshot(
+            index=now,
+            window_us=self._window_us,
+            elapsed=elapsed,
+            watched=self._watched,
+            account_memory=self._memory.least_for_accounts,
+            border=self._border(graph, ends, is_end),
+            keys=keys,
+            graph=graph,
+            features=features,
+            frames=frames,
+            live=self._live,
+            edges=self._edges,
+            ends=ends,
+            first_new=first_new,
+            new=at_home + first_new,
+            touched=is_end[:own].nonzero().flatten(),
+            new_ends=is_end.cumsum(0).take(new_ends) - 1,
+            edge_features=torch.stack([edge_features[name] for name in EDGE_FEATURES], 1)[at_home],
+            arrived=arrived,
+            duplicates=duplicates,
+        )
+
+    def state(self) -> State:
+        counts = [self.index, self._watched, self._limit, self._admitted]
+        return {
+            "replicated": {
+                "counts": counts,
+                "arrivals": [*self._arrivals],
+                "labels": self._labels.state(),
+            },
+            "accounts": self._accounts.state(),
+            "pairs": self._pairs.state(),
+            "frames": self._frames.state(),
+            "live": {"transactions": self._live.to_bytes(), "edges": self._edges.state()},
+        }
+
+    def restore(self, state: State) -> None:
+        replicated = state["replicated"]
+        self.index, self._watched, self._limit, self._admitted = replicated["counts"]
+        self._arrivals = deque(map(tuple, replicated["arrivals"]))
+        self._labels.restore(replicated["labels"])
+        self._accounts.restore(state["accounts"])
+        self._pairs.restore(state["pairs"])
+        rows_of = partial(self._accounts.rows_of, now=self.index or 0)
+        self._frames.restore(state["frames"], rows_of)
+        self._live = Transactions.from_bytes(state["live"]["transactions"])
+        self._edges = Edges.from_state(state["live"]["edges"], self._device)
+        self._rows = rows_of(self._edges.ends)
+
+    @property
+    def _oldest(self) -> int:
+        return self._arrivals[0][0] if self._arrivals else self._admitted
+
+    def _move_to(self, window: Window) -> tuple[int, int]:
+        """Gives the index that the window is scored under, and how many have passed."""
         before = window.index - 1 if self.index is None else self.index
         now = before if window.stragglers and self.index is not None else max(window.index, before)
         for empty in range(max(before + 1, now - EDGE_LIFETIME + 1), now):
@@ -50,102 +134,91 @@ class LiveGraph:
         if now > before:
             self._begin(now)
             self._watched += min(now - before, EDGE_LIFETIME)
-        edge_features = self._admit(window.transactions, now)
-        new = len(edge_features["amount"])
-        if now > before:
-            self._limit = len(self._edges) + STRAGGLER_LIMIT
-        self._drop_oldest(len(self._edges) - max(self._limit, new))
-        keys, ends, graph, features, frames = self._draw(now, again=now == before)
-
-        new_ends = ends[:, len(self._edges) - new :]
-        common = graph.common_neighbours(new_ends, COMMON_NEIGHBOUR_LIMIT)
-        edge_features["common_neighbours"] = common.log1p()
-        self._edges.acquainted[len(self._edges) - new :] = common > 0
-        is_touched = torch.zeros_like(keys).index_fill_(0, new_ends.flatten(), 1)
-        return Snapshot(
-            index=now,
-            window_us=self._window_us,
-            elapsed=now - before,
-            watched=self._watched,
-            account_memory=self._memory.least_for_accounts,
-            keys=keys,
-            graph=graph,
-            features=features,
-            frames=frames,
-            live=self._live,
-            edges=self._edges,
-            ends=ends,
-            touched=is_touched.nonzero().flatten(),
-            new_ends=is_touched.cumsum(0)[new_ends] - 1,
-            edge_features=torch.stack([edge_features[name] for name in EDGE_FEATURES], 1),
-            duplicates=len(window.transactions) - new,
-        )
-
-    def state(self) -> State:
-        return {
-            "index": self.index,
-            "watched": self._watched,
-            "limit": self._limit,
-            "accounts": self._accounts.state(),
-            "pairs": self._pairs.state(),
-            "labels": self._labels.state(),
-            "frames": self._frames.state(),
-            "live": self._live.to_bytes(),
-            "edges": self._edges.state(),
-            "rows": self._rows,
-        }
-
-    def restore(self, state: State) -> None:
-        self.index, self._watched, self._limit = state["index"], state["watched"], state["limit"]
-        self._accounts.restore(state["accounts"])
-        self._pairs.restore(state["pairs"])
-        self._labels.restore(state["labels"])
-        self._frames.restore(state["frames"])
-        self._live = Transactions.from_bytes(state["live"])
-        self._edges = Edges.from_state(state["edges"], self._device)
-        self._rows = state["rows"].to(self._device)
+        return now, now - before
 
     def _begin(self, now: int) -> None:
         """Over a gap, a label finds its accounts as they were when the gap began."""
         since, self.index = now if self.index is None else self.index + 1, now
-        self._drop_oldest(int((self._edges.window <= now - EDGE_LIFETIME).sum()))
+        while self._arrivals and self._arrivals[0][1] <= now - EDGE_LIFETIME:
+            self._arrivals.popleft()
+        self._drop_before(self._oldest)
         if changes := self._labels.release(now):
-            self._accounts.learn(changes, since, now)
-            self._pairs.learn(changes, since, now)
+            ours = self._owns(changes.ends)
+            self._accounts.learn(changes, ours.T.flatten().nonzero().flatten(), since, now)
+            self._pairs.learn(changes[ours.any(0)], since, now)
 
-    def _drop_oldest(self, count: int) -> None:
-        if count > 0:
-            self._live = Transactions(self._live.table.slice(count))
-            self._edges, self._rows = self._edges[count:], self._rows[:, count:]
+    def _count_in(self, edges: Edges, now: int, elapsed: int) -> int:
+        """Makes room for all workers' new edges, and gives their number."""
+        arrived = self._group.total(int(self._owns(edges.ends[SENDER]).sum()))
+        if arrived:
+            self._arrivals.append((self._admitted, now))
+            self._admitted += arrived
+        if elapsed:
+            self._limit = self._admitted - self._oldest + STRAGGLER_LIMIT
+        while self._admitted - self._oldest > self._limit and len(self._arrivals) > 1:
+            self._arrivals.popleft()
+            self._drop_before(self._oldest)
+        return arrived
 
-    def _admit(self, transactions: Transactions, now: int) -> dict[str, Tensor]:
-        """Add the transactions that are not duplicates, and give their features."""
-        arrived = Edges.of(transactions, now, self._device)
-        novel = arrived.novel(self._edges)
-        edges = arrived[novel]
-        per_window = (len(self._edges) + len(edges)) / min(self._watched, EDGE_LIFETIME)
+    def _admit(self, transactions: Transactions, edges: Edges, now: int) -> dict[str, Tensor]:
+        """Adds new edges to the graph and to what is remembered, and gives their features."""
+        per_window = (self._admitted - self._oldest) / min(self._watched, EDGE_LIFETIME)
         account_memory, pair_memory = self._memory.spans(self._window_us, per_window)
         edges, of_pairs = self._pairs.record(edges, now, pair_memory)
-        rows, of_accounts = self._accounts.record(edges, now, account_memory)
-        self._live = Transactions.concat([self._live, transactions.take(novel.cpu().numpy())])
-        self._edges, self._rows = self._edges + edges, torch.cat([self._rows, rows], 1)
+        legs = self._owns(edges.ends).T.flatten().nonzero().flatten()
+        rows, of_ends = (
+            each.new_zeros(2 * len(edges), *each.shape[1:]).index_copy_(0, legs, each)
+            for each in self._accounts.record(edges, legs, now, account_memory)
+        )
+        of_accounts = self._with_twins(edges.ends, of_ends.view(-1, 4)).unbind(1)
+        self._live = Transactions.concat([self._live, transactions])
+        self._edges = Edges.concat([self._edges, edges])
+        self._rows = torch.cat([self._rows, rows.view(-1, 2).T], 1)
         return {
             "amount": edges.size.log1p().float(),
             "refund": (edges.amount < 0).float(),
-            "self_transfer": (edges.ends[0] == edges.ends[1]).float(),
+            "self_transfer": torch.eq(*edges.ends).float(),
             **of_pairs,
-            **of_accounts,
+            **dict(zip(_OF_ACCOUNTS, of_accounts, strict=True)),
         }
 
     def _draw(self, now: int, *, again: bool) -> tuple[Tensor, Tensor, Graph, Tensor, Frames]:
         """Number the live accounts, and work out their adjacency, X and S."""
-        keys, ends = self._edges.ends.unique(return_inverse=True)
-        rows = torch.empty_like(keys).scatter_(0, ends.flatten(), self._rows.flatten())
-        graph = Graph.of(ends, len(keys))
-        totals = _totals(ends, self._edges, len(keys), now)
-        features = self._accounts.features(rows, totals, graph.degrees(), now)
-        frames = self._frames.push(rows, graph.propagate(features), replace=again)
+        keys, ends, graph = self._connect(self._edges.ends)
+        own = len(graph.nodes)
+        rows = torch.empty_like(keys).scatter_(0, ends.flatten(), self._rows.flatten())[:own]
+        totals = _totals(ends, self._edges, len(keys), now)[..., :own]
+        features = graph.reach(self._accounts.features(rows, totals, graph.degrees(), now))
+        frames = self._frames.push(keys[:own], rows, graph.propagate(features), replace=again)
         return keys, ends, graph, features, frames
+
+    # What `sharded.LiveShard` does otherwise.
+
+    def _receive(self, transactions: Transactions, now: int) -> tuple[Transactions, Edges, int]:
+        """Those that are not duplicates, in time order, and the number that are."""
+        arrived = Edges.of(transactions, now, self._admitted, self._device)
+        novel = arrived.novel(self._edges.ids)
+        return transactions.take(novel.cpu().numpy()), arrived[novel], len(arrived) - len(novel)
+
+    def _drop_before(self, arrival: int) -> None:
+        if count := int(torch.searchsorted(self._edges.arrival, arrival)):
+            self._live = Transactions(self._live.table.slice(count))
+            self._edges, self._rows = self._edges[count:], self._rows[:, count:]
+
+    def _owns(self, keys: Tensor) -> Tensor:
+        return torch.ones_like(keys, dtype=torch.bool)
+
+    def _with_twins(self, ends: Tensor, values: Tensor) -> Tensor:
+        """A row for each edge between these keys, plus that of any other worker who has it."""
+        return values
+
+    def _connect(self, ends: Tensor) -> tuple[Tensor, Tensor, Graph]:
+        """The keys at these ends, the ends by their place among those, and their graph."""
+        keys, ends = ends.unique(return_inverse=True)
+        return keys, ends, Graph.of(ends, len(keys))
+
+    def _border(self, graph: Graph, ends: Tensor, is_end: Tensor) -> Border:
+        return Border()
 
 
 def _totals(ends: Tensor, edges: Edges, nodes: int, now: int) -> Tensor:

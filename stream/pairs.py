@@ -9,6 +9,7 @@ from torch import Tensor
 from eddywatch.stream.arrays import mix, run_starts
 from eddywatch.stream.edges import PAUSE_UNITS, Edges, pauses
 from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
+from eddywatch.stream.sharded.shards import shard_of
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
 
@@ -21,7 +22,8 @@ class Pairs:
     def __init__(self, window_us: int, device: torch.device) -> None:
         self._window_us = window_us
         blank = {name: torch.zeros(2) for name in ("count", "log_amount", "fraud")}
-        self._table = Table({**blank, "last_us": torch.tensor(0)}, device)
+        blank |= {"last_us": torch.tensor(0), "shards": torch.zeros(2, dtype=torch.int16)}
+        self._table = Table(blank, device)
 
     def record(self, edges: Edges, now: int, memory: int) -> tuple[Edges, dict[str, Tensor]]:
         """Take in new edges. Gives them with what their pairs' past says, and their features."""
@@ -63,8 +65,11 @@ class Pairs:
 
     def _claim(self, ends: Tensor, now: int, until: int) -> tuple[Tensor, Tensor, Tensor]:
         """Each edge's row, a stable order that groups them, and its direction's flat position."""
-        keys, order = mix(ends.amin(0), ends.amax(0)).sort(stable=True)
-        first = run_starts(keys)
-        rows = self._table.claim(keys[first], now, until)[first.cumsum(0) - 1]
+        lower, higher = torch.minimum(*ends), torch.maximum(*ends)
+        keys, order = mix(lower, higher).sort(stable=True)
+        keys, pair = keys.unique_consecutive(return_inverse=True)
+        rows = self._table.claim(keys, now, until).take(pair)
         rows = torch.empty_like(rows).scatter_(0, order, rows)
+        # A pair's key does not tell whose it is, should the number of workers change.
+        self._table["shards"][rows] = shard_of(torch.stack([lower, higher], 1)).short()
         return rows, order, 2 * rows + (ends[0] > ends[1])

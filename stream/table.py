@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate, merging_order
+from eddywatch.stream.arrays import locate, stable_order
 from eddywatch.stream.state import State
 
 _RUN_RATIO = 8
 _SHORT_RUN = 4096
+_EARLIEST = torch.iinfo(torch.int64).min
 
 
 class Table:
@@ -28,6 +29,7 @@ class Table:
         self._columns = {name: row[None].to(device) for name, row in blank.items()}
         self._runs: list[Tensor] = []  # each [2, n]: keys in order, and their rows
         self._free = torch.zeros(0, dtype=torch.int64, device=device)
+        self._now = _EARLIEST  # of the last claim
 
     def __getitem__(self, column: str) -> Tensor:
         return self._columns[column]
@@ -43,32 +45,36 @@ class Table:
 
     def claim(self, keys: Tensor, now: int, until: int) -> Tensor:
         """The rows of these distinct keys, blank for new ones, kept before window `until`."""
-        rows = self._rows(keys)
+        rows, self._now = self._rows(keys), now
         new = (rows == 0).nonzero().flatten()
-        blank = (rows == 0) | (self["expires"][rows] <= now)
+        expires = self["expires"].take(rows).index_fill_(0, new, now)
         rows[new] = self._allocate(len(new))
-        for column in self._columns.values():
-            column.index_fill_(0, rows[blank], 0)
-        self["expires"][rows] = self["expires"][rows].clamp(min=until).masked_fill(blank, until)
+        if len(blank := rows[expires <= now]):
+            for column in self._columns.values():
+                column.index_fill_(0, blank, 0)
+        self["expires"][rows] = expires.clamp_(min=until)
         if len(new):
-            self._add_run(torch.stack([keys[new], rows[new]]), now)
+            self._add_run(torch.stack([keys, rows]).index_select(1, new), now)
         return rows
 
     def state(self) -> State:
-        columns = {name: column.clone() for name, column in self._columns.items()}
-        return {"columns": columns, "runs": list(self._runs), "free": self._free}
+        """The keys that have not expired, in order, and a copy of their rows."""
+        keys, rows = self._merged([self._free.new_zeros(2, 0), *self._runs], self._now)[0]
+        return {"keys": keys} | {name: self[name].index_select(0, rows) for name in self._columns}
 
     def restore(self, state: State) -> None:
-        columns = state["columns"].items()
-        self._columns = {name: column.to(self._device, copy=True) for name, column in columns}
-        self._runs = [run.to(self._device) for run in state["runs"]]
-        self._free = state["free"].to(self._device)
+        keys = state["keys"].to(self._device)
+        for name, column in self._columns.items():
+            self._columns[name] = torch.cat([column[:1], state[name].to(self._device)])
+        rows = torch.arange(1, len(keys) + 1, device=self._device)
+        self._runs = [torch.stack([keys, rows])] if len(keys) else []
+        self._free, self._now = rows[:0], _EARLIEST
 
     def _rows(self, keys: Tensor) -> Tensor:
         rows = torch.zeros_like(keys)
         for run_keys, run_rows in self._runs:
             found, place = locate(run_keys, keys)
-            rows += run_rows[place] * found
+            rows += run_rows.take(place) * found
         return rows
 
     def _allocate(self, count: int) -> Tensor:
@@ -83,10 +89,18 @@ class Table:
         return rows
 
     def _add_run(self, run: Tensor, now: int) -> None:
-        while self._runs and self._runs[-1].shape[1] < max(_RUN_RATIO * run.shape[1], _SHORT_RUN):
-            run = torch.cat([self._runs.pop(), run], 1)
-        expired = self["expires"].index_select(0, run[1]) <= now
-        self._free = torch.cat([run[1][expired], self._free])
-        order = merging_order(run[0])
-        kept = order[~expired.index_select(0, order)]
-        self._runs.append(torch.stack([each.index_select(0, kept) for each in run]))
+        runs, length = [run], run.shape[1]
+        while self._runs and self._runs[-1].shape[1] < max(_RUN_RATIO * length, _SHORT_RUN):
+            runs.append(self._runs.pop())
+            length += runs[-1].shape[1]
+        run, freed = self._merged(runs, now)
+        self._runs.append(run)
+        self._free = torch.cat([freed, self._free])
+
+    def _merged(self, runs: list[Tensor], now: int) -> tuple[Tensor, Tensor]:
+        """One run of the keys that have not expired, and the rows of those that have."""
+        keys, rows = torch.cat(runs, 1)
+        expired = self["expires"].take(rows) <= now
+        order = stable_order(keys)
+        kept = order[~expired.take(order)]
+        return torch.stack([keys.take(kept), rows.take(kept)]), rows[expired]

@@ -1,32 +1,25 @@
-"""Event-time windows over the partitions of a topic.
+"""When event-time windows close, over the partitions of a topic.
 
-Which window a record joins depends only on the records before it in its partition and on the cuts
-made so far: never on the size of a poll, nor on the wall clock. When to cut does depend on the
-wall clock, so deciding (`due`) and doing (`cut`) are two calls, and a recorded `Cut` repeats.
+That depends on the wall clock, so deciding (`due`) and doing (`cut`) are two calls, and a recorded
+`Cut` repeats. The records themselves wait in a `Holding`, or in one for each worker.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
 from operator import itemgetter
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
+from eddywatch.stream.holding import NEVER, Clock, Closing, Placed
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US
-from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
-
-VOTERS = 15
-"""A partition's clock follows the median of this many times, so seven wrong ones move nothing."""
+from eddywatch.stream.transactions import EDGE_LIFETIME
 
 MAX_WINDOWS_PER_CUT = 32
 PAUSE_ABOVE = 100_000
 """With more records than this waiting, partitions that run ahead are paused."""
-
-NEVER = -(2**62)
-"""A time or a window index before all others, with room to subtract from."""
 
 
 @dataclass(frozen=True)
@@ -40,40 +33,16 @@ class Cut:
 
 @dataclass
 class _Partition:
-    recent_us: NDArray[np.int64] = field(default_factory=lambda: np.full(VOTERS, NEVER))
-    clock_us: int = NEVER
+    clock: Clock = field(default_factory=Clock)
     heard_us: int = NEVER
     """When it last gave a record that was not late, by the wall clock."""
 
     caught_up_us: int = NEVER
     """Everything that it held at this wall-clock time has been read."""
 
-    def advance(self, ts_us: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Moves the clock over these times, and returns where it stood before each."""
-        times_us = np.concatenate([self.recent_us, ts_us])
-        medians_us = np.sort(sliding_window_view(times_us, VOTERS))[:, VOTERS // 2]
-        clocks_us = np.maximum.accumulate(np.maximum(medians_us, self.clock_us))
-        self.recent_us, self.clock_us = times_us[-VOTERS:].copy(), int(clocks_us[-1])
-        return clocks_us[:-1]
-
-
-@dataclass
-class _OpenWindow:
-    parts: list[Transactions] = field(default_factory=list)
-    only_late: bool = True
-
-    def add(self, part: Transactions, only_late: bool) -> None:
-        """Merges parts of like size, so that a long trickle does not leave a table a record."""
-        while self.parts and len(self.parts[-1]) <= min(2 * len(part), 4096):
-            part = Transactions(
-                Transactions.concat([self.parts.pop(), part]).table.combine_chunks()
-            )
-        self.parts.append(part)
-        self.only_late &= only_late
-
 
 class Windower:
-    """Holds records until their window is complete on every partition."""
+    """Counts the records in open windows, and closes one once it is complete on every partition."""
 
     def __init__(self, window_us: int, grace_us: int, idle_us: int, max_waiting: int) -> None:
         self.window_us = window_us
@@ -81,36 +50,44 @@ class Windower:
         self.closed = NEVER
         """The index of the last window that closed."""
 
-        self.waiting = 0
         self._idle_us = idle_us
         self._max_waiting = max_waiting
         self._partitions: dict[str, _Partition] = defaultdict(_Partition)
-        self._open: dict[int, _OpenWindow] = defaultdict(_OpenWindow)
+        self._open = Counter[int]()
+        self._on_time: set[int] = set()  # the open windows that have more than late records
         self._waiting_since_us = NEVER
         self._leads: list[tuple[int, int]] = []  # wall-clock time, and the leading clock then
+
+    @property
+    def waiting(self) -> int:
+        return self._open.total()
+
+    @property
+    def clocks(self) -> dict[str, Clock]:
+        return {name: each.clock for name, each in self._partitions.items()}
 
     def watch(self, partition: str, now_us: int) -> None:
         """From now on this partition holds windows back, until it moves on or proves idle."""
         self._partitions[partition].heard_us = now_us
 
-    def add(self, partition: str, transactions: Transactions, now_us: int) -> int:
-        """Takes a partition's next records, and returns how many missed their own window."""
-        if not len(transactions):
-            return 0
-        source, ts_us = self._partitions[partition], transactions["ts_us"]
-        floors = np.maximum(self._index(source.advance(ts_us) - self.grace_us), self.closed + 1)
-        if not self.waiting:
+    def add(self, partition: str, clock: Clock, placed: Sequence[Placed], now_us: int) -> None:
+        """Where a partition's next records went, and its clock after them."""
+        if not placed:
+            return
+        if not self._open:
             self._waiting_since_us = now_us
-        late = self._place(transactions, floors)
-        if late < len(transactions):
+        self.adopt(placed)
+        source = self._partitions[partition]
+        source.clock = clock
+        if any(each.late < each.records for each in placed):
             source.heard_us = now_us
-        self._note_lead(source.clock_us, now_us)
-        return late
+        self._note_lead(clock.now_us, now_us)
 
-    def adopt(self, transactions: Transactions) -> None:
-        """Takes records that were waiting elsewhere. They move no partition's clock."""
-        if len(transactions):
-            self._place(transactions, np.array(self.closed + 1))
+    def adopt(self, placed: Sequence[Placed]) -> None:
+        for window, records, late in placed:
+            self._open[window] += records
+            if late < records:
+                self._on_time.add(window)
 
     def caught_up(self, partition: str, as_of_us: int) -> None:
         """Everything that the partition held at that wall-clock time has been added."""
@@ -150,56 +127,33 @@ class Windower:
         through = max((index for index in indexes if index <= frontier), default=self.closed)
         return Cut(through, sweep=indexes[-1])
 
-    def cut(self, cut: Cut) -> list[Window]:
-        """Gives up the windows that the cut closes, in order. Empty ones are left out."""
+    def cut(self, cut: Cut) -> list[Closing]:
+        """The windows that the cut closes, in order. Empty ones are left out."""
         indexes = sorted(index for index in self._open if index <= cut.sweep)
-        windows = [Window(index, self._take([index])) for index in indexes if index <= cut.through]
+        closings = [Closing(index, False, [index]) for index in indexes if index <= cut.through]
         if swept := [index for index in indexes if index > cut.through]:
-            windows.append(Window(cut.through, self._take(swept), stragglers=True))
+            closings.append(Closing(cut.through, True, swept))
+        for index in indexes:
+            del self._open[index]
+            self._on_time.discard(index)
         self.closed = cut.through
-        return windows
+        return closings
 
     def state(self) -> State:
         return {
             "closed": self.closed,
-            "partitions": {
-                name: {"recent_us": each.recent_us.tolist(), "clock_us": each.clock_us}
-                for name, each in self._partitions.items()
-            },
-            "open": [
-                [index, each.only_late, Transactions.concat(each.parts).to_bytes()]
-                for index, each in self._open.items()
-            ],
+            "clocks": {name: astuple(clock) for name, clock in self.clocks.items()},
+            "open": sorted(self._open.items()),
+            "on_time": sorted(self._on_time),
         }
 
     def restore(self, state: State) -> None:
         """For a new windower. Idleness is not saved: each partition has to show it again."""
-        self.closed = state["closed"]
-        for name, saved in state["partitions"].items():
-            self._partitions[name] = _Partition(np.array(saved["recent_us"]), saved["clock_us"])
-            self._note_lead(saved["clock_us"], NEVER)
-        for index, only_late, data in state["open"]:
-            transactions = Transactions.from_bytes(data)
-            self._open[index].add(transactions, only_late)
-            self.waiting += len(transactions)
-
-    def _index(self, ts_us: NDArray[np.int64]) -> NDArray[np.int64]:
-        return ts_us // self.window_us
-
-    def _place(self, transactions: Transactions, floors: NDArray[np.int64]) -> int:
-        """Puts each in its own window or else in its floor, and returns how many were late."""
-        own = self._index(transactions["ts_us"])
-        indexes, late = np.maximum(own, floors), own < floors
-        order = np.argsort(indexes, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1):
-            self._open[int(indexes[rows[0]])].add(transactions.take(rows), bool(late[rows].all()))
-        self.waiting += len(transactions)
-        return int(late.sum())
-
-    def _take(self, indexes: list[int]) -> Transactions:
-        parts = [part for index in indexes for part in self._open.pop(index).parts]
-        self.waiting -= sum(map(len, parts))
-        return Transactions(Transactions.concat(parts).table.combine_chunks())
+        self.closed, self._on_time = state["closed"], set(state["on_time"])
+        self._open = Counter(dict(state["open"]))
+        for name, saved in state["clocks"].items():
+            self._partitions[name] = _Partition(clock := Clock(*saved))
+            self._note_lead(clock.now_us, NEVER)
 
     def _is_idle(self, partition: _Partition) -> bool:
         return partition.caught_up_us - partition.heard_us >= self._idle_us
@@ -217,10 +171,10 @@ class Windower:
         So when traffic resumes on one partition, the rest have that long to show their share.
         """
         if not self._is_idle(partition):
-            return partition.clock_us
+            return partition.clock.now_us
         then_us = partition.caught_up_us - self._idle_us
         known = bisect_right(self._leads, then_us, key=itemgetter(0))
-        return max(partition.clock_us, self._leads[known - 1][1] if known else NEVER)
+        return max(partition.clock.now_us, self._leads[known - 1][1] if known else NEVER)
 
     def _note_lead(self, clock_us: int, now_us: int) -> None:
         if not self._leads or clock_us > self._leads[-1][1]:
@@ -230,24 +184,19 @@ class Windower:
 
     def _frontier(self) -> int:
         """The last open window that may move the graph. Late records alone never do."""
-        candidates = sorted(index for index, each in self._open.items() if not each.only_late)
+        candidates = sorted(self._on_time)
         fallback = candidates[0] if self.closed == NEVER else self.closed
         return next(filter(self._is_credible, reversed(candidates)), fallback)
 
     def _is_credible(self, index: int) -> bool:
         """Whether time has reached this window, or only a wrong clock has."""
         partitions = self._partitions.values()
-        if index <= max(each.clock_us for each in partitions) // self.window_us + 1:
+        if index <= max(each.clock.now_us for each in partitions) // self.window_us + 1:
             return True
-        recent_us = np.stack([each.recent_us for each in partitions])
-        if index > self._index(recent_us[:, -1] + self.grace_us).max() + 1:
+        recent_us = np.array([each.clock.recent_us for each in partitions])
+        if index > (recent_us[:, -1].max() + self.grace_us) // self.window_us + 1:
             return False  # every partition has since gone back to earlier times
-        in_company = (self._index(recent_us) >= index - EDGE_LIFETIME).sum() > 1
+        in_company = (recent_us // self.window_us >= index - EDGE_LIFETIME).sum() > 1
         end_us = (index + 1) * self.window_us
         is_current = end_us >= self.watermark_us - self._idle_us - MINUTE_US
         return bool(in_company) or is_current
-
-
-def waiting_in(state: State) -> Transactions:
-    """The records in a saved windower."""
-    return Transactions.concat([Transactions.from_bytes(data) for *_, data in state["open"]])

@@ -17,11 +17,11 @@ _SHARE_MEMORY = 0.95
 class Budget:
     """A token bucket. Over any stream, alerts never pass what it has earned, rounded up."""
 
-    def __init__(self, settings: AlertSettings, window_us: int, device: torch.device) -> None:
-        self._settings, self._window_us, self._device = settings, window_us, device
+    def __init__(self, settings: AlertSettings, window_us: int) -> None:
+        self._settings, self._window_us = settings, window_us
         self._tokens = _FIRST_CREDIT
         self._earned = self._seen = 0.0
-        self._strengths = Tails.of(torch.zeros(1, 0, device=device))
+        self._strengths = Tails.of(torch.zeros(1, 0))
 
     @property
     def left(self) -> int:
@@ -52,9 +52,10 @@ class Budget:
         saved = min(self._tokens / (self._settings.alert_carry_over + 1), 1)
         return self._strengths.share_above(strength[None])[0] <= self.share * (2 + 4 * saved)
 
-    def spend(self, alerts: int, strength: Tensor) -> None:
+    def spend(self, alerts: int, strengths: Tensor) -> None:
+        """`strengths` is the `tally` of the whole window's."""
         self._tokens = max(self._tokens - alerts, 0)  # no debt for what other settings let through
-        self._strengths = self._strengths.learned(strength[None])
+        self._strengths = self._strengths.learned(strengths)
 
     def state(self) -> State:
         totals = [self._tokens, self._earned, self._seen]
@@ -62,4 +63,4 @@ class Budget:
 
     def restore(self, state: State) -> None:
         self._tokens, self._earned, self._seen = state["totals"]
-        self._strengths = Tails(state["strengths"].to(self._device))
+        self._strengths = Tails(state["strengths"])

@@ -1,25 +1,22 @@
-"""The snapshot as an alert's author needs it: single transactions and accounts, by name."""
+"""An excerpt as an alert's author needs it: single transactions and accounts, by name."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from eddywatch.consumers.alerts.excerpt import Excerpt
 from eddywatch.stream.accounts import EVER
-from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
-from eddywatch.stream.snapshot import Snapshot
-
-SENDER, RECEIVER = 0, 1
+from eddywatch.stream.features import ACCOUNT_FEATURES
 
 
 @dataclass(frozen=True)
 class Account:
-    snapshot: Snapshot = field(compare=False, repr=False)
-    node: int
+    excerpt: Excerpt = field(compare=False, repr=False)
+    key: int
     name: str
 
     def __str__(self) -> str:
@@ -27,23 +24,19 @@ class Account:
 
     def __getitem__(self, feature: str) -> float:
         """A feature in its natural unit: a count, an amount or a number of windows."""
-        return math.expm1(self._features[feature])
+        return math.expm1(self.excerpt.features[self.key][ACCOUNT_FEATURES.index(feature)])
 
     def legs(self, role: int) -> Tensor:
         """The positions of its live transactions as sender or as receiver."""
-        return (self.snapshot.ends[role] == self.node).nonzero().flatten()
+        return (self.excerpt.edges.ends[role] == self.key).nonzero().flatten()
 
     def usual_rate(self, feature: str, legs: Tensor, windows: int) -> float | None:
         """A long-run count for each window before the last `windows`, in which it counted `legs`.
         None if the account was first seen in those."""
         if (age := round(self["age"])) < windows:
             return None
-        recent = float((EVER ** (self.snapshot.index - self.snapshot.edges.window[legs])).sum())
+        recent = float((EVER ** (self.excerpt.index - self.excerpt.edges.window[legs])).sum())
         return max(self[feature] - recent, 0) * (1 - EVER) / (EVER**windows - EVER ** (age + 1))
-
-    @cached_property
-    def _features(self) -> dict[str, float]:
-        return dict(zip(ACCOUNT_FEATURES, self.snapshot.features[self.node].tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -56,6 +49,8 @@ class Leg:
     amount: float | None
     ts_us: int
     record: dict[str, Any]
+    features: dict[str, float] = field(default_factory=dict)
+    """As the models read them, if it is the one that alerts."""
 
     def party(self, role: int) -> Account:
         return self.receiver if role else self.sender
@@ -75,15 +70,15 @@ class Reason:
         return {"code": self.code, "text": self.text, "evidence_ids": ids}
 
 
-def legs_at(snapshot: Snapshot, positions: Sequence[int]) -> list[Leg]:
+def legs_at(excerpt: Excerpt, positions: Sequence[int]) -> list[Leg]:
     """These live transactions, in the order given."""
-    chosen = snapshot.live.take(np.array(positions, np.int64))
-    ends, times_us = snapshot.ends[:, list(positions)].T.tolist(), chosen["ts_us"].tolist()
+    chosen = excerpt.live.take(np.array(positions, np.int64))
+    ends, times_us = excerpt.edges.ends[:, list(positions)].T.tolist(), chosen["ts_us"].tolist()
     return [
         Leg(
             position,
-            Account(snapshot, sender, record["src"]),
-            Account(snapshot, receiver, record["dst"]),
+            Account(excerpt, sender, record["src"]),
+            Account(excerpt, receiver, record["dst"]),
             record["amount"],
             ts_us,
             record,
@@ -92,10 +87,3 @@ def legs_at(snapshot: Snapshot, positions: Sequence[int]) -> list[Leg]:
             positions, chosen.records(), ends, times_us, strict=True
         )
     ]
-
-
-def edge_features(leg: Leg) -> dict[str, float]:
-    """Of a new transaction, as the models read them."""
-    snapshot = leg.sender.snapshot
-    values = snapshot.edge_features[leg.position - snapshot.first_new].tolist()
-    return dict(zip(EDGE_FEATURES, values, strict=True))

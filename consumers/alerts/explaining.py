@@ -1,6 +1,7 @@
 """Why a transaction scored as it did, in order of how much each thing counted."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from xxhash import xxh3_128_hexdigest
 
 from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
+from eddywatch.consumers.alerts.excerpt import Excerpt
 from eddywatch.consumers.alerts.facts import FACTS, overview
+from eddywatch.consumers.alerts.inquiries import Lead
 from eddywatch.consumers.alerts.shapes import pattern_reason
-from eddywatch.models.attribution import CAUSES, attribute, oddest_view, odds_of_accounts
+from eddywatch.models.attribution import CAUSES
 from eddywatch.models.patterns import KINDS
-from eddywatch.models.scorer import Scored, Scorer
 from eddywatch.stream.times import format_instant
 
 SCHEMA = 1
@@ -29,6 +31,7 @@ _SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for 
 @dataclass(frozen=True)
 class Explanation:
     row: int
+    lead: Lead
     leg: Leg
     reasons: list[Reason]
 
@@ -62,11 +65,11 @@ class Explanation:
         anchors = [first, *(each for each in others if each["neighbours"] <= HUB_NEIGHBOURS)]
         if self.reasons[0].code in ("cycle", "chain", "scatter_gather") and len(anchors) > 1:
             anchors = anchors[first["neighbours"] > HUB_NEIGHBOURS :]  # a hub is only on the way
-        return first.snapshot.keys[[account.node for account in anchors]].tolist()
+        return [account.key for account in anchors]
 
-    def alert(self, scored: Scored, case_id: str, model_id: str, warm_up: bool) -> dict[str, Any]:
-        snapshot, blended = scored.found.snapshot, scored.blended
-        start_us = snapshot.index * snapshot.window_us
+    def alert(self, case_id: str, model_id: str, warm_up: bool) -> dict[str, Any]:
+        excerpt = self.leg.sender.excerpt
+        start_us = excerpt.index * excerpt.window_us
         legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
         evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
         return {
@@ -76,51 +79,45 @@ class Explanation:
             "model": model_id,
             "window": {
                 "start": format_instant(start_us),
-                "end": format_instant(start_us + snapshot.window_us),
+                "end": format_instant(start_us + excerpt.window_us),
             },
             "transaction": self.leg.record,
             "accounts": [account.name for account in self.suspects],
             "warm_up": warm_up,
-            "score": float(blended.score[self.row]),
-            "detectors": {
-                name: round(float(each[self.row]), 6) for name, each in blended.detectors.items()
-            },
+            "score": self.lead.score,
+            "detectors": {name: round(each, 6) for name, each in self.lead.detectors.items()},
             "reasons": [reason.record() for reason in self.reasons],
             "evidence": [leg.record for leg in sorted(evidence, key=lambda leg: leg.ts_us)],
         }
 
 
-def explain(scorer: Scorer, scored: Scored, row: int) -> Explanation:
-    """For the new transaction in this row."""
-    snapshot = scored.found.snapshot
-    (leg,) = legs_at(snapshot, [snapshot.first_new + row])
-    drivers = {name: float(each[row]) for name, each in scored.blended.drivers.items()}
-    least = _LEAST_PART * sum(max(driver, 0) for driver in drivers.values())
-    causes = attribute(scorer.members, scored, torch.tensor([row], device=snapshot.keys.device))[0]
-    parts = (causes.cpu() @ _SPEAKS_FOR).tolist()
+def explain(
+    row: int, lead: Lead, excerpt: Excerpt, threshold: float, view_of: Callable[[int], str | None]
+) -> Explanation:
+    """`threshold` is structuring's, and `view_of` gives an account's oddest view, by its key."""
+    (leg,) = legs_at(excerpt, excerpt.positions([lead.name]))
+    leg = replace(leg, features=lead.edge_features)
+    least = _LEAST_PART * sum(max(driver, 0) for driver in lead.drivers.values())
+    parts = (torch.tensor(lead.causes) @ _SPEAKS_FOR).tolist()
 
-    reasons = _patterns(scorer, scored, leg, drivers)
+    reasons = _patterns(lead, excerpt, threshold)
     for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):
         if part > least and (reason := fact.tell(leg)):
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
     if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(scorer, scored, leg, causes, drivers)]
-    return Explanation(row, leg, chosen)
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(lead, leg, view_of)]
+    return Explanation(row, lead, leg, chosen)
 
 
-def _patterns(
-    scorer: Scorer, scored: Scored, leg: Leg, drivers: dict[str, float]
-) -> list[tuple[float, Reason]]:
+def _patterns(lead: Lead, excerpt: Excerpt, threshold: float) -> list[tuple[float, Reason]]:
     """With labels, the trees read the patterns too, so a pattern shares in their part."""
-    found, reasons = scored.found, []
-    for kind, matches in found.patterns.items():
-        evidence = float(found.signals[kind][leg.position - found.snapshot.first_new])
-        part = drivers[kind] + max(drivers.get("trees", 0), 0) * min(evidence / 10, 1)
+    reasons = []
+    for kind, (evidence, names) in lead.patterns.items():
+        part = lead.drivers[kind] + max(lead.drivers.get("trees", 0), 0) * min(evidence / 10, 1)
         if evidence >= _LEAST_EVIDENCE and part > 0:
-            legs = legs_at(found.snapshot, matches.legs_of(leg.position))
-            reason = pattern_reason(kind, legs, scorer.members.reporting_threshold or 0)
-            reasons.append((part, reason))
+            legs = legs_at(excerpt, excerpt.positions(names))
+            reasons.append((part, pattern_reason(kind, legs, threshold)))
     return reasons
 
 
@@ -137,21 +134,17 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(
-    scorer: Scorer, scored: Scored, leg: Leg, causes: torch.Tensor, drivers: dict[str, float]
-) -> Reason:
-    driver = max(drivers, key=drivers.__getitem__)
-    sender, receiver = odds_of_accounts(scorer.members, scored.found, driver, leg.position) or (
-        sum(part for (who, _), part in zip(CAUSES, causes.tolist(), strict=True) if who == party)
+def _overview(lead: Lead, leg: Leg, view_of: Callable[[int], str | None]) -> Reason:
+    driver = max(lead.drivers, key=lead.drivers.__getitem__)
+    sender, receiver = lead.odds.get(driver) or (
+        sum(part for (who, _), part in zip(CAUSES, lead.causes, strict=True) if who == party)
         for party in ("sender", "receiver")
     )
     role = int(receiver > sender)
     detector = "patterns" if driver in KINDS else driver
     if sender == receiver:
         return overview(leg, role, f"{detector} singles out this payment, sent by {leg.sender}")
-    lead = f"{detector} singles out {leg.party(role)}"
-    if driver != "dyngcn" and (
-        view := oddest_view(scorer.members, scored.found, leg.party(role).node)
-    ):
-        lead += f", which is oddest in its {view}"
-    return overview(leg, role, lead)
+    text = f"{detector} singles out {leg.party(role)}"
+    if driver != "dyngcn" and (view := view_of(leg.party(role).key)):
+        text += f", which is oddest in its {view}"
+    return overview(leg, role, text)

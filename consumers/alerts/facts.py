@@ -8,16 +8,9 @@ from functools import partial
 
 from torch import Tensor
 
-from eddywatch.consumers.alerts.dossier import (
-    RECEIVER,
-    SENDER,
-    Account,
-    Leg,
-    Reason,
-    edge_features,
-    legs_at,
-)
+from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
 from eddywatch.consumers.alerts.wording import count, money, roughly, span
+from eddywatch.stream.border import RECEIVER, SENDER
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 MOST_SHOWN = 12
@@ -41,7 +34,7 @@ def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | N
     total = f" {money(sum(amounts))}" if len(amounts) == number else ""
     span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
     lately = len(_recent_strangers(hub, role))
-    more = f", and {lately:,} within {span(_RECENT_WINDOWS * hub.snapshot.window_us)}"
+    more = f", and {lately:,} within {span(_RECENT_WINDOWS * hub.excerpt.window_us)}"
     first = min(leg.position for leg in legs)
     habit = _habit(hub, role, first, span_us, flood=lately > 2 * number)
     others = f"{'from' if role else 'to'} {count(number, f'new {_OTHERS[role]}')}"
@@ -54,81 +47,81 @@ def overview(leg: Leg, role: int, lead: str) -> Reason:
     account = leg.party(role)
     sent, received = account.legs(SENDER), account.legs(RECEIVER)
     text = (
-        f"{lead}: in the last {span(EDGE_LIFETIME * account.snapshot.window_us)} it sent"
+        f"{lead}: in the last {span(EDGE_LIFETIME * account.excerpt.window_us)} it sent"
         f" {count(len(sent), 'payment')} and received {len(received):,},"
         f" with {count(round(account['neighbours']), 'counterparty')}"
     )
     latest = sorted({*sent[-MOST_SHOWN:].tolist(), *received[-MOST_SHOWN:].tolist()})
     return Reason(
-        "unusual_account", text, [account], legs_at(account.snapshot, latest[-MOST_SHOWN:])
+        "unusual_account", text, [account], legs_at(account.excerpt, latest[-MOST_SHOWN:])
     )
 
 
 def _habit(hub: Account, role: int, first: int, span_us: int, *, flood: bool) -> str:
     """Its strangers in such a span, before the windows of a burst that began with leg `first`.
     A `flood` fills the recent windows too. Empty if it has some history, but none before them."""
-    snapshot = hub.snapshot
-    windows = snapshot.index - int(snapshot.edges.window[first]) + 1
+    excerpt = hub.excerpt
+    windows = excerpt.index - int(excerpt.edges.window[first]) + 1
     windows = max(windows, _RECENT_WINDOWS) if flood else windows
     strangers = _recent_strangers(hub, role, windows)
     if (usual := hub.usual_rate(f"new_{_OTHERS[role]}s_ever", strangers, windows)) is not None:
-        return f"; usually {roughly(usual * max(span_us / snapshot.window_us, 1))}"
-    if (snapshot.ends[:, :first] == hub.node).any():
+        return f"; usually {roughly(usual * max(span_us / excerpt.window_us, 1))}"
+    if (excerpt.edges.ends[:, :first] == hub.key).any():
         return ""
-    if (memory := snapshot.account_memory) < snapshot.watched:
-        return f"; it had no history in the {span(memory * snapshot.window_us, math.floor)} before"
+    if (memory := excerpt.account_memory) < excerpt.watched:
+        return f"; it had no history in the {span(memory * excerpt.window_us, math.floor)} before"
     return "; it has no earlier history"
 
 
 def _recent_strangers(account: Account, role: int, windows: int = _RECENT_WINDOWS) -> Tensor:
-    legs, edges = account.legs(role), account.snapshot.edges
-    recent = edges.window[legs] > account.snapshot.index - windows
+    legs, edges = account.legs(role), account.excerpt.edges
+    recent = edges.window[legs] > account.excerpt.index - windows
     return legs[recent & edges.strangers[legs]]
 
 
 def _strangers(leg: Leg, role: int) -> Reason | None:
-    account, snapshot = leg.party(role), leg.sender.snapshot
+    account, excerpt = leg.party(role), leg.sender.excerpt
     legs = _recent_strangers(account, role)
     usual = account.usual_rate(f"new_{_OTHERS[role]}s_ever", legs, _RECENT_WINDOWS) or 0
     if len(legs) < 3 + 2 * usual * _RECENT_WINDOWS:
         return None
-    in_order = legs[snapshot.edges.ts_us[legs].argsort(stable=True)].tolist()
-    shown = legs_at(snapshot, in_order[:1] + in_order[1:][1 - MOST_SHOWN :])
+    in_order = legs[excerpt.edges.ts_us[legs].argsort(stable=True)].tolist()
+    shown = legs_at(excerpt, in_order[:1] + in_order[1:][1 - MOST_SHOWN :])
     text = strangers_text(account, role, shown, len(legs))
     return Reason(f"new_{_OTHERS[role]}s", text, [account], shown)
 
 
 def _volume(leg: Leg, role: int) -> Reason | None:
-    account, snapshot = leg.party(role), leg.sender.snapshot
+    account, excerpt = leg.party(role), leg.sender.excerpt
     legs = account.legs(role)
-    legs = legs[snapshot.edges.window[legs] == snapshot.index]
+    legs = legs[excerpt.edges.window[legs] == excerpt.index]
     usual = account.usual_rate(f"{_SENT[role]}_ever", legs, 1)
     if usual is None or len(legs) < 3 + 3 * usual:
         return None
     text = f"{account} {_SENT[role]} {count(len(legs), 'payment')} in this window"
-    shown = legs_at(snapshot, legs[-MOST_SHOWN:].tolist())
+    shown = legs_at(excerpt, legs[-MOST_SHOWN:].tolist())
     return Reason("burst", f"{text}; usually {roughly(usual)}", [account], shown)
 
 
 def _usual_amount(account: Account, role: int, current: Tensor, earlier: Tensor) -> float | None:
     """Before this window. The long-run feature takes a missing amount for zero, so where any is
     missing, or the feature is below all the `earlier` live amounts, those alone count."""
-    edges, ever = account.snapshot.edges, account[f"{_SENT[role]}_ever"]
+    edges, ever = account.excerpt.edges, account[f"{_SENT[role]}_ever"]
     if ever - len(current) < 1.5:
         return None
     logs, live = (edges[legs].size.log1p() for legs in (current, earlier))
     total = math.log1p(account[f"usual_{_PAID[role]}"]) * ever - float(logs.sum())
     usual = total / (ever - len(current))
-    if edges.amount.isnan().any() or (len(live) > 1 and usual < live.min()):
+    if account.excerpt.lacks_amounts or (len(live) > 1 and usual < live.min()):
         return math.expm1(live.mean()) if len(live) > 1 else None
     return math.expm1(usual)
 
 
 def _amount(leg: Leg, role: int) -> Reason | None:
-    account, snapshot = leg.party(role), leg.sender.snapshot
+    account, excerpt = leg.party(role), leg.sender.excerpt
     legs = account.legs(role)
-    current = snapshot.edges.window[legs] == snapshot.index
-    earlier = legs[~current & ~snapshot.edges.amount[legs].isnan()]
+    current = excerpt.edges.window[legs] == excerpt.index
+    earlier = legs[~current & ~excerpt.edges.amount[legs].isnan()]
     if not leg.amount or not (usual := _usual_amount(account, role, legs[current], earlier)):
         return None
     if usual < 0.01 or 1 / 3 < (ratio := abs(leg.amount) / usual) < 3:
@@ -136,7 +129,7 @@ def _amount(leg: Leg, role: int) -> Reason | None:
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
     text = f"{money(leg.amount)} is {how} what {account} usually"
     text += f" {'receives' if role else 'sends'}, which is about {money(usual)}"
-    shown = legs_at(snapshot, earlier[-MOST_SHOWN // 2 :].tolist())
+    shown = legs_at(excerpt, earlier[-MOST_SHOWN // 2 :].tolist())
     return Reason("unusual_amount", text, [account], shown)
 
 
@@ -149,10 +142,10 @@ def _known_fraud(leg: Leg, role: int) -> Reason | None:
 
 
 def _timing(leg: Leg, role: int) -> Reason | None:
-    account, window_us = leg.party(role), leg.sender.snapshot.window_us
+    account, window_us = leg.party(role), leg.sender.excerpt.window_us
     if (age := round(account["age"])) < _RECENT_WINDOWS:
         when = f"within the last {span((age + 1) * window_us)}" if age else "in this window"
-        if (memory := account.snapshot.account_memory) < account.snapshot.watched:
+        if (memory := account.excerpt.account_memory) < account.excerpt.watched:
             when += f", or is back after {span(memory * window_us, math.floor)} or more"
         return Reason("new_account", f"{account} was first seen {when}", [account])
     if (quiet := round(account["quiet"]) - 1) >= EDGE_LIFETIME:
@@ -162,28 +155,27 @@ def _timing(leg: Leg, role: int) -> Reason | None:
 
 
 def _haste(leg: Leg, role: int) -> Reason | None:
-    account, snapshot = leg.party(role), leg.sender.snapshot
+    account, excerpt = leg.party(role), leg.sender.excerpt
     earlier = [legs[legs < leg.position][-1:].tolist() for legs in map(account.legs, (0, 1))]
     if not any(earlier):
         return None
-    (before,) = legs_at(snapshot, max(earlier))
-    if not 0 < (pause_us := leg.ts_us - before.ts_us) < snapshot.window_us / 500:
+    (before,) = legs_at(excerpt, max(earlier))
+    if not 0 < (pause_us := leg.ts_us - before.ts_us) < excerpt.window_us / 500:
         return None
     text = f"This came within {span(pause_us)} of {account}'s previous transaction"
     return Reason("rapid", text, [account], [before])
 
 
 def _first_contact(leg: Leg) -> Reason | None:
-    if not leg.sender.snapshot.edges.strangers[leg.position]:
+    if not leg.sender.excerpt.edges.strangers[leg.position]:
         return None
     text = f"No earlier payment between {leg.sender} and {leg.receiver} is remembered"
     return Reason("first_contact", text, [])
 
 
 def _pair_fraud(leg: Leg) -> Reason | None:
-    features = edge_features(leg)
     if not (
-        known := round(sum(math.expm1(features[f"{way}_fraud"]) for way in ("pair", "reverse")))
+        known := round(sum(math.expm1(leg.features[f"{way}_fraud"]) for way in ("pair", "reverse")))
     ):
         return None
     text = f"{count(known, 'earlier payment')} between {leg.sender} and {leg.receiver}"

@@ -8,12 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eddywatch.consumers.alerts.docket import Docket
 from eddywatch.consumers.alerts.explaining import Explanation
-from eddywatch.consumers.settings import DETECTOR_NAMES
 from eddywatch.models.graphucb import GraphUCB
-from eddywatch.models.patterns import KINDS
-from eddywatch.models.scorer import Scored, Scorer
-from eddywatch.stream.features import EDGE_FEATURES, columns
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import State
 
@@ -23,10 +20,6 @@ MOST_REMEMBERED = 50_000
 MOST_WAITING = 100_000
 FEWEST_VERDICTS = 10
 """GraphUCB picks nothing before it has had this many."""
-
-_SIGNALS = (*(name for name in DETECTOR_NAMES if name != "patterns"), *KINDS)
-_OF_EDGE = columns(("amount", "first_contact", "common_neighbours"), EDGE_FEATURES)
-_ACCOUNT_WEIGHT = 0.25  # there are many such features, and each says little
 
 
 @dataclass
@@ -56,12 +49,11 @@ class Feedback:
     def add(self, verdicts: Sequence[Verdict]) -> None:
         self._waiting += verdicts
 
-    def remember(self, scorer: Scorer, scored: Scored, alerts: Sequence[Explanation]) -> None:
+    def remember(self, docket: Docket, alerts: Sequence[Explanation]) -> None:
         if not alerts:
             return
-        edges = scored.found.snapshot.edges[[each.leg.position for each in alerts]]
-        keys = torch.cat([edges.ids[None], edges.ends]).T.tolist()
-        contexts = _contexts(scorer, scored, [each.row for each in alerts])
+        edges = docket.edges[rows := [each.row for each in alerts]]
+        keys, contexts = torch.cat([edges.ids[None], edges.ends]).T.tolist(), docket.contexts(rows)
         for each, own_keys, context in zip(alerts, keys, contexts, strict=True):
             self._raised[each.alert_id] = _Raised(own_keys, context.clone())
         for oldest in list(islice(self._raised, max(len(self._raised) - MOST_REMEMBERED, 0))):
@@ -69,6 +61,8 @@ class Feedback:
 
     def release(self, before_us: int) -> tuple[Labels, list[Verdict]]:
         """Learn from the verdicts known by then. Gives their labels, and those with no alert."""
+        if not self._waiting:
+            return Labels.none(), []
         self._waiting.sort(key=lambda verdict: verdict.known_us)
         count = sum(verdict.known_us < before_us for verdict in self._waiting)
         due, unmatched = self._waiting[:count], self._waiting[count + MOST_WAITING :]
@@ -81,9 +75,9 @@ class Feedback:
         labels = Labels(keys[:, 0], keys.T[1:], np.array(fraud, bool), np.array(known_us, np.int64))
         return labels, unmatched
 
-    def promise(self, scorer: Scorer, scored: Scored, rows: list[int]) -> list[float]:
+    def promise(self, docket: Docket, rows: list[int]) -> list[float]:
         """GraphUCB's optimistic guess at the verdict on each."""
-        return self._bandit.score(*_contexts(scorer, scored, rows).unbind(1)).tolist()
+        return self._bandit.score(*docket.contexts(rows).unbind(1)).tolist()
 
     def state(self) -> State:
         raised = self._raised.values()
@@ -120,20 +114,3 @@ class Feedback:
         if self.ready and lessons:
             x, y = torch.stack([each.context for each in lessons]).unbind(1)
             self._bandit.learn(x, y, torch.tensor([each.fraud for each in lessons]).float())
-
-
-def _contexts(scorer: Scorer, scored: Scored, rows: list[int]) -> Tensor:
-    """[rows, 2, features] on the CPU. x has the two accounts' features, the transaction's and the
-    detectors' scores. y has their neighbours' mean features."""
-    snapshot, signals = scored.found.snapshot, scored.found.signals
-    nodes = snapshot.touched[snapshot.new_ends[:, rows]]
-    smoothed = snapshot.frames.newest[nodes]
-    own, around = (
-        scorer.members.scaling(each).mean(0) * _ACCOUNT_WEIGHT
-        for each in (snapshot.features[nodes], smoothed / smoothed[..., :1])
-    )
-    scores = [
-        signals[name][rows].asinh() if name in signals else own[:, 0] * 0 for name in _SIGNALS
-    ]
-    of_edge = torch.cat([snapshot.edge_features[rows][:, _OF_EDGE], torch.stack(scores, 1)], 1) / 2
-    return torch.stack([torch.cat([own, of_edge], 1), torch.cat([around, of_edge * 0], 1)], 1).cpu()

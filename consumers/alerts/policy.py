@@ -1,23 +1,25 @@
 """Which of a window's transactions alert."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, TypeAlias
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
+from eddywatch.consumers.alerts import inquiries
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.budget import Budget
 from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases
+from eddywatch.consumers.alerts.docket import Docket, Inquire
 from eddywatch.consumers.alerts.dossier import Reason
-from eddywatch.consumers.alerts.explaining import Explanation, explain
+from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.models.scorer import Scored, Scorer
+from eddywatch.models.blend import Blend
+from eddywatch.models.scorer import Scorer
+from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import keys_of
 
@@ -33,51 +35,43 @@ BANDIT_SHARE = 0.2
 NEAR_MISS_ODDS = 0.05
 """It picks among transactions with at least this much of the evidence that an alert needs."""
 
-Explainer: TypeAlias = Callable[[int], Explanation]
-
 
 @dataclass(frozen=True)
 class Decision:
-    alerts: list[dict[str, Any]]
-    withheld: int
-    suppressed: int
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+    withheld: int = 0
+    suppressed: int = 0
 
 
 class Policy:
-    def __init__(self, settings: EngineSettings, window_us: int, device: torch.device) -> None:
+    def __init__(self, settings: EngineSettings, window_us: int) -> None:
         self.allowed = AllowList()
         self.feedback = Feedback(settings.seed)
         self._threshold = settings.alert_threshold
-        self._budget = Budget(settings, window_us, device)
+        self._budget = Budget(settings, window_us)
         self._cases = Cases()
         self._swaps = 0.0  # what GraphUCB has left of its share
 
     def decide(
-        self, scorer: Scorer, scored: Scored, alerted: Collection[str] | None, *, warm_up: bool
+        self,
+        scorer: Scorer,
+        snapshot: Snapshot,
+        inquire: Inquire,
+        alerted: Collection[str] | None,
+        *,
+        warm_up: bool,
     ) -> Decision:
         """With `alerted`, those ids alert and no others: it repeats a decision that was made."""
-        snapshot, strength = scored.found.snapshot, scored.blended.strength
-        self._budget.earn(len(strength), snapshot.elapsed)
+        self._budget.earn(snapshot.arrived, snapshot.elapsed)
         self._cases.expire(snapshot.index)
-        new = snapshot.edges[snapshot.first_new :]
-        allowed = self.allowed.covers(new.ends, new.ts_us).any(0)
-        explained = cache(partial(explain, scorer, scored))
-        if self._threshold is None:
-            evident = strength >= scorer.blend.least_strength(self._budget.share)
-            chosen = self._within_budget(scorer, scored, evident & ~allowed, explained)
-            chosen = self._with_bandit_picks(scorer, scored, chosen, ~allowed, explained)
-        else:
-            evident = scored.blended.score >= self._threshold
-            chosen = list(map(explained, _strongest_first(evident & ~allowed, strength)))
-        if alerted is not None:
-            chosen = list(map(explained, _rows_of(alerted, scored)))
-
-        chosen.sort(key=lambda each: each.row)
-        self._budget.spend(len(chosen), strength)
-        self.feedback.remember(scorer, scored, chosen)
-        alerts = [each.alert(scored, self._file(each), scorer.model.id, warm_up) for each in chosen]
-        evident[[each.row for each in chosen]] = False
-        return Decision(alerts, int((evident & ~allowed).sum()), int((evident & allowed).sum()))
+        odds = NEAR_MISS_ODDS if self.feedback.ready else 1
+        least = self._threshold or -math.expm1(-0.999 * self._least(scorer.blend, odds))
+        decision = Decision()
+        if listed := inquire(inquiries.shortlist, least, keys_of(list(alerted or ())).tolist()):
+            docket = Docket(listed, inquire, scorer.members.reporting_threshold)
+            decision = self._decide(scorer, docket, alerted, warm_up)
+        self._budget.spend(len(decision.alerts), inquire(inquiries.strengths))
+        return decision
 
     def state(self) -> State:
         return {
@@ -94,60 +88,67 @@ class Policy:
         self._budget.restore(state["budget"])
         self._cases.restore(state["cases"])
 
-    def _within_budget(
-        self, scorer: Scorer, scored: Scored, evident: Tensor, explained: Explainer
-    ) -> list[Explanation]:
+    def _least(self, blend: Blend, odds: float = 1) -> float:
+        return blend.least_strength(self._budget.share, odds)
+
+    def _decide(
+        self, scorer: Scorer, docket: Docket, alerted: Collection[str] | None, warm_up: bool
+    ) -> Decision:
+        allowed = self.allowed.covers(docket.edges.ends, docket.edges.ts_us).any(0)
+        if self._threshold is None:
+            evident = docket.strength >= self._least(scorer.blend)
+            chosen = self._within_budget(scorer.blend, docket, evident & ~allowed)
+            chosen = self._with_bandit_picks(scorer.blend, docket, chosen, ~allowed)
+        else:
+            evident = -(-docket.strength).expm1() >= self._threshold
+            chosen = list(map(docket.explain, docket.strongest_first(evident & ~allowed)))
+        if alerted is not None:
+            chosen = list(map(docket.explain, docket.rows_of(alerted)))
+
+        chosen.sort(key=lambda each: each.row)
+        self.feedback.remember(docket, chosen)
+        alerts = [each.alert(self._file(each), scorer.model.id, warm_up) for each in chosen]
+        evident[[each.row for each in chosen]] = False
+        return Decision(alerts, int((evident & ~allowed).sum()), int((evident & allowed).sum()))
+
+    def _within_budget(self, blend: Blend, docket: Docket, evident: Tensor) -> list[Explanation]:
         """Each new case's strongest transaction first. Further alerts on a case may then have half
         of what is left, so that one large case never uses up the budget."""
-        left, strength = self._budget.left, scored.blended.strength
-        stronger = scorer.blend.least_strength(self._budget.share, FOLLOW_UP_ODDS)
+        left, stronger = self._budget.left, self._least(blend, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
         following: list[Explanation] = []
-        tally, snapshot = _Tally(self._cases), scored.found.snapshot
-        rows = _strongest_first(evident & self._budget.worth_it(strength), strength)
-        ends = snapshot.ends[:, snapshot.first_new :][:, rows].T.tolist()
+        tally = _Tally(self._cases)
+        rows = docket.strongest_first(evident & self._budget.worth_it(docket.strength))
         covered: set[int] = set()  # the accounts behind cases that have candidates enough
         most = 5 * left + 100  # explaining is costly
-        for row, nodes in zip(rows, ends, strict=True):
-            if not covered.isdisjoint(nodes):
+        for row, ends in zip(rows, docket.edges.ends[:, rows].T.tolist(), strict=True):
+            if not covered.isdisjoint(ends):
                 continue
             if len(opening) >= left or tally.total >= most or len(covered) >= most + MOST_ACCOUNTS:
                 break
-            is_open, count = tally.add(each := explained(row))
+            is_open, count = tally.add(each := docket.explain(row))
             if count >= ALERTS_PER_CASE:
-                covered.add(each.chief_party.node)
+                covered.add(each.chief_party.key)
             if not is_open:
                 opening.append(each)
-            elif count <= ALERTS_PER_CASE and strength[row] >= stronger:
+            elif count <= ALERTS_PER_CASE and docket.strength[row] >= stronger:
                 following.append(each)
         return opening + following[: (left - len(opening)) // 2]
 
     def _with_bandit_picks(
-        self,
-        scorer: Scorer,
-        scored: Scored,
-        chosen: list[Explanation],
-        permitted: Tensor,
-        explained: Explainer,
+        self, blend: Blend, docket: Docket, chosen: list[Explanation], permitted: Tensor
     ) -> list[Explanation]:
         """The alerts that GraphUCB rates lowest give way to the near misses it rates highest."""
         if not (self.feedback.ready and chosen):
             return chosen
         self._swaps = min(self._swaps, 5) + BANDIT_SHARE * len(chosen)
-        strength, rows = scored.blended.strength, [each.row for each in chosen]
-        near = permitted & (
-            strength >= scorer.blend.least_strength(self._budget.share, NEAR_MISS_ODDS)
-        )
+        rows = [each.row for each in chosen]
+        near = permitted & (docket.strength >= self._least(blend, NEAR_MISS_ODDS))
         near[rows] = False
-        pool = _strongest_first(near, strength)[: 10 * len(rows) + 20]
-        promise = dict(
-            zip(rows + pool, self.feedback.promise(scorer, scored, rows + pool), strict=True)
-        )
-        kept, picks, tally = (
-            sorted(chosen, key=lambda each: -promise[each.row]),
-            [],
-            _Tally(self._cases),
-        )
+        pool = docket.strongest_first(near)[: 10 * len(rows) + 20]
+        promise = dict(zip(rows + pool, self.feedback.promise(docket, rows + pool), strict=True))
+        kept = sorted(chosen, key=lambda each: -promise[each.row])
+        picks, tally = [], _Tally(self._cases)
         for each in kept:
             tally.add(each)
         why = (
@@ -156,7 +157,7 @@ class Policy:
         for row in sorted(pool, key=lambda row: -promise[row]):
             if self._swaps < 1 or not kept or promise[row] < promise[kept[-1].row] + 0.2:
                 break
-            if tally.add(each := explained(row))[1] <= ALERTS_PER_CASE:
+            if tally.add(each := docket.explain(row))[1] <= ALERTS_PER_CASE:
                 picks.append(replace(each, reasons=[*each.reasons, Reason("verdicts", why, [])]))
                 kept.pop()
                 self._swaps -= 1
@@ -164,7 +165,7 @@ class Policy:
 
     def _file(self, alert: Explanation) -> str:
         case_id = self._cases.find(alert.anchors) or alert.new_case_id
-        self._cases.file(case_id, alert.anchors, alert.leg.sender.snapshot.index)
+        self._cases.file(case_id, alert.anchors, alert.leg.sender.excerpt.index)
         return case_id
 
 
@@ -183,13 +184,3 @@ class _Tally:
         self._counts[case_id] += 1
         self.total += self._counts[case_id] <= ALERTS_PER_CASE
         return known is not None, self._counts[case_id]
-
-
-def _strongest_first(chosen: Tensor, strength: Tensor) -> list[int]:
-    rows = chosen.nonzero().flatten()
-    return rows[strength[rows].argsort(descending=True, stable=True)].tolist()
-
-
-def _rows_of(ids: Collection[str], scored: Scored) -> list[int]:
-    keys = scored.found.snapshot.transactions["id_key"]
-    return np.flatnonzero(np.isin(keys, keys_of(list(ids)))).tolist()

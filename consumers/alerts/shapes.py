@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from eddywatch.consumers.alerts.dossier import RECEIVER, SENDER, Account, Leg, Reason
+from eddywatch.consumers.alerts.dossier import Account, Leg, Reason
 from eddywatch.consumers.alerts.facts import strangers_text
 from eddywatch.consumers.alerts.wording import count, listed, money, span
+from eddywatch.stream.border import RECEIVER, SENDER
 
 
 def pattern_reason(kind: str, legs: Sequence[Leg], threshold: float) -> Reason:

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from eddywatch.consumers.cli.options import settings_from
-from eddywatch.consumers.cli.tuning import tune_process
 from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
-from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
+from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings, WorkerSettings
+from eddywatch.consumers.tuning import tune_process
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.simulator.settings import SimulationSettings
@@ -54,7 +54,7 @@ def broker(port: int) -> None:
 
 
 @eddywatch.command()
-@settings_from(ClusterSettings, EngineSettings, ServiceSettings, Fields)
+@settings_from(ClusterSettings, EngineSettings, ServiceSettings, WorkerSettings, Fields)
 def run(settings: Settings) -> None:
     """Score the input topic, and write alerts to the alert topic."""
     from eddywatch.consumers.cli.live import run_service
@@ -63,7 +63,7 @@ def run(settings: Settings) -> None:
 
 
 @eddywatch.command()
-@settings_from(ClusterSettings, EngineSettings, ServiceSettings, Fields)
+@settings_from(ClusterSettings, EngineSettings, ServiceSettings, WorkerSettings, Fields)
 def check(settings: Settings) -> None:
     """Say whether `run` would work with these settings, and change nothing."""
     from eddywatch.consumers.cli.checking import print_checks
@@ -96,7 +96,7 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 @click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
 @_report
-@settings_from(EngineSettings, "prime", Fields)
+@settings_from(EngineSettings, "prime", "workers", Fields)
 def replay(
     settings: Settings, file: Path, scores: Path | None, rejects: Path | None, report: Path | None
 ) -> None:

@@ -2,10 +2,17 @@
 
 import signal
 import threading
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_logs, track
 from eddywatch.consumers.settings import Settings
+
+if TYPE_CHECKING:
+    from eddywatch.stream.group import Group
+
+MOST_RESTARTS = 100
 
 
 def stop_on_signals() -> threading.Event:
@@ -29,10 +36,18 @@ def run_broker(port: int) -> None:
 
 def run_service(settings: Settings) -> None:
     stop = stop_on_signals()
+    from eddywatch.consumers.workers import run_workers
+
+    if not stop.is_set():  # while torch was imported
+        work = partial(_serve, settings)
+        run_workers(work, settings.workers, settings.device, settings.worker_timeout, MOST_RESTARTS)
+
+
+def _serve(settings: Settings, group: "Group") -> None:
     from eddywatch.consumers.kafka.service import serve
 
-    show_logs(timed=True)
-    serve(settings, stop)
+    show_logs(timed=True, rank=group.rank if group.size > 1 else None)
+    serve(settings, stop_on_signals(), group)
 
 
 def publish_file(settings: Settings, path: Path) -> None:

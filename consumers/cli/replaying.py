@@ -4,6 +4,7 @@ import gc
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,13 +17,20 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.wording import count
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
-from eddywatch.consumers.engine import Engine, Result
+from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.report import Report
+from eddywatch.consumers.result import Result
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import model_and_window, recipe_of
+from eddywatch.consumers.setup import device_of, model_and_window, recipe_of
+from eddywatch.consumers.shard import Shard
+from eddywatch.consumers.workers import run_workers
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.group import Group
 from eddywatch.stream.reading import History
-from eddywatch.stream.times import format_instant
+from eddywatch.stream.sharded.group import TorchGroup
+from eddywatch.stream.times import DAY_US, format_instant
+
+_PATIENCE_US = 7 * DAY_US  # the leader may be sorting a large file, or waiting for a pager
 
 
 def replay_file(
@@ -32,7 +40,23 @@ def replay_file(
     rejects: Path | None,
     report_path: Path | None,
 ) -> None:
+    work = partial(_replay, settings, path, scores, rejects, report_path)
+    run_workers(work, settings.workers, settings.device, _PATIENCE_US, restarts=0)
+
+
+def _replay(
+    settings: Settings,
+    path: Path,
+    scores: Path | None,
+    rejects: Path | None,
+    report_path: Path | None,
+    group: Group,
+) -> None:
+    """The leader reads the file and writes the output."""
     show_logs()
+    if isinstance(group, TorchGroup) and group.rank:
+        group.follow(Shard(device_of(settings.device), group))
+        return
     files.check_outputs([path, settings.prime, settings.allow_list], scores, rejects, report_path)
     model, window_us = model_and_window(settings)
     gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
@@ -46,7 +70,7 @@ def replay_file(
         if rejects:
             with rejects.open("wb") as file:
                 file.writelines(orjson.dumps(reject) + b"\n" for reject in history.rejects())
-        engine = Engine(settings, window_us, model, track=track)
+        engine = Engine(settings, window_us, model, track=track, group=group)
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))
         if settings.prime:
@@ -80,8 +104,8 @@ def _prime(engine: Engine, path: Path, settings: Settings, window_us: int, until
 
 def _results(engine: Engine, history: History, window_us: int) -> Iterator[Result]:
     for window in files.tracked_windows(history, window_us, "Scoring"):
-        yield from engine.push(window)
-    yield from engine.finish()
+        yield from engine.whole(engine.push(window))
+    yield from engine.whole(engine.finish())
 
 
 def _write_scores(result: Result, file: BinaryIO, *, header: bool) -> None:

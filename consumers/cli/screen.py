@@ -41,9 +41,10 @@ def track(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
         yield from bar.track(items, total, description=task)
 
 
-def show_logs(*, timed: bool = False) -> None:
+def show_logs(*, timed: bool = False, rank: int | None = None) -> None:
     """Ours from INFO up. The Kafka client logs every retry, and we report what comes of them."""
-    form = "%(asctime)s %(levelname)s %(message)s" if timed else "%(message)s"
+    worker = "" if rank is None else f"[{rank}] "
+    form = f"%(asctime)s %(levelname)s {worker}%(message)s" if timed else "%(message)s"
     logging.basicConfig(format=form, level=logging.WARNING)
     logging.getLogger("eddywatch").setLevel(logging.INFO)
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

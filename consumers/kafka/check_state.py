@@ -5,6 +5,8 @@ import shutil
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -14,10 +16,12 @@ from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.check_findings import Finding
 from eddywatch.consumers.kafka.check_probe import Probe
 from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.feed import Feed
 from eddywatch.consumers.kafka.journal import Entry
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.recovery import recover
-from eddywatch.consumers.kafka.service import state_folder
+from eddywatch.consumers.kafka.share import Share
+from eddywatch.consumers.kafka.state_folder import state_folder
 from eddywatch.consumers.kafka.trail import find_trail
 from eddywatch.consumers.metrics import Health, Metrics
 from eddywatch.consumers.settings import Settings
@@ -76,12 +80,13 @@ def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
 
 
 def _rehearse(context: Context, probe: Probe) -> Finding:
+    trail = find_trail(context, probe, context.storage.load)
     try:
-        recover(context, probe)
+        recover(context, probe, Feed(context, lambda: nullcontext(probe)), trail)
     except _WouldResume as start:
         return Finding("ok", "start", str(start))
     except _WouldBegin:
-        if entries := find_trail(context, probe).entries:
+        if entries := trail.entries:
             text = f"No checkpoint is usable, so it would replay all {len(entries) - 1:,} commits."
             return Finding("warn", "start", f"{text} Check --state-dir.")
     return Finding("ok", "start", "It would start with an empty graph.")
@@ -91,6 +96,6 @@ def _context(settings: Settings, storage: Checkpoints) -> Context:
     model, window_us = model_and_window(settings)
     assert window_us, "the check of the model comes first"
     metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
-    pipeline = _Rehearsal(settings, window_us, Engine(settings, window_us, model))
+    pipeline = partial(_Rehearsal, window_us=window_us, engine=Engine(settings, window_us, model))
     never = threading.Event()
-    return Context(settings, lambda: pipeline, storage, Executor(), metrics, now_us, never)
+    return Context(Share(settings), pipeline, storage, Executor(), metrics, now_us, never)

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.checkpoints import Checkpoint
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
+from eddywatch.stream.group import Group
 from eddywatch.stream.state import State
 
 Item = TypeVar("Item")
@@ -25,7 +28,13 @@ class Storage(Protocol):
 
     def save(self, name: str, state: State, model: Model | None) -> None: ...
 
-    def load(self, name: str) -> tuple[State, Model | None] | None: ...
+    def load(self, name: str) -> Checkpoint | None: ...
+
+    def save_part(self, name: str, token: str, shards: range, state: State) -> None: ...
+
+    def has_part(self, name: str, token: str, shards: range) -> bool: ...
+
+    def load_part(self, name: str, token: str, shards: range) -> State | None: ...
 
     def remove(self, names: Iterable[str]) -> None: ...
 
@@ -34,6 +43,8 @@ class Storage(Protocol):
 
 class Stop(Protocol):
     """`threading.Event` is the real one."""
+
+    def set(self) -> None: ...
 
     def is_set(self) -> bool: ...
 
@@ -46,8 +57,8 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    settings: Settings
-    new_pipeline: Callable[[], Pipeline]
+    share: Share
+    new_pipeline: Callable[[Share], Pipeline]
     storage: Storage
     background: Executor
     """Writes checkpoints, one at a time."""
@@ -58,9 +69,18 @@ class Context:
     allow_list: Callable[[], AllowList] = AllowList
     """Gives the list that should be in force now."""
 
+    @property
+    def settings(self) -> Settings:
+        return self.share.settings
+
+    @property
+    def group(self) -> Group:
+        return self.share.group
+
     def still(self, doing: str) -> None:
         """Long work calls this, to stay healthy and to notice a stop."""
         self.metrics.health.beat(doing)
+        self.group.keep_alive()
         if self.stop.is_set():
             raise Stopped
 

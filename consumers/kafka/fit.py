@@ -11,11 +11,9 @@ from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import recipe_of
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.fields import OPTIONAL, REQUIRED, flag
+from eddywatch.stream.fields import MEANING, flag
 from eddywatch.stream.times import format_duration
 
-_MEANING = {*REQUIRED, *OPTIONAL, "src_namespace", "dst_namespace", "timezone", "date_order"}
-_MEANING |= {"kafka_time", "decimal_mark"}
 _GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed"}
 
 
@@ -28,7 +26,7 @@ def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
         "model": new.model_id,
         "label_delay": format_duration(recipe.label_delay_us),
         "step": settings.step and format_duration(settings.step),
-        **settings.model_dump(include=_MEANING | _GRAPH),
+        **settings.model_dump(include=MEANING - {"step"} | _GRAPH),
     }
 
 

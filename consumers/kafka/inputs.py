@@ -4,11 +4,12 @@ import logging
 from collections.abc import Collection
 
 from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.feed import Feed
 from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of, topic_of
 from eddywatch.consumers.kafka.pipeline import Pipeline
-from eddywatch.consumers.kafka.reader import Read
+from eddywatch.stream.holding import NEVER
 from eddywatch.stream.times import SECOND_US
-from eddywatch.stream.windowing import NEVER, Cut
+from eddywatch.stream.windowing import Cut
 
 LOOK_EVERY_US = SECOND_US // 2
 
@@ -18,10 +19,10 @@ logger = logging.getLogger(__name__)
 class Inputs:
     """Feeds the pipeline from where its last entry left off."""
 
-    def __init__(self, context: Context, log: Log, pipeline: Pipeline, read: Read) -> None:
-        self._context, self._log, self._pipeline, self._read = context, log, pipeline, read
+    def __init__(self, context: Context, log: Log, pipeline: Pipeline, feed: Feed) -> None:
+        self._context, self._log, self._pipeline, self._feed = context, log, pipeline, feed
         self.positions: Offsets = {}
-        self._added: Offsets = {}  # the partitions that `read` has yet to hear of
+        self._added: Offsets = {}  # the partitions that the feeds have yet to hear of
         self.topic_ids = pipeline.entry.topic_ids
         self._labels: set[str] = set()  # the partitions of the labels topic
         self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
@@ -37,11 +38,16 @@ class Inputs:
         else:
             paused = self._pipeline.windower.running_ahead() | self._full_of_labels(NEVER)
             self._label_ends = None
-        poll, self._added = self._read(self._added, paused), {}
-        for batch in poll.batches:
-            self._pipeline.take(batch, self._context.now_us())
-        self._context.metrics.observe("decode", poll.decoding_s)
-        before, self.positions = self.positions, self.positions | poll.positions
+        before, now_us = self.positions, self._context.now_us
+        lagging = {name for name, end in self._ends.items() if before[name] < end} - paused
+        busy, terms = set(map(self._context.share.reads, lagging)), self._pipeline.terms
+        added, self._added = self._added, {}
+        for haul in self._context.group.each(self._feed.read, added, paused, busy, terms):
+            for receipt in haul.receipts:
+                self._pipeline.take(receipt, now_us())
+            self.positions = self.positions | haul.positions
+            if haul.is_stopping:
+                self._context.stop.set()
         self._note_progress(before, paused)
         if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
             self._look()

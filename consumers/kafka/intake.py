@@ -30,6 +30,11 @@ class Tally:
     skipped: int = 0
     refusals: list[Refusal] = field(default_factory=list)
 
+    def add(self, more: "Tally") -> None:
+        self.read += more.read
+        self.skipped += more.skipped
+        self.refusals += more.refusals
+
 
 @dataclass
 class Intake:
@@ -39,6 +44,13 @@ class Intake:
     labels: Tally = field(default_factory=Tally)
     late: int = 0
     from_future: dict[str, list[int]] = field(default_factory=dict)
+
+    def add(self, more: "Intake") -> None:
+        self.transactions.add(more.transactions)
+        self.labels.add(more.labels)
+        self.late += more.late
+        for partition, offsets in more.from_future.items():
+            self.from_future.setdefault(partition, []).extend(offsets)
 
     @property
     def read(self) -> int:
@@ -68,7 +80,7 @@ def account(
 
     rejects = dict(zip(decoded.rejected.tolist(), decoded.rejects, strict=True))
     for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True):
-        rejects[row] = _from_future(f"{batch.partition}:{batch.offsets[row]}", time_us, limit_us)
+        rejects[row] = _from_future(batch.position(batch.offsets[row]), time_us, limit_us)
     for row, reject in sorted(rejects.items()):
         tally.refusals.append(Refusal(reject, (batch.values[row] or b"")[:MAX_QUOTED_BYTES]))
     tally.read += len(batch.values)

@@ -1,16 +1,20 @@
 """The service loop: recover, then read, score and commit until told to stop."""
 
 import logging
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 
 from eddywatch.consumers.kafka.context import Context, Stopped
+from eddywatch.consumers.kafka.feed import Feed
 from eddywatch.consumers.kafka.inputs import Inputs
 from eddywatch.consumers.kafka.log import ClusterLost, Log
-from eddywatch.consumers.kafka.reader import Read, Reader
+from eddywatch.consumers.kafka.reader import Read
 from eddywatch.consumers.kafka.recovery import recover
+from eddywatch.consumers.kafka.saver import Saver
+from eddywatch.consumers.kafka.scorekeeper import Scorekeeper
 from eddywatch.consumers.kafka.step import Step
+from eddywatch.consumers.kafka.trail import find_trail
+from eddywatch.stream.sharded.group import WorkerLost
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
 from eddywatch.stream.windowing import Cut
@@ -25,7 +29,10 @@ logger = logging.getLogger(__name__)
 
 
 class Service:
-    """Any doubt, about a commit or anything else on the cluster, is settled by recovering."""
+    """Any doubt, about a commit or anything else on the cluster, is settled by recovering.
+
+    Of several workers, only the leader runs it. So there is one producer, and one transaction.
+    """
 
     def __init__(
         self,
@@ -34,32 +41,40 @@ class Service:
         read_ahead: Callable[[], AbstractContextManager[Read]] | None = None,
     ) -> None:
         self._context, self._metrics = context, context.metrics
-        self._connect, self._reading = connect, read_ahead or self._reading_in_turn
+        self._connect, self._each = connect, context.group.each
+        self._feed = Feed(context, lambda: nullcontext(self._log), read_ahead)
+        self._saver, self._scorekeeper = Saver(context), Scorekeeper(context)
         self._in_doubt: Step | None = None
-        self._writing: Future[None] | None = None
         self._status = ""
 
     def run(self) -> None:
         with suppress(Stopped):
             while not self._context.stop.is_set():
                 try:
-                    with closing(self._connect()) as self._log, self._reading() as read:
-                        self._go_live(read)
+                    with closing(self._connect()) as self._log, self._feeding():
+                        self._go_live()
                         self._stream()
                 except ClusterLost as error:
                     logger.warning("%s Trying again.", error)
                     self._metrics.health.failing()
                     self._metrics.reconnects.inc()
                     self._context.stop.wait(RECONNECT_AFTER_S)
-                finally:
-                    self._metrics.health.ready = False
+                    self._context.group.keep_alive()
 
-    def _reading_in_turn(self) -> AbstractContextManager[Read]:
-        return nullcontext(Reader(self._log, self._context.settings))
+    @contextmanager
+    def _feeding(self) -> Iterator[None]:
+        try:
+            self._each(self._feed.open)
+            yield
+        finally:
+            self._feed.close()  # even if the group is lost
+            with suppress(WorkerLost):
+                self._each(self._feed.close)
 
-    def _go_live(self, read: Read) -> None:
-        self._finish_writing()
-        recovered = recover(self._context, self._log)
+    def _go_live(self) -> None:
+        self._saver.finish()
+        context, log = self._context, self._log
+        recovered = recover(context, log, self._feed, find_trail(context, log, self._saver.load))
         self._pipeline, self._journal_offset = recovered.pipeline, recovered.journal_offset
         self._committed_us = self._checkpointed_us = self._context.now_us()
         self._checkpointed = self._pipeline.entry.name
@@ -76,7 +91,7 @@ class Service:
         self._metrics.inherit_waiting(self._pipeline.waiting)
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._show_model()
-        self._inputs = Inputs(self._context, self._log, self._pipeline, read)
+        self._inputs = Inputs(context, log, self._pipeline, self._feed)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
 
@@ -96,7 +111,7 @@ class Service:
         self._advance(None)
         if self._checkpointed != self._pipeline.entry.name:
             self._checkpoint(wait=True)
-        self._finish_writing()
+        self._saver.finish()
         logger.info("Stopped, with everything read committed")
 
     def _advance(self, cut: Cut | None) -> None:
@@ -104,13 +119,12 @@ class Service:
         has_read = inputs.positions != pipeline.entry.offsets
         if cut or has_read or not pipeline.is_in_force(inputs.allowed):
             step = pipeline.step(inputs.positions, inputs.topic_ids, inputs.allowed, cut)
+            self._each(self._scorekeeper.seal)
             self._commit(step, checkpoint_first=step.entry.model != model_before)
         else:
             self._log.commit([], inputs.positions)
         self._committed_us = self._context.now_us()
-        if self._writing and self._writing.done():
-            self._finish_writing()
-        if self._checkpoint_is_due():
+        if not self._saver.is_busy and self._checkpoint_is_due():
             self._checkpoint(wait=False)
 
     def _commit(self, step: Step, checkpoint_first: bool) -> None:
@@ -142,6 +156,7 @@ class Service:
         self._show_model()
         for result in step.results:
             self._metrics.count_result(result)
+        self._each(self._scorekeeper.count)
 
     def _show_model(self) -> None:
         engine, model_id = self._pipeline.engine, self._pipeline.model_id
@@ -157,31 +172,15 @@ class Service:
     def _checkpoint_is_due(self) -> bool:
         age_us = abs(self._context.now_us() - self._checkpointed_us)
         is_stale = self._checkpointed != self._pipeline.entry.name
-        return (
-            is_stale and not self._writing and age_us >= self._context.settings.checkpoint_interval
-        )
+        return is_stale and age_us >= self._context.settings.checkpoint_interval
 
     def _checkpoint(self, wait: bool, committed: bool = True) -> None:
-        """Scoring stands still only while the state is copied, unless it has to `wait`."""
-        self._finish_writing()
-        storage, name = self._context.storage, self._pipeline.entry.name
-        model = self._pipeline.engine.model
-        with self._metrics.timer("checkpoint"):
-            state: State = self._pipeline.state() | {"journal_offset": self._journal_offset}
+        def state() -> State:
+            return self._pipeline.state() | {"journal_offset": self._journal_offset}
 
-        def write() -> None:
-            storage.save(name, state, model)
-            self._metrics.checkpoint_time.set(self._context.now_us() / SECOND_US)
-            if committed:  # or failed attempts could crowd out every good checkpoint
-                storage.prune()
-
-        self._writing = self._context.background.submit(write)
+        # Were it to prune before its commit, failed attempts could crowd out every good one.
+        name, model = self._pipeline.entry.name, self._pipeline.engine.model
+        self._saver.save(name, state, model, prune=committed)
         self._checkpointed, self._checkpointed_us = name, self._context.now_us()
         if wait:
-            self._finish_writing()
-
-    def _finish_writing(self) -> None:
-        """Waits for the checkpoint in hand. If it failed, so does the service."""
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+            self._saver.finish()

@@ -1,42 +1,41 @@
 """Records in, one commit's worth of output out. No clock and no I/O, so that it can be replayed."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.engine import Engine, Result
+from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.held_labels import HeldLabels
-from eddywatch.consumers.kafka.intake import Intake, account
+from eddywatch.consumers.kafka.intake import Intake
 from eddywatch.consumers.kafka.journal import Entry, Origin
-from eddywatch.consumers.kafka.log import Offsets, topic_of
-from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.kafka.log import Offsets
+from eddywatch.consumers.kafka.share import Receipt, Share, Terms
 from eddywatch.consumers.kafka.step import Step
-from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.result import Result
 from eddywatch.models.model import Model
-from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
-from eddywatch.stream.windowing import Cut, Windower, waiting_in
+from eddywatch.stream.windowing import Cut, Windower
 
 
 class Pipeline:
-    """Decoders, windower and engine. Use `begin` or `restore` first."""
+    """The leader's windower and engine, over all workers' shares. `begin` or `restore` it first."""
 
     origin: Origin
     entry: Entry
     """The last step's. Whenever `intake` is empty, the state is the one that it describes."""
 
-    def __init__(self, settings: Settings, window_us: int, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, share: Share, window_us: int, engine: Engine) -> None:
+        self.engine, self._share, self._each = engine, share, share.group.each
+        settings = share.settings
         self.windower = Windower(
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
         )
         self.labels = HeldLabels()
         self._allowed = AllowList()
         self.intake = Intake()
-        self._settings = settings
-        self._decoder, self._label_decoder = Decoder(settings), LabelDecoder(settings)
         self._warm_up: list[Transactions] = []  # pushed, and not yet scored
+        self._each(share.begin, window_us, share.common_settings)
 
     @property
     def model_id(self) -> str | None:
@@ -59,21 +58,20 @@ class Pipeline:
         """Takes over what was waiting in another pipeline, whatever its settings were."""
         self.labels.restore(state["labels"])
         for held in map(Transactions.from_bytes, state["warm_up"]):
-            self.windower.adopt(held)
-        self.windower.adopt(waiting_in(state["windower"]))
+            self.windower.adopt(self._share.adopt(held, self.windower.closed))
+        for placed in self._each(self._share.inherit, self.windower.closed):
+            self.windower.adopt(placed)
 
-    def take(self, batch: Batch, now_us: int, from_future: Collection[int] | None = None) -> None:
-        """A replay gives `from_future` from the journal."""
-        limit_us = now_us + self._settings.max_clock_skew
-        if topic_of(batch.partition) == self._settings.labels_topic:
-            labels = self._label_decoder.decode(*batch.messages)
-            usable = account(self.intake, batch, labels, limit_us, from_future)
-            self.labels.add(batch.partition, labels.findings.take(usable))
-        else:
-            decoded = batch.decoded or self._decoder.decode(*batch.messages)
-            usable = account(self.intake, batch, decoded, limit_us, from_future)
-            transactions = decoded.transactions.take(usable)
-            self.intake.late += self.windower.add(batch.partition, transactions, now_us)
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.windower.closed, self.windower.grace_us)
+
+    def take(self, receipt: Receipt, now_us: int) -> None:
+        """A batch that a worker has read under the present `terms`."""
+        self.intake.add(receipt.intake)
+        if receipt.findings is not None:
+            self.labels.add(receipt.partition, receipt.findings)
+        self.windower.add(receipt.partition, receipt.clock, receipt.placed, now_us)
 
     def step(
         self, offsets: Offsets, topic_ids: dict[str, str], allowed: AllowList, cut: Cut | None
@@ -116,6 +114,7 @@ class Pipeline:
             "labels": self.labels.state(),
             "warm_up": [held.to_bytes() for held in self._warm_up],
             "windower": self.windower.state(),
+            "share": self._share.state(),
             "engine": self.engine.state(),
         }
 
@@ -125,6 +124,7 @@ class Pipeline:
         self.labels.restore(state["labels"])
         self._warm_up = [Transactions.from_bytes(data) for data in state["warm_up"]]
         self.windower.restore(state["windower"])
+        self._each(self._share.resume, self.windower.clocks)
         self.engine.restore(state["engine"], model)
 
     def _allow(self, allowed: AllowList) -> None:
@@ -132,7 +132,15 @@ class Pipeline:
         self.engine.allow(allowed)
 
     def _close(self, cut: Cut | None) -> list[Window]:
-        return self.windower.cut(cut) if cut else []
+        """The leader's part of each window. A cold start trains here, so it gets all parts."""
+        if not cut:
+            return []
+        closings, whole = self.windower.cut(cut), not self.engine.model
+        shares = filter(None, self._each(self._share.close, closings, to_leader=whole))
+        return [
+            replace(parts[0], transactions=Transactions.concat([p.transactions for p in parts]))
+            for parts in zip(*shares, strict=True)
+        ]
 
     def _push(self, window: Window, alerted: Collection[str] | None) -> list[Result]:
         if due := self.labels.release(window.index * self.windower.window_us):

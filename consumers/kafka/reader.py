@@ -33,8 +33,10 @@ class Batch:
     @property
     def messages(self) -> tuple[list[bytes | None], list[str], list[int]]:
         """As decoders take them: values, positions and Kafka's times."""
-        positions = [f"{self.partition}:{offset}" for offset in self.offsets.tolist()]
-        return self.values, positions, self.times_us
+        return self.values, [*map(self.position, self.offsets.tolist())], self.times_us
+
+    def position(self, offset: int) -> str:
+        return f"{self.partition}:{offset}"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.feed import Feed
 from eddywatch.consumers.kafka.fit import (
     Extent,
     check_settings,
@@ -16,7 +17,7 @@ from eddywatch.consumers.kafka.journal import CannotResume, Entry, Origin
 from eddywatch.consumers.kafka.log import Log, Topic
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.replay import replay
-from eddywatch.consumers.kafka.trail import find_trail
+from eddywatch.consumers.kafka.trail import Trail
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.state import State
@@ -39,17 +40,18 @@ class Recovered:
     """The checkpoints that nothing will resume from."""
 
 
-def recover(context: Context, log: Log) -> Recovered:
-    return _Recovery(context, log).run()
+def recover(context: Context, log: Log, feed: Feed, trail: Trail) -> Recovered:
+    """The trail is found first, so that it names no partition newer than those seen here."""
+    return _Recovery(context, log, feed, trail).run()
 
 
 class _Recovery:
-    def __init__(self, context: Context, log: Log) -> None:
+    def __init__(self, context: Context, log: Log, feed: Feed, trail: Trail) -> None:
         self._context, self._settings, self._log = context, context.settings, log
         self._start_from = self._settings.start_from
-        self._pipeline = context.new_pipeline()
+        self._pipeline = context.new_pipeline(context.share)
         self._fixed = fixed_settings(self._settings, self._pipeline)
-        self._trail = find_trail(context, log)  # first, so that it names no newer partition
+        self._feed, self._trail = feed, trail
         transactions, labels = self._settings.transactions_topic, self._settings.labels_topic
         self._topics = {transactions: self._await_topic(transactions)}
         if topic := log.topic(labels):
@@ -71,7 +73,7 @@ class _Recovery:
             logger.warning("Cannot resume exactly: %s", cause)
             logger.warning("--allow-reset goes on with an empty graph: %s", self._cost_of_reset())
             self._context.metrics.resets.inc()
-            self._pipeline = self._context.new_pipeline()
+            self._pipeline = self._context.new_pipeline(self._context.share)
         return self._begin()
 
     def _check_is_first_start(self) -> None:
@@ -111,7 +113,7 @@ class _Recovery:
         else:
             logger.warning("No usable checkpoint: replaying all %d commits", len(later))
             self._pipeline.begin(first, trail.origin, self._history(trail.origin))
-        replay(self._context, self._log, self._pipeline, later, self._extent.nearest(first))
+        replay(self._context, self._feed, self._pipeline, later, self._extent.nearest(first))
         return Recovered(self._pipeline, trail.last_offset, False, trail.passed_over)
 
     @property

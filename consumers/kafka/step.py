@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
-from eddywatch.consumers.engine import Result
 from eddywatch.consumers.kafka.intake import Intake, Refusal
 from eddywatch.consumers.kafka.journal import Entry
 from eddywatch.consumers.kafka.log import Message
+from eddywatch.consumers.result import Result
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.reading import Reject

@@ -1,12 +1,12 @@
 """Finding the way to the journal's end, from a checkpoint or else from the last empty graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from eddywatch.consumers.checkpoints import Checkpoint
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.journal import Entry, Origin, read_entries
 from eddywatch.consumers.kafka.log import Log
-from eddywatch.models.model import Model
-from eddywatch.stream.state import State
 
 
 @dataclass
@@ -14,7 +14,7 @@ class Trail:
     entries: list[Entry] = field(default_factory=list)
     """From the checkpoint's own, or from the one that has the origin. Empty if there is neither."""
 
-    checkpoint: tuple[State, Model | None] | None = None
+    checkpoint: Checkpoint | None = None
     origin: Origin | None = None
     last: Entry | None = None
     last_offset: int = 0
@@ -22,11 +22,11 @@ class Trail:
     """Newer checkpoints, which are damaged or were never committed."""
 
 
-def find_trail(context: Context, log: Log) -> Trail:
+def find_trail(context: Context, log: Log, load: Callable[[str], Checkpoint | None]) -> Trail:
     """A checkpoint counts only if the journal has its entry: some are written ahead of it."""
     passed_over: list[str] = []
     for name in context.storage.names():
-        if checkpoint := context.storage.load(name):
+        if checkpoint := load(name):
             trail = _follow(context, log, name, checkpoint)
             if trail.entries:
                 break
@@ -37,9 +37,7 @@ def find_trail(context: Context, log: Log) -> Trail:
     return trail
 
 
-def _follow(
-    context: Context, log: Log, name: str, checkpoint: tuple[State, Model | None] | None
-) -> Trail:
+def _follow(context: Context, log: Log, name: str, checkpoint: Checkpoint | None) -> Trail:
     trail, start = Trail(), checkpoint[0]["journal_offset"] if checkpoint else 0
     for offset, entry in read_entries(log.journal(start)):
         context.still("reading the journal")

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from eddywatch.stream.graph import Graph
+
 
 class EvolvingWeights(nn.Module):
     """W_t = GRU(Q_t, W_(t-1)), a step for each output column, with Q = softmax_nodes(H P)ᵀ H.
@@ -26,9 +28,9 @@ class EvolvingWeights(nn.Module):
     def start(self) -> Tensor:
         return torch.zeros_like(self.initial) if self.anchored else self.initial
 
-    def forward(self, state: Tensor, rows: Tensor) -> Tensor:
-        """The next state, from the layer's input H [nodes, inputs] at the touched accounts."""
-        summary = (self.attention.weight @ rows.T).softmax(1) @ rows
+    def forward(self, state: Tensor, graph: Graph, rows: Tensor) -> Tensor:
+        """The next state, from the layer's input H [targets, inputs]."""
+        summary = graph.attend(self.attention.weight @ rows.T, rows)
         return self.gru(summary, state)
 
     def weights(self, state: Tensor) -> Tensor:

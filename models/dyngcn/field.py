@@ -5,6 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
+from eddywatch.stream.border import Border
 from eddywatch.stream.frames import Frames
 from eddywatch.stream.graph import Graph
 from eddywatch.stream.snapshot import Snapshot
@@ -15,6 +16,7 @@ class Field:
     """DynGCN's receptive field: the transactions' ends, and their neighbours."""
 
     elapsed: int
+    border: Border
     graph: Graph
     """The ends are its targets."""
 
@@ -25,7 +27,7 @@ class Field:
     """X for the targets."""
 
     ends: Tensor
-    """[2, transactions], as positions among the targets."""
+    """[2, transactions], as positions in `border.at_ends` of the targets."""
 
     edge_features: Tensor
 
@@ -46,4 +48,4 @@ class Field:
     def _on(cls, snapshot: Snapshot, graph: Graph, ends: Tensor, edge_features: Tensor) -> Self:
         frames = snapshot.frames[graph.nodes[: graph.within(1)]]
         features = snapshot.features.index_select(0, graph.nodes[: graph.within(0)])
-        return cls(snapshot.elapsed, graph, frames, features, ends, edge_features)
+        return cls(snapshot.elapsed, snapshot.border, graph, frames, features, ends, edge_features)

@@ -1,5 +1,7 @@
 """The edge classifier."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, rms_norm
@@ -17,9 +19,7 @@ class Head(nn.Module):
         self.first = nn.Linear(sum(self._parts), width)
         self.second = nn.Linear(width, 1)
 
-    def hidden(
-        self, accounts: tuple[Tensor, Tensor, Tensor], ends: Tensor, edges: Tensor
-    ) -> Tensor:
+    def hidden(self, accounts: Sequence[Tensor], ends: Tensor, edges: Tensor) -> Tensor:
         """The first layer's sums, from Z, T and X at the accounts that `ends` index."""
         *embeddings, own = accounts
         # A hub's embeddings are large whatever it is doing, so they are damped.
@@ -51,9 +51,7 @@ class LinearHead(nn.Linear):
     def __init__(self, width: int) -> None:
         super().__init__(2 * width, 1)
 
-    def hidden(
-        self, accounts: tuple[Tensor, Tensor, Tensor], ends: Tensor, edges: Tensor
-    ) -> Tensor:
+    def hidden(self, accounts: Sequence[Tensor], ends: Tensor, edges: Tensor) -> Tensor:
         return torch.cat([accounts[0].index_select(0, end) for end in ends], 1)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -102,18 +102,19 @@ class DynGCN(nn.Module):
         """All but the head's last step."""
         scale, edge_features = self._inputs(field, hide_labels)
         own = field.features @ scale
-        evolves = self.architecture.gru and field.elapsed > 0 and len(own) > 0
+        graph, border = field.graph, field.border
+        evolves = self.architecture.gru and field.elapsed and border.group.total(len(own))
         first, second = evolution
         if field.elapsed:
-            newest = self.first(first[-1], own) if evolves else first[-1]
+            newest = self.first(first[-1], graph, own) if evolves else first[-1]
             held = first[-1:].expand(min(field.elapsed, EDGE_LIFETIME) - 1, -1, -1)
             first = torch.cat([first, held, newest[None]])[-EDGE_LIFETIME:]
         temporal = self._temporal(field.frames, scale @ self.first.weights(first))
         if evolves:
-            second = self.second(second, temporal[: len(own)])
-        spread = field.graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
+            second = self.second(second, graph, temporal[: len(own)])
+        spread = graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
         embedding = (spread @ self.second.weights(second)).relu_()
-        accounts = embedding, temporal[: len(own)], own
+        accounts = [border.at_ends(each) for each in (embedding, temporal[: len(own)], own)]
         return self.head.hidden(accounts, field.ends, edge_features), Evolution(first, second)
 
     def _inputs(self, field: Field, hide_labels: bool) -> tuple[Tensor, Tensor]:
@@ -123,7 +124,9 @@ class DynGCN(nn.Module):
             scale[columns(KNOWN_FRAUD)] = 0
             edge_features = edge_features.clone()
             edge_features[:, columns(KNOWN_EDGE_FRAUD, EDGE_FEATURES)] = 0
-        return scale[:, columns(self.architecture.inputs)], self.edge_scaling(edge_features)
+        if self.architecture.inputs != ACCOUNT_FEATURES:
+            scale = scale[:, columns(self.architecture.inputs)]
+        return scale, self.edge_scaling(edge_features)
 
     def _temporal(self, frames: Frames, weights: Tensor) -> Tensor:
         """T for every node of the field, from W [10, features, width]."""

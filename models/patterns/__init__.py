@@ -24,7 +24,8 @@ def find_patterns(snapshot: Snapshot, reporting_threshold: float) -> dict[str, M
 
 def evidence_of(patterns: dict[str, Matches], snapshot: Snapshot) -> Tensor:
     """[`KINDS`, new transactions]: each one's evidence, which is 0 where it has no match."""
-    evidence = snapshot.features.new_zeros(len(KINDS), len(snapshot.edge_features))
+    evidence = snapshot.features.new_zeros(len(KINDS), len(snapshot.edges) - snapshot.first_new)
     for row, matches in zip(evidence, patterns.values(), strict=True):
-        row[matches.roots - snapshot.first_new] = matches.evidence
-    return evidence
+        if len(matches):
+            row[matches.roots - snapshot.first_new] = matches.evidence
+    return evidence.index_select(1, snapshot.new - snapshot.first_new)

@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
@@ -19,7 +20,7 @@ _BURSTINESS = 1.6  # honest events cluster more than a Poisson process's, so sur
 
 @dataclass(frozen=True)
 class Bursts:
-    """For each root, legs newest first. Column k of the evidence is for the latest k + 1."""
+    """For each root, its legs' positions, newest first. Evidence k is for the latest k + 1."""
 
     roots: Tensor
     legs: Tensor
@@ -30,13 +31,13 @@ class Bursts:
 
     def __getitem__(self, chosen: Tensor) -> Self:
         rows = chosen.nonzero().flatten()
-        return type(self)(self.roots[rows], self.legs[rows], self.evidence[rows])
+        return type(self)(*(column.index_select(0, rows) for column in vars(self).values()))
 
     def plus(self, evidence: Tensor) -> Self:
         return type(self)(self.roots, self.legs, self.evidence + evidence)
 
     def where(self, holds: Tensor) -> Self:
-        return type(self)(self.roots, self.legs, self.evidence.where(holds, -math.inf))
+        return type(self)(self.roots, self.legs, self.evidence.masked_fill(~holds, -math.inf))
 
     def with_root(self) -> Self:
         """Only the lengths that take in the root, which ties in time may put further back."""
@@ -65,20 +66,24 @@ def surprising(
     and the count negative binomial, which gives a new account room to be a shop.
     """
     more = counts - 1.0  # the root itself is given
-    span = flows.time[roots, None] - flows.time[legs] + (0.5 if flows.coarse else 0.2)
-    watched = (1 - EVER ** (flows.ages[hubs] + 1)) / (1 - EVER)
-    odds = span / ((watched[:, None] - span.clamp(min=apart)).clamp(min=0) + 1)
-    ways = (more + habit).lgamma() - habit.lgamma() - (more + 1).lgamma()
-    surprise = (more + habit) * odds.log1p() - more * odds.log() - ways
-    return Bursts(roots, legs, surprise / _BURSTINESS).where(
-        (more > habit * odds) & (legs != NO_LEG)
-    )
+    span = flows.time.take(roots).unsqueeze(1) - flows.time.take(legs)
+    span += 0.5 if flows.census.coarse else 0.2
+    watched = (1 - EVER ** (flows.ages.take(hubs) + 1)) / (1 - EVER)
+    odds = span / (watched.unsqueeze(1) - span.clamp(min=apart)).clamp_(min=0).add_(1)
+    ways = (both := more + habit).lgamma() - habit.lgamma() - counts.lgamma()
+    surprise = both * odds.log1p() - more * odds.log() - ways
+    is_burst = (more > habit * odds) & (legs != NO_LEG)
+    return Bursts(roots, legs, surprise / _BURSTINESS).where(is_burst)
 
 
-def uncrowded(flows: Flows, found: Matches, role: int) -> Matches:
-    """When many accounts burst in the same window, it is rent day or pay day."""
-    hubs = len(flows.ends[role, found.legs[found.evidence > 3, 1]].unique())
-    crowding = hubs / (4 + len(flows.new) / 1000)
-    if crowding <= 1:
-        return found
-    return Matches(found.roots, found.legs, found.evidence - 4 * math.log(crowding)).best()
+def settled(flows: Flows, found: Matches, role: int) -> Matches:
+    """Each root's best burst, from wherever its hub is to where the root is at home.
+
+    When many accounts burst in the same window, it is rent day or pay day, so each says less.
+    """
+    border, found = flows.border, found[found.evidence > 0]
+    legs = pad(found.legs, (0, MOST_LEGS + 1 - found.legs.shape[1]), value=NO_LEG)
+    hubs = len(flows.ends[role][legs[found.evidence > 3, 1]].unique()) if len(found) else 0
+    crowding = border.group.total(hubs) / (4 + flows.snapshot.arrived / 1000)
+    evidence = found.evidence - 4 * math.log(max(crowding, 1))
+    return Matches(*border.send_home(found.roots, border.names(legs), evidence)).best()

@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from eddywatch.stream.arrays import run_starts
-
 NO_LEG = -1
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Transactions are named by their position among the live ones."""
+    """Roots are positions among the live transactions, and legs are their `Border.names`."""
 
     roots: Tensor
     """The new transaction from which each instance was found."""
@@ -33,26 +31,32 @@ class Matches:
 
     @classmethod
     def join(cls, parts: Sequence["Matches"]) -> Self:
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return cls(parts[0].roots, parts[0].legs, parts[0].evidence)
         width = max(part.legs.shape[1] for part in parts)
         legs = [pad(part.legs, (0, width - part.legs.shape[1]), value=NO_LEG) for part in parts]
         roots, evidence = [part.roots for part in parts], [part.evidence for part in parts]
         return cls(torch.cat(roots), torch.cat(legs), torch.cat(evidence))
 
     def __len__(self) -> int:
-        return len(self.roots)
+        return self.roots.shape[0]
 
     def __getitem__(self, rows: Tensor) -> Self:
         rows = rows.nonzero().flatten() if rows.dtype == torch.bool else rows
-        return type(self)(self.roots[rows], self.legs[rows], self.evidence[rows])
+        return type(self)(*(column.index_select(0, rows) for column in vars(self).values()))
 
     def best(self, each: int = 1, least: float = 0.0) -> Self:
         """For each root, the strongest `each` of its instances whose evidence passes `least`."""
+        if not len(self):
+            return self
         order = (self.evidence > least).nonzero().flatten()
-        if len(order) > each:
-            order = order[self.evidence[order].argsort(descending=True, stable=True)]
-            roots, by_root = self.roots[order].sort(stable=True)
-            place = torch.arange(len(roots), device=roots.device)
-            order = order[by_root[place - (place * run_starts(roots)).cummax(0).values < each]]
+        if len(order) > 1:
+            order = order.take(self.evidence.take(order).argsort(descending=True, stable=True))
+            roots, by_root = self.roots.take(order).sort(stable=True)
+            among_first = torch.ones_like(roots, dtype=torch.bool)
+            among_first[each:] = roots[each:] != roots[:-each]
+            order = order.take(by_root[among_first])
         return self[order]
 
     def legs_of(self, root: int) -> list[int]:

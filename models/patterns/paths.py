@@ -1,10 +1,14 @@
 """Patterns in which money passes through accounts: chains, cycles and scatter-gather."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
+from eddywatch.stream.border import RECEIVER, SENDER
 
 MOST_HOPS, FEWEST_HOPS = 6, 3
 
@@ -20,66 +24,100 @@ HOPELESS = -6.0
 MOST_MULES = 12
 
 
-def chains_and_cycles(flows: Flows) -> tuple[Matches, Matches, Matches]:
+@dataclass(frozen=True)
+class Trails(Matches):
+    """Legs that each fund the one before them. They may lead far from this worker's accounts."""
+
+    senders: Tensor
+    """Each leg's, by key."""
+
+
+def chains_and_cycles(flows: Flows) -> tuple[Matches, Matches, Trails]:
     """Trails of three to six legs, newest leg first: open ones, and those that end where they
     began. Then the trails of two legs, which `scatter_gather` builds on."""
-    trails = Matches(flows.new, flows.new[:, None], flows.novelty_evidence(flows.new))
-    none = Matches.none(flows.new.device)
-    chains, cycles, hops = [none], [none], none
+    new, keys = flows.new[SENDER], flows.snapshot.keys
+    trails = _trails(new, *_legs(flows, new), flows.novelty_evidence(new))
+    none = Matches.none(new.device)
+    chains, cycles = [none], [none]
     for legs in range(2, MOST_HOPS + 1):
-        if not len(trails):
-            break
         trails = _extend(flows, trails)
-        origin = flows.src[trails.legs[:, -1]]
-        closed = origin == flows.dst[trails.roots]
-        if legs >= FEWEST_HOPS and closed.any():
-            rings = trails[closed]
+        origin = flows.dst.take(trails.roots)  # if it is a ring
+        closed = trails.senders[:, -1] == keys.take(origin)
+        if closed.any():
+            rings, trails = trails[closed], trails[~closed]
             evidence = rings.evidence + flows.origin_evidence(origin[closed])
-            cycles.append(Matches(rings.roots, rings.legs, evidence))
-        trails = trails[~closed].best(BEAM, HOPELESS)
+            cycles += [Matches(rings.roots, rings.legs, evidence)] * (legs >= FEWEST_HOPS)
+        trails = trails.best(BEAM, HOPELESS)
         if legs >= FEWEST_HOPS:
             chains.append(trails)
         else:
             hops = trails
+        if not flows.border.group.total(len(trails)):
+            break
     return Matches.join(chains).best(), Matches.join(cycles).best(), hops
 
 
-def scatter_gather(flows: Flows, hops: Matches) -> Matches:
+def scatter_gather(flows: Flows, hops: Trails) -> Matches:
     """One origin's money reaches one receiver through two or more different accounts."""
-    if not len(hops):
-        return hops
-    origin, receiver = flows.src[hops.legs[:, 1]], flows.dst[hops.roots]
-    hop, sibling = flows.inflows.latest(receiver, flows.ticks[hops.roots], RECEIPTS)
-    other = flows.src[sibling] != flows.src[hops.roots[hop]]
-    other &= flows.snapshot.edges.ts_us[sibling] <= flows.snapshot.edges.ts_us[hops.roots[hop]]
-    hop, sibling = hop[other], sibling[other]
-    if not len(hop):
-        return Matches.none(hop.device)
-    branches = _extend(flows, Matches(hop, sibling[:, None], flows.novelty_evidence(sibling)))
-    branches = branches[flows.src[branches.legs[:, 1]] == origin[branches.roots]]
-    if not len(branches):
-        return Matches.none(hop.device)
+    border = flows.border
+    if not border.group.total(len(hops)):
+        return Matches.none(hops.roots.device)
+    siblings = border.follow(border.names(hops.roots, RECEIVER), partial(_siblings, flows))
+    branches = _extend(flows, _trails(*siblings))
+    branches = branches[branches.senders[:, 1] == hops.senders[:, 1].take(branches.roots)]
+    if not border.group.total(len(branches)):
+        return Matches.none(hops.roots.device)
+    of_origin = border.look_up(branches.legs[:, 1], lambda at: flows.origin_evidence(flows.src[at]))
     # Keep each mule's best branch, then each hop's best mules.
-    nodes = len(flows.snapshot.keys)
-    by_mule = branches.roots * nodes + flows.src[branches.legs[:, 0]]
-    evidence = branches.evidence + flows.origin_evidence(origin[branches.roots])
-    branches = Matches(by_mule, branches.legs, evidence).best()
-    branches = Matches(branches.roots // nodes, branches.legs, branches.evidence)
-    return _gathered(hops, branches.best(MOST_MULES - 1)).best()
+    mules, mule = branches.senders[:, 0].unique(return_inverse=True)
+    by_mule = Matches(
+        branches.roots * len(mules) + mule, branches.legs, branches.evidence + of_origin
+    )
+    by_mule = by_mule.best()
+    by_hop = Matches(by_mule.roots // max(len(mules), 1), by_mule.legs, by_mule.evidence)
+    return _gathered(hops, by_hop.best(MOST_MULES - 1)).best()
 
 
-def _extend(flows: Flows, trails: Matches) -> Matches:
+def _trails(roots: Tensor, names: Tensor, senders: Tensor, evidence: Tensor) -> Trails:
+    return Trails(roots, names.unsqueeze(1), evidence, senders.unsqueeze(1))
+
+
+def _extend(flows: Flows, trails: Trails) -> Trails:
     """Each trail with one more leg before it: a receipt that could have funded its oldest leg."""
-    oldest = trails.legs[:, -1]
-    trail, came = flows.inflows.latest(flows.src[oldest], flows.ticks[oldest], RECEIPTS)
-    fits = flows.passes_on(flows.size[came], flows.size[oldest[trail]]).nonzero().flatten()
-    trail, came = trail[fits], came[fits]
-    trails, ts_us = trails[trail], flows.snapshot.edges.ts_us
-    left = trails.legs[:, -1]
-    legs = torch.cat([trails.legs, came[:, None]], 1)
-    longer = Matches(trails.roots, legs, trails.evidence + flows.hop_evidence(came, left))
-    revisits = (flows.src[trails.legs] == flows.src[came][:, None]).any(1)
-    return longer[~revisits & (ts_us[came] <= ts_us[left])]
+    trail, *leg, evidence = flows.border.follow(trails.legs[:, -1], partial(_fundings, flows))
+    trails, (name, sender) = trails[trail], (each.unsqueeze(1) for each in leg)
+    legs, senders = torch.cat([trails.legs, name], 1), torch.cat([trails.senders, sender], 1)
+    longer = Trails(trails.roots, legs, trails.evidence + evidence, senders)
+    revisits = (trails.senders == sender).any(1)
+    return longer[~revisits] if revisits.any() else longer
+
+
+def _legs(flows: Flows, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """Their names and their senders' keys, which mean the same to every worker."""
+    return flows.border.names(positions), flows.snapshot.keys.take(flows.src.take(positions))
+
+
+def _fundings(flows: Flows, payments: Tensor) -> tuple[Tensor, ...]:
+    payment, came, left = _earlier_receipts(flows, flows.src, payments)
+    fits = flows.passes_on(flows.size.take(came), flows.size.take(left))
+    fits = (fits & (flows.ts_us.take(came) <= flows.ts_us.take(left))).nonzero().flatten()
+    payment, came, left = payment.take(fits), came.take(fits), left.take(fits)
+    return payment, *_legs(flows, came), flows.hop_evidence(came, left)
+
+
+def _siblings(flows: Flows, receipts: Tensor) -> tuple[Tensor, ...]:
+    """What the same account received from others, until then."""
+    receipt, sibling, own = _earlier_receipts(flows, flows.dst, receipts)
+    other = flows.src.take(sibling) != flows.src.take(own)
+    other = (other & (flows.ts_us.take(sibling) <= flows.ts_us.take(own))).nonzero().flatten()
+    receipt, sibling = receipt.take(other), sibling.take(other)
+    return receipt, *_legs(flows, sibling), flows.novelty_evidence(sibling)
+
+
+def _earlier_receipts(flows: Flows, end: Tensor, legs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """At one end of each leg: which leg each is for, the receipt, and that leg."""
+    leg, came = flows.inflows.latest(end.take(legs), flows.ticks.take(legs), RECEIPTS)
+    return leg, came, legs.take(leg)
 
 
 def _gathered(hops: Matches, branches: Matches) -> Matches:

@@ -63,7 +63,8 @@ def each_entry(
     It goes in pieces that fit a CPU's cache, or larger ones for a GPU and for gradients.
     """
     size = ENTRIES_AT_ONCE << 7 if values.is_cuda or values.requires_grad else ENTRIES_AT_ONCE
-    pieces = graph.entries(hops).split(size, dim=1)
+    values, (rows, columns) = graph.reach(values, hops), graph.entries(hops)
+    pieces = zip(rows.split(size), columns.split(size), strict=True)
     return torch.cat([compare(*(values.index_select(0, end) for end in ends)) for ends in pieces])
 
 

@@ -106,10 +106,11 @@ class Reconstructor(Detector):
         linked_counts.index_fill_(0, graph.offsets[: len(own)], 1)
 
         is_reference, place = locate(keys, part.keys[: len(z)])
-        hits = is_reference.index_select(0, columns).nonzero().flatten()
-        apart = own.new_ones(len(own), len(keys))
-        apart[rows[hits], place[columns[hits]]] = 0
-        apart *= ((graph.population - 1 - degrees) / apart.sum(1).clamp_(min=1)).unsqueeze(1)
+        place = graph.reach(place.masked_fill_(~is_reference, len(keys)))
+        apart = own.new_ones(len(own), len(keys) + 1)  # the last column takes all other nodes
+        apart[rows, place.take(columns)] = 0
+        apart = apart[:, :-1]
+        apart = apart * ((graph.population - 1 - degrees) / apart.sum(1).clamp_(min=1)).unsqueeze(1)
 
         linked = each_entry(graph, z, torch.linalg.vecdot) + self.link_bias
         unlinked = torch.addmm(self.link_bias, own, references.T)

@@ -84,12 +84,12 @@ class Plan:
 
 def _tallies(windows: Iterable[Window]) -> Iterator[tuple[int, ...]]:
     """Each window's index, then its unlabelled, clean and fraud rows, leaving out duplicates."""
-    live = Edges.of(Transactions.concat([]), 0, cpu := torch.device("cpu"))
+    live = Edges.of(Transactions.concat([]), 0, 0, cpu := torch.device("cpu"))
     for window in windows:
         live = live[live.window > window.index - EDGE_LIFETIME]
-        arrived = Edges.of(window.transactions, window.index, cpu)
-        novel = arrived.novel(live)
-        live += arrived[novel]
+        arrived = Edges.of(window.transactions, window.index, 0, cpu)
+        novel = arrived.novel(live.ids)
+        live = Edges.concat([live, arrived[novel]])
         yield (
             window.index,
             *np.bincount(window.transactions["label"][novel.numpy()] + 1, minlength=3),

@@ -7,9 +7,12 @@ from typing import Protocol, TypeAlias, TypeVar
 import torch
 
 from eddywatch.models.training.descent import Descent
+from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.labels import Labels
 from eddywatch.stream.live import LiveGraph
 from eddywatch.stream.memory import Memory
+from eddywatch.stream.sharded.group import TorchGroup
+from eddywatch.stream.sharded.live import LiveShard
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.transactions import Window
 
@@ -39,10 +42,11 @@ class Recipe:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     descent: Descent = field(default_factory=Descent)
 
-    def graph(self, *, labelled: bool) -> LiveGraph:
+    def graph(self, *, labelled: bool, group: Group = ALONE) -> LiveGraph:
         """For a model that uses labels, an account is remembered for as long as they take."""
         waited = self.label_delay_us // self.window_us + 2 if labelled else 0
-        return LiveGraph(self.window_us, self.device, replace(self.memory, label_wait=waited))
+        given = self.window_us, self.device, replace(self.memory, label_wait=waited)
+        return LiveShard(*given, group) if isinstance(group, TorchGroup) else LiveGraph(*given)
 
     def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
         """The windows through a new graph, as the engine will take them."""

@@ -5,7 +5,7 @@ import torch
 from eddywatch.models.blend import Blend, Logistic
 from eddywatch.models.examples import Examples
 from eddywatch.models.quality import precision_at
-from eddywatch.models.tails import Tails
+from eddywatch.models.tails import Tails, tally
 from eddywatch.models.training.stacking import stack
 
 STATIC = ("dominant", "done", "alarm", "specae")
@@ -35,7 +35,7 @@ def test_mostly_zero_scores():
 def test_an_attack_does_not_teach_the_tail_but_a_lasting_change_does():
     tails, shares = Tails.of(noise(1, 50_000)), []
     for window in range(200):
-        tails = tails.learned(noise(1, 2000, seed=window) + 6 * (torch.arange(2000) < 1000))
+        tails = tails.learned(tally(noise(1, 2000, seed=window) + 6 * (torch.arange(2000) < 1000)))
         shares.append(float(tails.share_from(torch.tensor([[4.0]]))))
     assert shares[2] < 0.003
     assert shares[-1] > 0.2

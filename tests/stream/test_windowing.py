@@ -8,17 +8,42 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream import windowing
+from eddywatch.stream.holding import VOTERS, Holding
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
-from eddywatch.stream.windowing import MAX_WINDOWS_PER_CUT, VOTERS, Windower
+from eddywatch.stream.windowing import MAX_WINDOWS_PER_CUT, Windower
 
 LONG_AFTER = 10**9
 DAY = 86_400
 
 
+class Windows(Windower):
+    """With the one holding of a worker alone."""
+
+    def __init__(self, max_waiting):
+        super().__init__(10 * SECOND_US, 2 * SECOND_US, 3 * SECOND_US, max_waiting)
+        self.holding = Holding(self.window_us)
+
+    def add(self, partition, transactions, now_us):
+        placed = self.holding.add(partition, transactions, self.closed, self.grace_us)
+        super().add(partition, self.holding.clocks[partition], placed, now_us)
+        return sum(each.late for each in placed)
+
+    def cut(self, cut):
+        return [self.holding.take(each) for each in super().cut(cut)]
+
+    def state(self):
+        return {"windower": super().state(), "holding": self.holding.state()}
+
+    def restore(self, state):
+        super().restore(state["windower"])
+        self.holding = Holding(self.window_us, self.clocks)
+        self.holding.restore([state["holding"]])
+
+
 def new_windower(max_waiting=10**6):
-    return Windower(10 * SECOND_US, 2 * SECOND_US, 3 * SECOND_US, max_waiting)
+    return Windows(max_waiting)
 
 
 def at(times):
@@ -257,7 +282,7 @@ def test_a_trickle_is_kept_in_few_pieces():
     windower = new_windower()
     for _ in range(300):
         windower.add("a", at([1]), 0)
-    assert len(windower._open[0].parts) < 10
+    assert len(windower.holding._open[0]) < 10
 
 
 def interleaved(line, queues, random):

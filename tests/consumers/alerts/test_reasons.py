@@ -9,12 +9,16 @@ from datetime import datetime
 import pytest
 import torch
 
-from eddywatch.consumers.alerts.dossier import RECEIVER, legs_at
-from eddywatch.consumers.alerts.explaining import explain
+from eddywatch.consumers.alerts.docket import Docket
+from eddywatch.consumers.alerts.dossier import legs_at
+from eddywatch.consumers.alerts.excerpt import Excerpt
 from eddywatch.consumers.alerts.facts import FACTS, strangers_text
+from eddywatch.consumers.alerts.inquiries import shortlist
 from eddywatch.consumers.alerts.wording import listed, money, roughly, span
 from eddywatch.models.rescoring import attributed
 from eddywatch.models.scorer import Scorer
+from eddywatch.stream.border import RECEIVER
+from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.memory import Memory
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import CPU, day, snapshots
@@ -25,6 +29,10 @@ UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 def seconds(record):
     return datetime.fromisoformat(record["ts"]).timestamp()
+
+
+def whole(snapshot):
+    return Excerpt.of(snapshot, range(len(snapshot.edges)), [])
 
 
 def total(legs):
@@ -224,14 +232,15 @@ def fan(prefix, number):
 )
 def test_a_fan_states_the_habit_from_before_it(days, shown, habit):
     snapshot = snapshots([day(n, *each) for n, each in enumerate(days)])[-1]
-    legs = legs_at(snapshot, range(len(snapshot.edges))[-shown:])
+    legs = legs_at(whole(snapshot), range(len(snapshot.edges))[-shown:])
     assert re.search(f"{habit}$", strangers_text(legs[0].receiver, RECEIVER, legs))
 
 
 def told(days, code, memory=None):
     """The reasons of this kind that would be true of the last payment."""
     snapshot = snapshots([day(n, *each) for n, each in enumerate(days)], memory=memory)[-1]
-    (leg,) = legs_at(snapshot, [len(snapshot.edges) - 1])
+    (leg,) = legs_at(whole(snapshot), [len(snapshot.edges) - 1])
+    leg = replace(leg, features=dict(zip(EDGE_FEATURES, snapshot.edge_features[-1], strict=True)))
     return [each.text for fact in FACTS if (each := fact.tell(leg)) and each.code == code]
 
 
@@ -267,7 +276,8 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
     drivers = {name: torch.full_like(each, -2) for name, each in scored.blended.drivers.items()}
     drivers[driver] += 1
     scored = replace(scored, blended=replace(scored.blended, drivers=drivers))
-    explanations = [explain(scorer, scored, row) for row in range(20)]
+    docket = Docket(shortlist(scored, 0, []), lambda ask, *given: ask(scored, *given), 10_000)
+    explanations = [docket.explain(row) for row in range(20)]
     named = ["this payment"] * 20
     for detector in (each for each in scorer.members.static if each.name == driver):
         part = attributed(snapshot, scored.found.affected, scorer.members.scaling, supervised=True)

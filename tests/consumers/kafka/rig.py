@@ -17,6 +17,7 @@ from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.reader_process import reading_ahead
+from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.metrics import OUTCOMES, Health, Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.transactions import Transactions, Window
@@ -70,13 +71,13 @@ class Running:
         self.metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
         self.stop = threading.Event()
 
-        def new_pipeline():
-            return Pipeline(settings, settings.window, ToyEngine())
+        def new_pipeline(share):
+            return Pipeline(share, settings.window, ToyEngine())
 
         storage = storage(settings.state_dir, ToyModel.load)
         allowed = AllowFile(settings.allow_list, self.metrics).current
         context = Context(
-            settings, new_pipeline, storage, pool, self.metrics, now_us, self.stop, allowed
+            Share(settings), new_pipeline, storage, pool, self.metrics, now_us, self.stop, allowed
         )
         ahead = partial(reading_ahead, settings) if settings.read_ahead else None
         self.outcome = pool.submit(Service(context, lambda: log(settings), ahead).run)

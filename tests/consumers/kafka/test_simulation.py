@@ -13,6 +13,7 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
 from eddywatch.consumers.kafka.log import topic_of
 from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.kafka.share import Share
 from eddywatch.stream.state import pack
 from tests.consumers.kafka.simulation.stories import town_story, toy_story
 from tests.consumers.kafka.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
@@ -28,12 +29,14 @@ def at_random(seed, rate):
 def unbroken(world):
     """One pipeline that never stops, given the journal's cuts and deciding afresh what alerts."""
     first, *entries = world.cluster.entries()
-    pipeline, allowed, steps = world.new_pipeline(), AllowList(), []
+    share = Share(world.story.settings)
+    pipeline, allowed, steps = world.new_pipeline(share), AllowList(), []
     pipeline.begin(first, first.origin, [])
     for entry in entries:
         for name, end in entry.offsets.items():
             if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
-                pipeline.take(Batch.of(name, records), 0, entry.from_future.get(name, ()))
+                batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
+                pipeline.take(share.take(batch, pipeline.terms, 0, from_future), 0)
         allowed = entry.allowed or allowed
         steps.append(pipeline.step(entry.offsets, {}, allowed, entry.cut))
     return pipeline, steps
@@ -102,4 +105,4 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(town, seed, tmp_path)
     assert alerts == ideal
     assert len({alert["case_id"] for alert in alerts}) < len(alerts)
     assert state["policy"]["feedback"]["verdicts"] > 2 * FEWEST_VERDICTS
-    assert state["graph"]["labels"]["ledger"]["columns"]["fraud"].any()
+    assert state["shard"]["graph"]["replicated"]["labels"]["ledger"]["fraud"].any()

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from eddywatch.consumers.engine import Result
+from eddywatch.consumers.result import Result
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
@@ -95,20 +95,8 @@ class ToyEngine:
         self._raised += chosen
         self._stir(len(chosen) + suppressed)
         score = np.full(len(window.transactions), 0.5)
-        return Result(
-            window.index,
-            window.transactions,
-            0,
-            score,
-            {},
-            alerts,
-            0,
-            0,
-            0,
-            0,
-            suppressed,
-            unmatched,
-        )
+        decided = {"alerts": alerts, "suppressed": suppressed, "unmatched": unmatched}
+        return Result(window.index, window.transactions, 0, score, **decided)
 
     def state(self):
         held = [[each.index, each.transactions.to_bytes()] for each in self._held]

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 from eddywatch.models.patterns import find_patterns, paths
 from eddywatch.models.patterns.bursts import Bursts
+from eddywatch.models.patterns.census import Census
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG
 from eddywatch.stream.times import DAY_US, HOUR_US
@@ -57,7 +59,7 @@ def trails_from(legs, rows):
 
 
 def weigh(flows, legs):
-    legs = torch.tensor(legs, device=flows.new.device)
+    legs = torch.tensor(legs, device=flows.src.device)
     return float(flows.novelty_evidence(legs[:1]) + flows.hop_evidence(legs[1:], legs[:-1]).sum())
 
 
@@ -149,7 +151,8 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
         monkeypatch.setattr(
             sys.modules[f"eddywatch.models.patterns.{module}"], "surprising", surprising
         )
-    monkeypatch.setattr(Flows, "fresh_shares", torch.ones(2, device=device))
+    census = Census.of
+    monkeypatch.setattr(Census, "of", lambda *given: replace(census(*given), fresh_shares=(1, 1)))
     total = 0
     for seed in SEEDS:
         snapshot, rows = crowded(seed, device, (9_999.0, 7_000.0, 8_000.0, 10_000.0, 6_999.0), 11)

@@ -14,6 +14,7 @@ from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Reader
+from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.metrics import Health, Metrics
 from tests.consumers.kafka.simulation.cluster import Cluster, Connection, Source, Worker
 
@@ -70,9 +71,8 @@ class World:
     def storage(self):
         return checkpoints.Checkpoints(self.folder, self.story.load_model)
 
-    def new_pipeline(self):
-        settings = self.story.settings
-        return Pipeline(settings, settings.window, self.story.new_engine())
+    def new_pipeline(self, share):
+        return Pipeline(share, share.settings.window, self.story.new_engine())
 
     def _damage(self):
         self.was_damaged = True
@@ -96,7 +96,7 @@ class Process:
     def run(self):
         world, cluster, story = self._world, self._cluster, self._world.story
         context = Context(
-            story.settings,
+            Share(story.settings),
             world.new_pipeline,
             world.storage(),
             background=self,
@@ -140,6 +140,9 @@ class Process:
     def pause(self):
         self._cluster.wait(self._world.random.randrange(self._world.story.settings.window // 2))
         self._is_stopping |= self._health.ready and self._world.is_settled()
+
+    def set(self):
+        self._is_stopping = True
 
     def is_set(self):
         return self._is_stopping

@@ -1,0 +1,74 @@
+"""The part of a snapshot that some alerts tell of, gathered in one place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eddywatch.stream.arrays import contains
+from eddywatch.stream.border import SENDER
+from eddywatch.stream.edges import Edges
+from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.transactions import Transactions
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """On the CPU, with its transactions in the order of the live graph."""
+
+    index: int
+    window_us: int
+    watched: int
+    account_memory: int
+    """These four are the snapshot's."""
+
+    lacks_amounts: bool
+    """Whether any live transaction has none."""
+
+    live: Transactions
+    edges: Edges
+    names: Tensor
+    features: dict[int, list[float]]
+    """X by key, for the accounts of the transactions that were named."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, names: Sequence[int], accounts: Sequence[int]) -> Self:
+        """A worker's part of the named transactions, and of all those of these accounts."""
+        border, keys = snapshot.border, snapshot.keys
+        _, named = border.find(keys.new_tensor(names))
+        is_wanted = contains(keys.new_tensor(sorted(accounts)), keys).take(snapshot.ends).any(0)
+        chosen = border.own(SENDER, is_wanted.index_fill_(0, named, True)).nonzero().flatten()
+        nodes = snapshot.ends[:, named].flatten()
+        return cls(
+            snapshot.index,
+            snapshot.window_us,
+            snapshot.watched,
+            snapshot.account_memory,
+            bool(snapshot.edges.amount.isnan().any()),
+            snapshot.live.take(chosen.cpu().numpy()),
+            snapshot.edges[chosen].cpu(),
+            border.names(chosen).cpu(),
+            dict(zip(keys[nodes].tolist(), snapshot.features[nodes].tolist(), strict=True)),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        edges = Edges.concat([part.edges for part in parts])
+        order = edges.in_live_order()
+        return replace(
+            parts[0],
+            lacks_amounts=any(part.lacks_amounts for part in parts),
+            live=Transactions.concat([part.live for part in parts]).take(order.numpy()),
+            edges=edges[order],
+            names=torch.cat([part.names for part in parts])[order],
+            features={key: row for part in parts for key, row in part.features.items()},
+        )
+
+    def positions(self, names: Sequence[int]) -> list[int]:
+        found = torch.isin(self.names, torch.tensor(names)).nonzero().flatten()
+        by_name = dict(zip(self.names[found].tolist(), found.tolist(), strict=True))
+        return [by_name[name] for name in names]

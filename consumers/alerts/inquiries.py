@@ -1,0 +1,135 @@
+"""What the policy asks about a scored window. All workers answer together, for the leader."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddywatch.consumers.alerts.excerpt import Excerpt
+from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.models import attribution
+from eddywatch.models.patterns import KINDS
+from eddywatch.models.scorer import Scored
+from eddywatch.models.tails import tally
+from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.stream.edges import Edges
+from eddywatch.stream.features import EDGE_FEATURES, columns
+
+_SIGNALS = (*(name for name in DETECTOR_NAMES if name != "patterns"), *KINDS)
+_OF_EDGE = columns(("amount", "first_contact", "common_neighbours"), EDGE_FEATURES)
+_ACCOUNT_WEIGHT = 0.25  # there are many such features, and each says little
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The new transactions that could alert, in time order and on the CPU."""
+
+    edges: Edges
+    names: Tensor
+    strength: Tensor
+
+
+@dataclass(frozen=True)
+class Lead:
+    """What the detectors made of one transaction."""
+
+    name: int
+    score: float
+    detectors: dict[str, float]
+    drivers: dict[str, float]
+    causes: list[float]
+    """See `attribution.attribute`."""
+
+    patterns: dict[str, tuple[float, list[int]]]
+    """For each kind that it is in, the evidence and the legs' names."""
+
+    odds: dict[str, list[float]]
+    edge_features: dict[str, float]
+
+
+def strengths(scored: Scored) -> Tensor:
+    """The `tally` of all of them."""
+    counts = tally(scored.blended.strength.unsqueeze(0))
+    return scored.found.snapshot.border.group.sum(counts).cpu()
+
+
+def shortlist(scored: Scored, least_score: float, ids: Sequence[int]) -> Shortlist | None:
+    """Those with this score or more, and those whose ids have these keys. None if there is none."""
+    snapshot, listed = scored.found.snapshot, scored.blended.score >= least_score
+    if ids:
+        listed |= torch.isin(snapshot.edges.ids[snapshot.new], snapshot.keys.new_tensor(ids))
+    part, positions = None, snapshot.new[listed]
+    if len(positions):
+        names, strength = snapshot.border.names(positions), scored.blended.strength[listed]
+        part = snapshot.edges[positions].cpu(), names.cpu(), strength.cpu()
+    if not (parts := [each for each in snapshot.border.group.gather(part) if each]):
+        return None
+    edges, all_names, all_strengths = zip(*parts, strict=True)
+    order = (joined := Edges.concat(edges)).in_time_order()
+    return Shortlist(joined[order], torch.cat(all_names)[order], torch.cat(all_strengths)[order])
+
+
+def leads(scored: Scored, names: list[int], parties: list[int]) -> list[tuple[Lead, Excerpt]]:
+    """For these transactions between these accounts, each with all that its reasons need."""
+    snapshot = scored.found.snapshot
+    group, rows = snapshot.border.group, _rows(scored, names)[1]
+    causes = attribution.attribute(scored, rows).tolist() if len(rows) else []
+    own = [_lead(scored, *each) for each in zip(rows.tolist(), causes, strict=True)]
+    found = [lead for each in group.all(own) for lead in each]
+    legs = [leg for lead in found for _, pattern in lead.patterns.values() for leg in pattern]
+    parts = group.gather(Excerpt.of(snapshot, [*names, *legs], parties))
+    return [(lead, excerpt) for excerpt in parts and [Excerpt.join(parts)] for lead in found]
+
+
+def contexts(scored: Scored, names: list[int]) -> Tensor:
+    """For GraphUCB: [names, 2, features] on the CPU. x has the two accounts' features, the
+    transaction's and the detectors' scores. y has their neighbours' mean features."""
+    snapshot, signals = scored.found.snapshot, scored.found.signals
+    border, (which, rows) = snapshot.border, _rows(scored, names)
+
+    def around(role: int) -> Tensor:
+        held = border.names(snapshot.new[rows], role)
+        smoothed = border.look_up(held, lambda at: snapshot.frames.newest[snapshot.ends[role, at]])
+        return smoothed / smoothed[:, :1]
+
+    own, theirs = (
+        scored.members.scaling(each).mean(0) * _ACCOUNT_WEIGHT
+        for each in (
+            snapshot.features_at_ends(rows),
+            torch.stack([around(SENDER), around(RECEIVER)]),
+        )
+    )
+    scores = [
+        signals[name][rows].asinh() if name in signals else own[:, 0] * 0 for name in _SIGNALS
+    ]
+    of_edge = torch.cat([snapshot.edge_features[rows][:, _OF_EDGE], torch.stack(scores, 1)], 1) / 2
+    found = torch.stack([torch.cat([own, of_edge], 1), torch.cat([theirs, of_edge * 0], 1)], 1)
+    everyones = found.new_zeros(len(names), *found.shape[1:]).index_copy_(0, which, found)
+    return border.group.sum(everyones).cpu()
+
+
+def _rows(scored: Scored, names: list[int]) -> tuple[Tensor, Tensor]:
+    """Which of these are at home here, and their rows among the new transactions."""
+    snapshot = scored.found.snapshot
+    which, positions = snapshot.border.find(snapshot.keys.new_tensor(names))
+    return which, torch.searchsorted(snapshot.new, positions)
+
+
+def _lead(scored: Scored, row: int, causes: list[float]) -> Lead:
+    found, blended = scored.found, scored.blended
+    position = found.snapshot.new[row]
+    return Lead(
+        int(found.snapshot.border.names(position)),
+        float(blended.score[row]),
+        {name: float(each[row]) for name, each in blended.detectors.items()},
+        {name: float(each[row]) for name, each in blended.drivers.items()},
+        causes,
+        {
+            kind: (evidence, matches.legs_of(int(position)))
+            for kind, matches in found.patterns.items()
+            if (evidence := float(found.signals[kind][row]))
+        },
+        {name: each[:, row].tolist() for name, each in found.odds.items()},
+        dict(zip(EDGE_FEATURES, found.snapshot.edge_features[row].tolist(), strict=True)),
+    )

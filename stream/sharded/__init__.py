@@ -1,0 +1,1 @@
+"""One live graph over several workers: the operations across accounts, on torch.distributed."""

@@ -1,0 +1,81 @@
+"""Rows on their way between workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddywatch.stream.arrays import repeats, stable_order
+from eddywatch.stream.sharded.group import TorchGroup
+from eddywatch.stream.transactions import Transactions
+
+
+@dataclass(frozen=True)
+class Route:
+    """Which of our rows go to which worker, and how many come from each. Once it is settled, any
+    number of columns can take it, there and back, with no index beside them."""
+
+    group: TorchGroup
+    rows: Tensor
+    """Those for worker 0, then those for worker 1, and so on."""
+
+    sent: list[int]
+    received: list[int]
+
+    @classmethod
+    def to(cls, group: TorchGroup, workers: Tensor) -> Self:
+        """Row i goes to `workers[i]`, or nowhere if that is -1. Rows keep their order."""
+        staying, *sent = (workers + 1).bincount(minlength=group.size + 1).tolist()
+        return cls(group, stable_order(workers.short())[staying:], sent, group.counts(sent))
+
+    def there(self, values: Tensor, out: Tensor | None = None) -> Tensor:
+        return self.group.swap(values.index_select(0, self.rows), self.sent, self.received, out)
+
+    def back(self, values: Tensor) -> Tensor:
+        """From a value for each row that came, to one for each of `rows`."""
+        return self.group.swap(values, self.received, self.sent)
+
+    def only(self, wanted: Tensor) -> "Route":
+        """The route of some of the rows, by a mask over those that come."""
+        asked = self.back(wanted)
+        counts = _counts(asked, self.sent), _counts(wanted, self.received)
+        return Route(self.group, self.rows[asked], *counts)
+
+    def answered(self, question: Tensor, *columns: Tensor) -> Sequence[Tensor]:
+        """Takes back any number of rows for each that came. `question` says for which, in order.
+
+        Gives them in the order of the rows that we sent, after the number of that row.
+        """
+        origin, place = _split(question, question.new_tensor(self.received))
+        sent = origin.bincount(minlength=self.group.size).tolist()
+        received = self.group.counts(sent)
+        place, *answers = (self.group.swap(each, sent, received) for each in (place, *columns))
+        runs = place.new_tensor(self.sent)
+        place += (runs.cumsum(0) - runs)[repeats(place.new_tensor(received))]
+        row, order = self.rows[place].sort(stable=True)
+        return row, *(each.index_select(0, order) for each in answers)
+
+
+def deal(group: TorchGroup, transactions: Transactions, *workers: Tensor) -> Transactions:
+    """Sends each transaction to the workers named for it. Gives those that came, in any order."""
+    bound = torch.stack(workers).cpu().numpy()
+    piles = [transactions.take((bound == rank).any(0)) for rank in range(group.size)]
+    own, nothing = piles[group.rank], np.zeros(0, np.uint8)
+    packed = [nothing if pile is own or not len(pile) else pile.to_bytes() for pile in piles]
+    received = group.counts(sent := [len(each) for each in packed])
+    came = group.swap(torch.from_numpy(np.concatenate(packed)), sent, received).split(received)
+    return Transactions.concat([own, *(Transactions.from_bytes(x.numpy()) for x in came if len(x))])
+
+
+def _split(positions: Tensor, runs: Tensor) -> tuple[Tensor, Tensor]:
+    """Which of these runs, laid end to end, each position is in, and where in it."""
+    ends = runs.cumsum(0)
+    run = torch.searchsorted(ends, positions, right=True)
+    return run, positions - (ends - runs)[run]
+
+
+def _counts(mask: Tensor, runs: list[int]) -> list[int]:
+    return torch.stack([each.count_nonzero() for each in mask.split(runs)]).tolist()

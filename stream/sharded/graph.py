@@ -1,0 +1,109 @@
+"""One worker's rows of the graph."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from eddywatch.stream.arrays import contains, locate
+from eddywatch.stream.graph import Graph, codes_of, rows_of
+from eddywatch.stream.sharded.exchange import Route
+from eddywatch.stream.sharded.group import TorchGroup
+from eddywatch.stream.sharded.shards import owner_of
+
+
+@dataclass(frozen=True)
+class ShardGraph(Graph):
+    """Its nodes are the accounts that this worker owns, so each is computed once in the group.
+
+    Their neighbours elsewhere are ghosts: columns without rows, numbered after all the nodes.
+    """
+
+    halos: tuple[Route, ...]
+    """What brings the ghosts' values from their owners: those 1 hop from a target, then 2..."""
+
+    def reach(self, values: Tensor, hops: int = 0) -> Tensor:
+        halos = self.halos[: hops + 1]
+        sizes = [len(self.nodes), *(sum(halo.received) for halo in halos)]
+        reached = values.new_empty(sum(sizes), *values.shape[1:])
+        reached[: len(values)] = values
+        for halo, ghosts in zip(halos, reached.split(sizes)[1:], strict=True):
+            halo.there(values, ghosts)
+        return reached
+
+    def attend(self, logits: Tensor, values: Tensor) -> Tensor:
+        group = self.halos[0].group
+        # A softmax over all workers' rows is one over theirs, each weighted by its sum.
+        parts = values.new_zeros(group.size, len(logits), 1 + values.shape[1])
+        parts[group.rank, :, 0] = logits.logsumexp(1)
+        parts[group.rank, :, 1:] = super().attend(logits, values)
+        parts = group.sum(parts)
+        return (parts[..., :1].softmax(0) * parts[..., 1:]).sum(0)
+
+
+@dataclass(frozen=True)
+class WholeShard(ShardGraph):
+    """With a row for every live account that this worker owns."""
+
+    keys: Tensor
+    """Of its nodes, then of its ghosts."""
+
+    ordered_keys: Tensor
+    codes: Tensor
+    """Its entries, with nodes and ghosts numbered by their place in `ordered_keys`."""
+
+    @classmethod
+    def of_keys(cls, ends: Tensor, group: TorchGroup) -> tuple[Self, Tensor]:
+        """From edges [2, E] between keys, each with an end of ours. Also gives them numbered."""
+        ordered, ends = ends.unique(return_inverse=True)
+        ranks = torch.arange(group.size + 1, device=ends.device)
+        bounds = torch.searchsorted(owner_of(ordered, group.size), ranks)
+        first, last = bounds[group.rank : group.rank + 2].tolist()
+        places = torch.arange(len(ordered), device=ends.device)
+        nodes = places[: last - first]
+        number = torch.cat([places[:first] + len(nodes), nodes, places[last:]])
+        keys = torch.cat([ordered[first:last], ordered[:first], ordered[last:]])
+
+        ghosts = bounds.diff().index_fill_(0, ranks[group.rank], 0).tolist()
+        lent = group.counts(ghosts)
+        asked = group.swap(keys[len(nodes) :], ghosts, lent)
+        halo = Route(group, torch.searchsorted(keys[: len(nodes)], asked), lent, ghosts)
+
+        # In the order of the keys, a row sums its neighbours just as a worker alone would.
+        links = codes_of(ends, ends.flip(0))[(ends >= first) & (ends < last)]
+        codes, rows, columns, offsets = rows_of(links, places[first:last])
+        columns, scale = number.index_select(0, columns), offsets.diff().rsqrt()
+        scale = torch.cat([scale, halo.there(scale)])
+        weights = scale.index_select(0, rows - first) * scale.index_select(0, columns)
+        whole = offsets, columns, weights, nodes, (len(nodes),), group.total(len(nodes))
+        return cls(*whole, (halo,), keys, ordered, codes), number[ends]
+
+    def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> Graph:
+        """Around the targets of all workers: a node is also reached through its ghosts."""
+        (halo,), own = self.halos, len(self.nodes)
+        seen = torch.zeros_like(self.keys, dtype=torch.bool).index_fill_(0, targets, True)
+        rings, ghosts, halos, rows = [targets], [], [], []
+        for _ in range(hops):
+            rows.append(self._rows(rings[-1], fanout))
+            reached = torch.zeros_like(seen).index_fill_(0, rows[-1].columns, True) & ~seen
+            halos.append(halo.only(reached[own:]))
+            reached = reached.index_fill_(0, halos[-1].rows, True) & ~seen
+            seen |= reached
+            rings.append(reached[:own].nonzero().flatten())
+            ghosts.append(reached[own:].nonzero().flatten() + own)
+        number = torch.empty_like(self.keys)
+        order = torch.cat([*rings, *ghosts])
+        number[order] = torch.arange(len(order), device=order.device)
+        routes = (Route(each.group, number[each.rows], each.sent, each.received) for each in halos)
+        return ShardGraph(*self._part(rings, rows, number), tuple(routes))
+
+    def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
+        """Zero where `near` is not ours."""
+        group, ours = self.halos[0].group, (near < len(self.nodes)).nonzero().flatten()
+        pair, third = self._first_neighbours(near[ours], far[ours], limit)
+        asked = self.keys[torch.stack([far[ours][pair], third], 1)]
+        route = Route.to(group, owner_of(asked[:, 0], group.size))
+        known, places = locate(self.ordered_keys, route.there(asked).T.contiguous())
+        linked = route.back(known.all(0) & contains(self.codes, codes_of(*places)))
+        return ours[pair[route.rows[linked]]].bincount(minlength=len(near))
