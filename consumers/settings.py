@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 
 from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
+from eddywatch.consumers.worker_settings import WorkerSettings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.simulator.settings import SimulationSettings
@@ -116,17 +117,6 @@ class EngineSettings(ModelSettings, AlertSettings, frozen=True):
 
     model: Path | None = Field(
         None, description="A folder from `eddywatch train`. Default: learn from the first windows."
-    )
-
-
-class WorkerSettings(BaseModel, frozen=True, validate_default=True):
-    workers: int = Field(
-        1, ge=1, le=256, description="Shard the graph over this many processes on this machine."
-    )
-    worker_timeout: Duration = Field(
-        "2m",  # type: ignore[assignment]
-        gt=0,
-        description="A worker that keeps the others waiting this long has hung, and all restart.",
     )
 
 
