@@ -24,6 +24,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import HistogramMetricFamily
 
+from eddywatch.consumers.model_metrics import ModelMetrics
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US
 
@@ -120,6 +121,7 @@ class Metrics:
         self._stages = histogram("stage_seconds", "Time in each stage.", _SECONDS_BOUNDS, "stage")
         self._warm_up = gauge("warm_up_progress", "From 0 to 1, which means that it has a model.")
         self._model = Info("eddywatch_model", "The model and its device.", registry=registry)
+        self.models = ModelMetrics(registry)
         self._worker = Info("eddywatch_worker", "Its place in the group.", registry=registry)
         self._exchanged = counter("exchanged_bytes", "Rows sent to other workers.")
         self._sent_bytes = 0
