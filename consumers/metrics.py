@@ -136,6 +136,8 @@ class Metrics:
         self.resets = counter("resets", "Times that --allow-reset emptied the graph.")
         self.reconnects = counter("reconnects", "Times that the cluster was lost.")
         self.checkpoint_time = gauge("checkpoint_timestamp_seconds", "The last checkpoint's time.")
+        gauge("healthy", "1 while /healthz is 200.").set_function(lambda: not health.problem())
+        gauge("ready", "1 while it is reading live.").set_function(lambda: health.ready)
 
         labelled = {self._records: OUTCOMES, self._rejects: reject_codes, self._stages: stages}
         labelled[self._labels] = LABEL_OUTCOMES

@@ -25,6 +25,7 @@ from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.kafka.source import KafkaSource
 from eddywatch.consumers.kafka.state_folder import open_storage
 from eddywatch.consumers.metrics import Health, Metrics, serving
+from eddywatch.consumers.setting_metrics import show_settings
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import device_of, model_and_window
 from eddywatch.consumers.shard import Shard
@@ -55,6 +56,7 @@ def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> No
     with ExitStack() as stack:
         with all_or_none(group):
             model, window_us = (None, None) if group.rank else _model_and_window(settings)
+            show_settings(metrics.registry, settings, window_us or 0)
             allowed = AllowFile(None if group.rank else settings.allow_list, metrics).current
             shard = Shard(device_of(settings.device), group, metrics.timer) if group.rank else None
             stack.enter_context(serving(metrics, settings.metrics_host, _port(settings, group)))

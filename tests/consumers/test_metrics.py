@@ -10,6 +10,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from eddywatch.consumers.metrics import Health, Metrics, serving
+from eddywatch.consumers.setting_metrics import show_settings
+from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US
 
@@ -67,7 +69,8 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     assert after["eddywatch_stage_seconds_count", "decode"] == after["eddywatch_alerts_total",] == 1
 
 
-def test_the_manual_lists_exactly_the_metrics_there_are(get):
+def test_the_manual_lists_exactly_the_metrics_there_are(metrics, get):
+    show_settings(metrics.registry, Settings(), SECOND_US)
     declared = re.findall(r"# TYPE (eddywatch_\w+)", get("/metrics")[1])
     manual = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
     assert sorted(re.findall(r"^\| `(eddywatch_\w+)", manual, re.MULTILINE)) == sorted(declared)
@@ -88,6 +91,18 @@ def test_health_is_progress_and_readiness_is_being_live(metrics, get, clock):
     assert get("/healthz") == get("/ready") == (200, "ok\n")
     clock.now_us = 60 * SECOND_US
     assert get("/healthz") == get("/ready") == (503, "no progress reading in:3 for 60s\n")
+    shown = series(get("/metrics")[1])
+    assert (shown["eddywatch_healthy",], shown["eddywatch_ready",]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "budget"),
+    [({}, [0.001, 0]), ({"alerts_per_day": 48}, [0, 2]), ({"alert_threshold": 0.9}, [0, 0])],
+)
+def test_only_the_budget_in_force_is_shown(metrics, get, given, budget):
+    show_settings(metrics.registry, Settings(**given), 3600 * SECOND_US)
+    shown = series(get("/metrics")[1])
+    assert [shown["eddywatch_alert_budget", per] for per in ("transaction", "window")] == budget
 
 
 def test_a_port_that_is_taken_is_named(metrics):
