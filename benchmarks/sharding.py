@@ -3,27 +3,21 @@
 python -m benchmarks.sharding
 """
 
-import argparse
-import os
 import resource
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import orjson
 import torch
 
-from benchmarks import measurements, workload
+from benchmarks import workload
 from benchmarks.measurements import SETTLING, TIMED, Figures, Stopwatch
-from benchmarks.speed import apart
-from benchmarks.tables import header, row
 from benchmarks.workload import SIZES, WINDOW_US
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.shard import Shard
-from eddywatch.consumers.tuning import tune_process
 from eddywatch.consumers.workers import run_workers
 from eddywatch.models.model import Model
 from eddywatch.stream.group import Group

@@ -93,7 +93,7 @@ class Accounts:
         shares = (torch.cat([fraud, fraud_lately]) / (earlier + 1)).clamp(max=1)
         usual = log_amount / (count + 1e-6)
         one = torch.ones_like(usual[:1])
-        return torch.cat([one, logs[:12], usual, logs[12:], shares]).T.contiguous()
+        return torch.cat([one, logs[:12], usual, logs[12:], shares]).T
 
     def state(self) -> State:
         return self._table.state()

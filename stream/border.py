@@ -19,7 +19,7 @@ class Border:
     """For a worker alone, who has none. `sharded.ShardBorder` is for the others.
 
     A transaction lies with the owners of both its accounts, and is at home with its sender's. Its
-    name says which worker to ask for it, and its position there. Alone, that is its position.
+    name says which worker to ask for it, and where it lies there. Alone, it is its position.
     """
 
     group: Group = ALONE
@@ -46,8 +46,7 @@ class Border:
 
     def find(self, names: Tensor) -> tuple[Tensor, Tensor]:
         """Which of these names lead to this worker, by their index, and to what positions."""
-        which = (names % self.group.size == self.group.rank).nonzero().flatten()
-        return which, names[which] // self.group.size
+        return torch.arange(len(names), device=names.device), names
 
     def look_up(self, names: Tensor, row_of: Callable[[Tensor], Tensor]) -> Tensor:
         """`follow`, where there is one row for each."""

@@ -71,18 +71,22 @@ class Graph:
 
     def reach(self, values: Tensor, hops: int = 0) -> Tensor:
         """From values for the nodes within one hop more, those that `entries(hops)` index."""
-        return values
+        return values.contiguous()
 
     def attend(self, logits: Tensor, values: Tensor) -> Tensor:
         """softmax(logits [heads, targets]) @ values [targets, width]."""
         return logits.softmax(1) @ values
 
     def propagate(self, values: Tensor, hops: int = 0, weights: Tensor | None = None) -> Tensor:
-        """Â @ values for the nodes within `hops`, from the values of those within one hop more.
+        """Â @ values for the nodes within `hops`, from the values of those within one hop more."""
+        return self.sum(self.reach(values, hops), hops, weights)
+
+    def sum(self, values: Tensor, hops: int = 0, weights: Tensor | None = None) -> Tensor:
+        """The same from values that `reach` gave.
 
         `weights`, one for each of `entries(hops)`, take the place of Â's own.
         """
-        offsets, values = self.offsets[: self.within(hops) + 1], self.reach(values, hops)
+        offsets = self.offsets[: self.within(hops) + 1]
         end = int(offsets[-1])
         if not end:
             return values[:0]
@@ -115,7 +119,7 @@ class Graph:
     def common_neighbours(self, pairs: Tensor, limit: int) -> Tensor:
         """For pairs [2, P] of a whole graph, how many of the lesser end's first `limit` neighbours
         are the other end's too."""
-        first, second = self.reach(self.degrees()).take(pairs)
+        first, second = self._degrees.take(pairs)
         near, far = pairs.where(first <= second, pairs.flip(0))
         return self._shared(near, far, limit)
 

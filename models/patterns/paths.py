@@ -40,7 +40,7 @@ def chains_and_cycles(flows: Flows) -> tuple[Matches, Matches, Trails]:
     none = Matches.none(new.device)
     chains, cycles = [none], [none]
     for legs in range(2, MOST_HOPS + 1):
-        trails = _extend(flows, trails)
+        trails = _extend(flows, trails, new if legs == 2 else None)
         origin = flows.dst.take(trails.roots)  # if it is a ring
         closed = trails.senders[:, -1] == keys.take(origin)
         if closed.any():
@@ -82,9 +82,15 @@ def _trails(roots: Tensor, names: Tensor, senders: Tensor, evidence: Tensor) -> 
     return Trails(roots, names.unsqueeze(1), evidence, senders.unsqueeze(1))
 
 
-def _extend(flows: Flows, trails: Trails) -> Trails:
-    """Each trail with one more leg before it: a receipt that could have funded its oldest leg."""
-    trail, *leg, evidence = flows.border.follow(trails.legs[:, -1], partial(_fundings, flows))
+def _extend(flows: Flows, trails: Trails, at_hand: Tensor | None = None) -> Trails:
+    """Each trail with one more leg before it: a receipt that could have funded its oldest leg.
+
+    `at_hand` are those legs' positions, where all are at home here.
+    """
+    fundings = partial(_fundings, flows)
+    trail, *leg, evidence = (
+        flows.border.follow(trails.legs[:, -1], fundings) if at_hand is None else fundings(at_hand)
+    )
     trails, (name, sender) = trails[trail], (each.unsqueeze(1) for each in leg)
     legs, senders = torch.cat([trails.legs, name], 1), torch.cat([trails.senders, sender], 1)
     longer = Trails(trails.roots, legs, trails.evidence + evidence, senders)

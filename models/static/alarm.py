@@ -79,7 +79,7 @@ class Alarm(Reconstructor):
 
     def view_errors(self, part: Attributed) -> Tensor:
         """[targets, views]: the root mean square error of each view's features."""
-        squares = self._residuals(part, self.embed(part)).square()
+        squares = self._residuals(part, part.graph.reach(self.embed(part))).square()
         return torch.stack([squares[:, view].mean(1) for view in self._views()], dim=1).sqrt()
 
     def _build(self) -> None:

@@ -66,11 +66,12 @@ class Done(Detector):
     def structure_rows(self, part: Attributed) -> Tensor:
         """t for the targets and their neighbours: where a walker for each edge ends up."""
         graph = part.graph
-        keys = part.keys[: graph.within(self.hops)]
+        keys = graph.reach(part.keys[: graph.within(self.hops)], self.walk)
         slots = (mix(keys, keys) >> 32) % (2 * self.buckets)
         visits, rows = self.signs.index_select(0, slots), []
         for step in range(self.walk):
-            visits = neighbour_mean(graph, visits, self.walk - step)
+            hops = self.walk - step
+            visits = neighbour_mean(graph, graph.reach(visits, hops) if step else visits, hops)
             share = (1 - self.restart) ** step * (self.restart if step < self.walk - 1 else 1)
             rows.append(share * visits[: graph.within(1)])
         return sum(rows[1:], rows[0]) * whole_degrees(graph, 1).unsqueeze(1)
@@ -105,5 +106,7 @@ class Autoencoder(nn.Module):
         codes = self.encode(rows)
         own = codes[: graph.within(0)]
         lost = (rows[: len(own)] - self.decode(own)).square().sum(1)
-        gaps = each_entry(graph, codes, lambda one, other: (one - other).square().sum(1))
+        gaps = each_entry(
+            graph, graph.reach(codes), lambda one, other: (one - other).square().sum(1)
+        )
         return own, lost + row_sums(graph, gaps) / graph.degrees().clamp(min=1)

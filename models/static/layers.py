@@ -42,11 +42,14 @@ def weights_of(layers: nn.Module) -> list[tuple[Tensor, Tensor]]:
 
 
 def neighbour_mean(graph: Graph, values: Tensor, hops: int = 0) -> Tensor:
-    """The mean over the neighbours of each node within `hops`; a node with none gets its own."""
+    """The mean over the neighbours of each node within `hops`; a node with none gets its own.
+
+    `values` are as `Graph.reach` gives them, here and in `each_entry`.
+    """
     degrees = graph.degrees(hops)
     counted = torch.ones(int(graph.offsets[len(degrees)]), device=values.device)
     counted[graph.offsets[: len(degrees)]] = (degrees == 0).float()
-    return graph.propagate(values, hops, counted).div_(degrees.clamp(min=1).unsqueeze(1))
+    return graph.sum(values, hops, counted).div_(degrees.clamp(min=1).unsqueeze(1))
 
 
 def whole_degrees(graph: Graph, hops: int = 0) -> Tensor:
@@ -63,7 +66,7 @@ def each_entry(
     It goes in pieces that fit a CPU's cache, or larger ones for a GPU and for gradients.
     """
     size = ENTRIES_AT_ONCE << 7 if values.is_cuda or values.requires_grad else ENTRIES_AT_ONCE
-    values, (rows, columns) = graph.reach(values, hops), graph.entries(hops)
+    rows, columns = graph.entries(hops)
     pieces = zip(rows.split(size), columns.split(size), strict=True)
     return torch.cat([compare(*(values.index_select(0, end) for end in ends)) for ends in pieces])
 

@@ -66,7 +66,7 @@ class Reconstructor(Detector):
         """Z for the targets and their neighbours."""
 
     def forward(self, part: Attributed) -> Tensor:
-        z = self.embed(part)
+        z = part.graph.reach(self.embed(part))
         structure = self._rows(part, z, self.reference_keys, self.reference_z).squared_error()
         return structure.sqrt().lerp(self._residuals(part, z).norm(dim=1), self.alpha)
 
@@ -87,11 +87,11 @@ class Reconstructor(Detector):
 
     def _rebuild(self, part: Attributed) -> tuple[Rows, Tensor]:
         """For training: the rows of A' against fresh references, and X - X'."""
-        z = self.embed(part)
+        z = part.graph.reach(self.embed(part))
         return self._rows(part, z, *self._draw_references(part, z)), self._residuals(part, z)
 
     def _residuals(self, part: Attributed, z: Tensor) -> Tensor:
-        return part.own() - self.decoder(part.graph.propagate(z))
+        return part.own() - self.decoder(part.graph.sum(z))
 
     def _draw_references(self, part: Attributed, z: Tensor) -> tuple[Tensor, Tensor]:
         drawn = torch.randperm(part.targets)[: self.references].to(z.device)
@@ -105,10 +105,10 @@ class Reconstructor(Detector):
         linked_counts = (degrees / graph.degrees()).index_select(0, rows)
         linked_counts.index_fill_(0, graph.offsets[: len(own)], 1)
 
-        is_reference, place = locate(keys, part.keys[: len(z)])
-        place = graph.reach(place.masked_fill_(~is_reference, len(keys)))
+        is_reference, place = locate(keys, part.keys[: graph.within(1)])
+        place = graph.reach(place.masked_fill_(~is_reference, len(keys)).int())
         apart = own.new_ones(len(own), len(keys) + 1)  # the last column takes all other nodes
-        apart[rows, place.take(columns)] = 0
+        apart[rows, place.index_select(0, columns)] = 0
         apart = apart[:, :-1]
         apart = apart * ((graph.population - 1 - degrees) / apart.sum(1).clamp_(min=1)).unsqueeze(1)
 

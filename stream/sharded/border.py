@@ -14,10 +14,11 @@ from eddywatch.stream.sharded.group import TorchGroup
 class ShardBorder(Border):
     group: TorchGroup
 
-    def __init__(self, ours: Tensor, names: Tensor, to_ends: Route) -> None:
-        """`ours` and `names` are [role, live]. `to_ends` lends rows of the touched accounts."""
+    def __init__(self, ours: Tensor, names: Tensor, dropped: int, to_ends: Route) -> None:
+        """`ours` and `names` are [role, live]. A name counts the transactions that its worker has
+        `dropped` too, so that it lasts. `to_ends` lends rows of the touched accounts."""
         self.group, self._ours, self._to_ends = to_ends.group, ours, to_ends
-        self._names = pad(names, (0, 1), value=-1)
+        self._names, self._dropped = pad(names, (0, 1), value=-1), dropped
         self._at_home = ours[SENDER].nonzero().flatten()
 
     def own(self, role: int, chosen: Tensor) -> Tensor:
@@ -37,11 +38,18 @@ class ShardBorder(Border):
     def names(self, positions: Tensor, role: int = SENDER) -> Tensor:
         return self._names[role][positions]
 
+    def find(self, names: Tensor) -> tuple[Tensor, Tensor]:
+        which = (names % self.group.size == self.group.rank).nonzero().flatten()
+        return which, self._positions(names[which])
+
     def follow(self, names: Tensor, answer: Answer) -> Sequence[Tensor]:
         route = Route.to(self.group, names % self.group.size)
-        return route.answered(*answer(route.there(names) // self.group.size))
+        return route.answered(*answer(self._positions(route.there(names))))
 
     def send_home(self, positions: Tensor, *columns: Tensor) -> Sequence[Tensor]:
         names = self.names(positions)
-        route = Route.to(self.group, names % self.group.size)
-        return route.there(names) // self.group.size, *map(route.there, columns)
+        names, *came = Route.to(self.group, names % self.group.size).there_all(names, *columns)
+        return self._positions(names), *came
+
+    def _positions(self, names: Tensor) -> Tensor:
+        return names // self.group.size - self._dropped

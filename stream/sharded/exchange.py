@@ -26,10 +26,18 @@ class Route:
     received: list[int]
 
     @classmethod
-    def to(cls, group: TorchGroup, workers: Tensor) -> Self:
-        """Row i goes to `workers[i]`, or nowhere if that is -1. Rows keep their order."""
+    def to(cls, group: TorchGroup, workers: Tensor, *, mutual: bool = False) -> Self:
+        """Row i goes to `workers[i]`, or nowhere if that is -1. Rows keep their order.
+
+        If it is `mutual`, as many come from each worker as go to it.
+        """
         staying, *sent = (workers + 1).bincount(minlength=group.size + 1).tolist()
-        return cls(group, stable_order(workers.short())[staying:], sent, group.counts(sent))
+        rows = stable_order(workers.short())[staying:]
+        return cls(group, rows, sent, sent if mutual else group.counts(sent))
+
+    def there_all(self, *columns: Tensor) -> list[Tensor]:
+        chosen = [each.index_select(0, self.rows) for each in columns]
+        return _swap_all(self.group, chosen, self.sent, self.received)
 
     def there(self, values: Tensor, out: Tensor | None = None) -> Tensor:
         return self.group.swap(values.index_select(0, self.rows), self.sent, self.received, out)
@@ -52,7 +60,7 @@ class Route:
         origin, place = _split(question, question.new_tensor(self.received))
         sent = origin.bincount(minlength=self.group.size).tolist()
         received = self.group.counts(sent)
-        place, *answers = (self.group.swap(each, sent, received) for each in (place, *columns))
+        place, *answers = _swap_all(self.group, [place, *columns], sent, received)
         runs = place.new_tensor(self.sent)
         place += (runs.cumsum(0) - runs)[repeats(place.new_tensor(received))]
         row, order = self.rows[place].sort(stable=True)
@@ -68,6 +76,18 @@ def deal(group: TorchGroup, transactions: Transactions, *workers: Tensor) -> Tra
     received = group.counts(sent := [len(each) for each in packed])
     came = group.swap(torch.from_numpy(np.concatenate(packed)), sent, received).split(received)
     return Transactions.concat([own, *(Transactions.from_bytes(x.numpy()) for x in came if len(x))])
+
+
+def _swap_all(
+    group: TorchGroup, columns: Sequence[Tensor], sent: list[int], received: list[int]
+) -> list[Tensor]:
+    """Columns of any types in one message, since a short one costs as much as any."""
+    raw = [each.unsqueeze(-1).flatten(1).contiguous().view(torch.uint8) for each in columns]
+    came = group.swap(torch.cat(raw, 1), sent, received).split([each.shape[1] for each in raw], 1)
+    arrived = [each.new_empty(sum(received), *each.shape[1:]) for each in columns]
+    for column, data in zip(arrived, came, strict=True):
+        column.unsqueeze(-1).flatten(1).view(torch.uint8).copy_(data)
+    return arrived
 
 
 def _split(positions: Tensor, runs: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,13 @@
 """One worker's rows of the graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import contains, locate
+from eddywatch.stream.arrays import contains, locate, pick
 from eddywatch.stream.graph import Graph, codes_of, rows_of
 from eddywatch.stream.sharded.exchange import Route
 from eddywatch.stream.sharded.group import TorchGroup
@@ -29,15 +30,19 @@ class ShardGraph(Graph):
         reached = values.new_empty(sum(sizes), *values.shape[1:])
         reached[: len(values)] = values
         for halo, ghosts in zip(halos, reached.split(sizes)[1:], strict=True):
-            halo.there(values, ghosts)
+            halo.there(reached, ghosts)
         return reached
 
     def attend(self, logits: Tensor, values: Tensor) -> Tensor:
         group = self.halos[0].group
         # A softmax over all workers' rows is one over theirs, each weighted by its sum.
         parts = values.new_zeros(group.size, len(logits), 1 + values.shape[1])
-        parts[group.rank, :, 0] = logits.logsumexp(1)
-        parts[group.rank, :, 1:] = super().attend(logits, values)
+        if len(values):
+            weights = logits.softmax(1)
+            parts[group.rank, :, 0] = logits.amax(1) - weights.amax(1).log()
+            parts[group.rank, :, 1:] = weights @ values
+        else:
+            parts[group.rank, :, 0] = -torch.inf
         parts = group.sum(parts)
         return (parts[..., :1].softmax(0) * parts[..., 1:]).sum(0)
 
@@ -48,6 +53,9 @@ class WholeShard(ShardGraph):
 
     keys: Tensor
     """Of its nodes, then of its ghosts."""
+
+    counts: Tensor
+    """The length of each one's row, wherever that is."""
 
     ordered_keys: Tensor
     codes: Tensor
@@ -71,13 +79,13 @@ class WholeShard(ShardGraph):
         halo = Route(group, torch.searchsorted(keys[: len(nodes)], asked), lent, ghosts)
 
         # In the order of the keys, a row sums its neighbours just as a worker alone would.
-        links = codes_of(ends, ends.flip(0))[(ends >= first) & (ends < last)]
+        links = codes_of(ends, ends.flip(0)).masked_select((ends >= first) & (ends < last))
         codes, rows, columns, offsets = rows_of(links, places[first:last])
-        columns, scale = number.index_select(0, columns), offsets.diff().rsqrt()
-        scale = torch.cat([scale, halo.there(scale)])
-        weights = scale.index_select(0, rows - first) * scale.index_select(0, columns)
+        columns, counts = number.index_select(0, columns), offsets.diff().int()
+        scale = (counts := torch.cat([counts, halo.there(counts)])).rsqrt()
+        weights = scale.index_select(0, rows.sub_(first)) * scale.index_select(0, columns)
         whole = offsets, columns, weights, nodes, (len(nodes),), group.total(len(nodes))
-        return cls(*whole, (halo,), keys, ordered, codes), number[ends]
+        return cls(*whole, (halo,), keys, counts, ordered, codes), pick(number, ends)
 
     def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> Graph:
         """Around the targets of all workers: a node is also reached through its ghosts."""
@@ -95,8 +103,12 @@ class WholeShard(ShardGraph):
         number = torch.empty_like(self.keys)
         order = torch.cat([*rings, *ghosts])
         number[order] = torch.arange(len(order), device=order.device)
-        routes = (Route(each.group, number[each.rows], each.sent, each.received) for each in halos)
+        routes = (replace(each, rows=number.index_select(0, each.rows)) for each in halos)
         return ShardGraph(*self._part(rings, rows, number), tuple(routes))
+
+    @cached_property
+    def _degrees(self) -> Tensor:
+        return self.counts.long() - 1
 
     def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
         """Zero where `near` is not ours."""

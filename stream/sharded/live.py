@@ -1,5 +1,7 @@
 """One worker's part of the live graph."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -33,9 +35,12 @@ class LiveShard(LiveGraph):
         self._group = group
         # A duplicate may name other accounts, so ids have owners of their own.
         self._ids = torch.zeros(2, 0, dtype=torch.int64, device=device)  # each, and its arrival
+        self._names, self._dropped = self._ids, 0  # see `ShardBorder`
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        self._names, self._dropped = self._ids[:, :0], 0
+        self._name(self._edges)
         at_home = self._edges[self._owns(self._edges.ends[SENDER])]
         route = Route.to(self._group, self._owner(at_home.ids))
         arrival, order = route.there(at_home.arrival).sort()
@@ -53,10 +58,23 @@ class LiveShard(LiveGraph):
         transactions = deal(self._group, transactions, *self._owner(edges.ends))
         arrived = Edges.of(transactions, now, self._admitted, self._device)
         order = arrived.in_time_order()
-        return transactions.take(order.cpu().numpy()), arrived[order], duplicates
+        self._name(edges := arrived[order])
+        return transactions.take(order.cpu().numpy()), edges, duplicates
+
+    def _name(self, edges: Edges) -> None:
+        """Names the next edges, and learns what their twins are called."""
+        first, group = self._dropped + self._names.shape[1], self._group
+        names = (
+            torch.arange(first, first + len(edges), device=self._device) * group.size + group.rank
+        )
+        names = self._with_twins(edges.ends, names.unsqueeze(1) * self._owns(edges.ends).T)
+        self._names = torch.cat([self._names, names.T], 1)
 
     def _drop_before(self, arrival: int) -> None:
+        held = len(self._edges)
         super()._drop_before(arrival)
+        count = held - len(self._edges)
+        self._names, self._dropped = self._names[:, count:], self._dropped + count
         self._ids = self._ids[:, int(torch.searchsorted(self._ids[1], arrival)) :]
 
     def _owns(self, keys: Tensor) -> Tensor:
@@ -65,7 +83,7 @@ class LiveShard(LiveGraph):
     def _with_twins(self, ends: Tensor, values: Tensor) -> Tensor:
         owners = self._owner(ends)
         other = (owners.sum(0) - self._group.rank).masked_fill_(owners[0] == owners[1], -1)
-        route = Route.to(self._group, other)
+        route = Route.to(self._group, other, mutual=True)
         return values.index_add(0, route.rows, route.there(values))
 
     def _connect(self, ends: Tensor) -> tuple[Tensor, Tensor, Graph]:
@@ -74,13 +92,10 @@ class LiveShard(LiveGraph):
 
     def _border(self, graph: Graph, ends: Tensor, is_end: Tensor) -> Border:
         assert isinstance(graph, WholeShard)
-        group, own = self._group, len(graph.nodes)
-        ours = ends < own
-        names = torch.arange(ends.shape[1], device=ends.device) * group.size + group.rank
-        names = self._with_twins(self._edges.ends, (names * ours).T).T
+        own = len(graph.nodes)
         route = graph.halos[0].only(is_end[own:])
-        among_touched = is_end.cumsum(0)[route.rows] - 1
-        return ShardBorder(ours, names, Route(group, among_touched, route.sent, route.received))
+        route = replace(route, rows=is_end[:own].cumsum(0)[route.rows] - 1)  # among the touched
+        return ShardBorder(ends < own, self._names, self._dropped, route)
 
     def _owner(self, keys: Tensor) -> Tensor:
         return owner_of(keys, self._group.size)
