@@ -1,10 +1,6 @@
-"""Checkpoints on disk: checksummed, whole or absent, and readable by their owner only."""
+"""Checkpoints in a folder or an object store: checksummed, and whole or absent."""
 
 import logging
-import os
-import secrets
-import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
@@ -14,12 +10,14 @@ from typing import TypeAlias
 from safetensors import SafetensorError
 from xxhash import xxh3_128, xxh3_128_digest
 
+from eddywatch.consumers.storage import Files
+from eddywatch.consumers.storage.folder import Folder
+from eddywatch.consumers.storage.location import Location
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State, pack_into, unpack
 
 KEEP = 3
-ABANDONED_AFTER_S = 300
 _FORMAT = b"eddywatch checkpoint, format 1\n"
 """A checkpoint is a safetensors file, then its digest, then this."""
 
@@ -30,154 +28,145 @@ Checkpoint: TypeAlias = tuple[State, Model | None]
 logger = logging.getLogger(__name__)
 
 
-class Checkpoints:
-    """A folder of checkpoints, newest last by name, and of the models that they were taken with."""
+class Damaged(EddywatchError):
+    """The store answered, and the file is missing or wrong. Only this may cost a checkpoint."""
 
-    def __init__(self, folder: Path, load_model: Callable[[Path], Model] = Model.load) -> None:
+
+class Checkpoints:
+    """Checkpoints, newest last by name, and the models that they were taken with.
+
+    A store that fails to answer raises an `EddywatchError` from any method, never `Damaged`.
+    """
+
+    def __init__(self, folder: Location, load_model: Callable[[Path], Model] = Model.load) -> None:
         self.folder = folder
+        self._files = _files_at(folder)
         self._load_model = load_model
         self._intact_models: set[str] = set()
         with self._explained():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not os.access(folder, os.W_OK):
-                raise PermissionError(0, "Permission denied")
+            self._files.prepare()
 
     def names(self) -> list[str]:
         """Newest first."""
-        return sorted((path.stem for path in self.folder.glob("*.checkpoint")), reverse=True)
+        files = self._ending_in(".checkpoint")
+        return sorted((file.removesuffix(".checkpoint") for file in files), reverse=True)
 
     def save(self, name: str, state: State, model: Model | None) -> None:
         """Returns once the checkpoint, and its model before it, would survive a power cut."""
         if model:
             self.save_model(model)
-        with self._explained():
-            self._write(self._path(name), {"state": state, "model": model and model.id})
+        self._write(f"{name}.checkpoint", {"state": state, "model": model and model.id})
 
     def save_model(self, model: Model) -> None:
         if model.id not in self._intact_models:
-            with self._explained():
-                self._save_model(model)
+            with self._explained(), self._files.writing(f"model-{model.id}") as path:
+                model.save(path)
+            self._intact_models.add(model.id)
 
     def load_model(self, model_id: str) -> Model:
-        model = self._load_model(self._model_path(model_id))
+        """Raises `Damaged` if it is missing or unusable."""
+        self._intact_models.discard(model_id)
+        with self._reading(f"model-{model_id}") as path:
+            try:
+                model = self._load_model(path)
+            except (OSError, EddywatchError) as error:
+                cause = error if isinstance(error, OSError) else error.__cause__
+                if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError):
+                    raise cause from None
+                raise Damaged(str(error).replace(str(path.parent), str(self.folder))) from error
         self._intact_models.add(model.id)
         return model
 
     def save_part(self, name: str, token: str, shards: range, state: State) -> None:
         """Another worker's. `token` tells one attempt at a checkpoint from another."""
-        with self._explained():
-            self._write(self._part_path(name, token, shards), state)
+        self._write(_part(name, token, shards), state)
 
     def has_part(self, name: str, token: str, shards: range) -> bool:
-        return self._part_path(name, token, shards).exists()
+        return _part(name, token, shards) in self._ending_in(".part")
 
     def load_part(self, name: str, token: str, shards: range) -> State | None:
-        try:
-            return unpack(self._verified(path := self._part_path(name, token, shards)))
-        except (OSError, EddywatchError) as error:
-            logger.warning("Passing over checkpoint %s: %s", path, error)
-            return None
+        with self._passing_over(file := _part(name, token, shards)):
+            return self._read(file)
+        return None
 
     def load(self, name: str) -> Checkpoint | None:
-        """None, and a warning, if the checkpoint or its model is unusable."""
-        try:
-            saved = unpack(self._verified(self._path(name)))
-            if saved["model"] is None:
-                return saved["state"], None
-            model = self.load_model(saved["model"])
-        except (OSError, EddywatchError) as error:
-            logger.warning("Passing over checkpoint %s: %s", self._path(name), error)
-            return None
-        return saved["state"], model
+        """None, and a warning, if the checkpoint or its model is damaged."""
+        with self._passing_over(file := f"{name}.checkpoint"):
+            saved = self._read(file)
+            return saved["state"], saved["model"] and self.load_model(saved["model"])
+        return None
 
     def remove(self, names: Iterable[str]) -> None:
-        with self._explained():
-            for name in names:
-                for path in [self._path(name), *self.folder.glob(f"{name}.*.part")]:
-                    _remove(path)
+        for name in names:
+            parts = [part for part in self._ending_in(".part") if part.startswith(f"{name}.")]
+            with self._explained():
+                for file in [f"{name}.checkpoint", *parts]:
+                    self._files.remove(file)
 
     def prune(self) -> None:
         """Removes all but the last few checkpoints, and what crashes left half written."""
         self.remove((names := self.names())[KEEP:])
         with self._explained():
-            for part in self.folder.glob("*.part"):
-                if part.name < min(names[:KEEP], default=""):
-                    _remove(part)
-            for partial in self.folder.glob("*.partial"):
-                if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_S:
-                    _remove(partial)
+            for part in self._ending_in(".part"):
+                if part < min(names[:KEEP], default=""):
+                    self._files.remove(part)
+            self._files.tidy()
 
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{name}.checkpoint"
+    def _ending_in(self, suffix: str) -> list[str]:
+        with self._explained("read checkpoints from"):
+            return [file for file in self._files.names() if file.endswith(suffix)]
 
-    def _part_path(self, name: str, token: str, shards: range) -> Path:
-        return self.folder / f"{name}.{token}.shards-{shards[0]:04}-{shards[-1]:04}.part"
+    def _write(self, file: str, state: State) -> None:
+        with self._explained(), self._files.writing(file) as path:
+            pack_into(path, state)
+            with path.open("r+b") as written:
+                digest = file_digest(written, xxh3_128).digest()
+                written.write(digest + _FORMAT)
 
-    def _write(self, path: Path, state: State) -> None:
-        with self._appearing(path) as partial:
-            pack_into(partial, state)
-            partial.chmod(0o600)
-            with partial.open("r+b") as file:
-                digest = file_digest(file, xxh3_128).digest()
-                file.write(digest + _FORMAT)
-
-    def _model_path(self, model_id: str) -> Path:
-        return self.folder / f"model-{model_id}"
-
-    def _verified(self, path: Path) -> bytes:
-        with path.open("rb") as file:
-            body = file.read(max(path.stat().st_size - _DIGEST_BYTES - len(_FORMAT), 0))
-            digest, ending = file.read(_DIGEST_BYTES), file.read()
+    def _read(self, file: str) -> State:
+        with self._reading(file) as path, path.open("rb") as stored:
+            body = stored.read(max(path.stat().st_size - _DIGEST_BYTES - len(_FORMAT), 0))
+            digest, ending = stored.read(_DIGEST_BYTES), stored.read()
         if ending != _FORMAT:
-            raise EddywatchError(f"it is torn, or not an {_FORMAT.decode().strip()!r}")
+            raise Damaged(f"it is torn, or not an {_FORMAT.decode().strip()!r}")
         if digest != xxh3_128_digest(body):
-            raise EddywatchError("it is corrupt")
-        return body
-
-    def _save_model(self, model: Model) -> None:
-        with self._appearing(self._model_path(model.id)) as partial:
-            model.save(partial)
-            for path in [partial, *partial.rglob("*")]:
-                path.chmod(0o700 if path.is_dir() else 0o600)
-            _remove(self._model_path(model.id))
-        self._intact_models.add(model.id)
+            raise Damaged("it is corrupt")
+        return unpack(body)
 
     @contextmanager
-    def _appearing(self, path: Path) -> Iterator[Path]:
-        """Write, sync, rename. All that a crash can leave behind is in one folder."""
-        workshop = self.folder / f"{secrets.token_hex(8)}.partial"
+    def _reading(self, file: str) -> Iterator[Path]:
+        """Only a listing shows a file to be missing: a lost mount or a proxy says that of any."""
+        with self._explained(f"read {file} from"):
+            if file not in self._files.names():
+                raise Damaged(f"{self.folder} has no {file}")
+            with self._files.reading(file) as path:
+                yield path
+
+    @contextmanager
+    def _passing_over(self, file: str) -> Iterator[None]:
         try:
-            workshop.mkdir(mode=0o700)
-            yield workshop / path.name
-            for written in workshop.rglob("*"):
-                _sync(written)
-            (workshop / path.name).replace(path)
-            _sync(self.folder)
-        finally:
-            _remove(workshop)
+            yield
+        except Damaged as error:
+            logger.warning("Passing over checkpoint %s/%s: %s", self.folder, file, error)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, doing: str = "write checkpoints to") -> Iterator[None]:
         try:
             yield
         except (OSError, SafetensorError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
             raise EddywatchError(
-                f"Cannot write checkpoints to {self.folder}: {cause}."
-                " Make room or allow writing there, or move it and set --state-dir; then restart."
+                f"Cannot {doing} {self.folder}: {cause}. {self._files.advice}; then restart."
             ) from error
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _files_at(location: Location) -> Files:
+    if not str(location).startswith("s3://"):
+        return Folder(Path(location))
+    from eddywatch.consumers.storage.bucket import Bucket  # loads the AWS client
+
+    return Bucket(str(location))
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _part(name: str, token: str, shards: range) -> str:
+    return f"{name}.{token}.shards-{shards[0]:04}-{shards[-1]:04}.part"

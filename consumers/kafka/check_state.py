@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import NoReturn
 
 from eddywatch.consumers.checkpoints import KEEP, Checkpoints
@@ -34,7 +34,20 @@ _SUBJECT = "state folder"
 
 
 def check_folder(settings: Settings) -> Iterator[Finding]:
-    folder = state_folder(settings).absolute()
+    folder = state_folder(settings)
+    yield from _check_bucket(folder) if isinstance(folder, str) else _check_disk(folder.absolute())
+
+
+def _check_bucket(url: str) -> Iterator[Finding]:
+    """Opening it writes and deletes an object, the only way to learn that this is allowed."""
+    count = len(Checkpoints(url).names())
+    yield Finding("ok", _SUBJECT, f"{url} can be written to. Checkpoints: {count}.")
+    if (free := shutil.disk_usage(gettempdir()).free) < MIN_FREE_BYTES:
+        text = f"Checkpoints pass through {gettempdir()}, with {free // 2**20:,} MiB free."
+        yield Finding("warn", _SUBJECT, f"{text} Make room, or set TMPDIR.")
+
+
+def _check_disk(folder: Path) -> Iterator[Finding]:
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         text = f"Cannot write to {nearest}. Allow that, or choose another --state-dir."
@@ -71,7 +84,8 @@ def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
     folder = state_folder(settings)
     try:
         with TemporaryDirectory() as empty:  # since opening a missing folder would create it
-            storage = Checkpoints(folder if folder.is_dir() else Path(empty))
+            is_missing = isinstance(folder, Path) and not folder.is_dir()
+            storage = Checkpoints(Path(empty) if is_missing else folder)
             context = _context(settings.model_copy(update={"allow_reset": False}), storage)
             yield _rehearse(context, probe)
     except EddywatchError as error:

@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
 from eddywatch.consumers.kafka.security import SecuritySettings
+from eddywatch.consumers.storage.location import Location, parse_location
 from eddywatch.stream.times import Duration
 
 
@@ -80,8 +81,10 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     read_ahead: bool = Field(
         True, description="Fetch and decode in a second process, while this one scores (default)."
     )
-    state_dir: Path | None = Field(
-        None, description="Where checkpoints are kept. Default: the user's state folder."
+    state_dir: Location | None = Field(
+        None,
+        description="Where checkpoints are kept: a folder, or s3://BUCKET/PREFIX. "
+        "Default: the user's state folder.",
     )
     checkpoint_interval: Duration = _duration(
         "1m", "The time between checkpoints, which bounds what a restart replays."
@@ -100,6 +103,11 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
     @property
     def journal_topic(self) -> str:
         return f"{self.name}.journal"
+
+    @field_validator("state_dir")
+    @classmethod
+    def _folder_or_url(cls, given: Location | None) -> Location | None:
+        return None if given is None else parse_location(given)
 
     @model_validator(mode="after")
     def _check_topics_differ(self) -> Self:

@@ -7,7 +7,6 @@ from random import Random
 from unittest.mock import patch
 
 from eddywatch.consumers import checkpoints
-from eddywatch.consumers.checkpoints import _remove
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.log import ClusterLost, Fenced
 from eddywatch.consumers.kafka.loop import Service
@@ -16,6 +15,8 @@ from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Reader
 from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.metrics import Health, Metrics
+from eddywatch.consumers.storage import folder as disk_files
+from eddywatch.consumers.storage.folder import _remove
 from tests.consumers.kafka.simulation.cluster import Cluster, Connection, Source, Worker
 
 CLUSTER_STEPS = (
@@ -55,7 +56,7 @@ class World:
     def live(self):
         """One process, to its end."""
         process = Process(self)
-        disk = patch.multiple(checkpoints, _sync=process.sync, _remove=process.remove)
+        disk = patch.multiple(disk_files, _sync=process.sync, _remove=process.remove)
         with disk, suppress(Killed, Fenced):
             process.run()
 
