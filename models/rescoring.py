@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eddywatch.models.scaling import Scaling
 from eddywatch.models.static import Attributed, Detector
+from eddywatch.stream.arrays import pick
 from eddywatch.stream.features import ACCOUNT_FEATURES, BEHAVIOUR, VIEWS, columns
 from eddywatch.stream.graph import Graph
 from eddywatch.stream.snapshot import Snapshot
@@ -72,11 +73,14 @@ class Baselines:
         scatter = (squares - total * mean).clamp(min=0)
         pooled = scatter.sum(1, keepdim=True) / (count.sum(1, keepdim=True) + 1e-9)
         deviation = ((scatter + 10 * pooled) / (count + 10) + 1e-8).sqrt()
-        among_peers = ((value - mean[:, group]) / deviation[:, group]).float()
+        among_peers = (
+            (value - mean.index_select(1, group)) / deviation.index_select(1, group)
+        ).float()
 
-        keys = snapshot.keys[snapshot.touched]
+        keys = pick(snapshot.keys, snapshot.touched)
         rows = self._own.find(keys, snapshot.index)
-        past = self._own["total"][rows] / (self._own["weight"][rows] + 1)
+        total, weight = (self._own[name].index_select(0, rows) for name in ("total", "weight"))
+        past = total / (weight + 1)
         overall = snapshot.border.at_ends(among_peers.T - past.clamp(min=0)).T
         return Oddness(keys, among_peers, overall, peers)
 
@@ -84,7 +88,8 @@ class Baselines:
         self._peers = oddness.peers
         rows = self._own.claim(oddness.keys, now, now + _OWN_MEMORY)
         for name, added in ("total", oddness.among_peers.T), ("weight", 1):
-            self._own[name][rows] = self._own[name][rows] * _OWN_DECAY + added
+            column = self._own[name]
+            column.index_copy_(0, rows, column.index_select(0, rows).mul_(_OWN_DECAY).add_(added))
 
     def state(self) -> State:
         return {"peers": self._peers, "own": self._own.state()}
@@ -110,4 +115,4 @@ def apportion(oddness: Tensor, snapshot: Snapshot) -> Tensor:
     weight = weight + 1 + 2 * snapshot.edge_feature("first_contact")
     totals = weight.new_zeros(oddness.shape[1]).index_add_(0, ends.flatten(), weight.flatten())
     totals, of_ends = snapshot.border.totals_at_ends(totals), oddness[:, ends]
-    return torch.where(of_ends > 0, of_ends * (weight / totals.take(ends)).sqrt(), of_ends).amax(1)
+    return torch.where(of_ends > 0, of_ends * (weight / pick(totals, ends)).sqrt(), of_ends).amax(1)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from eddywatch.stream.arrays import pick
 from eddywatch.stream.edges import Edges, pauses
 from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.state import State
@@ -50,16 +51,16 @@ class Accounts:
         rows = self._table.claim(keys, now, now + memory + 1)
         self._see(rows, now)
 
-        sums, log_amount = self._sums(rows, now), edges.size.log1p().float().take(edge)
+        sums, log_amount = self._sums(rows, now), pick(edges.size.log1p().float(), edge)
         slots = 2 * account + (legs & 1)
         habit = sums[:, :3].transpose(0, 1).flatten(1).index_select(1, slots)
         unusual = _standard_score(log_amount, *habit)
-        one, new = torch.ones_like(log_amount), edges.strangers.take(edge).float()
+        one, new = torch.ones_like(log_amount), pick(edges.strangers, edge).float()
         added = torch.stack([one, log_amount, log_amount.square(), one, new, new, new])
         sums[:, :-2] += _by_role(slots, added, len(rows))
         self._store(rows, sums, now)
 
-        rows, ts_us = rows.take(account), edges.ts_us.take(edge)
+        rows, ts_us = pick(rows, account), pick(edges.ts_us, edge)
         pause = pauses(self._table["last_us"], rows, order, ts_us, self._window_us)
         return rows, torch.stack([unusual, pause], 1)
 
@@ -103,12 +104,12 @@ class Accounts:
 
     def _see(self, rows: Tensor, now: int) -> None:
         table = self._table
-        if len(new := rows[~table["active"].take(rows)]):
+        if len(new := rows[~pick(table["active"], rows)]):
             for clock in "born", "seen", "seen_before":
                 table[clock].index_fill_(0, new, now)
             table["active"].index_fill_(0, new, True)
-        seen, before = table["seen"].take(rows), table["seen_before"].take(rows)
-        table["seen_before"][rows] = seen.where(seen < now, before)
+        seen, before = pick(table["seen"], rows), pick(table["seen_before"], rows)
+        table["seen_before"].index_copy_(0, rows, seen.where(seen < now, before))
         table["seen"].index_fill_(0, rows, now)
 
     def _sums(self, rows: Tensor, now: int) -> Tensor:
@@ -117,7 +118,7 @@ class Accounts:
         return self._table["sums"].index_select(0, rows).mul_(decay[:, :, None])
 
     def _store(self, rows: Tensor, sums: Tensor, now: int) -> None:
-        self._table["sums"][rows] = sums
+        self._table["sums"].index_copy_(0, rows, sums)
         self._table["summed"].index_fill_(0, rows, now)
 
 

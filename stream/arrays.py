@@ -18,8 +18,18 @@ def stable_order(values: Tensor) -> Tensor:
 
 
 def pick(values: Tensor, places: Tensor) -> Tensor:
-    """`values[places]`, for places of any shape and none negative, in half the time."""
-    return values.index_select(0, places.flatten()).view(*places.shape, *values.shape[1:])
+    """`values[places]` for one dimension of values, in a fraction of the time.
+
+    Only places of several dimensions may be negative.
+    """
+    return values.index_select(0, places) if places.dim() == 1 else values.take(places)
+
+
+def which(mask: Tensor) -> Tensor:
+    """The flat positions at which it is true. numpy finds them ten times as fast."""
+    if mask.is_cuda:
+        return mask.flatten().nonzero().flatten()
+    return torch.from_numpy(mask.numpy().ravel().nonzero()[0])
 
 
 def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,7 +37,7 @@ def locate(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     if not len(ordered):
         return torch.zeros_like(wanted, dtype=torch.bool), torch.zeros_like(wanted)
     place = torch.searchsorted(ordered, wanted).clamp_(max=len(ordered) - 1)
-    return ordered.take(place) == wanted, place
+    return pick(ordered, place) == wanted, place
 
 
 def contains(ordered: Tensor, wanted: Tensor) -> Tensor:
@@ -39,7 +49,7 @@ def sift(keys: Tensor, wanted: Tensor) -> Tensor:
     """The keys that may be among the wanted, by their low bits. It spares most of them a search."""
     mask = (1 << (len(wanted).bit_length() + 4)) - 1
     seen = torch.zeros(mask + 1, dtype=torch.bool, device=keys.device)
-    return keys[seen.index_fill_(0, wanted & mask, True).index_select(0, keys & mask)]
+    return pick(keys, which(pick(seen.index_fill_(0, wanted & mask, True), keys & mask)))
 
 
 def repeats(counts: Tensor) -> Tensor:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate, mix, run_starts, sift
+from eddywatch.stream.arrays import locate, mix, pick, run_starts, sift, which
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions
 
@@ -66,7 +67,7 @@ class Edges:
         return cls(*(torch.cat(each, -1) for each in columns))
 
     def state(self) -> State:
-        return dict(vars(self))
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __len__(self) -> int:
         return self.ids.shape[0]
@@ -77,7 +78,7 @@ class Edges:
     def cpu(self) -> Self:
         return self.from_state(self.state(), torch.device("cpu"))
 
-    @property
+    @cached_property
     def size(self) -> Tensor:
         """The amount without its sign, and zero where there is none."""
         return self.amount.abs().nan_to_num()
@@ -102,11 +103,11 @@ class Edges:
     def novel(self, live_ids: Tensor) -> Tensor:
         """The positions of the first edge with each id that is not live, in time order."""
         order = self.in_time_order()
-        ids, by_id = self.ids[order].sort(stable=True)
+        ids, by_id = pick(self.ids, order).sort(stable=True)
         first = run_starts(ids)
         found, place = locate(ids, sift(live_ids, ids))
-        first[place[found]] = False
-        return order[torch.empty_like(first).scatter_(0, by_id, first)]
+        first.index_fill_(0, pick(place, which(found)), False)
+        return pick(order, which(torch.empty_like(first).scatter_(0, by_id, first)))
 
 
 def pauses(last_us: Tensor, rows: Tensor, order: Tensor, ts_us: Tensor, window_us: int) -> Tensor:
@@ -115,11 +116,10 @@ def pauses(last_us: Tensor, rows: Tensor, order: Tensor, ts_us: Tensor, window_u
     The events are in time order, and `order` groups them stably by row. `last_us`, the time of
     each row's latest event, is brought up to date.
     """
-    rows, ts_us = rows[order], ts_us[order]
-    first = run_starts(rows)
-    stored_us = last_us[rows]
-    pause = (ts_us - stored_us.where(first, ts_us.roll(1))).abs() / window_us
-    pause = pause.masked_fill(first & (stored_us == 0), EDGE_LIFETIME).clamp(max=EDGE_LIFETIME)
-    last = first.roll(-1)
-    last_us[rows[last]] = ts_us[last]
-    return torch.empty_like(pause).scatter_(0, order, (pause * PAUSE_UNITS).log1p())
+    rows, ts_us = pick(rows, order), pick(ts_us, order)
+    first, stored_us = run_starts(rows), pick(last_us, rows)
+    pause = (ts_us - stored_us.where(first, ts_us.roll(1))).abs_() / window_us
+    pause.masked_fill_(first & (stored_us == 0), EDGE_LIFETIME).clamp_(max=EDGE_LIFETIME)
+    last = which(first.roll(-1))
+    last_us.index_copy_(0, pick(rows, last), pick(ts_us, last))
+    return torch.empty_like(pause).scatter_(0, order, pause.mul_(PAUSE_UNITS).log1p_())

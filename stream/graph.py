@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from eddywatch.stream.arrays import ascending, contains, repeats, spans
+from eddywatch.stream.arrays import ascending, contains, pick, repeats, spans, which
 
 
 class Rows(NamedTuple):
@@ -110,7 +110,7 @@ class Graph:
         for _ in range(hops):
             rows.append(self._rows(rings[-1], fanout))
             reached = seen.index_fill(0, rows[-1].columns, True)
-            rings.append((reached ^ seen).nonzero().flatten())
+            rings.append(which(reached ^ seen))
             seen = reached
         order = torch.cat(rings)
         number = torch.empty_like(self.nodes).scatter_(0, order, self.nodes[: len(order)])
@@ -119,7 +119,7 @@ class Graph:
     def common_neighbours(self, pairs: Tensor, limit: int) -> Tensor:
         """For pairs [2, P] of a whole graph, how many of the lesser end's first `limit` neighbours
         are the other end's too."""
-        first, second = self._degrees.take(pairs)
+        first, second = pick(self._degrees, pairs)
         near, far = pairs.where(first <= second, pairs.flip(0))
         return self._shared(near, far, limit)
 
@@ -133,23 +133,25 @@ class Graph:
 
     def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
         pair, third = self._first_neighbours(near, far, limit)
-        shared = contains(codes_of(*self.entries()), codes_of(far.take(pair), third))
+        shared = contains(codes_of(*self.entries()), codes_of(pick(far, pair), third))
         return pair[shared].bincount(minlength=len(near))
 
     def _first_neighbours(self, near: Tensor, far: Tensor, limit: int) -> tuple[Tensor, Tensor]:
         """Each near end's, but for the far end: whose each is, and which."""
-        pair, entry = spans(self.offsets.take(near) + 1, self._degrees.take(near).clamp(max=limit))
-        third = self.neighbours.take(entry)
-        other = (third != far.take(pair)).nonzero().flatten()
-        return pair.take(other), third.take(other)
+        pair, entry = spans(
+            pick(self.offsets, near) + 1, pick(self._degrees, near).clamp(max=limit)
+        )
+        third = pick(self.neighbours, entry)
+        other = which(third != pick(far, pair))
+        return pick(pair, other), pick(third, other)
 
     def _rows(self, nodes: Tensor, fanout: int | None) -> Rows:
         """The length of each of these rows, then their columns and weights end to end."""
-        starts = self.offsets.take(nodes)
-        counts = self._degrees.take(nodes) + 1
+        starts = pick(self.offsets, nodes)
+        counts = pick(self._degrees, nodes) + 1
         if fanout is None:
             _, entry = spans(starts, counts)
-            return Rows(counts, self.neighbours.take(entry), self.weights.take(entry))
+            return Rows(counts, pick(self.neighbours, entry), pick(self.weights, entry))
         kept = counts.clamp(max=fanout + 1)
         row, step = spans(torch.zeros_like(starts), kept)
         stride = ((counts - 1) / (kept - 1).clamp(min=1))[row]
@@ -163,7 +165,7 @@ class Graph:
         none = self.offsets[:0], self.offsets[:0], self.weights[:0]
         counts, columns, weights = map(torch.cat, zip(none, *rows, strict=True))
         offsets, sizes = pad(counts.cumsum(0), (1, 0)), tuple(accumulate(map(len, rings)))
-        return offsets, number.take(columns), weights, torch.cat([*rings]), sizes, self.population
+        return offsets, pick(number, columns), weights, torch.cat([*rings]), sizes, self.population
 
 
 def codes_of(rows: Tensor, columns: Tensor) -> Tensor:
@@ -176,5 +178,5 @@ def rows_of(links: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tenso
     rows and their columns, and where each row starts."""
     codes = ascending(torch.cat([links.flatten(), nodes << 32])).unique_consecutive()
     rows, columns = codes >> 32, (codes & 0xFFFFFFFF) - 1
-    starts = (columns < 0).nonzero().flatten()
+    starts = which(columns < 0)
     return codes, rows, columns.scatter_(0, starts, nodes), pad(starts, (0, 1), value=len(codes))

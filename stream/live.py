@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.stream.accounts import Accounts
+from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import SENDER, Border
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.features import EDGE_FEATURES
@@ -65,7 +66,7 @@ class LiveGraph:
         edge_features["common_neighbours"] = common.log1p()
         self._edges.acquainted[first_new:] = common > 0
 
-        at_home = self._owns(edges.ends[SENDER]).nonzero().flatten()
+        at_home = which(self._owns(edges.ends[SENDER]))
         new_ends = ends[:, first_new:].index_select(1, at_home)
         is_end = torch.zeros_like(keys, dtype=torch.bool)
         is_end.index_fill_(0, ends[:, first_new:].flatten(), True)[own:] = False
@@ -86,9 +87,11 @@ class LiveGraph:
             ends=ends,
             first_new=first_new,
             new=at_home + first_new,
-            touched=is_end[:own].nonzero().flatten(),
-            new_ends=is_end.cumsum(0).take(new_ends) - 1,
-            edge_features=torch.stack([edge_features[name] for name in EDGE_FEATURES], 1)[at_home],
+            touched=which(is_end[:own]),
+            new_ends=pick(is_end.cumsum(0), new_ends) - 1,
+            edge_features=torch.stack(
+                [edge_features[name] for name in EDGE_FEATURES], 1
+            ).index_select(0, at_home),
             arrived=arrived,
             duplicates=duplicates,
         )
@@ -144,7 +147,7 @@ class LiveGraph:
         self._drop_before(self._oldest)
         if changes := self._labels.release(now):
             ours = self._owns(changes.ends)
-            self._accounts.learn(changes, ours.T.flatten().nonzero().flatten(), since, now)
+            self._accounts.learn(changes, which(ours.T), since, now)
             self._pairs.learn(changes[ours.any(0)], since, now)
 
     def _count_in(self, edges: Edges, now: int, elapsed: int) -> int:
@@ -165,7 +168,7 @@ class LiveGraph:
         per_window = (self._admitted - self._oldest) / min(self._watched, EDGE_LIFETIME)
         account_memory, pair_memory = self._memory.spans(self._window_us, per_window)
         edges, of_pairs = self._pairs.record(edges, now, pair_memory)
-        legs = self._owns(edges.ends).T.flatten().nonzero().flatten()
+        legs = which(self._owns(edges.ends).T)
         rows, of_ends = (
             each.new_zeros(2 * len(edges), *each.shape[1:]).index_copy_(0, legs, each)
             for each in self._accounts.record(edges, legs, now, account_memory)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import mix, run_starts
+from eddywatch.stream.arrays import mix, pick, run_starts
 from eddywatch.stream.edges import PAUSE_UNITS, Edges, pauses
 from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.sharded.shards import shard_of
@@ -31,22 +31,28 @@ class Pairs:
         back = ahead ^ 1
         count, total, fraud = (self._table[c].view(-1) for c in ("count", "log_amount", "fraud"))
         log_amount = edges.size.log1p().float()
-        before, reverse_before, total_before = count[ahead], count[back], total[ahead]
+        before, reverse_before, total_before = (
+            pick(count, ahead),
+            pick(count, back),
+            pick(total, ahead),
+        )
         count.index_add_(0, ahead, torch.ones_like(log_amount))
         total.index_add_(0, ahead, log_amount)
-        repeats = count[ahead] - before
+        repeats = pick(count, ahead) - before
         features = {
             "first_contact": (before == 0).float(),
             "pair_before": before.log1p(),
             "reverse_before": reverse_before.log1p(),
             "pair_now": repeats.log1p(),
-            "reverse_now": (count[back] - reverse_before).log1p(),
+            "reverse_now": (pick(count, back) - reverse_before).log1p(),
             "pair_pause": pauses(self._table["last_us"], rows, order, edges.ts_us, self._window_us),
             "amount_for_pair": (log_amount - total_before / before).where(before > 0, 0),
-            "pair_fraud": fraud[ahead].log1p(),
-            "reverse_fraud": fraud[back].log1p(),
+            "pair_fraud": pick(fraud, ahead).log1p(),
+            "reverse_fraud": pick(fraud, back).log1p(),
         }
-        earliest = torch.empty_like(edges.strangers).scatter_(0, order, run_starts(rows[order]))
+        earliest = torch.empty_like(edges.strangers).scatter_(
+            0, order, run_starts(pick(rows, order))
+        )
         strangers = earliest & (before + reverse_before == 0) & (edges.ends[0] != edges.ends[1])
         routine = (before > 0) & (features["amount_for_pair"].abs() < 0.1)
         routine &= features["pair_pause"] > _ROUTINE_PAUSE
@@ -55,7 +61,7 @@ class Pairs:
     def learn(self, changes: FraudChanges, since: int, now: int) -> None:
         _, _, ahead = self._claim(changes.ends, since, now + FRAUD_MEMORY)
         fraud = self._table["fraud"].view(-1).index_add_(0, ahead, changes.sign)
-        fraud[ahead] = fraud[ahead].clamp(min=0)
+        fraud[ahead] = pick(fraud, ahead).clamp(min=0)
 
     def state(self) -> State:
         return self._table.state()
@@ -68,7 +74,7 @@ class Pairs:
         lower, higher = torch.minimum(*ends), torch.maximum(*ends)
         keys, order = mix(lower, higher).sort(stable=True)
         keys, pair = keys.unique_consecutive(return_inverse=True)
-        rows = self._table.claim(keys, now, until).take(pair)
+        rows = pick(self._table.claim(keys, now, until), pair)
         rows = torch.empty_like(rows).scatter_(0, order, rows)
         # A pair's key does not tell whose it is, should the number of workers change.
         self._table["shards"][rows] = shard_of(torch.stack([lower, higher], 1)).short()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate, stable_order
+from eddywatch.stream.arrays import locate, pick, stable_order, which
 from eddywatch.stream.state import State
 
 _RUN_RATIO = 8
@@ -41,18 +41,18 @@ class Table:
     def find(self, keys: Tensor, now: int) -> Tensor:
         """Each key's row, or row 0."""
         rows = self._rows(keys)
-        return rows * (self["expires"][rows] > now)
+        return rows * (pick(self["expires"], rows) > now)
 
     def claim(self, keys: Tensor, now: int, until: int) -> Tensor:
         """The rows of these distinct keys, blank for new ones, kept before window `until`."""
         rows, self._now = self._rows(keys), now
-        new = (rows == 0).nonzero().flatten()
-        expires = self["expires"].take(rows).index_fill_(0, new, now)
-        rows[new] = self._allocate(len(new))
-        if len(blank := rows[expires <= now]):
+        new = which(rows == 0)
+        expires = pick(self["expires"], rows).index_fill_(0, new, now)
+        rows.index_copy_(0, new, self._allocate(len(new)))
+        if len(blank := pick(rows, which(expires <= now))):
             for column in self._columns.values():
                 column.index_fill_(0, blank, 0)
-        self["expires"][rows] = expires.clamp_(min=until)
+        self["expires"].index_copy_(0, rows, expires.clamp_(min=until))
         if len(new):
             self._add_run(torch.stack([keys, rows]).index_select(1, new), now)
         return rows
@@ -74,7 +74,7 @@ class Table:
         rows = torch.zeros_like(keys)
         for run_keys, run_rows in self._runs:
             found, place = locate(run_keys, keys)
-            rows += run_rows.take(place) * found
+            rows += pick(run_rows, place) * found
         return rows
 
     def _allocate(self, count: int) -> Tensor:
@@ -100,7 +100,7 @@ class Table:
     def _merged(self, runs: list[Tensor], now: int) -> tuple[Tensor, Tensor]:
         """One run of the keys that have not expired, and the rows of those that have."""
         keys, rows = torch.cat(runs, 1)
-        expired = self["expires"].take(rows) <= now
+        expired = pick(self["expires"], rows) <= now
         order = stable_order(keys)
-        kept = order[~expired.take(order)]
-        return torch.stack([keys.take(kept), rows.take(kept)]), rows[expired]
+        kept = pick(order, which(~pick(expired, order)))
+        return torch.stack([pick(keys, kept), pick(rows, kept)]), pick(rows, which(expired))

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
 from eddywatch.stream.accounts import EVER
+from eddywatch.stream.arrays import pick, which
 
 MOST_LEGS = 24
 """At a hub only the latest legs count, and only they are shown."""
@@ -30,7 +31,7 @@ class Bursts:
         return len(self.roots)
 
     def __getitem__(self, chosen: Tensor) -> Self:
-        rows = chosen.nonzero().flatten()
+        rows = which(chosen)
         return type(self)(*(column.index_select(0, rows) for column in vars(self).values()))
 
     def plus(self, evidence: Tensor) -> Self:
@@ -66,9 +67,9 @@ def surprising(
     and the count negative binomial, which gives a new account room to be a shop.
     """
     more = counts - 1.0  # the root itself is given
-    span = flows.time.take(roots).unsqueeze(1) - flows.time.take(legs)
+    span = pick(flows.time, roots).unsqueeze(1) - pick(flows.time, legs)
     span += 0.5 if flows.census.coarse else 0.2
-    watched = (1 - EVER ** (flows.ages.take(hubs) + 1)) / (1 - EVER)
+    watched = (1 - EVER ** (pick(flows.ages, hubs) + 1)) / (1 - EVER)
     odds = span / (watched.unsqueeze(1) - span.clamp(min=apart)).clamp_(min=0).add_(1)
     ways = (both := more + habit).lgamma() - habit.lgamma() - counts.lgamma()
     surprise = both * odds.log1p() - more * odds.log() - ways

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from eddywatch.stream.arrays import pick
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.times import HOUR_US
 
@@ -62,7 +63,6 @@ class _Counts(NamedTuple):
     totals: list[int]
     windows: int
     past_the_hour_us: set[int]
-    """The least and the most."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, fresh: Tensor) -> Self:
@@ -71,9 +71,15 @@ class _Counts(NamedTuple):
             return cls([0] * 6, 0, set())
         kinds = torch.stack([edges.strangers, *fresh, edges.acquainted]) & edges.strangers
         kinds = snapshot.border.at_home(kinds)
-        live, new_strangers = kinds.shape[1], int(edges.strangers.take(snapshot.new).sum())
+        live, new_strangers = kinds.shape[1], int(pick(edges.strangers, snapshot.new).sum())
         return cls(
             [live, new_strangers, *kinds.count_nonzero(1).tolist()],
             snapshot.index - int(edges.window[0]) + 1,
-            set(map(int, (edges.ts_us % HOUR_US).aminmax())),
+            set(map(int, _past_the_hour_us(edges.ts_us))),
         )
+
+
+def _past_the_hour_us(ts_us: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the most, or any two that differ. Mostly the last few settle it."""
+    least, most = (ts_us[-100:] % HOUR_US).aminmax()
+    return (least, most) if least < most else (ts_us % HOUR_US).aminmax()

@@ -9,6 +9,7 @@ from torch import Tensor
 from eddywatch.models.patterns.bursts import MOST_LEGS, Bursts, settled, surprising
 from eddywatch.models.patterns.flows import Flows, log_odds
 from eddywatch.models.patterns.matches import NO_LEG, Matches
+from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import RECEIVER, SENDER
 
 FEWEST_LEGS = 4
@@ -27,11 +28,11 @@ _PROMISING = -1.0
 def fan_in(flows: Flows) -> Matches:
     """Strangers pay one account in a burst. It says more once the account passes their sum on."""
     spends, receipts = flows.new[SENDER], _with_strangers(flows, RECEIVER)
-    hubs = torch.cat([flows.dst.take(receipts), flows.src.take(spends)])
+    hubs = torch.cat([pick(flows.dst, receipts), pick(flows.src, spends)])
     bursts = _bursts(flows, RECEIVER, torch.cat([receipts, spends]), hubs)
     found = [Matches.none(hubs.device)]
     if len(bursts):
-        is_spend = flows.src.take(bursts.roots) == flows.dst.take(bursts.legs[:, 0])
+        is_spend = pick(flows.src, bursts.roots) == pick(flows.dst, bursts.legs[:, 0])
         found = [bursts[~is_spend].with_root().strongest(), _passed_on(flows, bursts[is_spend])]
     return settled(flows, Matches.join(found), RECEIVER)
 
@@ -39,18 +40,21 @@ def fan_in(flows: Flows) -> Matches:
 def fan_out(flows: Flows) -> Matches:
     """One account pays strangers in a burst. It says more if it had just been sent their sum."""
     payments = _with_strangers(flows, SENDER)
-    bursts = _bursts(flows, SENDER, payments, flows.src.take(payments))
+    bursts = _bursts(flows, SENDER, payments, pick(flows.src, payments))
     found = _funded(flows, bursts) if len(bursts) else Matches.none(payments.device)
     return settled(flows, found, SENDER)
 
 
 def _with_strangers(flows: Flows, role: int) -> Tensor:
-    return flows.new[role][flows.strangers.take(flows.new[role])]
+    return pick(new := flows.new[role], which(pick(flows.strangers, new)))
 
 
 def _passed_on(flows: Flows, bursts: Bursts) -> Matches:
     """Each root is a payment after a burst of receipts, and stands first among the legs."""
-    came, left = flows.size.take(bursts.legs).cumsum(1), flows.size.take(bursts.roots).unsqueeze(1)
+    came, left = (
+        pick(flows.size, bursts.legs).cumsum(1),
+        pick(flows.size, bursts.roots).unsqueeze(1),
+    )
     fits = flows.passes_on(came, left) & torch.logical_and(came, left)
     if not fits.any():
         return Matches.none(fits.device)
@@ -63,16 +67,18 @@ def _passed_on(flows: Flows, bursts: Bursts) -> Matches:
 def _funded(flows: Flows, bursts: Bursts) -> Matches:
     """With the receipt that best explains each burst of payments, if any, as its last leg."""
     roots, legs = bursts.roots, bursts.legs.unsqueeze(2)
-    sources = flows.inflows.latest_padded(flows.src.take(roots), flows.ticks.take(roots), FUNDINGS)
+    sources = flows.inflows.latest_padded(
+        pick(flows.src, roots), pick(flows.ticks, roots), FUNDINGS
+    )
     sources = sources.unsqueeze(1)
-    came, left = flows.size.take(sources), flows.size.take(legs).cumsum(1)
+    came, left = pick(flows.size, sources), pick(flows.size, legs).cumsum(1)
     fits = flows.passes_on(came, left) & torch.logical_and(came, left) & (sources != NO_LEG)
-    fits &= flows.ticks.take(sources) <= flows.ticks.take(legs)
+    fits &= pick(flows.ticks, sources) <= pick(flows.ticks, legs)
     if not fits.any():
         return bursts.with_root().strongest()
     funding = flows.amount_evidence(came, left) + flows.time_evidence(sources, legs, RECEIVER)
-    funding, which = funding.masked_fill_(~fits, 0).clamp_(min=0).max(2)
-    source = sources[:, 0].gather(1, which).masked_fill_(funding == 0, NO_LEG)
+    funding, best = funding.masked_fill_(~fits, 0).clamp_(min=0).max(2)
+    source = sources[:, 0].gather(1, best).masked_fill_(funding == 0, NO_LEG)
 
     bursts = bursts.with_root().plus(funding)
     found, source = bursts.strongest(), source.gather(1, bursts.evidence.argmax(1, keepdim=True))
@@ -84,11 +90,11 @@ def _bursts(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
     timeline, name = flows.timeline(role, flows.strangers), "senders" if role else "receivers"
     ever = flows.snapshot.feature(f"new_{name}_ever")[hubs].expm1_()
     recent = flows.snapshot.feature(f"new_{name}_now")[hubs].expm1_()
-    recent += _last_window(flows, role).take(hubs)
-    enough = (timeline.counts.take(hubs) >= FEWEST_LEGS) & (ever - recent < BUSIEST)
-    enough = enough.nonzero().flatten()
-    roots, hubs, ever, recent = (each.take(enough) for each in (roots, hubs, ever, recent))
-    legs = timeline.latest_padded(hubs, flows.ticks.take(roots), MOST_LEGS)
+    recent += pick(_last_window(flows, role), hubs)
+    enough = (pick(timeline.counts, hubs) >= FEWEST_LEGS) & (ever - recent < BUSIEST)
+    enough = which(enough)
+    roots, hubs, ever, recent = (pick(each, enough) for each in (roots, hubs, ever, recent))
+    legs = timeline.latest_padded(hubs, pick(flows.ticks, roots), MOST_LEGS)
     counts, ever, recent = flows.acts(legs, role), ever.unsqueeze(1), recent.unsqueeze(1)
     # A flood's own legs beyond those looked at are no sign of a habit.
     flood = recent > MOST_LEGS
@@ -111,7 +117,7 @@ def _bursts(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
 def _fresh_evidence(flows: Flows, legs: Tensor, end: int) -> Tensor:
     """[roots, k]: half of all fans are taken to use accounts opened for them, as two in five."""
     usual = min(max(flows.census.fresh_shares[end], 0.02), _FRESH_IN_SCHEMES)
-    odds = log_odds(flows.fresh[end].take(legs), _FRESH_IN_SCHEMES, usual)
+    odds = log_odds(pick(flows.fresh[end], legs), _FRESH_IN_SCHEMES, usual)
     return torch.nn.functional.softplus(odds.cumsum(1)).clamp_(max=6).sub_(math.log(2))
 
 
@@ -120,10 +126,10 @@ def _aloof_evidence(flows: Flows, legs: Tensor) -> Tensor:
     counterparties. A scheme's accounts share them no more than any strangers do."""
     usual = min(max(flows.census.acquainted_share, 0.02), 0.98)
     honest = usual + (1 - usual) * _ACQUAINTED_IN_HONEST_BURSTS
-    return log_odds(flows.acquainted.take(legs), usual, honest).cumsum(1).clamp_(-5, 1)
+    return log_odds(pick(flows.acquainted, legs), usual, honest).cumsum(1).clamp_(-5, 1)
 
 
 def _last_window(flows: Flows, role: int) -> Tensor:
     """Each account's strangers in the window before this one."""
     chosen = flows.strangers & (flows.snapshot.edges.window == flows.snapshot.index - 1)
-    return flows.ends[role][chosen].bincount(minlength=len(flows.snapshot.keys))
+    return pick(flows.ends[role], which(chosen)).bincount(minlength=len(flows.snapshot.keys))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eddywatch.models.patterns.census import Census, amount_bins
 from eddywatch.models.patterns.timeline import TICK_BITS, Timeline
+from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import RECEIVER, SENDER
 from eddywatch.stream.memory import WANTED_US
 from eddywatch.stream.snapshot import Snapshot
@@ -37,7 +38,7 @@ class Flows:
         usable = (self.src != self.dst) & ~(edges.amount < 0)
         self._usable = [self.border.own(role, usable) for role in (SENDER, RECEIVER)]
         first = snapshot.first_new
-        self.new = [each[first:].nonzero().flatten() + first for each in self._usable]
+        self.new = [which(each[first:]) + first for each in self._usable]
         """By role: the positions of those that have just come, at accounts of our own."""
 
         # In windows, from twenty before this one. Stragglers from further off stand at the edge.
@@ -45,14 +46,15 @@ class Flows:
         time = time.div_(snapshot.window_us).clamp_(0, 31)
         self.time, self.ticks = time.float(), (time * 2 ** (TICK_BITS - 5)).long()
         self.ages = snapshot.feature("age").expm1()
-        self.fresh = self.ages.take(snapshot.ends) - (snapshot.index - edges.window) < 1.5
+        ages = pick(self.ages, snapshot.ends.flatten()).view(2, -1)
+        self.fresh = ages - (snapshot.index - edges.window) < 1.5
         """[2, live]: whether each end was first seen in the transaction's window or just before."""
 
         self.census = Census.of(snapshot, self.size, self.fresh)
 
     def timeline(self, role: int, members: Tensor) -> Timeline:
         """The transactions under a mask, by sender or by receiver."""
-        chosen = (members & self._usable[role]).nonzero().flatten()
+        chosen = which(members & self._usable[role])
         return Timeline(self.ends[role], self.ticks, chosen, len(self.snapshot.keys))
 
     @cached_property
@@ -67,27 +69,27 @@ class Flows:
     def amount_evidence(self, came: Tensor, left: Tensor) -> Tensor:
         """For amounts that `passes_on` allows: how much closer they are than any two would be."""
         cut = (came / left).log_().abs_()
-        evidence = self._closeness.take(amount_bins(came)).sub(cut, alpha=1 / _USUAL_CUT)
+        evidence = pick(self._closeness, amount_bins(came)).sub(cut, alpha=1 / _USUAL_CUT)
         return evidence.masked_fill_(~torch.logical_and(came, left), 0)
 
     def time_evidence(self, came: Tensor, left: Tensor, role: int) -> Tensor:
         """That `left` followed from `came`, and that the one in this role is not just one of the
         account's usual transactions, with strangers or not, which happened to fall so near."""
         edge = came if role == RECEIVER else left
-        stranger = self.strangers.take(edge).long()
-        wait = (self.time.take(left) - self.time.take(came)).clamp_(min=0).add_(_PROMPT_WINDOWS)
-        count = self._counts[role].take(stranger.add(self.ends[role].take(edge), alpha=2))
-        return self._promptness.take(stranger).div(wait).div_(count).log_()
+        stranger = pick(self.strangers, edge).long()
+        wait = (pick(self.time, left) - pick(self.time, came)).clamp_(min=0).add_(_PROMPT_WINDOWS)
+        count = pick(self._counts[role], stranger.add(pick(self.ends[role], edge), alpha=2))
+        return pick(self._promptness, stranger).div(wait).div_(count).log_()
 
     def hop_evidence(self, came: Tensor, left: Tensor) -> Tensor:
         """That transaction `came` funded transaction `left`."""
-        by_amount = self.amount_evidence(self.size.take(came), self.size.take(left))
+        by_amount = self.amount_evidence(pick(self.size, came), pick(self.size, left))
         return by_amount + self.time_evidence(came, left, RECEIVER)
 
     def novelty_evidence(self, edges: Tensor) -> Tensor:
         """What being between strangers says, where this share of the new transactions is."""
         share = min(max(self.census.stranger_share, 0.02), 0.85)
-        return log_odds(self.strangers.take(edges), _STRANGERS_IN_SCHEMES, share)
+        return log_odds(pick(self.strangers, edges), _STRANGERS_IN_SCHEMES, share)
 
     def origin_evidence(self, accounts: Tensor) -> Tensor:
         """That a trail leads back to one given sender, of all who have paid anything."""
@@ -101,11 +103,11 @@ class Flows:
         """
         if role == RECEIVER or self.census.coarse:
             return torch.arange(1, legs.shape[1] + 1, device=legs.device).expand_as(legs)
-        ts_us, gap_us = self.ts_us.take(legs), min(_BATCH_GAP_US, self.snapshot.window_us // 5000)
+        ts_us, gap_us = pick(self.ts_us, legs), min(_BATCH_GAP_US, self.snapshot.window_us // 5000)
         apart = (ts_us - ts_us.roll(1, 1)).abs_() > gap_us
         apart[:, 0] = True
         if self.census.fresh_shares[RECEIVER] < 0.3:
-            apart |= self.fresh[RECEIVER].take(legs)
+            apart |= pick(self.fresh[RECEIVER], legs)
         return apart.cumsum(1)
 
     @cached_property

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eddywatch.stream.arrays import pick, which
+
 NO_LEG = -1
 
 
@@ -43,20 +45,20 @@ class Matches:
         return self.roots.shape[0]
 
     def __getitem__(self, rows: Tensor) -> Self:
-        rows = rows.nonzero().flatten() if rows.dtype == torch.bool else rows
+        rows = which(rows) if rows.dtype == torch.bool else rows
         return type(self)(*(column.index_select(0, rows) for column in vars(self).values()))
 
     def best(self, each: int = 1, least: float = 0.0) -> Self:
         """For each root, the strongest `each` of its instances whose evidence passes `least`."""
         if not len(self):
             return self
-        order = (self.evidence > least).nonzero().flatten()
+        order = which(self.evidence > least)
         if len(order) > 1:
-            order = order.take(self.evidence.take(order).argsort(descending=True, stable=True))
-            roots, by_root = self.roots.take(order).sort(stable=True)
+            order = pick(order, pick(self.evidence, order).argsort(descending=True, stable=True))
+            roots, by_root = pick(self.roots, order).sort(stable=True)
             among_first = torch.ones_like(roots, dtype=torch.bool)
             among_first[each:] = roots[each:] != roots[:-each]
-            order = order.take(by_root[among_first])
+            order = pick(order, by_root[among_first])
         return self[order]
 
     def legs_of(self, root: int) -> list[int]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
+from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import RECEIVER, SENDER
 
 MOST_HOPS, FEWEST_HOPS = 6, 3
@@ -41,8 +42,8 @@ def chains_and_cycles(flows: Flows) -> tuple[Matches, Matches, Trails]:
     chains, cycles = [none], [none]
     for legs in range(2, MOST_HOPS + 1):
         trails = _extend(flows, trails, new if legs == 2 else None)
-        origin = flows.dst.take(trails.roots)  # if it is a ring
-        closed = trails.senders[:, -1] == keys.take(origin)
+        origin = pick(flows.dst, trails.roots)  # if it is a ring
+        closed = trails.senders[:, -1] == pick(keys, origin)
         if closed.any():
             rings, trails = trails[closed], trails[~closed]
             evidence = rings.evidence + flows.origin_evidence(origin[closed])
@@ -64,7 +65,7 @@ def scatter_gather(flows: Flows, hops: Trails) -> Matches:
         return Matches.none(hops.roots.device)
     siblings = border.follow(border.names(hops.roots, RECEIVER), partial(_siblings, flows))
     branches = _extend(flows, _trails(*siblings))
-    branches = branches[branches.senders[:, 1] == hops.senders[:, 1].take(branches.roots)]
+    branches = branches[branches.senders[:, 1] == pick(hops.senders[:, 1], branches.roots)]
     if not border.group.total(len(branches)):
         return Matches.none(hops.roots.device)
     of_origin = border.look_up(branches.legs[:, 1], lambda at: flows.origin_evidence(flows.src[at]))
@@ -100,30 +101,30 @@ def _extend(flows: Flows, trails: Trails, at_hand: Tensor | None = None) -> Trai
 
 def _legs(flows: Flows, positions: Tensor) -> tuple[Tensor, Tensor]:
     """Their names and their senders' keys, which mean the same to every worker."""
-    return flows.border.names(positions), flows.snapshot.keys.take(flows.src.take(positions))
+    return flows.border.names(positions), pick(flows.snapshot.keys, pick(flows.src, positions))
 
 
 def _fundings(flows: Flows, payments: Tensor) -> tuple[Tensor, ...]:
     payment, came, left = _earlier_receipts(flows, flows.src, payments)
-    fits = flows.passes_on(flows.size.take(came), flows.size.take(left))
-    fits = (fits & (flows.ts_us.take(came) <= flows.ts_us.take(left))).nonzero().flatten()
-    payment, came, left = payment.take(fits), came.take(fits), left.take(fits)
+    fits = flows.passes_on(pick(flows.size, came), pick(flows.size, left))
+    fits = which(fits & (pick(flows.ts_us, came) <= pick(flows.ts_us, left)))
+    payment, came, left = pick(payment, fits), pick(came, fits), pick(left, fits)
     return payment, *_legs(flows, came), flows.hop_evidence(came, left)
 
 
 def _siblings(flows: Flows, receipts: Tensor) -> tuple[Tensor, ...]:
     """What the same account received from others, until then."""
     receipt, sibling, own = _earlier_receipts(flows, flows.dst, receipts)
-    other = flows.src.take(sibling) != flows.src.take(own)
-    other = (other & (flows.ts_us.take(sibling) <= flows.ts_us.take(own))).nonzero().flatten()
-    receipt, sibling = receipt.take(other), sibling.take(other)
+    other = pick(flows.src, sibling) != pick(flows.src, own)
+    other = which(other & (pick(flows.ts_us, sibling) <= pick(flows.ts_us, own)))
+    receipt, sibling = pick(receipt, other), pick(sibling, other)
     return receipt, *_legs(flows, sibling), flows.novelty_evidence(sibling)
 
 
 def _earlier_receipts(flows: Flows, end: Tensor, legs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """At one end of each leg: which leg each is for, the receipt, and that leg."""
-    leg, came = flows.inflows.latest(end.take(legs), flows.ticks.take(legs), RECEIPTS)
-    return leg, came, legs.take(leg)
+    leg, came = flows.inflows.latest(pick(end, legs), pick(flows.ticks, legs), RECEIPTS)
+    return leg, came, pick(legs, leg)
 
 
 def _gathered(hops: Matches, branches: Matches) -> Matches:

@@ -8,6 +8,7 @@ from torch import Tensor
 from eddywatch.models.patterns.bursts import MOST_LEGS, settled, surprising
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import Matches
+from eddywatch.stream.arrays import pick
 from eddywatch.stream.border import RECEIVER, SENDER
 
 FEWEST_PARTS = 3
@@ -20,7 +21,7 @@ def structuring(flows: Flows, threshold: float) -> Matches:
     edges = flows.snapshot.edges
     amount = edges.amount.abs()
     under = (amount >= JUST_UNDER * threshold) & (amount < threshold) & ~edges.routine
-    new = [each[under.take(each)] for each in flows.new]
+    new = [each[pick(under, each)] for each in flows.new]
     if not flows.border.group.total(len(new[SENDER])):
         return Matches.none(under.device)
     found, rarity = [], _rarity(flows, under)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.patterns.matches import NO_LEG
-from eddywatch.stream.arrays import spans
+from eddywatch.stream.arrays import pick, spans
 
 TICK_BITS = 36
 
@@ -23,7 +23,7 @@ class Timeline:
         """Each account's last `limit` up to its tick, end to end: whose each is, and which."""
         ends, counts = self._until(accounts, ticks)
         asker, place = spans(ends - counts.clamp_(max=limit), counts)
-        return asker, self._members.take(place)
+        return asker, pick(self._members, place)
 
     def latest_padded(self, accounts: Tensor, ticks: Tensor, limit: int) -> Tensor:
         """The same as [accounts, limit], newest first and padded with `NO_LEG`."""
@@ -31,12 +31,12 @@ class Timeline:
             return accounts.new_full((len(accounts), limit), NO_LEG)
         ends, counts = self._until(accounts, ticks)
         back = torch.arange(1, limit + 1, device=ends.device)
-        found = self._members.take((ends.unsqueeze(1) - back).clamp_(min=0))
+        found = pick(self._members, (ends.unsqueeze(1) - back).clamp_(min=0))
         return found.masked_fill_(back > counts.unsqueeze(1), NO_LEG)
 
     def _until(self, accounts: Tensor, ticks: Tensor) -> tuple[Tensor, Tensor]:
         ends = torch.searchsorted(self._codes, _codes(accounts, ticks), right=True)
-        return ends, ends - self._starts.take(accounts)
+        return ends, ends - pick(self._starts, accounts)
 
 
 def _codes(accounts: Tensor, ticks: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.functional import linear, pad
 
 from eddywatch.models.static.base import Attributed
 from eddywatch.models.static.layers import each_entry
-from eddywatch.stream.arrays import ascending
+from eddywatch.stream.arrays import ascending, which
 from eddywatch.stream.graph import Graph
 
 STEP = 0.02
@@ -38,7 +38,7 @@ class Sampler(nn.Module):
         ranks = (rows << 32) | (self.distances(part, hops) * RESOLUTION).long()
         wanted = (graph.degrees(hops) * self.share - 1e-6).ceil().long()
         farthest = ascending(ranks).index_select(0, offsets[:-1] + wanted)
-        kept = (ranks <= farthest.index_select(0, rows)).nonzero().flatten()
+        kept = which(ranks <= farthest.index_select(0, rows))
         rows = rows.index_select(0, kept)
         counts = rows.bincount(minlength=len(wanted))
         return replace(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eddywatch.stream.arrays import which
 from eddywatch.stream.border import SENDER, Answer, Border
 from eddywatch.stream.sharded.exchange import Route
 from eddywatch.stream.sharded.group import TorchGroup
@@ -19,7 +20,7 @@ class ShardBorder(Border):
         `dropped` too, so that it lasts. `to_ends` lends rows of the touched accounts."""
         self.group, self._ours, self._to_ends = to_ends.group, ours, to_ends
         self._names, self._dropped = pad(names, (0, 1), value=-1), dropped
-        self._at_home = ours[SENDER].nonzero().flatten()
+        self._at_home = which(ours[SENDER])
 
     def own(self, role: int, chosen: Tensor) -> Tensor:
         return chosen & self._ours[role]
@@ -39,8 +40,8 @@ class ShardBorder(Border):
         return self._names[role][positions]
 
     def find(self, names: Tensor) -> tuple[Tensor, Tensor]:
-        which = (names % self.group.size == self.group.rank).nonzero().flatten()
-        return which, self._positions(names[which])
+        here = which(names % self.group.size == self.group.rank)
+        return here, self._positions(names[here])
 
     def follow(self, names: Tensor, answer: Answer) -> Sequence[Tensor]:
         route = Route.to(self.group, names % self.group.size)

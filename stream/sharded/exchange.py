@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import repeats, stable_order
+from eddywatch.stream.arrays import pick, repeats, stable_order, which
 from eddywatch.stream.sharded.group import TorchGroup
 from eddywatch.stream.transactions import Transactions
 
@@ -50,7 +50,7 @@ class Route:
         """The route of some of the rows, by a mask over those that come."""
         asked = self.back(wanted)
         counts = _counts(asked, self.sent), _counts(wanted, self.received)
-        return Route(self.group, self.rows[asked], *counts)
+        return Route(self.group, pick(self.rows, which(asked)), *counts)
 
     def answered(self, question: Tensor, *columns: Tensor) -> Sequence[Tensor]:
         """Takes back any number of rows for each that came. `question` says for which, in order.

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import contains, locate, pick
+from eddywatch.stream.arrays import contains, locate, pick, which
 from eddywatch.stream.graph import Graph, codes_of, rows_of
 from eddywatch.stream.sharded.exchange import Route
 from eddywatch.stream.sharded.group import TorchGroup
@@ -79,13 +79,15 @@ class WholeShard(ShardGraph):
         halo = Route(group, torch.searchsorted(keys[: len(nodes)], asked), lent, ghosts)
 
         # In the order of the keys, a row sums its neighbours just as a worker alone would.
-        links = codes_of(ends, ends.flip(0)).masked_select((ends >= first) & (ends < last))
+        links = pick(codes_of(ends, ends.flip(0)).flatten(), which((ends >= first) & (ends < last)))
         codes, rows, columns, offsets = rows_of(links, places[first:last])
         columns, counts = number.index_select(0, columns), offsets.diff().int()
         scale = (counts := torch.cat([counts, halo.there(counts)])).rsqrt()
         weights = scale.index_select(0, rows.sub_(first)) * scale.index_select(0, columns)
         whole = offsets, columns, weights, nodes, (len(nodes),), group.total(len(nodes))
-        return cls(*whole, (halo,), keys, counts, ordered, codes), pick(number, ends)
+        return cls(*whole, (halo,), keys, counts, ordered, codes), pick(
+            number, ends.flatten()
+        ).view(2, -1)
 
     def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> Graph:
         """Around the targets of all workers: a node is also reached through its ghosts."""
@@ -98,8 +100,8 @@ class WholeShard(ShardGraph):
             halos.append(halo.only(reached[own:]))
             reached = reached.index_fill_(0, halos[-1].rows, True) & ~seen
             seen |= reached
-            rings.append(reached[:own].nonzero().flatten())
-            ghosts.append(reached[own:].nonzero().flatten() + own)
+            rings.append(which(reached[:own]))
+            ghosts.append(which(reached[own:]) + own)
         number = torch.empty_like(self.keys)
         order = torch.cat([*rings, *ghosts])
         number[order] = torch.arange(len(order), device=order.device)
@@ -112,7 +114,7 @@ class WholeShard(ShardGraph):
 
     def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
         """Zero where `near` is not ours."""
-        group, ours = self.halos[0].group, (near < len(self.nodes)).nonzero().flatten()
+        group, ours = self.halos[0].group, which(near < len(self.nodes))
         pair, third = self._first_neighbours(near[ours], far[ours], limit)
         asked = self.keys[torch.stack([far[ours][pair], third], 1)]
         route = Route.to(group, owner_of(asked[:, 0], group.size))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import run_starts
+from eddywatch.stream.arrays import run_starts, which
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.sharded.shards import shard_of
 from eddywatch.stream.state import State
@@ -50,7 +50,7 @@ def _rows(tables: Sequence[State], shards: range) -> State:
 
 def _live(states: Sequence[State], shards: range) -> State:
     edges = Edges.concat([Edges(**each["edges"]) for each in states])
-    wanted = _among(shard_of(edges.ends), shards).nonzero().flatten()
+    wanted = which(_among(shard_of(edges.ends), shards))
     wanted = wanted[_once(edges.ids[wanted])]
     wanted = wanted[edges[wanted].in_live_order()]
     live = Transactions.concat([Transactions.from_bytes(each["transactions"]) for each in states])

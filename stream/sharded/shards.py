@@ -5,16 +5,16 @@ So whatever is sorted by key is also sorted by owner.
 
 from torch import Tensor
 
-SHARDS = 1024
-_SHIFT = 64 - SHARDS.bit_length() + 1
+_BITS = 10
+SHARDS = 1 << _BITS
 
 
 def shard_of(keys: Tensor) -> Tensor:
-    return (keys >> _SHIFT) + SHARDS // 2
+    return (keys >> 64 - _BITS) + SHARDS // 2
 
 
 def owner_of(keys: Tensor, workers: int) -> Tensor:
-    return shard_of(keys) * workers // SHARDS
+    return shard_of(keys) * workers >> _BITS
 
 
 def shards_of(rank: int, workers: int) -> range:
