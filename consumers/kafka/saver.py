@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 
 from eddywatch.consumers.checkpoints import Checkpoint
@@ -56,6 +56,9 @@ class Saver:
         unfinished, self._unfinished = self._unfinished, None
         if not unfinished:
             return
+        # Asking again and again, so that a slow disk does not look like a hung worker.
+        while self._group.size > 1 and not all(self._group.each(self._is_written, wait_s=1)):
+            pass
         self._group.each(self._await)
         others = (shards_of(rank, self._group.size) for rank in range(1, self._group.size))
         if not all(self._storage.has_part(*unfinished, shards) for shards in others):
@@ -96,7 +99,9 @@ class Saver:
         assert self._shard
         return {"engine": {"shard": self._shard.state()}, "share": self._context.share.state()}
 
-    def _is_written(self) -> bool:
+    def _is_written(self, wait_s: float = 0) -> bool:
+        if self._writing and wait_s:
+            wait([self._writing], wait_s)
         return not self._writing or self._writing.done()
 
     def _await(self) -> None:
