@@ -13,9 +13,9 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from eddywatch.consumers.cli.live import stop_on_signals
 from eddywatch.consumers.kafka.service import serve
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.signals import stop_on_signals
 from eddywatch.consumers.tuning import tune_process
 
 PATIENCE_S = 3600

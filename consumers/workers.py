@@ -1,43 +1,61 @@
-"""Several workers, under torchrun: joining their group, and starting them on this machine."""
+"""Several workers: joining their group, under torchrun or under `--workers`."""
 
-import logging
 import os
+import secrets
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TypeAlias
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
+from eddywatch.consumers import torchrun
+from eddywatch.consumers.launcher import Job, run_once
 from eddywatch.consumers.setup import device_of
-from eddywatch.consumers.tuning import tune_process
-from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.group import ALONE, Group
-from eddywatch.stream.sharded.group import TorchGroup, WorkerLost
-
-Work: TypeAlias = Callable[[Group], None]
-"""What each worker runs. It must pickle."""
-
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-
-logger = logging.getLogger(__name__)
+from eddywatch.stream.sharded.group import TorchGroup
 
 
-def run_workers(work: Work, count: int, device: str, timeout_us: int, restarts: int) -> None:
-    """In the group that torchrun has started, or else in `count` workers on this machine."""
-    if dist.is_torchelastic_launched():
-        if count > 1:
-            raise EddywatchError("Under torchrun, its --nproc-per-node takes --workers' place.")
-        with joined("env://", device, timeout_us) as group:
-            work(group)
-    elif count == 1:
-        work(ALONE)
+def run_workers(job: Job) -> None:
+    """Once: in the group that torchrun has started, or else on this machine."""
+    if torchrun.has_started_us(job.workers):
+        with joined_under_torchrun(job.device, job.timeout_us) as group:
+            job.work(group)
+    elif job.workers == 1:
+        job.work(ALONE)
     else:
-        _launch(work, count, device, timeout_us, restarts)
+        run_once(job)
+
+
+@contextmanager
+def joined_under_torchrun(device: str, timeout_us: int) -> Iterator[Group]:
+    if os.environ["WORLD_SIZE"] == "1":
+        yield ALONE
+        return
+    if not os.environ.get("GLOO_SOCKET_IFNAME"):
+        os.environ["GLOO_SOCKET_IFNAME"] = torchrun.interface()
+    with joined("env://", device, timeout_us) as group:
+        yield group
+
+
+@contextmanager
+def joined_on_this_machine(
+    store: Path, rank: int, size: int, device: str, timeout_us: int
+) -> Iterator[Group]:
+    os.environ.update(GLOO_SOCKET_IFNAME=torchrun.LOOPBACK, NCCL_SOCKET_IFNAME=torchrun.LOOPBACK)
+    for name, value in ("RANK", rank), ("WORLD_SIZE", size):
+        os.environ[name] = os.environ[f"LOCAL_{name}"] = str(value)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(torch.get_num_threads() // size, 1))
+    with joined(f"file://{store}", device, timeout_us) as group:
+        yield group
 
 
 @contextmanager
@@ -46,21 +64,30 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[TorchGr
     rank, size, local_rank, local_size = (
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     )
-    backend = "gloo"
+    backend, timeout = "gloo", timedelta(microseconds=timeout_us)
     if device_of(device).type == "cuda":
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
         if local_size <= torch.cuda.device_count():  # NCCL lets no two workers share a GPU
             backend = "cpu:gloo,cuda:nccl"
-    with _threads_that_do_not_preempt():
-        timeout = timedelta(microseconds=timeout_us)
-        dist.init_process_group(backend, meeting_place, timeout, size, rank)
-    group = TorchGroup()
+    try:
+        store, _, _ = next(rendezvous(meeting_place, rank, size, timeout=timeout))
+        store.set_timeout(timeout)
+        store = _unused_part(store, rank, size, timeout)
+        with _threads_that_do_not_preempt():
+            dist.init_process_group(backend, None, timeout, size, rank, store)
+    except (RuntimeError, TimeoutError) as error:
+        cause = str(error).partition("\n")[0]
+        raise WorkerLost(f"Worker {rank} could not join the others: {cause}") from error
+    group, farewell = TorchGroup(), None
     try:
         yield group
+    except EddywatchError as error:
+        farewell = error
+        raise
     finally:
         if not rank:
             with suppress(WorkerLost):
-                group.dismiss()
+                group.dismiss(farewell)
         dist.destroy_process_group()
 
 
@@ -76,56 +103,21 @@ def all_or_none(group: Group) -> Iterator[None]:
         raise each
 
 
-def _launch(work: Work, count: int, device: str, timeout_us: int, restarts: int) -> None:
-    """torchrun's own agent. Its usual store listens on every address, so they meet in a folder."""
-    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
-
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(torch.get_num_threads() // count, 1)))
-    os.environ.update(GLOO_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_IFNAME=_LOOPBACK)
-    os.environ.update(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    with TemporaryDirectory(prefix="eddywatch-workers-") as folder:
-        config = LaunchConfig(
-            min_nodes=1,
-            max_nodes=1,
-            nproc_per_node=count,
-            run_id="eddywatch",
-            logs_specs=DefaultLogsSpecs(folder),
-            rdzv_backend="c10d",
-            rdzv_endpoint=f"{folder}/agent",
-            rdzv_configs={"store_type": "file"},
-            local_addr="127.0.0.1",
-            max_restarts=restarts,
-        )
-        try:
-            errors = elastic_launch(config, _work)(work, Path(folder), device, timeout_us)
-        except SignalException:  # it has passed the signal on, and waited for them
-            return
-        except ChildFailedError as failed:
-            rank, failure = failed.get_first_failure()
-            raise EddywatchError(
-                f"Worker {rank} ended with status {failure.exitcode}, after {restarts} restarts."
-            ) from failed
-    for _, error in sorted(errors.items()):
-        if error:
-            raise error
-
-
-def _work(work: Work, folder: Path, device: str, timeout_us: int) -> Exception | None:
-    """An error that a restart would not cure is returned, since the agent restarts on any exit."""
-    tune_process()
-    meeting_place = (folder / os.environ["TORCHELASTIC_RESTART_COUNT"]).as_uri()
-    try:
-        with joined(meeting_place, device, timeout_us) as group:
-            work(group)
-    except WorkerLost as error:
-        logger.error("%s", error)
-        sys.exit(1)
-    except (EddywatchError, OSError) as error:
-        return error
-    return None
+def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
+    """torchrun's store may outlive a group, with the dead workers' addresses in it, and its restart
+    counts differ between machines. So all agree on a prefix that has a random word from each."""
+    words, prefixes = (
+        [f"eddywatch/{kind}/{n}" for n in range(size)] for kind in ("word", "prefix")
+    )
+    store.set(words[rank], secrets.token_hex(8))
+    deadline_s = time.monotonic() + timeout.total_seconds()
+    while time.monotonic() < deadline_s:
+        prefix = sha256(b"".join(map(store.get, words))).hexdigest()
+        store.set(prefixes[rank], prefix)
+        if store.check(prefixes) and {*map(store.get, prefixes)} == {prefix.encode()}:
+            return PrefixStore(prefix, store)
+        time.sleep(0.05)
+    raise TimeoutError("not all of them came within --worker-timeout")
 
 
 @contextmanager

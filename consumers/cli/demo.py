@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from eddywatch.consumers.cli.live import stop_on_signals
 from eddywatch.consumers.cli.screen import print_alert, say, show_logs
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.kafka.broker import BrokerUnavailable, local_broker
@@ -17,6 +16,7 @@ from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.service import serve
 from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.signals import stop_on_signals
 from eddywatch.consumers.warm_up import ENOUGH_WINDOWS
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, now_us

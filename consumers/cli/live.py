@@ -1,26 +1,24 @@
 """The commands that work with a broker."""
 
+import logging
 import signal
 import threading
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eddywatch.consumers import torchrun
 from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_logs, track
+from eddywatch.consumers.kafka.log import Fenced
+from eddywatch.consumers.launcher import Job, keep_running
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.signals import stop_on_signals
+from eddywatch.stream.errors import WorkerLost
 
 if TYPE_CHECKING:
     from eddywatch.stream.group import Group
 
-MOST_RESTARTS = 100
-
-
-def stop_on_signals() -> threading.Event:
-    """Set by Ctrl-C or SIGTERM."""
-    stop = threading.Event()
-    for each in signal.SIGINT, signal.SIGTERM:
-        signal.signal(each, lambda *_: stop.set())
-    return stop
+logger = logging.getLogger(__name__)
 
 
 def run_broker(port: int) -> None:
@@ -35,19 +33,53 @@ def run_broker(port: int) -> None:
 
 
 def run_service(settings: Settings) -> None:
-    stop = stop_on_signals()
-    from eddywatch.consumers.workers import run_workers
+    if torchrun.has_started_us(settings.workers):
+        _serve_under_torchrun(settings)
+    elif settings.workers > 1:
+        show_logs(timed=True)
+        work, timeout_us = partial(_serve_until_signalled, settings), settings.worker_timeout
+        job = Job(work, settings.workers, settings.device, timeout_us, handles_signals=True)
+        keep_running(job, stop_on_signals())
+    else:
+        stop = stop_on_signals()
+        from eddywatch.stream.group import ALONE
 
-    if not stop.is_set():  # while torch was imported
-        work = partial(_serve, settings)
-        run_workers(work, settings.workers, settings.device, settings.worker_timeout, MOST_RESTARTS)
+        _serve(settings, ALONE, stop)
 
 
-def _serve(settings: Settings, group: "Group") -> None:
+def _serve_under_torchrun(settings: Settings) -> None:
+    """torchrun starts its workers again unless all of them exit with status 0."""
+    signalled = threading.Event()
+    stop = stop_on_signals(also=signalled)
+    torchrun.end_with_it()
+    from eddywatch.consumers.workers import joined_under_torchrun
+
+    if stop.is_set():  # while torch was imported
+        return
+    try:
+        with joined_under_torchrun(settings.device, settings.worker_timeout) as group:
+            _serve(settings, group, stop)
+    except Fenced as error:  # started again, it would fence its successor
+        logger.error("%s", error)
+        return
+    if not signalled.is_set():
+        raise WorkerLost("Another worker was told to stop. torchrun will wait for a new group.")
+
+
+def _serve_until_signalled(settings: Settings, group: "Group") -> None:
+    _serve(settings, group, stop_on_signals())
+
+
+def _serve(settings: Settings, group: "Group", stop: threading.Event) -> None:
     from eddywatch.consumers.kafka.service import serve
+    from eddywatch.stream.sharded.group import TorchGroup
 
     show_logs(timed=True, rank=group.rank if group.size > 1 else None)
-    serve(settings, stop_on_signals(), group)
+    if isinstance(group, TorchGroup):
+        group.stop = stop
+    elif stop.is_set():  # while torch was imported
+        return
+    serve(settings, stop, group)
 
 
 def publish_file(settings: Settings, path: Path) -> None:

@@ -18,6 +18,7 @@ from eddywatch.consumers.alerts.wording import count
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.launcher import Job
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.result import Result
 from eddywatch.consumers.settings import Settings
@@ -41,7 +42,7 @@ def replay_file(
     report_path: Path | None,
 ) -> None:
     work = partial(_replay, settings, path, scores, rejects, report_path)
-    run_workers(work, settings.workers, settings.device, _PATIENCE_US, restarts=0)
+    run_workers(Job(work, settings.workers, settings.device, _PATIENCE_US))
 
 
 def _replay(

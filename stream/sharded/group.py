@@ -1,5 +1,6 @@
 """A group of workers on torch.distributed."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
@@ -10,13 +11,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.errors import WorkerLost as WorkerLost
 from eddywatch.stream.group import Arguments, Group, Value
 
 _KEEP_ALIVE_EVERY_S = 1
-
-
-class WorkerLost(EddywatchError):
-    """Another worker died, hung or was cut off. Only a new group can go on."""
 
 
 class TorchGroup(Group):
@@ -25,7 +23,9 @@ class TorchGroup(Group):
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self._is_broken = False
-        self._ordered_s = monotonic()
+        self._called_roll_s = monotonic()
+        self.stop = threading.Event()
+        """Once it is set on one worker, `keep_alive` sets it on all."""
 
     def each(
         self, method: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -42,22 +42,23 @@ class TorchGroup(Group):
         return self._order(self._jointly, method, args, kwargs)
 
     def keep_alive(self) -> None:
-        if monotonic() - self._ordered_s > _KEEP_ALIVE_EVERY_S:
-            self._broadcast(())
+        if monotonic() - self._called_roll_s > _KEEP_ALIVE_EVERY_S:
+            self.together(self._call_roll)
 
-    def dismiss(self) -> None:
-        """Ends the others' `follow`, unless they are past hearing."""
+    def dismiss(self, error: EddywatchError | None = None) -> None:
+        """Ends the others' `follow`, with this error if any, unless they are past hearing."""
         if not self._is_broken:
-            self._broadcast(None)
+            self._broadcast(error)
 
     def follow(self, *objects: object, heard: Callable[[], object] = lambda: None) -> None:
         """For all but the leader: calls these objects' methods as it says, until dismissed."""
-        by_class = {type(each).__name__: each for each in objects}
+        by_class = {type(each).__name__: each for each in (self, *objects)}
         while (order := self._broadcast(None)) is not None:
+            if isinstance(order, EddywatchError):
+                raise order
             heard()
-            if order:
-                manner, owner, name, args, kwargs = order
-                getattr(self, manner)(getattr(by_class[owner], name), args, kwargs)
+            manner, owner, name, args, kwargs = order
+            getattr(self, manner)(getattr(by_class[owner], name), args, kwargs)
 
     def sum(self, values: Tensor) -> Tensor:
         values = values.clone(memory_format=torch.contiguous_format)
@@ -95,6 +96,11 @@ class TorchGroup(Group):
         self.sent_bytes += rows.nbytes // max(len(rows), 1) * (len(rows) - sent[self.rank])
         return out
 
+    def _call_roll(self) -> None:
+        self._called_roll_s = monotonic()
+        if self.total(int(self.stop.is_set())):
+            self.stop.set()
+
     def _order(self, manner: Callable[..., Any], method: Any, *arguments: Any) -> Any:
         owner = type(method.__self__).__name__
         self._broadcast((manner.__name__, owner, method.__name__, *arguments))
@@ -115,7 +121,7 @@ class TorchGroup(Group):
         return method(*args, **kwargs)
 
     def _broadcast(self, order: object) -> Any:
-        orders, self._ordered_s = [order], monotonic()
+        orders = [order]
         with self._in_step():
             dist.broadcast_object_list(orders, src=0)
         return orders[0]
