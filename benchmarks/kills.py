@@ -1,6 +1,8 @@
 """Kills the service with SIGKILL again and again, and compares its output with an unbroken run.
 
-python -m benchmarks.kills [--kills 100] [--detectors patterns,dominant] [--seed 0]
+python -m benchmarks.kills [--kills 100] [--detectors patterns,dominant] [--seed 0] [--workers 1]
+
+With several workers, each kill falls on one of them, and then on the group that replaces them.
 """
 
 import argparse
@@ -134,6 +136,9 @@ def _live_briefly(
         sending = background.submit(upstream.send_days, days)
         service.until(lambda: is_early or service.total("windows_total"))
         time.sleep(random.uniform(0, len(days) * SECONDS_A_DAY))
+        if settings.workers > 1:
+            service.kill_worker(random.randrange(settings.workers))
+            time.sleep(random.uniform(0, 3))
     sending.result()
 
 
@@ -158,6 +163,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--detectors", default="patterns,dominant")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--log", type=Path, help="where to keep the service's log")
     chosen = vars(parser.parse_args())
     kills, log = chosen.pop("kills"), chosen.pop("log")

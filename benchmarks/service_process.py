@@ -1,21 +1,25 @@
 """The real service in a process of its own, for benchmarks that kill it."""
 
-import logging
 import multiprocessing
+import os
+import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from random import randrange
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from eddywatch.consumers.cli.live import run_service
 from eddywatch.consumers.kafka.service import serve
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.signals import stop_on_signals
 from eddywatch.consumers.tuning import tune_process
 
 PATIENCE_S = 3600
@@ -26,18 +30,19 @@ _PROCESSES.set_forkserver_preload([serve.__module__])
 
 
 class Running:
-    def __init__(self, process: BaseProcess, port: int, log: Path) -> None:
-        self._process, self._port, self._log = process, port, log
+    def __init__(self, process: BaseProcess, ports: range, log: Path) -> None:
+        self._process, self._ports, self._log = process, ports, log
 
     def has_started(self) -> bool:
-        return self._get("/healthz") is not None
+        return all(self._get("/healthz", port) for port in self._ports)
 
     def is_ready(self) -> bool:
-        return self._get("/ready") is not None
+        return all(self._get("/ready", port) for port in self._ports)
 
     def total(self, metric: str) -> float:
-        """Over all its labels."""
-        families = text_string_to_metric_families(self._get("/metrics") or "")
+        """Over all its labels and workers."""
+        pages = (self._get("/metrics", port) or "" for port in self._ports)
+        families = (family for page in pages for family in text_string_to_metric_families(page))
         samples = (sample for family in families for sample in family.samples)
         return sum(each.value for each in samples if each.name == f"eddywatch_{metric}")
 
@@ -53,8 +58,17 @@ class Running:
         self._process.terminate()
         self._process.join()
 
-    def _get(self, path: str) -> str | None:
-        connection = HTTPConnection("127.0.0.1", self._port)
+    def kill_worker(self, rank: int) -> None:
+        """Returns once the others have been started again."""
+        restarts = self._log.read_text().count("Restarting")
+        for each in psutil.Process(self._process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if any(one.laddr.port == self._ports[rank] for one in each.net_connections()):
+                    each.kill()
+        self.until(lambda: self._log.read_text().count("Restarting") > restarts)
+
+    def _get(self, path: str, port: int) -> str | None:
+        connection = HTTPConnection("127.0.0.1", port)
         with suppress(OSError, HTTPException):
             connection.request("GET", path)
             with connection.getresponse() as response:
@@ -65,26 +79,34 @@ class Running:
 @contextmanager
 def until_killed(settings: Settings, log: Path) -> Iterator[Running]:
     """Leaving the block is a kill -9."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_ports(settings.workers)
     settings = settings.model_copy(update={"metrics_port": port})
-    process = _PROCESSES.Process(target=_serve, args=(settings, log), daemon=True)
+    process = _PROCESSES.Process(target=_serve, args=(settings, log))
     process.start()
     try:
-        yield Running(process, port, log)
+        yield Running(process, range(port, port + settings.workers), log)
     finally:
         process.kill()
         process.join()
 
 
-def _serve(settings: Settings, log: Path) -> None:
-    logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(message)s")
-    tune_process()
-    stop = stop_on_signals()
+def free_ports(count: int) -> int:
+    """The first of so many in a row, from below those that the system hands out."""
+    while True:
+        first = randrange(10_000, 30_000)
+        with suppress(OSError), ExitStack() as stack:
+            for port in range(first, first + count):
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
 
+
+def _serve(settings: Settings, log: Path) -> None:
     def stop_with_the_benchmark() -> None:
         multiprocessing.parent_process().join()
-        stop.set()
+        os.kill(os.getpid(), signal.SIGTERM)
 
+    with log.open("a") as file:
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    tune_process()
     threading.Thread(target=stop_with_the_benchmark, daemon=True).start()
-    serve(settings, stop)
+    run_service(settings)
