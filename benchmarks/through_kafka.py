@@ -29,7 +29,7 @@ SLICES = 8
 
 def rate(model: Path, device: str, count: int = 100) -> Figures:
     """Working off a backlog, from `/ready` until the last window's commit."""
-    with _cluster(model, device) as settings:
+    with cluster(model, device) as settings:
         with Publisher(settings) as publisher:
             for window in workload.windows("small", count + 1):
                 publisher.send(window.transactions)
@@ -47,7 +47,7 @@ def latency(model: Path, device: str, per_s: float, count: int = 100) -> Figures
     """
     windows, closed_s, alerted_s = list(workload.windows("small", SETTLING + count + 1)), {}, {}
     with (
-        _cluster(model, device, alert_threshold=0.999) as settings,
+        cluster(model, device, alert_threshold=0.999) as settings,
         until_killed(settings, settings.state_dir / "log") as service,
         Publisher(settings) as publisher,
     ):
@@ -73,7 +73,7 @@ def latency(model: Path, device: str, per_s: float, count: int = 100) -> Figures
 
 
 @contextmanager
-def _cluster(model: Path, device: str, **more: object) -> Iterator[Settings]:
+def cluster(model: Path, device: str, **more: object) -> Iterator[Settings]:
     with local_broker() as address, TemporaryDirectory() as folder:
         settings = Settings(
             bootstrap_servers=address, model=model, state_dir=folder, device=device, **more
