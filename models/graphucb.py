@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from eddywatch.models.seeding import seeded
+from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static.attributed import Attributed
 from eddywatch.models.static.layers import neighbour_mean
 from eddywatch.stream.errors import EddywatchError
@@ -73,8 +72,7 @@ class GraphUCB:
             )
         if not (0 <= self.alpha < math.inf and 0 <= self.beta < math.inf):
             raise EddywatchError(f"expected a finite alpha and beta of 0 or more, got {self}.")
-        if not isinstance(self.seed, int | Integral):
-            raise EddywatchError(f"seed: expected a whole number, got {self.seed!r}.")
+        check_seed(self.seed)
         self._centres = torch.empty(0, 0, dtype=torch.float64)
 
     def fit(self, x: Tensor, detectors: int = 0) -> Self:

@@ -2,8 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 import torch
+
+from eddywatch.stream.errors import EddywatchError
+
+
+def check_seed(seed: object) -> None:
+    if not isinstance(seed, Integral):
+        raise EddywatchError(f"seed: expected a whole number, got {seed!r}.")
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
@@ -12,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from eddywatch.models.seeding import seeded
+from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static import checks
 from eddywatch.models.static.attributed import Attributed, Batches
 from eddywatch.models.static.standardiser import Standardiser
@@ -62,8 +61,7 @@ class Detector(nn.Module, ABC):
     def __post_init__(self) -> None:
         super().__init__()
         self.features, self.fitted = 0, False
-        if not isinstance(self.seed, int | Integral):
-            raise EddywatchError(f"seed: expected a whole number, got {self.seed!r}.")
+        check_seed(self.seed)
         for each in fields(self):
             if "limits" in each.metadata:
                 _check_setting(each.name, getattr(self, each.name), *each.metadata["limits"])
