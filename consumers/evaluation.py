@@ -64,7 +64,7 @@ class Backtest:
         self._test_from_us = self._test_from * window_us
         tallies = [np.bincount(each.transactions["label"] + 1, minlength=3) for each in windows()]
         self._count, self._only_fraud = len(tallies), not any(each[1] for each in tallies)
-        self._unsettled_from = self._first_unsettled()
+        self._past_labels, self._unsettled_from = self._survey_past()
         self._scores: dict[str, list[Column]] = defaultdict(list)
 
     def run(self, observe: Callable[[Result], object] = id) -> Evaluation:
@@ -125,26 +125,31 @@ class Backtest:
 
     def _settled(self, index: int, rows: Transactions) -> Column:
         """The known labels, but none where fraud is known ahead of the clean rows around it."""
-        return np.where(index < self._unsettled_from, self._known(rows), UNLABELLED)
+        return self._known(rows) if index < self._unsettled_from else np.full(len(rows), UNLABELLED)
 
-    def _first_unsettled(self) -> int:
-        """From this window up to the test period, most of each window's clean rows are unknown."""
-        waiting: list[int] = []
+    def _survey_past(self) -> tuple[dict[int, Column], int]:
+        """Each earlier window's labels to train on, and the first unsettled window.
+
+        From that one on, most of each window's clean rows are unknown. Such a window keeps only
+        its known fraud, which a `Plan` takes for no target.
+        """
+        labels, waiting = {}, list[int]()
         for window in self._before_test():
-            known = self._known(window.transactions)[self._truth(window.transactions) == 0]
-            if len(known):
-                waiting = [*waiting, window.index] if (known < 0).mean() > 0.5 else []
-        return min(waiting, default=self._test_from)
+            labels[window.index] = known = self._known(window.transactions)
+            if len(clean := known[self._truth(window.transactions) == 0]):
+                waiting = [*waiting, window.index] if (clean < 0).mean() > 0.5 else []
+        unsettled_from = min(waiting, default=self._test_from)
+        for index, known in labels.items():
+            if index >= unsettled_from:
+                known[known == 0] = UNLABELLED
+        return labels, unsettled_from
 
     def _before_test(self) -> Iterator[Window]:
         return takewhile(lambda window: window.index < self._test_from, self._windows())
 
     def _past(self) -> Iterator[Window]:
-        """An unsettled window keeps only its known fraud, which a `Plan` takes for no target."""
         for window in self._before_test():
-            label = self._known(window.transactions)
-            if window.index >= self._unsettled_from:
-                label[label == 0] = UNLABELLED
+            label = self._past_labels[window.index]
             yield replace(window, transactions=window.transactions.with_columns(label=label))
 
     def _check_labels(self) -> None:
