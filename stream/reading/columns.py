@@ -1,5 +1,6 @@
 """Finds a transaction's parts among a table's columns: CSV or Parquet."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from eddywatch.stream.reading.rejects import show, show_names
 
 PARTS = (*REQUIRED, *OPTIONAL, *LABELS)
 MAP_THEM = "Map them with --src, --dst, --ts, --amount, --id and --label"
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 
 
 def fold(name: str) -> str:
-    """A column's name without the differences that people do not see."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
+    """A column's name without the differences that people do not see, or do not mean."""
+    return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def is_number(source: str) -> bool:

@@ -80,7 +80,7 @@ class Names:
             raise unexpected(self._code, "every digit", text, way_out)
         if whole := _WHOLE_AS_A_FLOAT.fullmatch(text):
             return whole[1]
-        return unicodedata.normalize("NFC", text)
+        return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def is_blank(value: object) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES
 from tests.stream.reading.forms import load
 
@@ -149,3 +150,12 @@ def test_a_separator_that_cannot_be_sniffed_can_be_set(saved):
     with pytest.raises(EddywatchError, match="--separator"):
         saved(TEXT.replace(",", "~"))
     assert saved(TEXT.replace(",", "~"), separator="~").records == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["Label Ts", "labelTs", "LABEL-TS"])
+def test_a_columns_words_may_be_joined_in_any_way(tmp_path, name):
+    (path := tmp_path / "history.csv").write_text(
+        f"src,dst,ts,label,{name}\nA,B,1772366400,1,1772366460\n"
+    )
+    with History(path, Fields()) as history:
+        assert next(history.batches())["label_ts_us"].tolist() == [1772366460_000000]

@@ -161,6 +161,10 @@ def test_padding_and_the_form_of_accents_do_not_split_an_account(read):
     assert outcome.column("src") == ["Zo\u00eb"] * 2
 
 
+def test_nor_does_a_no_break_space(read):
+    assert read({"src": "Acme\xa0Inc"}).column("src") == ["Acme Inc"]
+
+
 def test_each_side_can_have_a_namespace(read):
     record = {"src": 17, "dst": 17}
     assert read(record).records == [CLEAN | {"src": "17", "dst": "17"}]
