@@ -1,5 +1,6 @@
 """What people see. Data goes to stdout; everything else goes to stderr."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterable
@@ -51,6 +52,8 @@ def show_logs(*, timed: bool = False, rank: int | None = None) -> None:
 
 
 def print_json(alert: dict[str, Any]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale
     print(orjson.dumps(alert).decode(), flush=True)
 
 

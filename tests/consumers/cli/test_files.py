@@ -1,6 +1,7 @@
 """The commands that work on files, as a user types them."""
 
 import csv
+import io
 import json
 import shlex
 import subprocess
@@ -9,7 +10,7 @@ import sys
 import pytest
 
 from eddywatch.consumers.cli import main
-from eddywatch.consumers.cli.screen import print_alert
+from eddywatch.consumers.cli.screen import print_alert, print_json
 
 QUICK = "--detectors dominant,patterns --device cpu"
 
@@ -164,3 +165,9 @@ def test_help_imports_nothing_heavy():
     )
     assert "click" in loaded.stdout.split()
     assert not {"torch", "numpy", "pyarrow", "kafka"} & set(loaded.stdout.split())
+
+
+def test_json_is_utf8_whatever_the_locale(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    print_json({"src": "Müller"})
+    assert json.loads(sys.stdout.buffer.getvalue()) == {"src": "Müller"}
