@@ -33,7 +33,6 @@ def tool(name):
 
 
 def output(name, *arguments):
-    variables = os.environ | {"GOGC": "800"}  # promtool would spend its time collecting garbage
-    done = subprocess.run([tool(name), *arguments], env=variables, capture_output=True, text=True)
+    done = subprocess.run([tool(name), *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

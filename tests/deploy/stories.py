@@ -15,18 +15,18 @@ def crashing(every, answers_for):
     return lambda now: now - now % every if now % every < answers_for else None
 
 
-# Three hours, by the minute.
+# Three hours, in steps of two minutes.
 HOURS = {
     "healthy": Story(),
     "idle": Story(traffic=0, gauges={"lag_records": 0}),
     "inside-a-daily-window": Story(window=DAY),
     "a-lull": Story(traffic=turns(1000, 0, 30, 150), gauges={"lag_records": 0}),
-    "a-trickle": Story(traffic=lambda now: now % 25 == 0, gauges={"lag_records": 0}),
-    "a-deploy": Story(started=lambda now: 0 if now < 90 else 93 if now > 92 else None, moves=True),
+    "a-trickle": Story(traffic=lambda now: now % 26 == 0, gauges={"lag_records": 0}),
+    "a-deploy": Story(started=lambda now: 0 if now < 90 else 94 if now > 92 else None, moves=True),
     "dies": Story("Down", started=turns(0, None, 90)),
     "vanishes": Story("Down", started=turns(0, None, 90), moves=True),
-    "crash-loop": Story("NotReady Restarting", started=crashing(4, 1), gauges={"ready": 0}),
-    "killed-in-work": Story("Restarting", started=crashing(10, 9)),
+    "crash-loop": Story("NotReady Restarting", started=crashing(6, 2), gauges={"ready": 0}),
+    "killed-in-work": Story("Restarting", started=crashing(10, 8)),
     "no-topic": Story("NotReady", traffic=0, gauges={"ready": 0, "lag_records": 0}),
     "a-short-outage": Story(gauges={"ready": turns(1, 0, 60, 68)}),
     "stalls": Story("Stalled", gauges={"healthy": turns(1, 0, 90)}),
@@ -47,7 +47,7 @@ HOURS = {
     "a-format-mended": Story("RejectsRising", resolved=True, rejected=turns(0, 1, 120, 160)),
     "a-few-rejects": Story(rejected=0.002),
     "a-reject-in-a-trickle": Story(
-        traffic=1, rejected=turns(0, 1, 90, 92), gauges={"lag_records": 0}
+        traffic=1, rejected=turns(0, 1, 90, 94), gauges={"lag_records": 0}
     ),
     "floods": Story("AlertFlood", alerted=turns(0.0005, 0.05, 150)),
     "floods-past-the-budget": Story("AlertFlood", withheld=turns(0, 0.05, 150)),
@@ -57,11 +57,11 @@ HOURS = {
     "a-bad-model": Story("ModelRefused", gauges={"model_refused": turns(0, 1, 90)}),
     "a-bad-list": Story("AllowListBroken", gauges={"allow_list_broken": turns(0, 1, 90)}),
     "half-written-files": Story(
-        gauges=dict.fromkeys(["model_refused", "allow_list_broken"], turns(0, 1, 90, 92))
+        gauges=dict.fromkeys(["model_refused", "allow_list_broken"], turns(0, 1, 90, 94))
     ),
     "a-failed-refit": Story("RefitFailed", failed_refits=lambda now: now == 90),
     "a-refit-retried": Story(
-        failed_refits=lambda now: now == 90, trained_refits=lambda now: now == 95
+        failed_refits=lambda now: now == 90, trained_refits=lambda now: now == 96
     ),
 }
 
@@ -88,7 +88,7 @@ DAYS = {
 
 IN_A_GROUP = {
     "loses-a-worker": Story("WorkerMissing", follower_is_up=turns(True, False, 90)),
-    "misses-a-scrape": Story(follower_is_up=turns(True, False, 90, 92)),
+    "misses-a-scrape": Story(follower_is_up=turns(True, False, 90, 94)),
 }
 
 # Only the job's name says that these are eddywatch, or not.

@@ -31,14 +31,15 @@ def expectations(story, labels, end):
 @pytest.mark.parametrize(
     ("cases", "step", "end"),
     [
-        pytest.param(deployments(HOURS | NEVER_UP, IN_A_GROUP), 1, 3 * HOUR, id="hours"),
+        pytest.param(deployments(HOURS | NEVER_UP, IN_A_GROUP), 2, 3 * HOUR, id="hours"),
         pytest.param(deployments(DAYS), HOUR, 9 * DAY, id="days"),
     ],
 )
 def test_each_story_fires_its_alerts_and_no_others(tmp_path, cases, step, end):
+    scrape = min(step, 30)  # from Prometheus 3 on, an hour's range leaves out its first instant
     test = {
-        "interval": f"{step}m",
-        "input_series": [each for case in cases for each in input_series(*case, step, end)],
+        "interval": f"{scrape}m",
+        "input_series": [each for case in cases for each in input_series(*case, scrape, end)],
         "promql_expr_test": [each for case in cases for each in expectations(*case[:2], end)],
     }
     for source in RULE_FILES:
