@@ -1,6 +1,7 @@
 """The live graph: windows go in, snapshots come out."""
 
 from collections import deque
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -51,6 +52,10 @@ class LiveGraph:
     def learn(self, labels: Labels) -> None:
         """Take in labels. Each counts from the first window that begins after it is known."""
         self._labels.add(labels)
+
+    def wait_for_labels(self, windows: int) -> None:
+        """From now on, an account outlasts so many silent windows, whatever else is set."""
+        self._memory = replace(self._memory, label_wait=windows)
 
     def advance(self, window: Window) -> Snapshot:
         """Move on to this window, over any gap. Stragglers join the current one instead."""

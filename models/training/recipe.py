@@ -42,10 +42,13 @@ class Recipe:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     descent: Descent = field(default_factory=Descent)
 
-    def graph(self, *, labelled: bool, group: Group = ALONE) -> LiveGraph:
+    def label_wait(self, *, labelled: bool) -> int:
         """For a model that uses labels, an account is remembered for as long as they take."""
-        waited = self.label_delay_us // self.window_us + 2 if labelled else 0
-        given = self.window_us, self.device, replace(self.memory, label_wait=waited)
+        return self.label_delay_us // self.window_us + 2 if labelled else 0
+
+    def graph(self, *, labelled: bool, group: Group = ALONE) -> LiveGraph:
+        memory = replace(self.memory, label_wait=self.label_wait(labelled=labelled))
+        given = self.window_us, self.device, memory
         return LiveShard(*given, group) if isinstance(group, TorchGroup) else LiveGraph(*given)
 
     def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
