@@ -1,14 +1,9 @@
 """A history file of any size, in any order, as transactions in time order."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import groupby, pairwise
-from operator import itemgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Self
 
 import duckdb
 import numpy as np
@@ -24,21 +19,14 @@ from eddywatch.stream.reading.jsonl_file import JsonLinesFile
 from eddywatch.stream.reading.parquet_file import ParquetFile
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
-from eddywatch.stream.reading.spool import Spool
-from eddywatch.stream.times import format_instant, parse_duration
-from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
+from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.transactions import UNLABELLED, Transactions
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet"}
-_ROUND_LENGTHS = (
-    "1s 2s 3s 5s 10s 15s 20s 30s 1m 2m 3m 5m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h "
-    "1d 2d 3d 5d 7d 10d 14d 21d 30d 60d 90d 180d 365d"
-)
-MAX_WINDOW_TRANSACTIONS = 5_000_000
-_WANTED_WINDOWS = 141  # as many times over 100 as under 200
 
 
-class History:
+class History(Spooled):
     """Reads the whole file at once into a private temporary folder, which leaving removes.
 
     `read` = `usable` + `rejected` + `skipped`; blank rows and titles are not counted. A
@@ -49,11 +37,9 @@ class History:
     def __init__(
         self, path: Path | str, fields: Fields, progress: Callable[[int], object] = int
     ) -> None:
+        super().__init__(fields.step)
         self.path = Path(path)
-        self._step_us = fields.step
         self._progress = progress
-        self._folder = TemporaryDirectory(prefix="eddywatch-")
-        self._scratch = Path(self._folder.name)
         try:
             self._load(fields)
         except (EddywatchError, OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
@@ -63,17 +49,6 @@ class History:
         except BaseException:
             self.close()
             raise
-        self.first_us = self.quantile_us(0)
-        self.last_us = self.quantile_us(1)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._folder.cleanup()
 
     def rejects(self) -> Iterator[Reject]:
         """In the order of the file."""
@@ -86,47 +61,13 @@ class History:
         counts = ", ".join(f"{count:,} {code}" for code, count in codes.most_common())
         return f"Rejected {self.rejected:,} of {self.read:,} rows: {counts}."
 
-    def batches(self) -> Iterator[Transactions]:
-        """In time order. Equal times keep the order of the file."""
-        return iter(self._spool)
-
-    def windows(self, window_us: int) -> Iterator[Window]:
-        """The windows that are not empty, in order."""
-        pieces = (piece for batch in self.batches() for piece in _cut(batch, window_us))
-        for index, group in groupby(pieces, key=itemgetter(0)):
-            tables, rows = [], 0
-            for _, table in group:
-                tables.append(table)
-                if (rows := rows + len(table)) > MAX_WINDOW_TRANSACTIONS:
-                    raise EddywatchError(
-                        f"The window from {format_instant(index * window_us)} has more than"
-                        f" {MAX_WINDOW_TRANSACTIONS:,} transactions. Use a shorter --window."
-                    )
-            yield Window(index, Transactions(pa.concat_tables(tables).combine_chunks()))
-
-    def quantile_us(self, share: float) -> int:
-        """The time of the transaction that has this share of the others before it."""
-        return self._spool.ts_us(min(max(int(share * self.usable), 0), self.usable - 1))
-
-    def suggest_window_us(self) -> int:
-        """A round length that gives one or two hundred windows, or a whole number of steps."""
-        wild = max(1, self.usable // 50) if self.usable >= 10 else 0
-        low_us, high_us = self._spool.ts_us(wild), self._spool.ts_us(self.usable - 1 - wild)
-        span_us = min(self.last_us - self.first_us, 1.1 * (high_us - low_us) or math.inf)
-        ideal_us = max(span_us / _WANTED_WINDOWS, 1)
-        if self._step_us:
-            return self._step_us * max(1, round(ideal_us / self._step_us))
-        lengths_us = map(parse_duration, _ROUND_LENGTHS.split())
-        return min(lengths_us, key=lambda length_us: abs(math.log(length_us / ideal_us)))
-
     def _load(self, fields: Fields) -> None:
         source = self._open(fields)
         rules = Rules(fields)
-        self._spool = Spool(self._convert(source, rules), self._scratch)
+        self._fill(self._convert(source, rules))
         if settled := self._settle(rules, source):
             rules = Rules(fields.model_copy(update=settled))
-            self._spool = Spool(self._convert(source, rules), self._scratch)
-        self.usable = len(self._spool)
+            self._fill(self._convert(source, rules))
         if not self.usable:
             first = next(self.rejects(), None)
             why = f" ({_describe(first)})" if first else ""
@@ -194,10 +135,3 @@ def _mark(transactions: Transactions) -> str:
 
 def _row_id(mark: str, first_row: int, index: int) -> str:
     return f"row-{first_row + index}-{mark}"
-
-
-def _cut(batch: Transactions, window_us: int) -> Iterator[tuple[int, pa.Table]]:
-    indexes = batch["ts_us"] // window_us
-    bounds = [0, *(np.flatnonzero(np.diff(indexes)) + 1), len(batch)]
-    for start, end in pairwise(bounds):
-        yield int(indexes[start]), batch.table.slice(start, end - start)

@@ -254,7 +254,7 @@ def test_a_damaged_file_is_read_or_refused(path, offset, noise, lost):
 
 
 def test_a_window_past_the_limit_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr("eddywatch.stream.reading.history.MAX_WINDOW_TRANSACTIONS", 2)
+    monkeypatch.setattr("eddywatch.stream.reading.spooled.MAX_WINDOW_TRANSACTIONS", 2)
     (path := tmp_path / "in.csv").write_text("src,dst,ts\n" + "A,B,2026-03-01T12:00:00Z\n" * 3)
     with (
         History(path, Fields()) as history,
