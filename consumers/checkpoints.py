@@ -77,6 +77,11 @@ class Checkpoints:
         self._intact_models.add(model.id)
         return model
 
+    def remove_model(self, model_id: str) -> None:
+        self._intact_models.discard(model_id)
+        with self._explained():
+            self._files.remove(f"model-{model_id}")
+
     def save_part(self, name: str, token: str, shards: range, state: State) -> None:
         """Another worker's. `token` tells one attempt at a checkpoint from another."""
         self._write(_part(name, token, shards), state)
