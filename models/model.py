@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 
 from eddywatch.models.blend import Blend, Logistic
+from eddywatch.models.drift import Drift
 from eddywatch.models.dyngcn import Architecture, DynGCN
 from eddywatch.models.panel import Members
 from eddywatch.models.scaling import Scaling
@@ -34,7 +35,9 @@ class Model:
     data: bytes
 
     @classmethod
-    def of(cls, members: Members, blend: Blend, window_us: int, label_delay_us: int) -> Self:
+    def of(
+        cls, members: Members, blend: Blend, drift: Drift, window_us: int, label_delay_us: int
+    ) -> Self:
         network = members.dyngcn
         state = {
             "window_us": window_us,
@@ -47,6 +50,7 @@ class Model:
             "signals": blend.names,
             "tails": [blend.signal_tails.counts, blend.vote_tails.counts],
             "logistic": blend.logistic and asdict(blend.logistic),
+            "histograms": [drift.edges, drift.trained],
         }
         return cls(pack(state))
 
@@ -97,7 +101,7 @@ class Model:
 
     def only(self, detectors: Collection[str]) -> "Model":
         """The model without its other detectors. It has an id of its own, if any were dropped."""
-        members, blend = self.on(torch.device("cpu"))
+        members, blend = self.on(cpu := torch.device("cpu"))
         if members.trees and members.reporting_threshold and "patterns" not in detectors:
             detectors = set(detectors) - {"trees"}  # they read the patterns' evidence
         kept = members.only(detectors)
@@ -112,7 +116,8 @@ class Model:
             raise EddywatchError(
                 "The model's score rests on detectors that --detectors leaves out."
             )
-        return self.of(kept, blend, self.window_us, self.label_delay_us)
+        drift = self.drift_on(cpu).only(kept.signals)
+        return self.of(kept, blend, drift, self.window_us, self.label_delay_us)
 
     def with_threshold(self, threshold: float) -> "Model":
         """The model with another threshold for structuring."""
@@ -134,6 +139,11 @@ class Model:
         signal_tails, vote_tails = (Tails(counts.to(device)) for counts in state["tails"])
         logistic = state["logistic"] and Logistic(**state["logistic"])
         return members, Blend(tuple(state["signals"]), signal_tails, vote_tails, logistic)
+
+    def drift_on(self, device: torch.device) -> Drift:
+        """With nothing recent yet."""
+        edges, trained = (each.to(device) for each in self._state["histograms"])
+        return Drift.of(tuple(self._state["signals"]), edges, trained)
 
     @cached_property
     def _state(self) -> State:

@@ -25,23 +25,39 @@ class Scorer:
     def __init__(self, model: Model, device: torch.device, timer: Timer = untimed) -> None:
         self.model, self._device, self._timer = model, device, timer
         self.members, self.blend = model.on(device)
+        self.drift = model.drift_on(device)
         self._panel = Panel(self.members, device, timer)
 
     def score(self, snapshot: Snapshot) -> Scored:
-        found = self._panel.examine(snapshot)
-        with self._timer("blend"):
-            return Scored(self.members, found, self.blend(found.signals))
+        return self._blended(self._panel.examine(snapshot))
+
+    def score_if_finite(self, snapshot: Snapshot) -> Scored | None:
+        """For a model that is not yet trusted. None on all workers if any has a bad score."""
+        found, group = self._panel.examine(snapshot), snapshot.border.group
+        scored = self._blended(found) if _are_finite(*found.signals.values()) else None
+        is_sound = scored and _are_finite(scored.blended.strength)
+        return None if group.total(int(not is_sound)) else scored
 
     def advance(self, scored: Scored) -> None:
-        group = scored.found.snapshot.border.group
+        snapshot, observed = scored.found.snapshot, scored.blended.observed
         self._panel.advance(scored.found)
-        self.blend = self.blend.learned(group.sum(tally(scored.blended.observed)))
+        self.blend = self.blend.learned(snapshot.border.group.sum(tally(observed)))
+        self.drift = self.drift.learned(snapshot, observed[:-1])
 
     def state(self) -> State:
         tails = [self.blend.signal_tails.counts, self.blend.vote_tails.counts]
-        return {"panel": self._panel.state(), "tails": tails}
+        return {"panel": self._panel.state(), "tails": tails, "drift": self.drift.state()}
 
     def restore(self, state: State) -> None:
         self._panel.restore(state["panel"])
         signal_tails, vote_tails = (Tails(counts.to(self._device)) for counts in state["tails"])
         self.blend = replace(self.blend, signal_tails=signal_tails, vote_tails=vote_tails)
+        self.drift = self.drift.restored(state["drift"])
+
+    def _blended(self, found: Findings) -> Scored:
+        with self._timer("blend"):
+            return Scored(self.members, found, self.blend(found.signals))
+
+
+def _are_finite(*values: torch.Tensor) -> bool:
+    return all(each.isfinite().all() for each in values)

@@ -1,12 +1,15 @@
 """Training a whole model, through the same graph and the same detectors that serve it."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from eddywatch.models.blend import Blend
+from eddywatch.models.drift import SETTLING_WINDOWS, Drift, sample
 from eddywatch.models.dyngcn import Architecture, DynGCN
 from eddywatch.models.examples import ROWS_KEPT, Examples
 from eddywatch.models.model import Model
@@ -46,6 +49,7 @@ class _Training:
         self._row_limit = ROWS_KEPT // len(plan.studied)
         self._lessons: list[Lesson] = []
         self._examples: dict[bool, list[Examples]] = {False: [], True: []}  # by "validates"
+        self._latest = plan.studied[-_CALIBRATION_WINDOWS:][0]
 
     def run(self) -> Model:
         samples = StaticSamples(self._recipe, self._plan)
@@ -58,7 +62,9 @@ class _Training:
         blend = self._blend(members)
         if self._plan.labelled:
             members = self._caught_up(members)
-        return Model.of(members, blend, self._recipe.window_us, self._recipe.label_delay_us)
+            deque(self._signals("Taking histograms", members, self._latest), maxlen=0)
+        drift, recipe = Drift.since(members.signals, self._settled), self._recipe
+        return Model.of(members, blend, drift, recipe.window_us, recipe.label_delay_us)
 
     def _pass(
         self, task: str, start: int, windows: Iterable[Window] | None = None
@@ -114,18 +120,27 @@ class _Training:
         teaching, validation = (Examples.join(self._examples[key]) for key in (False, True))
         return Trees.fit(teaching, validation, self._recipe.seed)
 
-    def _blend(self, members: Members) -> Blend:
-        """Calibrated on the latest windows. With labels those are the ones that validate."""
-        plan, panel = self._plan, Panel(members, self._recipe.device)
-        start = plan.validation_from if plan.labelled else plan.studied[-_CALIBRATION_WINDOWS:][0]
-        past, labelled = [], []
-        limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
-        for snapshot in self._pass("Calibrating", start - 2 * EDGE_LIFETIME):
+    def _signals(
+        self, task: str, members: Members, start: int
+    ) -> Iterator[tuple[Snapshot, Tensor]]:
+        """The members' raw signals from this window on. It leaves a sample of them for drift."""
+        panel = Panel(members, self._recipe.device)
+        self._settled: list[Tensor] = []
+        for count, snapshot in enumerate(self._pass(task, start - 2 * EDGE_LIFETIME)):
             found = panel.examine(snapshot)
             panel.advance(found)
-            if snapshot.index < start:
-                continue
-            raw = torch.stack([found.signals[name] for name in members.signals])
+            if snapshot.index >= start:
+                raw = torch.stack([found.signals[name] for name in members.signals])
+                if count >= SETTLING_WINDOWS:
+                    self._settled.append(sample(snapshot, raw))
+                yield snapshot, raw
+
+    def _blend(self, members: Members) -> Blend:
+        """Calibrated on the latest windows. With labels those are the ones that validate."""
+        plan, past, labelled = self._plan, [], []
+        start = plan.validation_from if plan.labelled else self._latest
+        limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
+        for snapshot, raw in self._signals("Calibrating", members, start):
             past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
             if plan.labelled:
                 labelled.append(Examples.drawn(raw.T, plan.labels_of(snapshot), limit))
