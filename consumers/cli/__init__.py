@@ -15,6 +15,7 @@ from eddywatch.stream.fields import Fields
 from eddywatch.stream.simulator.settings import SimulationSettings
 
 _PATH = click.Path(path_type=Path)
+_FOR_TOPICS = ("labels_topic", "start_from", "max_clock_skew")
 _file = click.argument("file", type=_PATH)
 _report = click.option("--report", type=_PATH, help="Write a self-contained HTML report here.")
 
@@ -108,14 +109,17 @@ def replay(
 
 
 @eddywatch.command()
-@_file
+@click.argument("file", type=_PATH, required=False)
 @click.option("--out", type=_PATH, required=True, help="The folder for the model.")
-@settings_from(ModelSettings, Fields)
-def train(settings: Settings, file: Path, out: Path) -> None:
-    """Train a model on a history file, with its labels if it has any."""
-    from eddywatch.consumers.cli.training import train_on_file
+@settings_from(ModelSettings, Fields, ClusterSettings, *_FOR_TOPICS)
+def train(settings: Settings, file: Path | None, out: Path) -> None:
+    """Train a model on a history file, or without one on the topics, with any labels."""
+    from eddywatch.consumers.cli.training import train_on_file, train_on_topics
 
-    train_on_file(settings, file, out)
+    if file:
+        train_on_file(settings, file, out)
+    else:
+        train_on_topics(settings, out)
 
 
 @eddywatch.command()

@@ -8,6 +8,7 @@ from eddywatch.consumers.cli.screen import say, stderr, track
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
+from eddywatch.stream.reading.spooled import Spooled
 from eddywatch.stream.times import format_duration
 from eddywatch.stream.transactions import Window
 
@@ -31,7 +32,7 @@ def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None) -> None:
             raise EddywatchError(f"Cannot write {output}: expected a file in a folder that exists.")
 
 
-def window_for(history: History, window_us: int | None) -> int:
+def window_for(history: Spooled, window_us: int | None) -> int:
     if window_us is None:
         window_us = history.suggest_window_us()
         say(f"Using windows of {format_duration(window_us)}; --window chooses another length.")

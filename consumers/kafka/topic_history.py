@@ -1,0 +1,132 @@
+"""The topics as a history to train on. Reading them joins no group and fences nobody."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from time import monotonic
+
+import duckdb
+import numpy as np
+
+from eddywatch.consumers.kafka.check_probe import Probe
+from eddywatch.consumers.kafka.clients import CALL_TIMEOUT_S, explained
+from eddywatch.consumers.kafka.intake import FUTURE_TIME
+from eddywatch.consumers.kafka.log import Offsets, partitions_of
+from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.kafka.topic_labels import TopicLabels
+from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.setup import label_delay_of
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.times import now_us
+from eddywatch.stream.transactions import NO_TIME, Transactions
+
+logger = logging.getLogger(__name__)
+
+
+class TopicHistory(Spooled):
+    """From --start-from to the ends as they are now, or to `ends`, and to disk.
+
+    With `most`, each partition gives only its share of so many records, the last ones. The history
+    is then whole from `whole_from_us` on. `progress` is told the number of records read so far.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        progress: Callable[[int], object] = int,
+        ends: Offsets | None = None,
+        most: int | None = None,
+    ) -> None:
+        super().__init__(settings.step)
+        self._settings, self._progress, self._now_us = settings, progress, now_us()
+        self.read, self.whole_from_us, self.rejects = 0, NO_TIME, Counter[str]()
+        try:
+            with closing(Probe(settings)) as self._probe:
+                self._load(ends, most)
+        except duckdb.Error as error:
+            self.close()
+            cause = str(error).strip().partition("\n")[0]
+            raise EddywatchError(f"Cannot sort the history in {self._scratch}: {cause}") from error
+        except BaseException:
+            self.close()
+            raise
+
+    def summary_of_rejects(self) -> str:
+        counts = ", ".join(f"{count:,} {code}" for code, count in self.rejects.most_common())
+        return f"Rejected {self.rejects.total():,} of {self.read:,} records: {counts}."
+
+    def _load(self, given_ends: Offsets | None, most: int | None) -> None:
+        settings, topic = self._settings, self._settings.transactions_topic
+        starts, ends = self._extent(topic, settings.start_from)
+        if not ends:
+            raise EddywatchError(f"There is no topic {topic}. Check --transactions-topic.")
+        if given_ends is not None:
+            ends = {name: min(end, given_ends.get(name, 0)) for name, end in ends.items()}
+        share = most and most // max(sum(starts[name] < end for name, end in ends.items()), 1)
+        cut = {
+            name: end - share for name, end in ends.items() if share and end - share > starts[name]
+        }
+        labels = None if settings.ignore_labels else self._labels()
+        parts = self._transactions(starts | cut, ends, set(cut))
+        self._fill(map(labels.attach, parts) if labels else parts)
+        if not self.usable:
+            why = f"{self.summary_of_rejects()} `eddywatch check` helps to map the fields."
+            raise EddywatchError(
+                f"The topic {topic} has no usable transaction from {settings.start_from} on. "
+                + (why if self.rejects else "Check --start-from.")
+            )
+
+    def _labels(self) -> TopicLabels:
+        settings = self._settings
+        return TopicLabels(
+            self._batches(*self._extent(settings.labels_topic, settings.start_from)),
+            lambda: self._batches(*self._extent(settings.alerts_topic, "earliest")),
+            settings,
+            latest_us=self._now_us + settings.max_clock_skew,
+            settled_us=self._now_us - label_delay_of(settings, None),
+        )
+
+    def _transactions(
+        self, starts: Offsets, ends: Offsets, cut: set[str]
+    ) -> Iterator[Transactions]:
+        decoder, latest_us = Decoder(self._settings), self._now_us + self._settings.max_clock_skew
+        for batch in self._batches(starts, ends):
+            decoded = decoder.decode(*batch.messages)
+            is_ahead = decoded.transactions["ts_us"] > latest_us
+            usable = decoded.transactions.take(~is_ahead)
+            self.rejects.update(reject.code for reject in decoded.rejects)
+            self.rejects.update([FUTURE_TIME] * int(is_ahead.sum()))
+            self.read += len(batch.values)
+            self._progress(self.read)
+            if batch.partition in cut and len(usable):
+                cut.remove(batch.partition)
+                first_us = int(np.median(usable["ts_us"][:15]))  # a few clocks may be wrong
+                self.whole_from_us = max(self.whole_from_us, first_us)
+            yield usable
+
+    def _extent(self, name: str, start: str) -> tuple[Offsets, Offsets]:
+        if not (topic := self._probe.topic(name)):
+            return {}, {}
+        partitions = partitions_of(name, topic)
+        return self._probe.offsets_at(partitions, start), self._probe.offsets_at(
+            partitions, "latest"
+        )
+
+    def _batches(self, starts: Offsets, ends: Offsets) -> Iterator[Batch]:
+        """One partition after another, so that the same topics are always read in one order."""
+        for name, end in ends.items():
+            self._probe.seek({name: (position := starts[name])})
+            moved_s = monotonic()
+            while position < end:
+                polled = self._probe.poll(paused=()).get(name, ())
+                if records := [record for record in polled if record.offset < end]:
+                    yield Batch.of(name, records)
+                before, position = position, self._probe.positions()[name]
+                if position != before:
+                    moved_s = monotonic()
+                elif monotonic() - moved_s > CALL_TIMEOUT_S:
+                    with explained(self._settings, f"reading {name}"):
+                        raise TimeoutError

@@ -1,0 +1,100 @@
+"""The labels topic's last word on each transaction, for training."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.labels import Verdict
+from eddywatch.stream.reading.label_messages import LabelDecoder
+from eddywatch.stream.times import format_instant
+from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions, keys_of
+
+logger = logging.getLogger(__name__)
+
+
+class TopicLabels:
+    """Labels dated after `latest_us` are rejected. By `settled_us`, all fraud has been reported.
+
+    Where few transactions are labelled clean, those few are mostly alerts that proved false, and
+    no sample of ordinary traffic. Then every settled transaction that is not fraud counts as clean.
+    """
+
+    def __init__(
+        self,
+        batches: Iterable[Batch],
+        alerts: Callable[[], Iterable[Batch]],
+        fields: Fields,
+        latest_us: int,
+        settled_us: int,
+    ) -> None:
+        labels, verdicts = _read(batches, LabelDecoder(fields), latest_us)
+        rows = np.hstack([labels, _resolved(verdicts, alerts)])
+        rows = rows[:, np.lexsort([rows[2], rows[0]])]
+        is_last = np.append(rows[0, 1:] != rows[0, :-1], True)[: rows.shape[1]]
+        self._ids, self._fraud, self._known_us = rows[:, is_last]
+        self._settled_us = None
+        if self._fraud.any() and (labels[1] == 0).sum() < self._fraud.sum():
+            self._settled_us = settled_us
+            logger.warning(
+                "Few transactions are labelled clean, so training takes all but the fraud for clean"
+                " up to %s (--label-delay ago), and no later ones.",
+                format_instant(settled_us // 10**6 * 10**6),
+            )
+        if verdicts and not labels.size:
+            logger.warning(
+                "All labels are verdicts, so the model can learn only of fraud that has alerted."
+                " Try it with --shadow-model first, or train with --ignore-labels."
+            )
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def attach(self, transactions: Transactions) -> Transactions:
+        keys = transactions["id_key"]
+        at = self._ids.searchsorted(keys).clip(max=len(self) - 1)
+        label = np.where(self._ids[at] == keys, self._fraud[at], UNLABELLED)
+        known_us = np.where(label == UNLABELLED, NO_TIME, self._known_us[at])
+        if self._settled_us is not None:
+            is_settled = transactions["ts_us"] < self._settled_us
+            label = np.where(label == 1, 1, np.where(is_settled, 0, UNLABELLED))
+        return transactions.with_columns(label=label.astype(np.int8), label_ts_us=known_us)
+
+
+def _read(
+    batches: Iterable[Batch], decoder: LabelDecoder, latest_us: int
+) -> tuple[NDArray[np.int64], list[Verdict]]:
+    """Transactions' labels, as the rows id key, fraud and time known; and the verdicts."""
+    parts, verdicts, rejected = [np.zeros((3, 0), np.int64)], [], 0
+    for batch in batches:
+        decoded = decoder.decode(*batch.messages)
+        findings = decoded.findings.take(decoded.findings.known_us <= latest_us)
+        rejected += len(decoded.rejects) + len(decoded.findings) - len(findings)
+        labels = findings.labels()
+        parts.append(np.stack([labels.ids, labels.fraud, labels.known_us]))
+        verdicts += findings.verdicts()
+    if rejected:
+        logger.warning("Rejected %d records of the labels topic.", rejected)
+    return np.hstack(parts), verdicts
+
+
+def _resolved(
+    verdicts: Collection[Verdict], alerts: Callable[[], Iterable[Batch]]
+) -> NDArray[np.int64]:
+    """The same three rows. The alerts are read only if there is a verdict."""
+    asked, ids = {verdict.alert_id for verdict in verdicts}, {}
+    for value in (value for batch in (alerts() if asked else ()) for value in batch.values):
+        with suppress(ValueError, KeyError, TypeError):  # others may write to the topic too
+            alert = orjson.loads(value or b"")
+            if alert["alert_id"] in asked:
+                ids[alert["alert_id"]] = str(alert["transaction"]["id"])
+    found = [verdict for verdict in verdicts if verdict.alert_id in ids]
+    if unknown := len(verdicts) - len(found):
+        logger.warning("Left out %d verdicts whose alerts are not in the alerts topic.", unknown)
+    keys = keys_of([ids[verdict.alert_id] for verdict in found])
+    return np.array([keys, [v.fraud for v in found], [v.known_us for v in found]], np.int64)
