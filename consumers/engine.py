@@ -7,10 +7,13 @@ from typing import Any
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.policy import Policy
 from eddywatch.consumers.result import Result
+from eddywatch.consumers.roster import Find, Roster, Wanted
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.shard import Shard
+from eddywatch.consumers.succession import Succession
 from eddywatch.consumers.warm_up import WarmUp
+from eddywatch.models.drift import Drift
 from eddywatch.models.model import Model
 from eddywatch.models.panel import Timer, untimed
 from eddywatch.models.training.fitting import train
@@ -51,17 +54,29 @@ class Engine:
         track: Track = untracked,
         group: Group = ALONE,
     ) -> None:
-        self._recipe = recipe_of(settings, window_us, model)
+        self._recipe = recipe_of(settings, window_us)
         self._timer, self._track, self._group = timer, track, group
         self.device = self._recipe.device
         self._shard = Shard(self.device, group, timer)
         self._policy = Policy(settings, window_us)
         self._warm_up = WarmUp()
-        group.each(self._shard.begin, self._recipe, model)
+        self.roster = Roster(model)
+        self._succession = Succession(settings, self.roster, self._shard, self._policy)
+        group.each(self._shard.begin, self._recipe)
+        self._succession.follow_roster()
 
     @property
     def model(self) -> Model | None:
-        return self._shard.scorer.model if self._shard.scorer else None
+        """The one that alerts."""
+        return self.roster.alerting
+
+    @property
+    def drift(self) -> Drift | None:
+        return self._shard.scorer.drift if self._shard.scorer else None
+
+    @property
+    def threshold_is_set_aside(self) -> bool:
+        return bool(self.model and self._policy.threshold.is_set_aside(self.model))
 
     @property
     def warm_up_progress(self) -> float:
@@ -89,10 +104,19 @@ class Engine:
         self._policy.allowed = allowed
 
     @explaining_out_of_memory()
+    def want(self, wanted: Wanted, alerted: Collection[str] | None = None) -> list[Result]:
+        """A new model runs beside the one in force, and takes over when it is ready. During a
+        warm-up it takes over at once, and scores what was held: those are the results."""
+        self.roster.want(wanted)
+        self._succession.follow_roster()
+        return self._score_held(alerted, warm_up=False) if self.model else []
+
+    @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
         """Take in a window of history, without alerts."""
         if self.model:
             self._score(window)
+            self._succession.try_standbys()
             self._group.together(self._shard.advance, counts=False)
             return
         self._warm_up.hold(window, primed=True)
@@ -108,11 +132,9 @@ class Engine:
         with self._timer("train"):
             plan = Plan.of(lambda: held.windows, use_labels=False)
             model = train(lambda: held.windows, self._recipe, plan, self._track)
-        self._group.each(self._shard.use, model)
-        self._warm_up = WarmUp()
-        for window in held.windows[: held.primed]:
-            self.prime(window)
-        return [self._step(each, alerted, warm_up=True) for each in held.windows[held.primed :]]
+        self.roster.begin_with(model, len(held.windows))
+        self._succession.follow_roster()
+        return self._score_held(alerted, warm_up=True)
 
     def whole(self, results: Sequence[Result]) -> list[Result]:
         """The results of all fresh decisions since the last call, with the others' parts."""
@@ -125,20 +147,25 @@ class Engine:
             "shard": self._shard.state(),
             "policy": self._policy.state(),
             "warm_up": self._warm_up.state(),
+            "roster": self.roster.state(),
         }
 
     @explaining_out_of_memory()
-    def restore(self, state: State, model: Model | None) -> None:
-        """`model` is the one that was in force when the state was taken."""
+    def restore(self, state: State, model: Model | None, find: Find = lambda _: None) -> None:
+        """`model` is the one that alerted when the state was taken. `find` gives any others."""
+        self.roster.restore(state["roster"], model, find)
+        self._succession.follow_roster()
         self._shard.saved = state["shard"]
-        self._group.together(self._shard.resume, model)
+        self._group.together(self._shard.resume)
         self._policy.restore(state["policy"])
         self._warm_up.restore(state["warm_up"])
 
     def _step(self, window: Window, alerted: Collection[str] | None, *, warm_up: bool) -> Result:
         labels, unmatched = self._policy.feedback.release(window.index * self._recipe.window_us)
         self.learn(labels)
+        self._succession.choose_model(window, replaying=alerted is not None)
         self._score(window)
+        self._succession.try_standbys()
         scorer, snapshot = self._shard.scorer, self._shard.scored.found.snapshot
         assert scorer
         with self._timer("alerts"):
@@ -147,6 +174,12 @@ class Engine:
             )
         result = self._group.together(self._shard.advance, counts=alerted is None)
         return replace(result, **vars(decision), unmatched=unmatched)
+
+    def _score_held(self, alerted: Collection[str] | None, *, warm_up: bool) -> list[Result]:
+        held, self._warm_up = self._warm_up, WarmUp()
+        for window in held.windows[: held.primed]:
+            self.prime(window)
+        return [self._step(each, alerted, warm_up=warm_up) for each in held.windows[held.primed :]]
 
     def _inquire(self, inquiry: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Value:
         return self._group.together(self._shard.inquire, inquiry, args, kwargs)

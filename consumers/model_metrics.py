@@ -1,13 +1,16 @@
 """The metrics of the models at work: which they are, their changes, and their drift."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Info
 
+from eddywatch.consumers.roster import Standby
 from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.models.drift import STEADY_FEATURES, Drift
 
 REFIT_OUTCOMES = ("trained", "failed")
-STEADY_FEATURES = ("amount", "refund", "self_transfer", "common_neighbours", "pair_now")
 
 
 class ModelMetrics:
@@ -24,14 +27,23 @@ class ModelMetrics:
         self._shadow = Info("eddywatch_shadow_model", "The model beside it.", registry=registry)
         self._shadow_windows = gauge("shadow_windows", "Windows that the shadow has run.")
         self._agreement = gauge("shadow_agreement", "Overlap of the two models' top scores.")
-        self._score_drift = gauge("score_drift", "Population stability index.", "detector")
-        self._feature_drift = gauge("feature_drift", "Population stability index.", "feature")
+        scores = gauge("score_drift", "Population stability index.", "detector")
+        features = gauge("feature_drift", "Population stability index.", "feature")
 
         for outcome in REFIT_OUTCOMES:
             self.refits.labels(outcome)
-        self._shadow.info({"model": "none"})
-        self._agreement.set(math.nan)
         for name in DETECTOR_NAMES:
-            self._score_drift.labels(name).set(math.nan)
+            scores.labels(name).set_function(partial(self._index, Drift.of_detector, name))
         for name in STEADY_FEATURES:
-            self._feature_drift.labels(name).set(math.nan)
+            features.labels(name).set_function(partial(self._index, Drift.of_feature, name))
+        self.show(None, None)
+
+    def show(self, shadow: Standby | None, drift: Drift | None) -> None:
+        self._shadow.info({"model": shadow.model.id if shadow else "none"})
+        self._shadow_windows.set(shadow.windows if shadow else 0)
+        self._agreement.set(shadow.agreement if shadow else math.nan)
+        self._drift = drift
+
+    def _index(self, of: Callable[[Drift, str], float], name: str) -> float:
+        """Worked out when it is scraped, and so not for each window."""
+        return of(drift, name) if (drift := self._drift) else math.nan

@@ -116,7 +116,9 @@ class EngineSettings(ModelSettings, AlertSettings, frozen=True):
     """What scoring needs."""
 
     model: Path | None = Field(
-        None, description="A folder from `eddywatch train`. Default: learn from the first windows."
+        None,
+        description="A folder from `eddywatch train`. `run` follows its changes. "
+        "Default: learn from the first windows.",
     )
 
 

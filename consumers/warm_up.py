@@ -7,6 +7,12 @@ ENOUGH_WINDOWS, ENOUGH_TRANSACTIONS = 20, 3_000
 PLENTY_OF_TRANSACTIONS = 300_000
 
 
+def progress_of(windows: int, transactions: int) -> float:
+    """From 0 to 1, which is enough to train on."""
+    both = min(windows / ENOUGH_WINDOWS, transactions / ENOUGH_TRANSACTIONS)
+    return min(max(both, transactions / PLENTY_OF_TRANSACTIONS), 1.0)
+
+
 class WarmUp:
     def __init__(self) -> None:
         self.windows: list[Window] = []
@@ -17,8 +23,7 @@ class WarmUp:
 
     @property
     def progress(self) -> float:
-        both = min(len(self.windows) / ENOUGH_WINDOWS, self._transactions / ENOUGH_TRANSACTIONS)
-        return min(max(both, self._transactions / PLENTY_OF_TRANSACTIONS), 1.0)
+        return progress_of(len(self.windows), self._transactions)
 
     def hold(self, window: Window, *, primed: bool = False) -> None:
         if len(window.transactions):

@@ -21,7 +21,8 @@ class Budget:
         self._settings, self._window_us = settings, window_us
         self._tokens = _FIRST_CREDIT
         self._earned = self._seen = 0.0
-        self._strengths = Tails.of(torch.zeros(1, 0))
+        self.strengths = Tails.of(torch.zeros(1, 0))
+        """The past of the model in force, on its own scale."""
 
     @property
     def left(self) -> int:
@@ -50,17 +51,17 @@ class Budget:
         It relaxes as unspent budget builds up.
         """
         saved = min(self._tokens / (self._settings.alert_carry_over + 1), 1)
-        return self._strengths.share_above(strength[None])[0] <= self.share * (2 + 4 * saved)
+        return self.strengths.share_above(strength[None])[0] <= self.share * (2 + 4 * saved)
 
     def spend(self, alerts: int, strengths: Tensor) -> None:
         """`strengths` is the `tally` of the whole window's."""
         self._tokens = max(self._tokens - alerts, 0)  # no debt for what other settings let through
-        self._strengths = self._strengths.learned(strengths)
+        self.strengths = self.strengths.learned(strengths)
 
     def state(self) -> State:
         totals = [self._tokens, self._earned, self._seen]
-        return {"totals": totals, "strengths": self._strengths.counts}
+        return {"totals": totals, "strengths": self.strengths.counts}
 
     def restore(self, state: State) -> None:
         self._tokens, self._earned, self._seen = state["totals"]
-        self._strengths = Tails(state["strengths"])
+        self.strengths = Tails(state["strengths"])

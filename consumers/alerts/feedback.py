@@ -10,7 +10,9 @@ from torch import Tensor
 
 from eddywatch.consumers.alerts.docket import Docket
 from eddywatch.consumers.alerts.explaining import Explanation
+from eddywatch.consumers.alerts.inquiries import translated
 from eddywatch.models.graphucb import GraphUCB
+from eddywatch.models.model import Model
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import State
 
@@ -79,6 +81,15 @@ class Feedback:
         """GraphUCB's optimistic guess at the verdict on each."""
         return self._bandit.score(*docket.contexts(rows).unbind(1)).tolist()
 
+    def change_model(self, old: Model, new: Model) -> None:
+        """Contexts are in a model's own terms, so the verdicts are learned anew in the next's."""
+        if raised := self._raised.values():
+            contexts = translated(torch.stack([each.context for each in raised]), old, new)
+            for each, context in zip(raised, contexts, strict=True):
+                each.context = context.clone()
+        if self.ready:
+            self._learn_afresh()
+
     def state(self) -> State:
         raised = self._raised.values()
         return {
@@ -109,8 +120,15 @@ class Feedback:
             raised.fraud = verdict.fraud
         self.verdicts += len(lessons)
         if self.ready and afresh:
-            self._bandit.fit(torch.stack([each.context[0] for each in self._raised.values()]))
-            lessons = [each for each in self._raised.values() if each.fraud is not None][-2000:]
-        if self.ready and lessons:
+            self._learn_afresh()
+        elif self.ready:
+            self._teach(lessons)
+
+    def _learn_afresh(self) -> None:
+        self._bandit.fit(torch.stack([each.context[0] for each in self._raised.values()]))
+        self._teach([each for each in self._raised.values() if each.fraud is not None][-2000:])
+
+    def _teach(self, lessons: Sequence[_Raised]) -> None:
+        if lessons:
             x, y = torch.stack([each.context for each in lessons]).unbind(1)
             self._bandit.learn(x, y, torch.tensor([each.fraud for each in lessons]).float())

@@ -9,6 +9,8 @@ from torch import Tensor
 from eddywatch.consumers.alerts.excerpt import Excerpt
 from eddywatch.consumers.settings import DETECTOR_NAMES
 from eddywatch.models import attribution
+from eddywatch.models.blend import SUPERVISED
+from eddywatch.models.model import Model
 from eddywatch.models.patterns import KINDS
 from eddywatch.models.scorer import Scored
 from eddywatch.models.tails import tally
@@ -107,6 +109,20 @@ def contexts(scored: Scored, names: list[int]) -> Tensor:
     found = torch.stack([torch.cat([own, of_edge], 1), torch.cat([theirs, of_edge * 0], 1)], 1)
     everyones = found.new_zeros(len(names), *found.shape[1:]).index_copy_(0, which, found)
     return border.group.sum(everyones).cpu()
+
+
+def translated(contexts: Tensor, old: Model, new: Model) -> Tensor:
+    """One model's `contexts` as another would have given them, as far as that can be known.
+
+    Features are scaled anew. Between a model with labels and one without, the learned detectors'
+    scores mean something else, and are blanked.
+    """
+    was, now = (each.on(torch.device("cpu"))[0].scaling for each in (old, new))
+    accounts, rest = contexts.tensor_split([len(was.mean)], -1)
+    features = (accounts / _ACCOUNT_WEIGHT / was.scale).where(was.scale > 0, 0) + was.mean
+    is_kept = [old.supervised == new.supervised or name not in SUPERVISED for name in _SIGNALS]
+    rest = rest * torch.tensor([True] * len(_OF_EDGE) + is_kept)
+    return torch.cat([now(features) * _ACCOUNT_WEIGHT, rest], -1)
 
 
 def _rows(scored: Scored, names: list[int]) -> tuple[Tensor, Tensor]:

@@ -16,9 +16,12 @@ from eddywatch.consumers.alerts.docket import Docket, Inquire
 from eddywatch.consumers.alerts.dossier import Reason
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
+from eddywatch.consumers.alerts.threshold import Threshold
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.blend import Blend
+from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
+from eddywatch.models.tails import Tails
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import keys_of
@@ -47,8 +50,8 @@ class Policy:
     def __init__(self, settings: EngineSettings, window_us: int) -> None:
         self.allowed = AllowList()
         self.feedback = Feedback(settings.seed)
-        self._threshold = settings.alert_threshold
-        self._budget = Budget(settings, window_us)
+        self.threshold = Threshold(settings.alert_threshold)
+        self.budget = Budget(settings, window_us)
         self._cases = Cases()
         self._swaps = 0.0  # what GraphUCB has left of its share
 
@@ -62,45 +65,54 @@ class Policy:
         warm_up: bool,
     ) -> Decision:
         """With `alerted`, those ids alert and no others: it repeats a decision that was made."""
-        self._budget.earn(snapshot.arrived, snapshot.elapsed)
+        self.budget.earn(snapshot.arrived, snapshot.elapsed)
         self._cases.expire(snapshot.index)
         odds = NEAR_MISS_ODDS if self.feedback.ready else 1
-        least = self._threshold or -math.expm1(-0.999 * self._least(scorer.blend, odds))
+        threshold = self.threshold.under(scorer.model)
+        least = threshold or -math.expm1(-0.999 * self._least(scorer.blend, odds))
         decision = Decision()
         if listed := inquire(inquiries.shortlist, least, keys_of(list(alerted or ())).tolist()):
             docket = Docket(listed, inquire, scorer.members.reporting_threshold)
             decision = self._decide(scorer, docket, alerted, warm_up)
-        self._budget.spend(len(decision.alerts), inquire(inquiries.strengths))
+        self.budget.spend(len(decision.alerts), inquire(inquiries.strengths))
         return decision
+
+    def change_model(self, old: Model, new: Model, strengths: Tails) -> Tails:
+        """Takes the new model's past strengths, and gives the old one's. All else carries over."""
+        self.feedback.change_model(old, new)
+        before, self.budget.strengths = self.budget.strengths, strengths
+        return before
 
     def state(self) -> State:
         return {
             "allowed": self.allowed.model_dump(mode="json"),
             "feedback": self.feedback.state(),
-            "budget": self._budget.state(),
+            "budget": self.budget.state(),
             "cases": self._cases.state(),
             "swaps": self._swaps,
+            "threshold": self.threshold.state(),
         }
 
     def restore(self, state: State) -> None:
         self.allowed, self._swaps = AllowList.model_validate(state["allowed"]), state["swaps"]
         self.feedback.restore(state["feedback"])
-        self._budget.restore(state["budget"])
+        self.budget.restore(state["budget"])
         self._cases.restore(state["cases"])
+        self.threshold.restore(state["threshold"])
 
     def _least(self, blend: Blend, odds: float = 1) -> float:
-        return blend.least_strength(self._budget.share, odds)
+        return blend.least_strength(self.budget.share, odds)
 
     def _decide(
         self, scorer: Scorer, docket: Docket, alerted: Collection[str] | None, warm_up: bool
     ) -> Decision:
         allowed = self.allowed.covers(docket.edges.ends, docket.edges.ts_us).any(0)
-        if self._threshold is None:
+        if (threshold := self.threshold.under(scorer.model)) is None:
             evident = docket.strength >= self._least(scorer.blend)
             chosen = self._within_budget(scorer.blend, docket, evident & ~allowed)
             chosen = self._with_bandit_picks(scorer.blend, docket, chosen, ~allowed)
         else:
-            evident = -(-docket.strength).expm1() >= self._threshold
+            evident = -(-docket.strength).expm1() >= threshold
             chosen = list(map(docket.explain, docket.strongest_first(evident & ~allowed)))
         if alerted is not None:
             chosen = list(map(docket.explain, docket.rows_of(alerted)))
@@ -114,11 +126,11 @@ class Policy:
     def _within_budget(self, blend: Blend, docket: Docket, evident: Tensor) -> list[Explanation]:
         """Each new case's strongest transaction first. Further alerts on a case may then have half
         of what is left, so that one large case never uses up the budget."""
-        left, stronger = self._budget.left, self._least(blend, FOLLOW_UP_ODDS)
+        left, stronger = self.budget.left, self._least(blend, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
         following: list[Explanation] = []
         tally = _Tally(self._cases)
-        rows = docket.strongest_first(evident & self._budget.worth_it(docket.strength))
+        rows = docket.strongest_first(evident & self.budget.worth_it(docket.strength))
         covered: set[int] = set()  # the accounts behind cases that have candidates enough
         most = 5 * left + 100  # explaining is costly
         for row, ends in zip(rows, docket.edges.ends[:, rows].T.tolist(), strict=True):

@@ -12,7 +12,7 @@ from eddywatch.consumers.kafka.check_records import check_labels, check_transact
 from eddywatch.consumers.kafka.check_state import check_folder, check_resuming
 from eddywatch.consumers.kafka.check_topics import check_committing, check_topic, needs
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import model_and_window, recipe_of
+from eddywatch.consumers.setup import load_model, model_and_window, recipe_of
 from eddywatch.stream.times import format_duration, now_us
 
 
@@ -65,6 +65,9 @@ def _model(settings: Settings) -> Iterator[Finding]:
         return
     which = f"Model {model.id}" if model else "No --model, so `run` trains on its first windows"
     yield Finding("ok", "model", f"{which}. A window is {format_duration(window_us)}.")
+    if settings.shadow_model:
+        shadow = load_model(settings.shadow_model, settings, window_us)
+        yield Finding("ok", "model", f"Model {shadow.id} is the shadow.")
 
 
 def _device(settings: Settings) -> Iterator[Finding]:

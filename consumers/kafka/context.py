@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
@@ -11,6 +11,7 @@ from eddywatch.consumers.checkpoints import Checkpoint
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.roster import Wanted
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.group import Group
@@ -30,6 +31,12 @@ class Storage(Protocol):
 
     def load(self, name: str) -> Checkpoint | None: ...
 
+    def save_model(self, model: Model) -> None: ...
+
+    def load_model(self, model_id: str) -> Model: ...
+
+    def remove_model(self, model_id: str) -> None: ...
+
     def save_part(self, name: str, token: str, shards: range, state: State) -> None: ...
 
     def has_part(self, name: str, token: str, shards: range) -> bool: ...
@@ -39,6 +46,26 @@ class Storage(Protocol):
     def remove(self, names: Iterable[str]) -> None: ...
 
     def prune(self) -> None: ...
+
+
+class ModelSupply:
+    """Asks for no change. `model_files.ModelFiles` is the real one."""
+
+    @property
+    def is_refusing(self) -> bool:
+        return False
+
+    def open(self, saved_window_us: int | None) -> None:
+        """Before a pipeline is made, with the window of the checkpoint that it could resume."""
+
+    def insist(self) -> None:
+        """Raises what it has refused, since there is no model from before to go on with."""
+
+    def look(self) -> None:
+        """Finds out whether anything has changed."""
+
+    def wanted(self, in_force: Wanted) -> Wanted:
+        return in_force
 
 
 class Stop(Protocol):
@@ -68,6 +95,10 @@ class Context:
     stop: Stop
     allow_list: Callable[[], AllowList] = AllowList
     """Gives the list that should be in force now."""
+
+    models: ModelSupply = field(default_factory=ModelSupply)
+    refit: Callable[[Pipeline], Model | None] = lambda _: None
+    """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
 
     @property
     def settings(self) -> Settings:

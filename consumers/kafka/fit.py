@@ -9,7 +9,6 @@ from eddywatch.consumers.kafka.journal import CannotResume, Entry
 from eddywatch.consumers.kafka.log import Log, Offsets, Topic, partitions_of
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import recipe_of
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import MEANING, flag
 from eddywatch.stream.times import format_duration
@@ -18,13 +17,10 @@ _GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed"}
 
 
 def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
-    """What decides a record's meaning, the graph or the model. The budget is free to change."""
-    recipe = recipe_of(settings, new.windower.window_us, new.engine.model)
+    """What decides a record's meaning, the graph or a cold start's model."""
     return {
-        "window": format_duration(recipe.window_us),
-        "detectors": ",".join(sorted(set(recipe.detectors))),  # these change a model's id too
-        "model": new.model_id,
-        "label_delay": format_duration(recipe.label_delay_us),
+        "window": format_duration(new.windower.window_us),
+        "detectors": ",".join(sorted(set(settings.chosen_detectors))),
         "step": settings.step and format_duration(settings.step),
         **settings.model_dump(include=MEANING - {"step"} | _GRAPH),
     }

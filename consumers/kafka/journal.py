@@ -64,7 +64,15 @@ class Entry(BaseModel, frozen=True):
 
     grace_us: int = 0
     cut: Cut | None = None
+    wanted: tuple[str | None, str | None] = (None, None)
+    """The ids of the models that are wanted from this step on: to alert, and as the shadow."""
+
     model: str | None = None
+    """The one that alerts after this step."""
+
+    alerted_of_held: list[str] = []
+    """Transaction ids, where a wanted model has ended the warm-up and scored what was held."""
+
     alerted: list[list[str]] = []
     """Transaction ids for each window of the cut: a replayed score may differ in its last bits."""
 

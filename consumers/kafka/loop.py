@@ -13,6 +13,7 @@ from eddywatch.consumers.kafka.recovery import recover
 from eddywatch.consumers.kafka.saver import Saver
 from eddywatch.consumers.kafka.scorekeeper import Scorekeeper
 from eddywatch.consumers.kafka.step import Step
+from eddywatch.consumers.kafka.steward import Steward
 from eddywatch.consumers.kafka.trail import find_trail
 from eddywatch.stream.sharded.group import WorkerLost
 from eddywatch.stream.state import State
@@ -45,7 +46,7 @@ class Service:
         self._feed = Feed(context, lambda: nullcontext(self._log), read_ahead)
         self._saver, self._scorekeeper = Saver(context), Scorekeeper(context)
         self._in_doubt: Step | None = None
-        self._status = ""
+        self._steward = Steward(context)
 
     def run(self) -> None:
         with suppress(Stopped):
@@ -90,7 +91,8 @@ class Service:
         self._in_doubt = None
         self._metrics.inherit_waiting(self._pipeline.waiting)
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
-        self._show_model()
+        self._steward.show(self._pipeline)
+        self._steward.tidy(self._pipeline)
         self._inputs = Inputs(context, log, self._pipeline, self._feed)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
@@ -105,6 +107,7 @@ class Service:
                 self._metrics.health.recovered()
             while (cut := self._inputs.due()) and not self._context.stop.is_set():
                 self._advance(cut)
+            self._steward.look(self._pipeline)
             overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
             if overdue or len(self._pipeline.intake.refusals) >= MAX_UNCOMMITTED_REJECTS:
                 self._advance(None)
@@ -115,12 +118,13 @@ class Service:
         logger.info("Stopped, with everything read committed")
 
     def _advance(self, cut: Cut | None) -> None:
-        inputs, pipeline, model_before = self._inputs, self._pipeline, self._pipeline.model_id
-        has_read = inputs.positions != pipeline.entry.offsets
-        if cut or has_read or not pipeline.is_in_force(inputs.allowed):
-            step = pipeline.step(inputs.positions, inputs.topic_ids, inputs.allowed, cut)
+        inputs, pipeline = self._inputs, self._pipeline
+        allowed, wanted = inputs.allowed, self._steward.wanted(pipeline)
+        has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(wanted))
+        if cut or has_news or inputs.positions != pipeline.entry.offsets:
+            step = pipeline.step(inputs.positions, inputs.topic_ids, allowed, wanted, cut)
             self._each(self._scorekeeper.seal)
-            self._commit(step, checkpoint_first=step.entry.model != model_before)
+            self._commit(step, checkpoint_first=bool(step.entry.model and not step.model_before))
         else:
             self._log.commit([], inputs.positions)
         self._committed_us = self._context.now_us()
@@ -131,6 +135,8 @@ class Service:
         """The order of a commit. A crash between any two lines loses and repeats nothing."""
         # 1. A replay cannot be trusted to make a new graph or model again, so it is saved first.
         #    Recovery ignores that checkpoint unless the journal has the entry that it names.
+        #    Any other model that the entry names is saved too, for a replay to find.
+        self._steward.keep(self._pipeline)
         if checkpoint_first:
             self._checkpoint(wait=True, committed=False)
         # 2. Alerts, rejects, group offsets and the journal entry, all or nothing.
@@ -140,6 +146,7 @@ class Service:
         self._in_doubt = None
         # 3. Only what is committed is counted.
         self._count(step)
+        self._steward.tidy(self._pipeline)
 
     def _count(self, step: Step) -> None:
         if refusals := step.refusals:
@@ -153,21 +160,11 @@ class Service:
         self._metrics.count_labels(labels.read, labels.skipped, len(labels.refusals))
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._metrics.show_waiting(self._pipeline.waiting)
-        self._show_model()
+        self._steward.show(self._pipeline)
+        self._metrics.models.changes.inc(step.changes_model)
         for result in step.results:
             self._metrics.count_result(result)
         self._each(self._scorekeeper.count)
-
-    def _show_model(self) -> None:
-        engine, model_id = self._pipeline.engine, self._pipeline.model_id
-        self._metrics.show_model(model_id, str(engine.device), engine.warm_up_progress)
-        percent = int(engine.warm_up_progress * 10) * 10
-        status = f"Warming up, {percent}%: it trains at 100%, then scores what it has held"
-        if model_id:
-            status = f"Scoring with model {model_id} on {engine.device}"
-        if status != self._status:
-            logger.info("%s", status)
-            self._status = status
 
     def _checkpoint_is_due(self) -> bool:
         age_us = abs(self._context.now_us() - self._checkpointed_us)
@@ -178,6 +175,7 @@ class Service:
         def state() -> State:
             return self._pipeline.state() | {"journal_offset": self._journal_offset}
 
+        self._steward.keep(self._pipeline)
         # Were it to prune before its commit, failed attempts could crowd out every good one.
         name, model = self._pipeline.entry.name, self._pipeline.engine.model
         self._saver.save(name, state, model, prune=committed)

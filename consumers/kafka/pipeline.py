@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import chain
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
@@ -12,6 +13,7 @@ from eddywatch.consumers.kafka.log import Offsets
 from eddywatch.consumers.kafka.share import Receipt, Share, Terms
 from eddywatch.consumers.kafka.step import Step
 from eddywatch.consumers.result import Result
+from eddywatch.consumers.roster import Find, Wanted
 from eddywatch.models.model import Model
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
@@ -48,8 +50,14 @@ class Pipeline:
     def is_in_force(self, allowed: AllowList) -> bool:
         return [*allowed.allow] == [*self._allowed.allow]
 
-    def begin(self, entry: Entry, origin: Origin, history: Iterable[Window]) -> None:
+    def has_asked_for(self, wanted: Wanted) -> bool:
+        return wanted.ids == self.entry.wanted == self.engine.roster.wanted.ids
+
+    def begin(
+        self, entry: Entry, origin: Origin, history: Iterable[Window], wanted: Wanted
+    ) -> None:
         self.entry, self.origin = entry, origin
+        self.engine.want(wanted)
         for window in history:
             self.engine.prime(window)
             self.windower.closed = window.index
@@ -74,11 +82,18 @@ class Pipeline:
         self.windower.add(receipt.partition, receipt.clock, receipt.placed, now_us)
 
     def step(
-        self, offsets: Offsets, topic_ids: dict[str, str], allowed: AllowList, cut: Cut | None
+        self,
+        offsets: Offsets,
+        topic_ids: dict[str, str],
+        allowed: AllowList,
+        wanted: Wanted,
+        cut: Cut | None,
     ) -> Step:
         """Scores what the cut closes, and hands over all that is to be committed."""
         new_list = None if self.is_in_force(allowed) else allowed
         self._allow(allowed)
+        model_before = self.model_id
+        held = [] if self.has_asked_for(wanted) else self._want(wanted, None)
         pushes = [self._push(window, None) for window in self._close(cut)]
         intake, self.intake = self.intake, Intake()
         self.entry = Entry(
@@ -92,19 +107,26 @@ class Pipeline:
             grace_us=self.windower.grace_us,
             allowed=new_list,
             cut=cut,
+            wanted=wanted.ids,
             model=self.model_id,
-            alerted=[
-                [alert["transaction"]["id"] for result in results for alert in result.alerts]
-                for results in pushes
-            ],
+            alerted_of_held=_alerted(held),
+            alerted=list(map(_alerted, pushes)),
         )
-        return Step(self.entry, intake, [result for results in pushes for result in results])
+        return Step(self.entry, intake, list(chain(held, *pushes)), model_before)
 
-    def repeat(self, entry: Entry) -> None:
-        """Takes a committed step again, without output, once its records have been taken."""
+    def repeat(self, entry: Entry, wanted: Wanted | None) -> None:
+        """Takes a committed step again, without output, once its records have been taken.
+
+        `wanted` is given where it changes. Another model may stand in for one that is lost.
+        """
         self._allow(entry.allowed or self._allowed)
+        if wanted:
+            self._want(wanted, set(entry.alerted_of_held))
         for window, alerted in zip(self._close(entry.cut), entry.alerted, strict=True):
             self._push(window, set(alerted))
+        if entry.model and not self.model_id:  # none stood in; held, these would alert again
+            self.engine.finish({*chain(entry.alerted_of_held, *entry.alerted)})
+            self._warm_up = []
         self.entry, self.intake = entry, Intake()
 
     def state(self) -> State:
@@ -118,18 +140,23 @@ class Pipeline:
             "engine": self.engine.state(),
         }
 
-    def restore(self, entry: Entry, state: State, model: Model | None) -> None:
+    def restore(self, entry: Entry, state: State, model: Model | None, find: Find) -> None:
         self.entry, self.origin = entry, Origin(**state["origin"])
         self._allowed = AllowList(**state["allowed"])
         self.labels.restore(state["labels"])
         self._warm_up = [Transactions.from_bytes(data) for data in state["warm_up"]]
         self.windower.restore(state["windower"])
         self._each(self._share.resume, self.windower.clocks)
-        self.engine.restore(state["engine"], model)
+        self.engine.restore(state["engine"], model, find)
 
     def _allow(self, allowed: AllowList) -> None:
         self._allowed = allowed
         self.engine.allow(allowed)
+
+    def _want(self, wanted: Wanted, alerted: Collection[str] | None) -> list[Result]:
+        results = self.engine.want(wanted, alerted)
+        self._warm_up = [] if self.model_id else self._warm_up
+        return results
 
     def _close(self, cut: Cut | None) -> list[Window]:
         """The leader's part of each window. A cold start trains here, so it gets all parts."""
@@ -148,3 +175,7 @@ class Pipeline:
         results = self.engine.push(window, alerted)
         self._warm_up = [] if results else [*self._warm_up, window.transactions]
         return results
+
+
+def _alerted(results: Iterable[Result]) -> list[str]:
+    return [alert["transaction"]["id"] for result in results for alert in result.alerts]

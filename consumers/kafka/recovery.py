@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.feed import Feed
@@ -16,12 +17,14 @@ from eddywatch.consumers.kafka.fit import (
 from eddywatch.consumers.kafka.journal import CannotResume, Entry, Origin
 from eddywatch.consumers.kafka.log import Log, Topic
 from eddywatch.consumers.kafka.pipeline import Pipeline
-from eddywatch.consumers.kafka.replay import replay
+from eddywatch.consumers.kafka.replay import replay, wanted_in
+from eddywatch.consumers.kafka.steward import find_model
 from eddywatch.consumers.kafka.trail import Trail
+from eddywatch.consumers.roster import Wanted
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.state import State
-from eddywatch.stream.times import format_instant
+from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import Window
 
 logger = logging.getLogger(__name__)
@@ -49,6 +52,8 @@ class _Recovery:
     def __init__(self, context: Context, log: Log, feed: Feed, trail: Trail) -> None:
         self._context, self._settings, self._log = context, context.settings, log
         self._start_from = self._settings.start_from
+        saved = trail.origin.settings if trail.origin and trail.checkpoint else None
+        context.models.open(parse_duration(saved["window"]) if saved else None)
         self._pipeline = context.new_pipeline(context.share)
         self._fixed = fixed_settings(self._settings, self._pipeline)
         self._feed, self._trail = feed, trail
@@ -104,7 +109,7 @@ class _Recovery:
             raise CannotResume(gaps[0] if trail.checkpoint else f"{no_checkpoint}, and {gaps[0]}")
         if trail.checkpoint:
             logger.info("Resuming from a checkpoint, with %d commits to replay", len(later))
-            self._pipeline.restore(first, *trail.checkpoint)
+            self._pipeline.restore(first, *trail.checkpoint, partial(find_model, self._context))
         elif trail.origin.inherited:
             raise CannotResume(f"{no_checkpoint}, and the last reset took records over from one")
         elif (digest := trail.origin.prime_digest) and digest != prime_digest(self._settings.prime):
@@ -112,7 +117,8 @@ class _Recovery:
             raise CannotResume(f"{no_checkpoint}, and --prime {fault}")
         else:
             logger.warning("No usable checkpoint: replaying all %d commits", len(later))
-            self._pipeline.begin(first, trail.origin, self._history(trail.origin))
+            history, wanted = self._history(trail.origin), wanted_in(first, self._context)
+            self._pipeline.begin(first, trail.origin, history, wanted)
         replay(self._context, self._feed, self._pipeline, later, self._extent.nearest(first))
         return Recovered(self._pipeline, trail.last_offset, False, trail.passed_over)
 
@@ -130,6 +136,7 @@ class _Recovery:
         return "; ".join([waiting, *self._extent.gaps(last, last)])
 
     def _begin(self) -> Recovered:
+        self._context.models.insist()
         if last := self._trail.last:
             number, offsets = last.number + 1, self._extent.nearest(last)
         else:
@@ -137,15 +144,17 @@ class _Recovery:
             logger.info("A first start, reading from %s", self._start_from)
         state, digest = self._last_state, prime_digest(self._settings.prime)
         origin = Origin(settings=self._fixed, prime_digest=digest, inherited=bool(state))
+        wanted = self._context.models.wanted(Wanted())
         entry = Entry(
             number=number,
             offsets=offsets,
             topic_ids={name: topic.id for name, topic in self._topics.items()},
             origin=origin,
             waiting=last.waiting if last and state else 0,
-            model=self._pipeline.model_id,
+            wanted=wanted.ids,
+            model=wanted.ids[0] or self._pipeline.model_id,
         )
-        self._pipeline.begin(entry, origin, self._history(origin))
+        self._pipeline.begin(entry, origin, self._history(origin), wanted)
         if state:
             self._pipeline.inherit(state)
         obsolete = self._context.storage.names()

@@ -2,12 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from eddywatch.consumers.kafka.context import Context
 from eddywatch.consumers.kafka.feed import Feed
 from eddywatch.consumers.kafka.journal import CannotResume, Entry
 from eddywatch.consumers.kafka.log import Offsets
 from eddywatch.consumers.kafka.pipeline import Pipeline
+from eddywatch.consumers.kafka.steward import find_model
+from eddywatch.consumers.roster import Wanted
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +28,20 @@ def replay(
             raise CannotResume(f"the journal lacks entry {pipeline.entry.number + 1}")
         _read_through(entry, context, feed, pipeline)
         _check(entry, pipeline)
-        pipeline.repeat(entry)
+        is_change = entry.wanted != pipeline.entry.wanted
+        pipeline.repeat(entry, wanted_in(entry, context) if is_change else None)
         context.still("replaying")
     pipeline.windower.grace_us = context.settings.grace
     if pipeline.model_id != entries[-1].model:
         logger.warning("Model %s was lost; %s replaces it", entries[-1].model, pipeline.model_id)
+
+
+def wanted_in(entry: Entry, context: Context) -> Wanted:
+    """The model that is offered now stands in for one that is lost."""
+    found = Wanted.found(entry.wanted, partial(find_model, context))
+    if entry.wanted[0] and not found.model:
+        return replace(found, model=context.models.wanted(Wanted()).model)
+    return found
 
 
 def _read_through(entry: Entry, context: Context, feed: Feed, pipeline: Pipeline) -> None:

@@ -3,22 +3,27 @@
 import gc
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import get_args
+
+from prometheus_client import CollectorRegistry, Metric
 
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.kafka.allow_file import AllowFile
 from eddywatch.consumers.kafka.clients import open_consumer
 from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.context import Context, Storage
 from eddywatch.consumers.kafka.feed import Feed
 from eddywatch.consumers.kafka.intake import FUTURE_TIME
 from eddywatch.consumers.kafka.loop import Service
+from eddywatch.consumers.kafka.model_files import ModelFiles
 from eddywatch.consumers.kafka.pipeline import Pipeline
 from eddywatch.consumers.kafka.reader_process import reading_ahead
+from eddywatch.consumers.kafka.refits import Refits
 from eddywatch.consumers.kafka.saver import Saver
 from eddywatch.consumers.kafka.scorekeeper import Scorekeeper
 from eddywatch.consumers.kafka.share import Share
@@ -27,11 +32,9 @@ from eddywatch.consumers.kafka.state_folder import open_storage
 from eddywatch.consumers.metrics import Health, Metrics, serving
 from eddywatch.consumers.setting_metrics import show_settings
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import device_of, model_and_window
+from eddywatch.consumers.setup import device_of
 from eddywatch.consumers.shard import Shard
 from eddywatch.consumers.workers import all_or_none
-from eddywatch.models.model import Model
-from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading.rejects import Code
 from eddywatch.stream.sharded.group import TorchGroup
@@ -47,22 +50,26 @@ def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> No
     read_ahead = partial(reading_ahead, settings) if settings.read_ahead else None
 
     def new_pipeline(share: Share) -> Pipeline:
-        assert window_us
-        engine = Engine(
-            settings, window_us, model, timer=metrics.timer, track=context.track, group=group
-        )
-        return Pipeline(share, window_us, engine)
+        assert files
+        assert files.window_us
+        shown.replace(files.window_us)
+        timer, track = metrics.timer, context.track
+        engine = Engine(settings, files.window_us, None, timer=timer, track=track, group=group)
+        return Pipeline(share, files.window_us, engine)
 
     with ExitStack() as stack:
         with all_or_none(group):
-            model, window_us = (None, None) if group.rank else _model_and_window(settings)
-            show_settings(metrics.registry, settings, window_us or 0)
+            files = None if group.rank else ModelFiles(settings)
+            shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
             allowed = AllowFile(None if group.rank else settings.allow_list, metrics).current
             shard = Shard(device_of(settings.device), group, metrics.timer) if group.rank else None
             stack.enter_context(serving(metrics, settings.metrics_host, _port(settings, group)))
             background = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))
-            share, storage = Share(settings, group, shard), open_storage(settings)
+            share, storage = Share(settings, group, shard), _storage(settings, files)
         context = Context(share, new_pipeline, storage, background, metrics, now_us, stop, allowed)
+        if files:
+            refits = stack.enter_context(closing(Refits(settings, metrics, now_us)))
+            context = replace(context, models=files, refit=refits)
         gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
         if not shard:
             Service(context, partial(KafkaLog, settings), read_ahead).run()
@@ -73,14 +80,32 @@ def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> No
         group.follow(*servants, heard=partial(health.beat, "following worker 0"))
 
 
-def _model_and_window(settings: Settings) -> tuple[Model | None, int]:
-    model, window_us = model_and_window(settings)
-    if window_us is None:
-        raise EddywatchError(
-            "Choose a --window, such as 1m or 1h, or give a --model, which has one."
-            " Alerts wait for a window's end, and the graph remembers ten windows."
-        )
-    return model, window_us
+class _ShownSettings:
+    """Where a model is refused at a restart, only the checkpoint can tell the window."""
+
+    def __init__(self, settings: Settings, metrics: Metrics, window_us: int) -> None:
+        self._settings = settings
+        self.replace(window_us)
+        metrics.registry.register(self)
+
+    def replace(self, window_us: int) -> None:
+        show_settings(registry := CollectorRegistry(), self._settings, window_us)
+        self._registry = registry
+
+    def collect(self) -> Iterable[Metric]:
+        return self._registry.collect()
+
+
+def _storage(settings: Settings, files: ModelFiles | None) -> Storage:
+    """A bad model with no checkpoint to go on from is an error, before anyone is fenced."""
+    can_resume = False
+    try:
+        storage = open_storage(settings)
+        can_resume = bool(storage.names())
+    finally:
+        if files and not can_resume:
+            files.insist()
+    return storage
 
 
 def _port(settings: Settings, group: Group) -> int:

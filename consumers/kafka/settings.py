@@ -61,10 +61,19 @@ class ServiceSettings(BaseModel, frozen=True, validate_default=True):
         "transactions.rejected", description="The topic for records that cannot be used."
     )
     start_from: Annotated[str, AfterValidator(_check_start)] = Field(
-        "earliest", description="Where a first start reads from: earliest, latest or a time."
+        "earliest",
+        description="Where a first start, or `train`, reads from: earliest, latest or a time.",
     )
     prime: Path | None = Field(
         None, description="A history file that fills the graph at a first start, without alerts."
+    )
+    shadow_model: Path | None = Field(
+        None, description="A model's folder. It scores beside the one in force, without alerts."
+    )
+    refit_every: Duration | None = Field(
+        None,
+        description="Without --model, the longest time between refits in the background; 0s for "
+        "none. Default: 7d, and at least ten minutes apart by the clock.",
     )
     grace: Duration = _duration(
         "5s", "How long past its end a window waits for records out of order."

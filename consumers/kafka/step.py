@@ -24,6 +24,11 @@ class Step:
     entry: Entry
     intake: Intake = field(default_factory=Intake)
     results: Sequence[Result] = ()
+    model_before: str | None = None
+
+    @property
+    def changes_model(self) -> bool:
+        return self.model_before not in (None, self.entry.model)
 
     @property
     def refusals(self) -> list[Refusal]:

@@ -44,7 +44,6 @@ def change(world, **changes):
         ({"amount": "none"}, "--amount was amount and is now none"),
         ({"account_memory": 77}, "--account-memory was unset and is now 77"),
         ({"pair_memory": 77}, "--pair-memory was unset and is now 77"),
-        ({"label_delay": "2d"}, "--label-delay was 30d and is now 2d"),
         ({"detectors": "patterns"}, r"--detectors was alarm,\S+ and is now patterns"),
         ({"reporting_threshold": 5}, r"--reporting-threshold was 10000\S* and is now 5"),
         ({"seed": 1}, "--seed was 0 and is now 1"),
@@ -65,7 +64,7 @@ def test_a_setting_that_does_not_fit_the_state_is_named_and_harms_nothing(tmp_pa
 def test_the_same_settings_in_other_words_fit(tmp_path):
     world = interrupted(toy_story(0), tmp_path, "kill", windows=5)
     backwards = ",".join(reversed(world.story.settings.chosen_detectors))
-    change(world, detectors=backwards, label_delay="720h", max_waiting=999, device="cpu")
+    change(world, detectors=backwards, window="10000ms", max_waiting=999, device="cpu")
     assert len(world.run().cluster.output["alerts"]) == len(world.story.ideal_alerts())
 
 

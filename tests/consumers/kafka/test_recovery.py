@@ -109,7 +109,7 @@ def test_a_replay_follows_the_journal_and_not_the_clock(rig):
 
 def saved_engine(rig):
     storage = Checkpoints(rig.options["state_dir"], ToyModel.load)
-    return storage.load(storage.names()[0])[0]["engine"]
+    return storage.load(storage.names()[0])[0]["engine"] | {"roster": None}  # has a random id
 
 
 def test_a_corrupt_checkpoint_falls_back_to_the_one_before(rig, small_polls, caplog):

@@ -4,8 +4,11 @@ import secrets
 from dataclasses import astuple, dataclass
 
 import numpy as np
+import torch
 
 from eddywatch.consumers.result import Result
+from eddywatch.consumers.roster import Roster, Trial
+from eddywatch.models.tails import tally
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
@@ -17,6 +20,7 @@ WINDOW_US = 10 * SECOND_US
 @dataclass
 class ToyModel:
     id: str
+    supervised = False
 
     def save(self, folder):
         folder.mkdir()
@@ -33,11 +37,15 @@ class ToyEngine:
     A verdict names an alert by its transaction's id, and the allow-list names transactions too.
     """
 
-    device = "cpu"
+    device, drift, threshold_is_set_aside = "cpu", None, False
 
     def __init__(self):
-        self.model, self._held, self._digest = None, [], 0
+        self.roster, self._held, self._digest = Roster(), [], 0
         self._labels, self._verdicts, self._raised, self._allowed = [], [], [], []
+
+    @property
+    def model(self):
+        return self.roster.alerting
 
     @property
     def warm_up_progress(self):
@@ -57,7 +65,15 @@ class ToyEngine:
         self._held.append(window)
         if not self.model and len(self._held) < WARM_UP_WINDOWS:
             return []
-        self.model = self.model or ToyModel(secrets.token_hex(4))
+        return self.finish(alerted)
+
+    def want(self, wanted, alerted=None):
+        self.roster.want(wanted)
+        return self.finish(alerted) if self.model else []
+
+    def finish(self, alerted=None):
+        if self._held and not self.model:
+            self.roster.begin_with(ToyModel(secrets.token_hex(4)), len(self._held))
         held, self._held = self._held, []
         return [self._score(each, alerted) for each in held]
 
@@ -76,6 +92,10 @@ class ToyEngine:
 
     def _score(self, window, alerted):
         unmatched = self._release(window.index * WINDOW_US)
+        if successor := self.roster.successor:
+            self.roster.promote(successor, successor.strengths)
+        trials = dict.fromkeys(self.roster.standbys, Trial(tally(torch.ones(1, 1)), [1, 1, 1]))
+        self.roster.record(trials, is_new_window=not window.stragglers)
         self.prime(window)
         ids = sorted(set(window.transactions["id"]))
         evident = ids[self._digest % 3 :: 3]
@@ -101,10 +121,12 @@ class ToyEngine:
     def state(self):
         held = [[each.index, each.transactions.to_bytes()] for each in self._held]
         lists = [self._labels, map(astuple, self._verdicts), self._raised, self._allowed]
-        return {"digest": self._digest, "held": held, "lists": [list(each) for each in lists]}
+        lists = [list(each) for each in lists]
+        return {"digest": self._digest, "held": held, "lists": lists, "roster": self.roster.state()}
 
-    def restore(self, state, model):
-        self.model, self._digest = model, state["digest"]
+    def restore(self, state, model, find):
+        self.roster.restore(state["roster"], model, find)
+        self._digest = state["digest"]
         self._held = [Window(index, Transactions.from_bytes(data)) for index, data in state["held"]]
         self._labels, verdicts, self._raised, self._allowed = state["lists"]
         self._verdicts = [Verdict(*each) for each in verdicts]

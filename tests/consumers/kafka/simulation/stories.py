@@ -8,6 +8,7 @@ import orjson
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.roster import Wanted
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.reading import Decoder
@@ -27,6 +28,10 @@ class Story:
     load_model: Callable
     script: list[Arrival] = field(default_factory=list)
     allow_list: Callable = lambda now_us: AllowList()
+    offered: Callable = lambda now_us: Wanted()
+    """What --model and --shadow-model hold at that time."""
+
+    find_model: Callable = ToyModel
     is_orderly: bool = True
     """Whether all comes within the grace, so that there is only one right outcome."""
 
@@ -53,7 +58,10 @@ class Story:
 
 
 def toy_story(seed):
-    """Bursts and lulls. Odd seeds add late records, wrong clocks and edits to the allow-list."""
+    """Bursts and lulls. Odd seeds add late records, wrong clocks and edits to the allow-list.
+
+    Two seeds in three change models, from a cold start or not, and go back to some.
+    """
     random = Random(seed)
     interval = random.choice(["0s", "15s", "1m"])
     settings = Settings(window="10s", grace="2s", idle_timeout="3s", checkpoint_interval=interval)
@@ -74,7 +82,15 @@ def toy_story(seed):
             story.add(now_us, f"labels:{random.randrange(2)}", _toy_label(random, number, ts_us))
     if not story.is_orderly:
         story.allow_list = lambda now_us: _every_fifth(now_us // (4 * WINDOW_US) % 5)
+    if seed % 3:
+        models = [None, None, *map(ToyModel, "ABC")]
+        phases = [Wanted(random.choice(models), random.choice(models)) for _ in range(6)]
+        story.offered = in_turn(phases, START_US, random.choice([1, 2, 3]) * WINDOW_US)
     return story
+
+
+def in_turn(phases, start_us, each_us):
+    return lambda now_us: phases[min((now_us - start_us) // each_us, len(phases) - 1)]
 
 
 def _toy_label(random, number, ts_us):
@@ -118,4 +134,18 @@ def town_story(village, model):
             is_fraud = alert["transaction"]["id"] in fraud
             verdict = {"alert_id": alert["alert_id"], "label": int(is_fraud)}
             story.add((window.index + 1) * DAY_US + random.randrange(DAY_US), "labels:1", verdict)
+    return story
+
+
+def town_with_changes(village, plain_model, labelled_model):
+    """The labelled model is the shadow from day 4, is asked for on day 8, and gives way again."""
+    story = town_story(village, None)
+    old, new = (
+        each.only(story.settings.chosen_detectors) for each in (plain_model, labelled_model)
+    )
+    phases = [Wanted(old), Wanted(old, new), *[Wanted(new)] * 3, Wanted(new, old)]
+    story.offered = in_turn(
+        [*phases, Wanted(new, old), Wanted(old)], village[0][0].index * DAY_US, 4 * DAY_US
+    )
+    story.find_model = {old.id: old, new.id: new}.get
     return story

@@ -7,7 +7,7 @@ from random import Random
 from unittest.mock import patch
 
 from eddywatch.consumers import checkpoints
-from eddywatch.consumers.kafka.context import Context
+from eddywatch.consumers.kafka.context import Context, ModelSupply
 from eddywatch.consumers.kafka.log import ClusterLost, Fenced
 from eddywatch.consumers.kafka.loop import Service
 from eddywatch.consumers.kafka.pipeline import Pipeline
@@ -15,6 +15,7 @@ from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Reader
 from eddywatch.consumers.kafka.share import Share
 from eddywatch.consumers.metrics import Health, Metrics
+from eddywatch.consumers.roster import Wanted
 from eddywatch.consumers.storage import folder as disk_files
 from eddywatch.consumers.storage.folder import _remove
 from tests.consumers.kafka.simulation.cluster import Cluster, Connection, Source, Worker
@@ -105,6 +106,7 @@ class Process:
             now_us=lambda: cluster.now_us,
             stop=self,
             allow_list=lambda: story.allow_list(cluster.now_us),
+            models=_Offers(story, cluster),
         )
         read_ahead = world.random.choice([self.reading_ahead, None])
         Service(context, lambda: Connection(cluster, self), read_ahead).run()
@@ -155,6 +157,15 @@ class Process:
     def submit(self, write):
         self._writing = _Later(write)
         return self._writing
+
+
+class _Offers(ModelSupply):
+    def __init__(self, story, cluster):
+        self._story, self._cluster = story, cluster
+
+    def wanted(self, in_force):
+        offered = self._story.offered(self._cluster.now_us)
+        return Wanted(offered.model or in_force.model, offered.shadow)
 
 
 class _Later(Future):
