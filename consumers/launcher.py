@@ -85,20 +85,21 @@ def run_once(job: Job, stop: threading.Event | None = None) -> None:
                 is_told = True
                 for each in workers:
                     each.send_signal(signal.SIGTERM)
-    # A worker that has lost touch cannot tell with whom, or why, so its word comes last.
-    errors = [each.error for each in workers if each.error]
-    causes = [
-        *(error for error in errors if not isinstance(error, WorkerLost)),
-        *(each.error for each in workers if each.error and each.was_killed),
-        *(
-            WorkerLost(f"Worker {each.rank} gave no answer within --worker-timeout.")
-            for each in workers
-            if not each.has_ended
-        ),
-        *errors,
-    ]
-    if causes:
-        raise causes[0]
+    if cause := _cause(workers):
+        raise cause
+
+
+def _cause(workers: list["_Worker"]) -> Exception | None:
+    """A worker that has lost touch cannot tell with whom, or why, so its word comes last."""
+    for each in workers:
+        if each.error and not isinstance(each.error, WorkerLost):
+            return each.error
+    for each in workers:
+        if each.was_killed:
+            return each.error
+    if silent := " or ".join(str(each.rank) for each in workers if not each.has_ended):
+        return WorkerLost(f"No answer from worker {silent} within --worker-timeout.")
+    return next((each.error for each in workers if each.error), None)
 
 
 class _Worker:

@@ -81,8 +81,8 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[TorchGr
     group, farewell = TorchGroup(), None
     try:
         yield group
-    except EddywatchError as error:
-        farewell = error
+    except Exception as error:
+        farewell = error if isinstance(error, EddywatchError) else WorkerLost("Worker 0 failed.")
         raise
     finally:
         if not rank:

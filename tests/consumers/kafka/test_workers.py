@@ -79,12 +79,11 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
         group.process.terminate()
         assert group.status() == 0
         until(lambda: not any(map(is_alive, family)))
-    assert restarts(group) == [
-        "Worker 1 was killed by signal 9.",
-        "Worker 0 was killed by signal 9.",
-        "Worker 2 gave no answer within --worker-timeout.",
-        "A worker was told to stop, and the others stopped with it.",
-    ]
+    follower, leader, hung, stopped = restarts(group)
+    assert follower == "Worker 1 was killed by signal 9."
+    assert leader == "Worker 0 was killed by signal 9."
+    assert re.fullmatch(r"No answer from worker (\d or )*2 within --worker-timeout\.", hung)
+    assert stopped == "A worker was told to stop, and the others stopped with it."
     assert group.log().endswith("Stopped, with everything read committed\n")
     assert "Traceback" not in group.log()
     story.assert_nothing_is_lost_or_repeated()
