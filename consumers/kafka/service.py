@@ -35,6 +35,7 @@ from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.setup import device_of
 from eddywatch.consumers.shard import Shard
 from eddywatch.consumers.workers import all_or_none
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading.rejects import Code
 from eddywatch.stream.sharded.group import TorchGroup
@@ -111,7 +112,9 @@ def _storage(settings: Settings, files: ModelFiles | None) -> Storage:
 def _port(settings: Settings, group: Group) -> int:
     """The workers on one machine take one port after another."""
     on_machine = int(os.environ["LOCAL_RANK"]) if group.size > 1 else 0
-    return settings.metrics_port and settings.metrics_port + on_machine
+    if (port := settings.metrics_port and settings.metrics_port + on_machine) >= 2**16:
+        raise EddywatchError(f"Worker {group.rank} would need port {port}. Lower --metrics-port.")
+    return port
 
 
 @contextmanager
