@@ -25,6 +25,7 @@ from benchmarks.through_kafka import cluster
 from benchmarks.workload import SIZES, WINDOW_US
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.consumers.launcher import Job
 from eddywatch.consumers.settings import EngineSettings, Settings
 from eddywatch.consumers.shard import Shard
 from eddywatch.consumers.tuning import tune_process
@@ -84,7 +85,7 @@ def _work(model: Path, size: str, group: Group) -> None:
 
 
 def engine_in_group(model: Path, size: str, workers: int) -> Figures:
-    run_workers(partial(_work, model, size), workers, "cpu", HOUR_US, restarts=0)
+    run_workers(Job(partial(_work, model, size), workers, "cpu", HOUR_US))
     return orjson.loads((model / "figures").read_bytes())
 
 
