@@ -36,6 +36,7 @@ from eddywatch.stream.transactions import Transactions, Window
 DAYS_A_LIFE = 6
 SECONDS_A_DAY = 0.15
 PARTITIONS = 3
+SCORE_TOLERANCE = 1e-4
 _SCORING = {"window": "1d", "alert_rate": 0.02, "device": "cpu", "people": 500, "scheme_rate": 3}
 
 
@@ -96,10 +97,22 @@ def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
         print(f"{service.total('records_total'):,.0f} records were left for after the last kill")
         service.stop()
     rejects = [each["value"] for each in _committed(settings, settings.rejected_topic)]
+    found = _committed(settings, settings.alerts_topic)
+    if settings.workers > 1:
+        by_id = {each["alert_id"]: each for each in alerts}
+        found = [_with_close_scores_of(by_id.get(each["alert_id"], each), each) for each in found]
     return {
-        "alerts": Comparison.of(alerts, _committed(settings, settings.alerts_topic)),
+        "alerts": Comparison.of(alerts, found),
         "rejects": Comparison.of(upstream.junk, rejects),
     }
+
+
+def _with_close_scores_of(ideal: Any, alert: Any) -> Any:
+    """Several workers add in another order, which moves a score's last digits."""
+    ours, theirs = ([each["score"], *each["detectors"].values()] for each in (alert, ideal))
+    if any(abs(a - b) > SCORE_TOLERANCE for a, b in zip(ours, theirs, strict=True)):
+        return alert
+    return alert | {"score": ideal["score"], "detectors": ideal["detectors"]}
 
 
 def _unbroken(settings: Settings, days: list[Transactions]) -> tuple[list[Any], list[Verdict]]:
