@@ -118,6 +118,7 @@ class Engine:
             self._score(window)
             self._succession.try_standbys()
             self._group.together(self._shard.advance, counts=False)
+            self.roster.postpone_refit()
             return
         self._warm_up.hold(window, primed=True)
         if self._warm_up.progress >= 1:

@@ -129,6 +129,10 @@ class Roster:
         self.alerting, self.wanted_at = trained, windows
         self._settle()
 
+    def postpone_refit(self) -> None:
+        """After a window that is not in the topic, where a refit would look for it."""
+        self.wanted_at = max(self.wanted_at, self.age)
+
     def promote(self, successor: Standby, strengths: Tails) -> None:
         """`strengths` are the outgoing model's. Of such models, only the latest is kept."""
         assert self.alerting

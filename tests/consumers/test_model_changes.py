@@ -214,6 +214,14 @@ def test_a_model_ends_a_warm_up_at_once(village, labelled):
     assert_same(engine.want(Wanted(labelled)), run(engine_for(labelled, alert_rate=0.02), windows))
 
 
+def test_primed_windows_do_not_bring_a_refit_nearer(days, plain):
+    engine = engine_for(plain)
+    for _ in range(3):
+        engine.prime(next(days))
+    engine.push(next(days))
+    assert (engine.roster.wanted_at, engine.roster.age) == (3, 4)
+
+
 def with_infinite_scores(model):
     state = unpack(model.data)
     state["scaling"]["scale"] *= 1e30
