@@ -17,6 +17,7 @@ from eddywatch.consumers.kafka.clients import Denied
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.service import serve
+from eddywatch.consumers.kafka.topic_history import TopicHistory
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
 from tests.consumers.kafka.rig import ALERT, START_S, until
@@ -151,3 +152,17 @@ def test_publishing_takes_write_and_following_takes_read(secured, rig):
         publisher.send(payments(2))
     assert len(rig.read("in")) == 2
     assert next(follow(settings, threading.Event())) == ALERT
+
+
+def test_training_takes_only_read_and_a_refit_not_even_on_the_labels(secured, rig):
+    settings = signed_in(secured, rig)
+    create_all(rig)
+    rig.send(range(3))
+    secured.allow([("READ", "TOPIC", rig.topic)])
+    with TopicHistory(signed_in(secured, rig, ignore_labels=True)) as history:
+        assert history.usable == 3
+    with pytest.raises(Denied, match=settings.labels_topic):
+        TopicHistory(settings)
+    secured.allow([("READ", "TOPIC", settings.labels_topic)])
+    with TopicHistory(settings) as history:
+        assert history.usable == 3
