@@ -1,0 +1,62 @@
+"""A cold start that keeps its first model, against one that refits once and changes over.
+
+python -m benchmarks.refits [--seeds 1 2 3]
+"""
+
+import argparse
+
+import numpy as np
+from sklearn.metrics import average_precision_score
+
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.roster import TRIAL_WINDOWS, Wanted
+from eddywatch.consumers.settings import EngineSettings
+from eddywatch.consumers.setup import recipe_of
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan
+from eddywatch.stream.simulator.settings import SimulationSettings
+from eddywatch.stream.simulator.simulation import simulate
+from eddywatch.stream.times import DAY_US
+from eddywatch.stream.transactions import Window
+
+TOWN = SimulationSettings(people=500, days=130, scheme_rate=1.5)
+SETTINGS = EngineSettings(alert_rate=0.005, device="cpu")
+REFIT_DAY = 60
+
+
+def compare(seed: int) -> list[str]:
+    days = [each.transactions for each in simulate(TOWN, seed)]
+    fraud = {id for day in days for id in day["id"][day["label"] == 1]}
+    windows = [Window(int(day["ts_us"][0]) // DAY_US, day.without_labels()) for day in days]
+    past, later = windows[:REFIT_DAY], windows[REFIT_DAY:]
+    kept, changed = Engine(SETTINGS, DAY_US, None), Engine(SETTINGS, DAY_US, None)
+    for window in past:
+        kept.push(window)
+    first = kept.model
+    changed.want(Wanted(first))
+    for window in past:
+        changed.push(window)
+    plan = Plan.of(lambda: past, use_labels=False)
+    changed.want(Wanted(train(lambda: past, recipe_of(SETTINGS, DAY_US), plan)))
+
+    cells = []
+    for engine in kept, changed:
+        results = [result for window in later for result in engine.push(window)][TRIAL_WINDOWS:]
+        truth = [id in fraud for result in results for id in result.transactions["id"]]
+        precision = average_precision_score(truth, np.concatenate([r.score for r in results]))
+        hits = [alert["transaction"]["id"] in fraud for r in results for alert in r.alerts]
+        cells += [f"{precision:.3f}", f"{sum(hits)} of {len(hits)}"]
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    print("| Seed | Kept: AP | True alerts | Refitted: AP | True alerts |")
+    print("|---" * 5 + "|")
+    for seed in parser.parse_args().seeds:
+        print(f"| {seed} | {' | '.join(compare(seed))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
