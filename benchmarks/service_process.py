@@ -41,10 +41,18 @@ class Running:
 
     def total(self, metric: str) -> float:
         """Over all its labels and workers."""
+        return sum(self.samples(f"eddywatch_{metric}"))
+
+    def samples(self, metric: str) -> list[float]:
         pages = (self._get("/metrics", port) or "" for port in self._ports)
         families = (family for page in pages for family in text_string_to_metric_families(page))
-        samples = (sample for family in families for sample in family.samples)
-        return sum(each.value for each in samples if each.name == f"eddywatch_{metric}")
+        return [each.value for family in families for each in family.samples if each.name == metric]
+
+    def freeze(self) -> None:
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_all(signal.SIGCONT)
 
     def until(self, condition: Callable[[], object], every_s: float = 0.03) -> None:
         deadline_s = time.monotonic() + PATIENCE_S
@@ -66,6 +74,12 @@ class Running:
                 if any(one.laddr.port == self._ports[rank] for one in each.net_connections()):
                     each.kill()
         self.until(lambda: self._log.read_text().count("Restarting") > restarts)
+
+    def _signal_all(self, number: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self._process.pid)
+            for each in process, *process.children(recursive=True):
+                each.send_signal(number)
 
     def _get(self, path: str, port: int) -> str | None:
         connection = HTTPConnection("127.0.0.1", port)
