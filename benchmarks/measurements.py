@@ -139,23 +139,20 @@ def soak(model: Path, device: str, count: int = 2000) -> Figures:
     for window in workload.windows("small", count, drift=2000):
         (result,) = engine.push(window)
         resident_mb.append(psutil.Process().memory_info().rss / 2**20)
-    state = engine.state()
-    graph, own = state["graph"], state["scorer"]["panel"]["baselines"]["own"]
+    state = engine.state()["shard"]
+    graph, (scorer,) = state["graph"], state["scorers"].values()
+    own = scorer["panel"]["baselines"]["own"]
     parts = {
-        "remembered account": (graph["accounts"], _rows_in(graph["accounts"])),
-        "account touched in the last 40 windows": (own, _rows_in(own)),
-        "live account": (graph["frames"], result.live_accounts),
-        "remembered pair": (graph["pairs"], _rows_in(graph["pairs"])),
-        "live edge": ({key: graph[key] for key in ("live", "edges", "rows")}, result.live_edges),
+        "remembered account": (graph["accounts"], len(graph["accounts"]["keys"])),
+        "account touched in the last 40 windows": (own, len(own["keys"])),
+        "live account": ({"frames": graph["frames"]}, result.live_accounts),
+        "remembered pair": (graph["pairs"], len(graph["pairs"]["keys"])),
+        "live edge": (graph["live"], result.live_edges),
     }
     tenths = enumerate(np.array_split(resident_mb, 10), 1)
     return {f"MB in tenth {number}": float(np.median(part)) for number, part in tenths} | {
         f"Bytes for each {name}": len(pack(part)) / count for name, (part, count) in parts.items()
     }
-
-
-def _rows_in(table: dict) -> int:
-    return sum(run.shape[1] for run in table["runs"])
 
 
 def file_rate(model: Path, device: str, count: int = 100) -> Figures:
