@@ -1,7 +1,10 @@
 """A town's days, sent to a service bit by bit, and the alerts that one unbroken engine gives."""
 
+from contextlib import contextmanager
+
 import orjson
 import pytest
+import torch
 from kafka import TopicPartition
 
 from eddywatch.consumers.engine import Engine
@@ -16,6 +19,17 @@ from eddywatch.stream.transactions import Transactions, Window
 _SCORING = {"window": "1d", "alert_rate": 0.05, "device": "cpu", "idle_timeout": "1h"}
 
 
+@contextmanager
+def _one_thread():
+    """As the workers have. On a busy machine, more would mostly wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Story:
     """Each fraud is labelled the next day, and each alert gets a verdict."""
 
@@ -26,7 +40,8 @@ class Story:
         self._days, self._sent = [each.transactions for each in windows], 0
         self._engine = Engine(self._settings, DAY_US, model_and_window(self._settings)[0])
         self._alerts, self.labels, self.junk = [], [], []
-        self._alerts_before = [self._live_through(each) for each in windows]
+        with _one_thread():
+            self._alerts_before = [self._live_through(each) for each in windows]
         rig.create(suffix="labels")
         rig.send(self.labels, suffix="labels")
 
