@@ -23,11 +23,11 @@ from kafka import KafkaProducer, TopicPartition
 
 from benchmarks.service_process import until_killed
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.clients import Admin, open_consumer, open_producer
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.warm_up import ENOUGH_WINDOWS
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, HOUR_US

@@ -17,11 +17,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks import amlsim_data
 from benchmarks.tables import header, parser, row, spread
-from eddywatch.consumers.baselines import degree_of
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.result import Result
+from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.engine.setup import recipe_of
+from eddywatch.consumers.evaluation.baselines import degree_of
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.consumers.setup import recipe_of
 from eddywatch.models.quality import precision_at
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.simulator.settings import SimulationSettings

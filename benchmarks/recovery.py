@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.service_process import until_killed
 from benchmarks.workload import SIZES, WINDOW_US, windows
-from eddywatch.consumers.checkpoints import Checkpoints
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import DETECTOR_NAMES, Settings
+from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.models.training.descent import Descent
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.roster import TRIAL_WINDOWS, Wanted
+from eddywatch.consumers.engine.roster import TRIAL_WINDOWS, Wanted
+from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.consumers.setup import recipe_of
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.stream.simulator.settings import SimulationSettings

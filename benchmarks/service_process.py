@@ -18,7 +18,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from eddywatch.consumers.cli.live import run_service
-from eddywatch.consumers.kafka.service import serve
+from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.tuning import tune_process
 

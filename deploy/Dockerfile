@@ -34,7 +34,7 @@ ENV PATH=/opt/eddywatch/bin:$PATH \
 USER 10001:10001
 WORKDIR /tmp
 # A missing library should fail the build, not the first start.
-RUN python -c "import lightgbm, eddywatch.consumers.kafka.service" && eddywatch --version
+RUN python -c "import lightgbm, eddywatch.consumers.service.serving" && eddywatch --version
 EXPOSE 9464
 ENTRYPOINT ["tini", "--", "eddywatch"]
 CMD ["run"]

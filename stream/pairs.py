@@ -9,7 +9,7 @@ from torch import Tensor
 from eddywatch.stream.arrays import mix, pick, run_starts
 from eddywatch.stream.edges import PAUSE_UNITS, Edges, pauses
 from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
-from eddywatch.stream.sharded.shards import shard_of
+from eddywatch.stream.shards import shard_of
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
 

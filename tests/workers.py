@@ -7,12 +7,12 @@ from multiprocessing import get_context
 import pytest
 import torch
 
-from eddywatch.consumers.shard import Shard
-from eddywatch.consumers.workers import joined
+from eddywatch.consumers.engine.shard import Shard
+from eddywatch.consumers.workers.joining import joined
 from eddywatch.stream.group import ALONE
 from eddywatch.stream.sharded.group import WorkerLost
 from eddywatch.stream.sharded.resharding import reshard
-from eddywatch.stream.sharded.shards import shards_of
+from eddywatch.stream.shards import shards_of
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions, Window

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from eddywatch.consumers.cli.options import settings_from
-from eddywatch.consumers.kafka.settings import ClusterSettings, ServiceSettings
 from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
+from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
+from eddywatch.consumers.settings.workers import WorkerSettings
 from eddywatch.consumers.tuning import tune_process
-from eddywatch.consumers.worker_settings import WorkerSettings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.simulator.settings import SimulationSettings

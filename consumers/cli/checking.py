@@ -4,8 +4,8 @@ from collections import Counter
 
 from rich.text import Text
 
+from eddywatch.consumers.check.checklist import check
 from eddywatch.consumers.cli.screen import printable, stdout
-from eddywatch.consumers.kafka.check import check
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 

@@ -10,14 +10,16 @@ from tempfile import TemporaryDirectory
 
 from eddywatch.consumers.cli.screen import print_alert, say, show_logs
 from eddywatch.consumers.engine import STAGES, Engine
+from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import BrokerUnavailable, local_broker
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
-from eddywatch.consumers.kafka.service import serve
-from eddywatch.consumers.metrics import Health, Metrics, serving
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.metrics.server import serving
+from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.signals import stop_on_signals
-from eddywatch.consumers.warm_up import ENOUGH_WINDOWS
+from eddywatch.consumers.workers.signals import stop_on_signals
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, now_us
 from eddywatch.stream.transactions import Transactions, Window

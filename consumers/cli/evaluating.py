@@ -10,11 +10,11 @@ from rich.table import Table
 
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
+from eddywatch.consumers.engine.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.report.text import metric
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.stream.errors import EddywatchError
 
 _HEADINGS = {

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eddywatch.consumers import torchrun
 from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_logs, track
 from eddywatch.consumers.kafka.log import Fenced
-from eddywatch.consumers.launcher import Job, keep_running
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.signals import stop_on_signals
+from eddywatch.consumers.workers import torchrun
+from eddywatch.consumers.workers.launcher import Job, keep_running
+from eddywatch.consumers.workers.signals import stop_on_signals
 from eddywatch.stream.errors import WorkerLost
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _serve_under_torchrun(settings: Settings) -> None:
     signalled = threading.Event()
     stop = stop_on_signals(also=signalled)
     torchrun.end_with_it()
-    from eddywatch.consumers.workers import joined_under_torchrun
+    from eddywatch.consumers.workers.joining import joined_under_torchrun
 
     if stop.is_set():  # while torch was imported
         return
@@ -71,7 +71,7 @@ def _serve_until_signalled(settings: Settings, group: "Group") -> None:
 
 
 def _serve(settings: Settings, group: "Group", stop: threading.Event) -> None:
-    from eddywatch.consumers.kafka.service import serve
+    from eddywatch.consumers.service.serving import serve
     from eddywatch.stream.sharded.group import TorchGroup
 
     show_logs(timed=True, rank=group.rank if group.size > 1 else None)

@@ -18,13 +18,13 @@ from eddywatch.consumers.alerts.wording import count
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.launcher import Job
+from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.engine.setup import device_of, model_and_window, recipe_of
+from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.report import Report
-from eddywatch.consumers.result import Result
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import device_of, model_and_window, recipe_of
-from eddywatch.consumers.shard import Shard
-from eddywatch.consumers.workers import run_workers
+from eddywatch.consumers.workers.joining import run_workers
+from eddywatch.consumers.workers.launcher import Job
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import Group
 from eddywatch.stream.reading import History

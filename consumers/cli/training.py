@@ -5,8 +5,8 @@ from pathlib import Path
 
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.screen import say, show_logs, stderr, track
+from eddywatch.consumers.engine.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import explaining_out_of_memory, recipe_of
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe

@@ -1,1 +1,1 @@
-"""Everything that talks to Kafka."""
+"""Talking to Kafka: clients, reading, publishing, and a local broker."""

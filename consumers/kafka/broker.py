@@ -17,7 +17,7 @@ from eddywatch.consumers.kafka import tether
 from eddywatch.consumers.kafka.clients import Admin
 from eddywatch.consumers.kafka.jars import KAFKA_VERSION, kafka_jars
 from eddywatch.consumers.kafka.log import ClusterLost
-from eddywatch.consumers.kafka.settings import ClusterSettings
+from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 
 HOST = "127.0.0.1"

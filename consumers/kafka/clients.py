@@ -15,7 +15,7 @@ from kafka.net.selector import NetworkSelector
 from eddywatch.consumers.kafka.connections import Connections
 from eddywatch.consumers.kafka.credentials import security_options
 from eddywatch.consumers.kafka.log import ClusterLost, Topic
-from eddywatch.consumers.kafka.settings import ClusterSettings
+from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 
 CONNECT_TIMEOUT_S = 5

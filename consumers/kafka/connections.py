@@ -10,7 +10,7 @@ from kafka import errors
 from kafka.net.manager import KafkaConnectionManager
 
 from eddywatch.consumers.kafka.log import ClusterLost
-from eddywatch.consumers.kafka.settings import ClusterSettings
+from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 
 MAX_HANG_UPS = 3

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from eddywatch.consumers.kafka.security import SecuritySettings
 from eddywatch.consumers.kafka.tokens import tokens_for
+from eddywatch.consumers.settings.security import SecuritySettings
 from eddywatch.stream.errors import EddywatchError
 
 

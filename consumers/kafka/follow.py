@@ -10,7 +10,7 @@ import orjson
 from pydantic import BaseModel
 
 from eddywatch.consumers.kafka.clients import explained, open_consumer
-from eddywatch.consumers.kafka.settings import ClusterSettings
+from eddywatch.consumers.settings.kafka import ClusterSettings
 
 logger = logging.getLogger(__name__)
 

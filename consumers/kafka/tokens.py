@@ -8,8 +8,8 @@ from time import monotonic
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from eddywatch.consumers.kafka.log import ClusterLost
-from eddywatch.consumers.kafka.security import SecuritySettings
 from eddywatch.consumers.settings import read_secret
+from eddywatch.consumers.settings.security import SecuritySettings
 from eddywatch.stream.errors import EddywatchError
 
 TIMEOUT_S = 5

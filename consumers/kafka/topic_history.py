@@ -9,14 +9,14 @@ from time import monotonic
 import duckdb
 import numpy as np
 
-from eddywatch.consumers.kafka.check_probe import Probe
+from eddywatch.consumers.engine.setup import label_delay_of
 from eddywatch.consumers.kafka.clients import CALL_TIMEOUT_S, explained
 from eddywatch.consumers.kafka.intake import FUTURE_TIME
 from eddywatch.consumers.kafka.log import Offsets, partitions_of
+from eddywatch.consumers.kafka.probe import Probe
 from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.setup import label_delay_of
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Decoder
 from eddywatch.stream.reading.spooled import Spooled

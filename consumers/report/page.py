@@ -16,7 +16,7 @@ from eddywatch.consumers.report.timeline import Timeline
 from eddywatch.stream.transactions import Transactions, keys_of
 
 if TYPE_CHECKING:
-    from eddywatch.consumers.result import Result
+    from eddywatch.consumers.engine.result import Result
 
 _TEMPLATES = Environment(
     loader=PackageLoader("eddywatch.consumers.report"),

@@ -11,7 +11,7 @@ from eddywatch.stream.arrays import contains, locate, pick, which
 from eddywatch.stream.graph import Graph, codes_of, rows_of
 from eddywatch.stream.sharded.exchange import Route
 from eddywatch.stream.sharded.group import TorchGroup
-from eddywatch.stream.sharded.shards import owner_of
+from eddywatch.stream.shards import owner_of
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from eddywatch.stream.sharded.border import ShardBorder
 from eddywatch.stream.sharded.exchange import Route, deal
 from eddywatch.stream.sharded.graph import WholeShard
 from eddywatch.stream.sharded.group import TorchGroup
-from eddywatch.stream.sharded.shards import owner_of
+from eddywatch.stream.shards import owner_of
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions
 

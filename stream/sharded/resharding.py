@@ -8,7 +8,7 @@ from torch import Tensor
 
 from eddywatch.stream.arrays import run_starts, which
 from eddywatch.stream.edges import Edges
-from eddywatch.stream.sharded.shards import shard_of
+from eddywatch.stream.shards import shard_of
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions
 

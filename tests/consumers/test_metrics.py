@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from eddywatch.consumers.metrics import Health, Metrics, serving
-from eddywatch.consumers.setting_metrics import show_settings
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.metrics.server import serving
+from eddywatch.consumers.metrics.settings import show_settings
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US

@@ -13,8 +13,8 @@ import orjson
 import pytest
 import yaml
 
-from eddywatch.consumers.kafka.service import serve
-from tests.consumers.kafka.rig import Rig, until
+from eddywatch.consumers.service.serving import serve
+from tests.consumers.rig import Rig, until
 from tests.deploy.files import DEPLOY, RULE_FILES, load, rules, tool
 
 DASHBOARD = load("grafana/eddywatch.json")

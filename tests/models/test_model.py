@@ -1,7 +1,7 @@
 import pytest
 
+from eddywatch.consumers.engine.setup import model_and_window
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.consumers.setup import model_and_window
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack

@@ -8,7 +8,7 @@ import pytest
 
 from eddywatch.consumers.kafka import jars
 from eddywatch.consumers.kafka.broker import BrokerUnavailable, local_broker
-from tests.consumers.kafka.rig import until
+from tests.consumers.rig import until
 
 PARENT = """
 import time

@@ -14,12 +14,12 @@ from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.log import ClusterLost, Fenced, Message
 from eddywatch.consumers.kafka.publish import Publisher
-from eddywatch.consumers.kafka.service import serve
-from eddywatch.consumers.kafka.step import MAX_ALERT_BYTES, _capped
+from eddywatch.consumers.service.serving import serve
+from eddywatch.consumers.service.step import MAX_ALERT_BYTES, _capped
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions
-from tests.consumers.kafka.rig import ALERT, until
+from tests.consumers.rig import ALERT, until
 
 PAYMENTS = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], 1_700_000_000_000_000, 9.5)
 

@@ -17,10 +17,10 @@ import trustme
 from eddywatch.consumers.kafka import clients
 from eddywatch.consumers.kafka.clients import Admin
 from eddywatch.consumers.kafka.log import ClusterLost
-from eddywatch.consumers.kafka.settings import ClusterSettings
 from eddywatch.consumers.kafka.tokens import Tokens
+from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
-from tests.consumers.kafka.secured import PASSWORD, PLAIN_USER, token, write_identity
+from tests.consumers.secured import PASSWORD, PLAIN_USER, token, write_identity
 
 NO_SASL = {"sasl_mechanism": "none", "sasl_user": None, "sasl_password": None}
 NO_TLS = {"tls_ca": None, "security_protocol": "SASL_PLAINTEXT"}

@@ -12,8 +12,8 @@ from eddywatch.consumers.kafka.read_ahead import POLLS_AHEAD, ReadAhead
 from eddywatch.consumers.kafka.reader import Batch, Poll
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.stream.errors import EddywatchError
-from tests.consumers.kafka.rig import undisturbed, until
-from tests.consumers.kafka.simulation.cluster import Record
+from tests.consumers.rig import undisturbed, until
+from tests.consumers.service.simulation.cluster import Record
 
 
 class Endless:

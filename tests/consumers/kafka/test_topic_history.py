@@ -9,7 +9,7 @@ from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US, now_us
 from eddywatch.stream.transactions import Transactions
-from tests.consumers.kafka.rig import START_S
+from tests.consumers.rig import START_S
 
 
 def read(rig, *arguments, **changes):

@@ -4,8 +4,8 @@ from dataclasses import fields
 
 import numpy as np
 
+from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report import Report
-from eddywatch.consumers.result import Result
 from eddywatch.stream.times import HOUR_US, MINUTE_US, format_instant
 from eddywatch.stream.transactions import UNLABELLED, Transactions
 

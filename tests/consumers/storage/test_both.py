@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pyarrow.fs import FileSelector, LocalFileSystem, SubTreeFileSystem
 
-from eddywatch.consumers.checkpoints import Checkpoints, Damaged
-from tests.consumers.kafka.toys import ToyModel
+from eddywatch.consumers.storage.checkpoints import Checkpoints, Damaged
+from tests.consumers.toys import ToyModel
 
 STATE = {"rows": np.arange(100)}
 SHARDS = range(128, 256)

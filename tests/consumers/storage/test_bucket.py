@@ -6,8 +6,8 @@ import tempfile
 import numpy as np
 import pytest
 
-from eddywatch.consumers.checkpoints import Checkpoints, Damaged
 from eddywatch.consumers.storage import bucket
+from eddywatch.consumers.storage.checkpoints import Checkpoints, Damaged
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 

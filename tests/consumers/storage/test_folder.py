@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eddywatch.consumers.checkpoints import Checkpoints, Damaged
+from eddywatch.consumers.storage.checkpoints import Checkpoints, Damaged
 from eddywatch.consumers.storage.folder import remove_abandoned
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError

@@ -1,0 +1,1 @@
+"""`eddywatch check`: whether `run` would work, found out without changing anything."""

@@ -1,0 +1,97 @@
+"""The `check` command: what `run` would meet with these settings. It changes nothing."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import closing
+
+from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.check.findings import Finding, attempt
+from eddywatch.consumers.check.records import check_labels, check_transactions
+from eddywatch.consumers.check.state import check_folder, check_resuming
+from eddywatch.consumers.check.topics import check_committing, check_topic, needs
+from eddywatch.consumers.engine.setup import load_model, model_and_window, recipe_of
+from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.times import format_duration, now_us
+
+
+def check(settings: Settings) -> Iterator[Finding]:
+    can_score = True
+    for subject, local in ("model", _model), ("device", _device), ("allow-list", _allow_list):
+        can_score &= yield from attempt(subject, local(settings))
+    yield from _prime(settings)
+    yield from _metrics_port(settings)
+    yield from attempt("connection", _cluster(settings, can_score))
+
+
+def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
+    with closing(Probe(settings)) as probe:
+        yield from _connection(settings, probe)
+        usable = set()
+        for need in needs(settings):
+            if (yield from attempt(f"topic {need.topic}", check_topic(settings, probe, need))):
+                usable.add(need.topic)
+        yield from attempt("commits", check_committing(settings, probe))
+        if (topic := settings.transactions_topic) in usable:
+            yield from attempt(
+                "records", check_transactions(settings, probe.latest(topic), now_us())
+            )
+        if (topic := settings.labels_topic) in usable and probe.topic(topic):
+            yield from attempt("labels", check_labels(settings, probe.latest(topic)))
+        has_folder = yield from attempt("state folder", check_folder(settings))
+        read_at_start = {settings.transactions_topic, settings.labels_topic, settings.journal_topic}
+        if can_score and has_folder and read_at_start <= usable:
+            yield from attempt("start", check_resuming(settings, probe))
+
+
+def _connection(settings: Settings, probe: Probe) -> Iterator[Finding]:
+    how = settings.protocol + (f" and {settings.sasl_mechanism}" if settings.uses_sasl else "")
+    brokers = ", ".join(probe.brokers().values())
+    yield Finding("ok", "connection", f"{how}, to a cluster with brokers at {brokers}.")
+    if settings.protocol == "SASL_PLAINTEXT":
+        yield Finding("warn", "connection", "Credentials and records travel without TLS.")
+    if not settings.tls_check_hostname:
+        text = "Host names are not verified, so any certificate from the authority is accepted."
+        yield Finding("warn", "connection", text)
+    if settings.schema_registry_password and str(settings.schema_registry).startswith("http:"):
+        yield Finding("warn", "connection", "The Schema Registry's password travels without TLS.")
+
+
+def _model(settings: Settings) -> Iterator[Finding]:
+    model, window_us = model_and_window(settings)
+    if window_us is None:
+        yield Finding("fail", "model", "Choose a --window, such as 1m or 1h, or give a --model.")
+        return
+    which = f"Model {model.id}" if model else "No --model, so `run` trains on its first windows"
+    yield Finding("ok", "model", f"{which}. A window is {format_duration(window_us)}.")
+    if settings.shadow_model:
+        shadow = load_model(settings.shadow_model, settings, window_us)
+        yield Finding("ok", "model", f"Model {shadow.id} is the shadow.")
+
+
+def _device(settings: Settings) -> Iterator[Finding]:
+    yield Finding("ok", "device", str(recipe_of(settings, window_us=1).device))
+
+
+def _allow_list(settings: Settings) -> Iterator[Finding]:
+    if settings.allow_list:
+        entries = AllowList.read(settings.allow_list).allow
+        expired = sum(entry.last_us < now_us() for entry in entries)
+        text = f"Entries: {len(entries):,}. Expired: {expired:,}."
+        yield Finding("warn" if expired else "ok", "allow-list", text)
+
+
+def _prime(settings: Settings) -> Iterator[Finding]:
+    if settings.prime and not os.access(settings.prime, os.R_OK):
+        yield Finding("fail", "prime", f"Cannot read {settings.prime}. Check --prime.")
+
+
+def _metrics_port(settings: Settings) -> Iterator[Finding]:
+    """Only a warning, since the port may belong to the very instance that is to be replaced."""
+    try:
+        socket.create_server((settings.metrics_host, settings.metrics_port)).close()
+    except OSError:
+        address = f"{settings.metrics_host}:{settings.metrics_port}"
+        text = f"Cannot listen on {address} now. Unless `run` holds it, change --metrics-port."
+        yield Finding("warn", "metrics", text)

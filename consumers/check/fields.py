@@ -1,0 +1,92 @@
+"""The fields that records have, and the flags that would map them."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from eddywatch.consumers.check.findings import Finding
+from eddywatch.stream.fields import Fields, flag
+from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading.records import PUBLISHED, paths_in
+from eddywatch.stream.reading.rejects import Unusable, show_names
+from eddywatch.stream.reading.topics import parser_for
+
+MAX_FIELDS = 200
+MAX_PATH_CHARS = 100
+
+_USUAL_WORDS = {
+    "src": "src source sender from payer debtor orig origin originator customer user",
+    "dst": "dst dest destination receiver recipient to payee creditor beneficiary target merchant",
+    "ts": "ts timestamp time datetime created booked at date",
+    "amount": "amount amt value sum total",
+    "id": "transaction txn tx payment transfer uuid id",
+}
+_FILLERS = {
+    "id",
+    "account",
+    "acct",
+    "iban",
+    "number",
+    "no",
+    "key",
+    "event",
+    "at",
+    "payload",
+    "after",
+}
+
+
+def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[Finding]:
+    found = _fields_in(fields, values)
+    if not found or PUBLISHED in found:
+        return
+    absent = [part for part in _USUAL_WORDS if not set(fields.sources(part)) <= set(found)]
+    if fields.kafka_time and "ts" in absent:
+        absent.remove("ts")
+    text = f"Found {show_names(found)}."
+    if not absent:
+        yield Finding("ok", "fields", text)
+        return
+    details = [f"nothing is found for {', '.join(map(flag, absent))}"]
+    if guesses := _guesses(fields, absent, found):
+        flags = shlex.join(word for part, path in guesses.items() for word in (flag(part), path))
+        mapped = Decoder(fields.model_copy(update=guesses))
+        usable = len(mapped.decode(values, ["-"] * len(values), [0] * len(values)).kept)
+        details.append(f"going by the names, try {flags}")
+        details.append(f"with that, {usable:,} of {len(values):,} can be read")
+    is_harmless = absent == ["id"] and not guesses
+    yield Finding("ok" if is_harmless else "warn", "fields", text, tuple(details))
+
+
+def _fields_in(fields: Fields, values: Sequence[bytes | None]) -> list[str]:
+    """The commonest first."""
+    parse, seen = parser_for(fields), Counter[str]()
+    for value in filter(None, values):
+        with suppress(Unusable):
+            if type(record := parse(value)) is dict:
+                seen.update(islice(paths_in(record, depth=6), MAX_FIELDS))
+    return [path for path, _ in seen.most_common(MAX_FIELDS) if len(path) <= MAX_PATH_CHARS]
+
+
+def _guesses(fields: Fields, absent: Sequence[str], found: Sequence[str]) -> dict[str, str]:
+    taken = {source for part in _USUAL_WORDS for source in fields.sources(part)}
+    guesses = {}
+    for part in absent:
+        ranks = {path: rank for path in found if path not in taken and (rank := _rank(part, path))}
+        if ranks:
+            guesses[part] = min(ranks, key=ranks.__getitem__)
+            taken.add(guesses[part])
+    return guesses
+
+
+def _rank(part: str, path: str) -> tuple[int, int] | None:
+    """Lower is likelier: few words that say something else, and a usual one early in the list."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)}
+    usual = _USUAL_WORDS[part].split()
+    others = len(words - {*usual, *_FILLERS})
+    if words.isdisjoint(usual) or (part == "id" and (others or words.isdisjoint({"id", "uuid"}))):
+        return None
+    return others, min(usual.index(word) for word in words.intersection(usual))

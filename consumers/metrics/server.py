@@ -1,0 +1,61 @@
+"""/metrics, /healthz and /ready."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import ThreadingHTTPServer
+
+from prometheus_client import MetricsHandler
+
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.metrics.health import Health
+from eddywatch.stream.errors import EddywatchError
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def serving(metrics: Metrics, host: str, port: int) -> Iterator[int]:
+    """Answers HTTP on a thread of its own, and yields the port."""
+
+    class Handler(MetricsHandler):
+        registry = metrics.registry
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                return super().do_GET()
+            status, text = _probe(metrics.health, path)
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(f"{text}\n".encode())
+            return None
+
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise EddywatchError(
+            f"Cannot serve metrics on {host}:{port}: {error.strerror}."
+            " Choose another --metrics-port or --metrics-host."
+        ) from error
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        logger.info("Metrics at http://%s:%d/metrics", host, server.server_port)
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def _probe(health: Health, path: str) -> tuple[HTTPStatus, str]:
+    if path not in ("/healthz", "/ready"):
+        return HTTPStatus.NOT_FOUND, "Try /metrics, /healthz or /ready"
+    if problem := health.problem():
+        return HTTPStatus.SERVICE_UNAVAILABLE, problem
+    if path == "/ready" and not health.ready:
+        return HTTPStatus.SERVICE_UNAVAILABLE, "not reading yet"
+    return HTTPStatus.OK, "ok"

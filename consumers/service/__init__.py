@@ -1,0 +1,1 @@
+"""`eddywatch run`: from the input topics, through the engine, to one transaction a window."""

@@ -1,0 +1,117 @@
+"""Watching the inputs: new topics and partitions, lag, and whether every partition is moving."""
+
+import logging
+from collections.abc import Collection
+
+from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of, topic_of
+from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.feed import Feed
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.stream.holding import NEVER
+from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.windowing import Cut
+
+LOOK_EVERY_US = SECOND_US // 2
+
+logger = logging.getLogger(__name__)
+
+
+class Inputs:
+    """Feeds the pipeline from where its last entry left off."""
+
+    def __init__(self, context: Context, log: Log, pipeline: Pipeline, feed: Feed) -> None:
+        self._context, self._log, self._pipeline, self._feed = context, log, pipeline, feed
+        self.positions: Offsets = {}
+        self._added: Offsets = {}  # the partitions that the feeds have yet to hear of
+        self.topic_ids = pipeline.entry.topic_ids
+        self._labels: set[str] = set()  # the partitions of the labels topic
+        self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
+        self._held_back: Cut | None = None
+        self._moved_us: dict[str, int] = {}
+        self._assign(pipeline.entry.offsets)
+        self._look()
+
+    def read(self) -> None:
+        """One poll. While a cut waits for labels, nothing else is read."""
+        if self._held_back:
+            paused = self.positions.keys() - self._labels_for(self._held_back)
+        else:
+            paused = self._pipeline.windower.running_ahead() | self._full_of_labels(NEVER)
+            self._label_ends = None
+        before, now_us = self.positions, self._context.now_us
+        lagging = {name for name, end in self._ends.items() if before[name] < end} - paused
+        busy, terms = set(map(self._context.share.reads, lagging)), self._pipeline.terms
+        added, self._added = self._added, {}
+        for haul in self._context.group.each(self._feed.read, added, paused, busy, terms):
+            for receipt in haul.receipts:
+                self._pipeline.take(receipt, now_us())
+            self.positions = self.positions | haul.positions
+            if haul.is_stopping:
+                self._context.stop.set()
+        self._note_progress(before, paused)
+        if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
+            self._look()
+
+    def due(self) -> Cut | None:
+        """The cut to make now, once the labels that were written before it fell due are read."""
+        cut = self._pipeline.windower.due()
+        self._held_back = cut if cut and self._labels_for(cut) else None
+        return None if self._held_back else cut
+
+    def _labels_for(self, cut: Cut) -> set[str]:
+        """The partitions still to read. Any unread label may have an earlier `label_ts`."""
+        if self._label_ends is None:
+            self._find_partitions(self._context.settings.labels_topic)
+            self._label_ends = self._log.offsets_at(self._labels, "latest") if self._labels else {}
+        unread = {name for name, end in self._label_ends.items() if self.positions[name] < end}
+        return unread - self._full_of_labels(cut.through * self._pipeline.windower.window_us)
+
+    def _full_of_labels(self, due_before_us: int) -> set[str]:
+        return self._pipeline.labels.full(due_before_us, len(self._labels))
+
+    def _assign(self, offsets: Offsets) -> None:
+        self.positions, self._added = self.positions | offsets, self._added | offsets
+        for partition in offsets:
+            self._moved_us[partition] = self._context.now_us()
+            if topic_of(partition) == self._context.settings.labels_topic:
+                self._labels.add(partition)
+            else:
+                self._pipeline.windower.watch(partition, self._context.now_us())
+
+    def _look(self) -> None:
+        """Asks the cluster what there is to read, and the allow-list's file what it says."""
+        self._looked_us = self._context.now_us()
+        self._find_partitions(self._context.settings.transactions_topic)
+        self._find_partitions(self._context.settings.labels_topic)
+        self._ends = self._log.ends(self.positions)
+        self.allowed = self._context.allow_list()
+
+    def _find_partitions(self, name: str) -> None:
+        topic, known_id = self._log.topic(name), self.topic_ids.get(name)
+        if known_id and (not topic or topic.id != known_id):
+            raise ClusterLost(f"The topic {name} has been deleted.")
+        if not topic:
+            return
+        if added := [each for each in partitions_of(name, topic) if each not in self.positions]:
+            logger.info("Reading new partitions from their start: %s", ", ".join(added))
+            self.topic_ids = self.topic_ids | {name: topic.id}
+            self._assign(
+                dict.fromkeys(added, 0) if known_id else self._log.offsets_at(added, "earliest")
+            )
+
+    def _note_progress(self, before: Offsets, paused: Collection[str]) -> None:
+        windower, metrics = self._pipeline.windower, self._context.metrics
+        now_us = self._context.now_us()
+        lags = {name: max(0, end - self.positions[name]) for name, end in self._ends.items()}
+        for name, lag in lags.items():
+            if not lag and name not in self._labels:
+                windower.caught_up(name, self._looked_us)
+            if not lag or name in paused or self.positions[name] != before[name]:
+                self._moved_us[name] = now_us
+        stillest = min(self._moved_us, key=self._moved_us.__getitem__)
+        metrics.health.beat(f"reading {stillest}", self._moved_us[stillest])
+        label_lag = sum(lag for name, lag in lags.items() if name in self._labels)
+        metrics.label_lag.set(label_lag)
+        metrics.lag.set(sum(lags.values()) - label_lag)
+        if (watermark_us := windower.watermark_us) > NEVER:
+            metrics.watermark_delay.set((now_us - watermark_us) / SECOND_US)

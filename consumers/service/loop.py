@@ -1,0 +1,184 @@
+"""The service loop: recover, then read, score and commit until told to stop."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+
+from eddywatch.consumers.kafka.log import ClusterLost, Log
+from eddywatch.consumers.kafka.reader import Read
+from eddywatch.consumers.service.context import Context, Stopped
+from eddywatch.consumers.service.feed import Feed
+from eddywatch.consumers.service.inputs import Inputs
+from eddywatch.consumers.service.models.steward import Steward
+from eddywatch.consumers.service.recovery.resuming import recover
+from eddywatch.consumers.service.recovery.saver import Saver
+from eddywatch.consumers.service.recovery.trail import find_trail
+from eddywatch.consumers.service.scorekeeper import Scorekeeper
+from eddywatch.consumers.service.step import Step
+from eddywatch.stream.sharded.group import WorkerLost
+from eddywatch.stream.state import State
+from eddywatch.stream.times import MINUTE_US, SECOND_US
+from eddywatch.stream.windowing import Cut
+
+COMMIT_EVERY_US = 2 * SECOND_US
+"""Also without news: it is by committing that an instance learns that it has been fenced."""
+
+MAX_UNCOMMITTED_REJECTS = 5000
+RECONNECT_AFTER_S = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    """Any doubt, about a commit or anything else on the cluster, is settled by recovering.
+
+    Of several workers, only the leader runs it. So there is one producer, and one transaction.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        connect: Callable[[], Log],
+        read_ahead: Callable[[], AbstractContextManager[Read]] | None = None,
+    ) -> None:
+        self._context, self._metrics = context, context.metrics
+        self._connect, self._each = connect, context.group.each
+        self._feed = Feed(context, lambda: nullcontext(self._log), read_ahead)
+        self._saver, self._scorekeeper = Saver(context), Scorekeeper(context)
+        self._in_doubt: Step | None = None
+        self._steward = Steward(context)
+
+    def run(self) -> None:
+        with suppress(Stopped):
+            while not self._context.stop.is_set():
+                try:
+                    with closing(self._connect()) as self._log, self._feeding():
+                        self._go_live()
+                        self._stream()
+                except ClusterLost as error:
+                    logger.warning("%s Trying again.", error)
+                    self._metrics.health.failing()
+                    self._metrics.reconnects.inc()
+                    self._context.stop.wait(RECONNECT_AFTER_S)
+                    self._context.group.keep_alive()
+
+    @contextmanager
+    def _feeding(self) -> Iterator[None]:
+        try:
+            self._each(self._feed.open)
+            yield
+        finally:
+            self._feed.close()  # even if the group is lost
+            with suppress(WorkerLost):
+                self._each(self._feed.close)
+
+    def _go_live(self) -> None:
+        self._saver.finish()
+        context, log = self._context, self._log
+        recovered = recover(context, log, self._feed, find_trail(context, log, self._saver.load))
+        self._pipeline, self._journal_offset = recovered.pipeline, recovered.journal_offset
+        self._committed_us = self._checkpointed_us = self._context.now_us()
+        self._checkpointed = self._pipeline.entry.name
+        if recovered.is_new:
+            self._commit(Step(self._pipeline.entry), checkpoint_first=True)
+        else:  # an instance that was fenced meanwhile must leave its successor's files alone
+            self._log.commit([], self._pipeline.entry.offsets)
+        self._context.storage.remove(recovered.obsolete)
+        if self._checkpointed not in self._context.storage.names():
+            self._checkpoint(wait=False)
+        if self._in_doubt and self._in_doubt.entry.name == self._pipeline.entry.name:
+            self._count(self._in_doubt)
+        self._in_doubt = None
+        self._metrics.inherit_waiting(self._pipeline.waiting)
+        self._metrics.waiting_labels.set(len(self._pipeline.labels))
+        self._steward.show(self._pipeline)
+        self._steward.tidy(self._pipeline)
+        self._inputs = Inputs(context, log, self._pipeline, self._feed)
+        self._metrics.health.ready = True
+        logger.info("Reading %s", self._context.settings.transactions_topic)
+
+    def _stream(self) -> None:
+        proven_us = self._context.now_us() + min(
+            MINUTE_US, self._context.settings.stall_timeout // 4
+        )
+        while not self._context.stop.is_set():
+            self._inputs.read()
+            if self._context.now_us() >= proven_us:
+                self._metrics.health.recovered()
+            while (cut := self._inputs.due()) and not self._context.stop.is_set():
+                self._advance(cut)
+            self._steward.look(self._pipeline)
+            overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
+            if overdue or len(self._pipeline.intake.refusals) >= MAX_UNCOMMITTED_REJECTS:
+                self._advance(None)
+        self._advance(None)
+        if self._checkpointed != self._pipeline.entry.name:
+            self._checkpoint(wait=True)
+        self._saver.finish()
+        logger.info("Stopped, with everything read committed")
+
+    def _advance(self, cut: Cut | None) -> None:
+        inputs, pipeline = self._inputs, self._pipeline
+        allowed, wanted = inputs.allowed, self._steward.wanted(pipeline)
+        has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(wanted))
+        if cut or has_news or inputs.positions != pipeline.entry.offsets:
+            step = pipeline.step(inputs.positions, inputs.topic_ids, allowed, wanted, cut)
+            self._each(self._scorekeeper.seal)
+            self._commit(step, checkpoint_first=bool(step.entry.model and not step.model_before))
+        else:
+            self._log.commit([], inputs.positions)
+        self._committed_us = self._context.now_us()
+        if not self._saver.is_busy and self._checkpoint_is_due():
+            self._checkpoint(wait=False)
+
+    def _commit(self, step: Step, checkpoint_first: bool) -> None:
+        """The order of a commit. A crash between any two lines loses and repeats nothing."""
+        # 1. A replay cannot be trusted to make a new graph or model again, so it is saved first.
+        #    Recovery ignores that checkpoint unless the journal has the entry that it names.
+        #    Any other model that the entry names is saved too, for a replay to find.
+        self._steward.keep(self._pipeline)
+        if checkpoint_first:
+            self._checkpoint(wait=True, committed=False)
+        # 2. Alerts, rejects, group offsets and the journal entry, all or nothing.
+        self._in_doubt, messages = step, step.messages(self._context.settings)
+        with self._metrics.timer("commit"):
+            self._journal_offset = self._log.commit(messages, step.entry.offsets)
+        self._in_doubt = None
+        # 3. Only what is committed is counted.
+        self._count(step)
+        self._steward.tidy(self._pipeline)
+
+    def _count(self, step: Step) -> None:
+        if refusals := step.refusals:
+            first, topic = refusals[0].reject, self._context.settings.rejected_topic
+            logger.warning(
+                "Rejected %d to %s; first %s, %s", len(refusals), topic, first.position, first.code
+            )
+        transactions, labels = step.intake.transactions, step.intake.labels
+        codes = [each.reject.code for each in transactions.refusals]
+        self._metrics.count_input(transactions.read, transactions.skipped, step.intake.late, codes)
+        self._metrics.count_labels(labels.read, labels.skipped, len(labels.refusals))
+        self._metrics.waiting_labels.set(len(self._pipeline.labels))
+        self._metrics.show_waiting(self._pipeline.waiting)
+        self._steward.show(self._pipeline)
+        self._metrics.models.changes.inc(step.changes_model)
+        for result in step.results:
+            self._metrics.count_result(result)
+        self._each(self._scorekeeper.count)
+
+    def _checkpoint_is_due(self) -> bool:
+        age_us = abs(self._context.now_us() - self._checkpointed_us)
+        is_stale = self._checkpointed != self._pipeline.entry.name
+        return is_stale and age_us >= self._context.settings.checkpoint_interval
+
+    def _checkpoint(self, wait: bool, committed: bool = True) -> None:
+        def state() -> State:
+            return self._pipeline.state() | {"journal_offset": self._journal_offset}
+
+        self._steward.keep(self._pipeline)
+        # Were it to prune before its commit, failed attempts could crowd out every good one.
+        name, model = self._pipeline.entry.name, self._pipeline.engine.model
+        self._saver.save(name, state, model, prune=committed)
+        self._checkpointed, self._checkpointed_us = name, self._context.now_us()
+        if wait:
+            self._saver.finish()

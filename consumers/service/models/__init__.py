@@ -1,0 +1,1 @@
+"""Where a running service's models come from: its files, and its own refits."""

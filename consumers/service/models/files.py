@@ -1,0 +1,89 @@
+"""The files of --model and --shadow-model, followed while the service runs."""
+
+import logging
+from pathlib import Path
+
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.setup import load_model
+from eddywatch.consumers.service.context import ModelSupply
+from eddywatch.consumers.service.followed import Followed
+from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import FILE_NAME, Model
+from eddywatch.stream.errors import EddywatchError
+
+logger = logging.getLogger(__name__)
+
+
+class ModelFiles(ModelSupply):
+    """A bad file is an error, unless there is a model from before to go on with."""
+
+    def __init__(self, settings: Settings) -> None:
+        if not (settings.window or settings.model):
+            raise EddywatchError(
+                "Choose a --window, such as 1m or 1h, or give a --model, which has one."
+                " Alerts wait for a window's end, and the graph remembers ten windows."
+            )
+        self._settings, self._is_open = settings, False
+        self._main, self._shadow = self._files = [
+            _File(each, settings) for each in (settings.model, settings.shadow_model)
+        ]
+        self._read(settings.window)
+
+    def insist(self) -> None:
+        for each in self._files:
+            if each.refusal and not each.model:
+                raise each.refusal
+
+    def open(self, saved_window_us: int | None) -> None:
+        if self._is_open:
+            return
+        is_chosen = self._settings.window or (self._settings.allow_reset and self.window_us)
+        if not saved_window_us:
+            self.insist()
+        elif not is_chosen and self.window_us != saved_window_us:
+            self._read(saved_window_us)
+        for each in self._files:
+            each.tell_refusal()
+        self._is_open = True
+
+    def look(self) -> None:
+        for each in self._files:
+            if each.followed and each.followed.has_changed():
+                each.read(self.window_us)
+                each.tell_refusal()
+
+    def wanted(self, in_force: Wanted) -> Wanted:
+        shadow = (self._shadow.model or in_force.shadow) if self._shadow.followed else None
+        return Wanted(self._main.model or in_force.model, shadow)
+
+    @property
+    def is_refusing(self) -> bool:
+        return any(each.refusal for each in self._files)
+
+    def _read(self, window_us: int | None) -> None:
+        for each in self._files:
+            each.model = None
+            each.read(window_us)
+            window_us = window_us or (self._main.model.window_us if self._main.model else None)
+        self.window_us = window_us
+
+
+class _File:
+    def __init__(self, folder: Path | None, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        self.followed = Followed(folder / FILE_NAME) if folder else None
+        self.model: Model | None = None
+        """The last good one."""
+
+        self.refusal: EddywatchError | None = None
+
+    def read(self, window_us: int | None) -> None:
+        try:
+            if self._folder:
+                self.model, self.refusal = load_model(self._folder, self._settings, window_us), None
+        except EddywatchError as error:
+            self.refusal = error
+
+    def tell_refusal(self) -> None:
+        if self.refusal:
+            logger.error("%s The model from before goes on.", self.refusal)

@@ -1,0 +1,125 @@
+"""One refit, in a child process that gives way to everything else.
+
+The job, secrets and all, goes over its standard input. It ends when that closes, and so when its
+parent does, however that ends.
+"""
+
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from eddywatch.consumers.kafka.log import Offsets
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
+
+if TYPE_CHECKING:
+    from eddywatch.models.model import Model
+
+MOST_RECORDS, MOST_WINDOWS = 2_000_000, 400
+_ERROR_FILE = "error.txt"
+
+
+@dataclass(frozen=True)
+class Job:
+    """It stops where the service was, so no window is scored by a model that knows later ones."""
+
+    settings: Settings
+    window_us: int
+    offsets: Offsets
+    last_window: int
+
+
+class RefitProcess:
+    def __init__(self, job: Job) -> None:
+        self._folder = TemporaryDirectory(prefix="eddywatch-refit-", ignore_cleanup_errors=True)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, self._folder.name],
+            stdin=subprocess.PIPE,
+            env=os.environ | {"TMPDIR": self._folder.name, "OMP_NUM_THREADS": "1"},
+            start_new_session=True,
+        )
+        assert self.process.stdin
+        self._tether = self.process.stdin
+        with suppress(BrokenPipeError):  # `result` finds that out
+            self._tether.write(pickle.dumps(job))
+            self._tether.flush()
+
+    def result(self) -> Path | None:
+        """The model's folder, or None while it is still at work."""
+        status, folder = self.process.poll(), Path(self._folder.name)
+        if not status:
+            return None if status is None else folder
+        if (folder / _ERROR_FILE).exists():
+            raise EddywatchError((folder / _ERROR_FILE).read_text())
+        how = f"signal {-status}" if status < 0 else f"status {status}"
+        raise EddywatchError(f"Its process ended with {how}.")
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        with suppress(BrokenPipeError):
+            self._tether.close()
+        self._folder.cleanup()
+
+
+def refit(job: Job) -> "Model":
+    """Without labels: those that a service gets are mostly on its own alerts, or still to come."""
+    from eddywatch.consumers.engine.setup import recipe_of
+    from eddywatch.consumers.engine.warm_up import progress_of
+    from eddywatch.consumers.kafka.topic_history import TopicHistory
+    from eddywatch.models.training.fitting import train
+    from eddywatch.models.training.plan import Plan
+    from eddywatch.stream.transactions import Window
+
+    start = job.settings.start_from.replace("latest", "earliest")
+    changes = {"ignore_labels": True, "device": "cpu", "start_from": start}
+    settings = job.settings.model_copy(update=changes)
+    with TopicHistory(settings, ends=job.offsets, most=MOST_RECORDS) as history:
+        whole = range(history.whole_from_us // job.window_us + 1, job.last_window + 1)
+        sizes = {w.index: len(w.transactions) for w in history.windows(job.window_us)}
+        chosen = set([index for index in sizes if index in whole][-MOST_WINDOWS:])
+        if progress_of(len(chosen), count := sum(sizes[index] for index in chosen)) < 1:
+            raise EddywatchError(
+                f"{settings.transactions_topic} gave {count:,} transactions in {len(chosen)} whole"
+                " windows, which is less than a warm-up takes. Check the topic's retention."
+            )
+
+        def windows() -> Iterator[Window]:
+            return (each for each in history.windows(job.window_us) if each.index in chosen)
+
+        recipe = recipe_of(settings, job.window_us)
+        return train(windows, recipe, Plan.of(windows, use_labels=False))
+
+
+def _work(folder: Path) -> int:
+    def end_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    job = pickle.load(sys.stdin.buffer)
+    os.nice(19)
+    with suppress(OSError):  # if memory runs out, Linux should end this and not the service
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    try:
+        refit(job).save(folder)
+    except (EddywatchError, OSError) as error:
+        (folder / _ERROR_FILE).write_text(str(error))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals both; the parent ends this
+    os._exit(_work(Path(sys.argv[1])))

@@ -1,0 +1,81 @@
+"""When a service that has no --model trains itself a new one."""
+
+import logging
+from collections.abc import Callable
+
+from eddywatch.consumers.engine.roster import Roster
+from eddywatch.consumers.engine.setup import load_model
+from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.service.models.refit_process import Job, RefitProcess
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import Model
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import DAY_US, MINUTE_US
+
+DEFAULT_EVERY_US = 7 * DAY_US
+DEFAULT_REST_US = 10 * MINUTE_US
+"""By the clock, since short windows or a backlog would otherwise keep a core training."""
+
+logger = logging.getLogger(__name__)
+
+
+class Refits:
+    """The schedule counts windows, which the roster does, so it goes on across restarts."""
+
+    def __init__(self, settings: Settings, metrics: Metrics, now_us: Callable[[], int]) -> None:
+        self._settings, self._outcomes, self._now_us = settings, metrics.models.refits, now_us
+        given_us = settings.refit_every
+        self._every_us = DEFAULT_EVERY_US if given_us is None else given_us
+        self._rest_us = DEFAULT_REST_US if given_us is None else 0
+        self._process: RefitProcess | None = None
+        self._ended_us, self._failures = now_us(), 0
+        self._not_before = 0  # in windows, like the roster's age
+
+    def __call__(self, pipeline: Pipeline) -> Model | None:
+        """Never waits. Gives a model once, when it has just been trained."""
+        roster, window_us = pipeline.engine.roster, pipeline.windower.window_us
+        try:
+            if self._process:
+                return self._collect(self._process, roster, window_us)
+            if self._is_due(roster, window_us):
+                logger.info("Refitting in the background")
+                through, offsets = pipeline.windower.closed, pipeline.entry.offsets
+                self._process = RefitProcess(Job(self._settings, window_us, offsets, through))
+        except (EddywatchError, OSError) as error:
+            logger.error("The refit failed, and the model from before goes on: %s", error)
+            pause = min(ENOUGH_WINDOWS << self._failures, self._interval(roster, window_us))
+            self._failures += 1
+            self._end("failed", roster.age + pause)
+        return None
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.close()
+
+    def _collect(self, process: RefitProcess, roster: Roster, window_us: int) -> Model | None:
+        if not (folder := process.result()):
+            return None
+        model, self._failures = load_model(folder, self._settings, window_us), 0
+        logger.info("The refit has trained model %s", model.id)
+        self._end("trained", roster.age + ENOUGH_WINDOWS)
+        return model
+
+    def _end(self, outcome: str, not_before: int) -> None:
+        self.close()
+        self._outcomes.labels(outcome).inc()
+        self._ended_us, self._not_before = self._now_us(), not_before
+
+    def _is_due(self, roster: Roster, window_us: int) -> bool:
+        """A model that was trained with labels is never replaced by one that was not."""
+        newest = roster.wanted.model or roster.alerting
+        if self._settings.model or not self._every_us or not newest or newest.supervised:
+            return False
+        due_at = max(roster.wanted_at + self._interval(roster, window_us), self._not_before)
+        return roster.age >= due_at and abs(self._now_us() - self._ended_us) >= self._rest_us
+
+    def _interval(self, roster: Roster, window_us: int) -> int:
+        """At first as long as the stream was then, so each model sees twice what the last did."""
+        return max(min(roster.wanted_at, self._every_us // window_us), ENOUGH_WINDOWS)

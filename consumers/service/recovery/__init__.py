@@ -1,0 +1,1 @@
+"""Checkpoints and the journal, from which the service resumes exactly."""

@@ -1,0 +1,68 @@
+"""The silent replay: the input again, cut where the journal says, with no output."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.kafka.log import Offsets
+from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.feed import Feed
+from eddywatch.consumers.service.journal import CannotResume, Entry
+from eddywatch.consumers.service.models.steward import find_model
+from eddywatch.consumers.service.pipeline import Pipeline
+
+logger = logging.getLogger(__name__)
+
+
+def replay(
+    context: Context, feed: Feed, pipeline: Pipeline, entries: Sequence[Entry], start: Offsets
+) -> None:
+    """Brings the pipeline from its own entry, which left off at `start`, through the others."""
+    if not entries:
+        return
+    context.group.each(feed.rewind, start)
+    for entry in entries:
+        if entry.number != pipeline.entry.number + 1:
+            raise CannotResume(f"the journal lacks entry {pipeline.entry.number + 1}")
+        _read_through(entry, context, feed, pipeline)
+        _check(entry, pipeline)
+        is_change = entry.wanted != pipeline.entry.wanted
+        pipeline.repeat(entry, wanted_in(entry, context) if is_change else None)
+        context.still("replaying")
+    pipeline.windower.grace_us = context.settings.grace
+    if pipeline.model_id != entries[-1].model:
+        logger.warning("Model %s was lost; %s replaces it", entries[-1].model, pipeline.model_id)
+
+
+def wanted_in(entry: Entry, context: Context) -> Wanted:
+    """The model that is offered now stands in for one that is lost."""
+    found = Wanted.found(entry.wanted, partial(find_model, context))
+    if entry.wanted[0] and not found.model:
+        return replace(found, model=context.models.wanted(Wanted()).model)
+    return found
+
+
+def _read_through(entry: Entry, context: Context, feed: Feed, pipeline: Pipeline) -> None:
+    each, now_us = context.group.each, context.now_us()
+    while not (context.stop.is_set() or all(each(feed.fetch_towards, entry.offsets))):
+        pass
+    context.still("replaying")
+    pipeline.windower.grace_us = entry.grace_us
+    for receipts in each(feed.retake, entry.offsets, entry.from_future, pipeline.terms):
+        for receipt in receipts:
+            pipeline.take(receipt, now_us)
+
+
+def _check(entry: Entry, pipeline: Pipeline) -> None:
+    if pipeline.intake.read != entry.read:
+        raise CannotResume(
+            f"commit {entry.number} had {entry.read} records and the input now has"
+            f" {pipeline.intake.read} there, as if some had expired or been compacted"
+        )
+    if (rejected := len(pipeline.intake.refusals)) != entry.rejected:
+        raise CannotResume(
+            f"commit {entry.number} rejected {entry.rejected} records and would now reject"
+            f" {rejected}, as if --schema-registry or the release had changed"
+        )

@@ -1,0 +1,179 @@
+"""From the journal and the newest good checkpoint to the state of the last commit."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.kafka.log import Log, Topic
+from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.feed import Feed
+from eddywatch.consumers.service.journal import CannotResume, Entry, Origin
+from eddywatch.consumers.service.models.steward import find_model
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.service.recovery.fit import (
+    Extent,
+    check_settings,
+    check_topics,
+    fixed_settings,
+    prime_digest,
+)
+from eddywatch.consumers.service.recovery.replay import replay, wanted_in
+from eddywatch.consumers.service.recovery.trail import Trail
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import History
+from eddywatch.stream.state import State
+from eddywatch.stream.times import format_instant, parse_duration
+from eddywatch.stream.transactions import Window
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recovered:
+    pipeline: Pipeline
+    journal_offset: int
+    """No later than the pipeline's entry."""
+
+    is_new: bool
+    """Whether that entry starts an empty graph and has yet to be committed."""
+
+    obsolete: list[str]
+    """The checkpoints that nothing will resume from."""
+
+
+def recover(context: Context, log: Log, feed: Feed, trail: Trail) -> Recovered:
+    """The trail is found first, so that it names no partition newer than those seen here."""
+    return _Recovery(context, log, feed, trail).run()
+
+
+class _Recovery:
+    def __init__(self, context: Context, log: Log, feed: Feed, trail: Trail) -> None:
+        self._context, self._settings, self._log = context, context.settings, log
+        self._start_from = self._settings.start_from
+        saved = trail.origin.settings if trail.origin and trail.checkpoint else None
+        context.models.open(parse_duration(saved["window"]) if saved else None)
+        self._pipeline = context.new_pipeline(context.share)
+        self._fixed = fixed_settings(self._settings, self._pipeline)
+        self._feed, self._trail = feed, trail
+        transactions, labels = self._settings.transactions_topic, self._settings.labels_topic
+        self._topics = {transactions: self._await_topic(transactions)}
+        if topic := log.topic(labels):
+            self._topics[labels] = topic
+        self._extent = Extent(log, self._topics)
+
+    def run(self) -> Recovered:
+        try:
+            if self._trail.last:
+                return self._resume(self._trail.last)
+            self._check_is_first_start()
+        except CannotResume as cause:
+            if not self._settings.allow_reset:
+                raise EddywatchError(
+                    f"Cannot resume exactly: {cause}. Undo that if you can. Otherwise --allow-reset"
+                    f" goes on with an empty graph: {self._cost_of_reset()}."
+                    " Another --name starts afresh at --start-from."
+                ) from cause
+            logger.warning("Cannot resume exactly: %s", cause)
+            logger.warning("--allow-reset goes on with an empty graph: %s", self._cost_of_reset())
+            self._context.metrics.resets.inc()
+            self._pipeline = self._context.new_pipeline(self._context.share)
+        return self._begin()
+
+    def _check_is_first_start(self) -> None:
+        no_journal = f"the topic {self._settings.journal_topic} is empty"
+        if any(not name.startswith(Entry.FIRST_NAME) for name in self._trail.passed_over):
+            raise CannotResume(f"there are checkpoints, but {no_journal}")
+        if self._log.has_group_offsets(self._settings.transactions_topic):
+            raise CannotResume(f"the group {self._settings.name} has offsets, but {no_journal}")
+
+    def _await_topic(self, name: str) -> Topic:
+        if not (topic := self._log.topic(name)):
+            logger.info("Waiting for the topic %s to be created", name)
+            self._start_from = self._start_from.replace("latest", "earliest")  # all of it is new
+        while not topic:
+            self._context.stop.wait(0.25)
+            self._context.still(f"waiting for the topic {name}")
+            topic = self._log.topic(name)
+        return topic
+
+    def _resume(self, last: Entry) -> Recovered:
+        trail, no_checkpoint = self._trail, "--state-dir has no usable checkpoint"
+        if not trail.origin:
+            raise CannotResume(no_checkpoint)
+        first, *later = trail.entries
+        check_topics(self._settings, self._topics, last)
+        check_settings(trail.origin.settings, self._fixed)
+        if gaps := self._extent.gaps(first, last):
+            raise CannotResume(gaps[0] if trail.checkpoint else f"{no_checkpoint}, and {gaps[0]}")
+        if trail.checkpoint:
+            logger.info("Resuming from a checkpoint, with %d commits to replay", len(later))
+            self._pipeline.restore(first, *trail.checkpoint, partial(find_model, self._context))
+        elif trail.origin.inherited:
+            raise CannotResume(f"{no_checkpoint}, and the last reset took records over from one")
+        elif (digest := trail.origin.prime_digest) and digest != prime_digest(self._settings.prime):
+            fault = "is not the file that it was" if self._settings.prime else "is missing"
+            raise CannotResume(f"{no_checkpoint}, and --prime {fault}")
+        else:
+            logger.warning("No usable checkpoint: replaying all %d commits", len(later))
+            history, wanted = self._history(trail.origin), wanted_in(first, self._context)
+            self._pipeline.begin(first, trail.origin, history, wanted)
+        replay(self._context, self._feed, self._pipeline, later, self._extent.nearest(first))
+        return Recovered(self._pipeline, trail.last_offset, False, trail.passed_over)
+
+    @property
+    def _last_state(self) -> State | None:
+        """The state of the very last commit, if a checkpoint has it, as after any clean stop."""
+        checkpoint = self._trail.checkpoint
+        return checkpoint[0] if checkpoint and len(self._trail.entries) == 1 else None
+
+    def _cost_of_reset(self) -> str:
+        if not (last := self._trail.last):
+            return "it starts at --start-from, and so may repeat alerts or skip records"
+        fate = "are kept" if self._last_state or not last.waiting else "will never be scored"
+        waiting = f"the records that were waiting ({last.waiting:,}) {fate}"
+        return "; ".join([waiting, *self._extent.gaps(last, last)])
+
+    def _begin(self) -> Recovered:
+        self._context.models.insist()
+        if last := self._trail.last:
+            number, offsets = last.number + 1, self._extent.nearest(last)
+        else:
+            number, offsets = 0, self._log.offsets_at(self._extent.partitions, self._start_from)
+            logger.info("A first start, reading from %s", self._start_from)
+        state, digest = self._last_state, prime_digest(self._settings.prime)
+        origin = Origin(settings=self._fixed, prime_digest=digest, inherited=bool(state))
+        wanted = self._context.models.wanted(Wanted())
+        entry = Entry(
+            number=number,
+            offsets=offsets,
+            topic_ids={name: topic.id for name, topic in self._topics.items()},
+            origin=origin,
+            waiting=last.waiting if last and state else 0,
+            wanted=wanted.ids,
+            model=wanted.ids[0] or self._pipeline.model_id,
+        )
+        self._pipeline.begin(entry, origin, self._history(origin), wanted)
+        if state:
+            self._pipeline.inherit(state)
+        obsolete = self._context.storage.names()
+        return Recovered(self._pipeline, self._trail.last_offset, True, obsolete)
+
+    def _history(self, origin: Origin) -> Iterator[Window]:
+        if not (origin.prime_digest and (path := self._settings.prime)):
+            return
+        still = self._context.still
+        with History(path, self._settings, lambda _: still("reading --prime")) as history:
+            # Every window up to the last would count as closed, and all that comes as late.
+            if history.last_us > self._context.now_us() + self._settings.max_clock_skew:
+                raise EddywatchError(
+                    f"--prime takes a history, but {path} runs into the future, to"
+                    f" {format_instant(history.last_us)}. Remove such rows, or check --timezone."
+                )
+            if history.rejected:
+                logger.warning("%s: %s", path, history.summary_of_rejects())
+            logger.info("Priming the graph with %d transactions", history.usable)
+            for window in history.windows(self._pipeline.windower.window_us):
+                still("priming the graph")
+                yield window

@@ -1,0 +1,213 @@
+"""Every setting. Each field is a flag, an `EDDYWATCH_*` variable and a key of the TOML file."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
+
+from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
+from eddywatch.consumers.settings.workers import WorkerSettings
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields, flag
+from eddywatch.stream.simulator.settings import SimulationSettings
+from eddywatch.stream.times import DAY_US, Duration
+
+DETECTOR_NAMES = (
+    "dyngcn",
+    "dominant",
+    "done",
+    "alarm",
+    "specae",
+    "fdgars",
+    "csgnn",
+    "trees",
+    "patterns",
+)
+NEED_LABELS = ("fdgars", "csgnn", "trees")
+DEFAULT_LABEL_DELAY_US = 30 * DAY_US
+
+MAX_SECRET_CHARS = 64 * 1024
+
+_PREFIX = "EDDYWATCH_"
+_FROM_KUBERNETES = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)")
+
+
+class ModelSettings(BaseModel, frozen=True, validate_default=True):
+    """What training needs."""
+
+    window: Duration | None = Field(
+        None,
+        gt=0,
+        description="A window's length. Alerts wait for its end, and the graph remembers ten. "
+        "Default: the model's, or for a file one that gives one or two hundred windows.",
+    )
+    label_delay: Duration | None = Field(
+        None,
+        description="How long after its transaction a label without a label_ts becomes known. "
+        "Default: the model's, else 30d.",
+    )
+    ignore_labels: bool = Field(False, description="Train as if the history had no labels.")
+    detectors: str = Field(
+        ",".join(DETECTOR_NAMES),
+        description=f"The detectors that run. {', '.join(NEED_LABELS)} join in only with labels.",
+    )
+    reporting_threshold: float = Field(
+        10_000, gt=0, lt=1e30, description="The amount that structuring stays just under."
+    )
+    account_memory: int | None = Field(
+        None,
+        ge=20,
+        le=10**9,
+        description="Silent windows before an account is forgotten. Default: 35 days' worth, "
+        "or fewer in heavy traffic, and at least 100.",
+    )
+    pair_memory: int | None = Field(
+        None,
+        ge=10,
+        le=10**9,
+        description="Silent windows before two accounts are strangers again. Default: 35 days' "
+        "worth, or fewer in heavy traffic, and at least 40.",
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="Where to compute. auto takes a CUDA GPU if there is one."
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="Seeds training and the simulator.")
+
+    @property
+    def chosen_detectors(self) -> tuple[str, ...]:
+        return tuple(self.detectors.split(","))
+
+    @field_validator("detectors", mode="before")
+    @classmethod
+    def _known_detectors(cls, given: object) -> str:
+        listed = given if isinstance(given, list) else str(given).split(",")
+        names = [str(name).strip().lower().replace("-", "") for name in listed]
+        for name in names:
+            if name not in DETECTOR_NAMES:
+                raise ValueError(f"there is no detector {name!r}.{_hint(name, DETECTOR_NAMES)}")
+        if set(names) <= set(NEED_LABELS):
+            raise ValueError("expected at least one detector that works without labels")
+        return ",".join(names)
+
+
+class AlertSettings(BaseModel, frozen=True, validate_default=True):
+    alert_rate: float = Field(
+        0.001, gt=0, le=1, description="The ceiling on alerts, as a share of transactions."
+    )
+    alerts_per_day: float | None = Field(
+        None, gt=0, lt=1e12, description="The ceiling as alerts a day, in place of --alert-rate."
+    )
+    alert_carry_over: int = Field(
+        100, ge=0, description="The most unspent alerts that are saved up for a burst."
+    )
+    alert_threshold: float | None = Field(
+        None, gt=0, le=1, description="Alert on every score from this up, with no ceiling."
+    )
+    allow_list: Path | None = Field(
+        None, description="A TOML file of accounts that raise no alerts. `run` follows its changes."
+    )
+
+
+class EngineSettings(ModelSettings, AlertSettings, frozen=True):
+    """What scoring needs."""
+
+    model: Path | None = Field(
+        None,
+        description="A folder from `eddywatch train`. `run` follows its changes. "
+        "Default: learn from the first windows.",
+    )
+
+
+class Settings(
+    Fields,
+    WorkerSettings,
+    EngineSettings,
+    ClusterSettings,
+    ServiceSettings,
+    SimulationSettings,
+    frozen=True,
+):
+    @classmethod
+    def gather(
+        cls, flags: Mapping[str, Any], environment: Mapping[str, str], config: Path | None = None
+    ) -> Self:
+        """Flags come before the environment, and that before the file."""
+        given = _with_secrets(_from_file(config)) | _with_secrets(_from_environment(environment))
+        given |= {name: (value, flag(name)) for name, value in flags.items() if value is not None}
+        try:
+            return cls(**{name: value for name, (value, _) in given.items()})
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            source = given[str(error["loc"][0])][1] if error["loc"] else "Settings"
+            cause = error["msg"].removeprefix("Value error, ")
+            raise EddywatchError(f"{source}: {cause}") from None
+
+
+_SECRETS = [
+    name for name, field in Settings.model_fields.items() if field.annotation == SecretStr | None
+]
+_KEYS = [*Settings.model_fields, *(f"{name}_file" for name in _SECRETS)]
+
+
+def read_secret(path: Path, source: str) -> str:
+    """A file's text, less the line break that ends it. No error quotes any of it."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_SECRET_CHARS + 1)
+    except (OSError, ValueError) as error:
+        # Nor the path, in case the secret itself was put in its place.
+        cause = error.strerror if isinstance(error, OSError) else "expected UTF-8 text"
+        raise EddywatchError(f"{source}: cannot read the file that it names: {cause}") from None
+    if len(text) > MAX_SECRET_CHARS or not text.strip():
+        raise EddywatchError(f"{source}: expected a file of 1 to {MAX_SECRET_CHARS:,} characters")
+    return text.rstrip("\n")
+
+
+def _with_secrets(given: dict[str, tuple[Any, str]]) -> dict[str, tuple[Any, str]]:
+    """Each secret NAME may be given as NAME_file instead, the path of a file that holds it."""
+    for name in _SECRETS:
+        if f"{name}_file" in given:
+            path, source = given.pop(f"{name}_file")
+            if name in given:
+                raise EddywatchError(f"{given[name][1]} and {source} are both set. Keep one.")
+            given[name] = read_secret(Path(str(path)), source), source
+    return given
+
+
+def _from_file(path: Path | None) -> dict[str, tuple[Any, str]]:
+    """Each setting's value, and where it was found."""
+    if path is None:
+        return {}
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise EddywatchError(f"Cannot read the settings in {path}: {cause}") from None
+    given = {key.replace("-", "_"): (value, f"{key} in {path}") for key, value in table.items()}
+    for name, (_, source) in given.items():
+        if name not in _KEYS:
+            raise EddywatchError(f"{source} is not a setting.{_hint(name, _KEYS)}")
+    return given
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
+    known = {_PREFIX + name.upper(): name for name in _KEYS}
+    given = {}
+    for variable, value in environment.items():
+        if not variable.startswith(_PREFIX) or variable == f"{_PREFIX}CONFIG" or not value:
+            continue
+        # Kubernetes describes any service named eddywatch-something in variables of this prefix.
+        if _FROM_KUBERNETES.fullmatch(variable) or value.startswith(("tcp://", "udp://")):
+            continue
+        if variable not in known:
+            raise EddywatchError(f"{variable} is not a setting.{_hint(variable, known)}")
+        given[known[variable]] = value, variable
+    return given
+
+
+def _hint(name: str, known: Collection[str]) -> str:
+    return f" The nearest is {get_close_matches(name, known, 1, 0)[0]}."

@@ -1,0 +1,1 @@
+"""Several workers: starting them, and joining their group."""

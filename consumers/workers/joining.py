@@ -1,0 +1,134 @@
+"""Several workers: joining their group, under torchrun or under `--workers`."""
+
+import os
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from hashlib import sha256
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
+
+from eddywatch.consumers.engine.setup import device_of
+from eddywatch.consumers.workers import torchrun
+from eddywatch.consumers.workers.launcher import Job, run_once
+from eddywatch.stream.errors import EddywatchError, WorkerLost
+from eddywatch.stream.group import ALONE, Group
+from eddywatch.stream.sharded.group import TorchGroup
+
+
+def run_workers(job: Job) -> None:
+    """Once: in the group that torchrun has started, or else on this machine."""
+    if torchrun.has_started_us(job.workers):
+        with joined_under_torchrun(job.device, job.timeout_us) as group:
+            job.work(group)
+    elif job.workers == 1:
+        job.work(ALONE)
+    else:
+        run_once(job)
+
+
+@contextmanager
+def joined_under_torchrun(device: str, timeout_us: int) -> Iterator[Group]:
+    if os.environ["WORLD_SIZE"] == "1":
+        yield ALONE
+        return
+    if not os.environ.get("GLOO_SOCKET_IFNAME"):
+        os.environ["GLOO_SOCKET_IFNAME"] = torchrun.interface()
+    with joined("env://", device, timeout_us) as group:
+        yield group
+
+
+@contextmanager
+def joined_on_this_machine(
+    store: Path, rank: int, size: int, device: str, timeout_us: int
+) -> Iterator[Group]:
+    os.environ.update(GLOO_SOCKET_IFNAME=torchrun.LOOPBACK, NCCL_SOCKET_IFNAME=torchrun.LOOPBACK)
+    for name, value in ("RANK", rank), ("WORLD_SIZE", size):
+        os.environ[name] = os.environ[f"LOCAL_{name}"] = str(value)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(torch.get_num_threads() // size, 1))
+    with joined(f"file://{store}", device, timeout_us) as group:
+        yield group
+
+
+@contextmanager
+def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[TorchGroup]:
+    """As the worker that torchrun's variables describe. Leaving, the leader dismisses the rest."""
+    rank, size, local_rank, local_size = (
+        int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+    )
+    backend, timeout = "gloo", timedelta(microseconds=timeout_us)
+    if device_of(device).type == "cuda":
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+        if local_size <= torch.cuda.device_count():  # NCCL lets no two workers share a GPU
+            backend = "cpu:gloo,cuda:nccl"
+    try:
+        store, _, _ = next(rendezvous(meeting_place, rank, size, timeout=timeout))
+        store.set_timeout(timeout)
+        store = _unused_part(store, rank, size, timeout)
+        with _threads_that_do_not_preempt():
+            dist.init_process_group(backend, None, timeout, size, rank, store)
+    except (RuntimeError, TimeoutError) as error:
+        cause = str(error).partition("\n")[0]
+        raise WorkerLost(f"Worker {rank} could not join the others: {cause}") from error
+    group, farewell = TorchGroup(), None
+    try:
+        yield group
+    except Exception as error:
+        farewell = error if isinstance(error, EddywatchError) else WorkerLost("Worker 0 failed.")
+        raise
+    finally:
+        if not rank:
+            with suppress(WorkerLost):
+                group.dismiss(farewell)
+        dist.destroy_process_group()
+
+
+@contextmanager
+def all_or_none(group: Group) -> Iterator[None]:
+    """An error that one worker meets in here, all of them raise. So none waits for it in vain."""
+    error = None
+    try:
+        yield
+    except EddywatchError as own:
+        error = own
+    for each in filter(None, group.all(error)):
+        raise each
+
+
+def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
+    """torchrun's store may outlive a group, with the dead workers' addresses in it, and its restart
+    counts differ between machines. So all agree on a prefix that has a random word from each."""
+    words, prefixes = (
+        [f"eddywatch/{kind}/{n}" for n in range(size)] for kind in ("word", "prefix")
+    )
+    store.set(words[rank], secrets.token_hex(8))
+    deadline_s = time.monotonic() + timeout.total_seconds()
+    while time.monotonic() < deadline_s:
+        prefix = sha256(b"".join(map(store.get, words))).hexdigest()
+        store.set(prefixes[rank], prefix)
+        if store.check(prefixes) and {*map(store.get, prefixes)} == {prefix.encode()}:
+            return PrefixStore(prefix, store)
+        time.sleep(0.05)
+    raise TimeoutError("not all of them came within --worker-timeout")
+
+
+@contextmanager
+def _threads_that_do_not_preempt() -> Iterator[None]:
+    """gloo's network thread spins on a lock. If it has just preempted the holder, that is a whole
+    time slice for each message. Threads started in here inherit the batch policy."""
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

@@ -1,0 +1,151 @@
+"""What happens upstream: which records reach which partition, and when."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+import orjson
+
+from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import Model
+from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading.label_messages import LabelDecoder
+from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
+from eddywatch.stream.transactions import Window
+from tests.consumers.service.simulation.cluster import Arrival
+from tests.consumers.toys import WINDOW_US, ToyEngine, ToyModel
+
+START_US = 1_700_000_000 * SECOND_US
+
+
+@dataclass
+class Story:
+    settings: Settings
+    new_engine: Callable
+    load_model: Callable
+    script: list[Arrival] = field(default_factory=list)
+    allow_list: Callable = lambda now_us: AllowList()
+    offered: Callable = lambda now_us: Wanted()
+    """What --model and --shadow-model hold at that time."""
+
+    find_model: Callable = ToyModel
+    is_orderly: bool = True
+    """Whether all comes within the grace, so that there is only one right outcome."""
+
+    def add(self, at_us, partition, message):
+        value = orjson.dumps(message) if isinstance(message, dict) else message
+        self.script.append(Arrival(at_us, partition, value))
+
+    def ideal_alerts(self):
+        """What the engine says to whole windows, with no service around it."""
+        engine, window_us = self.new_engine(), self.settings.window
+        findings = self._decoded(LabelDecoder, "labels").findings
+        engine.learn(findings.labels(), findings.verdicts())
+        transactions = self._decoded(Decoder, "transactions").transactions
+        indexes = transactions["ts_us"] // window_us
+        windows = [Window(i, transactions.take(indexes == i)) for i in sorted({*indexes.tolist()})]
+        return [
+            alert for each in windows for result in engine.push(each) for alert in result.alerts
+        ]
+
+    def _decoded(self, decoder, topic):
+        times_us, _, values = zip(*(each for each in self.script if topic in each[1]), strict=True)
+        kafka_us = [time_us // 1000 * 1000 for time_us in times_us]
+        return decoder(self.settings).decode(values, [""] * len(values), kafka_us)
+
+
+def toy_story(seed):
+    """Bursts and lulls. Odd seeds add late records, wrong clocks and edits to the allow-list.
+
+    Two seeds in three change models, from a cold start or not, and go back to some.
+    """
+    random = Random(seed)
+    interval = random.choice(["0s", "15s", "1m"])
+    settings = Settings(window="10s", grace="2s", idle_timeout="3s", checkpoint_interval=interval)
+    story = Story(settings, ToyEngine, ToyModel.load, is_orderly=seed % 2 == 0)
+    partitions, now_us = random.randint(1, 4), START_US
+    off_by_s = [0] if story.is_orderly else [0] * 12 + [-8, -40, -9000, 60, 9000]
+    for number in range(80):
+        now_us += random.randrange(2 * SECOND_US) + (random.random() < 0.02) * 3 * WINDOW_US
+        ts_us = now_us + random.choice(off_by_s) * SECOND_US
+        paid = {"id": f"t{number}", "src": "A", "dst": "B", "ts": ts_us}
+        for _ in range(random.choice([1] * 9 + [2])):  # a producer that tries again
+            partition = f"transactions:{random.randrange(partitions)}"
+            story.add(now_us + random.randrange(settings.grace), partition, paid)
+        if random.random() < 0.1:
+            junk = random.choice([b"{", None, {"src": "A"}])
+            story.add(now_us, random.choice([partition, "labels:0"]), junk)
+        if number == 40 or (number > 10 and random.random() < 0.2):
+            story.add(now_us, f"labels:{random.randrange(2)}", _toy_label(random, number, ts_us))
+    if not story.is_orderly:
+        story.allow_list = lambda now_us: _every_fifth(now_us // (4 * WINDOW_US) % 5)
+    if seed % 3:
+        models = [None, None, *map(ToyModel, "ABC")]
+        phases = [Wanted(random.choice(models), random.choice(models)) for _ in range(6)]
+        story.offered = in_turn(phases, START_US, random.choice([1, 2, 3]) * WINDOW_US)
+    return story
+
+
+def in_turn(phases, start_us, each_us):
+    return lambda now_us: phases[min((now_us - start_us) // each_us, len(phases) - 1)]
+
+
+def _toy_label(random, number, ts_us):
+    about = f"t{random.randrange(number)}"
+    message = random.choice([{"alert_id": about}, {"id": about, "src": "A", "dst": "B"}])
+    label_ts = random.choice([None, ts_us + random.randint(-9 * SECOND_US, 30 * SECOND_US)])
+    return message | {"label": random.randint(0, 1), "label_ts": label_ts}
+
+
+def _every_fifth(first):
+    entry = {"reason": "known", "expires": "2100-01-01"}
+    return AllowList(allow=[entry | {"account": f"t{number}"} for number in range(first, 80, 5)])
+
+
+def town_story(village, model):
+    """The real engine. Chargebacks take three days, and an analyst answers each alert in one."""
+    windows, _ = village
+    fraud = {id for w in windows for id in w.transactions["id"][w.transactions["label"] == 1]}
+    settings = Settings(
+        window="1d",
+        grace="1h",
+        idle_timeout="2h",
+        checkpoint_interval="4d",
+        detectors="patterns,trees",
+        alert_rate=0.02,
+        device="cpu",
+    )
+    model = model and model.only(settings.chosen_detectors)
+    story = Story(settings, lambda: Engine(settings, DAY_US, model), Model.load)
+    random, engine = Random(0), story.new_engine()
+    for window in windows[:40]:
+        paid = window.transactions
+        for record, ts_us in zip(paid.records(), paid["ts_us"].tolist(), strict=True):
+            for _ in range(random.choice([1] * 49 + [2])):
+                partition = f"transactions:{random.randrange(3)}"
+                story.add(ts_us + random.randrange(HOUR_US), partition, record)
+            if record["id"] in fraud:
+                story.add(ts_us + 3 * DAY_US, "labels:0", record | {"label": 1})
+        results = engine.push(Window(window.index, paid.without_labels()))
+        for alert in (alert for result in results for alert in result.alerts):
+            is_fraud = alert["transaction"]["id"] in fraud
+            verdict = {"alert_id": alert["alert_id"], "label": int(is_fraud)}
+            story.add((window.index + 1) * DAY_US + random.randrange(DAY_US), "labels:1", verdict)
+    return story
+
+
+def town_with_changes(village, plain_model, labelled_model):
+    """The labelled model is the shadow from day 4, is asked for on day 8, and gives way again."""
+    story = town_story(village, None)
+    old, new = (
+        each.only(story.settings.chosen_detectors) for each in (plain_model, labelled_model)
+    )
+    phases = [Wanted(old), Wanted(old, new), *[Wanted(new)] * 3, Wanted(new, old)]
+    story.offered = in_turn(
+        [*phases, Wanted(new, old), Wanted(old)], village[0][0].index * DAY_US, 4 * DAY_US
+    )
+    story.find_model = {old.id: old, new.id: new}.get
+    return story

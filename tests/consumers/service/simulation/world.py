@@ -1,0 +1,186 @@
+"""The real service loop and real checkpoint files, through one life after another."""
+
+import shutil
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from random import Random
+from unittest.mock import patch
+
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.kafka.log import ClusterLost, Fenced
+from eddywatch.consumers.kafka.read_ahead import ReadAhead
+from eddywatch.consumers.kafka.reader import Reader
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.service.context import Context, ModelSupply
+from eddywatch.consumers.service.loop import Service
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.service.share import Share
+from eddywatch.consumers.storage import checkpoints
+from eddywatch.consumers.storage import folder as disk_files
+from eddywatch.consumers.storage.folder import _remove
+from tests.consumers.service.simulation.cluster import Cluster, Connection, Source, Worker
+
+CLUSTER_STEPS = (
+    "connecting",
+    "reading the journal",
+    "polling",
+    "before a commit",
+    "after a commit",
+)
+DISK_STEPS = ("syncing a partial file", "syncing the folder", "removing a file")
+MOST_STEPS = 50_000
+
+
+class Killed(BaseException):
+    pass
+
+
+class World:
+    """`fault(step)` says what happens at each step: kill, stop, outage, takeover or nothing."""
+
+    def __init__(self, story, seed, folder, fault=lambda step: None, damage_rate=0.0):
+        self.story, self.folder, self.fault = story, folder, fault
+        self.random, self.damage_rate = Random(seed), damage_rate
+        self.cluster = Cluster(story.script, self.random)
+        self.steps, self.was_damaged = [], False
+
+    def run(self):
+        """Until the whole script is scored, and the last commit has its checkpoint."""
+        self.live()
+        while not (self.is_settled() and self.last_checkpoint()):
+            self.cluster.wait(self.random.choice([0, 0, 1, 7]) * self.story.settings.window)
+            if self.random.random() < self.damage_rate:
+                self._damage()
+            self.live()
+        return self
+
+    def live(self):
+        """One process, to its end."""
+        process = Process(self)
+        disk = patch.multiple(disk_files, _sync=process.sync, _remove=process.remove)
+        with disk, suppress(Killed, Fenced):
+            process.run()
+
+    def is_settled(self):
+        cluster = self.cluster
+        if cluster.script or not (entries := cluster.entries(-1)):
+            return False
+        return not entries[0].waiting and entries[0].offsets == cluster.ends
+
+    def last_checkpoint(self):
+        return self.storage().load(self.cluster.entries(-1)[0].name)
+
+    def storage(self):
+        return checkpoints.Checkpoints(self.folder, self.story.load_model)
+
+    def new_pipeline(self, share):
+        return Pipeline(share, share.settings.window, self.story.new_engine())
+
+    def _damage(self):
+        self.was_damaged = True
+        files = sorted(self.folder.glob("*.checkpoint"))
+        if not files or self.random.random() < 0.25:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        else:
+            data = files[-1].read_bytes()
+            files[-1].write_bytes(data[: self.random.randrange(len(data) + 1)])
+
+
+class Process:
+    """One life of the service. It is also its stop signal and its background thread."""
+
+    def __init__(self, world):
+        self._world, self._cluster = world, world.cluster
+        self._is_dead = self._is_stopping = False
+        self._writing = None
+        self._health = Health(world.story.settings.stall_timeout, lambda: self._cluster.now_us)
+
+    def run(self):
+        world, cluster, story = self._world, self._cluster, self._world.story
+        context = Context(
+            Share(story.settings),
+            world.new_pipeline,
+            world.storage(),
+            background=self,
+            metrics=Metrics((), (), self._health),
+            now_us=lambda: cluster.now_us,
+            stop=self,
+            allow_list=lambda: story.allow_list(cluster.now_us),
+            models=_Offers(story, cluster),
+        )
+        read_ahead = world.random.choice([self.reading_ahead, None])
+        Service(context, lambda: Connection(cluster, self), read_ahead).run()
+
+    def reading_ahead(self):
+        read = Reader(Source(self._cluster, self), self._world.story.settings)
+        return nullcontext(ReadAhead(Worker(read, self._world.random)))
+
+    def reach(self, step):
+        if self._is_dead:  # so that no `finally` tidies up after a kill
+            raise Killed
+        self._world.steps.append(step)
+        assert len(self._world.steps) < MOST_STEPS, "the service is getting nowhere"
+        match self._world.fault(step):
+            case "kill":
+                self._is_dead = True
+                raise Killed
+            case "stop":
+                self._is_stopping = True
+            case "outage" if step in CLUSTER_STEPS:
+                raise ClusterLost("The cluster is away.")
+            case "takeover":  # this process stands still meanwhile, and then goes on unaware
+                self._world.live()
+        if self._writing and self._world.random.random() < 0.2:
+            self._writing.work()
+
+    def sync(self, path):
+        self.reach("syncing the folder" if path == self._world.folder else "syncing a partial file")
+
+    def remove(self, path):
+        self.reach("removing a file")
+        _remove(path)
+
+    def pause(self):
+        self._cluster.wait(self._world.random.randrange(self._world.story.settings.window // 2))
+        self._is_stopping |= self._health.ready and self._world.is_settled()
+
+    def set(self):
+        self._is_stopping = True
+
+    def is_set(self):
+        return self._is_stopping
+
+    def wait(self, timeout):
+        self.pause()
+        return self._is_stopping
+
+    def submit(self, write):
+        self._writing = _Later(write)
+        return self._writing
+
+
+class _Offers(ModelSupply):
+    def __init__(self, story, cluster):
+        self._story, self._cluster = story, cluster
+
+    def wanted(self, in_force):
+        offered = self._story.offered(self._cluster.now_us)
+        return Wanted(offered.model or in_force.model, offered.shadow)
+
+
+class _Later(Future):
+    """Work that is done some steps later, by when the state has moved on, or when waited for."""
+
+    def __init__(self, call):
+        super().__init__()
+        self._call = call
+
+    def work(self):
+        call, self._call = self._call, None
+        if call:
+            self.set_result(call())
+
+    def result(self, timeout=None):
+        self.work()
+        return super().result(0)

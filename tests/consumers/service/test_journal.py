@@ -1,0 +1,30 @@
+import pytest
+
+from eddywatch.consumers.service.journal import MAX_PART_BYTES, Entry, read_entries
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.windowing import NEVER, Cut
+
+SMALL = Entry(number=8, offsets={"in:0": 5}, cut=Cut(NEVER, 3), alerted=[["a\nb"]])
+LARGE = Entry(number=7, offsets={"in:0": 4}, alerted=[[f"é{n:0100}" for n in range(12_000)]])
+
+
+def parts(*entries):
+    return list(enumerate(each.value for entry in entries for each in entry.messages("journal")))
+
+
+def test_an_entry_of_any_size_comes_back_from_messages_that_kafka_accepts():
+    written = parts(LARGE, SMALL)
+    assert max(len(value) for _, value in written) <= MAX_PART_BYTES
+    assert list(read_entries(written)) == [(0, LARGE), (3, SMALL)]
+
+
+def test_an_entry_whose_head_has_expired_is_left_out():
+    assert list(read_entries(parts(LARGE, SMALL)[1:])) == [(3, SMALL)]
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"), [(b'{"format":2}\n', "has format 2"), (b'{"format":1}\n', "is damaged")]
+)
+def test_an_entry_that_cannot_be_read_is_refused(line, problem):
+    with pytest.raises(EddywatchError, match=f"offset 4 {problem}"):
+        list(read_entries([(4, line)]))

@@ -1,0 +1,101 @@
+import pytest
+
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.service.models.files import ModelFiles
+from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import FILE_NAME, Model
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US, HOUR_US
+from tests.consumers.engine.test_model_changes import with_infinite_scores
+
+
+@pytest.fixture(scope="module")
+def old(plain_model):
+    return plain_model.only(["dominant"])
+
+
+@pytest.fixture(scope="module")
+def new(plain_model):
+    return plain_model.only(["done"])
+
+
+def opened(saved_window_us=None, **settings):
+    files = ModelFiles(Settings(**settings))
+    files.open(saved_window_us)
+    return files
+
+
+def after_looking(files, in_force=None):
+    for _ in range(4):
+        files.look()
+    return files.wanted(in_force or Wanted())
+
+
+def test_a_file_moved_in_and_a_link_pointed_elsewhere_are_followed(old, new, tmp_path):
+    for name, model in ("model", old), ("v1", old), ("v2", new):
+        model.save(tmp_path / name)
+    (link := tmp_path / "shadow").symlink_to("v1")
+    files = opened(model=tmp_path / "model", shadow_model=link)
+    assert after_looking(files) == Wanted(old, old)
+    new.save(tmp_path / "model")
+    assert after_looking(files) == Wanted(new, old)
+    link.unlink()
+    link.symlink_to("v2")
+    assert after_looking(files) == Wanted(new, new)
+
+
+def edited(**changes):
+    return lambda model, folder: Model(pack(unpack(model.data) | changes)).save(folder)
+
+
+def with_a_bad_weight(model, folder):
+    state = unpack(model.data)
+    state["scaling"]["mean"][-1] = float("nan")
+    Model(pack(state)).save(folder)
+
+
+def written(data):
+    return lambda _, folder: (folder / FILE_NAME).write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (written(b"half a file"), "is damaged"),
+        (written(pack({"format": 99})), "has format 99"),
+        (written(pack({"format": 1, "model": None})), "is damaged"),
+        (lambda _, folder: (folder / FILE_NAME).unlink(), "Cannot read a model"),
+        (edited(static=[]), "names none"),
+        (edited(tails=[]), "is damaged"),
+        (with_a_bad_weight, "weights are not finite"),
+        (lambda model, folder: with_infinite_scores(model).save(folder), "scores are not finite"),
+        (edited(window_us=HOUR_US), "windows of 1h"),
+    ],
+)
+def test_a_bad_model_is_refused_once_and_is_an_error_only_at_a_first_start(
+    old, new, tmp_path, caplog, spoil, cause
+):
+    old.save(tmp_path)
+    files = opened(model=tmp_path)
+    spoil(new, tmp_path)
+    assert (after_looking(files), files.is_refusing) == (Wanted(old), True)
+    assert [cause in line for line in caplog.messages] == [True]
+
+    restarted = opened(DAY_US, model=tmp_path)
+    assert after_looking(restarted, Wanted(old)) == Wanted(old)
+    assert (restarted.window_us, restarted.is_refusing) == (DAY_US, True)
+    with pytest.raises(EddywatchError, match=cause):
+        opened(model=tmp_path, window="1d")
+
+    new.save(tmp_path)
+    assert (after_looking(files), files.is_refusing) == (Wanted(new), False)
+
+
+def test_a_reset_may_take_a_model_with_another_window(old, tmp_path):
+    old.save(tmp_path)
+    assert opened(HOUR_US, model=tmp_path, allow_reset=True).window_us == DAY_US
+
+
+def test_a_restart_without_the_flags_keeps_the_model_and_drops_the_shadow(old, new):
+    assert after_looking(opened(DAY_US, window="1d"), Wanted(old, new)) == Wanted(old)

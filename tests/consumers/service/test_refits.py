@@ -1,0 +1,121 @@
+"""The schedule, with a stand-in for the process; then the process itself."""
+
+import os
+import signal
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from eddywatch.consumers.engine.roster import Roster, Wanted
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.service.models import refits
+from eddywatch.consumers.service.models.refit_process import Job, RefitProcess, refit
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
+from tests.consumers.rig import START_S, until
+from tests.consumers.toys import WINDOW_US, ToyModel
+
+
+class Stream:
+    """Hourly windows after a warm-up of twenty. A refit takes one."""
+
+    def __init__(self, monkeypatch, fails=False, real_us=HOUR_US, **settings):
+        self.roster, self.started, self._fails = Roster(), [], fails
+        self.roster.begin_with(ToyModel("cold"), 20)
+        self.metrics = Metrics((), (), Health(1, int))
+        self._arguments = Settings(**settings), self.metrics, lambda: self.roster.age * real_us
+        monkeypatch.setattr(refits, "RefitProcess", self._start)
+        monkeypatch.setattr(refits, "load_model", lambda name, *_: ToyModel(name))
+
+    def until(self, age):
+        """One life of the service."""
+        refit = refits.Refits(*self._arguments)
+        pipeline = SimpleNamespace(
+            engine=self,
+            windower=SimpleNamespace(window_us=HOUR_US, closed=0),
+            entry=SimpleNamespace(offsets={}),
+        )
+        while self.roster.age < age:
+            if model := refit(pipeline):
+                self.roster.want(Wanted(model))
+            self.roster.age += 1
+        return self.started
+
+    def count(self, outcome):
+        return self.metrics.registry.get_sample_value(
+            "eddywatch_refits_total", {"outcome": outcome}
+        )
+
+    def _start(self, job):
+        self.started.append(self.roster.age)
+        return SimpleNamespace(result=self._result, close=int)
+
+    def _result(self):
+        if self._fails:
+            raise EddywatchError("No luck.")
+        return f"at {self.roster.age}"
+
+
+def test_refits_come_ever_later_up_to_a_week_also_across_restarts(monkeypatch):
+    stream = Stream(monkeypatch)
+    for age in 30, 100, 400:
+        stream.until(age)
+    assert stream.until(600) == [40, 82, 166, 334, 503]
+    assert (stream.count("trained"), stream.count("failed")) == (5, 0)
+
+
+def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplog):
+    stream = Stream(monkeypatch, fails=True)
+    stream.roster.wanted_at = 100
+    assert stream.until(500) == [200, 221, 262, 343, 444]
+    assert (stream.count("trained"), stream.count("failed")) == (0, 5)
+    assert "goes on: No luck." in caplog.text
+
+
+def test_only_the_default_waits_for_the_clock(monkeypatch):
+    assert Stream(monkeypatch, real_us=SECOND_US).until(700) == [600]
+    assert Stream(monkeypatch, real_us=0, refit_every="1h").until(90) == [40, 61, 82]
+
+
+def test_there_is_none_when_turned_off_or_with_a_model_or_after_one_with_labels(monkeypatch):
+    assert Stream(monkeypatch, refit_every="0s").until(500) == []
+    assert Stream(monkeypatch, model="folder").until(500) == []
+    monkeypatch.setattr(ToyModel, "supervised", True)
+    assert Stream(monkeypatch).until(500) == []
+
+
+def test_less_than_a_warm_up_is_not_trained_on_and_later_windows_are_left_out(rig):
+    rig.create()
+    rig.send(range(50))
+    job = Job(rig.settings(), WINDOW_US, {f"{rig.topic}:0": 50}, START_S // 10 + 2)
+    with pytest.raises(EddywatchError, match="30 transactions in 3 whole windows"):
+        refit(job)
+
+
+@pytest.fixture
+def child(rig):
+    secret = {"schema_registry_password": "hunter2"}
+    job = Job(rig.settings().model_copy(update=secret), DAY_US, {}, 0)
+    with closing(RefitProcess(job)) as child:
+        yield child
+
+
+def test_the_process_has_low_priority_shows_no_secret_and_ends_with_its_parent(child):
+    process = child.process
+    until(lambda: os.getpriority(os.PRIO_PROCESS, process.pid) == 19)
+    assert child.result() is None
+    assert "hunter2" not in " ".join(process.args)
+    process.stdin.close()  # as the system does when the parent is killed
+    assert process.wait(60) == 1
+    assert not Path(process.args[-1]).exists()
+
+
+def test_a_process_that_is_killed_has_failed(child):
+    child.process.send_signal(signal.SIGKILL)
+    child.process.wait()
+    with pytest.raises(EddywatchError, match="signal 9"):
+        child.result()

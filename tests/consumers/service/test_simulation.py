@@ -1,0 +1,166 @@
+"""Seeded faults under the real service loop. A test's id is its seed.
+
+For more seeds: SIMULATION_SEEDS=5000 pytest tests/consumers/service/test_simulation.py
+"""
+
+import os
+import shutil
+from itertools import groupby
+from random import Random
+
+import orjson
+import pytest
+
+from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
+from eddywatch.consumers.engine import roster
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.kafka.log import topic_of
+from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.service.share import Share
+from eddywatch.stream.state import pack
+from tests.consumers.service.simulation.stories import (
+    START_US,
+    in_turn,
+    town_story,
+    town_with_changes,
+    toy_story,
+)
+from tests.consumers.service.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
+from tests.consumers.toys import WINDOW_US, ToyModel
+
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "300"))
+
+
+def at_random(seed, rate):
+    random, faults = Random(seed), ["kill"] * 4 + ["outage"] * 2 + ["stop", "takeover"]
+    return lambda step: random.choice(faults) if random.random() < rate else None
+
+
+def unbroken(world):
+    """One pipeline that never stops, given the journal's cuts and deciding afresh what alerts."""
+    first, *entries = world.cluster.entries()
+    share = Share(world.story.settings)
+    pipeline, allowed, steps = world.new_pipeline(share), AllowList(), []
+    pipeline.begin(first, first.origin, [], Wanted.found(first.wanted, world.story.find_model))
+    for entry in entries:
+        for name, end in entry.offsets.items():
+            if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
+                batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
+                pipeline.take(share.take(batch, pipeline.terms, 0, from_future), 0)
+        allowed = entry.allowed or allowed
+        wanted = Wanted.found(entry.wanted, world.story.find_model)
+        steps.append(pipeline.step(entry.offsets, {}, allowed, wanted, entry.cut))
+    return pipeline, steps
+
+
+def anonymous(alerts):
+    """The toy never trains the same model twice."""
+    return [alert | {"model": None} for alert in alerts]
+
+
+def models_in(alerts):
+    """For each alert, the number of changes before it, and its model if that was given one."""
+    runs = enumerate(groupby(alert["model"] for alert in alerts))
+    return [(number, model in "ABC" and model) for number, (model, run) in runs for _ in run]
+
+
+@pytest.fixture
+def short_trials(monkeypatch):
+    """A toy story has about a dozen windows."""
+    monkeypatch.setattr(roster, "TRIAL_WINDOWS", 2)
+
+
+def check(world):
+    """Returns the alerts, and the engine's last state."""
+    cluster, (pipeline, steps) = world.cluster, unbroken(world)
+    alerts = [orjson.loads(each) for each in cluster.output["alerts"]]
+    results = [result for step in steps for result in step.results]
+    expected = [alert for each in results for alert in each.alerts]
+    assert anonymous(alerts) == anonymous(expected)
+    assert world.was_damaged or models_in(alerts) == models_in(expected)
+
+    rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
+    assert sorted(rejected) == sorted({each.reject.position for s in steps for each in s.refusals})
+    unsettled = [
+        record
+        for name, records in cluster.records.items()
+        for record in records
+        if topic_of(name) == "transactions" and record.value
+        if f"{name}:{record.offset}" not in rejected
+    ]
+    assert sum(len(each.transactions) + each.duplicates for each in results) == len(unsettled)
+
+    state, _ = world.last_checkpoint()
+    unnamed = {"roster": None} if world.story.load_model == ToyModel.load else {}
+    assert pack(state["engine"] | unnamed) == pack(pipeline.engine.state() | unnamed)
+    return alerts, state["engine"]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_run_of_faults_loses_and_repeats_nothing(seed, tmp_path, short_trials):
+    story = toy_story(seed)
+    alerts, _ = check(World(story, seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
+    if story.is_orderly:
+        assert anonymous(alerts) == anonymous(story.ideal_alerts())
+
+
+def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_trials):
+    story = toy_story(0)
+    story.script = [each for each in story.script if each.at_us < story.script[45].at_us]
+    phases = [Wanted(), Wanted(), Wanted(), Wanted(ToyModel("A"))]
+    story.offered = in_turn(phases, START_US, WINDOW_US)
+    ideal = anonymous(story.ideal_alerts())
+    steps = World(story, 0, tmp_path / "undisturbed").run().steps
+    assert {*steps} == {*CLUSTER_STEPS, *DISK_STEPS}
+    for fatal in range(len(steps)):
+        faults = iter([None] * fatal + ["kill"])
+        world = World(story, 0, tmp_path / str(fatal), lambda _, faults=faults: next(faults, None))
+        assert anonymous(check(world.run())[0]) == ideal, f"killed at step {fatal}, {steps[fatal]}"
+
+
+@pytest.fixture(scope="module", params=["cold_start", "labelled_model"])
+def town(request, village):
+    model = None if request.param == "cold_start" else request.getfixturevalue(request.param)
+    story = town_story(village, model)
+    return story, story.ideal_alerts()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 150))
+def test_the_real_engine_alerts_as_if_nothing_had_happened(town, seed, tmp_path):
+    story, ideal = town
+    alerts, state = check(World(story, seed, tmp_path, at_random(seed, 0.04), 0.05).run())
+    assert alerts == ideal
+    assert len({alert["case_id"] for alert in alerts}) < len(alerts)
+    assert state["policy"]["feedback"]["verdicts"] > 2 * FEWEST_VERDICTS
+    assert state["shard"]["graph"]["replicated"]["labels"]["ledger"]["fraud"].any()
+
+
+def test_the_real_engine_changes_models_as_if_nothing_had_happened(
+    village, plain_model, labelled_model, tmp_path
+):
+    story = town_with_changes(village, plain_model, labelled_model)
+    alerts, _ = check(World(story, 0, tmp_path, at_random(0, 0.03)).run())
+    old, new, again = (model for model, _ in groupby(alert["model"] for alert in alerts))
+    assert old == again != new
+
+
+@pytest.mark.parametrize("left", ["the new model", "no model"])
+def test_losing_the_models_with_the_folder_loses_and_repeats_no_alert(
+    village, plain_model, labelled_model, tmp_path, left, caplog
+):
+    story = town_with_changes(village, plain_model, labelled_model)
+    day_18_us = (village[0][18].index + 1) * story.settings.window
+    world = World(story, 0, tmp_path, lambda _: "kill" * (world.cluster.now_us > day_18_us))
+    world.live()
+    before = list(map(orjson.loads, world.cluster.output["alerts"]))
+    shutil.rmtree(tmp_path)
+    offered = story.offered(day_18_us) if left == "the new model" else Wanted()
+    story.offered, world.fault = lambda _: offered, lambda _: None
+    state, _ = world.run().last_checkpoint()
+
+    ids = [orjson.loads(each)["alert_id"] for each in world.cluster.output["alerts"]]
+    assert "is not in --state-dir" in caplog.text
+    assert len({alert["model"] for alert in before}) == 2
+    assert len(before) < len(ids) == len(set(ids))
+    assert [alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]] == ids

@@ -1,0 +1,106 @@
+"""A town's days, sent to a service bit by bit, and the alerts that one unbroken engine gives."""
+
+from contextlib import contextmanager
+
+import orjson
+import pytest
+import torch
+from kafka import TopicPartition
+
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.setup import model_and_window
+from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.reading.label_messages import LabelDecoder
+from eddywatch.stream.times import DAY_US, format_instant
+from eddywatch.stream.transactions import Transactions, Window
+
+# No partition is ever idle, so the last day sent is always waiting, and all before it are scored.
+_SCORING = {"window": "1d", "alert_rate": 0.05, "device": "cpu", "idle_timeout": "1h"}
+
+
+@contextmanager
+def _one_thread():
+    """As the workers have. On a busy machine, more would mostly wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Story:
+    """Each fraud is labelled the next day, and each alert gets a verdict."""
+
+    def __init__(self, rig, windows, partitions, **options):
+        self.options = rig.options | _SCORING | options
+        self._rig, self._partitions = rig, range(partitions)
+        self._settings = Settings(**self.options)
+        self._days, self._sent = [each.transactions for each in windows], 0
+        self._engine = Engine(self._settings, DAY_US, model_and_window(self._settings)[0])
+        self._alerts, self.labels, self.junk = [], [], []
+        with _one_thread():
+            self._alerts_before = [self._live_through(each) for each in windows]
+        rig.create(suffix="labels")
+        rig.send(self.labels, suffix="labels")
+
+    def _live_through(self, window):
+        day, before = window.transactions, len(self._alerts)
+        results = self._engine.push(Window(window.index, day.without_labels()))
+        self._alerts += [alert for result in results for alert in result.alerts]
+        fraud = day.take(day["label"] == 1)
+        ends = zip(fraud["id"], fraud["src"], fraud["dst"], strict=True)
+        labels = [{"id": id, "src": src, "dst": dst, "label": 1} for id, src, dst in ends]
+        labels += [
+            {"alert_id": each["alert_id"], "label": int(each["transaction"]["id"] in fraud["id"])}
+            for each in self._alerts[before:]
+        ]
+        for number, label in enumerate(labels):
+            label["label_ts"] = format_instant((window.index + 1) * DAY_US + number * 1000)
+        values = [*map(orjson.dumps, labels)]
+        self.labels += values
+        decoded = LabelDecoder(self._settings).decode(values, [""] * len(values), [0] * len(values))
+        self._engine.learn(decoded.findings.labels(), decoded.findings.verdicts())
+        return before
+
+    def flags(self, **changes):
+        options = self.options | changes
+        return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+    def send(self, days):
+        """With a bad record on each partition."""
+        if not self._sent:
+            self._rig.create(len(self._partitions))
+        junk = [f"junk {self._sent} {each}" for each in self._partitions]
+        self._rig.send([each.encode() for each in junk], self._partitions)
+        self.junk += junk
+        with Publisher(self._settings) as publisher:
+            sent = self._days[self._sent : self._sent + days]
+            publisher.send(Transactions.concat(sent).without_labels())
+        self._sent += days
+        topic = self._rig.topic
+        self._ends = [self._rig.end(TopicPartition(topic, each)) for each in self._partitions]
+
+    @property
+    def waiting(self):
+        return len(self._days[self._sent - 1])
+
+    @property
+    def scored(self):
+        return sum(map(len, self._days[: self._sent - 1]))
+
+    @property
+    def alerts(self):
+        return self._alerts[: self._alerts_before[self._sent - 1]]
+
+    def is_committed(self):
+        return [*map(self._rig.group_offset, self._partitions)] == self._ends
+
+    def assert_nothing_is_lost_or_repeated(self):
+        assert len(self.alerts) > 10
+        assert self._rig.alerts() == [
+            each | {name: pytest.approx(each[name], abs=2e-4) for name in ("score", "detectors")}
+            for each in self.alerts
+        ]
+        assert sorted(each["value"] for each in self._rig.rejects()) == sorted(self.junk)
