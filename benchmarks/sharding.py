@@ -7,7 +7,7 @@ import argparse
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,13 +23,13 @@ from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.tuning import tune_process
 
-TURNS, WINDOWS_A_TURN, LAST_WINDOWS = 6, 2, 3
+TIMED, LAST_WINDOWS = 14, 3
 
 
 @dataclass
 class Runner:
     """A service that works only during its turns. A machine's speed drifts, so two that are to be
-    compared take many short turns at one backlog."""
+    compared take turns at one backlog, a window at a time."""
 
     service: Running
     windows: float = 0
@@ -45,17 +45,14 @@ class Runner:
 
 
 def compare(settings: Settings, size: str) -> None:
-    backlog = SETTLING + TURNS * WINDOWS_A_TURN + 2
+    backlog = SETTLING + TIMED + 1
     _publish(settings, size, 0, backlog)
-    with ExitStack() as stack:
-        one, two = runners = [
-            Runner(stack.enter_context(_service(settings, name, workers)))
-            for name, workers in (("one", 1), ("several", 2))
-        ]
-        _take_turns(runners, range(WINDOWS_A_TURN, SETTLING + 1, WINDOWS_A_TURN))
+    with _service(settings, "several", 2) as two, _service(settings, "one", 1) as one:
+        runners = [Runner(two), Runner(one)]
+        _take_turns(runners, range(1, SETTLING + 1))
         settled = [replace(each) for each in runners]
-        _take_turns(runners, range(SETTLING + WINDOWS_A_TURN, backlog - 1, WINDOWS_A_TURN))
-        alone, together = (
+        _take_turns(runners, range(SETTLING + 1, backlog))
+        together, alone = (
             (each.windows - then.windows) * SIZES[size].per_window / (each.seconds - then.seconds)
             for each, then in zip(runners, settled, strict=True)
         )
@@ -64,18 +61,17 @@ def compare(settings: Settings, size: str) -> None:
 
         print("\nThe largest worker's state and memory, and what all send for each transaction\n")
         header("Workers", "State, MB", "Resident memory, MB", "Bytes exchanged")
-        for name, workers, each in ("one", 1, one), ("several", 2, two):
-            each.turn(backlog)
-            _weigh(settings, name, workers, each.service)
+        two.thaw()
+        _weigh(settings, "one", 1, one, backlog)
+        _weigh(settings, "several", 2, two, backlog)
     _publish(settings, size, backlog, LAST_WINDOWS)
-    with _service(settings, "several", 4) as service:  # from the two workers' checkpoint
-        Runner(service).turn(LAST_WINDOWS)
-        _weigh(settings, "several", 4, service)
+    with _service(settings, "several", 4) as four:  # from the two workers' checkpoint
+        _weigh(settings, "several", 4, four, LAST_WINDOWS)
 
 
 def _take_turns(runners: list[Runner], goals: range) -> None:
-    for number, windows in enumerate(goals):
-        for each in runners if number % 2 else runners[::-1]:
+    for windows in goals:
+        for each in runners:
             each.turn(windows)
 
 
@@ -83,7 +79,7 @@ def _take_turns(runners: list[Runner], goals: range) -> None:
 def _service(settings: Settings, name: str, workers: int) -> Iterator[Running]:
     settings = settings.model_copy(update={"name": name, "workers": workers})
     with until_killed(settings, settings.state_dir / "log") as service:
-        service.until(service.has_started)
+        service.until(service.is_ready)
         service.freeze()
         try:
             yield service
@@ -97,9 +93,10 @@ def _publish(settings: Settings, size: str, start: int, count: int) -> None:
             publisher.send(window.transactions)
 
 
-def _weigh(settings: Settings, name: str, workers: int, service: Running) -> None:
-    """Stops the service. A worker's state is its file in the checkpoint that this writes."""
+def _weigh(settings: Settings, name: str, workers: int, service: Running, windows: int) -> None:
+    """Stops it after so many windows. A worker's state is its file in the last checkpoint."""
     service.thaw()
+    service.until(lambda: service.total("windows_total") >= windows, 0.2)
     sent = service.total("exchanged_bytes_total") / service.total("records_total")
     resident = max(service.samples("process_resident_memory_bytes"))
     service.stop()
