@@ -49,7 +49,7 @@ class Storage(Protocol):
 
 
 class ModelSupply:
-    """Asks for no change. `model_files.ModelFiles` is the real one."""
+    """Asks for no change. `files.ModelFiles` is the real one."""
 
     @property
     def is_refusing(self) -> bool:

@@ -6,6 +6,7 @@ parent does, however that ends.
 
 import os
 import pickle
+import select
 import shutil
 import signal
 import subprocess
@@ -15,17 +16,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory, gettempdir
+from typing import TYPE_CHECKING, NoReturn
 
 from eddywatch.consumers.kafka.log import Offsets
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.storage.folder import remove_abandoned
 from eddywatch.stream.errors import EddywatchError
 
 if TYPE_CHECKING:
     from eddywatch.models.model import Model
 
 MOST_RECORDS, MOST_WINDOWS = 2_000_000, 400
+MOST_MEMORY_SHARE = 0.9
+_WATCH_EVERY_S = 0.1
+_CGROUPS = Path("/sys/fs/cgroup")
 _ERROR_FILE = "error.txt"
 
 
@@ -41,12 +46,15 @@ class Job:
 
 class RefitProcess:
     def __init__(self, job: Job) -> None:
-        self._folder = TemporaryDirectory(prefix="eddywatch-refit-", ignore_cleanup_errors=True)
+        prefix = f"eddywatch-refit-{os.getuid()}-"
+        with suppress(PermissionError):  # a container that is killed leaves its records behind
+            remove_abandoned(Path(gettempdir()).glob(f"{prefix}*"))
+        self._folder = TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, self._folder.name],
             stdin=subprocess.PIPE,
             env=os.environ | {"TMPDIR": self._folder.name, "OMP_NUM_THREADS": "1"},
-            start_new_session=True,
+            process_group=0,  # not a session, to which Linux may give its own share of the CPU
         )
         assert self.process.stdin
         self._tether = self.process.stdin
@@ -59,8 +67,8 @@ class RefitProcess:
         status, folder = self.process.poll(), Path(self._folder.name)
         if not status:
             return None if status is None else folder
-        if (folder / _ERROR_FILE).exists():
-            raise EddywatchError((folder / _ERROR_FILE).read_text())
+        if (folder / _ERROR_FILE).exists() and (cause := (folder / _ERROR_FILE).read_text()):
+            raise EddywatchError(cause)
         how = f"signal {-status}" if status < 0 else f"status {status}"
         raise EddywatchError(f"Its process ended with {how}.")
 
@@ -101,25 +109,54 @@ def refit(job: Job) -> "Model":
         return train(windows, recipe, Plan.of(windows, use_labels=False))
 
 
-def _work(folder: Path) -> int:
-    def end_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        shutil.rmtree(folder, ignore_errors=True)
-        os._exit(1)
+def is_short_of_memory(cgroup: Path) -> bool:
+    """Whether what cannot be reclaimed is near the limit, if there is one (cgroup v2)."""
+    try:
+        limit = int((cgroup / "memory.max").read_text())
+        used = dict(map(str.split, (cgroup / "memory.stat").read_text().splitlines()))
+        return int(used["anon"]) + int(used["shmem"]) > MOST_MEMORY_SHARE * limit
+    except (OSError, ValueError, KeyError):
+        return False
 
+
+def _own_cgroup() -> Path:
+    with suppress(OSError):
+        path = Path("/proc/self/cgroup").read_text().partition("0::/")[2].partition("\n")[0]
+        return _CGROUPS / path
+    return _CGROUPS
+
+
+def _watch(folder: Path) -> NoReturn:
+    """At a container's limit Kubernetes kills all its processes, so this gives up before that."""
+    cgroup = _own_cgroup()
+    while not select.select([sys.stdin], [], [], _WATCH_EVERY_S)[0]:
+        with suppress(OSError):
+            os.utime(folder)  # so that it does not look abandoned
+        if is_short_of_memory(cgroup):
+            _fail(folder, "Memory is near its limit. Raise that, or set --refit-every 0s.")
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def _fail(folder: Path, cause: str) -> NoReturn:
+    with suppress(OSError):
+        (folder / _ERROR_FILE).write_text(cause)
+    os._exit(1)
+
+
+def _work(folder: Path) -> NoReturn:
     job = pickle.load(sys.stdin.buffer)
     os.nice(19)
     with suppress(OSError):  # if memory runs out, Linux should end this and not the service
         Path("/proc/self/oom_score_adj").write_text("1000")
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    threading.Thread(target=_watch, args=[folder], daemon=True).start()
     try:
         refit(job).save(folder)
     except (EddywatchError, OSError) as error:
-        (folder / _ERROR_FILE).write_text(str(error))
-        return 1
-    return 0
+        _fail(folder, str(error))
+    os._exit(0)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals both; the parent ends this
-    os._exit(_work(Path(sys.argv[1])))
+    _work(Path(sys.argv[1]))

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+import tempfile
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +13,7 @@ import pytest
 from eddywatch.consumers.engine.roster import Roster, Wanted
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
-from eddywatch.consumers.service.models import refits
+from eddywatch.consumers.service.models import refit_process, refits
 from eddywatch.consumers.service.models.refit_process import Job, RefitProcess, refit
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
@@ -107,6 +109,7 @@ def child(rig):
 def test_the_process_has_low_priority_shows_no_secret_and_ends_with_its_parent(child):
     process = child.process
     until(lambda: os.getpriority(os.PRIO_PROCESS, process.pid) == 19)
+    assert os.getsid(process.pid) == os.getsid(0)  # or that priority may count for nothing
     assert child.result() is None
     assert "hunter2" not in " ".join(process.args)
     process.stdin.close()  # as the system does when the parent is killed
@@ -119,3 +122,29 @@ def test_a_process_that_is_killed_has_failed(child):
     child.process.wait()
     with pytest.raises(EddywatchError, match="signal 9"):
         child.result()
+
+
+def test_what_a_killed_container_left_behind_is_removed(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    left, in_use = (tmp_path / f"eddywatch-refit-{os.getuid()}-{name}" for name in "ab")
+    left.mkdir()
+    in_use.mkdir()
+    os.utime(left, (0, 0))
+    RefitProcess(Job(Settings(), DAY_US, {}, 0)).close()
+    assert list(tmp_path.iterdir()) == [in_use]
+
+
+def test_it_gives_up_near_the_containers_memory_limit(monkeypatch, tmp_path):
+    (tmp_path / "memory.stat").write_text("anon 800\nfile 5000\nshmem 150\n")
+    assert not refit_process.is_short_of_memory(tmp_path)
+    for limit in "max", "2000":
+        (tmp_path / "memory.max").write_text(f"{limit}\n")
+        assert not refit_process.is_short_of_memory(tmp_path)
+
+    (tmp_path / "memory.max").write_text("1000\n")
+    monkeypatch.setattr(refit_process, "_own_cgroup", lambda: tmp_path)
+    monkeypatch.setattr(refit_process.select, "select", lambda *_: [[]])
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    with pytest.raises(SystemExit):
+        refit_process._watch(tmp_path)
+    assert "Memory is near its limit" in (tmp_path / "error.txt").read_text()
