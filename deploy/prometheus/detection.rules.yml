@@ -76,12 +76,15 @@ groups:
           summary: Over five times the usual share of transactions alerted or was withheld.
           runbook: docs/runbook.md#eddywatchalertflood
 
+      # Scores also drift as the graph ages under steady traffic, which these features do not.
       - alert: EddywatchScoreDrift
-        expr: max by (namespace, job, detector) (eddywatch_score_drift) > 0.25
+        expr: |
+          max by (namespace, job, detector) (eddywatch_score_drift) > 0.25
+          and on (namespace, job) max by (namespace, job) (eddywatch_feature_drift) > 0.1
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: The scores of {{ $labels.detector }} have shifted since training.
+          summary: The traffic and the scores of {{ $labels.detector }} have shifted since training.
           runbook: docs/runbook.md#eddywatchscoredrift
 
       # Three days outlast a weekend, and the whole span fits Prometheus's default retention.

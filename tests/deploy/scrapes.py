@@ -14,6 +14,7 @@ _LEADERS_GAUGES = {
     "allow_list_broken": 0,
     "model_refused": 0,
     'score_drift{detector="done"}': 0.05,
+    'feature_drift{feature="amount"}': 0.03,
 }
 _OWN_GAUGES = {"healthy": 1, "ready": 1, "grace_seconds": 5}
 
@@ -101,7 +102,7 @@ def _page(story, now, counts, saved, rank, workers):
     page |= {name: _at(curve, now) for name, curve in story.gauges.items()}
     if rank:
         page = {name: value if name in _OWN_GAUGES else 0 for name, value in page.items()}
-        page['score_drift{detector="done"}'] = math.nan
+        page |= {name: math.nan for name in page if "_drift" in name}
     return page | {
         'records_total{outcome="scored"}': counts['records_total{outcome="scored"}'] // workers,
         'alert_budget{per="transaction"}': story.budget[0],

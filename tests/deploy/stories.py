@@ -4,7 +4,7 @@ import math
 
 from tests.deploy.scrapes import DAY, HOUR, Story
 
-DRIFT = 'score_drift{detector="done"}'
+DRIFT, FEATURE_DRIFT = 'score_drift{detector="done"}', 'feature_drift{feature="amount"}'
 
 
 def turns(before, after, at, until=math.inf):
@@ -80,8 +80,11 @@ DAYS = {
     "a-daily-window-floods": Story(
         "AlertFlood", resolved=True, window=DAY, withheld=turns(0, 0.05, 5 * DAY, 6 * DAY)
     ),
-    "drifts": Story("ScoreDrift", gauges={DRIFT: turns(0.05, 0.4, 8 * DAY)}),
-    "differs-at-night": Story(gauges={DRIFT: lambda now: 0.4 * (now % DAY < 5 * HOUR)}),
+    "drifts": Story("ScoreDrift", gauges={DRIFT: turns(0.05, 0.4, 8 * DAY), FEATURE_DRIFT: 0.15}),
+    "only-the-graph-ages": Story(gauges={DRIFT: turns(0.05, 0.4, DAY)}),
+    "differs-at-night": Story(
+        gauges={DRIFT: lambda now: 0.4 * (now % DAY < 5 * HOUR), FEATURE_DRIFT: 0.4}
+    ),
     "labels-stop": Story("LabelsStopped", labels=turns(1, 0, 5 * DAY)),
     "a-weekend": Story(labels=turns(1, 0, 4 * DAY + 17 * HOUR, 7 * DAY + 9 * HOUR)),
 }

@@ -63,7 +63,9 @@ def test_paying_strangers_drifts_the_scores(drift_over, village):
         receivers = np.random.default_rng(0).permutation(paid["dst"])
         return {"dst": receivers, "dst_key": keys_of(receivers)}
 
-    assert drift_over(changed_from(30, village[0], shuffled)).of_detector("dyngcn") > 0.25
+    drift = drift_over(changed_from(30, village[0], shuffled))
+    assert drift.of_detector("dyngcn") > 0.25
+    assert max(map(drift.of_feature, STEADY_FEATURES)) > 0.1  # or the rule would not fire
 
 
 def test_the_index_of_a_value_that_most_share_by_hand():
