@@ -35,7 +35,8 @@ spec:
           ports:
             - {name: metrics, containerPort: 9464}
           resources:
-            requests: {cpu: 2, memory: 12Gi}
+            # The storage is /tmp: a refit's records, and a checkpoint on its way to an object store.
+            requests: {cpu: 2, memory: 12Gi, ephemeral-storage: 5Gi}
             limits: {memory: 12Gi}
           # Not /ready: a replay or a missing topic may take long, and a restart would not help.
           startupProbe:
