@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from eddywatch.consumers.cli.options import settings_from
+from eddywatch.consumers.cli.options import CommandWithHeadings, settings_from
 from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
 from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
@@ -36,11 +36,17 @@ def eddywatch() -> None:
     """Finds fraud in a live stream of transactions. Start with `eddywatch demo`."""
 
 
+eddywatch.command_class = CommandWithHeadings
+
+
 @eddywatch.command()
 @click.option("--seconds", type=click.FloatRange(0, 1e6), help="Stop after this long.")
 @settings_from("device", "seed", "metrics_port")
 def demo(settings: Settings, seconds: float | None) -> None:
-    """A broker, simulated traffic, the service and its alerts, in one terminal."""
+    """Watch it work on simulated traffic.
+
+    This starts a broker and the service, and prints the alerts, all in one terminal.
+    """
     from eddywatch.consumers.cli.demo import run_demo
 
     run_demo(settings, seconds)
@@ -67,7 +73,7 @@ def run(settings: Settings) -> None:
 @eddywatch.command()
 @settings_from(ClusterSettings, EngineSettings, ServiceSettings, WorkerSettings, Fields)
 def check(settings: Settings) -> None:
-    """Say whether `run` would work with these settings, and change nothing."""
+    """Say whether `run` would work, and change nothing."""
     from eddywatch.consumers.cli.checking import print_checks
 
     print_checks(settings)
@@ -102,7 +108,10 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 def replay(
     settings: Settings, file: Path, scores: Path | None, rejects: Path | None, report: Path | None
 ) -> None:
-    """Score a history file as the service would, and print its alerts as JSON lines."""
+    """Score a history file as the service would.
+
+    FILE is CSV, JSON lines or Parquet. Its alerts go to stdout, as JSON lines.
+    """
     from eddywatch.consumers.cli.replaying import replay_file
 
     replay_file(settings, file, scores, rejects, report)
@@ -113,7 +122,10 @@ def replay(
 @click.option("--out", type=_PATH, required=True, help="The folder for the model.")
 @settings_from(ModelSettings, Fields, ClusterSettings, *_FOR_TOPICS)
 def train(settings: Settings, file: Path | None, out: Path) -> None:
-    """Train a model on a history file, or without one on the topics, with any labels."""
+    """Train a model on a history file, or on the topics.
+
+    Without FILE it reads the topics. It uses any labels that it finds.
+    """
     from eddywatch.consumers.cli.training import train_on_file, train_on_topics
 
     if file:
@@ -128,7 +140,10 @@ def train(settings: Settings, file: Path | None, out: Path) -> None:
 @_report
 @settings_from(ModelSettings, "alert_rate", "alerts_per_day", Fields)
 def evaluate(settings: Settings, file: Path, as_json: bool, report: Path | None) -> None:
-    """Train on most of a labelled file, and measure each detector on the rest."""
+    """Measure each detector on a labelled file.
+
+    It trains on most of FILE, and tests on the rest.
+    """
     from eddywatch.consumers.cli.evaluating import evaluate_file
 
     evaluate_file(settings, file, as_json, report)
@@ -138,7 +153,7 @@ def evaluate(settings: Settings, file: Path, as_json: bool, report: Path | None)
 @click.option("--out", type=_PATH, required=True, help="A .csv, .jsonl or .parquet file.")
 @settings_from(SimulationSettings, "seed")
 def simulate(settings: Settings, out: Path) -> None:
-    """Write a town's payments, with laundering planted in them and labelled."""
+    """Write a town's payments, with labelled laundering in them."""
     from eddywatch.consumers.cli.screen import say, track
     from eddywatch.stream.simulator.files import write
     from eddywatch.stream.simulator.simulation import simulate

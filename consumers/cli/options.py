@@ -10,11 +10,38 @@ import click
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
-from eddywatch.consumers.settings import Settings
-from eddywatch.stream.fields import flag
+from eddywatch.consumers.settings import AlertSettings, EngineSettings, Settings
+from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
+from eddywatch.consumers.settings.security import SecuritySettings
+from eddywatch.consumers.settings.workers import WorkerSettings
+from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.times import Duration
 
 Command: TypeAlias = Callable[..., None]
+
+_HEADINGS = {
+    "Cluster": ClusterSettings.model_fields.keys() - SecuritySettings.model_fields,
+    "Window and model": EngineSettings.model_fields.keys() - AlertSettings.model_fields,
+    "Budget and allow-list": AlertSettings.model_fields.keys(),
+    "Fields and files": Fields.model_fields.keys(),
+    "Service": ServiceSettings.model_fields.keys() | WorkerSettings.model_fields,
+    "TLS and signing in": SecuritySettings.model_fields.keys(),
+}
+
+
+class CommandWithHeadings(click.Command):
+    """Its --help sorts the flags by subject, since `run` has dozens."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {each: [] for each in ("Options", *_HEADINGS)}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                headings = (each for each, names in _HEADINGS.items() if option.name in names)
+                sections[next(headings, "Options")].append(record)
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
 def settings_from(*sections: type[BaseModel] | str) -> Callable[[Command], Command]:

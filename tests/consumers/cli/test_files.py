@@ -171,3 +171,11 @@ def test_json_is_utf8_whatever_the_locale(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
     print_json({"src": "Müller"})
     assert json.loads(sys.stdout.buffer.getvalue()) == {"src": "Müller"}
+
+
+def test_help_has_whole_summaries_and_sorts_flags_by_subject(eddywatch):
+    assert "..." not in eddywatch("--help")[1].partition("Commands:")[2]
+    text = eddywatch("run --help")[1]
+    order = "Cluster:", "  --bootstrap-servers ", "Window and model:", "  --window ", "  --tls-ca "
+    assert sorted(order, key=text.index) == list(order)
+    assert "Cluster:" not in eddywatch("replay --help")[1]
