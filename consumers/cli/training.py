@@ -19,6 +19,8 @@ def train_on_file(settings: Settings, path: Path, out: Path) -> None:
     with files.open_history(path, settings) as history:
         out.mkdir(parents=True, exist_ok=True)  # if this fails, let it be before the long part
         files.tell_rejects(history)
+        if not (history.labelled or settings.ignore_labels) and settings.is_default("label"):
+            say(f"{path} has no labels. If it has them under another name, give that to --label.")
         recipe = recipe_of(settings, files.window_for(history, settings.window))
         files.tell_label_delay(history, recipe.label_delay_us)
         _train(history, recipe, settings, out)

@@ -179,3 +179,12 @@ def test_help_has_whole_summaries_and_sorts_flags_by_subject(eddywatch):
     order = "Cluster:", "  --bootstrap-servers ", "Window and model:", "  --window ", "  --tls-ca "
     assert sorted(order, key=text.index) == list(order)
     assert "Cluster:" not in eddywatch("replay --help")[1]
+
+
+@pytest.mark.usefixtures("town")
+def test_train_says_when_it_finds_no_labels(eddywatch, tmp_path):
+    renamed = (tmp_path / "town.csv").read_text().replace("label", "is_fraud", 1)
+    (tmp_path / "town.csv").write_text(renamed)
+    train = "train town.csv --out model --window 7d --detectors patterns"
+    assert "give that to --label" in eddywatch(train)[2]
+    assert "give that to --label" not in eddywatch(f"{train} --label is_fraud")[2]
