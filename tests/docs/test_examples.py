@@ -1,0 +1,136 @@
+"""Every block in the manual is run, or read by the parser that would read it for a user."""
+
+import json
+import re
+import shlex
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+from jsonschema import validate
+
+from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import Decoder, Fields
+from tests.deploy.files import DEPLOY, output
+from tests.docs.pages import BLOCKS, PAGES, ROOT, blocks, code_spans
+from tests.docs.parsers import parse
+from tests.docs.shell import commands_in
+
+ILLUSTRATIONS = {
+    ("README.md", "Kafka is ready on"),
+    ("architecture.md", "live graph"),
+    ("models.md", "W_t = GRU"),
+    ("scaling.md", "was killed by signal"),
+    ("security.md", "topic transactions:"),
+}
+"""Output, diagrams and formulas, which nobody types: each one's page, and some of its words."""
+
+
+def each(language):
+    return pytest.mark.parametrize("block", blocks(language), ids=str)
+
+
+def decode(text):
+    return Decoder(Fields()).decode([text.encode()], ["transactions:0:20"], [0])
+
+
+@pytest.mark.parametrize("block", BLOCKS, ids=str)
+def test_every_block_is_of_a_kind_that_is_tested(block):
+    if block.language == "text":
+        known = (page == block.page.name and words in block.text for page, words in ILLUSTRATIONS)
+        assert any(known), "name the block's language, or list it in ILLUSTRATIONS"
+    else:
+        assert f"test_{block.language}" in globals()
+
+
+@each("sh")
+def test_sh(block, shell):
+    commands = list(commands_in(block.text))
+    assert commands
+    for words in commands:
+        shell.type(words)
+
+
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [
+        ("eddywatch replay history.csv --windows 1d", click.NoSuchOption),
+        ("eddywatch replay missing.csv", EddywatchError),
+        ("eddywatch run --workers 4 --window soon", EddywatchError),
+        ("EDDYWATCH_WINDOWS=1d eddywatch demo", EddywatchError),
+        ("torchrun --no-python eddywatch run --windows 1m", click.NoSuchOption),
+        ("uv run python -m benchmarks.speed --only everything", SystemExit),
+        ("uv sync --extras temporal", AssertionError),
+        ("pytest --marked cuda", AssertionError),
+        ("docker build -f deploy/Dockerfile --build-arg TORCH=cpu .", AssertionError),
+        ("docker compose up --waiting", AssertionError),
+        ("make", pytest.fail.Exception),
+    ],
+)
+def test_a_wrong_command_would_be_noticed(shell, command, error):
+    with pytest.raises(error):
+        shell.type(command.split())
+
+
+@pytest.mark.usefixtures("town")
+@pytest.mark.parametrize("page", sorted({b.page for b in blocks("python")}), ids=lambda p: p.name)
+def test_python(page):
+    """A page's examples follow on from each other."""
+    names = {"__name__": "__main__"}
+    for block in blocks("python"):
+        if block.page == page:
+            exec(compile("\n" * block.line + block.text, page, "exec"), names)
+
+
+@each("json")
+def test_json(block):
+    message = json.loads(block.text)
+    if "alert_id" in message:
+        validate(message, json.loads((ROOT / "docs/alert.schema.json").read_text()))
+    elif "code" in message:
+        (reject,) = decode(message["value"]).rejects
+        assert message == {"schema": 1, **asdict(reject), "message": "...", "value": "{oops"}
+    else:
+        assert decode(block.text).transactions.records() == [message]
+
+
+@each("toml")
+def test_toml(block):
+    (path := Path("example.toml")).write_text(block.text)
+    if "[[allow]]" in block.text:
+        assert len(AllowList.read(path).allow) == block.text.count("[[allow]]")
+    else:
+        assert Settings.gather({}, {}, path).model_fields_set
+
+
+@each("yaml")
+def test_yaml(block):
+    shutil.copytree(DEPLOY, "deploy")
+    Path("mine").mkdir()
+    Path("mine/kustomization.yaml").write_text(block.text)
+    rendered = yaml.safe_load_all(output("kubectl", "kustomize", "mine"))
+    (variables,) = (each["data"] for each in rendered if each["kind"] == "ConfigMap")
+    assert Settings.gather({}, variables).bootstrap_servers in block.text
+
+
+@each("promql")
+def test_promql(block):
+    rules = {"groups": [{"name": "docs", "rules": [{"record": "example", "expr": block.text}]}]}
+    Path("rules.yml").write_text(yaml.safe_dump(rules))
+    output("promtool", "check", "rules", "rules.yml")
+    metrics = {span.partition("{")[0] for span in code_spans(ROOT / "docs/metrics.md")}
+    assert set(re.findall(r"eddywatch_\w+", block.text)) <= metrics
+
+
+COMMAND = r"(uv run )?(eddywatch [a-z]+ |python -m |pytest )|uv (sync|tool) "
+IN_THE_TEXT = {span for page in PAGES for span in code_spans(page) if re.match(COMMAND, span)}
+
+
+@pytest.mark.parametrize("command", sorted(IN_THE_TEXT))
+def test_commands_in_the_text_are_valid(command, pytestconfig):
+    parse(shlex.split(command), pytestconfig)
