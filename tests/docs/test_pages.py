@@ -7,6 +7,7 @@ from dataclasses import fields
 import pytest
 
 from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.settings import Settings
 from tests.docs.pages import PAGES, ROOT, anchors, code_spans, links, rows
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,3 +45,15 @@ def test_every_benchmark_is_listed():
 def test_every_field_of_a_result_is_explained():
     explained = {name for row in rows(ROOT / "docs/python.md") for name in row[0].split(", ")}
     assert {each.name for each in fields(Result)} <= explained
+
+
+def test_every_setting_is_listed_once_with_its_default():
+    def shown(default):
+        if isinstance(default, bool):
+            return str(default).lower()
+        return "" if default is None else str(default)
+
+    table = [row for row in rows(ROOT / "docs/settings.md") if len(row) == 3]
+    listed = [(key, default) for key, default, _ in table if key not in ("Key", "---")]
+    expected = [(name, shown(field.default)) for name, field in Settings.model_fields.items()]
+    assert sorted(listed) == sorted(expected)
