@@ -23,10 +23,11 @@ from eddywatch.consumers.engine.setup import device_of, model_and_window, recipe
 from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.workers.joining import run_workers
-from eddywatch.consumers.workers.launcher import Job
+from eddywatch.consumers.workers import torchrun
+from eddywatch.consumers.workers.joining import joined_under_torchrun
+from eddywatch.consumers.workers.launcher import Job, run_once
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.group import Group
+from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading import History
 from eddywatch.stream.sharded.group import TorchGroup
 from eddywatch.stream.times import DAY_US, format_instant
@@ -42,7 +43,13 @@ def replay_file(
     report_path: Path | None,
 ) -> None:
     work = partial(_replay, settings, path, scores, rejects, report_path)
-    run_workers(Job(work, settings.workers, settings.device, _PATIENCE_US))
+    if torchrun.has_started_us(settings.workers):
+        with joined_under_torchrun(settings.device, _PATIENCE_US) as group:
+            work(group)
+    elif settings.workers > 1:
+        run_once(Job(work, settings.workers, settings.device, _PATIENCE_US))
+    else:
+        work(ALONE)
 
 
 def _replay(

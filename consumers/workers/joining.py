@@ -17,21 +17,9 @@ from torch.distributed.rendezvous import rendezvous
 
 from eddywatch.consumers.engine.setup import device_of
 from eddywatch.consumers.workers import torchrun
-from eddywatch.consumers.workers.launcher import Job, run_once
 from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.sharded.group import TorchGroup
-
-
-def run_workers(job: Job) -> None:
-    """Once: in the group that torchrun has started, or else on this machine."""
-    if torchrun.has_started_us(job.workers):
-        with joined_under_torchrun(job.device, job.timeout_us) as group:
-            job.work(group)
-    elif job.workers == 1:
-        job.work(ALONE)
-    else:
-        run_once(job)
 
 
 @contextmanager
