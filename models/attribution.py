@@ -9,6 +9,7 @@ from eddywatch.models.panel import Findings, Members
 from eddywatch.models.rescoring import attributed
 from eddywatch.models.scorer import Scored
 from eddywatch.models.static import Alarm
+from eddywatch.stream.arrays import locate
 from eddywatch.stream.features import ACCOUNT_FEATURES, BEHAVIOUR, EDGE_FEATURES, VIEWS
 
 _OWN = len(ACCOUNT_FEATURES) - 1
@@ -35,7 +36,7 @@ def attribute(scored: Scored, rows: Tensor) -> Tensor:
         of_edge = values[:, 4 * _OWN : 4 * _OWN + len(EDGE_FEATURES)]
         causes["trees"] = torch.cat([values[:, : 2 * _OWN], of_edge], 1)
     if found.oddness:
-        outlying = _outlying(members, scored, rows)
+        outlying = _outlying(members, found, rows)
         causes |= {each.name: outlying for each in members.static if not each.supervised}
     total = found.snapshot.features.new_zeros(len(rows), len(CAUSES))
     for name, cause in causes.items():
@@ -45,17 +46,22 @@ def attribute(scored: Scored, rows: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def oddest_view(scored: Scored, key: int) -> str | None:
-    """The group of an account's features that ALARM rebuilds worst, if ALARM runs."""
+def oddest_views(scored: Scored, keys: list[int]) -> dict[int, str]:
+    """For each of these distinct accounts, the group of features that ALARM rebuilds worst.
+    Empty if ALARM does not run."""
     members, snapshot = scored.members, scored.found.snapshot
-    for detector in members.static:
-        if isinstance(detector, Alarm):
-            node = (snapshot.keys[: len(snapshot.graph.nodes)] == key).nonzero().flatten()
-            around = snapshot.graph.around(node, detector.hops)
-            part = attributed(snapshot, around, members.scaling, supervised=False)
-            errors = snapshot.border.group.sum(detector.view_errors(part).sum(0))
-            return list(VIEWS)[int(errors.argmax())]
-    return None
+    alarm = next((each for each in members.static if isinstance(each, Alarm)), None)
+    if alarm is None:
+        return {}
+    own_keys = snapshot.keys[: len(snapshot.graph.nodes)]
+    is_ours, nodes = locate(own_keys, own_keys.new_tensor(keys))
+    around = snapshot.graph.around(nodes[is_ours], alarm.hops)
+    errors = snapshot.features.new_zeros(len(keys), len(VIEWS))
+    errors[is_ours] = alarm.view_errors(
+        attributed(snapshot, around, members.scaling, supervised=False)
+    )
+    views, worst = list(VIEWS), snapshot.border.group.sum(errors).argmax(1).tolist()
+    return {key: views[view] for key, view in zip(keys, worst, strict=True)}
 
 
 def _occlusion(network: DynGCN, found: Findings, rows: Tensor) -> Tensor:
@@ -68,8 +74,8 @@ def _occlusion(network: DynGCN, found: Findings, rows: Tensor) -> Tensor:
     return torch.cat([falls[:, 1 : _OWN + 1], falls[:, _OWN + 2 :]], 1)  # without `one`
 
 
-def _outlying(members: Members, scored: Scored, rows: Tensor) -> Tensor:
-    snapshot, oddness = scored.found.snapshot, scored.found.oddness
+def _outlying(members: Members, found: Findings, rows: Tensor) -> Tensor:
+    snapshot, oddness = found.snapshot, found.oddness
     assert oddness
     ends = snapshot.new_ends[:, rows].T
     odder = oddness.overall.mean(0)[ends].argmax(1)

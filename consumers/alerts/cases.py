@@ -1,6 +1,6 @@
 """Cases: alerts about the same accounts, across windows."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
 from eddywatch.stream.state import State
@@ -18,7 +18,8 @@ class Cases:
     """Which open case each suspect, by its key, belongs to. Cases are never merged."""
 
     def __init__(self) -> None:
-        self._members: dict[int, tuple[str, int]] = {}  # the case and the window; oldest first
+        # The case and the window, oldest first. A plain dict would search past every deleted key.
+        self._members = OrderedDict[int, tuple[str, int]]()
         self._sizes: Counter[str] = Counter()
 
     def find(self, suspects: Sequence[int]) -> str | None:
@@ -49,5 +50,5 @@ class Cases:
         return {"members": [[key, *entry] for key, entry in self._members.items()]}
 
     def restore(self, state: State) -> None:
-        self._members = {key: (case, window) for key, case, window in state["members"]}
+        self._members = OrderedDict((key, (case, at)) for key, case, at in state["members"])
         self._sizes = Counter(case for case, _ in self._members.values())

@@ -1,22 +1,24 @@
 """A scored window as the policy sees it, whichever workers hold it."""
 
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Concatenate, Protocol
 
+import torch
 from torch import Tensor
 
 from eddywatch.consumers.alerts import inquiries
 from eddywatch.consumers.alerts.excerpt import Excerpt
-from eddywatch.consumers.alerts.explaining import Explanation, explain
+from eddywatch.consumers.alerts.explaining import Explanation, Views, explain
 from eddywatch.consumers.alerts.inquiries import Lead, Shortlist
-from eddywatch.models.attribution import oddest_view
+from eddywatch.models.attribution import oddest_views
 from eddywatch.models.scorer import Scored
 from eddywatch.stream.group import Arguments, Value
 from eddywatch.stream.transactions import keys_of
 
-LEADS_AT_ONCE = 32
-"""Fetching one takes a pass over the live graph, so the next strongest come with it."""
+FEWEST_LEADS, MOST_LEADS = 32, 4096
+"""Fetching one takes a pass over the live graph, so the next strongest come with it: as many as
+have been explained so far, within these bounds."""
 
 
 class Inquire(Protocol):
@@ -37,22 +39,22 @@ class Docket:
     def __init__(self, listed: Shortlist, inquire: Inquire, threshold: float | None) -> None:
         self.edges, self.strength, self._names = listed.edges, listed.strength, listed.names
         self._inquire, self._threshold = inquire, threshold or 0
-        self._leads: dict[int, tuple[Lead, Excerpt]] = {}
+        self._leads: dict[int, tuple[Lead, Excerpt, Views]] = {}
         self._explanations: dict[int, Explanation] = {}
 
     def strongest_first(self, chosen: Tensor) -> list[int]:
         return self._ranking[chosen[self._ranking]].tolist()
 
     def rows_of(self, ids: Collection[str]) -> list[int]:
-        keys = set(keys_of([*ids]).tolist())
-        return [row for row, key in enumerate(self.edges.ids.tolist()) if key in keys]
+        return self.strongest_first(torch.isin(self.edges.ids, torch.tensor(keys_of([*ids]))))
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
             name = int(self._names[row])
             if name not in self._leads:
                 self._fetch_from(row)
-            self._explanations[row] = explain(row, *self._leads[name], self._threshold, self._view)
+            lead, excerpt, views = self._leads[name]
+            self._explanations[row] = explain(row, lead, excerpt, self._threshold, views)
         return self._explanations[row]
 
     def contexts(self, rows: list[int]) -> Tensor:
@@ -62,12 +64,15 @@ class Docket:
     def _ranking(self) -> Tensor:
         return self.strength.argsort(descending=True, stable=True)
 
-    def _view(self, account: int) -> str | None:
-        return self._inquire(oddest_view, account)
+    @cached_property
+    def _ranks(self) -> Tensor:
+        return self._ranking.argsort()
 
     def _fetch_from(self, row: int) -> None:
-        rank = int((self._ranking == row).nonzero())
-        rows = self._ranking[rank : rank + LEADS_AT_ONCE]
-        names, parties = self._names[rows].tolist(), self.edges.ends[:, rows].flatten().tolist()
-        found = self._inquire(inquiries.leads, names, parties)
-        self._leads |= {lead.name: (lead, excerpt) for lead, excerpt in found}
+        count = min(max(len(self._explanations), FEWEST_LEADS), MOST_LEADS)
+        rows = self._ranking[int(self._ranks[row]) :][:count]
+        names, parties = self._names[rows].tolist(), self.edges.ends[:, rows].unique().tolist()
+        leads, excerpt = self._inquire(inquiries.leads, names, parties)
+        assert excerpt
+        views = cache(partial(self._inquire, oddest_views, parties))
+        self._leads |= {lead.name: (lead, excerpt, views) for lead in leads}

@@ -1,16 +1,34 @@
 """An excerpt as an alert's author needs it: single transactions and accounts, by name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from torch import Tensor
 
 from eddywatch.consumers.alerts.excerpt import Excerpt
 from eddywatch.stream.accounts import EVER
+from eddywatch.stream.border import RECEIVER, SENDER
 from eddywatch.stream.features import ACCOUNT_FEATURES
+
+_Figure = TypeVar("_Figure", bound=Callable[..., Any])
+
+
+def remembered(figure: _Figure) -> _Figure:
+    """For a figure of an account that takes a pass over its legs. In a flood, one account may
+    have a million legs and be in thousands of alerts."""
+
+    @wraps(figure)
+    def recall(account: "Account", *args: object) -> Any:
+        memo, question = account.excerpt.memo, (figure, account.key, *args)
+        if question not in memo:
+            memo[question] = figure(account, *args)
+        return memo[question]
+
+    return cast(_Figure, recall)
 
 
 @dataclass(frozen=True)
@@ -28,7 +46,19 @@ class Account:
 
     def legs(self, role: int) -> Tensor:
         """The positions of its live transactions as sender or as receiver."""
-        return (self.excerpt.edges.ends[role] == self.key).nonzero().flatten()
+        return self.excerpt.legs(self.key, role)
+
+    @remembered
+    def recent_legs(self, role: int, windows: int) -> Tensor:
+        """Those of the last so many windows."""
+        legs = self.legs(role)
+        return legs[self.excerpt.edges.window[legs] > self.excerpt.index - windows]
+
+    def leg_before(self, position: int) -> int | None:
+        """Its last in either role."""
+        both = (self.legs(role).numpy() for role in (SENDER, RECEIVER))
+        earlier = (legs[: legs.searchsorted(position)] for legs in both)
+        return max((int(legs[-1]) for legs in earlier if len(legs)), default=None)
 
     def usual_rate(self, feature: str, legs: Tensor, windows: int) -> float | None:
         """A long-run count for each window before the last `windows`, in which it counted `legs`.

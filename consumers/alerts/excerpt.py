@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import contains
+from eddywatch.stream.arrays import contains, which
 from eddywatch.stream.border import SENDER
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.snapshot import Snapshot
@@ -39,7 +40,7 @@ class Excerpt:
         border, keys = snapshot.border, snapshot.keys
         _, named = border.find(keys.new_tensor(names))
         is_wanted = contains(keys.new_tensor(sorted(accounts)), keys).take(snapshot.ends).any(0)
-        chosen = border.own(SENDER, is_wanted.index_fill_(0, named, True)).nonzero().flatten()
+        chosen = which(border.own(SENDER, is_wanted.index_fill_(0, named, True)))
         nodes = snapshot.ends[:, named].flatten()
         return cls(
             snapshot.index,
@@ -69,6 +70,24 @@ class Excerpt:
         )
 
     def positions(self, names: Sequence[int]) -> list[int]:
-        found = torch.isin(self.names, torch.tensor(names)).nonzero().flatten()
-        by_name = dict(zip(self.names[found].tolist(), found.tolist(), strict=True))
-        return [by_name[name] for name in names]
+        ordered, order = self._by_name
+        return order[torch.searchsorted(ordered, torch.tensor(names))].tolist()
+
+    def legs(self, key: int, role: int) -> Tensor:
+        """The positions of an account's transactions as sender or as receiver, in order."""
+        ordered, order = (each[role] for each in self._by_account)
+        first, last = (ordered.numpy().searchsorted(key, side) for side in ("left", "right"))
+        return order[first:last]
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """See `dossier.remembered`."""
+        return {}
+
+    @cached_property
+    def _by_name(self) -> tuple[Tensor, Tensor]:
+        return self.names.sort()
+
+    @cached_property
+    def _by_account(self) -> tuple[Tensor, Tensor]:
+        return self.edges.ends.sort(stable=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from xxhash import xxh3_128_hexdigest
@@ -26,6 +26,9 @@ HUB_NEIGHBOURS = 30
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
 _LEAST_EVIDENCE = 3.0  # for a pattern to be named
 _SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for cause in CAUSES])
+
+Views: TypeAlias = Callable[[], dict[int, str]]
+"""Gives `attribution.oddest_views`, which are costly and seldom needed."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,8 @@ class Explanation:
         }
 
 
-def explain(
-    row: int, lead: Lead, excerpt: Excerpt, threshold: float, view_of: Callable[[int], str | None]
-) -> Explanation:
-    """`threshold` is structuring's, and `view_of` gives an account's oddest view, by its key."""
+def explain(row: int, lead: Lead, excerpt: Excerpt, threshold: float, views: Views) -> Explanation:
+    """`threshold` is structuring's."""
     (leg,) = legs_at(excerpt, excerpt.positions([lead.name]))
     leg = replace(leg, features=lead.edge_features)
     least = _LEAST_PART * sum(max(driver, 0) for driver in lead.drivers.values())
@@ -106,7 +107,7 @@ def explain(
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
     if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(lead, leg, view_of)]
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(lead, leg, views)]
     return Explanation(row, lead, leg, chosen)
 
 
@@ -134,7 +135,7 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(lead: Lead, leg: Leg, view_of: Callable[[int], str | None]) -> Reason:
+def _overview(lead: Lead, leg: Leg, views: Views) -> Reason:
     driver = max(lead.drivers, key=lead.drivers.__getitem__)
     sender, receiver = lead.odds.get(driver) or (
         sum(part for (who, _), part in zip(CAUSES, lead.causes, strict=True) if who == party)
@@ -145,6 +146,6 @@ def _overview(lead: Lead, leg: Leg, view_of: Callable[[int], str | None]) -> Rea
     if sender == receiver:
         return overview(leg, role, f"{detector} singles out this payment, sent by {leg.sender}")
     text = f"{detector} singles out {leg.party(role)}"
-    if driver != "dyngcn" and (view := view_of(leg.party(role).key)):
+    if driver != "dyngcn" and (view := views().get(leg.party(role).key)):
         text += f", which is oddest in its {view}"
     return overview(leg, role, text)

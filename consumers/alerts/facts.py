@@ -8,7 +8,7 @@ from functools import partial
 
 from torch import Tensor
 
-from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
+from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at, remembered
 from eddywatch.consumers.alerts.wording import count, money, roughly, span
 from eddywatch.stream.border import RECEIVER, SENDER
 from eddywatch.stream.transactions import EDGE_LIFETIME
@@ -33,7 +33,7 @@ def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | N
     number, amounts = number or len(legs), [leg.amount for leg in legs if leg.amount is not None]
     total = f" {money(sum(amounts))}" if len(amounts) == number else ""
     span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
-    lately = len(_recent_strangers(hub, role))
+    lately = len(_recent_strangers(hub, role, _RECENT_WINDOWS))
     more = f", and {lately:,} within {span(_RECENT_WINDOWS * hub.excerpt.window_us)}"
     first = min(leg.position for leg in legs)
     habit = _habit(hub, role, first, span_us, flood=lately > 2 * number)
@@ -63,53 +63,70 @@ def _habit(hub: Account, role: int, first: int, span_us: int, *, flood: bool) ->
     excerpt = hub.excerpt
     windows = excerpt.index - int(excerpt.edges.window[first]) + 1
     windows = max(windows, _RECENT_WINDOWS) if flood else windows
-    strangers = _recent_strangers(hub, role, windows)
-    if (usual := hub.usual_rate(f"new_{_OTHERS[role]}s_ever", strangers, windows)) is not None:
+    if (usual := _usual_strangers(hub, role, windows)) is not None:
         return f"; usually {roughly(usual * max(span_us / excerpt.window_us, 1))}"
-    if (excerpt.edges.ends[:, :first] == hub.key).any():
+    if hub.leg_before(first) is not None:
         return ""
     if (memory := excerpt.account_memory) < excerpt.watched:
         return f"; it had no history in the {span(memory * excerpt.window_us, math.floor)} before"
     return "; it has no earlier history"
 
 
-def _recent_strangers(account: Account, role: int, windows: int = _RECENT_WINDOWS) -> Tensor:
-    legs, edges = account.legs(role), account.excerpt.edges
-    recent = edges.window[legs] > account.excerpt.index - windows
-    return legs[recent & edges.strangers[legs]]
+@remembered
+def _recent_strangers(account: Account, role: int, windows: int) -> Tensor:
+    """In time order."""
+    legs, edges = account.recent_legs(role, windows), account.excerpt.edges
+    legs = legs[edges.strangers[legs]]
+    return legs[edges.ts_us[legs].argsort(stable=True)]
+
+
+@remembered
+def _usual_strangers(account: Account, role: int, windows: int) -> float | None:
+    legs = _recent_strangers(account, role, windows)
+    return account.usual_rate(f"new_{_OTHERS[role]}s_ever", legs, windows)
 
 
 def _strangers(leg: Leg, role: int) -> Reason | None:
-    account, excerpt = leg.party(role), leg.sender.excerpt
-    legs = _recent_strangers(account, role)
-    usual = account.usual_rate(f"new_{_OTHERS[role]}s_ever", legs, _RECENT_WINDOWS) or 0
+    account = leg.party(role)
+    legs = _recent_strangers(account, role, _RECENT_WINDOWS)
+    usual = _usual_strangers(account, role, _RECENT_WINDOWS) or 0
     if len(legs) < 3 + 2 * usual * _RECENT_WINDOWS:
         return None
-    in_order = legs[excerpt.edges.ts_us[legs].argsort(stable=True)].tolist()
-    shown = legs_at(excerpt, in_order[:1] + in_order[1:][1 - MOST_SHOWN :])
+    shown = legs_at(account.excerpt, [int(legs[0]), *legs[1:][1 - MOST_SHOWN :].tolist()])
     text = strangers_text(account, role, shown, len(legs))
     return Reason(f"new_{_OTHERS[role]}s", text, [account], shown)
 
 
+@remembered
+def _usual_volume(account: Account, role: int) -> float | None:
+    return account.usual_rate(f"{_SENT[role]}_ever", account.recent_legs(role, 1), 1)
+
+
 def _volume(leg: Leg, role: int) -> Reason | None:
-    account, excerpt = leg.party(role), leg.sender.excerpt
-    legs = account.legs(role)
-    legs = legs[excerpt.edges.window[legs] == excerpt.index]
-    usual = account.usual_rate(f"{_SENT[role]}_ever", legs, 1)
+    account = leg.party(role)
+    legs, usual = account.recent_legs(role, 1), _usual_volume(account, role)
     if usual is None or len(legs) < 3 + 3 * usual:
         return None
     text = f"{account} {_SENT[role]} {count(len(legs), 'payment')} in this window"
-    shown = legs_at(excerpt, legs[-MOST_SHOWN:].tolist())
+    shown = legs_at(account.excerpt, legs[-MOST_SHOWN:].tolist())
     return Reason("burst", f"{text}; usually {roughly(usual)}", [account], shown)
 
 
-def _usual_amount(account: Account, role: int, current: Tensor, earlier: Tensor) -> float | None:
+@remembered
+def _earlier_with_amounts(account: Account, role: int) -> Tensor:
+    legs, edges = account.legs(role), account.excerpt.edges
+    return legs[(edges.window[legs] < account.excerpt.index) & ~edges.amount[legs].isnan()]
+
+
+@remembered
+def _usual_amount(account: Account, role: int) -> float | None:
     """Before this window. The long-run feature takes a missing amount for zero, so where any is
-    missing, or the feature is below all the `earlier` live amounts, those alone count."""
+    missing, or the feature is below all the earlier live amounts, those alone count."""
     edges, ever = account.excerpt.edges, account[f"{_SENT[role]}_ever"]
+    current, earlier = account.recent_legs(role, 1), _earlier_with_amounts(account, role)
     if ever - len(current) < 1.5:
         return None
-    logs, live = (edges[legs].size.log1p() for legs in (current, earlier))
+    logs, live = (edges.size[legs].log1p() for legs in (current, earlier))
     total = math.log1p(account[f"usual_{_PAID[role]}"]) * ever - float(logs.sum())
     usual = total / (ever - len(current))
     if account.excerpt.lacks_amounts or (len(live) > 1 and usual < live.min()):
@@ -118,19 +135,16 @@ def _usual_amount(account: Account, role: int, current: Tensor, earlier: Tensor)
 
 
 def _amount(leg: Leg, role: int) -> Reason | None:
-    account, excerpt = leg.party(role), leg.sender.excerpt
-    legs = account.legs(role)
-    current = excerpt.edges.window[legs] == excerpt.index
-    earlier = legs[~current & ~excerpt.edges.amount[legs].isnan()]
-    if not leg.amount or not (usual := _usual_amount(account, role, legs[current], earlier)):
+    account = leg.party(role)
+    if not leg.amount or not (usual := _usual_amount(account, role)):
         return None
     if usual < 0.01 or 1 / 3 < (ratio := abs(leg.amount) / usual) < 3:
         return None
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
     text = f"{money(leg.amount)} is {how} what {account} usually"
     text += f" {'receives' if role else 'sends'}, which is about {money(usual)}"
-    shown = legs_at(excerpt, earlier[-MOST_SHOWN // 2 :].tolist())
-    return Reason("unusual_amount", text, [account], shown)
+    shown = _earlier_with_amounts(account, role)[-MOST_SHOWN // 2 :].tolist()
+    return Reason("unusual_amount", text, [account], legs_at(account.excerpt, shown))
 
 
 def _known_fraud(leg: Leg, role: int) -> Reason | None:
@@ -156,10 +170,9 @@ def _timing(leg: Leg, role: int) -> Reason | None:
 
 def _haste(leg: Leg, role: int) -> Reason | None:
     account, excerpt = leg.party(role), leg.sender.excerpt
-    earlier = [legs[legs < leg.position][-1:].tolist() for legs in map(account.legs, (0, 1))]
-    if not any(earlier):
+    if (position := account.leg_before(leg.position)) is None:
         return None
-    (before,) = legs_at(excerpt, max(earlier))
+    (before,) = legs_at(excerpt, [position])
     if not 0 < (pause_us := leg.ts_us - before.ts_us) < excerpt.window_us / 500:
         return None
     text = f"This came within {span(pause_us)} of {account}'s previous transaction"
@@ -174,9 +187,8 @@ def _first_contact(leg: Leg) -> Reason | None:
 
 
 def _pair_fraud(leg: Leg) -> Reason | None:
-    if not (
-        known := round(sum(math.expm1(leg.features[f"{way}_fraud"]) for way in ("pair", "reverse")))
-    ):
+    known = sum(math.expm1(leg.features[f"{way}_fraud"]) for way in ("pair", "reverse"))
+    if not (known := round(known)):
         return None
     text = f"{count(known, 'earlier payment')} between {leg.sender} and {leg.receiver}"
     return Reason("known_fraud", f"{text} turned out to be fraud", [])

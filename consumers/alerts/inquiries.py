@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -72,16 +73,17 @@ def shortlist(scored: Scored, least_score: float, ids: Sequence[int]) -> Shortli
     return Shortlist(joined[order], torch.cat(all_names)[order], torch.cat(all_strengths)[order])
 
 
-def leads(scored: Scored, names: list[int], parties: list[int]) -> list[tuple[Lead, Excerpt]]:
-    """For these transactions between these accounts, each with all that its reasons need."""
+def leads(
+    scored: Scored, names: list[int], parties: list[int]
+) -> tuple[list[Lead], Excerpt | None]:
+    """For these transactions between these accounts. The leader also gets all that their reasons
+    need."""
     snapshot = scored.found.snapshot
-    group, rows = snapshot.border.group, _rows(scored, names)[1]
-    causes = attribution.attribute(scored, rows).tolist() if len(rows) else []
-    own = [_lead(scored, *each) for each in zip(rows.tolist(), causes, strict=True)]
-    found = [lead for each in group.all(own) for lead in each]
+    group, (_, rows) = snapshot.border.group, _rows(scored, names)
+    found = [lead for each in group.all(_leads(scored, rows)) for lead in each]
     legs = [leg for lead in found for _, pattern in lead.patterns.values() for leg in pattern]
     parts = group.gather(Excerpt.of(snapshot, [*names, *legs], parties))
-    return [(lead, excerpt) for excerpt in parts and [Excerpt.join(parts)] for lead in found]
+    return found, Excerpt.join(parts) if parts else None
 
 
 def contexts(scored: Scored, names: list[int]) -> Tensor:
@@ -132,20 +134,28 @@ def _rows(scored: Scored, names: list[int]) -> tuple[Tensor, Tensor]:
     return which, torch.searchsorted(snapshot.new, positions)
 
 
-def _lead(scored: Scored, row: int, causes: list[float]) -> Lead:
-    found, blended = scored.found, scored.blended
-    position = found.snapshot.new[row]
-    return Lead(
-        int(found.snapshot.border.names(position)),
-        float(blended.score[row]),
-        {name: float(each[row]) for name, each in blended.detectors.items()},
-        {name: float(each[row]) for name, each in blended.drivers.items()},
-        causes,
-        {
-            kind: (evidence, matches.legs_of(int(position)))
-            for kind, matches in found.patterns.items()
-            if (evidence := float(found.signals[kind][row]))
-        },
-        {name: each[:, row].tolist() for name, each in found.odds.items()},
-        dict(zip(EDGE_FEATURES, found.snapshot.edge_features[row].tolist(), strict=True)),
+def _leads(scored: Scored, rows: Tensor) -> list[Lead]:
+    if not len(rows):
+        return []
+
+    def by_row(values: dict[str, Tensor]) -> list[dict[str, Any]]:
+        taken = {name: each.movedim(-1, 0)[rows].tolist() for name, each in values.items()}
+        return [{name: each[row] for name, each in taken.items()} for row in range(len(rows))]
+
+    found, blended, snapshot = scored.found, scored.blended, scored.found.snapshot
+    roots, evidence = snapshot.new[rows], by_row({k: found.signals[k] for k in found.patterns})
+    patterns = [
+        {kind: (value, found.patterns[kind].legs_of(root)) for kind, value in each.items() if value}
+        for root, each in zip(roots.tolist(), evidence, strict=True)
+    ]
+    fields = (
+        snapshot.border.names(roots).tolist(),
+        blended.score[rows].tolist(),
+        by_row(blended.detectors),
+        by_row(blended.drivers),
+        attribution.attribute(scored, rows).tolist(),
+        patterns,
+        by_row(found.odds),
+        by_row(dict(zip(EDGE_FEATURES, snapshot.edge_features.T, strict=True))),
     )
+    return list(map(Lead, *fields))

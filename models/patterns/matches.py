@@ -62,5 +62,6 @@ class Matches:
         return self[order]
 
     def legs_of(self, root: int) -> list[int]:
-        legs = self.legs[self.roots == root].flatten()
-        return legs[legs != NO_LEG].tolist()
+        """For what `best` gave, which is in the order of the roots."""
+        first, last = torch.searchsorted(self.roots, self.roots.new_tensor([root, root + 1]))
+        return [leg for leg in self.legs[first:last].flatten().tolist() if leg != NO_LEG]

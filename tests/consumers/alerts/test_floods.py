@@ -1,0 +1,68 @@
+"""Nearly every transaction alerts. The work has to grow with their number, not with its square."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from eddywatch.consumers.alerts import cases, docket, inquiries
+from eddywatch.consumers.alerts.dossier import Account
+from tests.streams import day
+from tests.trained import alerts_of, engine_for, run
+
+FLOOD = 100
+
+
+@pytest.fixture
+def flood(plain_model):
+    """Gives the alerts when one shop is paid by far more people than the day before."""
+
+    def flood():
+        usual = [day(n, *(f"c{each}>shop 20" for each in range(5))) for n in range(4)]
+        burst = day(4, *(f"c{each}>shop {900 + each}" for each in range(FLOOD)))
+        engine = engine_for(plain_model, alert_threshold=1e-9)
+        run(engine, usual)
+        return alerts_of(run(engine, [burst]))
+
+    return flood
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    counts = Counter()
+
+    def count(owner, name):
+        original = getattr(owner, name)
+
+        def counted(*arguments):
+            counts[name] += 1
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(inquiries, "leads")
+    count(docket, "oddest_views")
+    count(Account, "usual_rate")
+    return counts
+
+
+def test_neither_the_graph_nor_a_hub_is_gone_through_for_each_alert(flood, calls):
+    assert len(flood()) == FLOOD
+    assert calls["oddest_views"] <= calls["leads"] <= 8
+    assert calls["usual_rate"] < 2 * FLOOD + 60  # each customer's own, and the shop's few
+
+
+def test_alerts_do_not_depend_on_how_many_leads_come_at_once(monkeypatch, flood):
+    expected = flood()
+    monkeypatch.setattr(docket, "MOST_LEADS", 7)
+    assert flood() == expected
+
+
+def test_many_cases_close_at_once_about_as_fast_as_they_opened():
+    known, start_s = cases.Cases(), time.process_time()
+    for key in range(100_000):
+        known.file(str(key), [key], now=0)
+    filed_s = time.process_time()
+    known.expire(now=cases.OPEN_WINDOWS)
+    assert time.process_time() - filed_s < 5 * (filed_s - start_s)
+    assert not known.state()["members"]
