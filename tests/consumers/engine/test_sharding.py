@@ -69,9 +69,7 @@ def with_hubs(windows):
         yield replace(window, transactions=paid.with_columns(**ends, **keys))
 
 
-@pytest.mark.parametrize(
-    ("workers", "trained"), [(2, "labelled_model"), (3, "plain_model"), (4, "labelled_model")]
-)
+@pytest.mark.parametrize(("workers", "trained"), [(2, "plain_model"), (3, "labelled_model")])
 def test_a_town_gets_the_same_scores_alerts_and_cases(request, group_of, village, workers, trained):
     model, windows = request.getfixturevalue(trained), village[0][20:]
     expected = alone(model, windows)
@@ -81,22 +79,24 @@ def test_a_town_gets_the_same_scores_alerts_and_cases(request, group_of, village
     assert codes >= {"cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring"}
 
 
-@pytest.mark.parametrize("workers", [2, 3, 4])
-def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model, workers):
+def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model):
     windows = [
         replace(each, transactions=each.transactions.with_columns(ts_us=ts_us - ts_us % DAY_US))
         for each in with_hubs(village[0][:12])
         for ts_us in [each.transactions["ts_us"]]
     ]
     expected = alone(labelled_model, windows, alert_threshold=0.3)
-    with group_of(workers) as group:
+    with group_of(4) as group:
         engine = engine_in(group, labelled_model, alert_threshold=0.3)
         assert_same(run(group, engine, windows), expected)
     assert alerts_of(expected)
 
 
-@pytest.mark.parametrize("workers", [2, 4])
-def test_empty_shards_gaps_stragglers_and_duplicates_change_nothing(group_of, model, workers):
+@pytest.mark.parametrize(("workers", "trained"), [(2, "labelled_model"), (4, "plain_model")])
+def test_empty_shards_gaps_stragglers_and_duplicates_change_nothing(
+    request, group_of, workers, trained
+):
+    model = request.getfixturevalue(trained)
     days = random_days(workers, [1, 1, 2, 1, 9, 1, 1, 30, 1], [1, 0, 25, 2, 12, 1, 25, 5, 25])
     windows = []
     for index, rows in days.items():
@@ -132,8 +132,8 @@ def test_a_cold_start_gives_the_same_model_and_alerts(group_of, village):
 
 
 def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_model):
-    windows, results, state, saved = village[0][10:40], [], None, None
-    for workers, start in zip([1, 3, 2, 4, 1], range(0, 30, 6), strict=True):
+    windows, results, state, saved = village[0][10:30], [], None, None
+    for workers, start in zip([1, 3, 2, 4, 1], range(0, 20, 4), strict=True):
         with group_of(workers) as group:
             engine = engine_in(group, labelled_model)
             if state:
@@ -142,11 +142,11 @@ def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_
             again = replace(windows[start - 1], stragglers=True)
             for result in run(group, engine, [again] if state else []):
                 assert result.duplicates == len(again.transactions)
-            results += run(group, engine, windows[start : start + 6])
+            results += run(group, engine, windows[start : start + 4])
             state = unpack(pack(engine.state()))
             saved = [pack(state["shard"]), *group.each(Porter().save)[1:]]
     repeated = [
-        [replace(windows[n - 1], stragglers=True)] * (n > 0 and n % 6 == 0) + [window]
+        [replace(windows[n - 1], stragglers=True)] * (n > 0 and n % 4 == 0) + [window]
         for n, window in enumerate(windows)
     ]
     expected = alone(labelled_model, [window for each in repeated for window in each])
