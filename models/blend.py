@@ -90,6 +90,7 @@ class Blend:
         vote = votes.sum(0, keepdim=True)
         scores = dict(zip(self.names, 1 - tail, strict=True))
         patterns = self._pattern_evidence(raw, tail)
+        strongest = patterns.amax(0)
         if self.logistic:
             strength, drivers = self.logistic(features_of(self.names, raw).double(), patterns)
             scores |= {
@@ -98,14 +99,12 @@ class Blend:
         else:
             oddness = -self.vote_tails.share_from(vote).log()
             # A pattern is odd by being one, so beside it, oddness is partly the same evidence.
-            oddness -= torch.minimum(oddness, patterns.amax(0, keepdim=True)) / 2
-            strength, drivers = (
-                oddness[0] + patterns.amax(0),
-                votes * oddness / (vote + 1e-9) + patterns,
-            )
+            oddness -= torch.minimum(oddness, strongest) / 2
+            strength = oddness[0] + strongest
+            drivers = votes * oddness / (vote + 1e-9) + patterns
         detectors = {name: score for name, score in scores.items() if name not in KINDS}
         if len(detectors) < len(scores):
-            detectors["patterns"] = -(-patterns.amax(0)).expm1()
+            detectors["patterns"] = -(-strongest).expm1()
         named = dict(zip(self.names, drivers, strict=True))
         return Blended(strength, detectors, named, torch.cat([raw, vote]))
 

@@ -51,17 +51,14 @@ class Tails:
         count, top = float(counts[0].sum()), counts * (self._from[:, :-1] < _TOP)
         excess = 1 - max(_TOP_GROWTH * _TOP * count, 3) / top.sum(1, keepdim=True)
         kept = 1 - min(1 / MEMORY_WINDOWS, count / MEMORY_SCORES)
-        return Tails(
-            counts.addcmul(top, excess.clamp_(min=0), value=-1).add_(self.counts, alpha=kept)
-        )
+        taken = counts.addcmul(top, excess.clamp_(min=0), value=-1)
+        return Tails(taken.add_(self.counts, alpha=kept))
 
 
 def tally(scores: Tensor) -> Tensor:
     """How many of scores [rows, n] fall in each bin. Tallies add up."""
-    counts, bins = (
-        scores.new_zeros(len(scores), _BINS, dtype=torch.float64),
-        _position(scores).long(),
-    )
+    bins = _position(scores).long()
+    counts = scores.new_zeros(len(scores), _BINS, dtype=torch.float64)
     return counts.scatter_add_(1, bins, counts.new_ones(()).expand_as(bins))
 
 

@@ -138,9 +138,8 @@ class Graph:
 
     def _first_neighbours(self, near: Tensor, far: Tensor, limit: int) -> tuple[Tensor, Tensor]:
         """Each near end's, but for the far end: whose each is, and which."""
-        pair, entry = spans(
-            pick(self.offsets, near) + 1, pick(self._degrees, near).clamp(max=limit)
-        )
+        counts = pick(self._degrees, near).clamp(max=limit)
+        pair, entry = spans(pick(self.offsets, near) + 1, counts)
         third = pick(self.neighbours, entry)
         other = which(third != pick(far, pair))
         return pick(pair, other), pick(third, other)

@@ -66,16 +66,19 @@ class LiveGraph:
         keys, ends, graph, features, frames = self._draw(now, again=not elapsed)
 
         first_new, own = len(self._edges) - len(edges), len(graph.nodes)
-        common = graph.common_neighbours(ends[:, first_new:], COMMON_NEIGHBOUR_LIMIT)
+        latest = ends[:, first_new:]
+        common = graph.common_neighbours(latest, COMMON_NEIGHBOUR_LIMIT)
         common = self._with_twins(edges.ends, common)
         edge_features["common_neighbours"] = common.log1p()
         self._edges.acquainted[first_new:] = common > 0
 
         at_home = which(self._owns(edges.ends[SENDER]))
-        new_ends = ends[:, first_new:].index_select(1, at_home)
+        new_ends = latest.index_select(1, at_home)
+        # Our own accounts in any new transaction, and others' in those that are scored here.
         is_end = torch.zeros_like(keys, dtype=torch.bool)
-        is_end.index_fill_(0, ends[:, first_new:].flatten(), True)[own:] = False
+        is_end.index_fill_(0, latest.flatten(), True)[own:] = False
         is_end.index_fill_(0, new_ends.flatten(), True)
+        by_edge = torch.stack([edge_features[name] for name in EDGE_FEATURES], 1)
         return Snapshot(
             index=now,
             window_us=self._window_us,
@@ -94,18 +97,15 @@ class LiveGraph:
             new=at_home + first_new,
             touched=which(is_end[:own]),
             new_ends=pick(is_end.cumsum(0), new_ends) - 1,
-            edge_features=torch.stack(
-                [edge_features[name] for name in EDGE_FEATURES], 1
-            ).index_select(0, at_home),
+            edge_features=by_edge.index_select(0, at_home),
             arrived=arrived,
             duplicates=duplicates,
         )
 
     def state(self) -> State:
-        counts = [self.index, self._watched, self._limit, self._admitted]
         return {
             "replicated": {
-                "counts": counts,
+                "counts": [self.index, self._watched, self._limit, self._admitted],
                 "arrivals": [*self._arrivals],
                 "labels": self._labels.state(),
             },

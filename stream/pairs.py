@@ -31,11 +31,8 @@ class Pairs:
         back = ahead ^ 1
         count, total, fraud = (self._table[c].view(-1) for c in ("count", "log_amount", "fraud"))
         log_amount = edges.size.log1p().float()
-        before, reverse_before, total_before = (
-            pick(count, ahead),
-            pick(count, back),
-            pick(total, ahead),
-        )
+        before, reverse_before = pick(count, ahead), pick(count, back)
+        total_before = pick(total, ahead)
         count.index_add_(0, ahead, torch.ones_like(log_amount))
         total.index_add_(0, ahead, log_amount)
         repeats = pick(count, ahead) - before
@@ -50,9 +47,8 @@ class Pairs:
             "pair_fraud": pick(fraud, ahead).log1p(),
             "reverse_fraud": pick(fraud, back).log1p(),
         }
-        earliest = torch.empty_like(edges.strangers).scatter_(
-            0, order, run_starts(pick(rows, order))
-        )
+        firsts = run_starts(pick(rows, order))
+        earliest = torch.empty_like(firsts).scatter_(0, order, firsts)
         strangers = earliest & (before + reverse_before == 0) & (edges.ends[0] != edges.ends[1])
         routine = (before > 0) & (features["amount_for_pair"].abs() < 0.1)
         routine &= features["pair_pause"] > _ROUTINE_PAUSE

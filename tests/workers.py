@@ -9,8 +9,8 @@ import torch
 
 from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.workers.joining import joined
+from eddywatch.stream.errors import WorkerLost
 from eddywatch.stream.group import ALONE
-from eddywatch.stream.sharded.group import WorkerLost
 from eddywatch.stream.sharded.resharding import reshard
 from eddywatch.stream.shards import shards_of
 from eddywatch.stream.state import pack, unpack

@@ -163,9 +163,8 @@ class Policy:
         picks, tally = [], _Tally(self._cases)
         for each in kept:
             tally.add(each)
-        why = (
-            f"GraphUCB picked this for review, going by {self.feedback.verdicts:,} verdicts so far"
-        )
+        verdicts = f"{self.feedback.verdicts:,} verdicts"
+        why = f"GraphUCB picked this for review, going by {verdicts} so far"
         for row in sorted(pool, key=lambda row: -promise[row]):
             if self._swaps < 1 or not kept or promise[row] < promise[kept[-1].row] + 0.2:
                 break

@@ -15,7 +15,7 @@ from eddywatch.consumers.service.recovery.saver import Saver
 from eddywatch.consumers.service.recovery.trail import find_trail
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
 from eddywatch.consumers.service.step import Step
-from eddywatch.stream.sharded.group import WorkerLost
+from eddywatch.stream.errors import WorkerLost
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
 from eddywatch.stream.windowing import Cut

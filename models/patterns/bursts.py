@@ -63,8 +63,8 @@ def surprising(
     """How far `counts` [roots, k] in the legs' span exceed each hub's own rate.
 
     `habit` [roots, k] is its other events, with a prior's worth added, from before the span or
-    the last `apart` windows. The rate is then gamma distributed
-    and the count negative binomial, which gives a new account room to be a shop.
+    the last `apart` windows. The rate is then gamma distributed and the count negative binomial,
+    which gives a new account room to be a shop.
     """
     more = counts - 1.0  # the root itself is given
     span = pick(flows.time, roots).unsqueeze(1) - pick(flows.time, legs)

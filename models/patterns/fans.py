@@ -51,10 +51,8 @@ def _with_strangers(flows: Flows, role: int) -> Tensor:
 
 def _passed_on(flows: Flows, bursts: Bursts) -> Matches:
     """Each root is a payment after a burst of receipts, and stands first among the legs."""
-    came, left = (
-        pick(flows.size, bursts.legs).cumsum(1),
-        pick(flows.size, bursts.roots).unsqueeze(1),
-    )
+    came = pick(flows.size, bursts.legs).cumsum(1)
+    left = pick(flows.size, bursts.roots).unsqueeze(1)
     fits = flows.passes_on(came, left) & torch.logical_and(came, left)
     if not fits.any():
         return Matches.none(fits.device)
@@ -67,10 +65,8 @@ def _passed_on(flows: Flows, bursts: Bursts) -> Matches:
 def _funded(flows: Flows, bursts: Bursts) -> Matches:
     """With the receipt that best explains each burst of payments, if any, as its last leg."""
     roots, legs = bursts.roots, bursts.legs.unsqueeze(2)
-    sources = flows.inflows.latest_padded(
-        pick(flows.src, roots), pick(flows.ticks, roots), FUNDINGS
-    )
-    sources = sources.unsqueeze(1)
+    hubs, ticks = pick(flows.src, roots), pick(flows.ticks, roots)
+    sources = flows.inflows.latest_padded(hubs, ticks, FUNDINGS).unsqueeze(1)
     came, left = pick(flows.size, sources), pick(flows.size, legs).cumsum(1)
     fits = flows.passes_on(came, left) & torch.logical_and(came, left) & (sources != NO_LEG)
     fits &= pick(flows.ticks, sources) <= pick(flows.ticks, legs)
@@ -91,8 +87,7 @@ def _bursts(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
     ever = flows.snapshot.feature(f"new_{name}_ever")[hubs].expm1_()
     recent = flows.snapshot.feature(f"new_{name}_now")[hubs].expm1_()
     recent += pick(_last_window(flows, role), hubs)
-    enough = (pick(timeline.counts, hubs) >= FEWEST_LEGS) & (ever - recent < BUSIEST)
-    enough = which(enough)
+    enough = which((pick(timeline.counts, hubs) >= FEWEST_LEGS) & (ever - recent < BUSIEST))
     roots, hubs, ever, recent = (pick(each, enough) for each in (roots, hubs, ever, recent))
     legs = timeline.latest_padded(hubs, pick(flows.ticks, roots), MOST_LEGS)
     counts, ever, recent = flows.acts(legs, role), ever.unsqueeze(1), recent.unsqueeze(1)

@@ -46,8 +46,9 @@ def chains_and_cycles(flows: Flows) -> tuple[Matches, Matches, Trails]:
         closed = trails.senders[:, -1] == pick(keys, origin)
         if closed.any():
             rings, trails = trails[closed], trails[~closed]
-            evidence = rings.evidence + flows.origin_evidence(origin[closed])
-            cycles += [Matches(rings.roots, rings.legs, evidence)] * (legs >= FEWEST_HOPS)
+            if legs >= FEWEST_HOPS:
+                evidence = rings.evidence + flows.origin_evidence(origin[closed])
+                cycles.append(Matches(rings.roots, rings.legs, evidence))
         trails = trails.best(BEAM, HOPELESS)
         if legs >= FEWEST_HOPS:
             chains.append(trails)
@@ -71,10 +72,8 @@ def scatter_gather(flows: Flows, hops: Trails) -> Matches:
     of_origin = border.look_up(branches.legs[:, 1], lambda at: flows.origin_evidence(flows.src[at]))
     # Keep each mule's best branch, then each hop's best mules.
     mules, mule = branches.senders[:, 0].unique(return_inverse=True)
-    by_mule = Matches(
-        branches.roots * len(mules) + mule, branches.legs, branches.evidence + of_origin
-    )
-    by_mule = by_mule.best()
+    of_mule = branches.roots * len(mules) + mule
+    by_mule = Matches(of_mule, branches.legs, branches.evidence + of_origin).best()
     by_hop = Matches(by_mule.roots // max(len(mules), 1), by_mule.legs, by_mule.evidence)
     return _gathered(hops, by_hop.best(MOST_MULES - 1)).best()
 

@@ -52,6 +52,5 @@ def _large_ones(flows: Flows, role: int, hubs: Tensor, threshold: float) -> Tens
     live, ever = (snapshot.feature(f"{verb}_{span}")[hubs].expm1() for span in ("live", "ever"))
     usual = snapshot.feature("usual_earned" if role else "usual_paid")[hubs]
     nearness = (-((usual - math.log(threshold)) ** 2) / 2).exp()
-    return (
-        large.bincount(minlength=len(snapshot.keys))[hubs] + (ever - live).clamp(min=0) * nearness
-    )
+    expired = (ever - live).clamp(min=0) * nearness
+    return large.bincount(minlength=len(snapshot.keys))[hubs] + expired

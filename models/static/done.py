@@ -106,7 +106,6 @@ class Autoencoder(nn.Module):
         codes = self.encode(rows)
         own = codes[: graph.within(0)]
         lost = (rows[: len(own)] - self.decode(own)).square().sum(1)
-        gaps = each_entry(
-            graph, graph.reach(codes), lambda one, other: (one - other).square().sum(1)
-        )
+        reached = graph.reach(codes)
+        gaps = each_entry(graph, reached, lambda one, other: (one - other).square().sum(1))
         return own, lost + row_sums(graph, gaps) / graph.degrees().clamp(min=1)

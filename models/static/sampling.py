@@ -53,9 +53,8 @@ class Sampler(nn.Module):
         """‖h_u - h_v‖ for each entry: in float64, so that rounding cannot change who is kept."""
         weight, bias = self.transform.weight.double(), self.transform.bias.double()
         h = linear(part.own(hops + 1).double(), weight, bias).tanh_()
-        points = torch.view_as_complex(
-            part.graph.reach(h, hops)
-        )  # pairs are gathered faster as scalars
+        # Pairs are gathered faster as scalars.
+        points = torch.view_as_complex(part.graph.reach(h, hops))
         gaps = each_entry(part.graph, points, torch.sub, hops)
         return gaps.real.hypot(gaps.imag)
 

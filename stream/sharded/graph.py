@@ -81,13 +81,13 @@ class WholeShard(ShardGraph):
         # In the order of the keys, a row sums its neighbours just as a worker alone would.
         links = pick(codes_of(ends, ends.flip(0)).flatten(), which((ends >= first) & (ends < last)))
         codes, rows, columns, offsets = rows_of(links, places[first:last])
-        columns, counts = number.index_select(0, columns), offsets.diff().int()
-        scale = (counts := torch.cat([counts, halo.there(counts)])).rsqrt()
-        weights = scale.index_select(0, rows.sub_(first)) * scale.index_select(0, columns)
-        whole = offsets, columns, weights, nodes, (len(nodes),), group.total(len(nodes))
-        return cls(*whole, (halo,), keys, counts, ordered, codes), pick(
-            number, ends.flatten()
-        ).view(2, -1)
+        columns, counts = pick(number, columns), offsets.diff().int()
+        counts = torch.cat([counts, halo.there(counts)])
+        scale = counts.rsqrt()
+        weights = pick(scale, rows.sub_(first)) * pick(scale, columns)
+        as_graph = offsets, columns, weights, nodes, (len(nodes),), group.total(len(nodes))
+        graph = cls(*as_graph, (halo,), keys, counts, ordered, codes)
+        return graph, pick(number, ends.flatten()).view(2, -1)
 
     def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> Graph:
         """Around the targets of all workers: a node is also reached through its ghosts."""

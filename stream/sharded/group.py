@@ -10,8 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.errors import WorkerLost as WorkerLost
+from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.group import Arguments, Group, Value
 
 _KEEP_ALIVE_EVERY_S = 1

@@ -64,9 +64,8 @@ class LiveShard(LiveGraph):
     def _name(self, edges: Edges) -> None:
         """Names the next edges, and learns what their twins are called."""
         first, group = self._dropped + self._names.shape[1], self._group
-        names = (
-            torch.arange(first, first + len(edges), device=self._device) * group.size + group.rank
-        )
+        positions = torch.arange(first, first + len(edges), device=self._device)
+        names = positions * group.size + group.rank
         names = self._with_twins(edges.ends, names.unsqueeze(1) * self._owns(edges.ends).T)
         self._names = torch.cat([self._names, names.T], 1)
 

@@ -127,4 +127,6 @@ class Saver:
     def _read(self, name: str, token: str, shards: range) -> State | None:
         if shards.start:
             return self._storage.load_part(name, token, shards)
-        return self._leaders or (self._storage.load(name) or [None])[0]
+        if self._leaders:
+            return self._leaders
+        return checkpoint[0] if (checkpoint := self._storage.load(name)) else None
