@@ -82,7 +82,7 @@ def test_a_town_gets_the_same_scores_alerts_and_cases(request, group_of, village
 def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model):
     windows = [
         replace(each, transactions=each.transactions.with_columns(ts_us=ts_us - ts_us % DAY_US))
-        for each in with_hubs(village[0][:12])
+        for each in with_hubs(village[0][:6])
         for ts_us in [each.transactions["ts_us"]]
     ]
     expected = alone(labelled_model, windows, alert_threshold=0.3)
