@@ -7,7 +7,8 @@ import pytest
 
 from tests.docs.shell import Shell, call
 
-QUICK = "dominant,patterns"
+QUICK = "patterns"
+"""The detector that needs least training. What is tested here is the commands."""
 
 
 @pytest.fixture(autouse=True)
