@@ -11,8 +11,9 @@ from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_lo
 from eddywatch.consumers.kafka.log import Fenced
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers import torchrun
-from eddywatch.consumers.workers.launcher import Job, keep_running
+from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.signals import stop_on_signals
+from eddywatch.consumers.workers.worker import Job
 from eddywatch.stream.errors import WorkerLost
 
 if TYPE_CHECKING:
@@ -38,8 +39,8 @@ def run_service(settings: Settings) -> None:
     elif settings.workers > 1:
         show_logs(timed=True)
         work, timeout_us = partial(_serve_until_signalled, settings), settings.worker_timeout
-        job = Job(work, settings.workers, settings.device, timeout_us, handles_signals=True)
-        keep_running(job, stop_on_signals())
+        job = Job(work, settings.workers, settings.device, timeout_us, is_service=True)
+        launch(job, stop_on_signals())
     else:
         stop = stop_on_signals()
         from eddywatch.stream.group import ALONE

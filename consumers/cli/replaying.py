@@ -25,7 +25,8 @@ from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.joining import joined_under_torchrun
-from eddywatch.consumers.workers.launcher import Job, run_once
+from eddywatch.consumers.workers.launcher import launch
+from eddywatch.consumers.workers.worker import Job
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading import History
@@ -47,7 +48,7 @@ def replay_file(
         with joined_under_torchrun(settings.device, _PATIENCE_US) as group:
             work(group)
     elif settings.workers > 1:
-        run_once(Job(work, settings.workers, settings.device, _PATIENCE_US))
+        launch(Job(work, settings.workers, settings.device, _PATIENCE_US))
     else:
         work(ALONE)
 

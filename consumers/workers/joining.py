@@ -34,14 +34,10 @@ def joined_under_torchrun(device: str, timeout_us: int) -> Iterator[Group]:
 
 
 @contextmanager
-def joined_on_this_machine(
-    store: Path, rank: int, size: int, device: str, timeout_us: int
-) -> Iterator[Group]:
+def joined_on_this_machine(store: Path, device: str, timeout_us: int) -> Iterator[Group]:
     os.environ.update(GLOO_SOCKET_IFNAME=torchrun.LOOPBACK, NCCL_SOCKET_IFNAME=torchrun.LOOPBACK)
-    for name, value in ("RANK", rank), ("WORLD_SIZE", size):
-        os.environ[name] = os.environ[f"LOCAL_{name}"] = str(value)
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // size, 1))
+        torch.set_num_threads(max(torch.get_num_threads() // int(os.environ["WORLD_SIZE"]), 1))
     with joined(f"file://{store}", device, timeout_us) as group:
         yield group
 

@@ -33,7 +33,8 @@ def _one_thread():
 class Story:
     """Each fraud is labelled the next day, and each alert gets a verdict."""
 
-    def __init__(self, rig, windows, partitions, **options):
+    def __init__(self, rig, windows, partitions, earlier=(), **options):
+        """The `earlier` windows are written to the file that the option `prime` names."""
         self.options = rig.options | _SCORING | options
         self._rig, self._partitions = rig, range(partitions)
         self._settings = Settings(**self.options)
@@ -41,9 +42,21 @@ class Story:
         self._engine = Engine(self._settings, DAY_US, model_and_window(self._settings)[0])
         self._alerts, self.labels, self.junk = [], [], []
         with _one_thread():
+            if earlier:
+                self._prime(earlier)
             self._alerts_before = [self._live_through(each) for each in windows]
         rig.create(suffix="labels")
         rig.send(self.labels, suffix="labels")
+
+    def _prime(self, windows):
+        days = [each.transactions.without_labels() for each in windows]
+        rows = Transactions.concat(days).table.select(["id", "src", "dst", "amount", "ts_us"])
+        with self._settings.prime.open("wb") as file:
+            for row in rows.to_pylist():
+                row["ts"] = format_instant(row.pop("ts_us"))
+                file.write(orjson.dumps(row) + b"\n")
+        for window, day in zip(windows, days, strict=True):
+            self._engine.prime(Window(window.index, day))
 
     def _live_through(self, window):
         day, before = window.transactions, len(self._alerts)

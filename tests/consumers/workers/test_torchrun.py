@@ -1,4 +1,4 @@
-"""What differs under plain torchrun. kafka/test_hosts.py runs the real one."""
+"""What differs under plain torchrun. test_hosts.py runs the real one."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta

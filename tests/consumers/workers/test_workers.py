@@ -82,7 +82,7 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
     follower, leader, hung, stopped = restarts(group)
     assert follower == "Worker 1 was killed by signal 9."
     assert leader == "Worker 0 was killed by signal 9."
-    assert re.fullmatch(r"No answer from worker (\d or )*2 within --worker-timeout\.", hung)
+    assert hung == "A worker did not answer within --worker-timeout."
     assert stopped == "A worker was told to stop, and the others stopped with it."
     assert group.log().endswith("Stopped, with everything read committed\n")
     assert "Traceback" not in group.log()
@@ -91,7 +91,8 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
 
 def test_the_number_of_workers_changes_between_starts(rig, run, village, labelled_model, tmp_path):
     labelled_model.save(model := tmp_path / "model")
-    story = Story(rig, village[0][30:44], 3, model=model, detectors="dyngcn,patterns")
+    options = {"model": model, "detectors": "dyngcn,patterns", "prime": tmp_path / "earlier.jsonl"}
+    story = Story(rig, village[0][30:44], 3, earlier=village[0][27:30], **options)
     with run(3, *story.flags(checkpoint_interval="0s")) as three:
         for _ in range(2):
             before = {*parts_of_whole_checkpoints(tmp_path)}
