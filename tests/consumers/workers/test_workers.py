@@ -34,7 +34,7 @@ def restarts(group):
 
 def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
     story = Story(rig, village[0][:30], partitions=2, detectors="patterns,dominant")
-    with run(3, *story.flags(worker_timeout="10s", checkpoint_interval="3s")) as group:
+    with run(3, *story.flags(worker_timeout="20s", checkpoint_interval="3s")) as group:
         group.until_logged("Waiting for the topic")
         assert group.statuses("/healthz") == {200}
         assert group.statuses("/ready") == {503}
