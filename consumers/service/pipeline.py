@@ -122,10 +122,12 @@ class Pipeline:
         self._allow(entry.allowed or self._allowed)
         if wanted:
             self._want(wanted, set(entry.alerted_of_held))
+        # If none stands in, a warm-up may end on any of these windows, and score all before it.
+        all_alerted = {*chain(entry.alerted_of_held, *entry.alerted)}
         for window, alerted in zip(self._close(entry.cut), entry.alerted, strict=True):
-            self._push(window, set(alerted))
-        if entry.model and not self.model_id:  # none stood in; held, these would alert again
-            self.engine.finish({*chain(entry.alerted_of_held, *entry.alerted)})
+            self._push(window, set(alerted) if self.model_id else all_alerted)
+        if entry.model and not self.model_id:  # held, these would alert again
+            self.engine.finish(all_alerted)
             self._warm_up = []
         self.entry, self.intake = entry, Intake()
 
