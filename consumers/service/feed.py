@@ -35,9 +35,10 @@ class Feed:
 
     def open(self) -> None:
         self._source = self._clients.enter_context(self._connect())
-        self._read: Read = Reader(self._source, self._context.settings)
         if self._read_ahead:
             self._read = self._clients.enter_context(self._read_ahead())
+        else:
+            self._read = Reader(self._source, self._context.settings)
         self._is_assigned = False
 
     def close(self) -> None:
@@ -58,9 +59,10 @@ class Feed:
         return Haul(receipts, poll.positions, self._context.stop.is_set())
 
     def rewind(self, start: Offsets) -> None:
-        self._fetched: dict[str, list[Record]] = {partition: [] for partition in self._own(start)}
-        if self._fetched:
-            self._source.seek(self._own(start))
+        own = self._own(start)
+        self._fetched: dict[str, list[Record]] = {partition: [] for partition in own}
+        if own:
+            self._source.seek(own)
 
     def fetch_towards(self, offsets: Offsets) -> bool:
         """One poll, unless it is there. It goes by positions, since the offset before a cut may be
