@@ -109,7 +109,7 @@ class DynGCN(nn.Module):
             newest = self.first(first[-1], graph, own) if evolves else first[-1]
             held = first[-1:].expand(min(field.elapsed, EDGE_LIFETIME) - 1, -1, -1)
             first = torch.cat([first, held, newest[None]])[-EDGE_LIFETIME:]
-        temporal = self._temporal(field.frames, scale @ self.first.weights(first))
+        temporal = self._temporal(field.frames, _products(scale, self.first.weights(first)))
         if evolves:
             second = self.second(second, graph, temporal[: len(own)])
         spread = graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
@@ -138,6 +138,17 @@ class DynGCN(nn.Module):
         convolves = weights.is_cpu and not torch.is_grad_enabled()
         parts = []
         for start in range(0, max(len(frames), 1), size):
-            hidden = frames[start : start + size].gather(STEPS).bmm(weights).relu_()
+            hidden = _products(frames[start : start + size].gather(STEPS), weights).relu_()
             parts.append(self.tcn(hidden, convolve=convolves and hidden.shape[1] == size))
         return torch.cat(parts)
+
+
+def _products(left: Tensor, right: Tensor) -> Tensor:
+    """left [steps, n, k] or [n, k], times right [steps, k, m].
+
+    Where n, k or m is 1, the batched product or its gradient is a batch of outer products. On CUDA
+    torch sends those to Triton, which needs a C compiler, so they are taken one step at a time.
+    """
+    if 1 not in (*left.shape[-2:], right.shape[-1]):
+        return left @ right
+    return torch.stack([*map(torch.mm, left.expand(len(right), -1, -1), right)])

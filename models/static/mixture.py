@@ -23,7 +23,8 @@ class Mixture(NamedTuple):
         weights = memberships / memberships.sum(1, keepdim=True)
         means = weights @ points
         offsets = points - means.unsqueeze(1)
-        spread = (offsets * weights.unsqueeze(2)).mT @ offsets
+        # Not one batched product, which for a single point torch would send to Triton on CUDA.
+        spread = torch.stack([(o.T * w) @ o for o, w in zip(offsets, weights, strict=True)])
         variances = spread.diagonal(dim1=1, dim2=2)
         ridge = torch.diag_embed(RIDGE + 1e-9 * variances)
         return cls(memberships.mean(1), means, spread + ridge)
@@ -35,7 +36,8 @@ class Mixture(NamedTuple):
         inverse = torch.linalg.solve_triangular(factors, identity, upper=False)
         volumes = factors.diagonal(dim1=1, dim2=2).log().sum(1)
         peaks = self.shares.log() - volumes - len(identity) / 2 * math.log(2 * math.pi)
-        shift = -inverse @ self.means.unsqueeze(2)
+        # Not `inverse @ means`, whose gradient torch would send to Triton on CUDA.
+        shift = -torch.linalg.vecdot(inverse, self.means.unsqueeze(1))
         return inverse.flatten(0, 1).float(), shift.flatten().float(), peaks.float()
 
 
