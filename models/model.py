@@ -22,9 +22,12 @@ from eddywatch.models.tails import Tails
 from eddywatch.models.trees import Trees
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.state import State, pack, unpack
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is read as it stands. It differs only in that it records no memory."""
+
 FILE_NAME = "model.safetensors"
 
 
@@ -36,7 +39,13 @@ class Model:
 
     @classmethod
     def of(
-        cls, members: Members, blend: Blend, drift: Drift, window_us: int, label_delay_us: int
+        cls,
+        members: Members,
+        blend: Blend,
+        drift: Drift,
+        window_us: int,
+        label_delay_us: int,
+        memory: Memory | None,
     ) -> Self:
         network = members.dyngcn
         state = {
@@ -52,16 +61,18 @@ class Model:
             "logistic": blend.logistic and asdict(blend.logistic),
             "histograms": [drift.edges, drift.trained],
         }
+        if memory:
+            state["memory"] = {"accounts": memory.accounts, "pairs": memory.pairs}
         return cls(pack(state))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         try:
             stored = unpack((folder / FILE_NAME).read_bytes())
-            if stored["format"] != FORMAT:
+            if stored["format"] not in range(1, FORMAT + 1):
                 raise EddywatchError(
                     f"The model in {folder} has format {stored['format']}, and this release reads "
-                    f"{FORMAT}. Use the release that trained it, or train again."
+                    f"1 to {FORMAT}. Use the release that trained it, or train again."
                 )
             model = cls(stored["model"].tobytes())
             if model.id != stored["id"]:
@@ -96,6 +107,11 @@ class Model:
         return self._state["label_delay_us"]
 
     @property
+    def memory(self) -> Memory | None:
+        """What its graph remembered in training. None for a model of format 1."""
+        return Memory(**self._state["memory"]) if "memory" in self._state else None
+
+    @property
     def supervised(self) -> bool:
         return self._state["logistic"] is not None
 
@@ -117,7 +133,7 @@ class Model:
                 "The model's score rests on detectors that --detectors leaves out."
             )
         drift = self.drift_on(cpu).only(kept.signals)
-        return self.of(kept, blend, drift, self.window_us, self.label_delay_us)
+        return self.of(kept, blend, drift, self.window_us, self.label_delay_us, self.memory)
 
     def with_threshold(self, threshold: float) -> "Model":
         """The model with another threshold for structuring."""

@@ -4,10 +4,12 @@ import pytest
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import DETECTOR_NAMES, EngineSettings
+from eddywatch.models.model import Model
 from eddywatch.models.training.descent import Descent
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
 from tests.streams import town
 
@@ -22,6 +24,11 @@ def run(engine, windows):
 
 def alerts_of(results):
     return [alert for result in results for alert in result.alerts]
+
+
+def remembering(model, accounts=None, pairs=None):
+    """The model, as if it had been trained with this memory."""
+    return Model(pack(unpack(model.data) | {"memory": {"accounts": accounts, "pairs": pairs}}))
 
 
 def _trained(windows, use_labels):

@@ -2,13 +2,19 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.policy import Policy
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.roster import Find, Roster, Wanted
-from eddywatch.consumers.engine.setup import explaining_out_of_memory, recipe_of
+from eddywatch.consumers.engine.setup import (
+    check_fits,
+    explaining_out_of_memory,
+    memory_conflict,
+    recipe_of,
+)
 from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.engine.succession import Succession
 from eddywatch.consumers.engine.warm_up import WarmUp
@@ -41,6 +47,9 @@ STAGES = (
 class Engine:
     """The same windows give the same results. Without a model, it trains one on the first few.
 
+    The graph remembers accounts and pairs for as long as the model's did in training. A model is
+    refused, with `EddywatchError`, if its window or its memory contradicts what is given here.
+
     In a group, only the leader has one, and the others follow with a `Shard` each.
     """
 
@@ -54,13 +63,13 @@ class Engine:
         track: Track = untracked,
         group: Group = ALONE,
     ) -> None:
-        self._recipe = recipe_of(settings, window_us)
+        self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self._group = timer, track, group
         self.device = self._recipe.device
         self._shard = Shard(self.device, group, timer)
         self._policy = Policy(settings, window_us)
         self._warm_up = WarmUp()
-        self.roster = Roster(model)
+        self.roster = Roster(self._checked(model), partial(memory_conflict, settings))
         self._succession = Succession(settings, self.roster, self._shard, self._policy)
         group.each(self._shard.begin, self._recipe)
         self._succession.follow_roster()
@@ -106,7 +115,12 @@ class Engine:
     @explaining_out_of_memory()
     def want(self, wanted: Wanted, alerted: Collection[str] | None = None) -> list[Result]:
         """A new model runs beside the one in force, and takes over when it is ready. During a
-        warm-up it takes over at once, and scores what was held: those are the results."""
+        warm-up it takes over at once, and scores what was held: those are the results.
+
+        One whose memory is not the graph's does not run, and `roster.refused` says so.
+        """
+        for model in wanted.models:
+            self._checked(model)
         self.roster.want(wanted)
         self._succession.follow_roster()
         return self._score_held(alerted, warm_up=False) if self.model else []
@@ -154,12 +168,19 @@ class Engine:
     @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None, find: Find = lambda _: None) -> None:
         """`model` is the one that alerted when the state was taken. `find` gives any others."""
-        self.roster.restore(state["roster"], model, find)
+        self.roster.restore(
+            state["roster"], self._checked(model), lambda id: self._checked(find(id))
+        )
         self._succession.follow_roster()
         self._shard.saved = state["shard"]
         self._group.together(self._shard.resume)
         self._policy.restore(state["policy"])
         self._warm_up.restore(state["warm_up"])
+
+    def _checked(self, model: Model | None) -> Model | None:
+        if model:
+            check_fits(model, self._settings, self._recipe.window_us, f"Model {model.id}")
+        return model
 
     def _step(self, window: Window, alerted: Collection[str] | None, *, warm_up: bool) -> Result:
         labels, unmatched = self._policy.feedback.release(window.index * self._recipe.window_us)

@@ -22,6 +22,9 @@ _AGREEMENT_WINDOWS, _AGREEMENT_TOPS = 20, 100  # it fades over whichever takes l
 Find: TypeAlias = Callable[[str], Model | None]
 """Gives the model with this id, unless it is lost."""
 
+Conflict: TypeAlias = Callable[[Model, Model | None], str | None]
+"""Says why a model cannot run beside the one that alerts, if it cannot."""
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -81,8 +84,8 @@ class Standby:
 class Roster:
     """The leader's. It only keeps the books: the shards run what is `running`."""
 
-    def __init__(self, alerting: Model | None = None) -> None:
-        self.alerting, self.wanted = alerting, Wanted()
+    def __init__(self, alerting: Model | None = None, conflict: Conflict = lambda *_: None) -> None:
+        self.alerting, self.wanted, self._conflict = alerting, Wanted(), conflict
         self.standbys: dict[str, Standby] = {}
         self.unfit: list[str] = []
         """The wanted models that have given a score that is no number, and so do not run."""
@@ -105,6 +108,15 @@ class Roster:
     def models(self) -> list[Model]:
         """All that the state names."""
         return [*{each.id: each for each in (*self.running, *self.wanted.models)}.values()]
+
+    @property
+    def refused(self) -> dict[str, str]:
+        """The ids of the wanted models that do not run, each with the cause."""
+        return dict.fromkeys(self.unfit, "its scores are not finite") | {
+            each.id: cause
+            for each in self.wanted.models
+            if (cause := self._conflict(each, self.alerting))
+        }
 
     @property
     def challenger(self) -> Standby | None:
@@ -186,8 +198,10 @@ class Roster:
             id: each for id, each in self.standbys.items() if each.kept_for or id in self.wanted.ids
         }
         for model in self.wanted.models:
-            if model.id not in standbys and model.id not in self.unfit:
+            if model.id not in standbys:
                 standbys[model.id] = Standby(model)
+        for id in self.refused:
+            standbys.pop(id, None)
         if self.alerting:
             standbys.pop(self.alerting.id, None)
         self.standbys = standbys

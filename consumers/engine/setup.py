@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.settings import DEFAULT_LABEL_DELAY_US, EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
@@ -13,6 +14,18 @@ from eddywatch.models.vetting import vet
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.memory import Memory
 from eddywatch.stream.times import format_duration
+
+__all__ = [
+    "check_fits",
+    "device_of",
+    "explaining_out_of_memory",
+    "label_delay_of",
+    "load_model",
+    "memory_conflict",
+    "memory_of",
+    "model_and_window",
+    "recipe_of",
+]
 
 
 def model_and_window(settings: EngineSettings) -> tuple[Model | None, int | None]:
@@ -27,13 +40,7 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
     """As the settings would have it, and tried on a few transactions."""
     try:
         model = Model.load(folder)
-        if window_us not in (None, model.window_us):
-            raise EddywatchError(
-                f"The model in {folder} was trained on windows of "
-                f"{format_duration(model.window_us)}, and --window is "
-                f"{format_duration(window_us)}. Train a model for that, or start afresh with "
-                "the model's window."
-            )
+        check_fits(model, settings, window_us, f"The model in {folder}")
         if "reporting_threshold" in settings.model_fields_set:
             model = model.with_threshold(settings.reporting_threshold)
         vet(model := model.only(settings.chosen_detectors))
@@ -43,6 +50,43 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
         cause = str(error).partition("\n")[0].rstrip(".:")
         raise EddywatchError(f"The model in {folder} is damaged: {cause}.") from error
     return model
+
+
+def check_fits(model: Model, settings: EngineSettings, window_us: int | None, name: str) -> None:
+    """Refuses a model that was trained on another window, or with another memory than is set.
+
+    `name` is what the refusal calls the model.
+    """
+    if window_us not in (None, model.window_us):
+        raise EddywatchError(
+            f"{name} was trained on windows of {format_duration(model.window_us)}, and --window is "
+            f"{format_duration(window_us)}. Train a model for that, or start afresh with "
+            "the model's window."
+        )
+    trained = _flags_of(memory_of(settings, model))
+    for flag, given in _flags_of(memory_of(settings, None)).items():
+        if given not in (None, trained[flag]):
+            raise EddywatchError(
+                f"{name} was trained with {_shown(flag, trained[flag])}, and {flag} is {given}. "
+                f"Train a model with that, or leave {flag} out to use the model's."
+            )
+
+
+def memory_of(settings: EngineSettings, model: Model | None) -> Memory:
+    """The model's. Without a model that records one, the settings'."""
+    return (model and model.memory) or Memory(settings.account_memory, settings.pair_memory)
+
+
+def memory_conflict(settings: EngineSettings, model: Model, in_force: Model | None) -> str | None:
+    """Why a model cannot share a graph with the one in force, or with a cold start's, if so."""
+    needed, kept = (_flags_of(memory_of(settings, each)) for each in (model, in_force))
+    if not (flags := [flag for flag in needed if needed[flag] != kept[flag]]):
+        return None
+    own, other = (" and ".join(_shown(f, each[f]) for f in flags) for each in (needed, kept))
+    return (
+        f"it needs {own}, and the graph is kept with {other}. "
+        "Train a model with that, or start afresh with this one."
+    )
 
 
 def label_delay_of(settings: EngineSettings, model: Model | None) -> int:
@@ -57,7 +101,7 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         label_delay_of(settings, model),
         settings.chosen_detectors,
         settings.reporting_threshold,
-        Memory(settings.account_memory, settings.pair_memory),
+        memory_of(settings, model),
         settings.seed,
         device_of(settings.device),
     )
@@ -74,7 +118,9 @@ def explaining_out_of_memory() -> Iterator[None]:
         ) from error
 
 
-def device_of(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise EddywatchError("--device is cuda, but torch finds no CUDA GPU. Use auto or cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+def _flags_of(memory: Memory) -> dict[str, int | None]:
+    return {"--account-memory": memory.accounts, "--pair-memory": memory.pairs}
+
+
+def _shown(flag: str, windows: int | None) -> str:
+    return f"{flag} {windows}" if windows else f"the default {flag}"

@@ -16,6 +16,7 @@ from eddywatch.models.tails import Tails
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.group import ALONE, Group, Value
 from eddywatch.stream.labels import Labels
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -40,6 +41,16 @@ class Shard:
         self._results: list[Result] = []
         self._scorers: dict[str, Scorer] = {}
         self.use([], recipe.label_delay_us)
+
+    @property
+    def memory(self) -> Memory:
+        return self._recipe.memory
+
+    def remember(self, memory: Memory) -> None:
+        """For a first model that brings its own memory. The graph may hold labels by then."""
+        self._recipe, state = replace(self._recipe, memory=memory), self._graph.state()
+        self._graph = self._recipe.graph(labelled=False, group=self.group)
+        self._graph.restore(state)
 
     def use(self, models: Sequence[Model], label_delay_us: int) -> None:
         """The first alerts. Those that were running already go on as they were."""

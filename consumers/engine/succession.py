@@ -2,7 +2,7 @@
 
 from eddywatch.consumers.alerts.policy import Policy
 from eddywatch.consumers.engine.roster import Roster
-from eddywatch.consumers.engine.setup import label_delay_of
+from eddywatch.consumers.engine.setup import label_delay_of, memory_of
 from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.transactions import Window
@@ -15,8 +15,10 @@ class Succession:
         self._settings, self._roster, self._shard, self._policy = settings, roster, shard, policy
 
     def follow_roster(self) -> None:
-        """Has every worker run the roster's models."""
+        """Has every worker run the roster's models, on a graph with their memory."""
         running = self._roster.running
+        if (memory := memory_of(self._settings, self._roster.alerting)) != self._shard.memory:
+            self._shard.group.together(self._shard.remember, memory)
         delays_us = (label_delay_of(self._settings, each) for each in running if each.supervised)
         self._shard.group.each(self._shard.use, running, max(delays_us, default=0))
 

@@ -15,8 +15,9 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
-from eddywatch.consumers.engine.setup import device_of
+from eddywatch.consumers.engine.devices import ruling_out_gpu
 from eddywatch.consumers.workers import torchrun
+from eddywatch.consumers.workers.agreement import Offer, agree
 from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.sharded.group import TorchGroup
@@ -44,27 +45,28 @@ def joined_on_this_machine(store: Path, device: str, timeout_us: int) -> Iterato
 
 @contextmanager
 def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[TorchGroup]:
-    """As the worker that torchrun's variables describe. Leaving, the leader dismisses the rest."""
+    """As the worker that torchrun's variables describe. Leaving, the leader dismisses the rest.
+
+    Inside, `device_of` gives every worker the same kind of device.
+    """
     rank, size, local_rank, local_size = (
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     )
-    backend, timeout = "gloo", timedelta(microseconds=timeout_us)
-    if device_of(device).type == "cuda":
-        torch.cuda.set_device(local_rank % torch.cuda.device_count())
-        if local_size <= torch.cuda.device_count():  # NCCL lets no two workers share a GPU
-            backend = "cpu:gloo,cuda:nccl"
+    offer, timeout = Offer.of(device, local_rank, local_size), timedelta(microseconds=timeout_us)
     try:
         store, _, _ = next(rendezvous(meeting_place, rank, size, timeout=timeout))
         store.set_timeout(timeout)
         store = _unused_part(store, rank, size, timeout)
+        agreed = agree(_exchanged(offer, store, rank, size))
         with _threads_that_do_not_preempt():
-            dist.init_process_group(backend, None, timeout, size, rank, store)
+            dist.init_process_group(agreed.backend, None, timeout, size, rank, store)
     except (RuntimeError, TimeoutError) as error:
         cause = str(error).partition("\n")[0]
         raise WorkerLost(f"Worker {rank} could not join the others: {cause}") from error
     group, farewell = TorchGroup(), None
     try:
-        yield group
+        with ruling_out_gpu(agreed.why_not_gpu):
+            yield group
     except Exception as error:
         farewell = error if isinstance(error, EddywatchError) else WorkerLost("Worker 0 failed.")
         raise
@@ -102,6 +104,17 @@ def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Stor
             return PrefixStore(prefix, store)
         time.sleep(0.05)
     raise TimeoutError("not all of them came within --worker-timeout")
+
+
+def _exchanged(own: Offer, store: Store, rank: int, size: int) -> list[Offer]:
+    """Every worker's offer. Worker 0 waits until all have read them: the store may be its own,
+    and it ends if they are refused."""
+    store.set(f"offer/{rank}", own.model_dump_json())
+    offers = [Offer.model_validate_json(store.get(f"offer/{n}")) for n in range(size)]
+    store.set(f"read/{rank}", "")
+    if not rank:
+        store.wait([f"read/{n}" for n in range(size)])
+    return offers
 
 
 @contextmanager

@@ -64,7 +64,9 @@ class _Training:
             members = self._caught_up(members)
             deque(self._signals("Taking histograms", members, self._latest), maxlen=0)
         drift, recipe = Drift.since(members.signals, self._settled), self._recipe
-        return Model.of(members, blend, drift, recipe.window_us, recipe.label_delay_us)
+        return Model.of(
+            members, blend, drift, recipe.window_us, recipe.label_delay_us, recipe.memory
+        )
 
     def _pass(
         self, task: str, start: int, windows: Iterable[Window] | None = None

@@ -17,7 +17,7 @@ from tests.consumers.engine.test_sharding import assert_same, engine_in
 from tests.consumers.engine.test_sharding import run as run_in
 from tests.consumers.toys import ToyModel
 from tests.streams import CPU, snapshots
-from tests.trained import alerts_of, engine_for, run
+from tests.trained import alerts_of, engine_for, remembering, run
 from tests.workers import Porter, resharded
 
 EVERYTHING = {"alert_threshold": 1e-9}
@@ -196,7 +196,8 @@ def test_verdicts_carry_over(village, plain, labelled):
 
 
 def test_accounts_outlast_the_label_delay_while_a_labelled_model_runs(days, plain, labelled):
-    engine = engine_for(plain, account_memory=20, label_delay="50d", **EVERYTHING)
+    plain, labelled = (remembering(each, accounts=20) for each in (plain, labelled))
+    engine = engine_for(plain, label_delay="50d", **EVERYTHING)
 
     def memory():
         return engine._shard._graph.advance(next(days)).account_memory

@@ -1,0 +1,156 @@
+"""A model runs only on the window and the memory that it was trained with."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.setup import load_model
+from eddywatch.consumers.settings import EngineSettings
+from eddywatch.models.model import Model
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.labels import Labels
+from eddywatch.stream.memory import Memory
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US, HOUR_US
+from tests.consumers.engine.test_sharding import assert_same, engine_in
+from tests.consumers.engine.test_sharding import run as run_in
+from tests.trained import engine_for, remembering, run
+
+SHORT = {"account_memory": 20, "pair_memory": 10}
+
+
+@pytest.fixture(scope="module")
+def windows(village):
+    """Long enough to forget in."""
+    return [
+        replace(day, transactions=day.transactions.take(np.arange(60))) for day in village[0][:16]
+    ]
+
+
+@pytest.fixture(scope="module")
+def usual(plain_model):
+    return plain_model.only(["dominant", "patterns"])
+
+
+@pytest.fixture(scope="module")
+def short(usual):
+    return remembering(usual, accounts=20, pairs=10)
+
+
+@pytest.fixture(scope="module")
+def as_trained(short, windows):
+    return run(engine_for(short, alert_rate=0.02, **SHORT), windows)
+
+
+@pytest.mark.parametrize(("given", "memory"), [({}, Memory()), (SHORT, Memory(20, 10))])
+def test_training_records_the_memory(windows, tmp_path, given, memory):
+    engine = engine_for(detectors="dominant,patterns", **given)
+    run(engine, windows[:2])
+    engine.model.save(tmp_path)
+    model = Model.load(tmp_path)
+    assert model.memory == model.only(["patterns"]).memory == memory
+    assert model.with_threshold(5).memory == memory
+
+
+def test_a_model_brings_its_memory(usual, short, windows, as_trained):
+    assert_same(run(engine_for(short, alert_rate=0.02), windows), as_trained)
+    assert not np.allclose(run(engine_for(usual), windows)[-1].score, as_trained[-1].score)
+
+
+def test_also_into_a_warm_up_and_out_of_a_checkpoint(short, windows, as_trained):
+    engine, restarted = engine_for(alert_rate=0.02), engine_for(alert_rate=0.02)
+    engine.push(windows[0])
+    results = engine.want(Wanted(short)) + run(engine, windows[1:3])
+    restarted.restore(unpack(pack(engine.state())), short)
+    assert_same(results + run(restarted, windows[3:]), as_trained)
+
+
+def test_also_to_the_other_workers(group_of, short, windows):
+    def results(workers, **settings):
+        with group_of(workers) as group:
+            return run_in(group, engine_in(group, short, **settings), windows)
+
+    assert_same(results(2), results(1, **SHORT))
+
+
+def test_labels_that_came_before_the_model_are_kept(labelled_model, windows):
+    model = remembering(labelled_model.only(["trees", "patterns"]), pairs=10)
+    labels = Labels.of_history(
+        replace(windows[0], transactions=windows[0].transactions.with_columns(label=[1] * 60)),
+        DAY_US,
+        delay_us=0,
+    )
+    late, early = engine_for(), engine_for(model)
+    for engine in late, early:
+        engine.learn(labels)
+        engine.want(Wanted(model))
+    assert_same(run(late, windows[:3]), expected := run(early, windows[:3]))
+    assert not np.allclose(run(engine_for(model), windows[:3])[-1].score, expected[-1].score)
+
+
+def loaded(settings, window_us, model, folder):
+    model.save(folder)
+    load_model(folder, settings, window_us)
+
+
+def constructed(settings, window_us, model, _):
+    Engine(settings, window_us, model)
+
+
+def wanted(settings, window_us, model, _):
+    Engine(settings, window_us, None).want(Wanted(model))
+
+
+def shadowing(settings, window_us, model, _):
+    Engine(settings, window_us, None).want(Wanted(shadow=model))
+
+
+def restored(settings, window_us, model, _):
+    Engine(settings, window_us, None).restore(engine_for(model).state(), model)
+
+
+def found(settings, window_us, model, _):
+    (engine := engine_for()).want(Wanted(shadow=model))
+    Engine(settings, window_us, None).restore(engine.state(), None, lambda _: model)
+
+
+@pytest.mark.parametrize("enter", [loaded, constructed, wanted, shadowing, restored, found])
+@pytest.mark.parametrize(
+    ("given", "window_us", "cause"),
+    [
+        ({}, HOUR_US, "windows of 1d, and --window is 1h"),
+        ({"pair_memory": 77}, DAY_US, "with --pair-memory 10, and --pair-memory is 77"),
+        ({"account_memory": 77}, DAY_US, "the default --account-memory, and --account-memory is"),
+    ],
+)
+def test_a_contradiction_is_refused_wherever_a_model_enters(
+    usual, tmp_path, enter, given, window_us, cause
+):
+    model = remembering(usual, pairs=10)
+    with pytest.raises(EddywatchError, match=cause):
+        enter(EngineSettings(device="cpu", **given), window_us, model, tmp_path)
+
+
+@pytest.mark.parametrize("role", ["model", "shadow"])
+def test_a_model_with_another_memory_than_the_graphs_does_not_run(
+    usual, short, windows, as_trained, role
+):
+    engine = engine_for(short, alert_rate=0.02)
+    engine.want(Wanted(**{role: (other := remembering(usual, accounts=20))}))
+    assert_same(run(engine, windows), as_trained)
+    assert engine.roster.running == [short]
+    cause = "it needs the default --pair-memory, and the graph is kept with --pair-memory 10."
+    assert engine.roster.refused[other.id].startswith(cause)
+    engine.want(Wanted(**{role: (fitting := short.with_threshold(5))}))
+    assert (engine.roster.running, engine.roster.refused) == ([short, fitting], {})
+
+
+def test_a_shadow_in_a_warm_up_must_fit_the_model_that_ends_it(usual, short):
+    engine = engine_for()
+    engine.want(Wanted(shadow=usual))
+    assert not engine.roster.refused
+    engine.want(Wanted(short, usual))
+    assert (engine.roster.running, [*engine.roster.refused]) == ([short], [usual.id])
