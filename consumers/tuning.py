@@ -1,8 +1,9 @@
-"""Two of the process's defaults that do not suit a stream of windows."""
+"""The process's defaults that do not suit a stream of windows."""
 
 import ctypes
 import os
 import platform
+import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -11,6 +12,10 @@ def tune_process() -> None:
     """Call it before torch is imported."""
     # An idle OpenMP thread would spin for milliseconds, which is ruinous on a shared core.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # On CUDA, torch would compile some operations with Triton, which needs a C compiler.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+    if sys.platform == "darwin":  # see `models.threads`
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     if platform.libc_ver()[0] == "glibc":
         # It would give large tensors back to the system, and fault them in again every window.
         libc = ctypes.CDLL(None)

@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static.attributed import Attributed
 from eddywatch.models.static.layers import neighbour_mean
+from eddywatch.models.threads import openmp_threads
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
@@ -93,7 +94,8 @@ class GraphUCB:
         with seeded(self.seed):
             drawn = x[torch.randperm(len(x))[:MOST_CLUSTERED]].detach().cpu().double()
         arms = min(self.arms, len(drawn.unique(dim=0)))
-        means = KMeans(arms, random_state=self.seed % 2**32).fit(drawn.numpy())
+        with openmp_threads():
+            means = KMeans(arms, random_state=self.seed % 2**32).fit(drawn.numpy())
         self._centres = torch.from_numpy(means.cluster_centers_)
         self._own = Ridges.blank(arms, x.shape[1] + 1, self.ridge)
         self._own.b[:, -1 - detectors : -1] = self.ridge * TRUST / max(detectors, 1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.examples import Examples
+from eddywatch.models.threads import openmp_threads
 from eddywatch.stream.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -41,24 +42,26 @@ class Trees:
         from lightgbm import Booster
 
         self.text = text
-        self._booster: Booster = Booster(model_str=text)
+        with openmp_threads():
+            self._booster: Booster = Booster(model_str=text)
 
     @classmethod
     def fit(cls, examples: Examples, until: Examples | int, seed: int) -> Self:
         """For so many rounds, or for as long as they rank these other examples better."""
         import lightgbm
 
-        parameters = _PARAMETERS | {"seed": seed, "num_threads": torch.get_num_threads()}
-        if isinstance(until, int):
-            return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())
-        booster = lightgbm.train(
-            parameters | {"metric": "binary_logloss"},
-            _dataset(examples),
-            _MOST_ROUNDS,
-            valid_sets=[_dataset(until)],
-            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
-        )
-        return cls(booster.model_to_string())
+        with openmp_threads() as threads:
+            parameters = _PARAMETERS | {"seed": seed, "num_threads": threads}
+            if isinstance(until, int):
+                return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())
+            booster = lightgbm.train(
+                parameters | {"metric": "binary_logloss"},
+                _dataset(examples),
+                _MOST_ROUNDS,
+                valid_sets=[_dataset(until)],
+                callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+            )
+            return cls(booster.model_to_string())
 
     @property
     def rounds(self) -> int:
@@ -73,8 +76,8 @@ class Trees:
         return self._predict(rows, pred_contrib=True)[:, :-1]
 
     def _predict(self, rows: Tensor, **what: Any) -> Tensor:
-        threads = torch.get_num_threads()
-        predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
+        with openmp_threads() as threads:
+            predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
         return torch.as_tensor(predicted).to(rows)
 
 

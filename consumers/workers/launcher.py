@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers.signals import holding_signals
 from eddywatch.consumers.workers.worker import Job, cause_of, live
 from eddywatch.stream.errors import WorkerLost
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 def launch(job: Job, stop: threading.Event | None = None) -> None:
     """With `stop`, until it is set or an error comes that no restart cures. Without, just once."""
+    refuse_on_windows("--workers")
     _start_fork_server()
     ending, end = multiprocessing.Pipe(duplex=False)
 

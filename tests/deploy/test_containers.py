@@ -18,6 +18,11 @@ from tests.deploy.files import DEPLOY, ROOT, load, output
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 IN_THE_IMAGE = dict(re.findall(r"(EDDYWATCH_\w+)=(\S+)", DOCKERFILE))
 VARIANTS = ["single", "single-gpu", "sharded", "sharded-gpu"]
+IN_THE_OLDEST_TORCHRUN = {
+    *("--nnodes", "--nproc-per-node", "--max-restarts", "--local-addr", "--no-python"),
+    *("--rdzv-backend", "--rdzv-id", "--rdzv-endpoint", "--rdzv-conf"),
+}
+"""The parser of torch 2.11 accepts these. Try any other there before adding it."""
 
 
 def settings_in_the_image(variables):
@@ -137,7 +142,9 @@ def test_each_pod_of_a_group_gives_torchrun_the_first_pods_address(pod, is_host)
     first = f"eddywatch-0.{group.workload['serviceName']}"
     assert torchrun.rdzv_endpoint == f"{first}:{service['ports'][0]['port']}"
     assert f"is_host={is_host}" in torchrun.rdzv_conf
-    assert torchrun.shutdown_timeout < group.pod["spec"]["terminationGracePeriodSeconds"]
+    patience_s = int(given["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"])
+    assert patience_s < group.pod["spec"]["terminationGracePeriodSeconds"]
+    assert set(re.findall(r"--[\w-]+", words)) <= IN_THE_OLDEST_TORCHRUN
     assert torchrun.training_script == "eddywatch"
     parse(torchrun.training_script_args)
 

@@ -22,10 +22,12 @@ spec:
                 --rdzv-backend c10d --rdzv-id eddywatch \
                 --rdzv-endpoint "${POD_NAME%-*}-0.eddywatch:29400" \
                 --rdzv-conf "is_host=$is_host,read_timeout=600" --local-addr "$POD_IP" \
-                --shutdown-timeout 110 --no-python eddywatch run
+                --no-python eddywatch run
           env:
             - {name: PODS, value: "2"}
             - {name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE, value: "1"}
+            # Not --shutdown-timeout, which torchrun 2.11 rejects. It ignores this, and waits 30 s.
+            - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "110"}
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
