@@ -1,8 +1,9 @@
 """From settings to what the engine is built with: its model, its window and its device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -23,9 +24,13 @@ __all__ = [
     "load_model",
     "memory_conflict",
     "memory_of",
+    "memory_refusal",
     "model_and_window",
     "recipe_of",
+    "with_memory_of",
 ]
+
+AnySettings = TypeVar("AnySettings", bound=EngineSettings)
 
 
 def model_and_window(settings: EngineSettings) -> tuple[Model | None, int | None]:
@@ -77,6 +82,13 @@ def memory_of(settings: EngineSettings, model: Model | None) -> Memory:
     return (model and model.memory) or Memory(settings.account_memory, settings.pair_memory)
 
 
+def with_memory_of(settings: AnySettings, model: Model | None) -> AnySettings:
+    """The settings that train a model which can take this one's place."""
+    memory = memory_of(settings, model)
+    changes = {"account_memory": memory.accounts, "pair_memory": memory.pairs}
+    return settings.model_copy(update=changes)
+
+
 def memory_conflict(settings: EngineSettings, model: Model, in_force: Model | None) -> str | None:
     """Why a model cannot share a graph with the one in force, or with a cold start's, if so."""
     needed, kept = (_flags_of(memory_of(settings, each)) for each in (model, in_force))
@@ -87,6 +99,16 @@ def memory_conflict(settings: EngineSettings, model: Model, in_force: Model | No
         f"it needs {own}, and the graph is kept with {other}. "
         "Train a model with that, or start afresh with this one."
     )
+
+
+def memory_refusal(
+    settings: EngineSettings, models: Iterable[Model], in_force: Model | None
+) -> str | None:
+    """The first `memory_conflict` among these models, as a whole message."""
+    for model in models:
+        if cause := memory_conflict(settings, model, in_force):
+            return f"Model {model.id} is refused: {cause}"
+    return None
 
 
 def label_delay_of(settings: EngineSettings, model: Model | None) -> int:

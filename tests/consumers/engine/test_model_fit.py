@@ -7,7 +7,7 @@ import pytest
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.roster import Wanted
-from eddywatch.consumers.engine.setup import load_model
+from eddywatch.consumers.engine.setup import load_model, memory_refusal, recipe_of, with_memory_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
@@ -146,6 +146,21 @@ def test_a_model_with_another_memory_than_the_graphs_does_not_run(
     assert engine.roster.refused[other.id].startswith(cause)
     engine.want(Wanted(**{role: (fitting := short.with_threshold(5))}))
     assert (engine.roster.running, engine.roster.refused) == ([short, fitting], {})
+
+
+def test_that_can_be_known_before_the_engine_has_it(usual, short):
+    settings = EngineSettings()
+    assert memory_refusal(settings, [short], in_force=short) is None
+    assert memory_refusal(settings, [usual, short], in_force=None).startswith(
+        f"Model {short.id} is refused: it needs --account-memory 20 and --pair-memory 10, and"
+    )
+
+
+def test_a_successor_is_trained_with_the_memory_in_force(short):
+    assert (
+        recipe_of(with_memory_of(EngineSettings(device="cpu"), short), DAY_US).memory
+        == short.memory
+    )
 
 
 def test_a_shadow_in_a_warm_up_must_fit_the_model_that_ends_it(usual, short):
