@@ -10,25 +10,21 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from eddywatch.consumers.alerts.wording import count, money
+from eddywatch.stream.printable import printable
 from eddywatch.stream.times import format_duration, format_instant
 
 _NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')
 
 
-def visible(text: str) -> str:
-    """Spells out the characters that would hide or reorder others, such as U+202E."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def finalize(value: object) -> object:
     """Every value in every template passes through here."""
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def isolate(sentence: str, names: Sequence[str]) -> Markup:
     """Sets names apart, so that none is split or, if right-to-left, trades places with the next."""
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    first, *rest = map(visible, re.split(rf"(?<!\S)({pattern})(?![,.]?\w)([,.;]?)", sentence))
+    first, *rest = map(printable, re.split(rf"(?<!\S)({pattern})(?![,.]?\w)([,.;]?)", sentence))
     named = zip(rest[::3], rest[1::3], rest[2::3], strict=True)  # name, punctuation, what follows
     return escape(first) + Markup().join(_NAMED.format(*each) for each in named)
 
@@ -40,7 +36,7 @@ def cells(text: str) -> int:
 
 def shorten(name: str, most_cells: int) -> str:
     """Keeps both ends, since account numbers tend to differ at the last."""
-    name = visible(name)
+    name = printable(name)
     if cells(name) <= most_cells:
         return name
     cuts = (f"{name[:kept]}…{name[-kept:]}" for kept in range(most_cells // 2, 0, -1))
