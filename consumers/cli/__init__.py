@@ -5,13 +5,15 @@ from pathlib import Path
 
 import click
 
-from eddywatch.consumers.cli.options import CommandWithHeadings, settings_from
+from eddywatch.consumers.cli.interrupts import exiting_on_signals
+from eddywatch.consumers.cli.options import CommandWithHeadings, files_named, settings_from
 from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
 from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.printable import printable
 from eddywatch.stream.simulator.settings import SimulationSettings
 
 _PATH = click.Path(path_type=Path)
@@ -25,8 +27,6 @@ def main() -> None:
     try:
         eddywatch(prog_name="eddywatch")
     except (EddywatchError, OSError) as error:
-        from eddywatch.consumers.cli.screen import printable
-
         sys.exit(f"eddywatch: {printable(str(error))}")
 
 
@@ -42,6 +42,7 @@ eddywatch.command_class = CommandWithHeadings
 @eddywatch.command()
 @click.option("--seconds", type=click.FloatRange(0, 1e6), help="Stop after this long.")
 @settings_from("device", "seed", "metrics_port")
+@exiting_on_signals()
 def demo(settings: Settings, seconds: float | None) -> None:
     """Watch it work on simulated traffic.
 
@@ -54,6 +55,7 @@ def demo(settings: Settings, seconds: float | None) -> None:
 
 @eddywatch.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=9092, show_default=True)
+@exiting_on_signals()
 def broker(port: int) -> None:
     """Run a local Apache Kafka on loopback. Its data goes when it stops."""
     from eddywatch.consumers.cli.live import run_broker
@@ -82,6 +84,7 @@ def check(settings: Settings) -> None:
 @eddywatch.command()
 @_file
 @settings_from(ClusterSettings, Fields)
+@exiting_on_signals()
 def publish(settings: Settings, file: Path) -> None:
     """Send a history file to the input topic, in time order."""
     from eddywatch.consumers.cli.live import publish_file
@@ -95,7 +98,9 @@ def publish(settings: Settings, file: Path) -> None:
 def alerts(settings: Settings, as_json: bool | None) -> None:
     """Follow the alert topic from its start."""
     from eddywatch.consumers.cli.live import print_alerts
+    from eddywatch.consumers.cli.outputs import make_stdout_private
 
+    make_stdout_private()
     print_alerts(settings, not sys.stdout.isatty() if as_json is None else as_json)
 
 
@@ -105,6 +110,7 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
 @_report
 @settings_from(EngineSettings, "prime", "workers", Fields)
+@exiting_on_signals()
 def replay(
     settings: Settings, file: Path, scores: Path | None, rejects: Path | None, report: Path | None
 ) -> None:
@@ -114,13 +120,14 @@ def replay(
     """
     from eddywatch.consumers.cli.replaying import replay_file
 
-    replay_file(settings, file, scores, rejects, report)
+    replay_file(settings, file, scores, rejects, report, [file, *files_named(settings)])
 
 
 @eddywatch.command()
 @click.argument("file", type=_PATH, required=False)
 @click.option("--out", type=_PATH, required=True, help="The folder for the model.")
 @settings_from(ModelSettings, Fields, ClusterSettings, *_FOR_TOPICS)
+@exiting_on_signals()
 def train(settings: Settings, file: Path | None, out: Path) -> None:
     """Train a model on a history file, or on the topics.
 
@@ -129,9 +136,9 @@ def train(settings: Settings, file: Path | None, out: Path) -> None:
     from eddywatch.consumers.cli.training import train_on_file, train_on_topics
 
     if file:
-        train_on_file(settings, file, out)
+        train_on_file(settings, file, out, [file, *files_named(settings)])
     else:
-        train_on_topics(settings, out)
+        train_on_topics(settings, out, files_named(settings))
 
 
 @eddywatch.command()
@@ -139,6 +146,7 @@ def train(settings: Settings, file: Path | None, out: Path) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @_report
 @settings_from(ModelSettings, "alert_rate", "alerts_per_day", Fields)
+@exiting_on_signals()
 def evaluate(settings: Settings, file: Path, as_json: bool, report: Path | None) -> None:
     """Measure each detector on a labelled file.
 
@@ -146,17 +154,15 @@ def evaluate(settings: Settings, file: Path, as_json: bool, report: Path | None)
     """
     from eddywatch.consumers.cli.evaluating import evaluate_file
 
-    evaluate_file(settings, file, as_json, report)
+    evaluate_file(settings, file, as_json, report, [file, *files_named(settings)])
 
 
 @eddywatch.command()
 @click.option("--out", type=_PATH, required=True, help="A .csv, .jsonl or .parquet file.")
 @settings_from(SimulationSettings, "seed")
+@exiting_on_signals()
 def simulate(settings: Settings, out: Path) -> None:
     """Write a town's payments, with labelled laundering in them."""
-    from eddywatch.consumers.cli.screen import say, track
-    from eddywatch.stream.simulator.files import write
-    from eddywatch.stream.simulator.simulation import simulate
+    from eddywatch.consumers.cli.simulating import simulate_to_file
 
-    write(track(simulate(settings, settings.seed), "Simulating", settings.days), out)
-    say(f"Wrote {settings.days} days to {out}. They are meant for --window 1d.")
+    simulate_to_file(settings, out, files_named(settings))

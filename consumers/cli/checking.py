@@ -5,9 +5,10 @@ from collections import Counter
 from rich.text import Text
 
 from eddywatch.consumers.check.checklist import check
-from eddywatch.consumers.cli.screen import printable, stdout
+from eddywatch.consumers.cli.screen import stdout
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.printable import printable
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 

@@ -73,7 +73,10 @@ def _through_kafka(settings: Settings, stop: threading.Event) -> None:
         running = [pool.submit(task) for task in tasks]
         for each in running:
             each.add_done_callback(lambda _: stop.set())
-        stop.wait()
+        try:
+            stop.wait()
+        finally:
+            stop.set()
     for each in running:
         each.result()
 

@@ -9,6 +9,8 @@ from rich import box
 from rich.table import Table
 
 from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.formats import REPORT
+from eddywatch.consumers.cli.outputs import writing
 from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
 from eddywatch.consumers.engine.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
@@ -31,10 +33,14 @@ _BASELINES = {"degree": "degree alone", "lightgbm": "LightGBM"}
 
 
 @explaining_out_of_memory()
-def evaluate_file(settings: Settings, path: Path, as_json: bool, report_path: Path | None) -> None:
+def evaluate_file(
+    settings: Settings, path: Path, as_json: bool, report_path: Path | None, inputs: list[Path]
+) -> None:
     show_logs()
-    files.check_outputs([path], report_path)
-    with files.open_history(path, settings) as history:
+    with (
+        writing({REPORT: report_path}, inputs) as outputs,
+        files.open_history(path, settings) as history,
+    ):
         if not history.labelled:
             raise EddywatchError(
                 f"{path} has no labels to measure against. --label names their column."
@@ -50,8 +56,8 @@ def evaluate_file(settings: Settings, path: Path, as_json: bool, report_path: Pa
         )
         report = Report(f"{path.name}: the test period", window_us)
         evaluation = backtest.run(report.add)
-    if report_path:
-        report_path.write_text(report.html(_rows(evaluation)), "utf-8")
+        if REPORT in outputs:
+            outputs[REPORT].write(report.html(_rows(evaluation)).encode())
     if as_json:
         print_json(asdict(evaluation))
     else:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from eddywatch.consumers.cli.screen import say, stderr, track
 from eddywatch.consumers.settings import Settings
-from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.reading.spooled import Spooled
 from eddywatch.stream.times import format_duration
@@ -19,17 +18,6 @@ def open_history(path: Path, settings: Settings) -> History:
     if not history.with_amount and settings.is_default("amount"):
         say(f"{path} has no amounts. If it has them under another name, give that to --amount.")
     return history
-
-
-def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None) -> None:
-    """Before the long part, not after it."""
-    taken = {path.resolve() for path in inputs if path}
-    for output in filter(None, outputs):
-        if output.resolve() in taken:
-            raise EddywatchError(f"{output} is an input or another output. Name another file.")
-        taken.add(output.resolve())
-        if output.is_dir() or not output.parent.is_dir():
-            raise EddywatchError(f"Cannot write {output}: expected a file in a folder that exists.")
 
 
 def window_for(history: Spooled, window_us: int | None) -> int:

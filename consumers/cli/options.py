@@ -71,6 +71,13 @@ def settings_from(*sections: type[BaseModel] | str) -> Callable[[Command], Comma
     return decorate
 
 
+def files_named(settings: Settings) -> list[Path]:
+    """The settings file, and the files of this command's settings, however each was given."""
+    given = click.get_current_context().params
+    values = [given["config"], *(value for name, value in settings if name in given)]
+    return [value for value in values if isinstance(value, Path)]
+
+
 def is_secret(name: str) -> bool:
     return SecretStr in _types(Settings.model_fields[name])
 

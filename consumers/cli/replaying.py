@@ -6,16 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
-
-import orjson
-import pyarrow as pa
-import pyarrow.compute
-import pyarrow.csv
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.wording import count
 from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.formats import REJECTS, REPORT, SCORES, write_rejects, write_scores
+from eddywatch.consumers.cli.interrupts import exiting_on_signals
+from eddywatch.consumers.cli.outputs import Kind, Output, make_stdout_private, writing
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.result import Result
@@ -27,6 +24,7 @@ from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.joining import joined_under_torchrun
 from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.worker import Job
+from eddywatch.models.model import FILE_NAME
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading import History
@@ -41,32 +39,39 @@ def replay_file(
     path: Path,
     scores: Path | None,
     rejects: Path | None,
-    report_path: Path | None,
+    report: Path | None,
+    inputs: list[Path],
 ) -> None:
-    work = partial(_replay, settings, path, scores, rejects, report_path)
+    if settings.model:
+        inputs = [*inputs, settings.model / FILE_NAME]
+    wanted = {SCORES: scores, REJECTS: rejects, REPORT: report}
     if torchrun.has_started_us(settings.workers):
-        with joined_under_torchrun(settings.device, _PATIENCE_US) as group:
-            work(group)
-    elif settings.workers > 1:
-        launch(Job(work, settings.workers, settings.device, _PATIENCE_US))
-    else:
-        work(ALONE)
+        with (
+            joined_under_torchrun(settings.device, _PATIENCE_US) as group,
+            writing({} if group.rank else wanted, inputs) as outputs,
+        ):
+            _work(settings, path, outputs, group)
+        return
+    with writing(wanted, inputs) as outputs:
+        work = partial(_work, settings, path, outputs)
+        if settings.workers > 1:
+            launch(Job(work, settings.workers, settings.device, _PATIENCE_US))
+        else:
+            work(ALONE)
 
 
-def _replay(
-    settings: Settings,
-    path: Path,
-    scores: Path | None,
-    rejects: Path | None,
-    report_path: Path | None,
-    group: Group,
-) -> None:
-    """The leader reads the file and writes the output."""
+def _work(settings: Settings, path: Path, outputs: dict[Kind, Output], group: Group) -> None:
+    """The leader reads the file and writes the outputs."""
     show_logs()
     if isinstance(group, TorchGroup) and group.rank:
         group.follow(Shard(device_of(settings.device), group))
-        return
-    files.check_outputs([path, settings.prime, settings.allow_list], scores, rejects, report_path)
+    else:
+        with exiting_on_signals():
+            _replay(settings, path, outputs, group)
+
+
+def _replay(settings: Settings, path: Path, outputs: dict[Kind, Output], group: Group) -> None:
+    make_stdout_private()
     model, window_us = model_and_window(settings)
     gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
     with ExitStack() as stack:
@@ -75,10 +80,10 @@ def _replay(
         files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)
         if history.labelled and not (model and model.supervised):
             say("This model makes no use of labels. `eddywatch train` makes one that does.")
-        score_file = scores and stack.enter_context(scores.open("wb"))
-        if rejects:
-            with rejects.open("wb") as file:
-                file.writelines(orjson.dumps(reject) + b"\n" for reject in history.rejects())
+        score_file = stack.enter_context(outputs[SCORES].open()) if SCORES in outputs else None
+        if REJECTS in outputs:
+            with outputs[REJECTS].open() as file:
+                write_rejects(history.rejects(), file)
         engine = Engine(settings, window_us, model, track=track, group=group)
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))
@@ -89,12 +94,12 @@ def _replay(
             for alert in result.alerts:
                 print_json(alert)
             if score_file:
-                _write_scores(result, score_file, header=not totals)
-            if report_path:
+                write_scores(result, score_file, header=not totals)
+            if REPORT in outputs:
                 report.add(result)
             totals.update(_tally(result))
-        if report_path:
-            report_path.write_text(report.html(), "utf-8")
+        if REPORT in outputs:
+            outputs[REPORT].write(report.html().encode())
         _summarise(history, totals)
 
 
@@ -115,18 +120,6 @@ def _results(engine: Engine, history: History, window_us: int) -> Iterator[Resul
     for window in files.tracked_windows(history, window_us, "Scoring"):
         yield from engine.whole(engine.push(window))
     yield from engine.whole(engine.finish())
-
-
-def _write_scores(result: Result, file: BinaryIO, *, header: bool) -> None:
-    # A spreadsheet would run an id such as =cmd() as a formula. After an apostrophe it is text.
-    ids = result.transactions.table["id"]
-    formula = pyarrow.compute.match_substring_regex(ids, r"^(\s*[=@]|[\t\r]|\s*[-+].*[^0-9.])")
-    ids = pyarrow.compute.if_else(formula, pyarrow.compute.utf8_replace_slice(ids, 0, 0, "'"), ids)
-    columns = {"id": ids, "window": pa.repeat(result.index, len(ids)), "score": result.score}
-    if header:
-        file.write(",".join([*columns, *result.detectors]).encode() + b"\n")
-    options = pyarrow.csv.WriteOptions(include_header=False)
-    pyarrow.csv.write_csv(pa.table(columns | result.detectors), file, options)
 
 
 def _tally(result: Result) -> dict[str, int]:

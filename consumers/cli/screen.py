@@ -6,22 +6,17 @@ import sys
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-import orjson
 import rich.progress
 from rich.console import Console
 from rich.text import Text
 
 from eddywatch.consumers.alerts.wording import money
+from eddywatch.stream.printable import printable, to_json
 
 Item = TypeVar("Item")
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that an account's name cannot drive a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def say(message: str) -> None:
@@ -42,11 +37,23 @@ def track(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
         yield from bar.track(items, total, description=task)
 
 
+class _PrintableFormatter(logging.Formatter):
+    """A message may quote a record. Only a traceback keeps its line breaks."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, super().format(record).split("\n")))
+
+
 def show_logs(*, timed: bool = False, rank: int | None = None) -> None:
     """Ours from INFO up. The Kafka client logs every retry, and we report what comes of them."""
     worker = "" if rank is None else f"[{rank}] "
     form = f"%(asctime)s %(levelname)s {worker}%(message)s" if timed else "%(message)s"
-    logging.basicConfig(format=form, level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter(form))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("eddywatch").setLevel(logging.INFO)
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
@@ -54,7 +61,7 @@ def show_logs(*, timed: bool = False, rank: int | None = None) -> None:
 def print_json(alert: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale
-    print(orjson.dumps(alert).decode(), flush=True)
+    print(to_json(alert).decode(), flush=True)
 
 
 def print_alert(alert: dict[str, Any]) -> None:

@@ -1,51 +1,75 @@
 """The `train` command."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.formats import MODEL
+from eddywatch.consumers.cli.outputs import Output, making_folder, writing
 from eddywatch.consumers.cli.screen import say, show_logs, stderr, track
 from eddywatch.consumers.engine.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.scratch import ScratchFolder
 from eddywatch.stream.times import format_duration
 
 
-def train_on_file(settings: Settings, path: Path, out: Path) -> None:
+def train_on_file(settings: Settings, path: Path, out: Path, inputs: list[Path]) -> None:
     show_logs()
-    with files.open_history(path, settings) as history:
-        out.mkdir(parents=True, exist_ok=True)  # if this fails, let it be before the long part
+    with _model_file(out, inputs) as output, files.open_history(path, settings) as history:
         files.tell_rejects(history)
         if not (history.labelled or settings.ignore_labels) and settings.is_default("label"):
             say(f"{path} has no labels. If it has them under another name, give that to --label.")
         recipe = recipe_of(settings, files.window_for(history, settings.window))
         files.tell_label_delay(history, recipe.label_delay_us)
-        _train(history, recipe, settings, out)
+        model = _train(history, recipe, settings, output)
+    _tell_saved(model, history, out)
 
 
-def train_on_topics(settings: Settings, out: Path) -> None:
+def train_on_topics(settings: Settings, out: Path, inputs: list[Path]) -> None:
+    show_logs()
+    with _model_file(out, inputs) as output, _read_topics(settings) as history:
+        recipe = recipe_of(settings, files.window_for(history, settings.window))
+        model = _train(history, recipe, settings, output)
+    _tell_saved(model, history, out)
+
+
+@contextmanager
+def _model_file(out: Path, inputs: list[Path]) -> Iterator[Output]:
+    with making_folder(out), writing({MODEL: out / FILE_NAME}, inputs) as outputs:
+        yield outputs[MODEL]
+
+
+@contextmanager
+def _read_topics(settings: Settings) -> Iterator[Spooled]:
     from eddywatch.consumers.kafka.topic_history import TopicHistory
 
-    show_logs()
-    out.mkdir(parents=True, exist_ok=True)
     say(f"No FILE, so reading {settings.transactions_topic} at {settings.bootstrap_servers}.")
     with stderr.status("Reading") as status:
         history = TopicHistory(settings, lambda read: status.update(f"Reading: {read:,} records"))
     with history:
         if history.rejects:
             say(history.summary_of_rejects())
-        recipe = recipe_of(settings, files.window_for(history, settings.window))
-        _train(history, recipe, settings, out)
+        yield history
 
 
 @explaining_out_of_memory()
-def _train(history: Spooled, recipe: Recipe, settings: Settings, out: Path) -> None:
+def _train(history: Spooled, recipe: Recipe, settings: Settings, output: Output) -> Model:
     windows = partial(history.windows, recipe.window_us)
     model = train(windows, recipe, Plan.of(windows, use_labels=not settings.ignore_labels), track)
-    model.save(out)
+    with ScratchFolder("eddywatch-") as folder:
+        model.save(Path(folder))
+        output.write(Path(folder, FILE_NAME).read_bytes())
+    return model
+
+
+def _tell_saved(model: Model, history: Spooled, out: Path) -> None:
     say(
         f"Saved model {model.id} in {out}: {history.usable:,} transactions, windows of"
         f" {format_duration(model.window_us)}, {'with' if model.supervised else 'without'} labels."

@@ -1,9 +1,10 @@
 """The report: results in, one page out."""
 
+import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -28,6 +29,12 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(text.FILTERS)
 _TEMPLATES.globals.update(charts=charts, draw=draw)
+
+_PAGE = re.compile(
+    rb'\s*<!doctype html>\n.*<header>\n *<p class="brand">eddywatch report</p>\n.*</html>\s*',
+    re.DOTALL,
+)
+_MAX_PAGE_BYTES = 64 << 20  # a page of twelve cases is well under a megabyte
 
 
 class Report:
@@ -64,6 +71,11 @@ class Report:
             table=table,
             columns=list(dict.fromkeys(column for row in table for column in row)),
         )
+
+
+def is_report(file: BinaryIO) -> bool:
+    """Whether the file is a page that `Report.html` made."""
+    return bool(_PAGE.fullmatch(file.read(_MAX_PAGE_BYTES)))
 
 
 def _labels_of(ids: Sequence[str], transactions: Transactions) -> list[int]:

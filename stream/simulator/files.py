@@ -1,18 +1,18 @@
 """Simulated days as a history file."""
 
+import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.csv import CSVWriter
-from pyarrow.parquet import ParquetWriter
+from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.lines import bounded_lines
 from eddywatch.stream.simulator.simulation import Day
 
 _SCHEMA = pa.schema(
@@ -27,26 +27,52 @@ _SCHEMA = pa.schema(
     }
 )
 
+# Each column's values. Codes of this form are the simulator's mark: no real history has them.
+_CODE = "[0-9A-DF-HJ-NP-TV-Z]"
+_VALUES = {
+    "id": f"T-{_CODE}{{12}}",
+    "src": f"A-{_CODE}{{8}}",
+    "dst": f"A-{_CODE}{{8}}",
+    "amount": "[0-9.e+]+",
+    "ts": "[0-9T:-]+Z",
+    "label": "[01]",
+    "scheme": "(?:[a-z-]+-[0-9]+)?",
+}
+_QUOTED = {
+    name: f'"{value}"' if _SCHEMA.field(name).type == pa.string() else value
+    for name, value in _VALUES.items()
+}
+_CSV_HEADER = ",".join(f'"{name}"' for name in _VALUES).encode() + b"\n"
+_CSV_ROW = re.compile(",".join(_QUOTED.values()).encode() + b"\n")
+_JSON_ROW = re.compile(
+    b"{%b}\n" % ",".join(f'"{name}":{value}' for name, value in _QUOTED.items()).encode()
+)
 
-def write(days: Iterable[Day], path: Path) -> None:
-    """Write the days in the format that the suffix names. The file appears only once complete."""
-    write_tables = _FORMATS.get(path.suffix.lower())
-    if write_tables is None:
-        raise EddywatchError(
-            f"cannot write {path}: expected a name ending in {', '.join(_FORMATS)}"
-        )
-    if path.is_dir():
-        raise EddywatchError(f"cannot write {path}: expected a file, but it is a folder")
-    unfinished = path.with_name(f"{path.name}.part")
+Writer: TypeAlias = Callable[[Iterable[Day], BinaryIO], None]
+
+
+def is_simulated(file: BinaryIO) -> bool:
+    """Whether every row is the simulator's, as one of `WRITERS` writes it."""
+    lines = bounded_lines(file)
+    first = next(lines, b"")
+    if first.startswith(b"PAR1"):
+        return _is_simulated_parquet(file)
+    if first == _CSV_HEADER:
+        return all(map(_CSV_ROW.fullmatch, lines))
+    return bool(_JSON_ROW.fullmatch(first)) and all(map(_JSON_ROW.fullmatch, lines))
+
+
+def _is_simulated_parquet(file: BinaryIO) -> bool:
     try:
-        with unfinished.open("wb") as file:
-            write_tables(map(_table, days), file)
-        unfinished.replace(path)
-    except OSError as error:
-        raise EddywatchError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()
+        parquet = ParquetFile(file)
+        return parquet.schema_arrow == _SCHEMA and all(
+            pc.match_substring_regex(batch[name].cast(pa.string()), f"^{value}$").true_count
+            == len(batch)
+            for batch in parquet.iter_batches()
+            for name, value in _VALUES.items()
+        )
+    except (pa.ArrowException, OSError):  # Arrow reports a damaged file as either
+        return False
 
 
 def _table(day: Day) -> pa.Table:
@@ -56,20 +82,21 @@ def _table(day: Day) -> pa.Table:
     return pa.table(columns, schema=_SCHEMA)
 
 
-def _write_with(writer_type: Any, tables: Iterable[pa.Table], file: BinaryIO) -> None:
+def _write_with(writer_type: Any, days: Iterable[Day], file: BinaryIO) -> None:
     with writer_type(file, _SCHEMA) as writer:
-        for table in tables:
-            writer.write_table(table)
+        for day in days:
+            writer.write_table(_table(day))
 
 
-def _write_json_lines(tables: Iterable[pa.Table], file: BinaryIO) -> None:
-    for table in tables:
-        file.writelines(orjson.dumps(row) + b"\n" for row in table.to_pylist())
+def _write_json_lines(days: Iterable[Day], file: BinaryIO) -> None:
+    for day in days:
+        file.write(b"".join(orjson.dumps(row) + b"\n" for row in _table(day).to_pylist()))
 
 
-_FORMATS: dict[str, Callable[[Iterable[pa.Table], BinaryIO], None]] = {
+WRITERS: dict[str, Writer] = {
     ".csv": partial(_write_with, CSVWriter),
     ".jsonl": _write_json_lines,
     ".ndjson": _write_json_lines,
     ".parquet": partial(_write_with, ParquetWriter),
 }
+"""By the suffix of the file's name."""

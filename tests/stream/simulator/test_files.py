@@ -1,13 +1,15 @@
 import csv
+import io
 import json
 
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.simulator.files import write
+from eddywatch.stream.simulator.files import WRITERS, is_simulated
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.simulation import simulate
+from eddywatch.stream.transactions import Transactions
 
 
 def read_csv(path):
@@ -17,7 +19,6 @@ def read_csv(path):
 
 READERS = {
     "out.csv": read_csv,
-    "OUT.CSV": read_csv,
     "out.jsonl": lambda path: [json.loads(line) for line in path.read_text().splitlines()],
     "out.parquet": lambda path: parquet.read_table(path).to_pylist(),
 }
@@ -30,7 +31,8 @@ def days():
 
 @pytest.mark.parametrize("name", READERS)
 def test_each_format_holds_every_transaction(days, tmp_path, name):
-    write(iter(days), tmp_path / name)
+    with (path := tmp_path / name).open("wb") as file:
+        WRITERS[path.suffix](days, file)
     rows = READERS[name](tmp_path / name)
     assert list(rows[0]) == ["id", "src", "dst", "amount", "ts", "label", "scheme"]
     assert {row["label"] for row in rows} == {0, 1}
@@ -39,29 +41,30 @@ def test_each_format_holds_every_transaction(days, tmp_path, name):
         for day in days
         for record, scheme in zip(day.transactions.records(), day.scheme, strict=True)
     ]
-    assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [("out.xlsx", r"\.csv"), ("missing/out.csv", "No such file"), ("folder.csv", "a folder")],
-)
-def test_a_bad_path_is_refused_before_any_work(days, tmp_path, name, cause):
-    (tmp_path / "folder.csv").mkdir()
-    unread = iter(days)
-    with pytest.raises(EddywatchError, match=f"{name}.*{cause}"):
-        write(unread, tmp_path / name)
-    assert len(list(unread)) == len(days)
+def written(suffix, days):
+    WRITERS[suffix](days, file := io.BytesIO())
+    return file.getvalue()
 
 
-def test_an_interrupted_write_leaves_the_old_file(days, tmp_path):
-    def interrupted():
-        yield days[0]
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_it_knows_its_own_files_whatever_the_seed(days, suffix):
+    others = simulate(SimulationSettings(people=200, days=10, scheme_rate=20), seed=7)
+    assert is_simulated(io.BytesIO(written(suffix, days)))
+    assert is_simulated(io.BytesIO(written(suffix, others)))
 
-    path = tmp_path / "out.csv"
-    path.write_text("old")
-    with pytest.raises(KeyboardInterrupt):
-        write(interrupted(), path)
-    assert path.read_text() == "old"
-    assert list(tmp_path.iterdir()) == [path]
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("column", ["id", "src", "dst"])
+def test_one_real_day_at_the_end_makes_it_a_real_history(days, suffix, column):
+    table = days[-1].transactions.table
+    names = pa.array(["A-1001"] * len(table), table[column].type)
+    table = table.set_column(table.column_names.index(column), column, names)
+    real = days[-1]._replace(transactions=Transactions(table))
+    assert not is_simulated(io.BytesIO(written(suffix, [*days[:-1], real])))
+
+
+@pytest.mark.parametrize("data", [b"PAR1", b"PAR1" + b"\0" * 99 + b"PAR1", b"\xff\0", b"{}\n"])
+def test_other_files_are_not_its_own(data):
+    assert not is_simulated(io.BytesIO(data))

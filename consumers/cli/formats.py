@@ -1,0 +1,79 @@
+"""What `replay`, `evaluate` and `train` write, and how each is known again by its content."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import BinaryIO
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from eddywatch.consumers.cli.outputs import Kind
+from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.report.page import is_report
+from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.stream.lines import bounded_lines
+from eddywatch.stream.printable import CONTROLS, to_json, without_controls
+from eddywatch.stream.reading import Reject
+
+_FORMULA = r"^\s*([=@]|[-+].*[^0-9.])"
+_SCORES_HEADER = re.compile(f"id,window,score(,({'|'.join(DETECTOR_NAMES)}))*\n".encode())
+_SCORES_ROW = re.compile(rb'(?:"[^"]*")+,-?\d+(?:,(?:[-+.e\d]+|nan))+\n')
+_MAX_MODEL_HEADER_BYTES = 4096  # a model's has about 130
+_REJECTS_A_WRITE = 1000
+
+
+def write_scores(result: Result, file: BinaryIO, *, header: bool) -> None:
+    ids = _as_plain_text(result.transactions.table["id"])
+    columns = {"id": ids, "window": pa.repeat(result.index, len(ids)), "score": result.score}
+    if header:
+        file.write(",".join([*columns, *result.detectors]).encode() + b"\n")
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    pyarrow.csv.write_csv(pa.table(columns | result.detectors), file, options)
+
+
+def write_rejects(rejects: Iterable[Reject], file: BinaryIO) -> None:
+    lines = (to_json(reject) + b"\n" for reject in rejects)
+    while chunk := b"".join(islice(lines, _REJECTS_A_WRITE)):
+        file.write(chunk)
+
+
+def _as_plain_text(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pc.any(pc.match_substring_regex(ids, CONTROLS)).as_py():
+        ids = pa.chunked_array([map(without_controls, ids.to_pylist())], ids.type)
+    # A spreadsheet would run an id such as =cmd() as a formula. After an apostrophe it is text.
+    is_formula = pc.match_substring_regex(ids, _FORMULA)
+    return pc.if_else(is_formula, pc.utf8_replace_slice(ids, 0, 0, "'"), ids)
+
+
+def _is_scores(file: BinaryIO) -> bool:
+    lines = bounded_lines(file)
+    return bool(_SCORES_HEADER.fullmatch(next(lines))) and all(map(_SCORES_ROW.fullmatch, lines))
+
+
+def _is_rejects(file: BinaryIO) -> bool:
+    try:
+        for line in bounded_lines(file):
+            Reject(**orjson.loads(line))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _is_model(file: BinaryIO) -> bool:
+    """By the names in its safetensors header, so that a damaged model can be trained again."""
+    size = int.from_bytes(file.read(8), "little")
+    try:
+        return set(orjson.loads(file.read(min(size, _MAX_MODEL_HEADER_BYTES)))) == {"outline", "0"}
+    except (TypeError, ValueError):
+        return False
+
+
+SCORES = Kind("a file of scores", _is_scores)
+REJECTS = Kind("a file of rejected rows", _is_rejects)
+REPORT = Kind("a report", is_report)
+# A model names no account, and the service often reads it as another user. A link in its folder
+# points at a model that is kept elsewhere.
+MODEL = Kind("a model", _is_model, private=False, follows_links=False)
