@@ -17,7 +17,7 @@ PUBLISHED = "eddywatch"
 Record = dict[str, Any]
 
 _ABSENT: Any = object()
-_ENVELOPE_KEYS = frozenset({"payload", "op", "__deleted"})
+_ENVELOPE_KEYS = frozenset({"payload", "op", "__op", "__deleted"})
 _CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 
 
@@ -82,6 +82,8 @@ class Records:
             if type(record) is dict and (_ENVELOPE_KEYS.isdisjoint(record) or not _deletes(record)):
                 raw.found.append(index)
                 records.append(record)
+                if not _ENVELOPE_KEYS.isdisjoint(record) and (op := _operation(record)):
+                    raw.operations[index] = op
             elif record is None or type(record) is dict:
                 raw.skipped.append(index)
             else:
@@ -161,6 +163,14 @@ def _rounded(value: object) -> bool:
     if type(value) is tuple:
         return any(map(_rounded, value))
     return type(value) is float and abs(value) >= 2**63
+
+
+def _operation(record: Record) -> str | None:
+    change = record.get("payload", record)
+    if type(change) is not dict:
+        return None
+    op = change.get("op") if "after" in change else change.get("__op")
+    return op if type(op) is str else None
 
 
 def _deletes(record: Record) -> bool:

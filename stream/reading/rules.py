@@ -35,6 +35,9 @@ class Raw:
     skipped: list[int] = field(default_factory=list)
     unusable: dict[int, Unusable] = field(default_factory=dict)
 
+    operations: dict[int, str] = field(default_factory=dict)
+    """Debezium's `op`, for each input that has one."""
+
 
 class Rules:
     def __init__(self, fields: Fields) -> None:

@@ -34,6 +34,12 @@ class Decoded:
     skipped: NDArray[np.int64]
     """Tombstones and deletes."""
 
+    is_update: NDArray[np.bool_]
+    """For each transaction, whether it is a Debezium update (op `u`)."""
+
+    is_snapshot: NDArray[np.bool_]
+    """For each transaction, whether it is a row of a Debezium snapshot (op `r`)."""
+
 
 class Decoder:
     """What a message means depends on nothing but itself and the settings."""
@@ -48,12 +54,15 @@ class Decoder:
         """No message makes this raise. A Schema Registry that fails to answer does."""
         raw = self._records.find(values, record_ts_us)
         transactions, kept, unusable = self._rules.apply(raw, default_id=positions.__getitem__)
+        operations = np.array([raw.operations.get(index, "") for index in kept.tolist()], object)
         return Decoded(
             transactions,
             kept,
             rejects=[problem.at(positions[index]) for index, problem in unusable.items()],
             rejected=np.array(list(unusable), np.int64),
             skipped=np.array(raw.skipped, np.int64),
+            is_update=operations == "u",
+            is_snapshot=operations == "r",
         )
 
 

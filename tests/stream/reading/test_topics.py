@@ -238,3 +238,9 @@ def test_a_file_is_published_to_the_microsecond_without_labels(mapping, tmp_path
 def test_every_reject_code_is_documented():
     page = (Path(__file__).parents[3] / "docs" / "data.md").read_text(encoding="utf-8")
     assert [code for code in get_args(Code) if f"| `{code}` |" not in page] == []
+
+
+def test_updates_and_snapshots_are_marked():
+    decoded = decode(b"?", *(change(CLEAN, op) for op in "cur"), **DEBEZIUM)
+    assert decoded.is_update.tolist() == [False, True, False]
+    assert decoded.is_snapshot.tolist() == [False, False, True]
