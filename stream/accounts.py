@@ -49,6 +49,7 @@ class Accounts:
         keys, group = keys.unique_consecutive(return_inverse=True)
         account = torch.empty_like(group).scatter_(0, order, group)
         rows = self._table.claim(keys, now, now + memory + 1)
+        is_known = pick(self._table["active"], rows)
         self._see(rows, now)
 
         sums, log_amount = self._sums(rows, now), pick(edges.size.log1p().float(), edge)
@@ -60,8 +61,9 @@ class Accounts:
         sums[:, :-2] += _by_role(slots, added, len(rows))
         self._store(rows, sums, now)
 
-        rows, ts_us = pick(rows, account), pick(edges.ts_us, edge)
-        pause = pauses(self._table["last_us"], rows, order, ts_us, self._window_us)
+        rows, is_known = pick(rows, account), pick(is_known, account)
+        last_us, ts_us = self._table["last_us"], pick(edges.ts_us, edge)
+        pause = pauses(last_us, rows, is_known, order, ts_us, now, self._window_us)
         return rows, torch.stack([unusual, pause], 1)
 
     def learn(self, changes: FraudChanges, legs: Tensor, since: int, now: int) -> None:
@@ -74,6 +76,10 @@ class Accounts:
 
     def rows_of(self, keys: Tensor, now: int) -> Tensor:
         return self._table.find(keys, now)
+
+    def ages(self, rows: Tensor, now: int) -> Tensor:
+        """The windows since each was first seen. The feature stops at `OLDEST_AGE`."""
+        return now - pick(self._table["born"], rows)
 
     def features(self, rows: Tensor, live: Tensor, degrees: Tensor, now: int) -> Tensor:
         """X [accounts, `ACCOUNT_FEATURES`].

@@ -45,13 +45,6 @@ def contains(ordered: Tensor, wanted: Tensor) -> Tensor:
     return locate(ordered, wanted)[0]
 
 
-def sift(keys: Tensor, wanted: Tensor) -> Tensor:
-    """The keys that may be among the wanted, by their low bits. It spares most of them a search."""
-    mask = (1 << (len(wanted).bit_length() + 4)) - 1
-    seen = torch.zeros(mask + 1, dtype=torch.bool, device=keys.device)
-    return pick(keys, which(pick(seen.index_fill_(0, wanted & mask, True), keys & mask)))
-
-
 def repeats(counts: Tensor) -> Tensor:
     """0, 1, 2... each so many times. On a CPU, torch would wake its threads for any number."""
     if counts.is_cuda:
@@ -71,9 +64,3 @@ def run_starts(ordered: Tensor) -> Tensor:
     first = torch.ones_like(ordered, dtype=torch.bool)
     first[1:] = ordered[1:] != ordered[:-1]
     return first
-
-
-def mix(first: Tensor, second: Tensor) -> Tensor:
-    """One 64-bit key from two, in which their order matters."""
-    mixed = (first ^ (first >> 29)) * 0x5851F42D4C957F2D + second
-    return (mixed ^ (mixed >> 32)) * 0x2545F4914F6CDD1D

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate, mix, pick, run_starts, sift, which
+from eddywatch.stream.arrays import pick, run_starts, which
+from eddywatch.stream.duplicates import SeenPayments
+from eddywatch.stream.keys import mix, payment_key
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions
 
@@ -83,6 +85,10 @@ class Edges:
         """The amount without its sign, and zero where there is none."""
         return self.amount.abs().nan_to_num()
 
+    @property
+    def payment_keys(self) -> Tensor:
+        return payment_key(self.ids, *self.ends)
+
     def in_time_order(self) -> Tensor:
         """Ties go by content, so it does not depend on the order in which records came."""
         ts_us, order = self.ts_us.sort()
@@ -100,26 +106,38 @@ class Edges:
         order = self.in_time_order()
         return order[self.arrival[order].argsort(stable=True)]
 
-    def novel(self, live_ids: Tensor) -> Tensor:
-        """The positions of the first edge with each id that is not live, in time order."""
+    def novel(self, seen: SeenPayments) -> Tensor:
+        """The positions of the first edge of each payment that has not been seen, in time order."""
         order = self.in_time_order()
-        ids, by_id = pick(self.ids, order).sort(stable=True)
-        first = run_starts(ids)
-        found, place = locate(ids, sift(live_ids, ids))
-        first.index_fill_(0, pick(place, which(found)), False)
-        return pick(order, which(torch.empty_like(first).scatter_(0, by_id, first)))
+        keys, by_key = pick(self.payment_keys, order).sort(stable=True)
+        is_new = torch.from_numpy(~seen.contains(keys.cpu().numpy())).to(keys.device)
+        first = run_starts(keys) & is_new
+        return pick(order, which(torch.empty_like(first).scatter_(0, by_key, first)))
 
 
-def pauses(last_us: Tensor, rows: Tensor, order: Tensor, ts_us: Tensor, window_us: int) -> Tensor:
-    """How long each event came after the one before it in its row, on a logarithmic scale.
+def pauses(
+    last_us: Tensor,
+    rows: Tensor,
+    is_known: Tensor,
+    order: Tensor,
+    ts_us: Tensor,
+    now: int,
+    window_us: int,
+) -> Tensor:
+    """How far each event is from the nearest that its row had before it, on a logarithmic scale.
 
-    The events are in time order, and `order` groups them stably by row. `last_us`, the time of
-    each row's latest event, is brought up to date.
+    The events are in time order, and `order` groups them stably by row. `is_known` says for each
+    whether its row has events from earlier steps. `last_us`, the time of each row's latest event,
+    is brought up to date.
     """
-    rows, ts_us = pick(rows, order), pick(ts_us, order)
+    rows, ts_us, is_known = pick(rows, order), pick(ts_us, order), pick(is_known, order)
     first, stored_us = run_starts(rows), pick(last_us, rows)
-    pause = (ts_us - stored_us.where(first, ts_us.roll(1))).abs_() / window_us
-    pause.masked_fill_(first & (stored_us == 0), EDGE_LIFETIME).clamp_(max=EDGE_LIFETIME)
+    longest_us = EDGE_LIFETIME * window_us
+    from_stored_us = (ts_us - stored_us).abs_().masked_fill_(~is_known, longest_us)
+    from_previous_us = (ts_us - ts_us.roll(1)).masked_fill_(first, longest_us)
+    pause = (torch.minimum(from_stored_us, from_previous_us) / window_us).clamp_(max=EDGE_LIFETIME)
+    # A late event leaves the stored time as it is, unless that came from a clock that ran ahead.
+    stands = (ts_us < stored_us) & (stored_us < (now + 1) * window_us)
     last = which(first.roll(-1))
-    last_us.index_copy_(0, pick(rows, last), pick(ts_us, last))
+    last_us.index_copy_(0, pick(rows, last), pick(stored_us.where(stands, ts_us), last))
     return torch.empty_like(pause).scatter_(0, order, pause.mul_(PAUSE_UNITS).log1p_())

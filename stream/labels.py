@@ -10,6 +10,7 @@ from torch import Tensor
 
 from eddywatch.stream.arrays import run_starts
 from eddywatch.stream.group import ALONE, Group
+from eddywatch.stream.keys import payment_key
 from eddywatch.stream.state import State
 from eddywatch.stream.table import Table
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window
@@ -35,6 +36,10 @@ class Labels:
     fraud: NDArray[np.bool_]
     known_us: NDArray[np.int64]
 
+    @property
+    def payment_keys(self) -> NDArray[np.int64]:
+        return payment_key(self.ids, *self.ends)
+
     @classmethod
     def none(cls) -> Self:
         nothing = np.zeros(0, np.int64)
@@ -53,7 +58,7 @@ class Labels:
         known = np.maximum(known_us(fraud, delay_us), window.index * window_us)
         keys = (fraud[name] for name in ("id_key", "src_key", "dst_key"))
         rows = np.hstack(group.all(np.stack([*keys, known])))
-        rows = rows[:, np.lexsort(rows)]  # of two rows with one id, the same one always counts
+        rows = rows[:, np.lexsort(rows)]  # of one payment's two rows, the same one always counts
         return cls(rows[0], rows[1:3], np.ones(rows.shape[1], bool), rows[3])
 
 
@@ -94,7 +99,7 @@ class LabelQueue:
 
     def add(self, labels: Labels) -> None:
         if len(labels.ids):
-            columns = np.vstack([labels.known_us, labels.ids, labels.fraud, labels.ends])
+            columns = np.vstack([labels.known_us, labels.payment_keys, labels.fraud, labels.ends])
             arrived = torch.from_numpy(columns).to(self._waiting.device)
             self._waiting = torch.cat([self._waiting, arrived], 1)
 
@@ -110,17 +115,27 @@ class LabelQueue:
         return self._enter(latest[:, changed], now)
 
     def state(self) -> State:
-        return {"waiting": self._waiting, "ledger": self._ledger.state()}
+        return {"queue": self._waiting, "ledger": self._ledger.state()}
 
     def restore(self, state: State) -> None:
-        self._waiting = state["waiting"].to(self._waiting.device)
+        state = state if "queue" in state else _from_format_1(state)
+        self._waiting = state["queue"].to(self._waiting.device)
         self._ledger.restore(state["ledger"])
 
     def _enter(self, labels: Tensor, now: int) -> FraudChanges:
-        known_us, ids, fraud, ends = labels[0], labels[1], labels[2], labels[3:]
-        rows, found = self._ledger.claim(ids, now, now + FRAUD_MEMORY), fraud == 1
+        known_us, keys, fraud, ends = labels[0], labels[1], labels[2], labels[3:]
+        rows, found = self._ledger.claim(keys, now, now + FRAUD_MEMORY), fraud == 1
         self._ledger["fraud"][rows] = fraud
         self._ledger["since"][rows[found]] = known_us[found] // self._window_us + 1
         self._ledger["ends"][rows[found]] = ends.T[found]
         age = now - self._ledger["since"][rows]
         return FraudChanges(self._ledger["ends"][rows].T, 2.0 * fraud - 1, age)
+
+
+def _from_format_1(state: State) -> State:
+    """It told payments apart by their ids alone."""
+    queue, ledger = state["waiting"].clone(), state["ledger"]
+    queue[1] = payment_key(queue[1], queue[3], queue[4])
+    keys, order = payment_key(ledger["keys"], *ledger["ends"].T).sort()
+    rows = {name: column[order] for name, column in ledger.items()}
+    return {"queue": queue, "ledger": rows | {"keys": keys}}

@@ -10,6 +10,7 @@ from torch import Tensor
 from eddywatch.stream.accounts import Accounts
 from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import SENDER, Border
+from eddywatch.stream.duplicates import SeenPayments
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.frames import FrameRing, Frames
@@ -42,6 +43,7 @@ class LiveGraph:
         self._pairs = Pairs(window_us, device)
         self._labels = LabelQueue(window_us, device)
         self._frames = FrameRing(device)
+        self._seen = SeenPayments()
         self._live = Transactions.concat([])
         self._edges = Edges.of(self._live, 0, 0, device)
         self._rows = self._edges.ends  # [2, live]: each end's row among the accounts
@@ -60,10 +62,11 @@ class LiveGraph:
     def advance(self, window: Window) -> Snapshot:
         """Move on to this window, over any gap. Stragglers join the current one instead."""
         now, elapsed = self._move_to(window)
-        transactions, edges, duplicates = self._receive(window.transactions, now)
+        transactions, edges, novel_keys, duplicates = self._receive(window.transactions, now)
         arrived = self._count_in(edges, now, elapsed)
+        self._remember(novel_keys, now)
         edge_features = self._admit(transactions, edges, now)
-        keys, ends, graph, features, frames = self._draw(now, again=not elapsed)
+        keys, ends, graph, features, ages, frames = self._draw(now, again=not elapsed)
 
         first_new, own = len(self._edges) - len(edges), len(graph.nodes)
         latest = ends[:, first_new:]
@@ -89,6 +92,7 @@ class LiveGraph:
             keys=keys,
             graph=graph,
             features=features,
+            ages=ages,
             frames=frames,
             live=self._live,
             edges=self._edges,
@@ -112,6 +116,7 @@ class LiveGraph:
             "accounts": self._accounts.state(),
             "pairs": self._pairs.state(),
             "frames": self._frames.state(),
+            "seen": self._seen.state(),
             "live": {"transactions": self._live.to_bytes(), "edges": self._edges.state()},
         }
 
@@ -127,10 +132,23 @@ class LiveGraph:
         self._live = Transactions.from_bytes(state["live"]["transactions"])
         self._edges = Edges.from_state(state["live"]["edges"], self._device)
         self._rows = rows_of(self._edges.ends)
+        self._seen.restore(state.get("seen", {}))
+        if "seen" not in state and self.index is not None:  # format 1 knew only the live payments
+            self._remember(self._live_keys(), self.index)
 
     @property
     def _oldest(self) -> int:
         return self._arrivals[0][0] if self._arrivals else self._admitted
+
+    @property
+    def _per_window(self) -> float:
+        """All workers' transactions in an average live window."""
+        return (self._admitted - self._oldest) / min(self._watched, EDGE_LIFETIME)
+
+    def _remember(self, payment_keys: Tensor, now: int) -> None:
+        """For as long as accounts."""
+        memory, _ = self._memory.spans(self._window_us, self._per_window)
+        self._seen.add(payment_keys.cpu().numpy(), now, memory, self._per_window)
 
     def _move_to(self, window: Window) -> tuple[int, int]:
         """Gives the index that the window is scored under, and how many have passed."""
@@ -150,6 +168,7 @@ class LiveGraph:
         while self._arrivals and self._arrivals[0][1] <= now - EDGE_LIFETIME:
             self._arrivals.popleft()
         self._drop_before(self._oldest)
+        self._seen.expire(now)
         if changes := self._labels.release(now):
             ours = self._owns(changes.ends)
             self._accounts.learn(changes, which(ours.T), since, now)
@@ -170,8 +189,7 @@ class LiveGraph:
 
     def _admit(self, transactions: Transactions, edges: Edges, now: int) -> dict[str, Tensor]:
         """Adds new edges to the graph and to what is remembered, and gives their features."""
-        per_window = (self._admitted - self._oldest) / min(self._watched, EDGE_LIFETIME)
-        account_memory, pair_memory = self._memory.spans(self._window_us, per_window)
+        account_memory, pair_memory = self._memory.spans(self._window_us, self._per_window)
         edges, of_pairs = self._pairs.record(edges, now, pair_memory)
         legs = which(self._owns(edges.ends).T)
         rows, of_ends = (
@@ -190,23 +208,33 @@ class LiveGraph:
             **dict(zip(_OF_ACCOUNTS, of_accounts, strict=True)),
         }
 
-    def _draw(self, now: int, *, again: bool) -> tuple[Tensor, Tensor, Graph, Tensor, Frames]:
-        """Number the live accounts, and work out their adjacency, X and S."""
+    def _draw(
+        self, now: int, *, again: bool
+    ) -> tuple[Tensor, Tensor, Graph, Tensor, Tensor, Frames]:
+        """Number the live accounts, and work out their adjacency, X, ages and S."""
         keys, ends, graph = self._connect(self._edges.ends)
         own = len(graph.nodes)
         rows = torch.empty_like(keys).scatter_(0, ends.flatten(), self._rows.flatten())[:own]
         totals = _totals(ends, self._edges, len(keys), now)[..., :own]
         features = graph.reach(self._accounts.features(rows, totals, graph.degrees(), now))
         frames = self._frames.push(keys[:own], rows, graph.sum(features), replace=again)
-        return keys, ends, graph, features, frames
+        return keys, ends, graph, features, self._accounts.ages(rows, now), frames
 
     # What `sharded.LiveShard` does otherwise.
 
-    def _receive(self, transactions: Transactions, now: int) -> tuple[Transactions, Edges, int]:
-        """Those that are not duplicates, in time order, and the number that are."""
+    def _receive(
+        self, transactions: Transactions, now: int
+    ) -> tuple[Transactions, Edges, Tensor, int]:
+        """Those that are not duplicates, in time order; the payment keys that this worker is to
+        remember; and the number of duplicates."""
         arrived = Edges.of(transactions, now, self._admitted, self._device)
-        novel = arrived.novel(self._edges.ids)
-        return transactions.take(novel.cpu().numpy()), arrived[novel], len(arrived) - len(novel)
+        edges = arrived[novel := arrived.novel(self._seen)]
+        duplicates = len(arrived) - len(edges)
+        return transactions.take(novel.cpu().numpy()), edges, edges.payment_keys, duplicates
+
+    def _live_keys(self) -> Tensor:
+        """The live payments that this worker is to remember."""
+        return self._edges.payment_keys
 
     def _drop_before(self, arrival: int) -> None:
         if count := int(torch.searchsorted(self._edges.arrival, arrival)):

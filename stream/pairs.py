@@ -6,8 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import mix, pick, run_starts
+from eddywatch.stream.arrays import pick, run_starts
 from eddywatch.stream.edges import PAUSE_UNITS, Edges, pauses
+from eddywatch.stream.keys import mix
 from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.shards import shard_of
 from eddywatch.stream.state import State
@@ -36,20 +37,21 @@ class Pairs:
         count.index_add_(0, ahead, torch.ones_like(log_amount))
         total.index_add_(0, ahead, log_amount)
         repeats = pick(count, ahead) - before
+        is_known, last_us = before + reverse_before > 0, self._table["last_us"]
         features = {
             "first_contact": (before == 0).float(),
             "pair_before": before.log1p(),
             "reverse_before": reverse_before.log1p(),
             "pair_now": repeats.log1p(),
             "reverse_now": (pick(count, back) - reverse_before).log1p(),
-            "pair_pause": pauses(self._table["last_us"], rows, order, edges.ts_us, self._window_us),
+            "pair_pause": pauses(last_us, rows, is_known, order, edges.ts_us, now, self._window_us),
             "amount_for_pair": (log_amount - total_before / before).where(before > 0, 0),
             "pair_fraud": pick(fraud, ahead).log1p(),
             "reverse_fraud": pick(fraud, back).log1p(),
         }
         firsts = run_starts(pick(rows, order))
         earliest = torch.empty_like(firsts).scatter_(0, order, firsts)
-        strangers = earliest & (before + reverse_before == 0) & (edges.ends[0] != edges.ends[1])
+        strangers = earliest & ~is_known & (edges.ends[0] != edges.ends[1])
         routine = (before > 0) & (features["amount_for_pair"].abs() < 0.1)
         routine &= features["pair_pause"] > _ROUTINE_PAUSE
         return replace(edges, strangers=strangers, routine=routine), features

@@ -37,6 +37,9 @@ class Snapshot:
     features: Tensor
     """X [nodes, `ACCOUNT_FEATURES`], unscaled."""
 
+    ages: Tensor
+    """[own nodes]: the windows since each account was first seen."""
+
     frames: Frames
 
     live: Transactions

@@ -12,6 +12,9 @@ MINUTE_US = 60 * SECOND_US
 HOUR_US = 60 * MINUTE_US
 DAY_US = 24 * HOUR_US
 
+NEVER = -(2**62)
+"""A time or a window index before all others, with room to subtract from."""
+
 _UNITS_US = {"d": DAY_US, "h": HOUR_US, "m": MINUTE_US, "s": SECOND_US, "ms": 1000}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
+from eddywatch.stream.keys import payment_key
 from eddywatch.stream.times import format_instant
 
 EDGE_LIFETIME = 10
@@ -62,6 +63,15 @@ class Transactions:
         return cls(pa.table(columns, schema=SCHEMA))
 
     @classmethod
+    def from_records(cls, records: Sequence[dict[str, Any]]) -> Self:
+        """The reverse of `records`, as for the transactions in alerts."""
+        id, src, dst, ts, amount = (
+            [record[part] for record in records] for part in ("id", "src", "dst", "ts", "amount")
+        )
+        ts_us = np.array([each.removesuffix("Z") for each in ts], "datetime64[us]").view(np.int64)
+        return cls.of(id, src, dst, ts_us, np.array(amount, np.float64))
+
+    @classmethod
     def concat(cls, parts: Sequence["Transactions"]) -> Self:
         """All the parts in a row. No parts give no transactions."""
         return cls(pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()]))
@@ -82,6 +92,10 @@ class Transactions:
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self.table[column].to_numpy()
+
+    @property
+    def payment_keys(self) -> NDArray[np.int64]:
+        return payment_key(self["id_key"], self["src_key"], self["dst_key"])
 
     def take(self, rows: NDArray[Any]) -> Self:
         """The transactions at these positions, or where this mask is true."""

@@ -5,21 +5,30 @@ That depends on the wall clock, so deciding (`due`) and doing (`cut`) are two ca
 """
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from collections import Counter
+from dataclasses import dataclass, replace
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from eddywatch.stream.holding import NEVER, Clock, Closing, Placed
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.holding import Closing
 from eddywatch.stream.state import State
-from eddywatch.stream.times import MINUTE_US
+from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import EDGE_LIFETIME
+from eddywatch.stream.watermark import LOOK_AHEAD, Timestamps, unbroken_until
 
 MAX_WINDOWS_PER_CUT = 32
 PAUSE_ABOVE = 100_000
 """With more records than this waiting, partitions that run ahead are paused."""
+
+PATIENCE = 6
+"""A partition without lag may hold a complete window back for this many idle timeouts."""
+
+CATCHING_UP = 0.01
+"""Or for longer, if in that time it has made up this share of the way, as a backfill does."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +40,54 @@ class Cut:
     """What is left in windows up to this index is scored without moving the graph."""
 
 
+class Arrivals(NamedTuple):
+    """The timestamps of a partition's next records, and which are a database's older rows."""
+
+    ts_us: NDArray[np.int64]
+    is_update: NDArray[np.bool_]
+    is_snapshot: NDArray[np.bool_]
+
+
+@dataclass
+class _HoldUp:
+    """A window that one partition alone keeps open, and where that partition was, since when."""
+
+    window: int
+    from_us: int
+    since_us: int
+    is_over: bool = False
+    """Windows go on without the partition."""
+
+
 @dataclass
 class _Partition:
-    clock: Clock = field(default_factory=Clock)
+    timestamps: Timestamps
     heard_us: int = NEVER
     """When it last gave a record that was not late, by the wall clock."""
 
-    caught_up_us: int = NEVER
-    """Everything that it held at this wall-clock time has been read."""
+    is_in_snapshot: bool = False
+    hold_up: _HoldUp | None = None
+
+    @property
+    def caught_up_us(self) -> int:
+        return self.timestamps.caught_up_us
+
+    @property
+    def is_silent(self) -> bool:
+        return self.caught_up_us - self.heard_us >= self.timestamps.settle_us
+
+    @property
+    def is_left_behind(self) -> bool:
+        return bool(self.hold_up and self.hold_up.is_over)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.is_silent or self.is_left_behind
+
+    @property
+    def reached_us(self) -> int:
+        """Once it is silent, nothing is coming that could contradict its last records."""
+        return self.timestamps.latest_us if self.is_silent else self.timestamps.watermark_us
 
 
 class Windower:
@@ -52,46 +101,73 @@ class Windower:
 
         self._idle_us = idle_us
         self._max_waiting = max_waiting
-        self._partitions: dict[str, _Partition] = defaultdict(_Partition)
+        self._partitions: dict[str, _Partition] = {}
+        self._restored: dict[str, NDArray[np.int64]] = {}  # timestamps, until a partition is seen
         self._open = Counter[int]()
+        self._opened_us: dict[int, int] = {}  # by the wall clock, oldest first
         self._on_time: set[int] = set()  # the open windows that have more than late records
-        self._waiting_since_us = NEVER
-        self._leads: list[tuple[int, int]] = []  # wall-clock time, and the leading clock then
+        self._snapshot_until = NEVER  # the last window that a database's snapshot has filled
+        self._leads: list[tuple[int, int]] = []  # wall-clock time, and the leading event time then
 
     @property
     def waiting(self) -> int:
         return self._open.total()
 
     @property
-    def clocks(self) -> dict[str, Clock]:
-        return {name: each.clock for name, each in self._partitions.items()}
+    def waiting_since_us(self) -> int | None:
+        """When the record that has waited longest was read."""
+        return next(iter(self._opened_us.values()), None)
 
     def watch(self, partition: str, now_us: int) -> None:
         """From now on this partition holds windows back, until it moves on or proves idle."""
-        self._partitions[partition].heard_us = now_us
+        self._partition(partition, now_us).heard_us = now_us
 
-    def add(self, partition: str, clock: Clock, placed: Sequence[Placed], now_us: int) -> None:
-        """Where a partition's next records went, and its clock after them."""
-        if not placed:
-            return
-        if not self._open:
-            self._waiting_since_us = now_us
-        self.adopt(placed)
-        source = self._partitions[partition]
-        source.clock = clock
-        if any(each.late < each.records for each in placed):
-            source.heard_us = now_us
-        self._note_lead(clock.now_us, now_us)
+    def add(self, partition: str, arrivals: Arrivals, now_us: int) -> int:
+        """Takes a partition's next records, and gives the number that are late."""
+        source, (ts_us, is_update, is_snapshot) = self._partition(partition, now_us), arrivals
+        for index in self.adopt(ts_us):
+            self._opened_us.setdefault(index, now_us)
+        is_on_time = ts_us // self.window_us > self.closed
+        if is_on_time.any():
+            source.heard_us, source.is_in_snapshot = now_us, bool(is_snapshot[is_on_time][-1])
+            last_us = ts_us[is_snapshot].max(initial=NEVER)
+            self._snapshot_until = max(self._snapshot_until, int(last_us) // self.window_us)
+        # A snapshot comes in the order of its keys, and an update keeps its row's first timestamp.
+        is_old = is_snapshot | (is_update & (ts_us <= source.timestamps.latest_us))
+        look_ahead = min(max(self._max_waiting // (4 * len(self._partitions)), 1), LOOK_AHEAD)
+        telling_us = ts_us[is_on_time & ~is_old]
+        source.timestamps = source.timestamps.followed_by(telling_us, now_us, look_ahead)
+        return int((~is_on_time & ~is_update).sum())
 
-    def adopt(self, placed: Sequence[Placed]) -> None:
-        for window, records, late in placed:
-            self._open[window] += records
-            if late < records:
-                self._on_time.add(window)
+    def adopt(self, ts_us: NDArray[np.int64]) -> list[int]:
+        """Takes records that move no watermark, and gives the windows that they join."""
+        own = ts_us // self.window_us
+        indexes, counts = np.unique(np.maximum(own, self.closed + 1), return_counts=True)
+        self._open.update(dict(zip(indexes.tolist(), counts.tolist(), strict=True)))
+        self._on_time.update(indexes[np.isin(indexes, own)].tolist())
+        return indexes.tolist()
 
     def caught_up(self, partition: str, as_of_us: int) -> None:
         """Everything that the partition held at that wall-clock time has been added."""
-        self._partitions[partition].caught_up_us = as_of_us
+        source = self._partitions[partition]
+        source.timestamps = replace(source.timestamps, caught_up_us=as_of_us)
+
+    def tick(self, now_us: int) -> list[str]:
+        """Call it after each poll. It gives the partitions that windows go on without from now."""
+        lead_us = max((each.reached_us for each in self._partitions.values()), default=NEVER)
+        if not self._leads or lead_us != self._leads[-1][1]:
+            self._leads.append((now_us, lead_us))
+        while len(self._leads) > 1 and self._leads[1][0] < now_us - 2 * self._idle_us:
+            del self._leads[0]
+        if len(self._opened_us) < len(self._open):  # those that a restart found
+            self._opened_us = dict.fromkeys(self._open, now_us) | self._opened_us
+        complete = (min(lead_us, now_us) - self.grace_us) // self.window_us - 1
+        held = max((index for index in self._on_time if index <= complete), default=None)
+        return [name for name, each in self._partitions.items() if self._gives_up_on(each, held)]
+
+    def latest_us(self, partition: str) -> int:
+        """The median of its last few timestamps."""
+        return self._partitions[partition].timestamps.latest_us
 
     @property
     def watermark_us(self) -> int:
@@ -110,7 +186,7 @@ class Windower:
             name: self._progress_us(each)
             for name, each in self._partitions.items()
             # An idle partition stops following the others once it has lag that it cannot read.
-            if not self._is_idle(each) or now_us - each.caught_up_us > self._idle_us
+            if not each.is_idle or now_us - each.caught_up_us > self._idle_us
         }
         limit_us = min(awaited.values(), default=NEVER) + self.window_us + self.grace_us
         return {name for name, progress_us in awaited.items() if progress_us > limit_us}
@@ -118,12 +194,13 @@ class Windower:
     def due(self) -> Cut | None:
         """The cut to make now, if any. Ask again after making it."""
         complete = self.watermark_us // self.window_us - 1
-        if self.waiting >= self._max_waiting:
-            complete = max(complete, min(self._open))
+        if self.waiting >= self._max_waiting and complete < min(self._open):
+            self._refuse_to_cut_a_snapshot()
+            complete = min(self._open)
         indexes = sorted(index for index in self._open if index <= complete)[:MAX_WINDOWS_PER_CUT]
         if not indexes:
             return None
-        frontier = self._frontier()
+        frontier = self._frontier(indexes[-1])
         through = max((index for index in indexes if index <= frontier), default=self.closed)
         return Cut(through, sweep=indexes[-1])
 
@@ -135,33 +212,40 @@ class Windower:
             closings.append(Closing(cut.through, True, swept))
         for index in indexes:
             del self._open[index]
+            self._opened_us.pop(index, None)
             self._on_time.discard(index)
         self.closed = cut.through
         return closings
 
     def state(self) -> State:
+        timestamps = {name: each.timestamps.ts_us for name, each in self._partitions.items()}
         return {
             "closed": self.closed,
-            "clocks": {name: astuple(clock) for name, clock in self.clocks.items()},
+            "timestamps": self._restored | timestamps,
             "open": sorted(self._open.items()),
             "on_time": sorted(self._on_time),
+            "snapshot_until": self._snapshot_until,
         }
 
     def restore(self, state: State) -> None:
         """For a new windower. Idleness is not saved: each partition has to show it again."""
+        state = state if "timestamps" in state else _from_format_1(state)
         self.closed, self._on_time = state["closed"], set(state["on_time"])
         self._open = Counter(dict(state["open"]))
-        for name, saved in state["clocks"].items():
-            self._partitions[name] = _Partition(clock := Clock(*saved))
-            self._note_lead(clock.now_us, NEVER)
+        self._restored, self._snapshot_until = dict(state["timestamps"]), state["snapshot_until"]
 
-    def _is_idle(self, partition: _Partition) -> bool:
-        return partition.caught_up_us - partition.heard_us >= self._idle_us
+    def _partition(self, name: str, now_us: int) -> _Partition:
+        if name not in self._partitions:
+            saved_us = self._restored.pop(name, np.zeros(0, np.int64))
+            timestamps = Timestamps(self._idle_us).followed_by(saved_us, now_us, LOOK_AHEAD)
+            self._partitions[name] = _Partition(timestamps)
+        return self._partitions[name]
 
     def _all_idle(self) -> bool:
         """Whether all were read to their ends well after the last sign of life on any."""
         partitions = self._partitions.values()
-        last_sign_us = max([self._waiting_since_us, *(each.heard_us for each in partitions)])
+        heard_us = (each.heard_us for each in partitions if not each.is_left_behind)
+        last_sign_us = max([self.waiting_since_us or NEVER, *heard_us])
         caught_up_us = min((each.caught_up_us for each in partitions), default=NEVER)
         return caught_up_us - last_sign_us >= self._idle_us
 
@@ -170,33 +254,70 @@ class Windower:
 
         So when traffic resumes on one partition, the rest have that long to show their share.
         """
-        if not self._is_idle(partition):
-            return partition.clock.now_us
+        if not partition.is_idle:
+            return partition.reached_us
         then_us = partition.caught_up_us - self._idle_us
         known = bisect_right(self._leads, then_us, key=itemgetter(0))
-        return max(partition.clock.now_us, self._leads[known - 1][1] if known else NEVER)
+        return max(partition.reached_us, self._leads[known - 1][1] if known else NEVER)
 
-    def _note_lead(self, clock_us: int, now_us: int) -> None:
-        if not self._leads or clock_us > self._leads[-1][1]:
-            self._leads.append((now_us, clock_us))
-        while len(self._leads) > 1 and self._leads[1][0] < now_us - 2 * self._idle_us:
-            del self._leads[0]
+    def _gives_up_on(self, partition: _Partition, held: int | None) -> bool:
+        """Whether its time to reach a window has just run out. `held` is the last open window that
+        is complete on another partition."""
+        timestamps, hold_up = partition.timestamps, partition.hold_up
+        own = max(timestamps.watermark_us, timestamps.sustained_us) // self.window_us
+        if partition.is_silent or partition.is_in_snapshot or not len(timestamps):
+            partition.hold_up = None
+            return False
+        if hold_up and own <= hold_up.window and hold_up.window in self._open:
+            waited_us = partition.caught_up_us - hold_up.since_us
+            if hold_up.is_over or waited_us < PATIENCE * self._idle_us:
+                return False
+            way_us = hold_up.window * self.window_us - hold_up.from_us
+            if timestamps.latest_us - hold_up.from_us < max(2 * waited_us, CATCHING_UP * way_us):
+                hold_up.is_over = True
+                return True
+        partition.hold_up = None
+        if held is not None and own <= held and partition.caught_up_us > NEVER:
+            partition.hold_up = _HoldUp(held, timestamps.latest_us, partition.caught_up_us)
+        return False
 
-    def _frontier(self) -> int:
-        """The last open window that may move the graph. Late records alone never do."""
+    def _refuse_to_cut_a_snapshot(self) -> None:
+        if name := next((n for n, each in self._partitions.items() if each.is_in_snapshot), None):
+            raise EddywatchError(
+                f"{name} holds a database snapshot, whose rows are not in time order, and"
+                f" {self.waiting:,} records already wait for its end. Raise --max-waiting above the"
+                " table's size. Or export the table, and start under another --name with that file"
+                " as --prime and with --start-from latest."
+            )
+
+    def _frontier(self, due: int) -> int:
+        """The last open window that may move the graph, as far as it matters up to `due`.
+
+        Late records alone never move it, nor does a window that only wrong clocks have reached.
+        """
         candidates = sorted(self._on_time)
-        fallback = candidates[0] if self.closed == NEVER else self.closed
-        return next(filter(self._is_credible, reversed(candidates)), fallback)
+        frontier = candidates[0] if self.closed == NEVER else self.closed
+        sources = [each.timestamps for each in self._partitions.values() if len(each.timestamps)]
+        lasting_us = (max(each.watermark_us, each.sustained_us) for each in sources)
+        certain = max(max(lasting_us, default=NEVER) // self.window_us, self._snapshot_until)
+        if due <= certain and due in self._on_time:
+            return due
+        last = due
+        if sources:  # Traffic has stopped: nothing is coming to confirm or refute the last ones.
+            steady = (each.steady_until(self.window_us, self.grace_us) for each in sources)
+            certain = max(certain, frontier, *steady)
+            end_us = unbroken_until(sources, (certain + 1) * self.window_us - 1, self.window_us)
+            certain = max(certain, end_us // self.window_us + 1)
+            last_us = max(int(each.ts_us[-1]) for each in sources)
+            last = (last_us + self.grace_us) // self.window_us + 1
+        for index in candidates:
+            if index <= certain or index <= min(last, frontier + EDGE_LIFETIME):
+                frontier = max(frontier, index)
+        return frontier
 
-    def _is_credible(self, index: int) -> bool:
-        """Whether time has reached this window, or only a wrong clock has."""
-        partitions = self._partitions.values()
-        if index <= max(each.clock.now_us for each in partitions) // self.window_us + 1:
-            return True
-        recent_us = np.array([each.clock.recent_us for each in partitions])
-        if index > (recent_us[:, -1].max() + self.grace_us) // self.window_us + 1:
-            return False  # every partition has since gone back to earlier times
-        in_company = (recent_us // self.window_us >= index - EDGE_LIFETIME).sum() > 1
-        end_us = (index + 1) * self.window_us
-        is_current = end_us >= self.watermark_us - self._idle_us - MINUTE_US
-        return bool(in_company) or is_current
+
+def _from_format_1(state: State) -> State:
+    """It kept a clock and the last few timestamps for each partition, with NEVER for none yet."""
+    recent = {name: np.array(ts_us) for name, (_, ts_us) in state["clocks"].items()}
+    timestamps = {name: ts_us[ts_us != NEVER] for name, ts_us in recent.items()}
+    return state | {"timestamps": timestamps, "snapshot_until": NEVER}

@@ -14,7 +14,6 @@ from eddywatch.consumers.alerts.inquiries import Lead, Shortlist
 from eddywatch.models.attribution import oddest_views
 from eddywatch.models.scorer import Scored
 from eddywatch.stream.group import Arguments, Value
-from eddywatch.stream.transactions import keys_of
 
 FEWEST_LEADS, MOST_LEADS = 32, 4096
 """Fetching one takes a pass over the live graph, so the next strongest come with it: as many as
@@ -45,8 +44,9 @@ class Docket:
     def strongest_first(self, chosen: Tensor) -> list[int]:
         return self._ranking[chosen[self._ranking]].tolist()
 
-    def rows_of(self, ids: Collection[str]) -> list[int]:
-        return self.strongest_first(torch.isin(self.edges.ids, torch.tensor(keys_of([*ids]))))
+    def rows_of(self, payment_keys: Collection[int]) -> list[int]:
+        own = self.edges.payment_keys
+        return self.strongest_first(torch.isin(own, own.new_tensor([*payment_keys])))
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:

@@ -63,7 +63,7 @@ class Account:
     def usual_rate(self, feature: str, legs: Tensor, windows: int) -> float | None:
         """A long-run count for each window before the last `windows`, in which it counted `legs`.
         None if the account was first seen in those."""
-        if (age := round(self["age"])) < windows:
+        if (age := self.excerpt.ages[self.key]) < windows:
             return None
         recent = float((EVER ** (self.excerpt.index - self.excerpt.edges.window[legs])).sum())
         return max(self[feature] - recent, 0) * (1 - EVER) / (EVER**windows - EVER ** (age + 1))

@@ -34,12 +34,16 @@ class Excerpt:
     features: dict[int, list[float]]
     """X by key, for the accounts of the transactions that were named."""
 
+    ages: dict[int, int]
+    """Windows since each was first seen, by key, for the accounts that were named."""
+
     @classmethod
     def of(cls, snapshot: Snapshot, names: Sequence[int], accounts: Sequence[int]) -> Self:
         """A worker's part of the named transactions, and of all those of these accounts."""
         border, keys = snapshot.border, snapshot.keys
         _, named = border.find(keys.new_tensor(names))
-        is_wanted = contains(keys.new_tensor(sorted(accounts)), keys).take(snapshot.ends).any(0)
+        is_named = contains(keys.new_tensor(sorted(accounts)), keys)
+        is_wanted, own = is_named.take(snapshot.ends).any(0), which(is_named[: len(snapshot.ages)])
         chosen = which(border.own(SENDER, is_wanted.index_fill_(0, named, True)))
         nodes = snapshot.ends[:, named].flatten()
         return cls(
@@ -52,6 +56,7 @@ class Excerpt:
             snapshot.edges[chosen].cpu(),
             border.names(chosen).cpu(),
             dict(zip(keys[nodes].tolist(), snapshot.features[nodes].tolist(), strict=True)),
+            dict(zip(keys[own].tolist(), snapshot.ages[own].tolist(), strict=True)),
         )
 
     @classmethod
@@ -67,6 +72,7 @@ class Excerpt:
             edges=edges[order],
             names=torch.cat([part.names for part in parts])[order],
             features={key: row for part in parts for key, row in part.features.items()},
+            ages={key: age for part in parts for key, age in part.ages.items()},
         )
 
     def positions(self, names: Sequence[int]) -> list[int]:

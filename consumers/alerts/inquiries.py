@@ -57,11 +57,12 @@ def strengths(scored: Scored) -> Tensor:
     return scored.found.snapshot.border.group.sum(counts).cpu()
 
 
-def shortlist(scored: Scored, least_score: float, ids: Sequence[int]) -> Shortlist | None:
-    """Those with this score or more, and those whose ids have these keys. None if there is none."""
+def shortlist(scored: Scored, least_score: float, keys: Sequence[int]) -> Shortlist | None:
+    """Those with this score or more, and those with these payment keys. None if there is none."""
     snapshot, listed = scored.found.snapshot, scored.blended.score >= least_score
-    if ids:
-        listed |= torch.isin(snapshot.edges.ids[snapshot.new], snapshot.keys.new_tensor(ids))
+    if keys:
+        new = snapshot.edges[snapshot.new].payment_keys
+        listed |= torch.isin(new, new.new_tensor(keys))
     part, positions = None, snapshot.new[listed]
     if len(positions):
         names, strength = snapshot.border.names(positions), scored.blended.strength[listed]

@@ -16,6 +16,7 @@ from eddywatch.consumers.alerts.docket import Docket, Inquire
 from eddywatch.consumers.alerts.dossier import Reason
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
+from eddywatch.consumers.alerts.issued import IssuedAlerts
 from eddywatch.consumers.alerts.threshold import Threshold
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.blend import Blend
@@ -24,7 +25,6 @@ from eddywatch.models.scorer import Scorer
 from eddywatch.models.tails import Tails
 from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.state import State
-from eddywatch.stream.transactions import keys_of
 
 ALERTS_PER_CASE = 3
 """In one window, under a budget."""
@@ -52,6 +52,7 @@ class Policy:
         self.feedback = Feedback(settings.seed)
         self.threshold = Threshold(settings.alert_threshold)
         self.budget = Budget(settings, window_us)
+        self.issued = IssuedAlerts()
         self._cases = Cases()
         self._swaps = 0.0  # what GraphUCB has left of its share
 
@@ -60,18 +61,18 @@ class Policy:
         scorer: Scorer,
         snapshot: Snapshot,
         inquire: Inquire,
-        alerted: Collection[str] | None,
+        alerted: Collection[int] | None,
         *,
         warm_up: bool,
     ) -> Decision:
-        """With `alerted`, those ids alert and no others: it repeats a decision that was made."""
+        """With `alerted` it repeats a decision: those payment keys alert, and no others."""
         self.budget.earn(snapshot.arrived, snapshot.elapsed)
         self._cases.expire(snapshot.index)
         odds = NEAR_MISS_ODDS if self.feedback.ready else 1
         threshold = self.threshold.under(scorer.model)
         least = threshold or -math.expm1(-0.999 * self._least(scorer.blend, odds))
         decision = Decision()
-        if listed := inquire(inquiries.shortlist, least, keys_of(list(alerted or ())).tolist()):
+        if listed := inquire(inquiries.shortlist, least, list(alerted or ())):
             docket = Docket(listed, inquire, scorer.members.reporting_threshold)
             decision = self._decide(scorer, docket, alerted, warm_up)
         self.budget.spend(len(decision.alerts), inquire(inquiries.strengths))
@@ -88,6 +89,7 @@ class Policy:
             "allowed": self.allowed.model_dump(mode="json"),
             "feedback": self.feedback.state(),
             "budget": self.budget.state(),
+            "issued": self.issued.state(),
             "cases": self._cases.state(),
             "swaps": self._swaps,
             "threshold": self.threshold.state(),
@@ -97,6 +99,7 @@ class Policy:
         self.allowed, self._swaps = AllowList.model_validate(state["allowed"]), state["swaps"]
         self.feedback.restore(state["feedback"])
         self.budget.restore(state["budget"])
+        self.issued = IssuedAlerts.saved_in(state)
         self._cases.restore(state["cases"])
         self.threshold.restore(state["threshold"])
 
@@ -104,7 +107,7 @@ class Policy:
         return blend.least_strength(self.budget.share, odds)
 
     def _decide(
-        self, scorer: Scorer, docket: Docket, alerted: Collection[str] | None, warm_up: bool
+        self, scorer: Scorer, docket: Docket, alerted: Collection[int] | None, warm_up: bool
     ) -> Decision:
         allowed = self.allowed.covers(docket.edges.ends, docket.edges.ts_us).any(0)
         if (threshold := self.threshold.under(scorer.model)) is None:
@@ -114,10 +117,14 @@ class Policy:
         else:
             evident = -(-docket.strength).expm1() >= threshold
             chosen = list(map(docket.explain, docket.strongest_first(evident & ~allowed)))
+        chosen = [
+            each for each in chosen if not self.issued.may_have(each.alert_id, each.leg.ts_us)
+        ]
         if alerted is not None:
             chosen = list(map(docket.explain, docket.rows_of(alerted)))
 
         chosen.sort(key=lambda each: each.row)
+        self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
         self.feedback.remember(docket, chosen)
         alerts = [each.alert(self._file(each), scorer.model.id, warm_up) for each in chosen]
         evident[[each.row for each in chosen]] = False

@@ -87,7 +87,7 @@ def _without_broker(settings: Settings, stop: threading.Event) -> None:
     engine = Engine(settings, DAY_US, None, timer=metrics.timer)
     with serving(metrics, settings.metrics_host, settings.metrics_port):
         for day in _days(settings, stop):
-            metrics.count_input(len(day), 0, 0, [])
+            metrics.count_input(len(day), 0, [])
             metrics.health.beat("scoring")
             for result in engine.push(Window(int(day["ts_us"][0]) // DAY_US, day)):
                 metrics.count_result(result)

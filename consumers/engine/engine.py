@@ -92,10 +92,11 @@ class Engine:
         return 1.0 if self.model else self._warm_up.progress
 
     @explaining_out_of_memory()
-    def push(self, window: Window, alerted: Collection[str] | None = None) -> list[Result]:
+    def push(self, window: Window, alerted: Collection[int] | None = None) -> list[Result]:
         """The window's result. A cold start gives none at first, then all that it held at once.
 
-        `alerted` repeats a recorded decision: the transactions with these ids alert, and no others.
+        `alerted` repeats a recorded decision: those with these `Transactions.payment_keys` alert,
+        and no others.
         """
         if self.model:
             return [self._step(window, alerted, warm_up=False)]
@@ -113,7 +114,7 @@ class Engine:
         self._policy.allowed = allowed
 
     @explaining_out_of_memory()
-    def want(self, wanted: Wanted, alerted: Collection[str] | None = None) -> list[Result]:
+    def want(self, wanted: Wanted, alerted: Collection[int] | None = None) -> list[Result]:
         """A new model runs beside the one in force, and takes over when it is ready. During a
         warm-up it takes over at once, and scores what was held: those are the results.
 
@@ -139,7 +140,7 @@ class Engine:
             self.finish()
 
     @explaining_out_of_memory()
-    def finish(self, alerted: Collection[str] | None = None) -> list[Result]:
+    def finish(self, alerted: Collection[int] | None = None) -> list[Result]:
         """End a cold start now: train on the held windows, then score them."""
         held = self._warm_up
         if not held.windows:
@@ -182,7 +183,7 @@ class Engine:
             check_fits(model, self._settings, self._recipe.window_us, f"Model {model.id}")
         return model
 
-    def _step(self, window: Window, alerted: Collection[str] | None, *, warm_up: bool) -> Result:
+    def _step(self, window: Window, alerted: Collection[int] | None, *, warm_up: bool) -> Result:
         labels, unmatched = self._policy.feedback.release(window.index * self._recipe.window_us)
         self.learn(labels)
         self._succession.choose_model(window, replaying=alerted is not None)
@@ -197,7 +198,7 @@ class Engine:
         result = self._group.together(self._shard.advance, counts=alerted is None)
         return replace(result, **vars(decision), unmatched=unmatched)
 
-    def _score_held(self, alerted: Collection[str] | None, *, warm_up: bool) -> list[Result]:
+    def _score_held(self, alerted: Collection[int] | None, *, warm_up: bool) -> list[Result]:
         held, self._warm_up = self._warm_up, WarmUp()
         for window in held.windows[: held.primed]:
             self.prime(window)

@@ -22,7 +22,7 @@ from eddywatch.models.trees import tabulate
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import known_us
 from eddywatch.stream.times import DAY_US, format_duration, format_instant
-from eddywatch.stream.transactions import UNLABELLED, Transactions, Window, keys_of
+from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +83,7 @@ class Backtest:
             rows, is_test = result.transactions, result.index >= self._test_from
             labels.append(self._truth(rows) if is_test else self._settled(result.index, rows))
             tested.append(np.full(len(rows), is_test))
-            ids = keys_of([alert["transaction"]["id"] for alert in result.alerts])
-            alerted.append(np.isin(rows["id_key"], ids))
+            alerted.append(np.isin(rows.payment_keys, result.alerted.payment_keys))
             if is_test:
                 observe(result)
         self._run_baselines(plan)

@@ -42,13 +42,11 @@ class Intake:
 
     transactions: Tally = field(default_factory=Tally)
     labels: Tally = field(default_factory=Tally)
-    late: int = 0
     from_future: dict[str, list[int]] = field(default_factory=dict)
 
     def add(self, more: "Intake") -> None:
         self.transactions.add(more.transactions)
         self.labels.add(more.labels)
-        self.late += more.late
         for partition, offsets in more.from_future.items():
             self.from_future.setdefault(partition, []).extend(offsets)
 

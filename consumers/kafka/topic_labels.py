@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.keys import payment_key
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.times import format_instant
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions, keys_of
+
+_IDENTITY = ("id", "src", "dst")
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +40,7 @@ class TopicLabels:
         rows = np.hstack([labels, _resolved(verdicts, alerts)])
         rows = rows[:, np.lexsort([rows[2], rows[0]])]
         is_last = np.append(rows[0, 1:] != rows[0, :-1], True)[: rows.shape[1]]
-        self._ids, self._fraud, self._known_us = rows[:, is_last]
+        self._keys, self._fraud, self._known_us = rows[:, is_last]
         self._settled_us = None
         if self._fraud.any() and (labels[1] == 0).sum() < self._fraud.sum():
             self._settled_us = settled_us
@@ -53,12 +56,12 @@ class TopicLabels:
             )
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._keys)
 
     def attach(self, transactions: Transactions) -> Transactions:
-        keys = transactions["id_key"]
-        at = self._ids.searchsorted(keys).clip(max=len(self) - 1)
-        label = np.where(self._ids[at] == keys, self._fraud[at], UNLABELLED)
+        keys = transactions.payment_keys
+        at = self._keys.searchsorted(keys).clip(max=len(self) - 1)
+        label = np.where(self._keys[at] == keys, self._fraud[at], UNLABELLED)
         known_us = np.where(label == UNLABELLED, NO_TIME, self._known_us[at])
         if self._settled_us is not None:
             is_settled = transactions["ts_us"] < self._settled_us
@@ -69,14 +72,14 @@ class TopicLabels:
 def _read(
     batches: Iterable[Batch], decoder: LabelDecoder, latest_us: int
 ) -> tuple[NDArray[np.int64], list[Verdict]]:
-    """Transactions' labels, as the rows id key, fraud and time known; and the verdicts."""
+    """Transactions' labels, as the rows payment key, fraud and time known; and the verdicts."""
     parts, verdicts, rejected = [np.zeros((3, 0), np.int64)], [], 0
     for batch in batches:
         decoded = decoder.decode(*batch.messages)
         findings = decoded.findings.take(decoded.findings.known_us <= latest_us)
         rejected += len(decoded.rejects) + len(decoded.findings) - len(findings)
         labels = findings.labels()
-        parts.append(np.stack([labels.ids, labels.fraud, labels.known_us]))
+        parts.append(np.stack([labels.payment_keys, labels.fraud, labels.known_us]))
         verdicts += findings.verdicts()
     if rejected:
         logger.warning("Rejected %d records of the labels topic.", rejected)
@@ -87,14 +90,15 @@ def _resolved(
     verdicts: Collection[Verdict], alerts: Callable[[], Iterable[Batch]]
 ) -> NDArray[np.int64]:
     """The same three rows. The alerts are read only if there is a verdict."""
-    asked, ids = {verdict.alert_id for verdict in verdicts}, {}
+    asked, paid = {verdict.alert_id for verdict in verdicts}, {}
     for value in (value for batch in (alerts() if asked else ()) for value in batch.values):
         with suppress(ValueError, KeyError, TypeError):  # others may write to the topic too
             alert = orjson.loads(value or b"")
             if alert["alert_id"] in asked:
-                ids[alert["alert_id"]] = str(alert["transaction"]["id"])
-    found = [verdict for verdict in verdicts if verdict.alert_id in ids]
+                paid[alert["alert_id"]] = [str(alert["transaction"][part]) for part in _IDENTITY]
+    found = [verdict for verdict in verdicts if verdict.alert_id in paid]
     if unknown := len(verdicts) - len(found):
         logger.warning("Left out %d verdicts whose alerts are not in the alerts topic.", unknown)
-    keys = keys_of([ids[verdict.alert_id] for verdict in found])
+    names = [name for verdict in found for name in paid[verdict.alert_id]]
+    keys = payment_key(*keys_of(names).reshape(-1, 3).T)
     return np.array([keys, [v.fraud for v in found], [v.known_us for v in found]], np.int64)

@@ -71,7 +71,7 @@ class Metrics:
         self._records = counter("records", "Records by what became of them.", "outcome")
         self._waiting = gauge("waiting_records", "Records with no outcome yet.", "place")
         self._rejects = counter("rejects", "Rejected records by reason.", "code")
-        self._late = counter("late_records", "Records that missed their own window.")
+        self._late = counter("late_records", "Records that were scored outside their own window.")
         self._alerts = counter("alerts", "Alerts.")
         self._withheld = counter("withheld_alerts", "Alerts past the budget or a case's limit.")
         self._suppressed = counter("suppressed_alerts", "Alerts that the allow-list stopped.")
@@ -92,6 +92,7 @@ class Metrics:
         registry.register(self._scores)
         self.lag = gauge("lag_records", "Records in the input that have not been read.")
         self.watermark_delay = gauge("watermark_delay_seconds", "How far event time is behind.")
+        self.longest_wait = gauge("longest_wait_seconds", "Of the records in open windows.")
         self.label_lag = gauge("label_lag_records", "Records in the labels topic not yet read.")
         self.waiting_labels = gauge("waiting_labels", "Labels and verdicts that are not yet due.")
         self.allow_list_entries = gauge("allow_list_entries", "Entries in the allow-list.")
@@ -122,9 +123,8 @@ class Metrics:
         if seconds and self.health.ready:
             self._stages.labels(stage).observe(seconds)
 
-    def count_input(self, read: int, skipped: int, late: int, reject_codes: Sequence[str]) -> None:
+    def count_input(self, read: int, skipped: int, reject_codes: Sequence[str]) -> None:
         self._read.inc(read)
-        self._late.inc(late)
         self._records.labels("skipped").inc(skipped)
         self._records.labels("rejected").inc(len(reject_codes))
         for code, count in Counts(reject_codes).items():
@@ -149,6 +149,7 @@ class Metrics:
         self._affected.observe(result.affected_accounts)
         self._live_edges.set(result.live_edges)
         self._live_accounts.set(result.live_accounts)
+        self._late.inc(result.late)
         self._records.labels("duplicate").inc(result.duplicates)
         self._records.labels("scored").inc(len(result.transactions))
 

@@ -1,14 +1,20 @@
 """The cases worth showing: the best few of each kind."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from eddywatch.consumers.report.precision import Tally
 
 Alert = dict[str, Any]
 Record = dict[str, Any]
+Payment = tuple[str, str, str]
+
+payment_of: Callable[[Record], Payment] = itemgetter("id", "src", "dst")
+"""Payments between other accounts may have the same id."""
 
 MOST_CASES = 12
 MOST_ALERTS = 6
@@ -28,7 +34,7 @@ KINDS = {
 _OTHER = "Unusual activity"
 _WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"])
 _MOST_JOINED_ACCOUNTS = 12
-_MOST_IDS = 1000  # of alerted transactions, to mark them in the evidence
+_MOST_MARKED = 1000  # alerted transactions, to mark them in the evidence
 
 
 def kind_of(alert: Alert) -> str:
@@ -48,7 +54,7 @@ class Case:
     alerts: list[Alert] = field(default_factory=list)
     """The most telling first. A ring tells more than the chain that it was before it closed."""
 
-    _latest_ids: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_IDS))
+    _latest: deque[Payment] = field(default_factory=lambda: deque(maxlen=_MOST_MARKED))
 
     @property
     def lead(self) -> Alert:
@@ -59,11 +65,11 @@ class Case:
         return kind_of(self.lead)
 
     @property
-    def alerted(self) -> set[str]:
-        return {alert["transaction"]["id"] for alert in self.alerts}.union(self._latest_ids)
+    def alerted(self) -> set[Payment]:
+        return {payment_of(alert["transaction"]) for alert in self.alerts}.union(self._latest)
 
     def add(self, alert: Alert) -> None:
-        self._latest_ids.append(alert["transaction"]["id"])
+        self._latest.append(payment_of(alert["transaction"]))
         self.alerts.append(alert)
         self.alerts.sort(key=lambda each: (kind_of(each) not in _WHOLE_SHAPES, -each["score"]))
         del self.alerts[MOST_ALERTS:]
@@ -122,5 +128,5 @@ class Casebook:
             self._take(min(shelf, key=shelf.__getitem__))
 
 
-def _evidence_of(alert: Alert) -> dict[str, Record]:
-    return {record["id"]: record for record in [*alert["evidence"], alert["transaction"]]}
+def _evidence_of(alert: Alert) -> dict[Payment, Record]:
+    return {payment_of(record): record for record in [*alert["evidence"], alert["transaction"]]}

@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, BinaryIO
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eddywatch.consumers.report import charts, text
-from eddywatch.consumers.report.casebook import Casebook
+from eddywatch.consumers.report.casebook import Casebook, payment_of
 from eddywatch.consumers.report.drawing import draw
 from eddywatch.consumers.report.precision import ScoresByLabel, Tally
 from eddywatch.consumers.report.timeline import Timeline
-from eddywatch.stream.transactions import Transactions, keys_of
 
 if TYPE_CHECKING:
     from eddywatch.consumers.engine.result import Result
@@ -28,7 +26,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(text.FILTERS)
-_TEMPLATES.globals.update(charts=charts, draw=draw)
+_TEMPLATES.globals.update(charts=charts, draw=draw, payment_of=payment_of)
 
 _PAGE = re.compile(
     rb'\s*<!doctype html>\n.*<header>\n *<p class="brand">eddywatch report</p>\n.*</html>\s*',
@@ -48,8 +46,7 @@ class Report:
         self._alerted = Tally()
 
     def add(self, result: "Result") -> None:
-        ids = [alert["transaction"]["id"] for alert in result.alerts]
-        labels = _labels_of(ids, result.transactions)
+        labels = result.alerted["label"].tolist()
         alerted = Tally.of(labels)
         self._alerted += alerted
         self._timeline.add(result.index, len(result.transactions), alerted, result.withheld)
@@ -76,12 +73,3 @@ class Report:
 def is_report(file: BinaryIO) -> bool:
     """Whether the file is a page that `Report.html` made."""
     return bool(_PAGE.fullmatch(file.read(_MAX_PAGE_BYTES)))
-
-
-def _labels_of(ids: Sequence[str], transactions: Transactions) -> list[int]:
-    if not ids:
-        return []
-    wanted, keys = keys_of(ids), transactions["id_key"]
-    rows = np.isin(keys, wanted)
-    labels = dict(zip(keys[rows].tolist(), transactions["label"][rows].tolist(), strict=True))
-    return [labels[key] for key in wanted.tolist()]

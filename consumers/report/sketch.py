@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from eddywatch.consumers.alerts.wording import money
-from eddywatch.consumers.report.casebook import Record, accounts_of
+from eddywatch.consumers.report.casebook import Payment, Record, accounts_of, payment_of
 
 MOST_ALIKE = 9
 """Past this many accounts with the same partners, the rest are drawn as one. Those that have no
@@ -49,9 +49,9 @@ class Sketch:
     """The accounts that are drawn as one, by the name of the first."""
 
 
-def sketch(evidence: list[Record], alerted: Collection[str], suspect: str) -> Sketch:
+def sketch(evidence: list[Record], alerted: Collection[Payment], suspect: str) -> Sketch:
     """Payments the same way between two accounts share an arrow, unless there is room for all."""
-    named = {suspect, *accounts_of([each for each in evidence if each["id"] in alerted])}
+    named = {suspect, *accounts_of([each for each in evidence if payment_of(each) in alerted])}
     crowds = _crowds(evidence, named, suspect)
     stand_in = {account: account for account in accounts_of(evidence)}
     stand_in |= {account: first for first, crowd in crowds.items() for account in crowd}
@@ -61,7 +61,7 @@ def sketch(evidence: list[Record], alerted: Collection[str], suspect: str) -> Sk
         src, dst = (stand_in[record[end]] for end in ("src", "dst"))
         arrows[src, dst, number if roomy and src != dst else 0][number] = record
     flows = [
-        Flow(src, dst, payments, any(each["id"] in alerted for each in payments.values()))
+        Flow(src, dst, payments, any(payment_of(each) in alerted for each in payments.values()))
         for (src, dst, _), payments in arrows.items()
     ]
     return Sketch(flows, crowds)

@@ -9,7 +9,7 @@ from operator import attrgetter
 from eddywatch.consumers.kafka.log import Offsets, Record, Source
 from eddywatch.consumers.kafka.reader import Batch, Read, Reader
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.share import Receipt, Terms
+from eddywatch.consumers.service.share import Receipt
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Feed:
         self._context.metrics.health.ready = False
         self._clients.close()
 
-    def read(self, added: Offsets, paused: Collection[str], busy: set[int], terms: Terms) -> Haul:
+    def read(self, added: Offsets, paused: Collection[str], busy: set[int], closed: int) -> Haul:
         """One poll. While others are `busy` with a backlog, it does not make them wait for that."""
         added, metrics = self._own(added), self._context.metrics
         metrics.health.ready = True
@@ -55,7 +55,7 @@ class Feed:
         poll = self._read(added, paused)
         metrics.observe("decode", poll.decoding_s)
         now_us = self._context.now_us()
-        receipts = [self._share.take(batch, terms, now_us, None) for batch in poll.batches]
+        receipts = [self._share.take(batch, closed, now_us, None) for batch in poll.batches]
         return Haul(receipts, poll.positions, self._context.stop.is_set())
 
     def rewind(self, start: Offsets) -> None:
@@ -76,7 +76,7 @@ class Feed:
         return False
 
     def retake(
-        self, offsets: Offsets, from_future: dict[str, list[int]], terms: Terms
+        self, offsets: Offsets, from_future: dict[str, list[int]], closed: int
     ) -> list[Receipt]:
         """What it has fetched, up to these offsets."""
         receipts = []
@@ -84,7 +84,7 @@ class Feed:
             records = self._fetched[partition]
             if count := bisect_left(records, end, key=attrgetter("offset")):
                 batch = Batch.of(partition, records[:count])
-                receipts.append(self._share.take(batch, terms, 0, from_future.get(partition, ())))
+                receipts.append(self._share.take(batch, closed, 0, from_future.get(partition, ())))
                 del records[:count]
         return receipts
 

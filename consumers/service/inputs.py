@@ -1,17 +1,20 @@
 """Watching the inputs: new topics and partitions, lag, and whether every partition is moving."""
 
 import logging
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection
 
 from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of, topic_of
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.feed import Feed
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.stream.holding import NEVER
-from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US, format_instant
 from eddywatch.stream.windowing import Cut
 
 LOOK_EVERY_US = SECOND_US // 2
+TELL_LATE_EVERY_US = MINUTE_US
+MOST_UNREAD_ENDS = 1000
+"""For each partition. In a longer backlog, the newest is replaced."""
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +31,9 @@ class Inputs:
         self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
         self._held_back: Cut | None = None
         self._moved_us: dict[str, int] = {}
+        # Each partition's ends that have yet to be reached, and when they were its ends.
+        self._unread_ends: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
+        self._late, self._told_late_us = Counter[str](), NEVER
         self._assign(pipeline.entry.offsets)
         self._look()
 
@@ -40,15 +46,16 @@ class Inputs:
             self._label_ends = None
         before, now_us = self.positions, self._context.now_us
         lagging = {name for name, end in self._ends.items() if before[name] < end} - paused
-        busy, terms = set(map(self._context.share.reads, lagging)), self._pipeline.terms
+        busy, closed = set(map(self._context.share.reads, lagging)), self._pipeline.windower.closed
         added, self._added = self._added, {}
-        for haul in self._context.group.each(self._feed.read, added, paused, busy, terms):
+        for haul in self._context.group.each(self._feed.read, added, paused, busy, closed):
             for receipt in haul.receipts:
-                self._pipeline.take(receipt, now_us())
+                self._late[receipt.partition] += self._pipeline.take(receipt, now_us())
             self.positions = self.positions | haul.positions
             if haul.is_stopping:
                 self._context.stop.set()
         self._note_progress(before, paused)
+        self._note_event_time()
         if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
             self._look()
 
@@ -84,6 +91,10 @@ class Inputs:
         self._find_partitions(self._context.settings.transactions_topic)
         self._find_partitions(self._context.settings.labels_topic)
         self._ends = self._log.ends(self.positions)
+        for name in self._ends.keys() - self._labels:
+            if len(ends := self._unread_ends[name]) == MOST_UNREAD_ENDS:
+                ends.pop()
+            ends.append((self._ends[name], self._looked_us))
         self.allowed = self._context.allow_list()
 
     def _find_partitions(self, name: str) -> None:
@@ -100,12 +111,9 @@ class Inputs:
             )
 
     def _note_progress(self, before: Offsets, paused: Collection[str]) -> None:
-        windower, metrics = self._pipeline.windower, self._context.metrics
-        now_us = self._context.now_us()
+        metrics, now_us = self._context.metrics, self._context.now_us()
         lags = {name: max(0, end - self.positions[name]) for name, end in self._ends.items()}
         for name, lag in lags.items():
-            if not lag and name not in self._labels:
-                windower.caught_up(name, self._looked_us)
             if not lag or name in paused or self.positions[name] != before[name]:
                 self._moved_us[name] = now_us
         stillest = min(self._moved_us, key=self._moved_us.__getitem__)
@@ -113,5 +121,29 @@ class Inputs:
         label_lag = sum(lag for name, lag in lags.items() if name in self._labels)
         metrics.label_lag.set(label_lag)
         metrics.lag.set(sum(lags.values()) - label_lag)
-        if (watermark_us := windower.watermark_us) > NEVER:
+
+    def _note_event_time(self) -> None:
+        windower, metrics = self._pipeline.windower, self._context.metrics
+        now_us = self._context.now_us()
+        for name, ends in self._unread_ends.items():
+            while ends and ends[0][0] <= self.positions[name]:
+                windower.caught_up(name, ends.popleft()[1])
+        for name in windower.tick(now_us):
+            logger.warning(
+                "Going on without partition %s, whose timestamps are only at %s and have held a"
+                " window back. Its records will be scored late. Check its producers' clocks.",
+                name,
+                format_instant(windower.latest_us(name)),
+            )
+        if (late := +self._late) and abs(now_us - self._told_late_us) >= TELL_LATE_EVERY_US:
+            logger.warning(
+                "%d records came after their windows had closed, most of them on %s. Those that"
+                " are not duplicates are scored in a later window. Check the producers' clocks"
+                " and --grace.",
+                late.total(),
+                late.most_common(1)[0][0],
+            )
+            self._late, self._told_late_us = Counter(), now_us
+        if (watermark_us := windower.watermark_us) > NEVER // 2:
             metrics.watermark_delay.set((now_us - watermark_us) / SECOND_US)
+        metrics.longest_wait.set((now_us - (windower.waiting_since_us or now_us)) / SECOND_US)

@@ -2,17 +2,19 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, ClassVar
 
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.kafka.log import Message, Offsets
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.windowing import Cut
 
-FORMAT = 1
+FORMAT = 2
 MAX_PART_BYTES = 512 * 1024
 
 
@@ -62,7 +64,6 @@ class Entry(BaseModel, frozen=True):
     allowed: AllowList | None = None
     """Present where the allow-list changes."""
 
-    grace_us: int = 0
     cut: Cut | None = None
     wanted: tuple[str | None, str | None] = (None, None)
     """The ids of the models that are wanted from this step on: to alert, and as the shadow."""
@@ -70,11 +71,11 @@ class Entry(BaseModel, frozen=True):
     model: str | None = None
     """The one that alerts after this step."""
 
-    alerted_of_held: list[str] = []
-    """Transaction ids, where a wanted model has ended the warm-up and scored what was held."""
+    alerts: list[Issued] = []
+    """A replay repeats these and decides nothing, since a score may differ in its last bits."""
 
-    alerted: list[list[str]] = []
-    """Transaction ids for each window of the cut: a replayed score may differ in its last bits."""
+    alerted_ids: list[str] = Field(default=[], exclude=True)
+    """In their place in format 1, which recorded only the ids of the transactions."""
 
     @property
     def name(self) -> str:
@@ -106,10 +107,12 @@ def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Entr
 def _parse(line: bytes, offset: int) -> Entry:
     try:
         fields = orjson.loads(line)
-        if fields["format"] == FORMAT:
+        if fields["format"] == 1:
+            fields["alerted_ids"] = [*chain(fields["alerted_of_held"], *fields["alerted"])]
+        if fields["format"] in (1, FORMAT):
             return Entry.model_validate(fields)
-        problem = f"has format {fields['format']}, and this version reads format {FORMAT}"
-    except (orjson.JSONDecodeError, ValidationError):
+        problem = f"has format {fields['format']}, and this version reads up to format {FORMAT}"
+    except (orjson.JSONDecodeError, KeyError, ValidationError):
         problem = "is damaged"
     raise EddywatchError(
         f"The journal's entry at offset {offset} {problem}."

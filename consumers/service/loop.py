@@ -156,7 +156,7 @@ class Service:
             )
         transactions, labels = step.intake.transactions, step.intake.labels
         codes = [each.reject.code for each in transactions.refusals]
-        self._metrics.count_input(transactions.read, transactions.skipped, step.intake.late, codes)
+        self._metrics.count_input(transactions.read, transactions.skipped, codes)
         self._metrics.count_labels(labels.read, labels.skipped, len(labels.refusals))
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._metrics.show_waiting(self._pipeline.waiting)

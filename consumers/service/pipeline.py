@@ -2,9 +2,12 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.roster import Find, Wanted
@@ -12,7 +15,7 @@ from eddywatch.consumers.kafka.intake import Intake
 from eddywatch.consumers.kafka.log import Offsets
 from eddywatch.consumers.service.held_labels import HeldLabels
 from eddywatch.consumers.service.journal import Entry, Origin
-from eddywatch.consumers.service.share import Receipt, Share, Terms
+from eddywatch.consumers.service.share import Receipt, Share
 from eddywatch.consumers.service.step import Step
 from eddywatch.models.model import Model
 from eddywatch.stream.state import State
@@ -67,19 +70,17 @@ class Pipeline:
         self.labels.restore(state["labels"])
         for held in map(Transactions.from_bytes, state["warm_up"]):
             self.windower.adopt(self._share.adopt(held, self.windower.closed))
-        for placed in self._each(self._share.inherit, self.windower.closed):
-            self.windower.adopt(placed)
+        for ts_us in self._each(self._share.inherit, self.windower.closed):
+            self.windower.adopt(ts_us)
 
-    @property
-    def terms(self) -> Terms:
-        return Terms(self.windower.closed, self.windower.grace_us)
-
-    def take(self, receipt: Receipt, now_us: int) -> None:
-        """A batch that a worker has read under the present `terms`."""
+    def take(self, receipt: Receipt, now_us: int) -> int:
+        """A batch that a worker has read since the last cut. Gives how many of it were late."""
         self.intake.add(receipt.intake)
         if receipt.findings is not None:
             self.labels.add(receipt.partition, receipt.findings)
-        self.windower.add(receipt.partition, receipt.clock, receipt.placed, now_us)
+        if receipt.arrivals is None:
+            return 0
+        return self.windower.add(receipt.partition, receipt.arrivals, now_us)
 
     def step(
         self,
@@ -93,8 +94,9 @@ class Pipeline:
         new_list = None if self.is_in_force(allowed) else allowed
         self._allow(allowed)
         model_before = self.model_id
-        held = [] if self.has_asked_for(wanted) else self._want(wanted, None)
-        pushes = [self._push(window, None) for window in self._close(cut)]
+        results = [] if self.has_asked_for(wanted) else self._want(wanted, None)
+        for window in self._close(cut, whole=not self.engine.model):
+            results += self._push(window, None)
         intake, self.intake = self.intake, Intake()
         self.entry = Entry(
             number=self.entry.number + 1,
@@ -104,30 +106,32 @@ class Pipeline:
             rejected=len(intake.refusals),
             waiting=sum(self.waiting.values()),
             from_future=intake.from_future,
-            grace_us=self.windower.grace_us,
             allowed=new_list,
             cut=cut,
             wanted=wanted.ids,
             model=self.model_id,
-            alerted_of_held=_alerted(held),
-            alerted=list(map(_alerted, pushes)),
+            alerts=issued([alert for result in results for alert in result.alerts]),
         )
-        return Step(self.entry, intake, list(chain(held, *pushes)), model_before)
+        return Step(self.entry, intake, results, model_before)
 
-    def repeat(self, entry: Entry, wanted: Wanted | None) -> None:
+    def repeat(self, entry: Entry, wanted: Wanted | None, id_keys: NDArray[np.int64]) -> None:
         """Takes a committed step again, without output, once its records have been taken.
 
         `wanted` is given where it changes. Another model may stand in for one that is lost.
+        `id_keys` stand for the `alerted_ids` of all the entries in format 1.
         """
         self._allow(entry.allowed or self._allowed)
+        windows = self._close(entry.cut, whole=not self.engine.model or entry.format == 1)
+        alerted = {each.payment_key for each in entry.alerts}
+        if entry.format == 1:
+            read = Transactions.concat([*self._warm_up, *(each.transactions for each in windows)])
+            alerted = set(read.payment_keys[np.isin(read["id_key"], id_keys)].tolist())
         if wanted:
-            self._want(wanted, set(entry.alerted_of_held))
-        # If none stands in, a warm-up may end on any of these windows, and score all before it.
-        all_alerted = {*chain(entry.alerted_of_held, *entry.alerted)}
-        for window, alerted in zip(self._close(entry.cut), entry.alerted, strict=True):
-            self._push(window, set(alerted) if self.model_id else all_alerted)
+            self._want(wanted, alerted)
+        for window in windows:
+            self._push(window, alerted)
         if entry.model and not self.model_id:  # held, these would alert again
-            self.engine.finish(all_alerted)
+            self.engine.finish(alerted)
             self._warm_up = []
         self.entry, self.intake = entry, Intake()
 
@@ -148,36 +152,32 @@ class Pipeline:
         self.labels.restore(state["labels"])
         self._warm_up = [Transactions.from_bytes(data) for data in state["warm_up"]]
         self.windower.restore(state["windower"])
-        self._each(self._share.resume, self.windower.clocks)
+        self._each(self._share.resume)
         self.engine.restore(state["engine"], model, find)
 
     def _allow(self, allowed: AllowList) -> None:
         self._allowed = allowed
         self.engine.allow(allowed)
 
-    def _want(self, wanted: Wanted, alerted: Collection[str] | None) -> list[Result]:
+    def _want(self, wanted: Wanted, alerted: Collection[int] | None) -> list[Result]:
         results = self.engine.want(wanted, alerted)
         self._warm_up = [] if self.model_id else self._warm_up
         return results
 
-    def _close(self, cut: Cut | None) -> list[Window]:
-        """The leader's part of each window. A cold start trains here, so it gets all parts."""
+    def _close(self, cut: Cut | None, *, whole: bool) -> list[Window]:
+        """The leader's part of each window, or the `whole` of it, as a cold start trains on."""
         if not cut:
             return []
-        closings, whole = self.windower.cut(cut), not self.engine.model
+        closings = self.windower.cut(cut)
         shares = filter(None, self._each(self._share.close, closings, to_leader=whole))
         return [
             replace(parts[0], transactions=Transactions.concat([p.transactions for p in parts]))
             for parts in zip(*shares, strict=True)
         ]
 
-    def _push(self, window: Window, alerted: Collection[str] | None) -> list[Result]:
+    def _push(self, window: Window, alerted: Collection[int] | None) -> list[Result]:
         if due := self.labels.release(window.index * self.windower.window_us):
             self.engine.learn(due.labels(), due.verdicts())
         results = self.engine.push(window, alerted)
         self._warm_up = [] if results else [*self._warm_up, window.transactions]
         return results
-
-
-def _alerted(results: Iterable[Result]) -> list[str]:
-    return [alert["transaction"]["id"] for result in results for alert in result.alerts]

@@ -1,8 +1,11 @@
 """One worker's share of the records: decoded, and held until their window closes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.kafka.intake import Intake, account
@@ -12,28 +15,21 @@ from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import MEANING, flag
 from eddywatch.stream.group import ALONE, Group
-from eddywatch.stream.holding import Clock, Closing, Holding, Placed, held_in
+from eddywatch.stream.holding import Closing, Holding, held_in
 from eddywatch.stream.reading import Decoder
 from eddywatch.stream.reading.label_messages import Findings, LabelDecoder
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
-
-
-class Terms(NamedTuple):
-    """What the leader knows that decides where a record goes."""
-
-    closed: int
-    grace_us: int
+from eddywatch.stream.windowing import Arrivals
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """All that the leader needs to know of a batch."""
+    """All that the leader needs to know of a batch: of transactions, or else of labels."""
 
     partition: str
     intake: Intake
-    clock: Clock = field(default_factory=Clock)
-    placed: Sequence[Placed] = ()
+    arrivals: Arrivals | None = None
     findings: Findings | None = None
 
 
@@ -70,9 +66,9 @@ class Share:
         self._window_us, self._holding = window_us, Holding(window_us)
 
     def take(
-        self, batch: Batch, terms: Terms, now_us: int, from_future: Collection[int] | None
+        self, batch: Batch, closed: int, now_us: int, from_future: Collection[int] | None
     ) -> Receipt:
-        """A replay gives `from_future` from the journal."""
+        """Windows up to `closed` have closed. A replay gives `from_future` from the journal."""
         intake, partition = Intake(), batch.partition
         latest_us = now_us + self.settings.max_clock_skew
         if topic_of(partition) != self.settings.transactions_topic:
@@ -81,10 +77,9 @@ class Share:
             return Receipt(partition, intake, findings=labels.findings.take(usable))
         decoded = batch.decoded or self._decoder.decode(*batch.messages)
         usable = account(intake, batch, decoded, latest_us, from_future)
-        transactions = decoded.transactions.take(usable)
-        placed = self._holding.add(partition, transactions, terms.closed, terms.grace_us)
-        intake.late = sum(each.late for each in placed)
-        return Receipt(partition, intake, self._holding.clocks[partition], placed)
+        self._holding.add(transactions := decoded.transactions.take(usable), closed)
+        kinds = decoded.is_update[usable], decoded.is_snapshot[usable]
+        return Receipt(partition, intake, Arrivals(transactions["ts_us"], *kinds))
 
     def close(self, closings: Sequence[Closing], *, to_leader: bool) -> list[Window]:
         """Its part of each window, unless that goes straight to its shard."""
@@ -97,15 +92,17 @@ class Share:
     def state(self) -> State:
         return self._holding.state()
 
-    def resume(self, clocks: Mapping[str, Clock]) -> None:
-        self._holding = Holding(self._window_us, clocks)
+    def resume(self) -> None:
+        self._holding = Holding(self._window_us)
         self._holding.restore(self.saved)
         self.saved = []
 
-    def inherit(self, closed: int) -> list[Placed]:
+    def inherit(self, closed: int) -> NDArray[np.int64]:
         """Takes over what is `saved`, whatever windows it was waiting for."""
         saved, self.saved = self.saved, []
         return self.adopt(held_in(saved), closed)
 
-    def adopt(self, transactions: Transactions, closed: int) -> list[Placed]:
-        return self._holding.adopt(transactions, closed)
+    def adopt(self, transactions: Transactions, closed: int) -> NDArray[np.int64]:
+        """Holds records that were waiting elsewhere, and gives their timestamps."""
+        self._holding.add(transactions, closed)
+        return transactions["ts_us"]

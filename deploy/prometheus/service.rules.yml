@@ -86,6 +86,28 @@ groups:
           summary: Windows close {{ $value | humanizeDuration }} late, with little to read.
           runbook: docs/runbook.md#eddywatchwindowslate
 
+      # A record that is read as its window begins waits for the window and the grace.
+      - alert: EddywatchRecordsWaiting
+        expr: |
+          max by (namespace, job) (eddywatch_longest_wait_seconds)
+          > 900 + max by (namespace, job) (eddywatch_window_seconds + eddywatch_grace_seconds)
+          unless job:eddywatch_backlog:seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Records were read {{ $value | humanizeDuration }} ago, and are still not scored.
+          runbook: docs/runbook.md#eddywatchrecordswaiting
+
+      - alert: EddywatchRecordsLate
+        expr: |
+          (sum by (namespace, job) (increase(eddywatch_late_records_total[1h])) >= 10)
+          / sum by (namespace, job) (increase(eddywatch_records_total{outcome="scored"}[1h])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the last hour's records missed their window."
+          runbook: docs/runbook.md#eddywatchrecordslate
+
       # An idle service has nothing new to save, and a new process has not saved yet.
       - alert: EddywatchCheckpointOld
         expr: |

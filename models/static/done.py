@@ -14,8 +14,8 @@ from eddywatch.models.static.layers import (
     row_sums,
     whole_degrees,
 )
-from eddywatch.stream.arrays import mix
 from eddywatch.stream.graph import Graph
+from eddywatch.stream.keys import mix
 
 TINY = 1e-9
 

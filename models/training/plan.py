@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.training.recipe import Windows
+from eddywatch.stream.duplicates import SeenPayments
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.snapshot import Snapshot
-from eddywatch.stream.transactions import EDGE_LIFETIME, UNLABELLED, Transactions, Window
+from eddywatch.stream.transactions import UNLABELLED, Window
 
 log = logging.getLogger(__name__)
 
@@ -84,12 +85,12 @@ class Plan:
 
 def _tallies(windows: Iterable[Window]) -> Iterator[tuple[int, ...]]:
     """Each window's index, then its unlabelled, clean and fraud rows, leaving out duplicates."""
-    live = Edges.of(Transactions.concat([]), 0, 0, cpu := torch.device("cpu"))
+    seen = SeenPayments()
     for window in windows:
-        live = live[live.window > window.index - EDGE_LIFETIME]
-        arrived = Edges.of(window.transactions, window.index, 0, cpu)
-        novel = arrived.novel(live.ids)
-        live = Edges.concat([live, arrived[novel]])
+        seen.expire(window.index)
+        arrived = Edges.of(window.transactions, window.index, 0, torch.device("cpu"))
+        novel = arrived.novel(seen)
+        seen.add(arrived.payment_keys[novel].numpy(), window.index, MOST_WINDOWS, len(novel))
         yield (
             window.index,
             *np.bincount(window.transactions["label"][novel.numpy()] + 1, minlength=3),

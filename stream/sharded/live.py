@@ -33,33 +33,31 @@ class LiveShard(LiveGraph):
     ) -> None:
         super().__init__(window_us, device, memory)
         self._group = group
-        # A duplicate may name other accounts, so ids have owners of their own.
-        self._ids = torch.zeros(2, 0, dtype=torch.int64, device=device)  # each, and its arrival
-        self._names, self._dropped = self._ids, 0  # see `ShardBorder`
+        self._names = torch.zeros(2, 0, dtype=torch.int64, device=device)  # see `ShardBorder`
+        self._dropped = 0
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._names, self._dropped = self._ids[:, :0], 0
+        self._names, self._dropped = self._names[:, :0], 0
         self._name(self._edges)
-        at_home = self._edges[self._owns(self._edges.ends[SENDER])]
-        route = Route.to(self._group, self._owner(at_home.ids))
-        arrival, order = route.there(at_home.arrival).sort()
-        self._ids = torch.stack([route.there(at_home.ids)[order], arrival])
 
-    def _receive(self, transactions: Transactions, now: int) -> tuple[Transactions, Edges, int]:
-        ids = torch.tensor(transactions["id_key"])
-        transactions = deal(self._group, transactions, self._owner(ids))
-        arrived = Edges.of(transactions, now, self._admitted, self._device)
-        novel = arrived.novel(self._ids[0])
-        edges, duplicates = arrived[novel], len(arrived) - len(novel)
-        self._ids = torch.cat([self._ids, torch.stack([edges.ids, edges.arrival])], 1)
+    def _receive(
+        self, transactions: Transactions, now: int
+    ) -> tuple[Transactions, Edges, Tensor, int]:
+        """The owner of a payment's key finds its duplicates, and hands it to its accounts'."""
+        owners = self._owner(torch.from_numpy(transactions.payment_keys))
+        transactions = deal(self._group, transactions, owners)
+        transactions, edges, novel_keys, duplicates = super()._receive(transactions, now)
 
-        transactions = transactions.take(novel.cpu().numpy())
         transactions = deal(self._group, transactions, *self._owner(edges.ends))
         arrived = Edges.of(transactions, now, self._admitted, self._device)
         order = arrived.in_time_order()
         self._name(edges := arrived[order])
-        return transactions.take(order.cpu().numpy()), edges, duplicates
+        return transactions.take(order.cpu().numpy()), edges, novel_keys, duplicates
+
+    def _live_keys(self) -> Tensor:
+        keys = self._edges.payment_keys[self._owns(self._edges.ends[SENDER])]
+        return Route.to(self._group, self._owner(keys)).there(keys)
 
     def _name(self, edges: Edges) -> None:
         """Names the next edges, and learns what their twins are called."""
@@ -74,7 +72,6 @@ class LiveShard(LiveGraph):
         super()._drop_before(arrival)
         count = held - len(self._edges)
         self._names, self._dropped = self._names[:, count:], self._dropped + count
-        self._ids = self._ids[:, int(torch.searchsorted(self._ids[1], arrival)) :]
 
     def _owns(self, keys: Tensor) -> Tensor:
         return self._owner(keys) == self._group.rank

@@ -51,7 +51,7 @@ def _rows(tables: Sequence[State], shards: range) -> State:
 def _live(states: Sequence[State], shards: range) -> State:
     edges = Edges.concat([Edges(**each["edges"]) for each in states])
     wanted = which(_among(shard_of(edges.ends), shards))
-    wanted = wanted[_once(edges.ids[wanted])]
+    wanted = wanted[_once(edges.payment_keys[wanted])]
     wanted = wanted[edges[wanted].in_live_order()]
     live = Transactions.concat([Transactions.from_bytes(each["transactions"]) for each in states])
     return {"transactions": live.take(wanted.numpy()).to_bytes(), "edges": edges[wanted].state()}

@@ -97,18 +97,21 @@ class ToyEngine:
         trials = dict.fromkeys(self.roster.standbys, Trial(tally(torch.ones(1, 1)), [1, 1, 1]))
         self.roster.record(trials, is_new_window=not window.stragglers)
         self.prime(window)
-        ids = sorted(set(window.transactions["id"]))
+        keys = window.transactions.payment_keys.tolist()
+        paid = {each["id"]: each for each in window.transactions.records()}
+        ids = sorted(paid)
         evident = ids[self._digest % 3 :: 3]
         chosen = [id for id in evident if id not in self._allowed]
         suppressed = len(evident) - len(chosen)
         if alerted is not None:
-            chosen = [id for id in ids if id in alerted]
+            pairs = zip(window.transactions["id"], keys, strict=True)
+            chosen = sorted({id for id, key in pairs if key in alerted})
         alerts = [
             {
                 "alert_id": f"{id}/{self._digest}",
                 "case_id": id,
                 "model": self.model.id,
-                "transaction": {"id": id},
+                "transaction": paid[id],
             }
             for id in chosen
         ]

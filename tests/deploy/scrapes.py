@@ -11,6 +11,7 @@ Curve = float | Callable[[int], float | None] | None
 _LEADERS_GAUGES = {
     "lag_records": 20,
     "watermark_delay_seconds": 6,
+    "longest_wait_seconds": 30,
     "allow_list_broken": 0,
     "model_refused": 0,
     'score_drift{detector="done"}': 0.05,
@@ -43,7 +44,8 @@ class Story:
     labels: Curve = 0
     failed_refits: Curve = 0
     trained_refits: Curve = 0
-    """These four are counts a minute, and the next three are shares."""
+    """These four are counts a minute, and the next four are shares."""
+    late: Curve = 0
     rejected: Curve = 0
     alerted: Curve = 0.0005
     withheld: Curve = 0
@@ -87,6 +89,7 @@ def _lives(story, times):
         waiting -= scored
         counts['records_total{outcome="scored"}'] += scored
         counts["windows_total"] += bool(scored) * max(times.step // story.window, 1)
+        counts["late_records_total"] += scored * _at(story.late, now)
         counts["alerts_total"] += scored * _at(story.alerted, now)
         counts["withheld_alerts_total"] += scored * _at(story.withheld, now)
         is_dirty |= bool(read or scored)

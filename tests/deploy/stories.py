@@ -40,6 +40,13 @@ HOURS = {
     "fast-with-some-lag": Story(traffic=10**6, gauges={"lag_records": 10**5}),
     "a-slow-clock": Story("WindowsLate", gauges={"watermark_delay_seconds": 3600}),
     "a-long-grace": Story(gauges={"watermark_delay_seconds": 3601, "grace_seconds": 3600}),
+    "records-are-stuck": Story("RecordsWaiting", gauges={"longest_wait_seconds": lambda t: 60 * t}),
+    "records-wait-for-a-long-window": Story(
+        window=DAY, gauges={"longest_wait_seconds": lambda now: 60 * now}
+    ),
+    "a-fast-clock": Story(gauges={"longest_wait_seconds": 360}),
+    "a-partition-is-left-behind": Story("RecordsLate", late=turns(0, 0.25, 90)),
+    "a-few-late-records": Story(late=0.002),
     "cannot-save": Story("CheckpointOld", can_save=turns(True, False, 90)),
     "never-saves": Story("CheckpointOld", can_save=False),
     "saves-hourly": Story(checkpoint_interval=HOUR, started=turns(0, 90, 90)),

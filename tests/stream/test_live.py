@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream import live
+from eddywatch.stream.edges import PAUSE_UNITS
+from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.labels import Labels
 from eddywatch.stream.live import LiveGraph
 from eddywatch.stream.memory import Memory
@@ -62,18 +64,56 @@ def test_a_long_gap_draws_no_more_frames_than_a_short_one(monkeypatch):
     assert len(drawn) == 11
 
 
-def test_a_repeated_id_is_a_duplicate_while_the_first_is_live():
+def counts(windows, memory=None):
+    return [(len(each.transactions), each.duplicates) for each in snapshots(windows, CPU, memory)]
+
+
+@pytest.mark.parametrize(("memory", "windows"), [(None, 100), (Memory(accounts=400), 400)])
+def test_a_payment_is_a_duplicate_for_as_long_as_accounts_are_remembered(memory, windows):
     row = Row("t", "A", "B", FIRST * DAY_US, 5.0)
-    windows = [
-        window_of(FIRST, [row, row]),
-        window_of(FIRST + 9, [row]),
-        window_of(FIRST + 10, [row]),
-    ]
-    assert [(len(each.transactions), each.duplicates) for each in snapshots(windows)] == [
-        (1, 1),
-        (0, 1),
-        (1, 0),
-    ]
+    again = [window_of(FIRST + later, [row]) for later in (9, 10, windows, windows * 9 // 8 + 1)]
+    seen = counts([window_of(FIRST, [row, row]), *again], memory)
+    assert seen == [(1, 1), (0, 1), (0, 1), (0, 1), (1, 0)]
+
+
+def test_a_payment_sent_again_with_another_time_or_amount_is_still_a_duplicate():
+    row = Row("t", "A", "B", FIRST * DAY_US, 5.0)
+    settled = row._replace(ts_us=(FIRST + 30) * DAY_US, amount=4.5)
+    assert counts([window_of(FIRST, [row]), window_of(FIRST + 30, [settled])]) == [(1, 0), (0, 1)]
+
+
+def test_payments_between_other_accounts_may_share_an_id():
+    first, second = ([Row("1", *ends, 0) for ends in pairs] for pairs in (["AB", "BA"], ["AC"]))
+    assert counts([window_of(FIRST, first), window_of(FIRST + 1, second)]) == [(2, 0), (1, 0)]
+
+
+def test_a_label_is_for_one_of_the_payments_that_share_an_id():
+    graph = LiveGraph(DAY_US, CPU)
+    graph.learn(label("1", "A", "B", True, 0.5))
+    graph.learn(label("1", "C", "D", False, 0.6))
+    graph.advance(day(0, "A>B", "C>D"))
+    assert feature(graph.advance(day(1, "A>B")), "B", "fraud_received_ever") == 1
+
+
+def last_pauses(*times_us):
+    """In windows, at a payment from A to B in each window, at these times."""
+    rows = [Row(str(n), "A", "B", ts_us) for n, ts_us in enumerate(times_us)]
+    first = times_us[0] // DAY_US
+    last = snapshots(window_of(first + n, [row]) for n, row in enumerate(rows))[-1]
+    columns = [EDGE_FEATURES.index(f"{each}_pause") for each in ("sender", "receiver", "pair")]
+    return pytest.approx((last.edge_features[0, columns].expm1() / PAUSE_UNITS).tolist(), rel=1e-4)
+
+
+def test_a_late_record_does_not_rewind_an_accounts_last_time():
+    assert last_pauses(5 * DAY_US, 1 * DAY_US, 7 * DAY_US) == [2] * 3
+
+
+def test_a_clock_that_ran_ahead_does_not_stay_an_accounts_last_time():
+    assert last_pauses(5 * DAY_US, 900 * DAY_US, 7 * DAY_US, 8 * DAY_US) == [1] * 3
+
+
+def test_time_zero_is_a_time_like_any_other():
+    assert last_pauses(0, DAY_US) == [1] * 3
 
 
 def test_the_order_of_a_windows_records_does_not_matter():

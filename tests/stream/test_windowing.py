@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream import windowing
-from eddywatch.stream.holding import VOTERS, Holding
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.holding import Holding
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
-from eddywatch.stream.windowing import MAX_WINDOWS_PER_CUT, Windower
+from eddywatch.stream.windowing import MAX_WINDOWS_PER_CUT, Arrivals, Windower
 
 LONG_AFTER = 10**9
 DAY = 86_400
@@ -25,10 +26,10 @@ class Windows(Windower):
         super().__init__(10 * SECOND_US, 2 * SECOND_US, 3 * SECOND_US, max_waiting)
         self.holding = Holding(self.window_us)
 
-    def add(self, partition, transactions, now_us):
-        placed = self.holding.add(partition, transactions, self.closed, self.grace_us)
-        super().add(partition, self.holding.clocks[partition], placed, now_us)
-        return sum(each.late for each in placed)
+    def add(self, partition, transactions, now_us, op="c"):
+        self.holding.add(transactions, self.closed)
+        kinds = (np.full(len(transactions), op == each) for each in "ur")
+        return super().add(partition, Arrivals(transactions["ts_us"], *kinds), now_us)
 
     def cut(self, cut):
         return [self.holding.take(each) for each in super().cut(cut)]
@@ -38,7 +39,6 @@ class Windows(Windower):
 
     def restore(self, state):
         super().restore(state["windower"])
-        self.holding = Holding(self.window_us, self.clocks)
         self.holding.restore([state["holding"]])
 
 
@@ -60,18 +60,41 @@ class Timeline:
 
     def __init__(self, partitions="a", now=LONG_AFTER, **options):
         self.windower, self.partitions, self.now = new_windower(**options), partitions, now
-        self.closed, self.stragglers, self.late = {}, [], 0
+        self.closed, self.stragglers, self.late, self.left_behind = {}, [], 0, []
         for partition in partitions:
             self.windower.watch(partition, now * SECOND_US)
 
-    def read(self, partition, times, lagging=""):
-        self.late += self.windower.add(partition, at(list(times)), self.now * SECOND_US)
+    def read(self, partition, times, lagging="", op="c"):
+        self.late += self.windower.add(partition, at(list(times)), self.now * SECOND_US, op)
         self.wait(0, lagging)
+
+    def read_backlog(self, times, poll=100):
+        """On one partition, all of it there from the start."""
+        for start in range(0, len(times), poll):
+            self.read("a", times[start : start + poll], lagging="a")
+        self.wait(0)
+        self.wait(3)
+
+    def live(self, seconds, partitions="a"):
+        """A record each second on each partition, read at once."""
+        for _ in range(seconds):
+            self.wait(1)
+            for partition in partitions:
+                self.read(partition, [self.now])
+
+    def restarted(self):
+        line = Timeline("", self.now)
+        line.windower.restore(unpack(pack(self.windower.state())))
+        line.partitions = self.partitions
+        for partition in self.partitions:
+            line.windower.watch(partition, self.now * SECOND_US)
+        return line
 
     def wait(self, seconds, lagging=""):
         self.now += seconds
         for partition in set(self.partitions) - set(lagging):
             self.windower.caught_up(partition, self.now * SECOND_US)
+        self.left_behind += self.windower.tick(self.now * SECOND_US)
         while cut := self.windower.due():
             for window in self.windower.cut(cut):
                 if window.stragglers:
@@ -87,20 +110,23 @@ def by_own_window(times):
     }
 
 
-def test_a_window_closes_once_the_median_has_passed_its_end_and_the_grace():
+@pytest.mark.usefixtures("short_look_ahead")
+def test_in_a_backlog_a_window_closes_once_enough_records_are_past_its_end_and_the_grace():
     line = Timeline()
-    line.read("a", range(19))  # the median of 4 to 18 is 11
+    line.read("a", range(19))  # seven are
     assert line.closed == {}
     line.read("a", [19])
     assert line.closed == {0: list(range(10))}
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_disorder_within_the_grace_is_not_late():
     line = Timeline()
     line.read("a", [*range(1, 19), 0, 19, 20])
     assert (line.closed, line.late) == ({0: list(range(10))}, 0)
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_a_late_record_joins_the_open_window():
     line = Timeline()
     line.read("a", range(20))
@@ -108,6 +134,7 @@ def test_a_late_record_joins_the_open_window():
     assert (line.closed[1], line.late) == ([3, *range(10, 20)], 1)
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_an_empty_partition_holds_windows_back_only_until_it_is_idle():
     line = Timeline("ab")
     line.read("a", range(20))
@@ -138,6 +165,7 @@ def test_a_first_batch_on_one_partition_after_a_lull_makes_nobody_late():
     assert (line.closed, line.late) == (by_own_window(range(100)), 0)
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_a_partition_that_sends_only_late_records_holds_nothing_back():
     line = Timeline("ab")
     line.read("a", range(10))
@@ -177,7 +205,7 @@ def test_a_live_stream_of_one_record_an_hour_moves_the_graph():
 
 
 @pytest.mark.parametrize("ahead", [50, DAY, 20 * 365 * DAY])
-@pytest.mark.parametrize("wrong", [1, VOTERS // 2])
+@pytest.mark.parametrize("wrong", [1, 8, 14])
 def test_a_few_wrong_clocks_move_nothing(ahead, wrong):
     line = Timeline()
     line.read("a", [*range(15), *[ahead] * wrong, *range(15, 30)])
@@ -188,6 +216,106 @@ def test_a_few_wrong_clocks_move_nothing(ahead, wrong):
     assert line.stragglers == [(2, [ahead] * wrong)]
 
 
+@pytest.mark.parametrize("ahead", [DAY, LONG_AFTER - 100, LONG_AFTER + 240])
+@pytest.mark.parametrize("burst", [8, 100, 3000])
+@pytest.mark.parametrize("place", [0, 2500, 6000])
+def test_a_burst_of_wrong_clocks_anywhere_in_a_backlog_makes_nothing_late(ahead, burst, place):
+    times = [n // 10 for n in range(6000)]
+    line = Timeline()
+    line.read_backlog([*times[:place], *[ahead] * burst, *times[place:]])
+    line.wait(300)
+    line.read_backlog(list(range(600, 700)))
+    assert (line.closed, line.late) == (by_own_window([*times, *range(600, 700)]), 0)
+    assert line.stragglers == [(59, [ahead] * burst)]
+
+
+@pytest.mark.parametrize("share", [0.01, 0.1, 0.3])
+def test_wrong_clocks_spread_through_a_long_backlog_make_nothing_late(share, monkeypatch):
+    monkeypatch.setattr(windowing, "LOOK_AHEAD", 500)
+    random, right = Random(1), [n // 10 for n in range(6000)]
+    times = [t if random.random() > share else random.randint(DAY, 365 * DAY) for t in right]
+    line = Timeline()
+    line.read_backlog(times)
+    assert (line.closed, line.late) == (by_own_window([t for t in times if t < DAY]), 0)
+
+
+def test_a_backlog_is_scored_while_it_is_read(monkeypatch):
+    monkeypatch.setattr(windowing, "LOOK_AHEAD", 500)
+    line = Timeline()
+    for start in range(0, 600, 10):
+        line.read("a", sorted([*range(start, start + 10)] * 10), lagging="a")
+        assert line.windower.waiting < 750
+
+
+@pytest.mark.parametrize("again", [range(100), range(200, 400), range(600)])
+def test_a_stretch_sent_again_at_the_end_of_a_backlog_leaves_the_rest_its_windows(again):
+    line = Timeline()
+    line.read_backlog([*range(600), *again])
+    assert (line.closed, line.stragglers) == (by_own_window([*range(600), *again]), [])
+
+
+@pytest.mark.parametrize("burst", [8, 500])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_live_records_from_a_fast_clock_wait_for_their_window_and_stop_nothing(burst, restarts):
+    line = Timeline(now=1000)
+    line.live(30)
+    line.read("a", [line.now + 240] * burst)
+    line = line.restarted() if restarts else line
+    line.live(30)
+    assert (max(line.closed), line.late) == (104, 0)
+    line.live(240)
+    assert (line.closed[127].count(1270), line.stragglers, line.late) == (burst + 1, [], 0)
+
+
+def test_a_stream_that_runs_an_hour_behind_is_not_moved_by_a_burst_of_right_clocks():
+    line = Timeline(now=3600)
+    for second in range(60):
+        line.read("a", [second, *[line.now] * (50 if second == 25 else 0)])
+        line.wait(1)
+    assert (list(line.closed), line.late) == ([0, 1, 2, 3, 4], 0)
+
+
+@pytest.mark.parametrize("ticking", [0, 1])
+def test_windows_go_on_without_a_partition_whose_clock_is_decades_slow(ticking):
+    line = Timeline("ab")
+    for second in range(60):
+        line.read("b", [ticking * second])
+        line.live(1)
+    assert line.left_behind == ["b"]
+    assert max(line.closed) >= line.now // 10 - 3
+
+
+def test_a_partition_that_is_being_filled_with_history_is_waited_for():
+    line = Timeline("ab", now=6000)
+    for second in range(61):
+        line.read("b", range(100 * second, min(100 * second + 100, line.now)))
+        line.live(1)
+    assert (line.left_behind, line.late) == ([], 0)
+
+
+def test_a_snapshot_in_the_order_of_its_keys_gets_the_windows_of_its_times(monkeypatch):
+    monkeypatch.setattr(windowing, "LOOK_AHEAD", 8)
+    times, line = [*range(300), 5000], Timeline()
+    for rows in np.split(np.random.default_rng(0).permutation(times), 7):
+        line.read("a", rows.tolist(), op="r")
+        line.wait(1)
+    line.wait(3)
+    assert (line.closed, line.stragglers, line.late) == (by_own_window(times), [], 0)
+
+
+def test_a_snapshot_that_is_too_large_to_sort_stops_with_the_way_out():
+    with pytest.raises(EddywatchError, match=r"snapshot.*--max-waiting.*--prime"):
+        Timeline(max_waiting=50).read("a", range(100, 0, -1), op="r")
+
+
+def test_updates_to_old_rows_neither_hold_windows_back_nor_count_as_late():
+    line = Timeline(now=1000)
+    for _ in range(60):
+        line.live(1)
+        line.read("a", [1001] * 20, op="u")
+    assert (max(line.closed), line.late) == (104, 0)
+
+
 def test_a_lone_wrong_clock_just_before_a_lull_moves_nothing():
     line = Timeline()
     line.read("a", [*range(30), DAY])
@@ -196,7 +324,7 @@ def test_a_lone_wrong_clock_just_before_a_lull_moves_nothing():
 
 
 def test_a_sparse_ending_in_time_order_is_believed():
-    times = [*range(30), 90, 150, DAY, DAY + 1]
+    times = [*range(30), 90, 150, DAY, DAY + 10, DAY + 20]
     line = Timeline()
     line.read("a", times)
     line.wait(3)
@@ -225,13 +353,14 @@ def test_a_late_record_after_a_lull_waits_a_moment_for_newer_ones():
 
 
 def test_a_gap_of_a_million_windows_yields_no_empty_ones():
-    times = [*range(20), *range(10**7, 10**7 + 20)]
+    times = [*range(20), *range(10**7, 10**7 + 30)]
     line = Timeline()
     line.read("a", times)
     line.wait(3)
-    assert list(line.closed) == [0, 1, 10**6, 10**6 + 1]
+    assert list(line.closed) == [0, 1, 10**6, 10**6 + 1, 10**6 + 2]
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_a_partition_that_runs_ahead_is_paused_until_the_slowest_catches_up_or_idles(monkeypatch):
     monkeypatch.setattr(windowing, "PAUSE_ABOVE", 50)
     line = Timeline("abc")
@@ -244,6 +373,7 @@ def test_a_partition_that_runs_ahead_is_paused_until_the_slowest_catches_up_or_i
     assert line.windower.running_ahead() == set()
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_an_idle_partition_pauses_the_others_only_while_it_has_lag(monkeypatch):
     monkeypatch.setattr(windowing, "PAUSE_ABOVE", 50)
     line = Timeline("ab")
@@ -258,6 +388,7 @@ def test_an_idle_partition_pauses_the_others_only_while_it_has_lag(monkeypatch):
     assert line.windower.running_ahead() == set()
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_an_added_partition_holds_windows_back_until_it_has_been_read():
     line = Timeline()
     line.read("a", range(20))
@@ -272,9 +403,10 @@ def test_too_many_waiting_records_force_the_oldest_window_out():
     assert (list(line.closed), line.windower.waiting) == ([0, 1], 20)
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_a_long_backlog_is_cut_in_pieces():
     windower = new_windower()
-    windower.add("a", at(list(range(0, 1000, 5))), 0)
+    windower.add("a", at(list(range(0, 1000, 5))), LONG_AFTER * SECOND_US)
     assert len(windower.cut(windower.due())) == MAX_WINDOWS_PER_CUT
 
 
@@ -317,17 +449,14 @@ def test_records_in_time_order_get_their_own_windows(gaps, partitions, random):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_with_any_disorder_the_windows_do_not_depend_on_the_polls(seed):
-    random = Random(seed)
-    queues = dealt([time + random.randint(0, 60) for time in range(300)], "abc", random)
-    first, second = Timeline("abc"), Timeline("abc")
-    interleaved(first, dict(queues), random)
-    interleaved(second, dict(queues), random)
-    assert first.late == second.late > 0
-    assert (first.closed, first.stragglers) == (second.closed, second.stragglers)
-    assert sum(map(len, first.closed.values())) + sum(len(s) for _, s in first.stragglers) == 300
+def test_disorder_in_a_backlog_makes_nothing_late(seed):
+    random, line = Random(seed), Timeline("abc")
+    times = [time + random.randint(0, 60) for time in range(300)] + [360]
+    interleaved(line, dealt(times, "abc", random), random)
+    assert (line.closed, line.stragglers, line.late) == (by_own_window(times), [], 0)
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_a_restored_windower_goes_on_as_the_saved_one_does():
     saved, restored = Timeline(), Timeline()
     saved.read("a", [*range(35), 2, DAY])

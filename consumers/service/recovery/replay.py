@@ -12,6 +12,7 @@ from eddywatch.consumers.service.feed import Feed
 from eddywatch.consumers.service.journal import CannotResume, Entry
 from eddywatch.consumers.service.models.steward import find_model
 from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.stream.transactions import keys_of
 
 logger = logging.getLogger(__name__)
 
@@ -23,15 +24,16 @@ def replay(
     if not entries:
         return
     context.group.each(feed.rewind, start)
+    # Format 1 could hold a record back for a later window than it joins now.
+    alerted_ids = keys_of([id for entry in entries for id in entry.alerted_ids])
     for entry in entries:
         if entry.number != pipeline.entry.number + 1:
             raise CannotResume(f"the journal lacks entry {pipeline.entry.number + 1}")
         _read_through(entry, context, feed, pipeline)
         _check(entry, pipeline)
         is_change = entry.wanted != pipeline.entry.wanted
-        pipeline.repeat(entry, wanted_in(entry, context) if is_change else None)
+        pipeline.repeat(entry, wanted_in(entry, context) if is_change else None, alerted_ids)
         context.still("replaying")
-    pipeline.windower.grace_us = context.settings.grace
     if pipeline.model_id != entries[-1].model:
         logger.warning("Model %s was lost; %s replaces it", entries[-1].model, pipeline.model_id)
 
@@ -49,8 +51,7 @@ def _read_through(entry: Entry, context: Context, feed: Feed, pipeline: Pipeline
     while not (context.stop.is_set() or all(each(feed.fetch_towards, entry.offsets))):
         pass
     context.still("replaying")
-    pipeline.windower.grace_us = entry.grace_us
-    for receipts in each(feed.retake, entry.offsets, entry.from_future, pipeline.terms):
+    for receipts in each(feed.retake, entry.offsets, entry.from_future, pipeline.windower.closed):
         for receipt in receipts:
             pipeline.take(receipt, now_us)
 
@@ -61,7 +62,8 @@ def _check(entry: Entry, pipeline: Pipeline) -> None:
             f"commit {entry.number} had {entry.read} records and the input now has"
             f" {pipeline.intake.read} there, as if some had expired or been compacted"
         )
-    if (rejected := len(pipeline.intake.refusals)) != entry.rejected:
+    # Format 1 was written under other rules for reading.
+    if (rejected := len(pipeline.intake.refusals)) != entry.rejected and entry.format > 1:
         raise CannotResume(
             f"commit {entry.number} rejected {entry.rejected} records and would now reject"
             f" {rejected}, as if --schema-registry or the release had changed"

@@ -32,7 +32,7 @@ def seconds(record):
 
 
 def whole(snapshot):
-    return Excerpt.of(snapshot, range(len(snapshot.edges)), [])
+    return Excerpt.of(snapshot, range(len(snapshot.edges)), snapshot.keys.tolist())
 
 
 def total(legs):
@@ -215,7 +215,7 @@ def test_the_first_reason_is_what_drove_the_score(village, plain_model):
 
 
 def fan(prefix, number):
-    return [f"{prefix}{n}>HUB" for n in range(number)]
+    return [f"{prefix}.{n}>HUB" for n in range(number)]
 
 
 @pytest.mark.parametrize(
@@ -224,6 +224,7 @@ def fan(prefix, number):
         ([["o>HUB"]] * 5 + [fan("a", 45)], 32, "; usually 0 or 1"),
         ([fan("a", 2), fan("b", 9)], 9, r"; usually (1 or 2|2 or 3)"),
         ([fan(prefix, 20) for prefix in "abcd"] + [fan("e", 45)], 32, "; usually about 20"),
+        ([fan(n, 20) for n in range(300)] + [fan("e", 45)], 32, "; usually about 20"),
         ([["HUB>o"], fan("a", 9)], 9, "; usually none"),
         ([fan("a", 9)], 9, "; it has no earlier history"),
         ([["HUB>o", *fan("a", 9)]], 9, "within 8 hours"),

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from benchmarks import workload
+from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.engine import warm_up
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.errors import EddywatchError
@@ -122,9 +123,27 @@ def test_a_restored_engine_goes_on_as_the_saved_one_does(village, stop):
 
 def test_a_recorded_decision_is_repeated(village, plain_model):
     window = village[0][0]
-    chosen = set(window.transactions["id"][:3])
+    chosen = set(window.transactions.payment_keys[:3].tolist())
     (result,) = engine_for(plain_model).push(window, chosen)
-    assert {alert["transaction"]["id"] for alert in result.alerts} == chosen
+    assert set(result.alerted.payment_keys) == chosen
+
+
+def test_a_payment_sent_again_after_it_is_forgotten_never_alerts_again(village, plain_model):
+    engine, first = engine_for(plain_model, alert_threshold=1e-9), village[0][0]
+    (before,), restored = engine.push(first), engine_for(alert_threshold=1e-9)
+    restored.restore(unpack(pack(engine.state())), plain_model)
+    (after,) = restored.push(replace(first, index=first.index + 5000))
+    assert len(before.alerts) == len(after.transactions) == after.late == len(first.transactions)
+    assert (before.late, after.alerts) == (0, [])
+
+
+def test_a_ring_cannot_hide_behind_one_id(village, plain_model):
+    ring = day(60, "R1>R2 6000", "R2>R3 5950", "R3>R4 5900", "R4>R1 5850").transactions
+    ring = Transactions.of(["1"] * 4, *(ring[name] for name in ("src", "dst", "ts_us", "amount")))
+    windows = [*village[0][:12], Window(village[0][12].index, ring)]
+    last = run(engine_for(plain_model, alert_rate=0.01), windows)[-1]
+    assert (len(last.transactions), last.duplicates) == (4, 0)
+    assert "cycle" in {reason["code"] for alert in last.alerts for reason in alert["reasons"]}
 
 
 def test_priming_fills_the_graph_without_alerts(village, model):
@@ -187,7 +206,7 @@ def test_recovery_on_a_gpu_repeats_no_alert_and_loses_none(village, plain_model)
     recovered.restore(unpack(pack(engine.state())), plain_model)
     for window in windows[10:20]:
         recovered.push(
-            window, [each["transaction"]["id"] for each in alerts_of(engine.push(window))]
+            window, [each.payment_key for each in issued(alerts_of(engine.push(window)))]
         )
     expected, got = (
         [(a["alert_id"], a["case_id"]) for a in alerts_of(run(each, windows[20:]))]

@@ -12,6 +12,7 @@ from eddywatch.consumers.engine.roster import MOST_REMEMBERED, Roster, Wanted
 from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.transactions import Transactions
 from tests.consumers.alerts.test_feedback import review
 from tests.consumers.engine.test_sharding import assert_same, engine_in
 from tests.consumers.engine.test_sharding import run as run_in
@@ -133,9 +134,8 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
 
 def test_cases_carry_over(village, plain, other):
     engine, day = engine_for(plain, **EVERYTHING), village[0][0]
-    paid = day.transactions.take(np.arange(1))
     days = (
-        replace(day, index=day.index + n, transactions=paid.with_columns(id_key=[n]))
+        replace(day, index=day.index + n, transactions=Transactions.of([str(n)], ["A"], ["B"], 0))
         for n in range(12)
     )
     engine.want(Wanted(other))

@@ -100,7 +100,7 @@ def test_empty_shards_gaps_stragglers_and_duplicates_change_nothing(
     days = random_days(workers, [1, 1, 2, 1, 9, 1, 1, 30, 1], [1, 0, 25, 2, 12, 1, 25, 5, 25])
     windows = []
     for index, rows in days.items():
-        twice = [row._replace(src=f"other {row.src}") for row in rows[::3]]
+        twice = [*rows[::3], *(row._replace(src=f"other {row.src}") for row in rows[1::3])]
         windows += [window_of(index, rows + twice), window_of(index, rows[:2], stragglers=True)]
         late = [row._replace(id=f"late {row.id}") for row in rows[:4]]
         windows.append(window_of(index, late, stragglers=True))

@@ -38,7 +38,7 @@ def test_the_last_word_counts_and_verdicts_are_found_through_their_alerts(rig):
     for suffix in "in", "labels", "alerts":
         rig.create(suffix=suffix)
     rig.send(range(6))
-    alert = {"alert_id": "a", "transaction": {"id": "t4"}}
+    alert = {"alert_id": "a", "transaction": {"id": "t4", "src": "A", "dst": "B"}}
     rig.send([b"[]", None, orjson.dumps(alert)], suffix="alerts")
     verdicts = [orjson.dumps({"alert_id": name, "label": 1}) for name in ("a", "unknown")]
     labels = [label(0, 0, 60), label(1, 0, 90), label(1, 1, 70), label(2, 0, 60), label(3, 1, 80)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report import Report
+from eddywatch.consumers.report.casebook import payment_of
 from eddywatch.stream.times import HOUR_US, MINUTE_US, format_instant
 from eddywatch.stream.transactions import UNLABELLED, Transactions
 
@@ -46,11 +47,12 @@ def alert(pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, susp
 
 def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, withheld=0):
     """The first transactions are the alerts' own."""
-    ids = [each["transaction"]["id"] for each in alerts]
-    ids += [f"t{n}" for n in range(len(ids), len(score))]
+    names = [payment_of(each["transaction"]) for each in alerts]
+    names += [(f"t{n}", "A", "B") for n in range(len(names), len(score))]
+    ids, src, dst = ([each[part] for each in names] for part in range(3))
     known = {
         "index": index,
-        "transactions": Transactions.of(ids, ids, ids, index * HOUR_US, label=label),
+        "transactions": Transactions.of(ids, src, dst, index * HOUR_US, label=label),
         "score": np.array(score, np.float64),
         "alerts": list(alerts),
         "withheld": withheld,

@@ -1,7 +1,7 @@
 import gc
 
 from eddywatch.consumers.report import casebook
-from eddywatch.consumers.report.casebook import MOST_ALERTS, MOST_CASES, Case, Casebook
+from eddywatch.consumers.report.casebook import MOST_ALERTS, MOST_CASES, Case, Casebook, payment_of
 from eddywatch.consumers.report.precision import Tally
 from tests.consumers.report.samples import SHAPES, alert
 
@@ -21,7 +21,7 @@ def test_a_chain_that_closes_is_one_case_shown_as_a_ring():
     book.add(alert(SHAPES["cycle"], "cycle", score=0.99), -1)
     (case,) = book.top()
     assert (case.kind, case.tally) == ("Cycle", Tally(unlabelled=1, fraud=1))
-    assert case.alerted == {"case-1/3", "case-1/4"}
+    assert case.alerted == {("case-1/3", "C", "E"), ("case-1/4", "E", "F")}
 
 
 def test_evidence_is_joined_from_overlapping_alerts_in_order_of_time():
@@ -35,7 +35,15 @@ def test_an_alert_that_is_not_kept_still_marks_its_transaction():
     case = Case("case-1")
     for n in range(1, 11):
         case.add(alert(SHAPES["fan_in"][:n], "fan_in", score=n / 11))
-    assert case.alerted == {record["id"] for record in case.evidence()}
+    assert case.alerted == set(map(payment_of, case.evidence()))
+
+
+def test_payments_that_share_an_id_are_all_evidence_and_only_one_is_marked():
+    ring = alert(SHAPES["cycle"])
+    for record in ring["evidence"]:
+        record["id"] = "1"
+    case = Case("case-1", alerts=[ring])
+    assert (case.evidence(), len(case.alerted)) == (ring["evidence"], 1)
 
 
 def test_a_case_that_comes_back_to_the_top_has_its_whole_count():

@@ -15,6 +15,8 @@ from tests.consumers.service.simulation.stories import START_US, town_story, toy
 from tests.consumers.service.simulation.world import Process, World
 from tests.consumers.toys import ToyEngine
 
+pytestmark = pytest.mark.usefixtures("short_look_ahead")
+
 
 def interrupted(story, folder, how, windows):
     """A world whose process was stopped or killed after that many cuts, with records waiting."""
@@ -161,7 +163,7 @@ def test_a_stop_does_not_wait_for_the_history_to_be_read(tmp_path, monkeypatch):
 
 class Thorough(ToyEngine):
     def _score(self, window, alerted):
-        return super()._score(window, alerted=window.transactions["id"].tolist())
+        return super()._score(window, alerted=window.transactions.payment_keys.tolist())
 
 
 @pytest.mark.parametrize(("how", "windows"), [("stop", 1), ("stop", 2), ("kill", 1), ("kill", 3)])
@@ -171,7 +173,7 @@ def test_a_reset_scores_what_was_waiting_or_says_how_much_it_cannot(tmp_path, ho
     story.script = list({each.value: each for each in story.script}.values())
     world = interrupted(story, tmp_path, how, windows)
     waiting = world.cluster.entries()[-1].waiting
-    change(world, window="5s", allow_reset=True)
+    change(world, window="1s", allow_reset=True)
     scored = [orjson.loads(each)["case_id"] for each in world.run().cluster.output["alerts"]]
 
     lost, fate = (0, "are kept") if how == "stop" else (waiting, "will never be scored")

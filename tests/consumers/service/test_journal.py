@@ -1,11 +1,15 @@
 import pytest
 
+from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.service.journal import MAX_PART_BYTES, Entry, read_entries
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.windowing import NEVER, Cut
+from eddywatch.stream.times import NEVER
+from eddywatch.stream.windowing import Cut
 
-SMALL = Entry(number=8, offsets={"in:0": 5}, cut=Cut(NEVER, 3), alerted=[["a\nb"]])
-LARGE = Entry(number=7, offsets={"in:0": 4}, alerted=[[f"é{n:0100}" for n in range(12_000)]])
+SMALL = Entry(number=8, offsets={"in:0": 5}, cut=Cut(NEVER, 3), alerts=[Issued("a\nb", -1, 2)])
+LARGE = Entry(
+    number=7, offsets={"in:0": 4}, alerts=[Issued(f"é{n:0100}", 0, 0) for n in range(12_000)]
+)
 
 
 def parts(*entries):
@@ -23,7 +27,7 @@ def test_an_entry_whose_head_has_expired_is_left_out():
 
 
 @pytest.mark.parametrize(
-    ("line", "problem"), [(b'{"format":2}\n', "has format 2"), (b'{"format":1}\n', "is damaged")]
+    ("line", "problem"), [(b'{"format":3}\n', "has format 3"), (b'{"format":1}\n', "is damaged")]
 )
 def test_an_entry_that_cannot_be_read_is_refused(line, problem):
     with pytest.raises(EddywatchError, match=f"offset 4 {problem}"):

@@ -24,7 +24,6 @@ def test_every_record_is_accounted_for_and_bad_ones_do_not_stop_the_stream(rig):
 
     assert service.outcomes() == {"scored": 41, "rejected": 3, "duplicate": 0, "skipped": 1}
     assert (service.value("read_records_total"), service.waiting()) == (45, 0)
-    assert service.value("late_records_total") == 1
     assert service.value("alerts_total") == len(rig.alerts()) > 0
     assert [(each["position"], each["code"], each["value"]) for each in rig.rejects()] == [
         (f"{rig.topic}:0:20", "not_utf8", "\\xff{"),
@@ -43,6 +42,7 @@ def test_alerts_are_keyed_by_case(rig):
     assert all(each.key.decode() == orjson.loads(each.value)["case_id"] for each in records)
 
 
+@pytest.mark.usefixtures("short_look_ahead")
 def test_partitions_that_run_ahead_are_paused_and_an_empty_one_holds_nothing_up(rig, monkeypatch):
     monkeypatch.setattr(windowing, "PAUSE_ABOVE", 100)
     monkeypatch.setattr("eddywatch.consumers.kafka.source.MAX_POLL_RECORDS", 50)

@@ -54,7 +54,7 @@ def machine():
 
 
 @pytest.fixture
-def broker(broker, machine, monkeypatch):
+def broker(broker, machine, monkeypatch, short_look_ahead):
     """Asks for the shared one, so as to be skipped where no broker can be had."""
     monkeypatch.setattr(clients, "CONNECT_TIMEOUT_S", 1)
     monkeypatch.setattr(clients, "CALL_TIMEOUT_S", 2)

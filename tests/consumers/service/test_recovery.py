@@ -52,7 +52,7 @@ def settle(rig, last_second, **options):
 
 
 @pytest.fixture
-def small_polls(monkeypatch):
+def small_polls(monkeypatch, short_look_ahead):
     monkeypatch.setattr("eddywatch.consumers.kafka.source.MAX_POLL_RECORDS", 15)
 
 
@@ -78,7 +78,7 @@ def test_a_commit_in_doubt_is_settled_in_place_and_counted_once(rig, small_polls
     assert service.value("alerts_total") == len(rig.alerts())
 
 
-def test_a_stop_keeps_what_is_waiting_and_the_next_start_counts_it(rig):
+def test_a_stop_keeps_what_is_waiting_and_the_next_start_counts_it(rig, short_look_ahead):
     rig.create()
     rig.send(range(25))
     with rig.running(idle_timeout="1h") as service:

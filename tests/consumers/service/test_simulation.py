@@ -47,7 +47,7 @@ def unbroken(world):
         for name, end in entry.offsets.items():
             if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
                 batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
-                pipeline.take(share.take(batch, pipeline.terms, 0, from_future), 0)
+                pipeline.take(share.take(batch, pipeline.windower.closed, 0, from_future), 0)
         allowed = entry.allowed or allowed
         wanted = Wanted.found(entry.wanted, world.story.find_model)
         steps.append(pipeline.step(entry.offsets, {}, allowed, wanted, entry.cut))
@@ -98,7 +98,9 @@ def check(world):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_any_run_of_faults_loses_and_repeats_nothing(seed, tmp_path, short_trials):
+def test_any_run_of_faults_loses_and_repeats_nothing(seed, tmp_path, short_trials, request):
+    if seed % 4 < 2:
+        request.getfixturevalue("short_look_ahead")
     story = toy_story(seed)
     alerts, _ = check(World(story, seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
     if story.is_orderly:
@@ -137,7 +139,7 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(town, seed, tmp_path)
 
 
 def test_the_real_engine_changes_models_as_if_nothing_had_happened(
-    village, plain_model, labelled_model, tmp_path
+    village, plain_model, labelled_model, tmp_path, short_look_ahead
 ):
     story = town_with_changes(village, plain_model, labelled_model)
     alerts, _ = check(World(story, 0, tmp_path, at_random(0, 0.03)).run())
@@ -147,7 +149,7 @@ def test_the_real_engine_changes_models_as_if_nothing_had_happened(
 
 @pytest.mark.parametrize("left", ["the new model", "no model"])
 def test_losing_the_models_with_the_folder_loses_and_repeats_no_alert(
-    village, plain_model, labelled_model, tmp_path, left, caplog
+    village, plain_model, labelled_model, tmp_path, left, caplog, short_look_ahead
 ):
     story = town_with_changes(village, plain_model, labelled_model)
     day_18_us = (village[0][18].index + 1) * story.settings.window

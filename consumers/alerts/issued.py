@@ -1,0 +1,78 @@
+"""The ids of the alerts that have gone out, so that none goes out twice."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from eddywatch.stream.state import State
+from eddywatch.stream.times import NEVER
+from eddywatch.stream.transactions import Transactions
+
+CAPACITY = 1_000_000
+"""Alerts, at 16 bytes each: those of a billion transactions at the default budget."""
+
+
+class Issued(NamedTuple):
+    """An alert as the journal records it."""
+
+    alert_id: str
+    payment_key: int
+    ts_us: int
+    """The transaction's time."""
+
+
+def issued(alerts: Sequence[dict[str, Any]]) -> list[Issued]:
+    paid = Transactions.from_records([alert["transaction"] for alert in alerts])
+    ids = (alert["alert_id"] for alert in alerts)
+    return list(map(Issued, ids, paid.payment_keys.tolist(), paid["ts_us"].tolist()))
+
+
+class IssuedAlerts:
+    """A set of alert ids. A payment that is sent again after the graph has forgotten it is scored
+    again, and this keeps it from alerting again.
+
+    Past its capacity it drops the alerts on the oldest transactions, and from then on no
+    transaction that old may alert.
+    """
+
+    def __init__(self) -> None:
+        self._ids = np.zeros(0, np.uint64)  # in order
+        self._ts_us = np.zeros(0, np.int64)
+        self._dropped_until_us = NEVER
+
+    def may_have(self, alert_id: str, ts_us: int) -> bool:
+        at = self._ids.searchsorted(short := _shortened(alert_id))
+        return ts_us <= self._dropped_until_us or short in self._ids[at : at + 1]
+
+    def add(self, alerts: Iterable[tuple[str, int]]) -> None:
+        """Takes each alert's id, and its transaction's time."""
+        new = {_shortened(id): ts_us for id, ts_us in alerts if not self.may_have(id, ts_us)}
+        if not new:
+            return
+        ids, ts_us = zip(*sorted(new.items()), strict=True)
+        places = self._ids.searchsorted(ids)
+        self._ids = np.insert(self._ids, places, ids)
+        self._ts_us = np.insert(self._ts_us, places, ts_us)
+        if len(self._ids) > CAPACITY:
+            self._dropped_until_us = int(np.partition(self._ts_us, -CAPACITY - 1)[-CAPACITY - 1])
+            kept = self._ts_us > self._dropped_until_us
+            self._ids, self._ts_us = self._ids[kept], self._ts_us[kept]
+
+    def state(self) -> State:
+        return {"ids": self._ids, "ts_us": self._ts_us, "dropped": self._dropped_until_us}
+
+    @classmethod
+    def saved_in(cls, policy: State) -> Self:
+        """From the state of a `Policy`. Format 1 knew only the alerts that could get a verdict."""
+        alerts = cls()
+        if state := policy.get("issued"):
+            alerts._ids, alerts._ts_us = state["ids"], state["ts_us"]
+            alerts._dropped_until_us = state["dropped"]
+        else:
+            alerts.add((alert_id, NEVER + 1) for alert_id, *_ in policy["feedback"]["raised"])
+        return alerts
+
+
+def _shortened(alert_id: str) -> np.uint64:
+    return np.uint64(int(alert_id[:16], 16))

@@ -1,0 +1,23 @@
+"""64-bit keys made from other keys, for NumPy arrays and tensors alike."""
+
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Keys = TypeVar("Keys", NDArray[np.int64], "Tensor")
+
+
+def mix(first: Keys, second: Keys) -> Keys:
+    """One key from two, in which their order matters."""
+    mixed = (first ^ (first >> 29)) * 0x5851F42D4C957F2D + second
+    return (mixed ^ (mixed >> 32)) * 0x2545F4914F6CDD1D
+
+
+def payment_key(id_key: Keys, src_key: Keys, dst_key: Keys) -> Keys:
+    """What tells one payment from another. The id alone does not: two producers' counters overlap,
+    and a fraudster may choose the id."""
+    return mix(mix(src_key, dst_key), id_key)

@@ -1,0 +1,103 @@
+"""A checkpoint and a journal of format 1, as the first release left them when it was killed."""
+
+import csv
+import gzip
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+import orjson
+import pytest
+
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import FILE_NAME, Model
+from eddywatch.stream.times import DAY_US, SECOND_US
+from tests.consumers.service.simulation.cluster import Record
+from tests.consumers.service.simulation.stories import Story
+from tests.consumers.service.simulation.world import World
+
+RELEASED = Path(__file__).parents[2] / "released"
+
+
+def unzipped(source, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(gzip.decompress(source.read_bytes()))
+
+
+def story_of(folder):
+    """The released model's history on two partitions. Each fifth payment is charged back."""
+    unzipped(RELEASED / "model-1" / f"{FILE_NAME}.gz", folder / FILE_NAME)
+    model = Model.load(folder)
+    settings = Settings(
+        window="1d",
+        grace="1h",
+        idle_timeout="2h",
+        checkpoint_interval="9d",
+        detectors="specae,patterns",
+        pair_memory=10,
+        alert_threshold=0.6,
+        device="cpu",
+    )
+    story = Story(settings, lambda: Engine(settings, DAY_US, None), Model.load)
+    story.offered, story.find_model = lambda _: Wanted(model), {model.id: model}.get
+    with (RELEASED / "model-1" / "history.csv").open() as file:
+        for number, row in enumerate(csv.DictReader(file)):
+            ts_us = int(datetime.fromisoformat(row["ts"]).timestamp()) * SECOND_US
+            story.add(ts_us, f"transactions:{number % 2}", row)
+            if number % 5 == 0:
+                story.add(ts_us + 2 * DAY_US, "labels:0", row | {"label": 1})
+    return story
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(story_of(tmp_path / "model"), 0, tmp_path / "state")
+    (checkpoint,) = (RELEASED / "service-1").glob("*.checkpoint.gz")
+    unzipped(checkpoint, world.folder / checkpoint.stem)
+    world.storage().save_model(world.story.offered(0).model)
+    saved = orjson.loads(gzip.decompress((RELEASED / "service-1" / "topics.json.gz").read_bytes()))
+    cluster = world.cluster
+    cluster.wait(saved["now_us"] - cluster.now_us)
+    cluster.ends, cluster.group_offsets = saved["ends"], saved["group_offsets"]
+    for name, offsets in saved["offsets"].items():
+        records = zip(offsets, cluster.records[name], strict=True)
+        cluster.records[name] = [Record(offset, *record[1:]) for offset, record in records]
+    for topic, values in saved["output"].items():
+        cluster.output[topic] = [value.encode() for value in values]
+    return world
+
+
+def alert_ids(alerts):
+    return [alert["alert_id"] for alert in alerts]
+
+
+def committed(world):
+    return alert_ids(map(orjson.loads, world.cluster.output["alerts"]))
+
+
+@pytest.mark.parametrize("has_checkpoint", [True, False])
+def test_it_goes_on_and_loses_and_repeats_no_alert(world, has_checkpoint, caplog):
+    engine = Engine(world.story.settings, DAY_US, world.story.offered(0).model)
+    ideal = Story(**vars(world.story) | {"new_engine": lambda: engine}).ideal_alerts()
+    before = committed(world)
+    if not has_checkpoint:
+        shutil.rmtree(world.folder)
+    state, _ = world.run().last_checkpoint()
+
+    assert ("No usable checkpoint" in caplog.text) != has_checkpoint
+    assert 0 < len(before) < len(ideal)
+    assert committed(world) == alert_ids(ideal)
+    policy, graph = state["engine"]["policy"], state["engine"]["shard"]["graph"]
+    assert len(policy["issued"]["ids"]) == len(ideal)
+    ledger = engine.state()["shard"]["graph"]["replicated"]["labels"]["ledger"]
+    assert graph["replicated"]["labels"]["ledger"]["keys"].tolist() == ledger["keys"].tolist()
+
+
+def test_what_it_had_alerted_on_does_not_alert_again(world):
+    world.run()
+    before = committed(world)
+    for arrival in world.story.script:
+        world.cluster.script.append(arrival._replace(at_us=world.cluster.now_us))
+    assert committed(world.run()) == before
