@@ -33,7 +33,8 @@ DEFAULT_LABEL_DELAY_US = 30 * DAY_US
 MAX_SECRET_CHARS = 64 * 1024
 
 _PREFIX = "EDDYWATCH_"
-_FROM_KUBERNETES = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)")
+_FROM_KUBERNETES = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP|SCTP)\w*)")
+_SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://([\d.]+|\[[\da-f:]+\]):\d+")
 
 
 class ModelSettings(BaseModel, frozen=True, validate_default=True):
@@ -187,10 +188,14 @@ def _from_file(path: Path | None) -> dict[str, tuple[Any, str]]:
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise EddywatchError(f"Cannot read the settings in {path}: {cause}") from None
-    given = {key.replace("-", "_"): (value, f"{key} in {path}") for key, value in table.items()}
-    for name, (_, source) in given.items():
+    given: dict[str, tuple[Any, str]] = {}
+    for key, value in table.items():
+        name, source = key.replace("-", "_"), f"{key} in {path}"
         if name not in _KEYS:
             raise EddywatchError(f"{source} is not a setting.{_hint(name, _KEYS)}")
+        if name in given:
+            raise EddywatchError(f"{given[name][1]} and {key} are the same setting. Keep one.")
+        given[name] = value, source
     return given
 
 
@@ -200,13 +205,19 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[Any, st
     for variable, value in environment.items():
         if not variable.startswith(_PREFIX) or variable == f"{_PREFIX}CONFIG" or not value:
             continue
-        # Kubernetes describes any service named eddywatch-something in variables of this prefix.
-        if _FROM_KUBERNETES.fullmatch(variable) or value.startswith(("tcp://", "udp://")):
+        if _is_from_kubernetes(variable, value):
             continue
         if variable not in known:
             raise EddywatchError(f"{variable} is not a setting.{_hint(variable, known)}")
         given[known[variable]] = value, variable
     return given
+
+
+def _is_from_kubernetes(variable: str, value: str) -> bool:
+    """Kubernetes describes any service named eddywatch-something in variables of our prefix. For
+    one named eddywatch-metrics, that includes EDDYWATCH_METRICS_PORT=tcp://10.0.0.2:9464."""
+    is_link = variable.endswith("_PORT") and _SERVICE_LINK.fullmatch(value)
+    return bool(is_link or _FROM_KUBERNETES.fullmatch(variable))
 
 
 def _hint(name: str, known: Collection[str]) -> str:

@@ -12,6 +12,11 @@ from eddywatch.stream.times import Duration
 
 
 def _check_addresses(addresses: str) -> str:
+    if "/" in addresses or "@" in addresses:  # not quoted, since a URL may hold a password
+        raise ValueError(
+            "expected HOST:PORT, not a URL. Leave out the scheme, such as tcp:// or SSL://;"
+            " --security-protocol chooses TLS and SASL"
+        )
     for address in addresses.split(","):
         host, _, port = address.strip().rpartition(":")
         if not (host and port.isdecimal() and 0 < int(port) < 2**16):

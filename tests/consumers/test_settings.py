@@ -32,6 +32,13 @@ def test_flags_come_before_the_environment_and_that_before_the_file(gather):
         ({"toml": "window = 5"}, "window in .*: expected a duration such as 30s"),
         ({"toml": "window ="}, "Cannot read the settings"),
         ({"EDDYWATCH_ALERT_RATE": "5"}, "EDDYWATCH_ALERT_RATE: .* less than or equal to 1"),
+        ({"EDDYWATCH_BOOTSTRAP_SERVERS": "tcp://host:9092"}, "_SERVERS: expected HOST:PORT, not"),
+        ({"EDDYWATCH_BOOTSTRAP_SERVERS": "tcp://10.0.0.1:9092"}, "Leave out the scheme"),
+        ({"flags": {"bootstrap_servers": "a:1,SSL://b:2"}}, "--security-protocol chooses"),
+        ({"EDDYWATCH_STATE_DIR": "tcp://10.0.0.1:9000"}, "EDDYWATCH_STATE_DIR: expected a folder"),
+        ({"EDDYWATCH_METRICS_PORT": "tcp://host:9464"}, "EDDYWATCH_METRICS_PORT: .* integer"),
+        ({"EDDYWATCH_BROKERS": "tcp://10.0.0.1:9092"}, "EDDYWATCH_BROKERS is not a setting"),
+        ({"toml": "alert-rate = 0.1\nalert_rate = 0.2"}, "are the same setting"),
         ({"flags": {"alert_rate": "nan"}}, "--alert-rate"),
         ({"flags": {"window": "0s"}}, "--window: .* greater than 0"),
         ({"flags": {"detectors": "dominent"}}, "The nearest is dominant"),
@@ -49,6 +56,7 @@ def test_what_kubernetes_says_of_a_service_named_eddywatch_is_ignored(gather):
         "EDDYWATCH_PORT": "tcp://10.0.0.1:9464",
         "EDDYWATCH_PORT_9464_TCP_PORT": "9464",
         "EDDYWATCH_METRICS_PORT": "tcp://10.0.0.2:9464",
+        "EDDYWATCH_WORKERS_PORT": "tcp://[fd00::a]:29500",
     }
     assert gather(**injected) == Settings()
 
