@@ -1,7 +1,6 @@
 """The `check` command: what `run` would meet with these settings. It changes nothing."""
 
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -12,7 +11,9 @@ from eddywatch.consumers.check.state import check_folder, check_resuming
 from eddywatch.consumers.check.topics import check_committing, check_topic, needs
 from eddywatch.consumers.engine.setup import load_model, model_and_window, recipe_of
 from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.metrics.server import listening
 from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import format_duration, now_us
 
 
@@ -90,8 +91,6 @@ def _prime(settings: Settings) -> Iterator[Finding]:
 def _metrics_port(settings: Settings) -> Iterator[Finding]:
     """Only a warning, since the port may belong to the very instance that is to be replaced."""
     try:
-        socket.create_server((settings.metrics_host, settings.metrics_port)).close()
-    except OSError:
-        address = f"{settings.metrics_host}:{settings.metrics_port}"
-        text = f"Cannot listen on {address} now. Unless `run` holds it, change --metrics-port."
-        yield Finding("warn", "metrics", text)
+        listening(settings.metrics_host, settings.metrics_port).server_close()
+    except EddywatchError as error:
+        yield Finding("warn", "metrics", f"{error} If `run` holds it now, stop that first instead.")

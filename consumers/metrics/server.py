@@ -1,11 +1,12 @@
 """/metrics, /healthz and /ready."""
 
 import logging
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import ThreadingHTTPServer
+from http.server import HTTPServer, ThreadingHTTPServer
 
 from prometheus_client import MetricsHandler
 
@@ -35,20 +36,39 @@ def serving(metrics: Metrics, host: str, port: int) -> Iterator[int]:
             self.wfile.write(f"{text}\n".encode())
             return None
 
-    try:
-        server = ThreadingHTTPServer((host, port), Handler)
-    except OSError as error:
-        raise EddywatchError(
-            f"Cannot serve metrics on {host}:{port}: {error.strerror}."
-            " Choose another --metrics-port or --metrics-host."
-        ) from error
-    with server:
+    with listening(host, port, Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        logger.info("Metrics at http://%s:%d/metrics", host, server.server_port)
+        logger.info("Metrics at http://%s/metrics", _address(host, server.server_port))
         try:
             yield server.server_port
         finally:
             server.shutdown()
+
+
+def listening(host: str, port: int, handler: type[MetricsHandler] = MetricsHandler) -> HTTPServer:
+    """A server that holds the address, and has yet to answer."""
+    server = _Ipv6Server if ":" in host else ThreadingHTTPServer
+    try:
+        return server((host.strip("[]"), port), handler)
+    except OSError as error:
+        raise EddywatchError(
+            f"Cannot serve metrics on {_address(host, port)}: {error.strerror}."
+            " Choose another --metrics-port or --metrics-host."
+        ) from error
+
+
+class _Ipv6Server(ThreadingHTTPServer):
+    """On `::` it answers over IPv4 too, whatever the system's default is."""
+
+    address_family = socket.AF_INET6
+
+    def server_bind(self) -> None:
+        self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _probe(health: Health, path: str) -> tuple[HTTPStatus, str]:
