@@ -12,11 +12,15 @@ from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.times import DAY_US, MINUTE_US
+from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, format_duration
 
 DEFAULT_EVERY_US = 7 * DAY_US
 DEFAULT_REST_US = 10 * MINUTE_US
 """By the clock, since short windows or a backlog would otherwise keep a core training."""
+
+TIME_LIMIT_US = 6 * HOUR_US
+"""Far more than the largest refit needs. One that hangs, or gets no CPU, would otherwise hold its
+memory for ever, and no other could start."""
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +34,8 @@ class Refits:
         self._every_us = DEFAULT_EVERY_US if given_us is None else given_us
         self._rest_us = DEFAULT_REST_US if given_us is None else 0
         self._process: RefitProcess | None = None
-        self._ended_us, self._failures = now_us(), 0
+        self._started_us = self._ended_us = now_us()
+        self._failures = 0
         self._not_before = 0  # in windows, like the roster's age
 
     def __call__(self, pipeline: Pipeline) -> Model | None:
@@ -41,6 +46,7 @@ class Refits:
                 return self._collect(self._process, roster, window_us)
             if self._is_due(roster, window_us):
                 logger.info("Refitting in the background")
+                self._started_us = self._now_us()
                 through, offsets = pipeline.windower.closed, pipeline.entry.offsets
                 self._process = RefitProcess(Job(self._settings, window_us, offsets, through))
         except (EddywatchError, OSError) as error:
@@ -57,6 +63,11 @@ class Refits:
 
     def _collect(self, process: RefitProcess, roster: Roster, window_us: int) -> Model | None:
         if not (folder := process.result()):
+            if self._now_us() - self._started_us > TIME_LIMIT_US:
+                raise EddywatchError(
+                    f"It did not end within {format_duration(TIME_LIMIT_US)}. It gets only the CPU"
+                    " time that the service leaves: give it a core, or set --refit-every 0s."
+                )
             return None
         model, self._failures = load_model(folder, self._settings, window_us), 0
         logger.info("The refit has trained model %s", model.id)

@@ -78,6 +78,15 @@ def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplo
     assert "goes on: No luck." in caplog.text
 
 
+def test_a_refit_that_does_not_end_is_ended_and_tried_again(monkeypatch, caplog):
+    stream, closed = Stream(monkeypatch), []
+    hung = SimpleNamespace(result=lambda: None, close=lambda: closed.append(stream.roster.age))
+    monkeypatch.setattr(refits, "RefitProcess", lambda job: hung)
+    stream.until(80)
+    assert (closed, stream.count("failed")) == ([47, 74], 2)
+    assert "did not end within 6h" in caplog.text
+
+
 def test_only_the_default_waits_for_the_clock(monkeypatch):
     assert Stream(monkeypatch, real_us=SECOND_US).until(700) == [600]
     assert Stream(monkeypatch, real_us=0, refit_every="1h").until(90) == [40, 61, 82]
