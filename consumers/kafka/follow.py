@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from eddywatch.consumers.kafka.clients import explained, open_consumer
+from eddywatch.consumers.kafka.clients import Admin, explained, open_consumer
 from eddywatch.consumers.settings.kafka import ClusterSettings
 
 logger = logging.getLogger(__name__)
@@ -40,6 +40,13 @@ class _Alert(BaseModel, strict=True):
 
 def follow(settings: ClusterSettings, stop: threading.Event) -> Iterator[dict[str, Any]]:
     """Every committed alert from the oldest on, until `stop`. A missing topic is waited for."""
+    with closing(Admin(settings)) as admin:
+        if not admin.topic(settings.alerts_topic):
+            logger.warning(
+                "Waiting for the topic %s, which does not exist. `eddywatch run` creates it;"
+                " if that is running, check --alerts-topic and --bootstrap-servers.",
+                settings.alerts_topic,
+            )
     consumer = open_consumer(settings, auto_offset_reset="earliest", metadata_max_age_ms=1000)
     with closing(consumer), explained(settings, f"reading {settings.alerts_topic}"):
         consumer.subscribe([settings.alerts_topic])

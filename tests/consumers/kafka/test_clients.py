@@ -43,12 +43,13 @@ def test_publishing_fails_if_the_broker_refuses_a_record(rig):
         publish(rig.settings())
 
 
-def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig):
+def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig, caplog):
     settings, stop = rig.settings(), threading.Event()
     misshapen = orjson.dumps(ALERT | {"score": "0.5"})
     foreign = [None, b"[not an alert", b'{"alert_id": "x", "label": 0}', misshapen]
 
     def write():
+        until(lambda: f"Waiting for the topic {settings.alerts_topic}" in caplog.text)
         rig.admin.create_topics([settings.alerts_topic], wait_for_metadata=True)
         with rig.producer(transactional_id=rig.name) as producer:
             producer.init_transactions()
@@ -59,7 +60,7 @@ def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig):
                 producer.flush()
                 end()
 
-    writer = threading.Timer(0.3, write)
+    writer = threading.Thread(target=write)
     writer.start()
     alerts = follow(settings, stop)
     assert list(islice(alerts, 1)) == [ALERT | {"score": 1}]
