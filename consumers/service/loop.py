@@ -79,6 +79,7 @@ class Service:
         self._pipeline, self._journal_offset = recovered.pipeline, recovered.journal_offset
         self._committed_us = self._checkpointed_us = self._context.now_us()
         self._checkpointed = self._pipeline.entry.name
+        self._steward.take_stock()
         if recovered.is_new:
             self._commit(Step(self._pipeline.entry), checkpoint_first=True)
         else:  # an instance that was fenced meanwhile must leave its successor's files alone

@@ -60,8 +60,10 @@ class Bucket:
                 self._upload(path, f"{self._root}/{path.relative_to(staging).as_posix()}")
 
     def remove(self, name: str) -> None:
+        key = f"{self._root}/{name}"
+        is_folder = self._store.get_file_info(key).type == fs.FileType.Directory
         with suppress(FileNotFoundError):
-            self._store.delete_file(f"{self._root}/{name}")
+            (self._store.delete_dir if is_folder else self._store.delete_file)(key)
 
     def tidy(self) -> None:
         with suppress(PermissionError):  # another user's

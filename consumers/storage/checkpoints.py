@@ -77,6 +77,10 @@ class Checkpoints:
         self._intact_models.add(model.id)
         return model
 
+    def model_ids(self) -> list[str]:
+        files = self._ending_in("")
+        return [file.removeprefix("model-") for file in files if file.startswith("model-")]
+
     def remove_model(self, model_id: str) -> None:
         self._intact_models.discard(model_id)
         with self._explained():

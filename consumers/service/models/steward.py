@@ -39,6 +39,11 @@ class Steward:
         for model in pipeline.engine.roster.models:
             self._context.storage.save_model(model)
 
+    def take_stock(self) -> None:
+        """Notes the models that earlier processes left, for `tidy`. Call it before a commit: if
+        that succeeds, none of them is a successor's."""
+        self._kept = set(self._context.storage.model_ids())
+
     def tidy(self, pipeline: Pipeline) -> None:
         """Once the pipeline's state is committed, removes the models that it has forgotten."""
         before, self._kept = self._kept, set(pipeline.engine.roster.remembered)

@@ -74,6 +74,16 @@ def test_a_lost_model_spoils_its_checkpoint_until_it_is_saved_again(place):
         store.load_model("other")
 
 
+def test_a_model_that_is_removed_is_gone_and_no_other_is(place):
+    store, files = place
+    for model_id in "m", "mm":
+        store.save_model(ToyModel(model_id))
+    store.remove_model("m")
+    store.remove_model("never saved")
+    assert (store.model_ids(), listed(files)) == (["mm"], ["model-mm"])
+    assert store.load_model("mm") == ToyModel("mm")
+
+
 def test_removing_a_checkpoint_takes_the_parts_of_all_its_attempts(place):
     store, files = place
     store.save("1", STATE, None)
