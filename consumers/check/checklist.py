@@ -8,16 +8,19 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.check.findings import Finding, attempt
 from eddywatch.consumers.check.records import check_labels, check_transactions
 from eddywatch.consumers.check.state import check_folder, check_resuming
-from eddywatch.consumers.check.topics import check_committing, check_topic, needs
-from eddywatch.consumers.engine.setup import load_model, model_and_window, recipe_of
+from eddywatch.consumers.check.topics import check_committing, check_topic
+from eddywatch.consumers.engine.setup import device_of, load_model, model_and_window
 from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.topics import topic_needs
 from eddywatch.consumers.metrics.server import listening
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import format_duration, now_us
 
 
 def check(settings: Settings) -> Iterator[Finding]:
+    refuse_on_windows("`eddywatch run`")
     can_score = True
     for subject, local in ("model", _model), ("device", _device), ("allow-list", _allow_list):
         can_score &= yield from attempt(subject, local(settings))
@@ -30,9 +33,9 @@ def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
     with closing(Probe(settings)) as probe:
         yield from _connection(settings, probe)
         usable = set()
-        for need in needs(settings):
-            if (yield from attempt(f"topic {need.topic}", check_topic(settings, probe, need))):
-                usable.add(need.topic)
+        for need in topic_needs(settings):
+            if (yield from attempt(f"topic {need.name}", check_topic(settings, probe, need))):
+                usable.add(need.name)
         yield from attempt("commits", check_committing(settings, probe))
         if (topic := settings.transactions_topic) in usable:
             yield from attempt(
@@ -48,7 +51,7 @@ def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
 
 def _connection(settings: Settings, probe: Probe) -> Iterator[Finding]:
     how = settings.protocol + (f" and {settings.sasl_mechanism}" if settings.uses_sasl else "")
-    brokers = ", ".join(probe.brokers().values())
+    brokers = ", ".join(probe.admin.brokers().values())
     yield Finding("ok", "connection", f"{how}, to a cluster with brokers at {brokers}.")
     if settings.protocol == "SASL_PLAINTEXT":
         yield Finding("warn", "connection", "Credentials and records travel without TLS.")
@@ -72,7 +75,7 @@ def _model(settings: Settings) -> Iterator[Finding]:
 
 
 def _device(settings: Settings) -> Iterator[Finding]:
-    yield Finding("ok", "device", str(recipe_of(settings, window_us=1).device))
+    yield Finding("ok", "device", str(device_of(settings.device)))
 
 
 def _allow_list(settings: Settings) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from eddywatch.stream.errors import EddywatchError
 @dataclass(frozen=True)
 class Finding:
     verdict: Literal["ok", "warn", "fail"]
-    """`fail` means that `run` would stop, or reject most records."""
+    """`fail` means that `run` would stop, reject most records, or put its output at risk."""
 
     subject: str
     text: str

@@ -13,13 +13,15 @@ from typing import NoReturn
 
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.setup import model_and_window
+from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.setup import memory_refusal, model_and_window
 from eddywatch.consumers.kafka.probe import Probe
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.feed import Feed
 from eddywatch.consumers.service.journal import Entry
+from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.recovery.resuming import recover
 from eddywatch.consumers.service.recovery.state_folder import state_folder
@@ -96,6 +98,10 @@ def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
 
 def _rehearse(context: Context, probe: Probe) -> Finding:
     trail = find_trail(context, probe, context.storage.load)
+    offered = ModelFiles(context.settings).wanted(Wanted())
+    in_force = (trail.checkpoint and trail.checkpoint[1]) or offered.model
+    if misfit := memory_refusal(context.settings, offered.models, in_force):
+        raise EddywatchError(misfit)
     try:
         recover(context, probe, Feed(context, lambda: nullcontext(probe)), trail)
     except _WouldResume as start:

@@ -1,13 +1,14 @@
 """Whether the topics exist, may be used, and keep their records long enough."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from kafka import errors
 
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.consumers.kafka.clients import Denied
+from eddywatch.consumers.kafka.log import Topic
 from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.topics import TopicNeed, is_compacted
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import KEEP
 from eddywatch.stream.times import HOUR_US, format_duration
@@ -16,55 +17,49 @@ OUTAGE_US = 12 * HOUR_US
 """A topic should keep its records through a stop this long: a night."""
 
 
-class Need(NamedTuple):
-    topic: str
-    operations: tuple[str, ...]
-    if_missing: str = ""
-    """What `run` does without a topic that it does not create."""
-
-
-def needs(settings: Settings) -> list[Need]:
-    waits = "`run` would wait for it. Create it, or check --transactions-topic."
-    return [
-        Need(settings.transactions_topic, ("Read",), waits),
-        Need(settings.labels_topic, ("Read",), "`run` goes without labels until it does."),
-        Need(settings.alerts_topic, ("Write",)),
-        Need(settings.rejected_topic, ("Write",)),
-        Need(settings.journal_topic, ("Read", "Write")),
-    ]
-
-
-def check_topic(settings: Settings, probe: Probe, need: Need) -> Iterator[Finding]:
-    subject = f"topic {need.topic}"
+def check_topic(settings: Settings, probe: Probe, need: TopicNeed) -> Iterator[Finding]:
+    subject = f"topic {need.name}"
     try:
-        topic = probe.topic(need.topic)
-        lacking = probe.lacking(need.topic, *need.operations)
+        topic = probe.topic(need.name)
+        lacking = probe.admin.lacking(need.name, *need.operations)
     except Denied:
         topic, lacking = None, list(need.operations)
     if lacking:
         yield Finding("fail", subject, f"Access is denied. Allow {' and '.join(lacking)} on it.")
     elif topic:
-        yield Finding("ok", subject, f"Partitions: {topic.partitions}.")
-        if "Read" in need.operations:
-            for text in _retention_risks(settings, probe.configs("topic", need.topic)):
-                yield Finding("warn", subject, text)
-    elif need.if_missing:
-        is_vital = need.topic == settings.transactions_topic
-        text = f"It does not exist. {need.if_missing}"
-        yield Finding("fail" if is_vital else "ok", subject, text)
-    else:
+        yield from _check_existing(settings, probe, need, topic)
+    elif need.create_with:
         try:
-            probe.rehearse_creating(need.topic)
+            probe.admin.create(need.name, need.create_with, validate_only=True)
         except Denied:
             yield Finding("fail", subject, "It does not exist. Create it, or allow Create on it.")
         else:
             yield Finding("ok", subject, "It does not exist, and `run` can create it.")
+    elif need.name == settings.labels_topic:
+        yield Finding("ok", subject, "It does not exist. `run` goes without labels until it does.")
+    else:
+        way_out = "Create it, or check --transactions-topic."
+        yield Finding("fail", subject, f"It does not exist. `run` would wait for it. {way_out}")
+
+
+def _check_existing(
+    settings: Settings, probe: Probe, need: TopicNeed, topic: Topic
+) -> Iterator[Finding]:
+    subject, configs = f"topic {need.name}", probe.admin.configs("topic", need.name)
+    brokers = len(probe.admin.brokers())
+    faults = [*filter(None, [need.config_fault(configs), need.replication_fault(topic, brokers)])]
+    yield from (Finding("fail", subject, fault) for fault in faults)
+    if not faults:
+        yield Finding("ok", subject, f"Partitions: {topic.partitions}. Replicas: {topic.replicas}.")
+    if not configs and (need.compaction_loses or "Read" in need.operations):
+        text = "Its retention and compaction were not checked, which takes DescribeConfigs on it."
+        yield Finding("warn", subject, text)
+    elif "Read" in need.operations and not faults:
+        yield from (Finding("warn", subject, text) for text in _retention_risks(settings, configs))
 
 
 def _retention_risks(settings: Settings, configs: Mapping[str, str]) -> Iterator[str]:
-    if not configs:
-        yield "Its retention was not checked, which takes DescribeConfigs. `run` needs no such ACL."
-    if "compact" in configs.get("cleanup.policy", ""):
+    if is_compacted(configs):
         yield "It is compacted, and a restart must read it as it was. Set cleanup.policy=delete."
     needed_us = KEEP * settings.checkpoint_interval + OUTAGE_US
     if 0 <= (kept_us := int(configs.get("retention.ms", -1)) * 1000) < needed_us:
@@ -76,9 +71,9 @@ def _retention_risks(settings: Settings, configs: Mapping[str, str]) -> Iterator
 
 
 def check_committing(settings: Settings, probe: Probe) -> Iterator[Finding]:
-    name, brokers, refusal = settings.name, probe.brokers(), probe.refusal_to_commit()
+    name, brokers, refusal = settings.name, probe.admin.brokers(), probe.refusal_to_commit()
     setting = "transaction.state.log.replication.factor"
-    copies = int(probe.configs("broker", str(min(brokers))).get(setting, 1))
+    copies = int(probe.admin.configs("broker", str(min(brokers))).get(setting, 1))
     if refusal is errors.TransactionalIdAuthorizationFailedError:
         text = f"Allow Write on the transactional id {name}, and check Read on the group {name}."
         yield Finding("fail", "commits", f"Access is denied. {text}")

@@ -19,6 +19,7 @@ from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.metrics.server import serving
 from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers.signals import stop_on_signals
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, now_us
@@ -31,6 +32,7 @@ _SECONDS_A_DAY = 1.0
 def run_demo(given: Settings, seconds: float | None) -> None:
     """Of the user's settings it takes only those that it has flags for, so that one who has
     pointed eddywatch at production can still run the demo."""
+    refuse_on_windows("`eddywatch demo`")
     show_logs()
     chosen = given.model_dump(include={"device", "seed", "metrics_port"}, exclude_unset=True)
     settings = Settings.model_validate({"metrics_port": 0} | chosen | _TOWN)

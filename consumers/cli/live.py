@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_logs, track
 from eddywatch.consumers.kafka.log import Fenced
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.signals import stop_on_signals
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_broker(port: int) -> None:
+    refuse_on_windows("`eddywatch broker`")
     from eddywatch.consumers.kafka.broker import local_broker
 
     show_logs()
@@ -34,6 +36,7 @@ def run_broker(port: int) -> None:
 
 
 def run_service(settings: Settings) -> None:
+    refuse_on_windows("`eddywatch run`")
     if torchrun.has_started_us(settings.workers):
         _serve_under_torchrun(settings)
     elif settings.workers > 1:
@@ -96,6 +99,7 @@ def publish_file(settings: Settings, path: Path) -> None:
 
 
 def print_alerts(settings: Settings, as_json: bool) -> None:
+    refuse_on_windows("`eddywatch alerts`")
     from eddywatch.consumers.kafka.follow import follow
 
     show_logs()

@@ -9,6 +9,9 @@ from eddywatch.stream.errors import EddywatchError
 Offsets: TypeAlias = dict[str, int]
 """An offset for each partition of each input topic. A partition is named `topic:number`."""
 
+NO_TOPIC_ID = "None"
+"""The id of every topic on a broker that has none: Kafka before 2.8, and some of its relatives."""
+
 
 class ClusterLost(EddywatchError):
     """The cluster did not answer, or not as expected. Connecting afresh may cure it."""
@@ -18,12 +21,26 @@ class Fenced(EddywatchError):
     """Another instance has taken over, and nothing of ours can be committed any more."""
 
 
+class TooLarge(EddywatchError):
+    """A topic has refused a message for its size."""
+
+    def __init__(self, text: str, topic: str = "", size: int = 0) -> None:
+        super().__init__(text)
+        self.topic, self.size = topic, size
+
+
 @dataclass(frozen=True)
 class Topic:
     id: str
-    """Changes when a topic is deleted and created again."""
+    """Changes when a topic is deleted and created again, unless it is `NO_TOPIC_ID`."""
 
     partitions: int
+    replicas: int = 1
+    """Of the partition that has the fewest."""
+
+    def may_be(self, known_id: str) -> bool:
+        """Topics gain ids when their brokers are upgraded."""
+        return known_id == self.id or NO_TOPIC_ID in (known_id, self.id)
 
 
 class Record(Protocol):
@@ -55,22 +72,32 @@ class Source(Protocol):
         """Where the next poll starts. Markers and aborted records move this too."""
 
 
-class Log(Source, Protocol):
-    """One connection, whose opening fenced all earlier ones. After any error, open another."""
+class ReadOnlyLog(Source, Protocol):
+    """What a recovery needs. None of it disturbs an instance that is running."""
 
     def topic(self, name: str) -> Topic | None: ...
 
     def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
         """The first offset from `when` on: `earliest`, `latest` or an ISO time."""
 
-    def ends(self, partitions: Collection[str]) -> Offsets:
-        """The positions that leave nothing unread, not even in a transaction still open."""
-
     def journal(self, start: int) -> Iterator[tuple[int, bytes]]:
         """The committed values in the journal from this offset on, each with its own."""
 
     def has_group_offsets(self, topic: str) -> bool:
         """Whether a commit under this name has left offsets on the topic."""
+
+
+class Log(ReadOnlyLog, Protocol):
+    """One connection. After any error, open another."""
+
+    max_message_bytes: Mapping[str, int]
+    """For each output topic whose limit is known."""
+
+    def ends(self, partitions: Collection[str]) -> Offsets:
+        """The positions that leave nothing unread, not even in a transaction still open."""
+
+    def take_over(self) -> None:
+        """Fences all earlier connections, and settles any commit of theirs that was under way."""
 
     def commit(self, messages: Sequence[Message], offsets: Offsets) -> int:
         """Writes all or nothing. Returns the journal's first new offset, or -1 if none."""

@@ -4,12 +4,13 @@ from contextlib import closing
 from typing import Self
 
 from eddywatch.consumers.kafka.clients import (
-    CALL_TIMEOUT_S,
     Admin,
     close_producer,
+    deliver,
     explained,
     open_producer,
 )
+from eddywatch.consumers.kafka.log import Message
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import encode
 from eddywatch.stream.transactions import Transactions
@@ -41,7 +42,4 @@ class Publisher:
         topic = self._settings.transactions_topic
         records = zip(transactions["src"], encode(transactions, self._settings), strict=True)
         with explained(self._settings, f"publishing to {topic}"):
-            deliveries = [self._producer.send(topic, value, src.encode()) for src, value in records]
-            self._producer.flush(CALL_TIMEOUT_S)
-            for delivery in deliveries:
-                delivery.get(CALL_TIMEOUT_S)
+            deliver(self._producer, [Message(topic, src.encode(), each) for src, each in records])

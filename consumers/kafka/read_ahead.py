@@ -12,7 +12,8 @@ from eddywatch.consumers.kafka.reader import Batch, Poll
 
 POLLS_AHEAD = 10
 MAX_PARKED_BYTES = 32 * 2**20
-_RECORD_BYTES = 100  # besides its value
+MAX_RELEASED_BYTES = 4 * 2**20
+"""A whole poll fits, so only what was parked is ever held back."""
 
 
 class Worker(Protocol):
@@ -37,14 +38,30 @@ class ReadAhead:
         self._ask(added)
         is_due = any(batch.partition not in paused for batch in self._parked)
         poll = Poll() if is_due else self._answer()
-        batches, self._positions = self._parked + poll.batches, self._positions | poll.positions
-        self._parked = [batch for batch in batches if batch.partition in paused]
-        given = [batch for batch in batches if batch.partition not in paused]
-        positions = {name: at for name, at in self._positions.items() if name not in paused}
+        self._parked, self._positions = (
+            self._parked + poll.batches,
+            self._positions | poll.positions,
+        )
+        given = self._release(paused)
+        withheld = {*paused, *(batch.partition for batch in self._parked)}
+        positions = {batch.partition: int(batch.offsets[-1]) + 1 for batch in given}
+        positions |= {name: at for name, at in self._positions.items() if name not in withheld}
         return Poll(given, positions, poll.decoding_s)
 
+    def _release(self, paused: Collection[str]) -> list[Batch]:
+        """The oldest batches that may go: about a poll's worth, however many were parked."""
+        given, kept, room = [], [], MAX_RELEASED_BYTES
+        for batch in self._parked:
+            if room > 0 and batch.partition not in paused:
+                given.append(batch)
+                room -= batch.size
+            else:
+                kept.append(batch)
+        self._parked = kept
+        return given
+
     def _ask(self, added: Offsets) -> None:
-        is_full = _size(self._parked) > MAX_PARKED_BYTES
+        is_full = sum(batch.size for batch in self._parked) > MAX_PARKED_BYTES
         while added or self._asked < POLLS_AHEAD:
             self._worker.ask(added, {batch.partition for batch in self._parked if is_full})
             added, self._asked = {}, self._asked + 1
@@ -53,8 +70,3 @@ class ReadAhead:
         poll = self._worker.answer()
         self._asked -= poll is not None
         return poll or Poll()
-
-
-def _size(batches: list[Batch]) -> int:
-    values = [value for batch in batches for value in batch.values]
-    return sum(map(len, filter(None, values))) + _RECORD_BYTES * len(values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from time import perf_counter
 from typing import Self, TypeAlias
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from eddywatch.consumers.kafka.log import Offsets, Record, Source, topic_of
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import Decoded, Decoder
+
+_RECORD_BYTES = 100  # in memory, besides its value
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Batch:
     def messages(self) -> tuple[list[bytes | None], list[str], list[int]]:
         """As decoders take them: values, positions and Kafka's times."""
         return self.values, [*map(self.position, self.offsets.tolist())], self.times_us
+
+    @cached_property
+    def size(self) -> int:
+        """In bytes, roughly."""
+        return sum(map(len, filter(None, self.values))) + _RECORD_BYTES * len(self.values)
 
     def position(self, offset: int) -> str:
         return f"{self.partition}:{offset}"

@@ -22,7 +22,7 @@ class ModelMetrics:
             return Gauge(name, meaning, labels, "eddywatch", registry=registry)
 
         self.changes = counter("model_changes", "Times that another model took over.")
-        self.refused = gauge("model_refused", "1 while a model's file cannot be used.")
+        self.refused = gauge("model_refused", "1 while a model or shadow is refused.")
         self.refits = counter("refits", "Refits in the background, by their end.", "outcome")
         self._shadow = Info("eddywatch_shadow_model", "The model beside it.", registry=registry)
         self._shadow_windows = gauge("shadow_windows", "Windows that the shadow has run.")

@@ -77,5 +77,6 @@ def _probe(health: Health, path: str) -> tuple[HTTPStatus, str]:
     if problem := health.problem():
         return HTTPStatus.SERVICE_UNAVAILABLE, problem
     if path == "/ready" and not health.ready:
-        return HTTPStatus.SERVICE_UNAVAILABLE, "not reading yet"
+        why = "a commit has failed, and is being tried again" if health.is_stuck else None
+        return HTTPStatus.SERVICE_UNAVAILABLE, why or "not reading yet"
     return HTTPStatus.OK, "ok"

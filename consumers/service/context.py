@@ -45,6 +45,14 @@ class Storage(Protocol):
 
     def load_part(self, name: str, token: str, shards: range) -> State | None: ...
 
+    def save_outbox(self, name: str, state: State) -> None: ...
+
+    def has_outbox(self, name: str) -> bool: ...
+
+    def load_outbox(self, name: str) -> State | None: ...
+
+    def remove_outbox(self, name: str) -> None: ...
+
     def remove(self, names: Iterable[str]) -> None: ...
 
     def prune(self) -> None: ...
@@ -54,8 +62,9 @@ class ModelSupply:
     """Asks for no change. `files.ModelFiles` is the real one."""
 
     @property
-    def is_refusing(self) -> bool:
-        return False
+    def refusal(self) -> str | None:
+        """Why a model that was offered cannot be used."""
+        return None
 
     def open(self, saved_window_us: int | None) -> None:
         """Before a pipeline is made, with the window of the checkpoint that it could resume."""

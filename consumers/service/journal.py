@@ -17,6 +17,8 @@ from eddywatch.stream.windowing import Cut
 FORMAT = 2
 MAX_PART_BYTES = 512 * 1024
 
+_HEAD = b'{"format":'
+
 
 class CannotResume(Exception):
     """The state of the last commit cannot be had again. The text is the cause."""
@@ -93,18 +95,18 @@ class Entry(BaseModel, frozen=True):
 
 def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Entry]]:
     """Each entry, with the offset of its first part."""
-    line, start = b"", 0
+    line, start = bytearray(), 0
     for offset, part in parts:
-        if not line:
-            start = offset
+        if not line or part.startswith(_HEAD):  # a crash may have left a huge entry unfinished
+            line, start = bytearray(), offset
         line += part
         if line.endswith(b"\n"):
-            if line.startswith(b'{"format":'):  # else retention has cut off its head
+            if line.startswith(_HEAD):  # else retention has cut off its head
                 yield start, _parse(line, start)
-            line = b""
+            line.clear()
 
 
-def _parse(line: bytes, offset: int) -> Entry:
+def _parse(line: bytearray, offset: int) -> Entry:
     try:
         fields = orjson.loads(line)
         if fields["format"] == 1:

@@ -1,4 +1,4 @@
-"""The service loop: recover, then read, score and commit until told to stop."""
+"""The service loop: recover, take over, then read, score and commit until told to stop."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -9,8 +9,10 @@ from eddywatch.consumers.kafka.reader import Read
 from eddywatch.consumers.service.context import Context, Stopped
 from eddywatch.consumers.service.feed import Feed
 from eddywatch.consumers.service.inputs import Inputs
+from eddywatch.consumers.service.journal import Entry
 from eddywatch.consumers.service.models.steward import Steward
-from eddywatch.consumers.service.recovery.resuming import recover
+from eddywatch.consumers.service.recovery.outbox import Outbox
+from eddywatch.consumers.service.recovery.resuming import Recovered, catch_up, recover
 from eddywatch.consumers.service.recovery.saver import Saver
 from eddywatch.consumers.service.recovery.trail import find_trail
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
@@ -23,7 +25,9 @@ from eddywatch.stream.windowing import Cut
 COMMIT_EVERY_US = 2 * SECOND_US
 """Also without news: it is by committing that an instance learns that it has been fenced."""
 
-MAX_UNCOMMITTED_REJECTS = 5000
+MAX_UNCOMMITTED_REJECTS, MAX_UNCOMMITTED_QUOTED_BYTES = 5000, 256 * 1024
+"""Rejects wait in memory, and JSON writes a control byte as six."""
+
 RECONNECT_AFTER_S = 1
 
 logger = logging.getLogger(__name__)
@@ -40,13 +44,16 @@ class Service:
         context: Context,
         connect: Callable[[], Log],
         read_ahead: Callable[[], AbstractContextManager[Read]] | None = None,
+        vet: Callable[[Context, Recovered], None] | None = None,
     ) -> None:
+        """`vet` may refuse the start, after its recovery and before it fences anyone."""
         self._context, self._metrics = context, context.metrics
         self._connect, self._each = connect, context.group.each
         self._feed = Feed(context, lambda: nullcontext(self._log), read_ahead)
         self._saver, self._scorekeeper = Saver(context), Scorekeeper(context)
         self._in_doubt: Step | None = None
-        self._steward = Steward(context)
+        self._stuck_at: int | None = None  # the `_progress` of a commit that has failed
+        self._steward, self._outbox, self._vet = Steward(context), Outbox(context), vet
 
     def run(self) -> None:
         with suppress(Stopped):
@@ -57,6 +64,8 @@ class Service:
                         self._stream()
                 except ClusterLost as error:
                     logger.warning("%s Trying again.", error)
+                    if self._in_doubt:
+                        self._stick_at(_progress(self._in_doubt.entry))
                     self._metrics.health.failing()
                     self._metrics.reconnects.inc()
                     self._context.stop.wait(RECONNECT_AFTER_S)
@@ -72,11 +81,35 @@ class Service:
             with suppress(WorkerLost):
                 self._each(self._feed.close)
 
+    def _take_over(self) -> Recovered:
+        """The order of a start. Whatever can refuse it comes before anyone is fenced."""
+        context, log = self._context, self._log
+
+        def recover_afresh() -> Recovered:
+            return recover(context, log, self._feed, find_trail(context, log, self._saver.load))
+
+        # 1. A whole recovery, which only reads. A running instance goes on meanwhile.
+        self._saver.check_is_shared()
+        so_far = recover_afresh()
+        if self._vet:
+            self._vet(context, so_far)
+        context.still("taking over")
+        # 2. From here on, nobody else can commit.
+        log.take_over()
+        self._vet = None
+        # 3. What the other instance committed until then, and what it left unsent.
+        caught_up = catch_up(context, log, self._feed, so_far)
+        del so_far  # or two graphs would be in memory
+        recovered = caught_up or recover_afresh()
+        if recovered.end.entry and recovered.end.unsent:
+            self._outbox.resume(log, recovered.end.entry, recovered.end.unsent)
+        return recovered
+
     def _go_live(self) -> None:
         self._saver.finish()
-        context, log = self._context, self._log
-        recovered = recover(context, log, self._feed, find_trail(context, log, self._saver.load))
-        self._pipeline, self._journal_offset = recovered.pipeline, recovered.journal_offset
+        context, log, recovered = self._context, self._log, self._take_over()
+        self._metrics.resets.inc(recovered.is_reset)
+        self._pipeline, self._journal_offset = recovered.pipeline, recovered.end.offset
         self._committed_us = self._checkpointed_us = self._context.now_us()
         self._checkpointed = self._pipeline.entry.name
         self._steward.take_stock()
@@ -89,6 +122,9 @@ class Service:
             self._checkpoint(wait=False)
         if self._in_doubt and self._in_doubt.entry.name == self._pipeline.entry.name:
             self._count(self._in_doubt)
+            self._note_progress()
+        elif recovered.is_new:
+            self._stick_at(None)
         self._in_doubt = None
         self._metrics.inherit_waiting(self._pipeline.waiting)
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
@@ -110,13 +146,26 @@ class Service:
                 self._advance(cut)
             self._steward.look(self._pipeline)
             overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
-            if overdue or len(self._pipeline.intake.refusals) >= MAX_UNCOMMITTED_REJECTS:
+            if overdue or self._has_many_rejects():
                 self._advance(None)
         self._advance(None)
         if self._checkpointed != self._pipeline.entry.name:
             self._checkpoint(wait=True)
         self._saver.finish()
         logger.info("Stopped, with everything read committed")
+
+    def _has_many_rejects(self) -> bool:
+        refusals = self._pipeline.intake.refusals
+        quoted = sum(len(each.value) for each in refusals)
+        return len(refusals) >= MAX_UNCOMMITTED_REJECTS or quoted >= MAX_UNCOMMITTED_QUOTED_BYTES
+
+    def _stick_at(self, progress: int | None) -> None:
+        self._stuck_at, self._metrics.health.is_stuck = progress, progress is not None
+
+    def _note_progress(self) -> None:
+        """After a failed commit, smaller ones may succeed. Only getting as far counts."""
+        if self._stuck_at is not None and _progress(self._pipeline.entry) >= self._stuck_at:
+            self._stick_at(None)
 
     def _advance(self, cut: Cut | None) -> None:
         inputs, pipeline = self._inputs, self._pipeline
@@ -129,6 +178,7 @@ class Service:
         else:
             self._log.commit([], inputs.positions)
         self._committed_us = self._context.now_us()
+        self._note_progress()
         if not self._saver.is_busy and self._checkpoint_is_due():
             self._checkpoint(wait=False)
 
@@ -140,10 +190,11 @@ class Service:
         self._steward.keep(self._pipeline)
         if checkpoint_first:
             self._checkpoint(wait=True, committed=False)
-        # 2. Alerts, rejects, group offsets and the journal entry, all or nothing.
-        self._in_doubt, messages = step, step.messages(self._context.settings)
+        # 2. Alerts, rejects, group offsets and the journal entry, all or nothing. Of a flood of
+        #    output, the outbox saves what does not fit, and sends it in further transactions.
+        self._in_doubt = step
         with self._metrics.timer("commit"):
-            self._journal_offset = self._log.commit(messages, step.entry.offsets)
+            self._journal_offset = self._outbox.commit(self._log, step)
         self._in_doubt = None
         # 3. Only what is committed is counted.
         self._count(step)
@@ -183,3 +234,8 @@ class Service:
         self._checkpointed, self._checkpointed_us = name, self._context.now_us()
         if wait:
             self._saver.finish()
+
+
+def _progress(entry: Entry) -> int:
+    """Grows with each record that has been dealt with."""
+    return sum(entry.offsets.values()) - entry.waiting

@@ -33,6 +33,7 @@ from eddywatch.consumers.service.models.refits import Refits
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.recovery.saver import Saver
 from eddywatch.consumers.service.recovery.state_folder import open_storage
+from eddywatch.consumers.service.recovery.vetting import vet_start
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
 from eddywatch.consumers.service.share import Share
 from eddywatch.consumers.settings import Settings
@@ -75,7 +76,7 @@ def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> No
             context = replace(context, models=files, refit=refits)
         gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
         if not shard:
-            Service(context, partial(KafkaLog, settings), read_ahead).run()
+            Service(context, partial(KafkaLog, settings), read_ahead, vet_start).run()
             return
         assert isinstance(group, TorchGroup)
         feed = stack.enter_context(closing(Feed(context, partial(_source, settings), read_ahead)))
@@ -100,7 +101,7 @@ class _ShownSettings:
 
 
 def _storage(settings: Settings, files: ModelFiles | None) -> Storage:
-    """A bad model with no checkpoint to go on from is an error, before anyone is fenced."""
+    """A bad model with no checkpoint to go on from is an error, even if there is no cluster."""
     can_resume = False
     try:
         storage = open_storage(settings)

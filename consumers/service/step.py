@@ -1,4 +1,4 @@
-"""Everything that one Kafka transaction commits, and the messages that it comes to."""
+"""Everything that one journal entry stands for, and the messages that it comes to."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,11 +12,11 @@ from eddywatch.consumers.kafka.log import Message
 from eddywatch.consumers.service.journal import Entry
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import Verdict
+from eddywatch.stream.printable import to_json
 from eddywatch.stream.reading import Reject
 from eddywatch.stream.reading.rejects import show
 
 UNKNOWN_ALERT = "unknown_alert"
-MAX_ALERT_BYTES = 900 * 1024  # under Kafka's default limit on a message
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,36 @@ class Step:
         unmatched = [_unknown(verdict) for result in self.results for verdict in result.unmatched]
         return [*self.intake.refusals, *unmatched]
 
-    def messages(self, settings: Settings) -> list[Message]:
+    def output(self, settings: Settings) -> list[Message]:
+        """Alerts, then rejects."""
         alerts = [
-            Message(settings.alerts_topic, alert["case_id"].encode(), _capped(alert))
+            Message(settings.alerts_topic, alert["case_id"].encode(), to_json(alert))
             for result in self.results
             for alert in result.alerts
         ]
         rejects = [
-            Message(settings.rejected_topic, each.reject.position.encode(), _quoting(each))
+            Message(settings.rejected_topic, each.reject.position.encode(), to_json(_quoting(each)))
             for each in self.refusals
         ]
-        return [*alerts, *rejects, *self.entry.messages(settings.journal_topic)]
+        return alerts + rejects
+
+
+def shortened(message: Message, room: int) -> Message:
+    """A message too large for its topic would stop the stream. So an alert gives up its oldest
+    evidence, and a reject the end of the record that it quotes."""
+    if len(value := message.value) <= room:
+        return message
+    fields = orjson.loads(value)
+    while len(value) > room and (fields.get("evidence") or fields.get("value")):
+        if evidence := fields.get("evidence"):
+            del evidence[: (len(evidence) + 1) // 2]
+            kept = {each["id"] for each in evidence}
+            for reason in fields["reasons"]:
+                reason["evidence_ids"] = [id for id in reason["evidence_ids"] if id in kept]
+        else:
+            fields["value"] = fields["value"][: len(fields["value"]) // 2]
+        value = to_json(fields)
+    return message._replace(value=value)
 
 
 def _unknown(verdict: Verdict) -> Refusal:
@@ -54,13 +73,6 @@ def _unknown(verdict: Verdict) -> Refusal:
     return Refusal(Reject(verdict.position, UNKNOWN_ALERT, message), value)
 
 
-def _quoting(refusal: Refusal) -> bytes:
+def _quoting(refusal: Refusal) -> dict[str, Any]:
     value = refusal.value.decode(errors="backslashreplace")
-    return orjson.dumps({"schema": 1, **asdict(refusal.reject), "value": value})
-
-
-def _capped(alert: dict[str, Any]) -> bytes:
-    """An alert too large for Kafka would stop the stream, so it gives up evidence instead."""
-    while len(encoded := orjson.dumps(alert)) > MAX_ALERT_BYTES and alert["evidence"]:
-        alert = alert | {"evidence": alert["evidence"][: len(alert["evidence"]) // 2]}
-    return encoded
+    return {"schema": 1, **asdict(refusal.reject), "value": value}

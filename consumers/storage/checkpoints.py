@@ -1,6 +1,7 @@
 """Checkpoints in a folder or an object store: checksummed, and whole or absent."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
@@ -98,6 +99,22 @@ class Checkpoints:
             return self._read(file)
         return None
 
+    def save_outbox(self, name: str, state: State) -> None:
+        """What the journal entry of that name has yet to send. It is pruned as a part is."""
+        self._write(_outbox(name), state)
+
+    def has_outbox(self, name: str) -> bool:
+        return _outbox(name) in self._ending_in(".part")
+
+    def load_outbox(self, name: str) -> State | None:
+        with self._passing_over(file := _outbox(name)):
+            return self._read(file)
+        return None
+
+    def remove_outbox(self, name: str) -> None:
+        with self._explained():
+            self._files.remove(_outbox(name))
+
     def load(self, name: str) -> Checkpoint | None:
         """None, and a warning, if the checkpoint or its model is damaged."""
         with self._passing_over(file := f"{name}.checkpoint"):
@@ -134,7 +151,8 @@ class Checkpoints:
 
     def _read(self, file: str) -> State:
         with self._reading(file) as path, path.open("rb") as stored:
-            body = stored.read(max(path.stat().st_size - _DIGEST_BYTES - len(_FORMAT), 0))
+            size = os.fstat(stored.fileno()).st_size  # a running instance may prune it meanwhile
+            body = stored.read(max(size - _DIGEST_BYTES - len(_FORMAT), 0))
             digest, ending = stored.read(_DIGEST_BYTES), stored.read()
         if ending != _FORMAT:
             raise Damaged(f"it is torn, or not an {_FORMAT.decode().strip()!r}")
@@ -179,3 +197,7 @@ def _files_at(location: Location) -> Files:
 
 def _part(name: str, token: str, shards: range) -> str:
     return f"{name}.{token}.shards-{shards[0]:04}-{shards[-1]:04}.part"
+
+
+def _outbox(name: str) -> str:
+    return f"{name}.outbox.part"

@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 import orjson
@@ -121,8 +121,8 @@ class Rig:
         quick = {"window": "10s", "grace": "2s", "idle_timeout": "300ms", "read_ahead": False}
         return Settings(**self.options | quick | changes)
 
-    def create(self, partitions=1, suffix="in"):
-        topic = {f"{self.name}.{suffix}": {"num_partitions": partitions}}
+    def create(self, partitions=1, suffix="in", configs=None):
+        topic = {f"{self.name}.{suffix}": {"num_partitions": partitions, "configs": configs or {}}}
         self.admin.create_topics(topic, wait_for_metadata=True)
 
     def producer(self, **options):
@@ -173,6 +173,17 @@ class Rig:
 
     def rejects(self):
         return [orjson.loads(record.value) for record in self.read("rejected")]
+
+    @contextmanager
+    def in_charge(self):
+        """A connection that has taken over."""
+        with closing(KafkaLog(self.settings())) as log:
+            log.take_over()
+            yield log
+
+    def fence(self):
+        with self.in_charge():
+            pass
 
     @contextmanager
     def running(self, log=KafkaLog, storage=Checkpoints, **changes):

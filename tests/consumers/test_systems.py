@@ -3,9 +3,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
+from eddywatch.consumers import systems
+from eddywatch.consumers.cli import eddywatch
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.worker import Job
@@ -50,3 +54,11 @@ def test_workers_are_refused_on_windows(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(EddywatchError, match=r"--workers cannot run on Windows.*Linux and macOS"):
         launch(Job(print, 2, "cpu", timeout_us=1))
+
+
+@pytest.mark.parametrize("command", ["run", "check", "broker", "alerts", "demo"])
+def test_what_cannot_work_on_windows_is_refused(monkeypatch, command):
+    monkeypatch.setattr(systems, "sys", SimpleNamespace(platform="win32"))
+    refused = CliRunner().invoke(eddywatch, [command]).exception
+    assert isinstance(refused, EddywatchError)
+    assert "cannot run on Windows. eddywatch supports Linux and macOS" in str(refused)

@@ -20,7 +20,7 @@ WINDOW_US = 10 * SECOND_US
 @dataclass
 class ToyModel:
     id: str
-    supervised = False
+    supervised, memory = False, None
 
     def save(self, folder):
         folder.mkdir()

@@ -57,8 +57,8 @@ class ModelFiles(ModelSupply):
         return Wanted(self._main.model or in_force.model, shadow)
 
     @property
-    def is_refusing(self) -> bool:
-        return any(each.refusal for each in self._files)
+    def refusal(self) -> str | None:
+        return next((str(each.refusal) for each in self._files if each.refusal), None)
 
     def _read(self, window_us: int | None) -> None:
         for each in self._files:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from eddywatch.consumers.engine.roster import Roster
-from eddywatch.consumers.engine.setup import load_model
+from eddywatch.consumers.engine.setup import load_model, with_memory_of
 from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.models.refit_process import Job, RefitProcess
@@ -48,7 +48,8 @@ class Refits:
                 logger.info("Refitting in the background")
                 self._started_us = self._now_us()
                 through, offsets = pipeline.windower.closed, pipeline.entry.offsets
-                self._process = RefitProcess(Job(self._settings, window_us, offsets, through))
+                settings = with_memory_of(self._settings, roster.alerting)
+                self._process = RefitProcess(Job(settings, window_us, offsets, through))
         except (EddywatchError, OSError) as error:
             logger.error("The refit failed, and the model from before goes on: %s", error)
             pause = min(ENOUGH_WINDOWS << self._failures, self._interval(roster, window_us))

@@ -63,8 +63,9 @@ class Steward:
         self._told = set(news)
 
     def _show_refusal(self, pipeline: Pipeline) -> None:
-        is_refusing = self._supply.is_refusing or bool(pipeline.engine.roster.unfit)
-        self._metrics.models.refused.set(is_refusing)
+        self._metrics.models.refused.set(
+            bool(self._supply.refusal or pipeline.engine.roster.refused)
+        )
 
 
 def find_model(context: Context, model_id: str) -> Model | None:
@@ -80,6 +81,8 @@ def find_model(context: Context, model_id: str) -> Model | None:
 
 def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
     engine, roster = pipeline.engine, pipeline.engine.roster
+    for each, cause in roster.refused.items():
+        yield f"Model {each} is refused: {cause}", logging.ERROR
     if not (model := roster.alerting):
         percent = int(engine.warm_up_progress * 10) * 10
         yield (
@@ -93,8 +96,6 @@ def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
         yield f"Model {incoming} takes over once it has run {TRIAL_WINDOWS} windows", logging.INFO
     if shadow in roster.standbys:
         yield f"Model {shadow} runs as the shadow", logging.INFO
-    for each in roster.unfit:
-        yield f"Model {each} is refused: its scores are not finite", logging.ERROR
     if engine.threshold_is_set_aside:
         kind = "without" if model.supervised else "with"
         cause = f"--alert-threshold was chosen for a model {kind} labels"

@@ -5,7 +5,7 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
-from eddywatch.consumers.kafka.log import Log, Offsets, Topic, partitions_of
+from eddywatch.consumers.kafka.log import Offsets, ReadOnlyLog, Topic, partitions_of, topic_of
 from eddywatch.consumers.service.journal import CannotResume, Entry
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
@@ -52,14 +52,15 @@ def check_topics(settings: Settings, topics: Mapping[str, Topic], last: Entry) -
             raise CannotResume(f"the input was {was} and is now {name}")
         if name not in topics:
             raise CannotResume(f"the topic {name} has been deleted")
-        if topics[name].id != topic_id:
+        known_partitions = sum(topic_of(each) == name for each in last.offsets)
+        if not topics[name].may_be(topic_id) or topics[name].partitions < known_partitions:
             raise CannotResume(f"the topic {name} has been deleted and created again")
 
 
 class Extent:
     """The offsets that the topics hold."""
 
-    def __init__(self, log: Log, topics: Mapping[str, Topic]) -> None:
+    def __init__(self, log: ReadOnlyLog, topics: Mapping[str, Topic]) -> None:
         self._topics = topics
         self.partitions = [each for item in topics.items() for each in partitions_of(*item)]
         self._earliest = log.offsets_at(self.partitions, "earliest")
@@ -90,7 +91,7 @@ class Extent:
         return self._earliest | {
             partition: entry.offsets.get(partition, 0)
             for name, topic in self._topics.items()
-            if entry.topic_ids.get(name) == topic.id
+            if name in entry.topic_ids and topic.may_be(entry.topic_ids[name])
             for partition in partitions_of(name, topic)
         }
 

@@ -1,12 +1,16 @@
-"""From the journal and the newest good checkpoint to the state of the last commit."""
+"""From the journal and the newest good checkpoint to the state of the last commit.
+
+All of it only reads. So it is done beside a running instance, which is fenced only once it has
+worked, and a start that cannot work harms nobody.
+"""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 from eddywatch.consumers.engine.roster import Wanted
-from eddywatch.consumers.kafka.log import Log, Topic
+from eddywatch.consumers.kafka.log import ReadOnlyLog, Topic
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.feed import Feed
 from eddywatch.consumers.service.journal import CannotResume, Entry, Origin
@@ -19,8 +23,9 @@ from eddywatch.consumers.service.recovery.fit import (
     fixed_settings,
     prime_digest,
 )
+from eddywatch.consumers.service.recovery.outbox import lost_output
 from eddywatch.consumers.service.recovery.replay import replay, wanted_in
-from eddywatch.consumers.service.recovery.trail import Trail
+from eddywatch.consumers.service.recovery.trail import JournalEnd, Trail, unrepeatable
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.state import State
@@ -33,40 +38,73 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Recovered:
     pipeline: Pipeline
-    journal_offset: int
-    """No later than the pipeline's entry."""
-
+    end: JournalEnd
     is_new: bool
-    """Whether that entry starts an empty graph and has yet to be committed."""
+    """Whether the pipeline's entry starts an empty graph and has yet to be committed."""
 
     obsolete: list[str]
     """The checkpoints that nothing will resume from."""
 
+    is_reset: bool = False
 
-def recover(context: Context, log: Log, feed: Feed, trail: Trail) -> Recovered:
+
+def recover(context: Context, log: ReadOnlyLog, feed: Feed, trail: Trail) -> Recovered:
     """The trail is found first, so that it names no partition newer than those seen here."""
     return _Recovery(context, log, feed, trail).run()
 
 
+def catch_up(context: Context, log: ReadOnlyLog, feed: Feed, so_far: Recovered) -> Recovered | None:
+    """Replays what has been committed since. None if that takes another recovery."""
+    end, pipeline = JournalEnd(), so_far.pipeline
+    entries = list(end.read_from(so_far.end.offset, context, log))
+    if end.entry == so_far.end.entry:
+        return replace(so_far, end=end)
+    if so_far.is_new or not entries or entries[0] != so_far.end.entry:
+        return None
+    if unrepeatable(entries) - {entries[0].name}:
+        return None
+    topics = _inputs(context, log)
+    extent = Extent(log, topics)
+    try:
+        check_topics(context.settings, topics, entries[-1])
+        if extent.gaps(entries[0], entries[-1]):
+            return None
+        replay(context, feed, pipeline, entries[1:], extent.nearest(entries[0]))
+    except CannotResume:
+        return None
+    _note_topic_ids(pipeline, topics)
+    committed = {each.name for each in entries}
+    return Recovered(pipeline, end, False, [n for n in so_far.obsolete if n not in committed])
+
+
+def _inputs(context: Context, log: ReadOnlyLog) -> dict[str, Topic]:
+    """Those that exist."""
+    names = context.settings.transactions_topic, context.settings.labels_topic
+    return {name: topic for name in names if (topic := log.topic(name))}
+
+
+def _note_topic_ids(pipeline: Pipeline, topics: Mapping[str, Topic]) -> None:
+    """The same topics have ids from the day that their brokers are upgraded."""
+    topic_ids = {name: topics[name].id for name in pipeline.entry.topic_ids}
+    pipeline.entry = pipeline.entry.model_copy(update={"topic_ids": topic_ids})
+
+
 class _Recovery:
-    def __init__(self, context: Context, log: Log, feed: Feed, trail: Trail) -> None:
+    def __init__(self, context: Context, log: ReadOnlyLog, feed: Feed, trail: Trail) -> None:
         self._context, self._settings, self._log = context, context.settings, log
         self._start_from = self._settings.start_from
         saved = trail.origin.settings if trail.origin and trail.checkpoint else None
         context.models.open(parse_duration(saved["window"]) if saved else None)
         self._pipeline = context.new_pipeline(context.share)
         self._fixed = fixed_settings(self._settings, self._pipeline)
-        self._feed, self._trail = feed, trail
-        transactions, labels = self._settings.transactions_topic, self._settings.labels_topic
-        self._topics = {transactions: self._await_topic(transactions)}
-        if topic := log.topic(labels):
-            self._topics[labels] = topic
+        self._feed, self._trail, self._last = feed, trail, trail.end.entry
+        self._topics, self._is_reset = self._await_inputs(), False
         self._extent = Extent(log, self._topics)
 
     def run(self) -> Recovered:
         try:
-            if self._trail.last:
-                return self._resume(self._trail.last)
+            if self._last:
+                return self._resume(self._last)
             self._check_is_first_start()
         except CannotResume as cause:
             if not self._settings.allow_reset:
@@ -77,7 +115,7 @@ class _Recovery:
                 ) from cause
             logger.warning("Cannot resume exactly: %s", cause)
             logger.warning("--allow-reset goes on with an empty graph: %s", self._cost_of_reset())
-            self._context.metrics.resets.inc()
+            self._is_reset = True
             self._pipeline = self._context.new_pipeline(self._context.share)
         return self._begin()
 
@@ -88,15 +126,29 @@ class _Recovery:
         if self._log.has_group_offsets(self._settings.transactions_topic):
             raise CannotResume(f"the group {self._settings.name} has offsets, but {no_journal}")
 
-    def _await_topic(self, name: str) -> Topic:
-        if not (topic := self._log.topic(name)):
+    def _await_inputs(self) -> dict[str, Topic]:
+        name = self._settings.transactions_topic
+        if name not in (topics := _inputs(self._context, self._log)):
+            if self._last and (was := next(iter(self._last.topic_ids), name)) != name:
+                raise EddywatchError(
+                    f"There is no topic {name}, and the input has been {was} so far."
+                    " Check --transactions-topic."
+                )
             logger.info("Waiting for the topic %s to be created", name)
             self._start_from = self._start_from.replace("latest", "earliest")  # all of it is new
-        while not topic:
+        while name not in topics:
             self._context.stop.wait(0.25)
             self._context.still(f"waiting for the topic {name}")
-            topic = self._log.topic(name)
-        return topic
+            topics = _inputs(self._context, self._log)
+        return topics
+
+    def _check_outbox(self, last: Entry) -> None:
+        """A running instance may have emptied it since the journal was read."""
+        if self._trail.end.unsent and not self._context.storage.has_outbox(last.name):
+            now = JournalEnd()
+            list(now.read_from(self._trail.end.offset, self._context, self._log))
+            if now.entry == last and now.unsent:
+                raise CannotResume(lost_output(now.unsent))
 
     def _resume(self, last: Entry) -> Recovered:
         trail, no_checkpoint = self._trail, "--state-dir has no usable checkpoint"
@@ -105,6 +157,8 @@ class _Recovery:
         first, *later = trail.entries
         check_topics(self._settings, self._topics, last)
         check_settings(trail.origin.settings, self._fixed)
+        if not self._settings.allow_reset:  # which goes on without the output, but with the graph
+            self._check_outbox(last)
         if gaps := self._extent.gaps(first, last):
             raise CannotResume(gaps[0] if trail.checkpoint else f"{no_checkpoint}, and {gaps[0]}")
         if trail.checkpoint:
@@ -120,7 +174,8 @@ class _Recovery:
             history, wanted = self._history(trail.origin), wanted_in(first, self._context)
             self._pipeline.begin(first, trail.origin, history, wanted)
         replay(self._context, self._feed, self._pipeline, later, self._extent.nearest(first))
-        return Recovered(self._pipeline, trail.last_offset, False, trail.passed_over)
+        _note_topic_ids(self._pipeline, self._topics)
+        return Recovered(self._pipeline, trail.end, False, trail.passed_over)
 
     @property
     def _last_state(self) -> State | None:
@@ -129,7 +184,7 @@ class _Recovery:
         return checkpoint[0] if checkpoint and len(self._trail.entries) == 1 else None
 
     def _cost_of_reset(self) -> str:
-        if not (last := self._trail.last):
+        if not (last := self._last):
             return "it starts at --start-from, and so may repeat alerts or skip records"
         fate = "are kept" if self._last_state or not last.waiting else "will never be scored"
         waiting = f"the records that were waiting ({last.waiting:,}) {fate}"
@@ -137,7 +192,7 @@ class _Recovery:
 
     def _begin(self) -> Recovered:
         self._context.models.insist()
-        if last := self._trail.last:
+        if last := self._last:
             number, offsets = last.number + 1, self._extent.nearest(last)
         else:
             number, offsets = 0, self._log.offsets_at(self._extent.partitions, self._start_from)
@@ -158,7 +213,7 @@ class _Recovery:
         if state:
             self._pipeline.inherit(state)
         obsolete = self._context.storage.names()
-        return Recovered(self._pipeline, self._trail.last_offset, True, obsolete)
+        return Recovered(self._pipeline, self._trail.end, True, obsolete, self._is_reset)
 
     def _history(self, origin: Origin) -> Iterator[Window]:
         if not (origin.prime_digest and (path := self._settings.prime)):

@@ -60,12 +60,17 @@ class Saver:
         while self._group.size > 1 and not all(self._group.each(self._is_written, wait_s=1)):
             pass
         self._group.each(self._await)
-        others = (shards_of(rank, self._group.size) for rank in range(1, self._group.size))
-        if not all(self._storage.has_part(*unfinished, shards) for shards in others):
-            raise EddywatchError(
-                "Worker 0 cannot see what the others wrote to --state-dir. Give all workers one"
-                " shared folder or object store."
-            )
+        self._check_parts(*unfinished)
+
+    def check_is_shared(self) -> None:
+        """Finds out now, and not at the first checkpoint, whether all workers have one folder."""
+        if self._group.size > 1:
+            name = f"probe-{secrets.token_hex(4)}"  # sorts last, so that nobody prunes its parts
+            self._group.each(self._save_empty_part, name)
+            try:
+                self._check_parts(name, "")
+            finally:
+                self._group.each(self._remove, name)
 
     def load(self, name: str) -> Checkpoint | None:
         """Hands each worker what falls to it. None if any of that is unusable."""
@@ -76,7 +81,21 @@ class Saver:
         self._leaders = None
         return checkpoint if is_whole else None
 
+    def _check_parts(self, name: str, token: str) -> None:
+        others = (shards_of(rank, self._group.size) for rank in range(1, self._group.size))
+        if not all(self._storage.has_part(name, token, shards) for shards in others):
+            raise EddywatchError(
+                "Worker 0 cannot see what the others wrote to --state-dir. Give all workers one"
+                " shared folder or object store."
+            )
+
     # For each worker.
+
+    def _save_empty_part(self, name: str) -> None:
+        self._storage.save_part(name, "", shards_of(self._group.rank, self._group.size), {})
+
+    def _remove(self, name: str) -> None:
+        self._storage.remove([name])
 
     def _start(self, name: str, token: str) -> None:
         shards = shards_of(self._group.rank, self._group.size)

@@ -1,12 +1,38 @@
 """Finding the way to the journal's end, from a checkpoint or else from the last empty graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from eddywatch.consumers.kafka.log import Log
+from eddywatch.consumers.kafka.log import ReadOnlyLog
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.journal import Entry, Origin, read_entries
+from eddywatch.consumers.service.recovery.outbox import unsent_in
 from eddywatch.consumers.storage.checkpoints import Checkpoint
+from eddywatch.stream.errors import EddywatchError
+
+
+@dataclass
+class JournalEnd:
+    """The last entry that has been read, and its offset."""
+
+    entry: Entry | None = None
+    offset: int = 0
+    unsent: int = 0
+    """How many messages of its output are still in the outbox."""
+
+    def read_from(self, start: int, context: Context, log: ReadOnlyLog) -> Iterator[Entry]:
+        """The entries from that offset on. It moves along with them."""
+
+        def parts() -> Iterator[tuple[int, bytes]]:
+            for offset, part in log.journal(start):
+                self.unsent = unsent_in(part)
+                yield offset, part
+
+        for offset, entry in read_entries(parts()):
+            context.still("reading the journal")
+            self.entry, self.offset = entry, offset
+            yield entry
 
 
 @dataclass
@@ -16,36 +42,60 @@ class Trail:
 
     checkpoint: Checkpoint | None = None
     origin: Origin | None = None
-    last: Entry | None = None
-    last_offset: int = 0
+    end: JournalEnd = field(default_factory=JournalEnd)
     passed_over: list[str] = field(default_factory=list)
     """Newer checkpoints, which are damaged or were never committed."""
 
 
-def find_trail(context: Context, log: Log, load: Callable[[str], Checkpoint | None]) -> Trail:
+def find_trail(
+    context: Context, log: ReadOnlyLog, load: Callable[[str], Checkpoint | None]
+) -> Trail:
+    """A running instance may write and prune checkpoints meanwhile. If that matters, it looks
+    again."""
+    while not (trail := _find_once(context, log, load)):
+        context.still("looking for a checkpoint")
+    return trail
+
+
+def unrepeatable(entries: Sequence[Entry]) -> set[str]:
+    """The names of those that begin a graph or end a warm-up. Each has a checkpoint of its own,
+    since a replay cannot be trusted to make a new graph or model again."""
+    names = {each.name for before, each in pairwise(entries) if each.model and not before.model}
+    return names | {each.name for each in entries if each.origin}
+
+
+def _find_once(
+    context: Context, log: ReadOnlyLog, load: Callable[[str], Checkpoint | None]
+) -> Trail | None:
     """A checkpoint counts only if the journal has its entry: some are written ahead of it."""
-    passed_over: list[str] = []
-    for name in context.storage.names():
-        if checkpoint := load(name):
-            trail = _follow(context, log, name, checkpoint)
-            if trail.entries:
-                break
+    storage, passed_over = context.storage, []
+    for name in (listed := storage.names()):
+        try:
+            checkpoint = load(name)
+        except EddywatchError:
+            if name in storage.names():
+                raise
+            return None
+        if checkpoint and (trail := _follow(context, log, name, checkpoint)).entries:
+            break
+        if name not in storage.names():
+            return None
         passed_over.append(name)
     else:
         trail = _follow(context, log, "", None)
     trail.passed_over = passed_over
-    return trail
+    written_since = set(storage.names()).difference(listed)
+    return None if written_since & unrepeatable(trail.entries) else trail
 
 
-def _follow(context: Context, log: Log, name: str, checkpoint: Checkpoint | None) -> Trail:
-    trail, start = Trail(), checkpoint[0]["journal_offset"] if checkpoint else 0
-    for offset, entry in read_entries(log.journal(start)):
-        context.still("reading the journal")
+def _follow(context: Context, log: ReadOnlyLog, name: str, checkpoint: Checkpoint | None) -> Trail:
+    trail, end = Trail(), JournalEnd()
+    for entry in end.read_from(checkpoint[0]["journal_offset"] if checkpoint else 0, context, log):
         if checkpoint and entry.name == name:
             trail = Trail([entry], checkpoint, Origin(**checkpoint[0]["origin"]))
         elif entry.origin:
             trail = Trail([entry], None, entry.origin)
         elif trail.entries:
             trail.entries.append(entry)
-        trail.last, trail.last_offset = entry, offset
+    trail.end = end
     return trail

@@ -2,7 +2,6 @@
 
 import socket
 import threading
-from contextlib import closing
 from itertools import islice
 
 import orjson
@@ -10,12 +9,11 @@ import pytest
 from kafka import TopicPartition
 
 from eddywatch.consumers.kafka import clients, cluster
-from eddywatch.consumers.kafka.cluster import KafkaLog
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.log import ClusterLost, Fenced, Message
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.service.serving import serve
-from eddywatch.consumers.service.step import MAX_ALERT_BYTES, _capped
+from eddywatch.consumers.service.step import shortened
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions
@@ -39,7 +37,7 @@ def test_publishing_creates_the_topic_and_keys_by_sender(rig):
 def test_publishing_fails_if_the_broker_refuses_a_record(rig):
     tiny = {rig.topic: {"configs": {"max.message.bytes": "100"}}}
     rig.admin.create_topics(tiny, wait_for_metadata=True)
-    with pytest.raises(EddywatchError, match=f"while publishing to {rig.topic}"):
+    with pytest.raises(EddywatchError, match=f"{rig.topic} refused .* max.message.bytes"):
         publish(rig.settings())
 
 
@@ -99,10 +97,10 @@ def test_a_transaction_with_a_message_too_large_commits_nothing(rig, size):
         Message(settings.alerts_topic, b"key", b"{}"),
         Message(settings.rejected_topic, b"key", bytes(size)),
     ]
-    with closing(KafkaLog(settings)) as log, pytest.raises(EddywatchError) as failure:
+    with rig.in_charge() as log, pytest.raises(EddywatchError) as failure:
         log.commit(messages, {f"{rig.topic}:0": 0})
     assert not isinstance(failure.value, ClusterLost)
-    KafkaLog(settings).close()
+    rig.fence()
     assert rig.alerts() == []
 
 
@@ -110,7 +108,7 @@ def test_reading_joins_no_group_commits_nothing_and_never_skips_what_has_expired
     partition = f"{rig.topic}:0"
     rig.create()
     rig.send(range(10))
-    with closing(KafkaLog(rig.settings())) as log:
+    with rig.in_charge() as log:
         log.commit([], {partition: 0})
         log.seek({partition: 0})
         until(lambda: log.poll(()))
@@ -125,7 +123,7 @@ def test_reading_joins_no_group_commits_nothing_and_never_skips_what_has_expired
 def test_a_commit_that_hangs_is_given_up(rig, monkeypatch):
     rig.create()
     released = threading.Event()
-    with closing(KafkaLog(rig.settings())) as log:
+    with rig.in_charge() as log:
         monkeypatch.setattr(cluster, "CALL_TIMEOUT_S", 0.2)
         log._producer.commit_transaction = released.wait
         with pytest.raises(ClusterLost, match="while committing"):
@@ -134,9 +132,14 @@ def test_a_commit_that_hangs_is_given_up(rig, monkeypatch):
 
 
 def test_an_alert_too_large_for_kafka_gives_up_evidence():
-    capped = _capped({"alert_id": "a", "evidence": [{"id": "x" * 250}] * 10_000})
-    assert len(capped) <= MAX_ALERT_BYTES
-    assert len(orjson.loads(capped)["evidence"]) == 2500
+    ids = [f"{number:0250}" for number in range(40)]
+    alert = {"evidence": [{"id": id} for id in ids], "reasons": [{"evidence_ids": ids}]}
+    value = shortened(Message("alerts", b"", orjson.dumps(alert)), 6000).value
+    assert len(value) <= 6000
+    assert orjson.loads(value) == {
+        "evidence": alert["evidence"][-10:],
+        "reasons": [{"evidence_ids": ids[-10:]}],
+    }
 
 
 def test_run_asks_for_a_window():
@@ -165,12 +168,12 @@ def test_a_takeover_at_any_point_of_a_commit_is_taken_for_one(rig, call):
     """Taken for an outage, it would make the old instance connect again and fence the new one."""
     settings = rig.settings()
     rig.create()
-    with closing(KafkaLog(settings)) as log:
+    with rig.in_charge() as log:
         log.commit([Message(settings.alerts_topic, b"key", b"1")], {f"{rig.topic}:0": 0})
         proceed = getattr(log._producer, call)
 
         def take_over(*arguments, **options):
-            KafkaLog(settings).close()
+            rig.fence()
             return proceed(*arguments, **options)
 
         setattr(log._producer, call, take_over)

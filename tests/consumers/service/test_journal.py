@@ -32,3 +32,9 @@ def test_an_entry_whose_head_has_expired_is_left_out():
 def test_an_entry_that_cannot_be_read_is_refused(line, problem):
     with pytest.raises(EddywatchError, match=f"offset 4 {problem}"):
         list(read_entries([(4, line)]))
+
+
+def test_an_entry_that_a_crash_left_unfinished_is_left_out():
+    written = parts(LARGE, SMALL)
+    del written[2]
+    assert list(read_entries(written)) == [(3, SMALL)]

@@ -79,17 +79,17 @@ def test_a_bad_model_is_refused_once_and_is_an_error_only_at_a_first_start(
     old.save(tmp_path)
     files = opened(model=tmp_path)
     spoil(new, tmp_path)
-    assert (after_looking(files), files.is_refusing) == (Wanted(old), True)
+    assert (after_looking(files), bool(files.refusal)) == (Wanted(old), True)
     assert [cause in line for line in caplog.messages] == [True]
 
     restarted = opened(DAY_US, model=tmp_path)
     assert after_looking(restarted, Wanted(old)) == Wanted(old)
-    assert (restarted.window_us, restarted.is_refusing) == (DAY_US, True)
+    assert (restarted.window_us, bool(restarted.refusal)) == (DAY_US, True)
     with pytest.raises(EddywatchError, match=cause):
         opened(model=tmp_path, window="1d")
 
     new.save(tmp_path)
-    assert (after_looking(files), files.is_refusing) == (Wanted(new), False)
+    assert (after_looking(files), bool(files.refusal)) == (Wanted(new), False)
 
 
 def test_a_reset_may_take_a_model_with_another_window(old, tmp_path):

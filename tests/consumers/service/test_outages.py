@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from eddywatch.consumers.kafka import clients, cluster, source
+from eddywatch.consumers.kafka import clients, cluster, probe, source
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.cluster import KafkaLog
 from tests.consumers.rig import undisturbed
@@ -59,7 +59,8 @@ def broker(broker, machine, monkeypatch, short_look_ahead):
     monkeypatch.setattr(clients, "CONNECT_TIMEOUT_S", 1)
     monkeypatch.setattr(clients, "CALL_TIMEOUT_S", 2)
     monkeypatch.setattr(cluster, "CALL_TIMEOUT_S", 2)
-    monkeypatch.setattr(cluster, "CALL_TIMEOUT_MS", 2000)
+    monkeypatch.setattr(probe, "CALL_TIMEOUT_S", 2)
+    monkeypatch.setattr(probe, "CALL_TIMEOUT_MS", 2000)
     monkeypatch.setattr(source, "MAX_POLL_RECORDS", 15)
     return machine.address
 

@@ -17,6 +17,7 @@ from eddywatch.consumers.service.models import refit_process, refits
 from eddywatch.consumers.service.models.refit_process import Job, RefitProcess, refit
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.memory import Memory
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from tests.consumers.rig import START_S, until
 from tests.consumers.toys import WINDOW_US, ToyModel
@@ -54,12 +55,20 @@ class Stream:
 
     def _start(self, job):
         self.started.append(self.roster.age)
+        self.job = job
         return SimpleNamespace(result=self._result, close=int)
 
     def _result(self):
         if self._fails:
             raise EddywatchError("No luck.")
         return f"at {self.roster.age}"
+
+
+def test_a_refit_trains_with_the_memory_in_force(monkeypatch):
+    stream = Stream(monkeypatch)
+    stream.roster.alerting.memory = Memory(30, 15)
+    stream.until(42)
+    assert (stream.job.settings.account_memory, stream.job.settings.pair_memory) == (30, 15)
 
 
 def test_refits_come_ever_later_up_to_a_week_also_across_restarts(monkeypatch):

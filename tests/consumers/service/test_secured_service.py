@@ -124,8 +124,10 @@ def test_each_acl_is_needed_and_its_lack_is_named(secured, rig, left_out):
     [failure] = failures(settings)
     assert f"Allow {operation.title()} on" in failure
     assert name in failure
-    with pytest.raises(Denied, match=f"needs .*{operation.title()} on .*{kind[:5].lower()}"):
-        serve(settings, threading.Event())
+    with rig.in_charge() as healthy:
+        with pytest.raises(Denied, match=f"needs .*{operation.title()} on .*{kind[:5].lower()}"):
+            serve(settings, threading.Event())
+        healthy.commit([], {f"{rig.topic}:0": 0})  # which would fail, had it been fenced
 
 
 def test_output_topics_that_are_missing_take_create(secured, rig):

@@ -1,61 +1,16 @@
 """Changes of model and refits in the real service, against the real broker."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import groupby
 
 import pytest
 
-from eddywatch.consumers.kafka.publish import Publisher
-from eddywatch.consumers.metrics import Metrics
-from eddywatch.consumers.service import serving as service
+from eddywatch.consumers.check.checklist import check
 from eddywatch.models.model import FILE_NAME
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.transactions import Transactions
-from tests.consumers.rig import Running, until
-
-SCORING = {"detectors": "dominant,patterns,trees", "alert_rate": 0.02, "device": "cpu"}
-
-
-class Served(Running):
-    def __init__(self, rig, windows, metrics, outcome):
-        self._rig, self._windows, self.metrics, self.outcome = rig, windows, metrics, outcome
-
-    def score(self, days):
-        paid = Transactions.concat([next(self._windows).transactions for _ in range(days)])
-        count = self.outcomes()["scored"] + len(paid)
-        with Publisher(self._rig.settings()) as publisher:
-            publisher.send(paid)
-        self.until_scored(count)
-
-    def shows(self, name, model):
-        labels = {"device": "cpu"} if name == "model" else {}
-        return self.value(f"{name}_info", model=model.id, **labels)
-
-
-@pytest.fixture
-def serving(rig, village, monkeypatch):
-    windows, made = iter(village[0]), []
-    monkeypatch.setattr(service, "Metrics", lambda *a: made.append(Metrics(*a)) or made[-1])
-    monkeypatch.setattr(service.gc, "freeze", int)
-    rig.create()
-
-    @contextmanager
-    def serving(**changes):
-        settings, stop = rig.settings(metrics_port=0, **SCORING | changes), threading.Event()
-        made.clear()
-        with ThreadPoolExecutor(1) as pool:
-            outcome = pool.submit(service.serve, settings, stop)
-            try:
-                until(lambda: made)
-                (served := Served(rig, windows, made[0], outcome)).until_ready()
-                yield served
-            finally:
-                stop.set()
-        outcome.result()
-
-    return serving
+from tests.consumers.check.test_check import problems
+from tests.consumers.rig import until
+from tests.consumers.service.served import SCORING
+from tests.trained import remembering
 
 
 def test_a_shadow_takes_over_a_bad_file_is_refused_and_the_old_model_comes_back(
@@ -103,3 +58,25 @@ def test_a_cold_start_refits_itself_and_the_new_model_outlives_a_restart(rig, se
         served.score(days=14)
         assert served.value("model_changes_total") == 1
     assert len([*groupby(each["model"] for each in rig.alerts())]) == 2
+
+
+def test_the_graph_has_the_models_memory_and_a_model_with_another_is_refused(
+    rig, serving, plain_model, tmp_path, caplog
+):
+    usual = plain_model.only(SCORING["detectors"].split(","))
+    (short := remembering(usual, accounts=20, pairs=10)).save(folder := tmp_path / "model")
+    usual.save(shadow := tmp_path / "shadow")
+    given = {"window": None, "model": folder}
+    cause = f"Model {usual.id} is refused: it needs the default --account-memory"
+    with pytest.raises(EddywatchError, match=cause), serving(**given, shadow_model=shadow):
+        pass
+    assert rig.read("journal") == []
+    with serving(**given) as served:
+        served.score(days=2)
+        usual.save(folder)
+        served.until(lambda: served.value("model_refused") and cause in caplog.text)
+        served.score(days=11)
+        assert served.shows("model", short)
+    assert cause in problems(check(rig.settings(**SCORING | given)))["start"]
+    with serving(**given) as served:
+        assert served.value("model_refused") == served.shows("model", short) == 1

@@ -17,8 +17,10 @@ from eddywatch.consumers.engine import roster
 from eddywatch.consumers.engine.roster import Wanted
 from eddywatch.consumers.kafka.log import topic_of
 from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.service.recovery import outbox
 from eddywatch.consumers.service.share import Share
 from eddywatch.stream.state import pack
+from tests.consumers.service.simulation.cluster import JOURNAL
 from tests.consumers.service.simulation.stories import (
     START_US,
     in_turn,
@@ -105,6 +107,17 @@ def test_any_run_of_faults_loses_and_repeats_nothing(seed, tmp_path, short_trial
     alerts, _ = check(World(story, seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
     if story.is_orderly:
         assert anonymous(alerts) == anonymous(story.ideal_alerts())
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_so_does_one_in_which_steps_take_many_transactions(
+    seed, tmp_path, short_trials, monkeypatch
+):
+    monkeypatch.setattr(outbox, "MAX_COMMIT_BYTES", 1100)
+    world = World(toy_story(seed), seed, tmp_path, at_random(seed, 0.04))
+    world.cluster.max_message_bytes = {JOURNAL: 1}
+    check(world.run())
+    assert any(map(outbox.unsent_in, world.cluster.output[JOURNAL]))
 
 
 def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_trials):

@@ -146,3 +146,26 @@ def test_one_workers_port_in_use_ends_all_with_one_message(rig, run):
 def test_a_timeout_that_healthy_workers_would_trip_is_refused():
     with pytest.raises(EddywatchError, match="--worker-timeout: expected at least 10s"):
         Settings.gather({"worker_timeout": "3s"}, {})
+
+
+def test_a_group_with_a_bad_setting_leaves_the_healthy_group_alone(rig, run, village):
+    story = Story(rig, village[0][:26], partitions=2, detectors="patterns")
+    story.send(22)
+    with run(2, *story.flags(checkpoint_interval="1s")) as healthy:
+        healthy.until_caught_up(story)
+        for changes, cause in [
+            ({"seed": 5}, "--seed was 0 and is now 5"),
+            ({"shadow_model": "absent"}, "Cannot read a model"),
+        ]:
+            with run(2, *story.flags(**changes)) as mistyped:
+                assert mistyped.status() == 1
+                assert cause in mistyped.log()
+        story.send(2)
+        healthy.until_caught_up(story)
+        with run(3, *story.flags()) as successor:
+            assert healthy.status() == 1
+            assert "Another instance has taken over" in healthy.log()
+            story.send(2)
+            successor.until_caught_up(story)
+    assert not restarts(healthy)
+    story.assert_nothing_is_lost_or_repeated()

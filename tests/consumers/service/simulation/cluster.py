@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from eddywatch.consumers.kafka.log import Fenced, Topic, topic_of
 from eddywatch.consumers.service.journal import read_entries
+from eddywatch.consumers.service.recovery.outbox import unsent_in
 
 JOURNAL = "eddywatch.journal"
 
@@ -32,7 +33,7 @@ class Cluster:
         self.now_us = self.script[0].at_us
         self.records, self.ends = defaultdict(list), {"transactions:0": 0}
         self.output, self.topic_ids = defaultdict(list), {}
-        self.group_offsets = {}
+        self.group_offsets, self.max_message_bytes = {}, {}
 
     def wait(self, duration_us):
         self.now_us += duration_us
@@ -51,6 +52,13 @@ class Cluster:
 
     def entries(self, start=0):
         return [entry for _, entry in read_entries(enumerate(self.output[JOURNAL][start:]))]
+
+    def last_entry(self):
+        """None while some of its output is unsent."""
+        for count in range(1, len(journal := self.output[JOURNAL]) + 1):
+            if entries := self.entries(-count):
+                return None if unsent_in(journal[-1]) else entries[0]
+        return None
 
 
 class Source:
@@ -97,7 +105,11 @@ class Connection(Source):
     def __init__(self, cluster, process):
         super().__init__(cluster, process)
         process.reach("connecting")
-        self._epoch = cluster.epoch = cluster.epoch + 1
+        self._epoch, self.max_message_bytes = None, cluster.max_message_bytes
+
+    def take_over(self):
+        self._process.reach("taking over")
+        self._epoch = self._cluster.epoch = self._cluster.epoch + 1
 
     def topic(self, name):
         partitions = sum(topic_of(each) == name for each in self._cluster.ends)

@@ -24,6 +24,7 @@ from tests.consumers.service.simulation.cluster import Cluster, Connection, Sour
 CLUSTER_STEPS = (
     "connecting",
     "reading the journal",
+    "taking over",
     "polling",
     "before a commit",
     "after a commit",
@@ -64,12 +65,12 @@ class World:
 
     def is_settled(self):
         cluster = self.cluster
-        if cluster.script or not (entries := cluster.entries(-1)):
+        if cluster.script or not (last := cluster.last_entry()):
             return False
-        return not entries[0].waiting and entries[0].offsets == cluster.ends
+        return not last.waiting and last.offsets == cluster.ends
 
     def last_checkpoint(self):
-        return self.storage().load(self.cluster.entries(-1)[0].name)
+        return self.storage().load(self.cluster.last_entry().name)
 
     def storage(self):
         return checkpoints.Checkpoints(self.folder, self.story.load_model)

@@ -1,0 +1,3 @@
+from tests.consumers.service.served import serving
+
+__all__ = ["serving"]
