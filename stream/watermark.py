@@ -13,13 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
-from eddywatch.stream.times import NEVER
+from eddywatch.stream.times import NEVER, SECOND_US
 
 LATEST = 15
 """The watermark never passes the median of the last so many timestamps."""
 
 LOOK_AHEAD = 32_768
 """In a backlog it passes a time once this many of the last twice as many timestamps have."""
+
+SETTLE_US = 5 * SECOND_US
+"""A jump must last this long by the wall clock, or for the idle timeout if that is shorter."""
 
 _KEPT = 1024
 """Timestamps that are kept however old they are, to tell an outlier by when traffic stops."""

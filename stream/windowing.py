@@ -18,7 +18,7 @@ from eddywatch.stream.holding import Closing
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import EDGE_LIFETIME
-from eddywatch.stream.watermark import LOOK_AHEAD, Timestamps, unbroken_until
+from eddywatch.stream.watermark import LOOK_AHEAD, SETTLE_US, Timestamps, unbroken_until
 
 MAX_WINDOWS_PER_CUT = 32
 PAUSE_ABOVE = 100_000
@@ -62,6 +62,7 @@ class _HoldUp:
 @dataclass
 class _Partition:
     timestamps: Timestamps
+    idle_us: int
     heard_us: int = NEVER
     """When it last gave a record that was not late, by the wall clock."""
 
@@ -74,7 +75,7 @@ class _Partition:
 
     @property
     def is_silent(self) -> bool:
-        return self.caught_up_us - self.heard_us >= self.timestamps.settle_us
+        return self.caught_up_us - self.heard_us >= self.idle_us
 
     @property
     def is_left_behind(self) -> bool:
@@ -86,8 +87,9 @@ class _Partition:
 
     @property
     def reached_us(self) -> int:
-        """Once it is silent, nothing is coming that could contradict its last records."""
-        return self.timestamps.latest_us if self.is_silent else self.timestamps.watermark_us
+        """After a pause, its last records have stood for long enough."""
+        has_paused = self.caught_up_us - self.heard_us >= self.timestamps.settle_us
+        return self.timestamps.latest_us if has_paused else self.timestamps.watermark_us
 
 
 class Windower:
@@ -237,8 +239,9 @@ class Windower:
     def _partition(self, name: str, now_us: int) -> _Partition:
         if name not in self._partitions:
             saved_us = self._restored.pop(name, np.zeros(0, np.int64))
-            timestamps = Timestamps(self._idle_us).followed_by(saved_us, now_us, LOOK_AHEAD)
-            self._partitions[name] = _Partition(timestamps)
+            none = Timestamps(min(SETTLE_US, self._idle_us))
+            timestamps = none.followed_by(saved_us, now_us, LOOK_AHEAD)
+            self._partitions[name] = _Partition(timestamps, self._idle_us)
         return self._partitions[name]
 
     def _all_idle(self) -> bool:

@@ -22,8 +22,8 @@ DAY = 86_400
 class Windows(Windower):
     """With the one holding of a worker alone."""
 
-    def __init__(self, max_waiting):
-        super().__init__(10 * SECOND_US, 2 * SECOND_US, 3 * SECOND_US, max_waiting)
+    def __init__(self, max_waiting=10**6, idle=3):
+        super().__init__(10 * SECOND_US, 2 * SECOND_US, idle * SECOND_US, max_waiting)
         self.holding = Holding(self.window_us)
 
     def add(self, partition, transactions, now_us, op="c"):
@@ -42,10 +42,6 @@ class Windows(Windower):
         self.holding.restore([state["holding"]])
 
 
-def new_windower(max_waiting=10**6):
-    return Windows(max_waiting)
-
-
 def at(times):
     names = [str(time) for time in times]
     return Transactions.of(names, names, names, np.array(times, np.int64) * SECOND_US)
@@ -59,7 +55,8 @@ class Timeline:
     """A windower with a wall clock, which by default is long past all event times."""
 
     def __init__(self, partitions="a", now=LONG_AFTER, **options):
-        self.windower, self.partitions, self.now = new_windower(**options), partitions, now
+        self.windower, self.partitions, self.now = Windows(**options), partitions, now
+        self.options = options
         self.closed, self.stragglers, self.late, self.left_behind = {}, [], 0, []
         for partition in partitions:
             self.windower.watch(partition, now * SECOND_US)
@@ -83,7 +80,7 @@ class Timeline:
                 self.read(partition, [self.now])
 
     def restarted(self):
-        line = Timeline("", self.now)
+        line = Timeline("", self.now, **self.options)
         line.windower.restore(unpack(pack(self.windower.state())))
         line.partitions = self.partitions
         for partition in self.partitions:
@@ -316,6 +313,16 @@ def test_updates_to_old_rows_neither_hold_windows_back_nor_count_as_late():
     assert (max(line.closed), line.late) == (104, 0)
 
 
+def test_a_long_idle_timeout_delays_neither_a_backlog_nor_a_live_stream():
+    line = Timeline(now=1000, idle=3600)
+    line.read("a", range(960, 1000))
+    line.wait(5)
+    assert list(line.closed) == [96, 97, 98]
+    line = line.restarted()
+    line.live(25)
+    assert list(line.closed) == [99, 100, 101]
+
+
 def test_a_lone_wrong_clock_just_before_a_lull_moves_nothing():
     line = Timeline()
     line.read("a", [*range(30), DAY])
@@ -405,13 +412,13 @@ def test_too_many_waiting_records_force_the_oldest_window_out():
 
 @pytest.mark.usefixtures("short_look_ahead")
 def test_a_long_backlog_is_cut_in_pieces():
-    windower = new_windower()
+    windower = Windows()
     windower.add("a", at(list(range(0, 1000, 5))), LONG_AFTER * SECOND_US)
     assert len(windower.cut(windower.due())) == MAX_WINDOWS_PER_CUT
 
 
 def test_a_trickle_is_kept_in_few_pieces():
-    windower = new_windower()
+    windower = Windows()
     for _ in range(300):
         windower.add("a", at([1]), 0)
     assert len(windower.holding._open[0]) < 10
