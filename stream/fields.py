@@ -1,11 +1,13 @@
 """Where a user's records keep each part of a transaction, and how to read it."""
 
 import io
-from datetime import UTC, tzinfo
-from typing import Literal
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from typing import Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BaseModel, Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
 from eddywatch.stream.times import Duration
 
@@ -13,7 +15,7 @@ REQUIRED = ("src", "dst", "ts")
 OPTIONAL = ("amount", "id")
 LABELS = ("label", "label_ts")
 MEANING = {*REQUIRED, *OPTIONAL, "src_namespace", "dst_namespace", "timezone", "date_order"}
-MEANING |= {"kafka_time", "decimal_mark", "step"}
+MEANING |= {"kafka_time", "decimal_mark", "step", "ts_format", "negative"}
 """The settings that decide what a record means."""
 
 
@@ -38,8 +40,10 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         "or several of them as bank+account.",
     )
     dst: str = Field("dst", description="The receiver's field.")
-    ts: str = Field("ts", description="The field with the time, or two as date+time.")
-    amount: str = Field("amount", description="The field with the amount, or none.")
+    ts: str = Field("ts", description="The field with the time, or several as date+time.")
+    amount: str = Field(
+        "amount", description="The field with the amount, several to add as in+out, or none."
+    )
     id: str = Field("id", description="The field with the transaction's id, or none.")
     label: str = Field("label", description="A file's column of labels (0, 1 or empty), or none.")
     label_ts: str = Field(
@@ -57,6 +61,9 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     date_order: Literal["auto", "day-first", "month-first", "year-first"] = Field(
         "auto", description="How to read 03/04/2026 or 26/03/04. auto asks where it cannot tell."
     )
+    ts_format: str | None = Field(
+        None, description="A strptime format, such as %y%m%d%H%M%S, for times in another form."
+    )
     step: Duration | None = Field(
         None, description="The length of a step, where times are step numbers."
     )
@@ -65,6 +72,11 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     )
     decimal_mark: Literal["auto", "point", "comma"] = Field(
         "auto", description="The decimal mark of amounts that are written as text."
+    )
+    negative: Literal["auto", "refund", "debit", "statement"] = Field(
+        "auto",
+        description="What a negative amount is: a refund, a payment (debit), or on a statement "
+        "money that goes out. auto takes a few for refunds, and asks where most are negative.",
     )
 
     file_format: Literal["auto", "csv", "jsonl", "parquet"] = Field(
@@ -91,7 +103,14 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         mapping = getattr(self, part)
         if part not in REQUIRED and mapping.lower() in ("", "none"):
             return []
-        return [source.strip() for source in mapping.split("+")]
+        sources = [source.strip() for source in mapping.split("+")]
+        is_sum = part == "amount" and len(sources) > 1
+        return [source.removeprefix("-") for source in sources] if is_sum else sources
+
+    @property
+    def amount_signs(self) -> list[int]:
+        """For each of the amount's fields, -1 if it is subtracted, as in credit+-debit, or 1."""
+        return [-1 if source.strip().startswith("-") else 1 for source in self.amount.split("+")]
 
     def is_default(self, setting: str) -> bool:
         return bool(getattr(self, setting) == Fields.model_fields[setting].default)
@@ -112,7 +131,14 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
             raise ValueError(f"expected a field, or several as bank+account, got {mapping!r}")
         return mapping
 
-    @field_validator("amount", *LABELS)
+    @field_validator("amount")
+    @classmethod
+    def _no_empty_term(cls, mapping: str) -> str:
+        if "+" in mapping and not all(source.strip(" -") for source in mapping.split("+")):
+            raise ValueError(f"expected a field, or several as in+out, got {mapping!r}")
+        return mapping
+
+    @field_validator(*LABELS)
     @classmethod
     def _one_source(cls, mapping: str) -> str:
         if "+" in mapping:
@@ -133,6 +159,35 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
             return name if name == "UTC" else ZoneInfo(name).key
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"expected a zone such as Europe/Berlin, got {name!r}") from None
+
+    @field_validator("ts_format")
+    @classmethod
+    def _whole_format(cls, format: str | None) -> str | None:
+        if not format:
+            return None
+        if "%Z" in format:  # strptime reads it by the machine's own zone, and then drops it
+            raise ValueError(
+                "expected %z, or the zone's letters as they are and --timezone, not %Z"
+            )
+        moment, is_whole = datetime(2026, 11, 23, 14, tzinfo=UTC), False
+        with suppress(ValueError, re.error):
+            back = datetime.strptime(moment.strftime(format), format)  # noqa: DTZ007
+            is_whole = (back.year, back.month) == (2026, 11) and back.hour in (0, 14)
+        if not is_whole:
+            raise ValueError(
+                "expected a strptime format with a year and a month, and %p with any %I, "
+                f"such as %y%m%d%H%M%S, got {format!r}"
+            )
+        return format.strip()
+
+    @model_validator(mode="after")
+    def _statement_has_one_namespace(self) -> Self:
+        if self.negative == "statement" and self.src_namespace != self.dst_namespace:
+            raise ValueError(
+                "with --negative statement an account both sends and receives, "
+                "so leave out --src-namespace and --dst-namespace"
+            )
+        return self
 
     @field_validator("step")
     @classmethod

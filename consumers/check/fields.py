@@ -10,7 +10,8 @@ from itertools import islice
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.records import PUBLISHED, paths_in
+from eddywatch.stream.reading.nested import paths_in
+from eddywatch.stream.reading.records import PUBLISHED
 from eddywatch.stream.reading.rejects import Unusable, show_names
 from eddywatch.stream.reading.topics import parser_for
 
@@ -67,7 +68,7 @@ def _fields_in(fields: Fields, values: Sequence[bytes | None]) -> list[str]:
     for value in filter(None, values):
         with suppress(Unusable):
             if type(record := parse(value)) is dict:
-                seen.update(islice(paths_in(record, depth=6), MAX_FIELDS))
+                seen.update(islice(paths_in(record), MAX_FIELDS))
     return [path for path, _ in seen.most_common(MAX_FIELDS) if len(path) <= MAX_PATH_CHARS]
 
 

@@ -12,6 +12,7 @@ from eddywatch.consumers.check.findings import Finding
 from eddywatch.consumers.kafka.intake import FUTURE_TIME
 from eddywatch.consumers.kafka.log import Record
 from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Decoded, Decoder, Reject
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.reading.rejects import show
@@ -36,6 +37,10 @@ def check_transactions(settings: Settings, sample: Sample, now_us: int) -> Itera
     ]
     yield _tally("records", len(values) - len(decoded.skipped), rejects, _examples(decoded))
     yield from advise_mapping(settings, values)
+    try:
+        decoded.survey.check(settings)
+    except EddywatchError as error:
+        yield Finding("fail", "settings", f"`run` would stop: {error}")
     if len(ts_us):
         yield from _repeated_ids(decoded)
         yield from _clocks(settings, np.array(written_us)[decoded.kept] - ts_us)
@@ -88,10 +93,13 @@ def _from_future(position: str, ts_us: int, now_us: int) -> Reject:
 
 
 def _repeated_ids(decoded: Decoded) -> Iterator[Finding]:
-    ids = decoded.transactions["id"].tolist()
+    """A payment is known by its id and its two accounts. An update is meant to repeat one."""
+    new = decoded.transactions.take(~decoded.is_update)
+    ids = list(zip(new["id"], new["src"], new["dst"], strict=True))
     if 10 * (repeats := len(ids) - len(set(ids))) > len(ids):
         text = (
-            f"{repeats:,} of {len(ids):,} repeat an id, and may be dropped as duplicates."
+            f"{repeats:,} of {len(ids):,} repeat an id between the same accounts, and would be"
+            " dropped as duplicates."
             " Map a field that is unique with --id, or set --id none."
         )
         yield Finding("warn", "ids", text)

@@ -18,7 +18,7 @@ from eddywatch.stream.simulator.settings import SimulationSettings
 
 _PATH = click.Path(path_type=Path)
 _FOR_TOPICS = ("labels_topic", "start_from", "max_clock_skew")
-_file = click.argument("file", type=_PATH)
+_files = click.argument("files", metavar="FILE...", type=_PATH, nargs=-1, required=True)
 _report = click.option("--report", type=_PATH, help="Write a self-contained HTML report here.")
 
 
@@ -82,14 +82,14 @@ def check(settings: Settings) -> None:
 
 
 @eddywatch.command()
-@_file
+@_files
 @settings_from(ClusterSettings, Fields)
 @exiting_on_signals()
-def publish(settings: Settings, file: Path) -> None:
+def publish(settings: Settings, files: tuple[Path, ...]) -> None:
     """Send a history file to the input topic, in time order."""
     from eddywatch.consumers.cli.live import publish_file
 
-    publish_file(settings, file)
+    publish_file(settings, files)
 
 
 @eddywatch.command()
@@ -105,56 +105,63 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 
 
 @eddywatch.command()
-@_file
+@_files
 @click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
 @_report
 @settings_from(EngineSettings, "prime", "workers", Fields)
 @exiting_on_signals()
 def replay(
-    settings: Settings, file: Path, scores: Path | None, rejects: Path | None, report: Path | None
+    settings: Settings,
+    files: tuple[Path, ...],
+    scores: Path | None,
+    rejects: Path | None,
+    report: Path | None,
 ) -> None:
     """Score a history file as the service would.
 
-    FILE is CSV, JSON lines or Parquet. Its alerts go to stdout, as JSON lines.
+    FILE is CSV, JSON lines or Parquet, or a folder or pattern of such files. Its
+    alerts go to stdout, as JSON lines.
     """
     from eddywatch.consumers.cli.replaying import replay_file
 
-    replay_file(settings, file, scores, rejects, report, [file, *files_named(settings)])
+    replay_file(settings, files, scores, rejects, report, files_named(settings))
 
 
 @eddywatch.command()
-@click.argument("file", type=_PATH, required=False)
+@click.argument("files", metavar="[FILE]...", type=_PATH, nargs=-1)
 @click.option("--out", type=_PATH, required=True, help="The folder for the model.")
 @settings_from(ModelSettings, Fields, ClusterSettings, *_FOR_TOPICS)
 @exiting_on_signals()
-def train(settings: Settings, file: Path | None, out: Path) -> None:
+def train(settings: Settings, files: tuple[Path, ...], out: Path) -> None:
     """Train a model on a history file, or on the topics.
 
     Without FILE it reads the topics. It uses any labels that it finds.
     """
     from eddywatch.consumers.cli.training import train_on_file, train_on_topics
 
-    if file:
-        train_on_file(settings, file, out, [file, *files_named(settings)])
+    if files:
+        train_on_file(settings, files, out, files_named(settings))
     else:
         train_on_topics(settings, out, files_named(settings))
 
 
 @eddywatch.command()
-@_file
+@_files
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @_report
 @settings_from(ModelSettings, "alert_rate", "alerts_per_day", Fields)
 @exiting_on_signals()
-def evaluate(settings: Settings, file: Path, as_json: bool, report: Path | None) -> None:
+def evaluate(
+    settings: Settings, files: tuple[Path, ...], as_json: bool, report: Path | None
+) -> None:
     """Measure each detector on a labelled file.
 
     It trains on most of FILE, and tests on the rest.
     """
     from eddywatch.consumers.cli.evaluating import evaluate_file
 
-    evaluate_file(settings, file, as_json, report, [file, *files_named(settings)])
+    evaluate_file(settings, files, as_json, report, files_named(settings))
 
 
 @eddywatch.command()

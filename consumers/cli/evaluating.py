@@ -1,6 +1,7 @@
 """The `evaluate` command."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -34,16 +35,20 @@ _BASELINES = {"degree": "degree alone", "lightgbm": "LightGBM"}
 
 @explaining_out_of_memory()
 def evaluate_file(
-    settings: Settings, path: Path, as_json: bool, report_path: Path | None, inputs: list[Path]
+    settings: Settings,
+    paths: Sequence[Path],
+    as_json: bool,
+    report_path: Path | None,
+    inputs: list[Path],
 ) -> None:
     show_logs()
     with (
-        writing({REPORT: report_path}, inputs) as outputs,
-        files.open_history(path, settings) as history,
+        writing({REPORT: report_path}, inputs, paths) as outputs,
+        files.open_history(paths, settings) as history,
     ):
         if not history.labelled:
             raise EddywatchError(
-                f"{path} has no labels to measure against. --label names their column."
+                f"{history.name} has no labels to measure against. --label names their column."
             )
         files.tell_rejects(history)
         window_us = files.window_for(history, settings.window)
@@ -54,7 +59,7 @@ def evaluate_file(
         backtest = Backtest(
             partial(history.windows, window_us), settings, window_us, (validation, test), track
         )
-        report = Report(f"{path.name}: the test period", window_us)
+        report = Report(f"{files.title(history)}: the test period", window_us)
         evaluation = backtest.run(report.add)
         if REPORT in outputs:
             outputs[REPORT].write(report.html(_rows(evaluation)).encode())

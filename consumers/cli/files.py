@@ -1,6 +1,6 @@
-"""What the commands that take a history file share."""
+"""What the commands that take a history share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -12,12 +12,23 @@ from eddywatch.stream.times import format_duration
 from eddywatch.stream.transactions import Window
 
 
-def open_history(path: Path, settings: Settings) -> History:
+def open_history(
+    paths: Sequence[Path], settings: Settings, opener: Callable[..., History] = History
+) -> History:
     with stderr.status("Reading") as status:
-        history = History(path, settings, lambda rows: status.update(f"Reading: {rows:,} rows"))
+        history = opener(paths, settings, lambda rows: status.update(f"Reading: {rows:,} rows"))
     if not history.with_amount and settings.is_default("amount"):
-        say(f"{path} has no amounts. If it has them under another name, give that to --amount.")
+        way_out = "If it has them under another name, give that to --amount."
+        say(f"{history.name} has no amounts. {way_out}")
+    if "negative" in history.settled:
+        say(f"Every amount in {history.name} is negative, so they are read as by --negative debit.")
     return history
+
+
+def title(history: History) -> str:
+    """For a report, which is passed on, and so names no folder above it."""
+    more = len(history.files) - 1 if history.path in history.files else 0
+    return history.path.name + (f" and {more:,} more" if more else "")
 
 
 def window_for(history: Spooled, window_us: int | None) -> int:

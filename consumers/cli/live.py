@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -86,12 +87,12 @@ def _serve(settings: Settings, group: "Group", stop: threading.Event) -> None:
     serve(settings, stop, group)
 
 
-def publish_file(settings: Settings, path: Path) -> None:
+def publish_file(settings: Settings, paths: Sequence[Path]) -> None:
     from eddywatch.consumers.cli import files
     from eddywatch.consumers.kafka.publish import Publisher
 
     show_logs()
-    with files.open_history(path, settings) as history, Publisher(settings) as publisher:
+    with files.open_history(paths, settings) as history, Publisher(settings) as publisher:
         for batch in track(history.batches(), "Publishing", sum(1 for _ in history.batches())):
             publisher.send(batch)
         files.tell_rejects(history)

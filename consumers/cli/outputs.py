@@ -4,15 +4,17 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from multiprocessing import reduction
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading.listing import files_of, would_list
 from eddywatch.stream.scratch import ScratchFolder
 
 _PRIVATE = 0o600
@@ -65,15 +67,17 @@ class Output:
 
 @contextmanager
 def writing(
-    wanted: Mapping[Kind, Path | None], inputs: Iterable[Path]
+    wanted: Mapping[Kind, Path | None], inputs: Iterable[Path], histories: Sequence[Path] = ()
 ) -> Iterator[dict[Kind, Output]]:
     """Checks every output before the work, and puts them in place once it has all succeeded.
 
     A file is drafted in a hidden folder beside it, and renamed. A pipe, a device or a descriptor
-    such as /dev/stdout is written as the work goes.
+    such as /dev/stdout is written as the work goes. `histories` are inputs that may be folders
+    or patterns.
     """
     paths = {kind: path for kind, path in wanted.items() if path}
-    _check_distinct(paths.values(), inputs)
+    _check_distinct(paths.values(), [*inputs, *files_of(histories)])
+    _check_outside(paths.values(), histories)
     with ExitStack() as stack:
         outputs, drafts = {}, []
         for kind, path in paths.items():
@@ -186,6 +190,14 @@ def _check_distinct(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         if what := "the standard output" if identity == stdout else taken.get(identity):
             raise EddywatchError(f"{path} is {what}. Name another file.")
         taken[identity] = f"another output, {path}"
+
+
+def _check_outside(outputs: Iterable[Path], histories: Sequence[Path]) -> None:
+    for path, history in product(outputs, histories):
+        if not is_stream(path) and would_list(history, path):
+            raise EddywatchError(
+                f"{path} would be read as a part of {history} next time. Name another place."
+            )
 
 
 def _identity(path: Path) -> tuple[int, int] | str | None:

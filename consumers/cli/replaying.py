@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -36,7 +36,7 @@ _PATIENCE_US = 7 * DAY_US  # the leader may be sorting a large file, or waiting 
 
 def replay_file(
     settings: Settings,
-    path: Path,
+    paths: Sequence[Path],
     scores: Path | None,
     rejects: Path | None,
     report: Path | None,
@@ -44,38 +44,43 @@ def replay_file(
 ) -> None:
     if settings.model:
         inputs = [*inputs, settings.model / FILE_NAME]
+    histories = [*paths, settings.prime] if settings.prime else paths
     wanted = {SCORES: scores, REJECTS: rejects, REPORT: report}
     if torchrun.has_started_us(settings.workers):
         with (
             joined_under_torchrun(settings.device, _PATIENCE_US) as group,
-            writing({} if group.rank else wanted, inputs) as outputs,
+            writing({} if group.rank else wanted, inputs, histories) as outputs,
         ):
-            _work(settings, path, outputs, group)
+            _work(settings, paths, outputs, group)
         return
-    with writing(wanted, inputs) as outputs:
-        work = partial(_work, settings, path, outputs)
+    with writing(wanted, inputs, histories) as outputs:
+        work = partial(_work, settings, paths, outputs)
         if settings.workers > 1:
             launch(Job(work, settings.workers, settings.device, _PATIENCE_US))
         else:
             work(ALONE)
 
 
-def _work(settings: Settings, path: Path, outputs: dict[Kind, Output], group: Group) -> None:
+def _work(
+    settings: Settings, paths: Sequence[Path], outputs: dict[Kind, Output], group: Group
+) -> None:
     """The leader reads the file and writes the outputs."""
     show_logs()
     if isinstance(group, TorchGroup) and group.rank:
         group.follow(Shard(device_of(settings.device), group))
     else:
         with exiting_on_signals():
-            _replay(settings, path, outputs, group)
+            _replay(settings, paths, outputs, group)
 
 
-def _replay(settings: Settings, path: Path, outputs: dict[Kind, Output], group: Group) -> None:
+def _replay(
+    settings: Settings, paths: Sequence[Path], outputs: dict[Kind, Output], group: Group
+) -> None:
     make_stdout_private()
     model, window_us = model_and_window(settings)
     gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
     with ExitStack() as stack:
-        history = stack.enter_context(files.open_history(path, settings))
+        history = stack.enter_context(files.open_history(paths, settings))
         window_us = files.window_for(history, window_us)
         files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)
         if history.labelled and not (model and model.supervised):
@@ -89,7 +94,7 @@ def _replay(settings: Settings, path: Path, outputs: dict[Kind, Output], group: 
             engine.allow(AllowList.read(settings.allow_list))
         if settings.prime:
             _prime(engine, settings.prime, settings, window_us, history.first_us)
-        totals, report = Counter[str](), Report(path.name, window_us)
+        totals, report = Counter[str](), Report(files.title(history), window_us)
         for result in _results(engine, history, window_us):
             for alert in result.alerts:
                 print_json(alert)
@@ -104,7 +109,7 @@ def _replay(settings: Settings, path: Path, outputs: dict[Kind, Output], group: 
 
 
 def _prime(engine: Engine, path: Path, settings: Settings, window_us: int, until_us: int) -> None:
-    with files.open_history(path, settings) as earlier:
+    with files.open_history([path], settings, History.for_priming) as earlier:
         if earlier.last_us // window_us > until_us // window_us:
             raise EddywatchError(
                 f"--prime takes an earlier history, but {path} runs to"

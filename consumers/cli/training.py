@@ -1,6 +1,6 @@
 """The `train` command."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,13 @@ from eddywatch.stream.scratch import ScratchFolder
 from eddywatch.stream.times import format_duration
 
 
-def train_on_file(settings: Settings, path: Path, out: Path, inputs: list[Path]) -> None:
+def train_on_file(settings: Settings, paths: Sequence[Path], out: Path, inputs: list[Path]) -> None:
     show_logs()
-    with _model_file(out, inputs) as output, files.open_history(path, settings) as history:
+    with _model_file(out, inputs, paths) as output, files.open_history(paths, settings) as history:
         files.tell_rejects(history)
         if not (history.labelled or settings.ignore_labels) and settings.is_default("label"):
-            say(f"{path} has no labels. If it has them under another name, give that to --label.")
+            way_out = "If it has them under another name, give that to --label."
+            say(f"{history.name} has no labels. {way_out}")
         recipe = recipe_of(settings, files.window_for(history, settings.window))
         files.tell_label_delay(history, recipe.label_delay_us)
         model = _train(history, recipe, settings, output)
@@ -41,8 +42,8 @@ def train_on_topics(settings: Settings, out: Path, inputs: list[Path]) -> None:
 
 
 @contextmanager
-def _model_file(out: Path, inputs: list[Path]) -> Iterator[Output]:
-    with making_folder(out), writing({MODEL: out / FILE_NAME}, inputs) as outputs:
+def _model_file(out: Path, inputs: list[Path], histories: Sequence[Path] = ()) -> Iterator[Output]:
+    with making_folder(out), writing({MODEL: out / FILE_NAME}, inputs, histories) as outputs:
         yield outputs[MODEL]
 
 

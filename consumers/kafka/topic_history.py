@@ -18,7 +18,7 @@ from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading import Decoder, Survey
 from eddywatch.stream.reading.spooled import Spooled
 from eddywatch.stream.times import now_us
 from eddywatch.stream.transactions import NO_TIME, Transactions
@@ -43,6 +43,7 @@ class TopicHistory(Spooled):
         super().__init__(settings.step)
         self._settings, self._progress, self._now_us = settings, progress, now_us()
         self.read, self.whole_from_us, self.rejects = 0, NO_TIME, Counter[str]()
+        self._survey = Survey()
         try:
             with closing(Probe(settings)) as self._probe:
                 self._load(ends, most)
@@ -72,6 +73,10 @@ class TopicHistory(Spooled):
         labels = None if settings.ignore_labels else self._labels()
         parts = self._transactions(starts | cut, ends, set(cut))
         self._fill(map(labels.attach, parts) if labels else parts)
+        try:
+            self._survey.check(settings)
+        except EddywatchError as error:
+            raise EddywatchError(f"Cannot use the topic {topic}: {error}") from None
         if not self.usable:
             why = f"{self.summary_of_rejects()} `eddywatch check` helps to map the fields."
             raise EddywatchError(
@@ -95,6 +100,7 @@ class TopicHistory(Spooled):
         decoder, latest_us = Decoder(self._settings), self._now_us + self._settings.max_clock_skew
         for batch in self._batches(starts, ends):
             decoded = decoder.decode(*batch.messages)
+            self._survey += decoded.survey
             is_ahead = decoded.transactions["ts_us"] > latest_us
             usable = decoded.transactions.take(~is_ahead)
             self.rejects.update(reject.code for reject in decoded.rejects)

@@ -6,7 +6,9 @@ value. What a value means is decided once, by `rules`, for topics and files alik
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.history import History
+from eddywatch.stream.reading.listing import files_of
 from eddywatch.stream.reading.rejects import Reject
+from eddywatch.stream.reading.survey import Survey
 from eddywatch.stream.reading.topics import Decoded, Decoder, encode
 
-__all__ = ["Decoded", "Decoder", "Fields", "History", "Reject", "encode"]
+__all__ = ["Decoded", "Decoder", "Fields", "History", "Reject", "Survey", "encode", "files_of"]

@@ -1,6 +1,5 @@
-"""Amounts: numbers, money as people write it, and Kafka Connect's decimals."""
+"""Amounts: numbers, and money as people write it."""
 
-import base64
 import math
 import re
 import unicodedata
@@ -9,7 +8,12 @@ from typing import Any
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.conventions import Convention
-from eddywatch.stream.reading.rejects import MAX_VALUE_CHARS, check_encoding, unexpected
+from eddywatch.stream.reading.rejects import (
+    MAX_VALUE_CHARS,
+    check_encoding,
+    needs_setting,
+    unexpected,
+)
 
 MAX_AMOUNT = 1e36
 
@@ -19,6 +23,12 @@ _MONEY = re.compile(
     rf"(?P<before>[-+(]? ?(?:{_CURRENCY} ?)?[-+(]?)"
     r"(?P<number>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]{1,3})?)"
     rf"(?P<after>[-)]?(?: ?{_CURRENCY})?[-)]?)"
+)
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{2}|[A-Za-z0-9+/]=|==)")
+# AZH0 is a decimal in base64, and USD5 is money. Where there is no doubt, any code will do.
+_COMMON_CURRENCIES = re.compile(
+    "AED|ARS|AUD|BDT|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|"
+    "MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|TZS|UAH|UGX|USD|VND|XAF|XOF|ZAR"
 )
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
@@ -34,9 +44,10 @@ _NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
 
 
 class Amounts:
-    """Reads amounts. No amount at all is valid, and is held as NaN."""
+    """Reads amounts. No amount at all is valid, and is held as NaN. A tuple is added up."""
 
     def __init__(self, fields: Fields) -> None:
+        self._signs = fields.amount_signs
         question = "decimals or thousands? Set {flag} point or {flag} comma"
         self.convention = Convention(
             "decimal_mark", fields.decimal_mark, "ambiguous_amount", question
@@ -58,8 +69,12 @@ class Amounts:
             return math.nan
         elif kind is Decimal:
             amount = float(value)
+        elif kind is tuple:
+            amount = self._sum(value)
+            if math.isnan(amount):
+                return amount
         else:
-            amount = _connect_decimal(value) if kind is dict else None
+            amount = None
         if amount is None:
             if kind is str:
                 check_encoding(value)
@@ -68,9 +83,25 @@ class Amounts:
             raise unexpected("bad_amount", f"a finite number under {MAX_AMOUNT:g}", value)
         return float(amount)
 
+    def _sum(self, values: tuple[Any, ...]) -> float:
+        """A column that is subtracted holds money going out, whatever sign it is written with."""
+        amounts = (math.nan if each in ("-", " - ") else self.read(each) for each in values)
+        terms = [
+            amount if sign > 0 else -abs(amount)
+            for sign, amount in zip(self._signs, amounts, strict=True)
+            if not math.isnan(amount)
+        ]
+        return float(sum(map(Decimal, map(repr, terms)))) if terms else math.nan
+
     def _money(self, text: str) -> float | None:
         if len(text) > MAX_VALUE_CHARS:
             return None
+        if _is_base64(text):
+            way_out = (
+                "it looks like a Kafka Connect decimal without its schema, so set the connector's "
+                "decimal.handling.mode to string, or its converter's schemas.enable to true"
+            )
+            raise needs_setting("bad_amount", "a number", text, way_out)
         money = _MONEY.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip())
         sign = money and _SIGNS.get(re.sub("[^-+()]", "", money["before"] + money["after"]))
         if not money or not sign:
@@ -85,15 +116,7 @@ class Amounts:
         return self.convention.choose(text, readings, usual="point" if bare else None)
 
 
-def _connect_decimal(decimal: dict[str, Any]) -> float | None:
-    """A big-endian integer, in base64 unless it came by Avro, and its number of decimal places."""
-    digits, scale = decimal.get("value"), decimal.get("scale")
-    if not isinstance(scale, int | str) or isinstance(scale, bool):
-        return None
-    if not isinstance(digits, str | bytes) or not 0 < len(digits) <= MAX_VALUE_CHARS:
-        return None
-    try:
-        data = base64.b64decode(digits, validate=True) if isinstance(digits, str) else digits
-        return float(f"{int.from_bytes(data, signed=True)}e{-int(scale)}")
-    except ValueError:
-        return None
+def _is_base64(text: str) -> bool:
+    if not _BASE64.fullmatch(text) or (_COMMON_CURRENCIES.match(text) and text[3:].isdigit()):
+        return False
+    return text[0].isalpha() or not _MONEY.fullmatch(text)

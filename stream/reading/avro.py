@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from decimal import Decimal
 from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
@@ -17,15 +16,16 @@ from urllib3 import Retry
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.logical_types import CONVERTERS, convert, decimal
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_json
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, show, too_large
 
 TIMEOUT_S = 5
 CACHED_SCHEMAS = 1000
 MAX_REFERENCES = 100
-MAX_DECIMAL_BYTES = 64
 
 _HEADER_BYTES = 5
+_OURS = "eddywatch"  # the logical type that stands in for every other
 _NOT_FOUND = (40401, 40402, 40403)  # the registry's codes for a subject, a version and a schema
 _RETRY = Retry(
     2, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503), respect_retry_after_header=False
@@ -87,7 +87,11 @@ class Registry:
             if path not in seen:
                 seen.add(path)
                 self._schema(self._get(path), named, seen)
-        schema = fastavro.parse_schema(orjson.loads(entry["schema"]), named)
+        # fastavro finds referenced types only from a record, and the top may be a union of them.
+        # A record of one field is written just as that field is.
+        field = {"name": "value", "type": orjson.loads(entry["schema"])}
+        wrapper = {"type": "record", "name": f"_Eddywatch{len(named)}", "fields": [field]}
+        schema = fastavro.parse_schema(wrapper, named)
         _make_safe(schema, named, {})
         return schema
 
@@ -129,12 +133,16 @@ def _refuse(message: str, _: bytes) -> None:
 def _parse_avro(schema: Any, number: int, data: bytes) -> Any:
     stream = io.BytesIO(data)
     try:
-        record = fastavro.schemaless_reader(stream, schema, None)
+        wrapper: Any = fastavro.schemaless_reader(
+            stream, schema, None, handle_unicode_errors="surrogateescape"
+        )
     except Exception as error:  # fastavro has no one exception for bad data
         cause = type(error).__name__
         raise Unusable("bad_avro", f"the data does not fit schema {number} ({cause})") from None
     if stream.read(1):
         raise Unusable("bad_avro", f"the data goes on after the end of schema {number}")
+    if type(record := wrapper["value"]) is dict:
+        record.setdefault("schema", {})  # its values have their types, as with Connect's envelope
     return record
 
 
@@ -142,7 +150,8 @@ def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]
     """Whether a value of this type takes at least a byte.
 
     A message must cost time in proportion to its size. So this refuses a type that contains
-    itself, and an array whose items take no bytes, and it puts a limit on decimals.
+    itself, and an array whose items take no bytes. It also swaps each logical type for one that
+    cannot fail, so that a bad value costs its record only if the field is mapped.
     """
     if isinstance(schema, list):
         for branch in schema:
@@ -155,8 +164,11 @@ def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]
         if known.get(schema, True) is None:
             raise ValueError(f"{schema} contains itself")
         return bool(known.get(schema, schema != "null"))
-    if schema.get("logicalType") == "decimal":
-        schema["logicalType"] = "short-decimal"
+    name = schema.get("logicalType") or schema.get("connect.name")
+    if name == "decimal" or name in CONVERTERS:
+        schema |= {"logicalType": _OURS, _OURS: name}
+    elif name != _OURS:
+        schema.pop("logicalType", None)
     match schema["type"]:
         case "record" | "error":
             return sum(_make_safe(each["type"], named, known) for each in schema["fields"]) > 0
@@ -167,11 +179,10 @@ def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]
     return bool(schema["type"] != "null" and schema.get("size") != 0)
 
 
-def _short_decimal(data: bytes, schema: Any, _: object) -> Decimal:
-    if len(data) > MAX_DECIMAL_BYTES:
-        raise OverflowError
-    return Decimal(f"{int.from_bytes(data, signed=True)}e{-schema.get('scale', 0)}")
+def _logical(data: Any, schema: Any, _: object) -> Any:
+    name = schema[_OURS]
+    return decimal(data, schema.get("scale", 0)) if name == "decimal" else convert(name, data)
 
 
-for _kind in ("bytes", "fixed"):
-    fastavro.read.LOGICAL_READERS[f"{_kind}-short-decimal"] = _short_decimal
+for _kind in ("int", "long", "string", "bytes", "fixed"):
+    fastavro.read.LOGICAL_READERS[f"{_kind}-{_OURS}"] = _logical

@@ -3,11 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
+from eddywatch.stream.reading.debezium import NO_ROW
+from eddywatch.stream.reading.logical_types import unwrap
+from eddywatch.stream.reading.nested import ABSENT, follow, is_number
+from eddywatch.stream.reading.raw import Raw
 from eddywatch.stream.reading.rejects import show, show_names
+from eddywatch.stream.reading.survey import Unmapped
 
 PARTS = (*REQUIRED, *OPTIONAL, *LABELS)
 MAP_THEM = "Map them with --src, --dst, --ts, --amount, --id and --label"
@@ -19,51 +24,94 @@ def fold(name: str) -> str:
     return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-def is_number(source: str) -> bool:
-    return source.isascii() and source.isdigit() and len(source) < 10
+class _Place(NamedTuple):
+    """A column, counted from 0, and a path into its arrays or JSON. Or a value for every row."""
+
+    at: int | str
+    path: Sequence[str] = ()
 
 
 class Columns:
-    """Which columns, counted from 0, hold each part. Without a header, `names` is the first row."""
+    """The columns that hold each part. Without a header, `names` is the first row.
+
+    `constants` are further columns, which have one value throughout the file.
+    """
 
     def __init__(
-        self, fields: Fields, names: list[str], has_header: bool = True, hint: str = ""
+        self,
+        fields: Fields,
+        names: list[str],
+        constants: dict[str, str],
+        has_header: bool = True,
+        hint: str = "",
     ) -> None:
         self._hint = hint and f". {hint}"
         self._names = names if has_header else []
         self._width = len(names)
-        self._found = f"{'Columns found' if has_header else 'First row'}: {show_names(names)}"
-        self.of_part: dict[str, list[int]] = {}
-        missing = []
+        self._constants = {fold(name): value for name, value in constants.items()}
+        shown = show_names([*names, *constants] if has_header else names)
+        self._found = f"{'Columns found' if has_header else 'First row'}: {shown}"
+        self._places: dict[str, list[_Place]] = {}
+        missing = {}
         for part in PARTS:
-            columns = [self._locate(part, source) for source in fields.sources(part)]
-            if columns and None not in columns:
-                self.of_part[part] = [column for column in columns if column is not None]
-            elif columns and (part in REQUIRED or not fields.is_default(part)):
-                missing.append(f"{show(getattr(fields, part))} ({flag(part)})")
+            places = [self._locate(part, source) for source in fields.sources(part)]
+            if places and None not in places:
+                self._places[part] = [place for place in places if place]
+            elif places and (part in REQUIRED or not fields.is_default(part)):
+                missing[part] = f"{show(getattr(fields, part))} ({flag(part)})"
         if missing:
-            raise EddywatchError(f"no column {', '.join(missing)}. {self.advice()}")
-        self.used = {at for columns in self.of_part.values() for at in columns}
-        self.last = max(self.used)
+            raise Unmapped(f"no column {', '.join(missing.values())}. {self.advice()}", missing)
+        is_envelope = any(name.partition(".")[0] == "after" for name in self._names)
+        op = "op" if is_envelope else "__op"
+        self._op = self._names.index(op) if op in self._names else None
+        self.used = self.of(*PARTS) | ({self._op} if self._op is not None else set())
+        self.last = max(self.used, default=0)
 
     def advice(self) -> str:
         return f"{self._found}. {MAP_THEM}, by name or by number from 1{self._hint}"
 
-    def gather(self, column: Callable[[int], Sequence[Any]]) -> dict[str, Sequence[Any]]:
-        """Each part's values; tuples, where it has several columns."""
-        return {
-            part: column(ats[0]) if len(ats) == 1 else list(zip(*map(column, ats), strict=True))
-            for part, ats in self.of_part.items()
-        }
+    def of(self, *parts: str) -> set[int]:
+        places = (place for part in parts for place in self._places.get(part, ()))
+        return {place.at for place in places if isinstance(place.at, int)}
 
-    def _locate(self, part: str, source: str) -> int | None:
+    def gather(self, raw: Raw, column: Callable[[int], Sequence[Any]]) -> Raw:
+        """Fills in each part's values for the rows found; tuples, where it has several columns."""
+        unseen = set()
+        for part, places in self._places.items():
+            columns = []
+            for at, path in places:
+                values = [at] * len(raw.found) if isinstance(at, str) else column(at)
+                if path:
+                    values = [follow(value, path, ABSENT) for value in values]
+                    if all(value is ABSENT for value in values):
+                        unseen.add(part)
+                    values = [None if value is ABSENT else unwrap(value) for value in values]
+                columns.append(values)
+            raw.columns[part] = columns[0] if len(places) == 1 else [*zip(*columns, strict=True)]
+        raw.unseen, raw.example = frozenset(unseen), show_names(self._names) if unseen else ""
+        if self._op is not None:  # a table of Debezium's changes
+            operations = list(map(str, column(self._op)))
+            raw.operations = dict(zip(raw.found, operations, strict=True))
+            raw.skipped += [index for index, op in raw.operations.items() if op in NO_ROW]
+            raw.drop({row for row, op in enumerate(operations) if op in NO_ROW})
+        return raw
+
+    def _locate(self, part: str, source: str) -> _Place | None:
         if is_number(source):
-            return int(source) - 1 if 1 <= int(source) <= self._width else None
-        alike = [at for at, name in enumerate(self._names) if fold(name) == fold(source)]
-        matches = [at for at in alike if self._names[at] == source] or alike
+            return _Place(int(source) - 1) if 1 <= int(source) <= self._width else None
+        keys = source.split(".")
+        for length in range(len(keys), 0, -1):
+            if (at := self._named(part, ".".join(keys[:length]))) is not None:
+                return _Place(at, keys[length:])
+        constant = self._constants.get(fold(source))
+        return None if constant is None or (part, source) == ("id", "id") else _Place(constant)
+
+    def _named(self, part: str, name: str) -> int | None:
+        alike = [at for at, each in enumerate(self._names) if fold(each) == fold(name)]
+        matches = [at for at in alike if self._names[at] == name] or alike
         if len(matches) > 1:
             numbers = " and ".join(str(at + 1) for at in matches[:10])
             raise EddywatchError(
-                f"columns {numbers} are each named {show(source)}; give {flag(part)} a number"
+                f"columns {numbers} are each named {show(name)}; give {flag(part)} a number"
             )
         return matches[0] if matches else None

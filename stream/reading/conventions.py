@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from typing import TypeVar
 
 from eddywatch.stream.fields import flag
-from eddywatch.stream.reading.rejects import Code, Unusable, show
+from eddywatch.stream.reading.rejects import Code, NeedsSetting, show
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Convention:
         self.doubt = self.doubt or text
         self.assumed.add(usual)
         if usual is None:
-            raise Unusable(self.code, self.ask(text))
+            raise NeedsSetting(self.code, self.ask(text))
         return usual
 
 
@@ -60,15 +60,19 @@ class DateOrder(Convention):
     dates closer together than day-first does, or as close and later.
     """
 
-    def __init__(self, chosen: str) -> None:
+    def __init__(self, chosen: str, on_topic: bool) -> None:
         question = "year, day or month first? Set {flag} day-first, month-first or year-first"
         super().__init__("date_order", chosen, "ambiguous_date", question)
+        self._on_topic = on_topic
         self._rivals: set[tuple[date, date]] = set()  # day-first and year-first
 
     def day(self, text: str, readings: dict[str, date]) -> date | None:
         if self.chosen != "auto":
             return self.choose(text, readings)
         year_first = readings.pop("year-first", None)
+        if self._on_topic and readings:  # to take 14/03/2026 is to lose 01/04/2026, weeks later
+            way_out = "set --date-order day-first, month-first or year-first"
+            raise NeedsSetting(self.code, f"{show(text)} is ambiguous on a topic: {way_out}")
         if year_first and year_first != readings.get("day-first", year_first):
             self._rivals.add((readings["day-first"], year_first))
         day = self.choose(text, readings)

@@ -1,9 +1,8 @@
-"""A CSV file. DuckDB sniffs the separator; the csv module splits the rows and knows their lines."""
+"""A CSV file: its separator, its header and its columns."""
 
-import csv
 import re
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -11,67 +10,75 @@ from statistics import mode
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import REQUIRED, Fields
-from eddywatch.stream.reading.columns import Columns, fold, is_number
-from eddywatch.stream.reading.duck import sniff_separator
+from eddywatch.stream.reading.columns import Columns, fold
+from eddywatch.stream.reading.csv_rows import BLANKS, MARKERS, Row, is_comment, rows_of
 from eddywatch.stream.reading.files import batched, lines_of
-from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, too_large, unexpected
-from eddywatch.stream.reading.rules import Raw
+from eddywatch.stream.reading.listing import partition_of
+from eddywatch.stream.reading.nested import is_number
+from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.rejects import Unusable, unexpected
 
 HEAD_ROWS = 100
 """The header is looked for in this many rows."""
-
-MAX_ROW_LINES = 100
 
 NULLS = frozenset({"NULL", "null", "\\N", "#N/A", "N/A", "NA", "<NA>", "None", "NaT", "NaN", "nan"})
 """What databases, spreadsheets, R and pandas write for an empty cell."""
 
 _NULL_AMOUNTS = NULLS - {"NaN", "nan"}  # there they may be a failed calculation
 
-Row = list[str]
+Head = dict[int, Row]
+"""The first rows, by their lines."""
 
 
 class CsvFile:
     unit = "line"
 
-    def __init__(self, path: Path, fields: Fields, scratch: Path) -> None:
-        self._path = path
-        self._encoding = fields.encoding
-        sample = list(islice(lines_of(path, fields.encoding), HEAD_ROWS))
-        self.separator = fields.separator or sniff_separator(sample, scratch)
-        head = {line: row for line, row, _ in islice(self._rows(), HEAD_ROWS) if type(row) is list}
+    def __init__(self, path: Path, fields: Fields) -> None:
+        self._lines = partial(lines_of, path, fields.encoding)
+        sample = list(islice(self._lines(), HEAD_ROWS))
+        self.separator = fields.separator or _separator(sample, fields)
+        head = _head(self._lines(), self.separator)
         if not head:
             raise EddywatchError(
                 "it has no rows that can be read as CSV; "
                 "set --file-format jsonl, --encoding or --separator, or save it as CSV"
             )
         self._header_line = _header_line(head, fields)
-        self._header = head.get(self._header_line, [])
-        below = [row for line, row in head.items() if line > self._header_line]
-        self._usual_width = mode(map(len, below or head.values()))
+        self._header = _names(head.get(self._header_line, []), fields)
+        if self._header and not _wanted(fields) and is_comment(head[self._header_line]):
+            self._header = []  # columns that are mapped by number need no names
+        below = _table(row for line, row in head.items() if line > self._header_line)
+        below = below or list(head.values())
+        self._usual_width = mode(map(len, below))
         names = self._header or next(row for row in below if len(row) == self._usual_width)
         self._width = len(names)
-        self._columns = Columns(fields, names, bool(self._header), _hint(names, fields))
+        hint = _hint(sample[0], names, fields)
+        self._columns = Columns(fields, names, partition_of(path), bool(self._header), hint)
 
     def advice(self) -> str:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
-        every_row = self._rows(widths={self._width, self._usual_width})
+        widths = {self._width, self._usual_width}
+        every_row = rows_of(self._lines(), self.separator, widths, self._columns.used)
         for lines, rows in batched(each for each in every_row if each[0] > self._header_line):
             raw, kept = Raw(), []
             for index, row in enumerate(rows):
                 if isinstance(row, Unusable):
                     raw.unusable[index] = row
-                elif len(row) == self._width or self._only_ends_differently(row):
+                    continue
+                is_whole = len(row) == self._width or self._only_ends_differently(row)
+                if row[0][:1] in MARKERS and is_comment(row, is_whole=is_whole):
+                    continue
+                if is_whole:
                     raw.found.append(index)
                     kept.append(row)
                 else:
                     raw.unusable[index] = unexpected("bad_row", f"{self._width} columns", len(row))
-            raw.columns = self._columns.gather(partial(self._column, kept))
-            yield raw, lines
+            yield self._columns.gather(raw, partial(self._column, kept)), lines
 
     def _column(self, rows: list[Row], at: int) -> list[str]:
-        nulls = _NULL_AMOUNTS if at in self._columns.of_part.get("amount", ()) else NULLS
+        nulls = _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS
         return ["" if row[at] in nulls else row[at] for row in rows]
 
     def _only_ends_differently(self, row: Row) -> bool:
@@ -79,88 +86,73 @@ class CsvFile:
         surplus = row[self._width :] + self._header[len(row) :]
         return self._columns.last < len(row) == self._usual_width and not any(surplus)
 
-    def _are_rows(self, lines: list[str], widths: Collection[int]) -> bool:
-        """Whether each line is a whole row, so that only two stray quotes have joined them."""
-        bare = (re.sub('"[^"]*"', "", line) for line in lines if not line.isspace())
-        return all(line.count(self.separator) + 1 in widths for line in bare)
 
-    def _rows(self, widths: Collection[int] = ()) -> Iterator[tuple[int, Row | Unusable, int]]:
-        """The first line, cells and size of each row that is not blank."""
-        lines = _Lines(lines_of(self._path, self._encoding))
-        reader = csv.reader(
-            lines, delimiter=self.separator, skipinitialspace=self.separator != " ", strict=True
-        )
-        line = 1
-        while True:
-            try:
-                row = next(reader)
-                if len(lines.taken) > 1 and self._are_rows(lines.taken, widths):
-                    raise csv.Error("a quote is not closed")
-            except StopIteration:
-                return
-            except csv.Error as error:
-                lines.keep_only_first()
-                yield line, _bad_row(lines.taken[0], error), 0
-            else:
-                if row and (row[0].strip() or "".join(row).strip()):
-                    yield line, row, lines.chars
-            line += len(lines.taken)
-            lines.start_row()
+def _head(lines: Iterable[str], separator: str) -> Head:
+    rows = islice(rows_of(lines, separator), HEAD_ROWS)
+    return {line: row for line, row, _ in rows if type(row) is list}
 
 
-class _Lines:
-    """Lines that can be put back, so that a stray quote costs one row and not all it swallows."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
-        self._put_back: deque[str] = deque()
-        self.start_row()
-
-    def __iter__(self) -> Iterator[str]:
-        return self
-
-    def __next__(self) -> str:
-        line = self._put_back.popleft() if self._put_back else next(self._lines)
-        self.taken.append(line)
-        self.chars += len(line)
-        if self.chars > MAX_RECORD_BYTES or len(self.taken) > MAX_ROW_LINES:
-            raise csv.Error("a quote is not closed")
-        return line
-
-    def start_row(self) -> None:
-        self.taken: list[str] = []
-        self.chars: int = 0
-
-    def keep_only_first(self) -> None:
-        self._put_back.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
+def _table(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if not is_comment(row)]
 
 
-def _bad_row(line: str, error: csv.Error) -> Unusable:
-    if len(line) > MAX_RECORD_BYTES:
-        return too_large()
-    return unexpected("bad_row", "a row of CSV", line.rstrip(), str(error))
+def _separator(sample: list[str], fields: Fields) -> str:
+    """The one that shows the mapped names, or else gives most rows the same number of columns.
+
+    DuckDB's sniffer is thrown by a row of totals, by a stray quote and by decimal commas.
+    """
+
+    def merit(separator: str) -> tuple[int, bool, bool, int, int]:
+        rows = _head(sample, separator).values()
+        widths = Counter(len(row) for row in _table(rows) if len(row) >= len(REQUIRED))
+        [(width, count)] = widths.most_common(1) or [(0, 0)]
+        names = max((_count_names(row, fields) for row in rows), default=0)
+        # Spaces are within cells too, so they separate only where nothing else does.
+        return names, 2 * count > len(_table(rows)), separator != BLANKS, count, width
+
+    return max((",", ";", "\t", "|", BLANKS), key=merit)
 
 
-def _hint(names: Row, fields: Fields) -> str:
-    """The way out when what was taken for columns is something else."""
-    if re.search("[\0\udc80-\udcff]", "".join(names)):
-        return (
-            f"It is not {fields.encoding} text: set --encoding (such as utf-16 or cp1252) "
-            "or --file-format, or save it as CSV"
-        )
-    if names[0].startswith("{"):
-        return "For JSON lines, set --file-format jsonl"
-    return "If the row is split wrongly, set --separator"
+def _names(row: Row, fields: Fields) -> Row:
+    """A header without the marker that makes it a comment, as in `# src dst ts`."""
+    if not row or not row[0].startswith(MARKERS) or fold(row[0]) in _wanted(fields):
+        return row
+    return [row[0].lstrip("".join(MARKERS)).strip(), *row[1:]]
 
 
-def _header_line(head: dict[int, Row], fields: Fields) -> int:
-    """The line of the row that names the mapped columns, or 0. Above it there are only titles."""
+def _wanted(fields: Fields) -> set[str]:
     sources = [source for part in REQUIRED for source in fields.sources(part)]
-    if names := {fold(source) for source in sources if not is_number(source)}:
-        named = {line: len(names.intersection(map(fold, row))) for line, row in head.items()}
-        return max(named, key=named.__getitem__) if any(named.values()) else 0
+    names = [source for source in sources if not is_number(source)]
+    return {fold(each) for name in names for each in (name, name.partition(".")[0])}
+
+
+def _count_names(row: Row, fields: Fields) -> int:
+    return len(_wanted(fields).intersection(map(fold, _names(row, fields))))
+
+
+def _header_line(head: Head, fields: Fields) -> int:
+    """The line of the row that names the mapped columns, or 0. Above it there are only titles."""
+    if _wanted(fields):
+        named = {
+            line: (_count_names(row, fields), not is_comment(row)) for line, row in head.items()
+        }
+        line = max(named, key=named.__getitem__)
+        return line if named[line][0] else 0
     at = int(fields.sources("ts")[0]) - 1
     times = {line: "".join(row[at : at + 1]).strip() for line, row in head.items()}
     above = takewhile(lambda line: not re.search(r"\d", times[line]), times)
     return max((n for n in above if times[n] and not any(map(is_number, head[n]))), default=0)
+
+
+def _hint(first_line: str, names: Row, fields: Fields) -> str:
+    """The way out when what was taken for columns is something else."""
+    if first_line.startswith("PK\x03\x04"):
+        return "It is a workbook or a zip archive: save it as CSV, or unpack it"
+    if re.search("[\0\udc80-\udcff]", first_line + "".join(names)):
+        return (
+            f"It is not {fields.encoding} text: set --encoding (such as utf-16 or cp1252) "
+            "or --file-format, or save it as CSV"
+        )
+    if first_line.startswith("{"):
+        return "For JSON lines, set --file-format jsonl"
+    return "If the row is split wrongly, set --separator"

@@ -1,6 +1,5 @@
-"""The two jobs that DuckDB does. It sees only a private folder, never a name that a user chose."""
+"""Sorting by DuckDB, which sees only a private folder, never a name that a user chose."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,22 +21,6 @@ def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
     )
     connection.execute("SET enable_progress_bar = false")
     return connection
-
-
-def sniff_separator(lines: list[str], scratch: Path) -> str:
-    """DuckDB gives up at a stray quote, so it is shown the lines with quoted text taken out."""
-    sample = scratch / "sample.csv"
-    text = "".join(re.sub('"[^"]*"', "text", line) for line in lines)
-    sample.write_text(text, "utf-8", errors="replace")
-    query = """
-        SELECT Delimiter FROM sniff_csv(
-            ?, quote = '', escape = '', comment = '',
-            null_padding = true, ignore_errors = true, strict_mode = false
-        )
-    """
-    with _connect(scratch) as connection:
-        [(separator,)] = connection.execute(query, [str(sample)]).fetchall()
-    return str(separator)
 
 
 def sort(rows: pa.RecordBatchReader, scratch: Path, batch_rows: int) -> Iterator[pa.RecordBatch]:

@@ -3,16 +3,19 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+from zipfile import ZipFile, ZipInfo
 
 import pyarrow as pa
 
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading.raw import Raw
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES
-from eddywatch.stream.reading.rules import Raw
 
 BATCH_ROWS = 4096
 BATCH_CHARS = 8 << 20
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".xz", ".lzma", ".z")
 
 T = TypeVar("T")
 
@@ -42,8 +45,41 @@ def batched(rows: Iterable[tuple[int, T, int]]) -> Iterator[tuple[list[int], lis
         yield lines, batch
 
 
-def open_bytes(path: Path) -> pa.NativeFile:
+def is_packed(path: Path) -> bool:
+    return path.suffix.lower() in (*COMPRESSIONS, ".zip")
+
+
+def extension_of(path: Path) -> str:
+    """That of the file, or of the one packed in it."""
+    name = Path(path.name.lower())
+    if name.suffix == ".zip":
+        with ZipFile(path) as archive:
+            name = Path(_only_file(archive).filename.lower())
+    elif name.suffix in COMPRESSIONS:
+        name = Path(name.stem)
+    if name.suffix in (*_OTHER_ARCHIVES, *COMPRESSIONS, ".zip"):
+        raise EddywatchError(f"it is a {name.suffix} archive; unpack it first")
+    return name.suffix
+
+
+def open_bytes(path: Path) -> Any:
+    if path.suffix.lower() == ".zip":
+        with ZipFile(path) as archive:  # the member keeps the file open
+            try:
+                return archive.open(_only_file(archive))
+            except RuntimeError:  # it has a password, or a rare compression
+                raise EddywatchError("this zip archive cannot be read; unpack it first") from None
     return pa.input_stream(path.open("rb"), compression=COMPRESSIONS.get(path.suffix.lower()))
+
+
+def _only_file(archive: ZipFile) -> ZipInfo:
+    files = [each for each in archive.infolist() if not each.is_dir()]
+    files = [each for each in files if not Path(each.filename).name.startswith(".")]  # macOS's
+    if len(files) != 1:
+        raise EddywatchError(
+            f"it is a zip archive of {len(files):,} files; unpack it, and name the files or folder"
+        )
+    return files[0]
 
 
 def lines_of(path: Path, encoding: str) -> Iterator[str]:

@@ -1,9 +1,13 @@
-"""A history file of any size, in any order, as transactions in time order."""
+"""A history of any size, in one file or many and in any order, as transactions in time order."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Self
+from zipfile import BadZipFile
 
 import duckdb
 import numpy as np
@@ -13,45 +17,70 @@ from xxhash import xxh32_hexdigest
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.printable import printable
 from eddywatch.stream.reading.csv_file import CsvFile
-from eddywatch.stream.reading.files import COMPRESSIONS, Source
+from eddywatch.stream.reading.files import Source, extension_of
 from eddywatch.stream.reading.jsonl_file import JsonLinesFile
+from eddywatch.stream.reading.listing import Paths, as_paths, files_of, name_of
 from eddywatch.stream.reading.parquet_file import ParquetFile
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
 from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.reading.survey import Survey, Unmapped
 from eddywatch.stream.transactions import UNLABELLED, Transactions
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet"}
+_FAILURES = (OSError, EOFError, UnicodeError, BadZipFile, zlib.error, pa.ArrowException)
 
 
 class History(Spooled):
-    """Reads the whole file at once into a private temporary folder, which leaving removes.
+    """A file, a folder, a pattern or a sequence of them, read at once into a private temporary
+    folder, which leaving removes.
 
-    `read` = `usable` + `rejected` + `skipped`; blank rows and titles are not counted. A
-    transaction without an id gets its position, as in `row-17-9f3a21c0`: the 17th row read of
-    the file with that mark. `progress` is told the number of rows read so far.
+    `read` = `usable` + `rejected` + `skipped`; blank rows, titles and comments are not counted. A
+    transaction without an id gets its position, as in `row-17-9f3a21c0`: the 17th row of the file
+    with that mark. `progress` is told the number of rows read so far.
     """
 
     def __init__(
-        self, path: Path | str, fields: Fields, progress: Callable[[int], object] = int
+        self, path: Paths, fields: Fields, progress: Callable[[int], object] = int
     ) -> None:
+        self.files, self.name = files_of(path), name_of(path)
+        self.path = as_paths(path)[0]
+        self.settled: dict[str, str] = {}
+        """The settings that were left to `auto`, and that the content has decided."""
+
         super().__init__(fields.step)
-        self.path = Path(path)
         self._progress = progress
         try:
-            self._load(fields)
-        except (EddywatchError, OSError, UnicodeError, pa.ArrowException, duckdb.Error) as error:
-            self.close()
-            cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-            raise EddywatchError(f"Cannot use {self.path}: {cause}") from error
+            with _naming(self.name):
+                self._load(fields)
         except BaseException:
             self.close()
             raise
 
+    @classmethod
+    def for_priming(
+        cls, path: Paths, fields: Fields, progress: Callable[[int], object] = int
+    ) -> Self:
+        """The history for --prime. `fields` describe another input, so a part that it lacks under
+        its mapped name is looked for under its default one."""
+        try:
+            return cls(path, fields, progress)
+        except Unmapped as error:
+            defaults = {part: part for part in error.parts if not fields.is_default(part)}
+            if not defaults:
+                raise
+            if "amount" in defaults and fields.negative != "refund":
+                defaults["negative"] = "auto"
+            try:
+                return cls.for_priming(path, fields.model_copy(update=defaults), progress)
+            except Unmapped:
+                raise error from None
+
     def rejects(self) -> Iterator[Reject]:
-        """In the order of the file."""
+        """In the order of the files."""
         with (self._scratch / "rejects.jsonl").open("rb") as file:
             yield from (Reject(**orjson.loads(line)) for line in file)
 
@@ -62,55 +91,79 @@ class History(Spooled):
         return f"Rejected {self.rejected:,} of {self.read:,} rows: {counts}."
 
     def _load(self, fields: Fields) -> None:
-        source = self._open(fields)
-        rules = Rules(fields)
-        self._fill(self._convert(source, rules))
-        if settled := self._settle(rules, source):
-            rules = Rules(fields.model_copy(update=settled))
-            self._fill(self._convert(source, rules))
+        """Reads again whenever the content has decided a setting."""
+        while True:
+            rules = Rules(fields)
+            self._fill(self._convert(fields, rules))
+            if not (settled := self._settle_spellings(rules) or self._settle_signs(fields)):
+                break
+            self.settled |= settled
+            fields = fields.model_copy(update=settled)
+        self._survey.check_mapping(fields)
         if not self.usable:
-            first = next(self.rejects(), None)
-            why = f" ({_describe(first)})" if first else ""
-            cause = f"no row of {self.read:,} is usable{why}" if self.read else "it has no rows"
-            raise EddywatchError(f"{cause}. {source.advice()}")
+            raise Unmapped(self._why_unusable(), self._survey.unseen or ())
+        self._survey.check(fields)
 
-    def _open(self, fields: Fields) -> Source:
-        if self.path.stat().st_size == 0 or not self.path.is_file():
-            raise EddywatchError("it is empty" if self.path.is_file() else "it is not a plain file")
-        name = Path(self.path.name.lower())
-        suffix = Path(name.stem).suffix if name.suffix in COMPRESSIONS else name.suffix
-        match _FORMATS.get(suffix) if fields.file_format == "auto" else fields.file_format:
+    def _why_unusable(self) -> str:
+        if first := next(self.rejects(), None):
+            cause = f"no row of {self.read:,} is usable ({_describe(first)})"
+        elif self.read:
+            cause = f"all {self.read:,} rows are deletes, or updates with no --id"
+        else:
+            cause = "it has no rows"
+        return f"{cause}. {self._advice}" if self._advice else cause
+
+    def _open(self, path: Path, fields: Fields) -> Source | None:
+        """None for an empty part of a history, such as Spark leaves."""
+        if path.stat().st_size == 0 or not path.is_file():
+            if path.is_file() and len(self.files) > 1:
+                return None
+            raise EddywatchError("it is empty" if path.is_file() else "it is not a plain file")
+        by_extension = _FORMATS.get(extension_of(path))
+        match by_extension if fields.file_format == "auto" else fields.file_format:
             case "jsonl":
-                return JsonLinesFile(self.path, fields)
+                return JsonLinesFile(path, fields)
             case "parquet":
-                return ParquetFile(self.path, fields, self._scratch)
+                return ParquetFile(path, fields, self._scratch)
             case _:
-                return CsvFile(self.path, fields, self._scratch)
+                source = CsvFile(path, fields)
+                # Where the comma is the decimal mark, spreadsheets write semicolons or tabs.
+                self._may_have_decimal_commas |= source.separator in (";", "\t")
+                return source
 
-    def _convert(self, source: Source, rules: Rules) -> Iterator[Transactions]:
+    def _convert(self, fields: Fields, rules: Rules) -> Iterator[Transactions]:
         self.read = self.skipped = self.rejected = self.labelled = self.with_amount = 0
-        mark = ""
-        with (self._scratch / "rejects.jsonl").open("wb") as rejects:
-            for raw, positions in source.batches():
-                mark = mark or _mark(rules.apply(raw, str)[0])
-                transactions, _, unusable = rules.apply(raw, partial(_row_id, mark, self.read + 1))
-                for at, problem in unusable.items():
-                    reject = problem.at(f"{source.unit} {positions[at]}")
-                    rejects.write(orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE))
-                self.read += len(positions)
-                self.skipped += len(raw.skipped)
-                self.rejected += len(unusable)
-                self.labelled += int((transactions["label"] != UNLABELLED).sum())
-                self.with_amount += int(np.isfinite(transactions["amount"]).sum())
-                self._progress(self.read)
-                yield transactions
+        self._survey, self._advice, self._may_have_decimal_commas = Survey(), "", False
+        with (self._scratch / "rejects.jsonl").open("wb") as self._rejects:
+            for path in self.files:
+                with _naming(str(path)):
+                    if source := self._open(path, fields):
+                        self._advice = self._advice or source.advice()
+                        where = "" if self.files == [self.path] else f"{path}, "
+                        yield from self._convert_file(source, rules, where)
 
-    def _settle(self, rules: Rules, source: Source) -> dict[str, str]:
-        """The settings that the file's other values prove for its ambiguous ones."""
+    def _convert_file(self, source: Source, rules: Rules, where: str) -> Iterator[Transactions]:
+        mark, first_row = "", 1
+        for raw, positions in source.batches():
+            mark = mark or _mark(rules.apply(raw, str).transactions)
+            batch = rules.apply(raw, partial(_row_id, mark, first_row))
+            first_row += len(positions)
+            for at, problem in batch.unusable.items():
+                reject = problem.at(printable(f"{where}{source.unit} {positions[at]}"))
+                self._rejects.write(orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE))
+            self._survey += batch.survey
+            self.read += len(batch.kept) + len(batch.skipped) + len(batch.unusable)
+            self.skipped += len(batch.skipped)
+            self.rejected += len(batch.unusable)
+            self.labelled += int((batch.transactions["label"] != UNLABELLED).sum())
+            self.with_amount += int(np.isfinite(batch.transactions["amount"]).sum())
+            self._progress(self.read)
+            yield batch.transactions
+
+    def _settle_spellings(self, rules: Rules) -> dict[str, str]:
+        """The settings that the other values prove for the ambiguous ones."""
         settled = {}
-        # Where the comma is the decimal mark, spreadsheets write semicolons or tabs.
-        may_be_comma = isinstance(source, CsvFile) and source.separator in ";\t"
-        safe_to_assume = set() if may_be_comma else {"point"}
+        safe_to_assume = set() if self._may_have_decimal_commas else {"point"}
         for convention in rules.conventions:
             read_right = convention.assumed == (convention.proven or safe_to_assume)
             if convention.doubt is None or read_right:
@@ -120,6 +173,25 @@ class History(Spooled):
                 raise EddywatchError(next(asked, convention.ask(convention.doubt)))
             [settled[convention.setting]] = supported
         return settled
+
+    def _settle_signs(self, fields: Fields) -> dict[str, str]:
+        """Refunds without a single payment are payments, as banks write them."""
+        are_debits = self._survey.is_mostly_negative and not self._survey.positive
+        return {"negative": "debit"} if are_debits and fields.negative == "auto" else {}
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Any failure becomes one line that names the file, or else the history."""
+    try:
+        yield
+    except (EddywatchError, duckdb.Error, *_FAILURES) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+        if cause.startswith("Cannot use "):
+            raise
+        if isinstance(error, Unmapped):
+            raise Unmapped(f"Cannot use {name}: {cause}", error.parts) from error
+        raise EddywatchError(f"Cannot use {name}: {cause}") from error
 
 
 def _describe(reject: Reject) -> str:

@@ -1,15 +1,26 @@
 """Times: epoch numbers in any unit, step numbers, and dates as programs and people write them."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.conventions import DateOrder
+from eddywatch.stream.reading.logical_types import Instant, WallClock
 from eddywatch.stream.reading.names import is_blank
-from eddywatch.stream.reading.rejects import MAX_VALUE_CHARS, Code, Unusable, unexpected
+from eddywatch.stream.reading.rejects import (
+    MAX_VALUE_CHARS,
+    Unusable,
+    needs_setting,
+    show,
+    unexpected,
+)
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import NO_TIME
 
@@ -33,80 +44,151 @@ _WRITTEN = re.compile(
     r" ?(?P<utc>z|utc|gmt)? ?(?:(?P<offset>[-+]\d\d(?::?\d\d)?)(?: [a-z]{3,5}|\[.+\])?)?)?",
     re.ASCII,
 )
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
+_DATE_LIKE = re.compile(
+    r"(?:19|20)?\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])(?:[0-5]\d){0,2}"
 )
-_MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for length in (3, 4, None)
-}
+_DIGITS_ONLY = re.compile(r"(?:%[YymdjHMS])+")
+_ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 
-
-class RecordTime(NamedTuple):
-    """Kafka's time for a record, whose unit needs no telling."""
-
-    ts_us: int
+_USUAL_US = range(10**15, 2 * 10**15)  # 2001 to 2033
+# 260301120000, and any such date that starts with a day, a month or a year up to 39, would be an
+# epoch time before this, in 1982.
+_EARLIEST_FINE_EPOCH_US = 4 * 10**14
+_MIN_DATE_DIGITS = 4  # with fewer, no format would help
+_MIN_ARROW_ROWS = 32  # below this, a call to Arrow costs more than it saves
+_SET_FORMAT = "for another form, set --ts-format, as in %y%m%d%H%M%S"
 
 
 class Instants:
-    """Reads times into microseconds since 1970. A tuple is a date and a time of day."""
+    """The rule for times, which gives microseconds since 1970. A tuple is a time in pieces."""
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, *, on_topic: bool = False) -> None:
         self._zone = fields.zone
         self._step_us = fields.step
-        self.convention = DateOrder(fields.date_order)
+        self._format = fields.ts_format
+        self._widths = _widths(fields.ts_format or "")
+        self.convention = DateOrder(fields.date_order, on_topic)
+        self.date_like = 0
+        """As in `Survey`."""
 
     def read(self, value: Any) -> int:
         kind = type(value)
-        if kind is str:
+        if self._format and (formatted_us := self._formatted(value, self._format)) is not None:
+            instant_us: int | None = formatted_us
+        elif kind is str:
             instant_us = self._text(value)
         elif kind is int or kind is float:
             instant_us = self._number(value)
         else:
             instant_us = self._other(value)
         if instant_us is None:
-            raise _no_time(value)
+            raise self._no_time(value)
         if not 0 <= instant_us < END_US:
+            if _piece(value).isdigit() and not self._step_us:
+                raise needs_setting("time_out_of_range", "a time up to 2199", value, _SET_FORMAT)
             raise unexpected("time_out_of_range", "a time from 1970 to 2199", value)
         return instant_us
 
     def read_optional(self, value: object) -> int:
         return NO_TIME if is_blank(value) else self.read(value)
 
+    def read_at_once(self, values: Sequence[Any]) -> list[int] | None:
+        """What `read` gives for each, if they are all ISO 8601 in a form that Arrow reads."""
+        if len(values) < _MIN_ARROW_ROWS or self._format or type(values[0]) is not str:
+            return None
+        if not _ISO.fullmatch(values[0]) or set(map(type, values)) != {str}:
+            return None
+        with suppress(ValueError):
+            has_zone = datetime.fromisoformat(values[0]).tzinfo is not None
+            if has_zone or self._zone is UTC:
+                kind = pa.timestamp("us", "UTC" if has_zone else None)
+                times_us = pa.array(values, pa.string()).cast(kind).cast(pa.int64()).to_numpy()
+                if times_us.min() >= 0 and times_us.max() < END_US:
+                    return list(times_us.tolist())
+        return None
+
+    def _formatted(self, value: object, format: str) -> int | None:
+        """None leaves the value to be read as ISO 8601 or an epoch time."""
+        if type(value) not in (str, int, float, Decimal, tuple):
+            return None
+        text = " ".join(map(_piece, value if type(value) is tuple else [value]))
+        pieces = text.split()
+        if len(text) > MAX_VALUE_CHARS:
+            return None
+        if len(pieces) == len(self._widths):  # a number has lost its leading zeros
+            pieces = [
+                piece.zfill(width) if piece.isdigit() else piece
+                for piece, width in zip(pieces, self._widths, strict=True)
+            ]
+        with suppress(ValueError):
+            return self._of(datetime.strptime(" ".join(pieces), format))  # noqa: DTZ007
+        is_epoch = _NUMBER.fullmatch(text) and len(text) > 8 and len(text) not in self._widths
+        if is_epoch or _ISO.fullmatch(text):
+            return None
+        raise self._no_time(value)
+
     def _other(self, value: object) -> int | None:
-        if isinstance(value, RecordTime):
+        if isinstance(value, Instant):
             return value.ts_us
+        if isinstance(value, WallClock):
+            if not 0 <= value.ts_us < END_US:
+                return value.ts_us
+            return self._of(_EPOCH.replace(tzinfo=None) + value.ts_us * _MICROSECOND)
         if isinstance(value, date | Decimal):
             return self._text(str(value))
-        if type(value) is tuple and all(isinstance(each, str | date | time) for each in value):
-            return None if any(map(is_blank, value)) else self._text(" ".join(map(str, value)))
-        return None
+        if type(value) is list:
+            return self._from_numbers(value)
+        if type(value) is not tuple or any(map(is_blank, value)):
+            return None
+        if all(type(each) is list for each in value):
+            return self._from_numbers([number for each in value for number in each])
+        pieces = list(map(_piece, value))
+        if len(pieces) > 3 and all(each.isdigit() for each in pieces[3:]):  # hour, minute, second
+            pieces[3:] = [":".join(each.zfill(2) for each in [*pieces[3:], "0"][:3])]
+        return self._text(" ".join(pieces)) if len(value) <= 6 else None
+
+    def _from_numbers(self, numbers: list[Any]) -> int | None:
+        """Year, month, day and so on down to nanoseconds, as Jackson writes a LocalDateTime."""
+        if not 3 <= len(numbers) <= 7 or any(type(each) is not int for each in numbers):
+            return None
+        year, month, day, hour, minute, second, ns = [*numbers, 0, 0, 0, 0][:7]
+        try:
+            return self._of(
+                datetime(year, month, day, hour, minute, second, ns // 1000, self._zone)
+            )
+        except (ValueError, OverflowError):
+            return None
 
     def _number(self, number: float) -> int | None:
         if not -1e20 < number < 1e20:
             return END_US if number == number else None
         if self._step_us:
             return round(number * self._step_us)
-        if 1e8 <= number < 1e11:
-            return round(number * SECOND_US)
-        if number >= 1e17:
-            return int(number) // 1000
-        if number >= 1e14:
-            return round(number)
-        if number < 2.1e11 or number >= 1.9e13:  # as milliseconds: before 1977 or after 2570
-            digits = str(number).removesuffix(".0")
-            if _COMPACT.fullmatch(digits):
-                return self._iso(f"{digits[:8]}T{digits[8:] or '00'}")
-        if number >= 1e11:
-            return round(number * 1000)
         if number < 0:
             return -1
-        way_out = (
-            "if it counts steps, give their length, as in --step 1h; "
-            "if it is a spreadsheet's day number, format the column as dates"
-        )
-        raise unexpected("step_number", "a date or an epoch time", number, way_out)
+        if number < 1e11:
+            epoch_us = round(number * SECOND_US)
+        elif number < 1e14:
+            epoch_us = round(number * 1000)
+        else:
+            epoch_us = round(number) if number < 1e17 else int(number) // 1000
+        return epoch_us if epoch_us in _USUAL_US else self._unusual(number, epoch_us)
+
+    def _unusual(self, number: float, epoch_us: int) -> int | None:
+        """A number that is far from today as an epoch time may be something else."""
+        digits = _piece(number)
+        if _COMPACT.fullmatch(digits) and (compact := self._iso(_with_t(digits))) is not None:
+            return compact
+        if number < 1e8:
+            way_out = (
+                "if it counts steps, give their length, as in --step 1h; if it is a spreadsheet's "
+                "day number, format the column as dates; if it is a date in digits, set --ts-format"
+            )
+            raise needs_setting("step_number", "a date or an epoch time", number, way_out)
+        if number >= 1e11 and epoch_us < _EARLIEST_FINE_EPOCH_US:
+            raise _date_in_digits(number)
+        self.date_like += bool(_DATE_LIKE.fullmatch(digits))
+        return epoch_us
 
     def _text(self, text: str) -> int | None:
         if len(text) > MAX_VALUE_CHARS:
@@ -115,6 +197,8 @@ class Instants:
         if _ISO.fullmatch(text):
             return self._iso(text)
         if _NUMBER.fullmatch(text):
+            if text[0] == "0" and len(text) > 8 and text.isdigit() and not self._step_us:
+                raise _date_in_digits(text)
             return self._number(int(text) if text.isdigit() else float(text.replace(",", ".")))
         if written := _WRITTEN.fullmatch(" ".join(text.lower().split())):
             return self._written(text, written)
@@ -122,9 +206,11 @@ class Instants:
 
     def _iso(self, text: str) -> int | None:
         try:
-            moment = datetime.fromisoformat(text)
+            return self._of(datetime.fromisoformat(text))
         except ValueError:
             return None
+
+    def _of(self, moment: datetime) -> int:
         if moment.tzinfo is None:
             moment = datetime.combine(moment, moment.time(), self._zone)
         return (moment - _EPOCH) // _MICROSECOND
@@ -136,33 +222,61 @@ class Instants:
                 return None
             hour = hour % 12 + 12 * (written["half"] == "pm")
         zone = written["offset"] or ("Z" if written["utc"] else "")
-        day = self.convention.day(text, _days(written[1], written[2], written[3]))
+        day = self._day(text, written[1], written[2], written[3])
         return self._iso(f"{day}T{hour:02}{written['rest'] or ':00'}{zone}") if day else None
 
+    def _day(self, text: str, first: str, second: str, third: str) -> date | None:
+        if first.isdigit() and len(first) == 4:
+            return _date("ymd", first, second, third)
+        if first.isalpha() or second.isalpha():
+            return _date("mdy" if first.isalpha() else "dmy", first, second, third)
+        days = {name: _date(order, first, second, third) for name, order in _ORDERS.items()}
+        return self.convention.day(text, {name: day for name, day in days.items() if day})
 
-def _days(first: str, second: str, third: str) -> dict[str, date]:
-    """The day that is meant under each convention that gives one."""
-    orders = {
-        "day-first": (third, second, first),
-        "month-first": (third, first, second),
-        "year-first": (first, second, third),
-    }
-    if first.isdigit() and len(first) == 4:
-        orders = dict.fromkeys(orders, orders["year-first"])
-    elif first.isalpha():
-        orders = dict.fromkeys(orders, orders["month-first"])
-    elif second.isalpha():
-        orders = dict.fromkeys(orders, orders["day-first"])
-    elif not len(first) == len(third) == 2:
-        del orders["year-first"]
-    days = {}
-    for order, (year, month, day) in orders.items():
-        with suppress(ValueError):
-            century = 0 if len(year) != 2 else 2000 if year < "70" else 1900
-            days[order] = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
-    return days
+    def _no_time(self, value: object) -> Unusable:
+        expected = "a time such as 2026-03-01T12:00:00Z or 1772366400"
+        if is_blank(value):
+            return unexpected("missing_field", expected, value)
+        if sum(map(str.isdigit, show(value))) < _MIN_DATE_DIGITS:
+            return unexpected("bad_time", expected, value)
+        if self._format:
+            expected = f"a time in the form {show(self._format)}"
+            return needs_setting("bad_time", expected, value, "check --ts-format")
+        return needs_setting("bad_time", expected, value, _SET_FORMAT)
 
 
-def _no_time(value: object) -> Unusable:
-    code: Code = "missing_field" if is_blank(value) else "bad_time"
-    return unexpected(code, "a time such as 2026-03-01T12:00:00Z or 1772366400", value)
+@lru_cache(1 << 14)
+def _date(order: str, *pieces: str) -> date | None:
+    year, month, day = (pieces[order.index(each)] for each in "ymd")
+    format = f"{'%y' if len(year) == 2 else '%Y'} {'%b' if month.isalpha() else '%m'} %d"
+    try:
+        return datetime.strptime(f"{year} {month[:3]} {day}", format).date()  # noqa: DTZ007
+    except ValueError:
+        return None
+
+
+def _piece(value: object) -> str:
+    """Text for a piece of a time. A column of whole numbers with gaps is often saved as floats."""
+    if not isinstance(value, str | int | float | Decimal | date | time):
+        return "?"
+    text = str(value).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+
+
+def _widths(format: str) -> list[int]:
+    """For each word of the format, its number of digits if it is all digits, or else 0."""
+    return [
+        len(_EPOCH.strftime(word)) if _DIGITS_ONLY.fullmatch(word) else 0 for word in format.split()
+    ]
+
+
+def _with_t(digits: str) -> str:
+    return f"{digits[:8]}T{digits[8:] or '00'}"
+
+
+def _date_in_digits(value: object) -> Unusable:
+    way_out = (
+        "if it is a date in digits, set --ts-format, as in %y%m%d%H%M%S; "
+        "if it is an epoch time, give its unit, as in --step 1ms"
+    )
+    return needs_setting("bad_time", "a date or a recent epoch time", value, way_out)

@@ -7,8 +7,9 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.files import batched, lines_of
+from eddywatch.stream.reading.listing import partition_of
+from eddywatch.stream.reading.raw import Raw
 from eddywatch.stream.reading.records import Records
-from eddywatch.stream.reading.rules import Raw
 
 
 class JsonLinesFile:
@@ -17,7 +18,8 @@ class JsonLinesFile:
     def __init__(self, path: Path, fields: Fields) -> None:
         self._path = path
         self._encoding = fields.encoding
-        self._records = Records(fields, PARTS)
+        constants = {name: value for name, value in partition_of(path).items() if name != "id"}
+        self._records = Records(fields, PARTS, constants=constants)
 
     def advice(self) -> str:
         return "Map fields with --src, --dst, --ts, --amount, --id and --label"
@@ -25,7 +27,6 @@ class JsonLinesFile:
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
         for lines, values in batched(self._values()):
             yield self._records.find(values), lines
-        self._records.check_mapping()
 
     def _values(self) -> Iterator[tuple[int, bytes, int]]:
         for number, line in enumerate(lines_of(self._path, self._encoding), 1):

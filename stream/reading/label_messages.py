@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.labels import Labels, Verdict
-from eddywatch.stream.reading.instants import Instants, RecordTime
+from eddywatch.stream.reading.instants import Instants
+from eddywatch.stream.reading.logical_types import Instant, unwrap
 from eddywatch.stream.reading.names import Names, is_blank
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly
 from eddywatch.stream.reading.rejects import Reject, Unusable, show_names, unexpected
@@ -99,7 +100,7 @@ class LabelDecoder:
             "dst": Names("bad_account", fields.dst_namespace).read,
             "alert_id": Names("bad_id").read,
             "label": _is_fraud,
-            "label_ts": Instants(fields).read,
+            "label_ts": Instants(fields, on_topic=True).read,
         }
 
     def decode(
@@ -141,7 +142,7 @@ class LabelDecoder:
             row = {"alert_id": self._read("alert_id", message), "position": position}
         row["fraud"] = self._read("label", message)
         if is_blank(message.get("label_ts")):
-            message["label_ts"] = RecordTime(record_ts_us)
+            message["label_ts"] = Instant(record_ts_us)
         return row | {"known_us": self._read("label_ts", message)}
 
     def _read(self, name: str, message: dict[str, Any]) -> Any:
@@ -152,7 +153,7 @@ class LabelDecoder:
                 " a label has id, src, dst and label, and a verdict has alert_id and label",
             )
         try:
-            return self._rules[name](message[name])
+            return self._rules[name](unwrap(message[name]))
         except Unusable as problem:
             raise Unusable(problem.code, f"{name}: {problem.message}") from None
 

@@ -12,6 +12,7 @@ from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, check_encodin
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a column with gaps
 _PADDING = " \t\r\n\0\xa0"
+_UUID_BYTES = 16  # as Avro's fixed(16) and MySQL's BINARY(16) hold one
 _NOT_PLAIN = (*_PADDING, "+", ".0")
 
 
@@ -59,7 +60,9 @@ class Names:
         if type(value) is int or isinstance(value, UUID):
             return str(value)
         if isinstance(value, bytes):
-            value = value.decode(errors="surrogateescape")
+            text = value.decode(errors="surrogateescape")
+            is_uuid = len(value) == _UUID_BYTES and not text.strip(_PADDING).isprintable()
+            value = str(UUID(bytes=value)) if is_uuid else text
         if isinstance(value, str):
             return self._clean(value)
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

@@ -10,8 +10,11 @@ import pyarrow.parquet as pq
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.columns import Columns
-from eddywatch.stream.reading.files import BATCH_ROWS, COMPRESSIONS, open_bytes
-from eddywatch.stream.reading.rules import Raw
+from eddywatch.stream.reading.files import BATCH_ROWS, is_packed, open_bytes
+from eddywatch.stream.reading.listing import partition_of
+from eddywatch.stream.reading.raw import Raw
+
+_UTC = pa.timestamp("us", "UTC")
 
 
 class ParquetFile:
@@ -19,14 +22,17 @@ class ParquetFile:
 
     def __init__(self, path: Path, fields: Fields, scratch: Path) -> None:
         self._path = path
-        if path.suffix.lower() in COMPRESSIONS:  # Parquet is read from its end
+        if is_packed(path):  # Parquet is read from its end
             self._path = scratch / "unpacked.parquet"
             with open_bytes(path) as packed, self._path.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)
         with self._path.open("rb") as file:
-            schema = pq.read_schema(file)
+            parquet = pq.ParquetFile(file)
+            schema = parquet.schema_arrow
+            # Spark, Hive and Impala write UTC in this type, which has no place for a zone.
+            self._in_utc = {each.path for each in parquet.schema if each.physical_type == "INT96"}
         self._names = _flat(pa.Table.from_batches([], schema)).column_names
-        self._columns = Columns(fields, self._names)
+        self._columns = Columns(fields, self._names, partition_of(path))
 
     def advice(self) -> str:
         return self._columns.advice()
@@ -35,7 +41,9 @@ class ParquetFile:
         wanted = {self._names[at] for at in self._columns.used}
         first = 1
         with self._path.open("rb") as file:
-            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            parquet = pq.ParquetFile(
+                file, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
             for batch in parquet.iter_batches(BATCH_ROWS, columns=sorted(wanted)):
                 yield self._raw(batch), range(first, first + len(batch))
                 first += len(batch)
@@ -46,9 +54,10 @@ class ParquetFile:
         def column(at: int) -> list[Any]:
             name = self._names[at]
             namesakes = table.schema.get_all_field_indices(name)
-            return _values(table.column(namesakes[self._names[:at].count(name)]))
+            values = table.column(namesakes[self._names[:at].count(name)])
+            return _values(values.cast(_UTC) if name in self._in_utc else values)
 
-        return Raw(self._columns.gather(column), found=list(range(len(batch))))
+        return self._columns.gather(Raw(found=list(range(len(batch)))), column)
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -66,5 +75,7 @@ def _values(column: pa.ChunkedArray) -> list[Any]:
         ]
     if pa.types.is_temporal(column.type):
         column = column.cast(pa.string())
+    if pa.types.is_nested(column.type):
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
     values: list[Any] = column.to_pylist()
     return values

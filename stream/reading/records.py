@@ -1,75 +1,54 @@
 """Finds a transaction's parts in nested records: a topic's messages, or JSON lines."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import REQUIRED, Fields, flag
-from eddywatch.stream.reading.instants import RecordTime
+from eddywatch.stream.reading import debezium
+from eddywatch.stream.reading.logical_types import Instant, unwrap
+from eddywatch.stream.reading.nested import ABSENT, Record, paths_in, values_at
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
+from eddywatch.stream.reading.raw import Raw
 from eddywatch.stream.reading.rejects import Unusable, show, show_names, unexpected
-from eddywatch.stream.reading.rules import Raw
 
 PUBLISHED = "eddywatch"
 """A record with this key set to 1 has been mapped already, and uses the default names."""
 
-Record = dict[str, Any]
-
-_ABSENT: Any = object()
-_ENVELOPE_KEYS = frozenset({"payload", "op", "__op", "__deleted"})
-_CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_NAMES = ("src", "dst", "id")
 
 
 class Records:
+    """The finder of these parts. `constants` are fields that every record lacks, and shares."""
+
     def __init__(
-        self, fields: Fields, parts: Sequence[str], parse: Callable[[bytes], Any] = parse_json
+        self,
+        fields: Fields,
+        parts: Sequence[str],
+        parse: Callable[[bytes], Any] = parse_json,
+        constants: dict[str, str] | None = None,
     ) -> None:
         self._fields = fields
         self._sources = {part: sources for part in parts if (sources := fields.sources(part))}
+        self._mapped = [part for part in self._sources if not fields.is_default(part)]
         self._parse = parse
-        optional = (part for part in self._sources if part not in REQUIRED)
-        self._unseen = [part for part in optional if not fields.is_default(part)]
-        self._example: Record = {}
+        self._constants = constants
 
     def find(self, values: Sequence[Any], record_ts_us: Sequence[int] | None = None) -> Raw:
         """The raw parts of these messages. None is a tombstone."""
         raw, records = self._parse_all(values)
-        self._unseen = [part for part in self._unseen if not self._is_in_any(part, records)]
-        self._example = self._example or next(filter(None, records), {})
-        columns = {part: self._column(part, records) for part in self._sources}
-        columns.setdefault("id", [None] * len(records))  # a published id holds, even if unmapped
-        if record_ts_us is not None and self._fields.kafka_time:
-            columns["ts"] = [RecordTime(int(record_ts_us[index])) for index in raw.found]
-        for row, record in enumerate(records):
-            if PUBLISHED in record and record[PUBLISHED] == 1:
-                for part, column in columns.items():
-                    column[row] = record.get(part)
-            elif "schema" in record and "amount" in columns:
-                columns["amount"][row] = _scaled(
-                    columns["amount"][row], record["schema"], self._sources["amount"][0]
-                )
-        problems = self._restore_digits(columns, [values[index] for index in raw.found])
-        for part in reversed(REQUIRED):
-            for row in _rows_where_absent(columns[part], len(self._sources[part]) > 1):
-                problems[row] = self._missing(part, records[row], record_ts_us is not None)
-        raw.unusable |= {raw.found[row]: problem for row, problem in problems.items()}
-        raw.found = _without(raw.found, problems)
-        raw.columns = {part: _without(column, problems) for part, column in columns.items()}
+        by_input = dict(zip(raw.found, records, strict=True)) if raw.operations else {}
+        if records:
+            raw.unseen = frozenset(p for p in self._mapped if not self._is_in_any(p, records))
+            raw.example = _show_paths(records[0]) if raw.unseen else ""
+        self._extract(raw, records, values, record_ts_us)
+        updates = {index: debezium.as_before(by_input[index]) for index in raw.updates_without_id()}
+        if earlier := {index: record for index, record in updates.items() if record}:
+            raw.before = Raw(found=list(earlier), operations=raw.operations)
+            self._extract(raw.before, list(earlier.values()), values, record_ts_us)
         return raw
-
-    def check_mapping(self) -> None:
-        """Refuses an optional part that was mapped by hand, if no record so far has had it."""
-        if self._unseen and self._example:
-            wanted = (f"{show(getattr(self._fields, p))} ({flag(p)})" for p in self._unseen)
-            raise EddywatchError(
-                f"no record has {', '.join(wanted)}. The first has {_show_paths(self._example)}"
-            )
-
-    def _is_in_any(self, part: str, records: list[Record]) -> bool:
-        columns = [_values(records, source, _ABSENT) for source in self._sources[part]]
-        is_mapped = all(any(value is not _ABSENT for value in column) for column in columns)
-        return is_mapped or any(record.get(PUBLISHED) == 1 for record in records)
 
     def _parse_all(self, values: Sequence[Any]) -> tuple[Raw, list[Record]]:
         raw, records = Raw(), []
@@ -79,21 +58,82 @@ class Records:
             except Unusable as problem:
                 raw.unusable[index] = Unusable(problem.code, problem.message)  # frees its frames
                 continue
-            if type(record) is dict and (_ENVELOPE_KEYS.isdisjoint(record) or not _deletes(record)):
+            if type(record) is dict:
+                if not debezium.ENVELOPE_KEYS.isdisjoint(record):
+                    if (op := debezium.operation(record)) in debezium.NO_ROW:
+                        raw.skipped.append(index)
+                        continue
+                    if op:
+                        raw.operations[index] = op
                 raw.found.append(index)
                 records.append(record)
-                if not _ENVELOPE_KEYS.isdisjoint(record) and (op := _operation(record)):
-                    raw.operations[index] = op
-            elif record is None or type(record) is dict:
+            elif record is None:
                 raw.skipped.append(index)
             else:
-                expected = "one JSON object, not an array" if type(record) is list else "an object"
-                raw.unusable[index] = unexpected("not_object", expected, record)
-        return raw, records
+                raw.unusable[index] = _not_an_object(record)
+        return raw, [self._constants | each for each in records] if self._constants else records
 
-    def _column(self, part: str, records: list[Record]) -> list[Any]:
-        default = _ABSENT if part in REQUIRED else None
-        columns = [_values(records, source, default) for source in self._sources[part]]
+    def _is_in_any(self, part: str, records: list[Record]) -> bool:
+        return all(
+            any(
+                each.get(PUBLISHED) == 1 or values_at([each], source, ABSENT)[0] is not ABSENT
+                for each in records
+            )
+            for source in self._sources[part]
+        )
+
+    def _extract(
+        self,
+        raw: Raw,
+        records: list[Record],
+        values: Sequence[Any],
+        record_ts_us: Sequence[int] | None,
+    ) -> None:
+        """Fills in the columns. There is a record for each input that was found."""
+        with_schema = [row for row, each in enumerate(records) if "schema" in each]
+        changes = []
+        if raw.operations and self._fields.timezone != "UTC":
+            changes = [row for row, index in enumerate(raw.found) if index in raw.operations]
+        columns = {
+            part: self._column(part, records, with_schema, changes) for part in self._sources
+        }
+        columns.setdefault("id", [None] * len(records))  # a published id holds, even if unmapped
+        if record_ts_us is not None and self._fields.kafka_time:
+            columns["ts"] = [Instant(int(record_ts_us[index])) for index in raw.found]
+        for row, record in enumerate(records):
+            if PUBLISHED in record and record[PUBLISHED] == 1:
+                raw.published.append(raw.found[row])
+                for part, column in columns.items():
+                    column[row] = record.get(part)
+                if self._fields.ts_format:  # which may read ISO 8601 another way
+                    with suppress(TypeError, ValueError):
+                        columns["ts"][row] = datetime.fromisoformat(record.get("ts", ""))
+        problems = self._restore_digits(columns, [values[index] for index in raw.found])
+        for part in reversed(REQUIRED):
+            for row in _rows_where_absent(columns[part], len(self._sources[part]) > 1):
+                problems[row] = self._missing(part, records[row], record_ts_us is not None)
+        raw.columns = dict(columns)
+        raw.unusable |= {raw.found[row]: problem for row, problem in problems.items()}
+        raw.drop(problems)
+
+    def _column(
+        self,
+        part: str,
+        records: list[Record],
+        with_schema: Sequence[int] = (),
+        changes: Sequence[int] = (),
+    ) -> list[Any]:
+        columns = []
+        for source in self._sources[part]:
+            column = values_at(records, source, ABSENT if part in REQUIRED else None)
+            path = source.split(".")
+            if path[0] == "payload":
+                inner = path[1:]
+                for row in with_schema:
+                    column[row] = debezium.typed(column[row], records[row]["schema"], inner)
+            for row in changes if part in ("ts", "label_ts") else ():
+                column[row] = debezium.wall_clock(column[row], records[row], path)
+            columns.append([*map(unwrap, column)] if dict in set(map(type, column)) else column)
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
     def _restore_digits(
@@ -101,14 +141,15 @@ class Records:
     ) -> dict[int, Unusable]:
         """Reads names again where orjson may have rounded a long integer to a float."""
         problems = {}
-        for part in ("src", "dst", "id"):
+        for part in _NAMES:
             column = columns[part]
             if part not in self._sources or {float, tuple}.isdisjoint(map(type, column)):
                 continue
             for row, value in enumerate(column):
                 if _rounded(value) and not values[row].startswith(REGISTRY_MAGIC):
                     try:
-                        [column[row]] = self._column(part, [parse_exactly(values[row])])
+                        record = (self._constants or {}) | parse_exactly(values[row])
+                        [column[row]] = self._column(part, [record])
                     except Unusable as problem:
                         problems[row] = problem
         return problems
@@ -121,28 +162,12 @@ class Records:
         return Unusable("missing_field", f"no field {wanted} among {found}; {way_out}")
 
 
-def _values(records: list[Record], source: str, default: Any) -> list[Any]:
-    if "." not in source:
-        return [record.get(source, default) for record in records]
-    path = source.split(".")
-    return [each[source] if source in each else _follow(each, path, default) for each in records]
-
-
-def _follow(value: Any, path: list[str], default: Any) -> Any:
-    for key in path:
-        if type(value) is not dict or key not in value:
-            return default
-        value = value[key]
-    return value
-
-
-def paths_in(record: Record, depth: int = 3) -> Iterator[str]:
-    """The dotted paths that a user could map."""
-    for key, value in record.items():
-        if type(value) is not dict or not value or depth == 1:
-            yield key
-        elif key not in ("schema", "before"):
-            yield from (f"{key}.{path}" for path in paths_in(value, depth - 1))
+def _not_an_object(value: object) -> Unusable:
+    if type(value) is str and value.lstrip().startswith("{"):
+        way_out = "it is JSON inside a string, so its producer has serialised it twice"
+        return unexpected("not_object", "an object", value, way_out)
+    expected = "one JSON object, not an array" if type(value) is list else "an object"
+    return unexpected("not_object", expected, value)
 
 
 def _show_paths(record: Record) -> str:
@@ -151,46 +176,11 @@ def _show_paths(record: Record) -> str:
 
 def _rows_where_absent(column: list[Any], several: bool) -> list[int]:
     if several:
-        return [row for row, each in enumerate(column) if type(each) is tuple and _ABSENT in each]
-    return [row for row, value in enumerate(column) if value is _ABSENT]
-
-
-def _without(column: list[Any], rows: dict[int, Unusable]) -> list[Any]:
-    return [value for row, value in enumerate(column) if row not in rows] if rows else column
+        return [row for row, each in enumerate(column) if type(each) is tuple and ABSENT in each]
+    return [row for row, value in enumerate(column) if value is ABSENT]
 
 
 def _rounded(value: object) -> bool:
     if type(value) is tuple:
         return any(map(_rounded, value))
     return type(value) is float and abs(value) >= 2**63
-
-
-def _operation(record: Record) -> str | None:
-    change = record.get("payload", record)
-    if type(change) is not dict:
-        return None
-    op = change.get("op") if "after" in change else change.get("__op")
-    return op if type(op) is str else None
-
-
-def _deletes(record: Record) -> bool:
-    """Whether this is a Debezium delete or truncate, or Kafka Connect's envelope around null."""
-    change = record.get("payload", record)
-    if type(change) is not dict:
-        return change is None and record.keys() == {"schema", "payload"}
-    if change.get("op") in ("d", "t") and ("before" in change or "after" in change):
-        return change.get("after") is None
-    return change.get("__deleted") in ("true", True)
-
-
-def _scaled(amount: Any, schema: Any, source: str) -> Any:
-    """Pairs a Kafka Connect decimal with its scale, which is in the envelope's schema."""
-    if type(amount) is not str:
-        return amount
-    for key in source.split(".")[1:]:
-        fields = _follow(schema, ["fields"], None)
-        fields = fields if type(fields) is list else []
-        schema = next((each for each in fields if _follow(each, ["field"], None) == key), None)
-    if _follow(schema, ["name"], None) != _CONNECT_DECIMAL:
-        return amount
-    return {"scale": _follow(schema, ["parameters", "scale"], None), "value": amount}

@@ -56,6 +56,14 @@ class Unusable(Exception):
         return Reject(position, self.code, self.message)
 
 
+class NeedsSetting(Unusable):
+    """A value that a setting would make readable. The message names the setting."""
+
+
+def needs_setting(code: Code, expected: str, value: object, way_out: str) -> NeedsSetting:
+    return NeedsSetting(code, unexpected(code, expected, value, way_out).message)
+
+
 def unexpected(code: Code, expected: str, value: object, way_out: str = "") -> Unusable:
     return Unusable(code, f"expected {expected}, got {show(value)}" + (way_out and f"; {way_out}"))
 

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +15,9 @@ from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading.amounts import Amounts
 from eddywatch.stream.reading.instants import Instants
 from eddywatch.stream.reading.names import Names, is_blank
-from eddywatch.stream.reading.rejects import Unusable, unexpected
+from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.rejects import NeedsSetting, Unusable, unexpected
+from eddywatch.stream.reading.survey import Survey
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
 _SCALARS = (str, int, float)
@@ -24,24 +27,23 @@ _LABELS |= dict.fromkeys(["0", "false", "f", "no", "n"], 0)
 _LABELS |= dict.fromkeys(["1", "true", "t", "yes", "y"], 1)
 
 
-@dataclass
-class Raw:
-    """A batch of inputs as a source found them. Each input is in one of the last three."""
+@dataclass(frozen=True)
+class Converted:
+    """A batch after the rules. Each input's index is in one of `kept`, `skipped` and `unusable`."""
 
-    columns: dict[str, Sequence[Any]] = field(default_factory=dict)
-    """For each part that the source has, one value for each of `found`."""
-
-    found: list[int] = field(default_factory=list)
-    skipped: list[int] = field(default_factory=list)
-    unusable: dict[int, Unusable] = field(default_factory=dict)
-
-    operations: dict[int, str] = field(default_factory=dict)
-    """Debezium's `op`, for each input that has one."""
+    transactions: Transactions
+    kept: NDArray[np.int64]
+    skipped: list[int]
+    unusable: dict[int, Unusable]
+    survey: Survey
 
 
 class Rules:
-    def __init__(self, fields: Fields) -> None:
-        amounts, instants = Amounts(fields), Instants(fields)
+    """The rule for each part. A topic is never read to its end, so it can prove no date order."""
+
+    def __init__(self, fields: Fields, *, on_topic: bool = False) -> None:
+        amounts, instants = Amounts(fields), Instants(fields, on_topic=on_topic)
+        self._amounts, self._instants = amounts, instants
         self.conventions = (instants.convention, amounts.convention)
         self._fields = fields
         self._names = {
@@ -59,10 +61,46 @@ class Rules:
             "label_ts": instants.read_optional,
         }
 
-    def apply(
-        self, raw: Raw, default_id: Callable[[int], str]
-    ) -> tuple[Transactions, NDArray[np.int64], dict[int, Unusable]]:
-        """The transactions, the inputs that they came from, and what is wrong with the others."""
+    def apply(self, raw: Raw, default_id: Callable[[int], str]) -> Converted:
+        """`default_id` is given the index of an input that has no id."""
+        raw = self._without_repeats(raw)
+        self._instants.date_like = 0
+        read = self._read(raw)
+        columns, kept = read.columns, read.found
+        src, dst = columns["src"], columns["dst"]
+        amount = np.array(columns.get("amount", [math.nan] * len(kept)), np.float64)
+        signed = np.where(np.isin(kept, raw.published), 0, amount) if raw.published else amount
+        if self._fields.negative == "debit":
+            amount = np.where(signed == 0, amount, -amount)
+        elif self._fields.negative == "statement":
+            ends = np.array([src, dst], object)
+            src, dst = np.where(signed > 0, ends[::-1], ends).tolist()
+            amount = np.where(signed < 0, -amount, amount)
+        ids = columns.get("id") or [None] * len(kept)
+        transactions = Transactions.of(
+            id=[id or default_id(index) for id, index in zip(ids, kept, strict=True)],
+            src=src,
+            dst=dst,
+            ts_us=np.array(columns["ts"], np.int64),
+            amount=amount,
+            label=np.array(columns.get("label", UNLABELLED), np.int8),
+            label_ts_us=np.array(columns.get("label_ts", NO_TIME), np.int64),
+        )
+        survey = self._survey(len(raw.found), read, transactions, signed)
+        return Converted(transactions, np.array(kept, np.int64), raw.skipped, read.unusable, survey)
+
+    def _without_repeats(self, raw: Raw) -> Raw:
+        """Without an id, nothing later can tell that an update repeats a payment."""
+        if not (repeats := set(raw.updates_without_id())):
+            return raw
+        if raw.before:
+            repeats -= self._read(raw.before).unusable.keys()
+        raw = replace(raw, skipped=sorted([*raw.skipped, *repeats]))
+        raw.drop({row for row, index in enumerate(raw.found) if index in repeats})
+        return raw
+
+    def _read(self, raw: Raw) -> Raw:
+        """The batch with each value after its rule, less the rows that a rule rejects."""
         failed: dict[int, Unusable] = {}
         columns = {
             part: self._column(part, raw.columns[part], failed)
@@ -70,27 +108,18 @@ class Rules:
             if part in raw.columns
         }
         unusable = raw.unusable | {raw.found[row]: problem for row, problem in failed.items()}
-        kept = raw.found
-        if failed:
-            rows = [row for row in range(len(kept)) if row not in failed]
-            kept = [kept[row] for row in rows]
-            columns = {part: [column[row] for row in rows] for part, column in columns.items()}
-        ids = columns.get("id") or [None] * len(kept)
-        transactions = Transactions.of(
-            id=[id or default_id(index) for id, index in zip(ids, kept, strict=True)],
-            src=columns["src"],
-            dst=columns["dst"],
-            ts_us=np.array(columns["ts"], np.int64),
-            amount=np.array(columns.get("amount", math.nan), np.float64),
-            label=np.array(columns.get("label", UNLABELLED), np.int8),
-            label_ts_us=np.array(columns.get("label_ts", NO_TIME), np.int64),
-        )
-        return transactions, np.array(kept, np.int64), dict(sorted(unusable.items()))
+        read = replace(raw, columns=columns, unusable=dict(sorted(unusable.items())))
+        read.drop(failed)
+        return read
 
-    def _column(self, part: str, values: Sequence[Any], failed: dict[int, Unusable]) -> list[Any]:
+    def _column(
+        self, part: str, values: Sequence[Any], failed: dict[int, Unusable]
+    ) -> Sequence[Any]:
         """The values after their rule. A row's first failure goes into `failed`."""
         if part in self._names and self._names[part].leaves_as_is(values):
-            return list(values)
+            return values
+        if part == "ts" and (times_us := self._instants.read_at_once(values)):
+            return times_us
         rule = self._rules[part]
         column: list[Any] = []
         for value in values:
@@ -98,13 +127,38 @@ class Rules:
                 column.append(rule(value))
             except Unusable as problem:
                 message = f"{self._title(part)}: {problem.message}"
-                failed.setdefault(len(column), Unusable(problem.code, message))
+                failed.setdefault(len(column), type(problem)(problem.code, message))
                 column.append(None)
         return column
+
+    def _survey(
+        self, records: int, read: Raw, transactions: Transactions, signed: NDArray[Any]
+    ) -> Survey:
+        undecided = [each for each in read.unusable.values() if isinstance(each, NeedsSetting)]
+        marks = self._amounts.convention
+        return Survey(
+            records=records,
+            usable=len(transactions),
+            unseen=read.unseen,
+            example=read.example,
+            undecided=Counter(each.code for each in undecided),
+            questions={each.code: each.message for each in reversed(undecided)},
+            negative=int(np.count_nonzero(signed < 0)),
+            positive=int(np.count_nonzero(signed > 0)),
+            senders=_extremes(transactions["src_key"]),
+            receivers=_extremes(transactions["dst_key"]),
+            decimal_marks=frozenset(marks.proven),
+            bare_point=marks.doubt if marks.doubt and "point" in marks.assumed else "",
+            date_like=self._instants.date_like,
+        )
 
     def _title(self, part: str) -> str:
         mapping = getattr(self._fields, part)
         return part if mapping == part else f"{mapping} ({flag(part)})"
+
+
+def _extremes(keys: NDArray[np.int64]) -> frozenset[int]:
+    return frozenset((int(keys.min()), int(keys.max())) if len(keys) else ())
 
 
 def read_label(value: object) -> int:
@@ -114,7 +168,7 @@ def read_label(value: object) -> int:
             return _LABELS[text]
         if number := _WITH_DECIMALS.fullmatch(text):
             return int(number[1])
-    if isinstance(value, Decimal) and value in (0, 1):
+    if isinstance(value, Decimal) and value.is_finite() and value in (0, 1):
         return int(value)
     if is_blank(value) or value != value:
         return UNLABELLED

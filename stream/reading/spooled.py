@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.spool import Spool
+from eddywatch.stream.scratch import ScratchFolder
 from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -29,7 +29,7 @@ class Spooled:
 
     def __init__(self, step_us: int | None) -> None:
         self._step_us = step_us
-        self._folder = TemporaryDirectory(prefix="eddywatch-")
+        self._folder = ScratchFolder("eddywatch-")
         self._scratch = Path(self._folder.name)
 
     def __enter__(self) -> Self:

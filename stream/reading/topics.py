@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import OPTIONAL, REQUIRED, Fields
+from eddywatch.stream.reading.debezium import SNAPSHOT, UPDATE
 from eddywatch.stream.reading.parsing import parse_json
 from eddywatch.stream.reading.records import PUBLISHED, Records
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
+from eddywatch.stream.reading.survey import Survey
 from eddywatch.stream.transactions import Transactions
 
 _PARTS = (*REQUIRED, *OPTIONAL)
@@ -32,7 +34,7 @@ class Decoded:
     """The input that each reject came from."""
 
     skipped: NDArray[np.int64]
-    """Tombstones and deletes."""
+    """Tombstones, deletes, and updates that have no id to tell which payment they repeat."""
 
     is_update: NDArray[np.bool_]
     """For each transaction, whether it is a Debezium update (op `u`)."""
@@ -40,29 +42,34 @@ class Decoded:
     is_snapshot: NDArray[np.bool_]
     """For each transaction, whether it is a row of a Debezium snapshot (op `r`)."""
 
+    survey: Survey
+    """Add these up, and `check` the sum before relying on the transactions."""
+
 
 class Decoder:
     """What a message means depends on nothing but itself and the settings."""
 
     def __init__(self, fields: Fields) -> None:
         self._records = Records(fields, _PARTS, parser_for(fields))
-        self._rules = Rules(fields)
+        self._fields = fields
 
     def decode(
         self, values: Sequence[bytes | None], positions: Sequence[str], record_ts_us: Sequence[int]
     ) -> Decoded:
         """No message makes this raise. A Schema Registry that fails to answer does."""
         raw = self._records.find(values, record_ts_us)
-        transactions, kept, unusable = self._rules.apply(raw, default_id=positions.__getitem__)
-        operations = np.array([raw.operations.get(index, "") for index in kept.tolist()], object)
+        read = Rules(self._fields, on_topic=True).apply(raw, default_id=positions.__getitem__)
+        operations = np.full(len(values), "", "U2")
+        operations[list(raw.operations)] = list(raw.operations.values())
         return Decoded(
-            transactions,
-            kept,
-            rejects=[problem.at(positions[index]) for index, problem in unusable.items()],
-            rejected=np.array(list(unusable), np.int64),
-            skipped=np.array(raw.skipped, np.int64),
-            is_update=operations == "u",
-            is_snapshot=operations == "r",
+            read.transactions,
+            read.kept,
+            rejects=[problem.at(positions[index]) for index, problem in read.unusable.items()],
+            rejected=np.array(list(read.unusable), np.int64),
+            skipped=np.array(read.skipped, np.int64),
+            is_update=operations[read.kept] == UPDATE,
+            is_snapshot=operations[read.kept] == SNAPSHOT,
+            survey=read.survey,
         )
 
 
@@ -80,6 +87,6 @@ def parser_for(fields: Fields) -> Callable[[bytes], Any]:
 
 def encode(transactions: Transactions, fields: Fields) -> list[bytes]:
     """Messages that decode to these transactions, less labels, by default and with `fields`."""
-    mapped = not all(map(fields.is_default, (*_PARTS, "kafka_time")))
+    mapped = not all(map(fields.is_default, (*_PARTS, "kafka_time", "ts_format", "negative")))
     stamp = {PUBLISHED: 1} if mapped else {}
     return [orjson.dumps(record | stamp) for record in transactions.records()]

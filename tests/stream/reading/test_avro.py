@@ -118,7 +118,7 @@ def test_a_change_whose_schema_refers_to_another(registry):
         (b"\0\0", "bad_avro", "number"),
         (GOOD[:-3], "bad_avro", "does not fit"),
         (GOOD + b"\0", "bad_avro", "goes on"),
-        (framed(1, b"\0\0\0" + avro(b"\1" * 999_999, "bytes") + b"\0"), "bad_avro", "does not fit"),
+        (framed(1, b"\0\2A\2B" + avro(b"\1" * 999_999, "bytes") + b"\0"), "bad_amount", "invalid"),
         (GOOD + bytes(1 << 20), "too_large", "bytes"),
         (framed(99, b""), "unknown_schema", "99"),
         (framed(4, b""), "unknown_schema", "PROTOBUF"),

@@ -184,7 +184,7 @@ def test_a_mapped_field_must_be_in_some_record(tmp_path, monkeypatch):
     ("name", "content", "cause"),
     [
         ("a.csv", None, "No such file"),
-        ("", None, "not a plain file"),
+        ("", None, "the folder has no files"),
         ("a.csv", b"", "empty"),
         ("a.csv", b"\n\n", "no rows"),
         ("a.csv", b"src,dst,ts\n", "no rows"),

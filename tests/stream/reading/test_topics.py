@@ -132,7 +132,7 @@ def test_tombstones_and_deletes_are_skipped(value):
         (CLEAN | {"src": True}, "bad_account", "true"),
         (CLEAN | {"src": ["A"]}, "bad_account", "['A']"),
         (CLEAN | {"amount": "BOI="}, "bad_amount", "BOI="),
-        (CLEAN | {"amount": {"scale": -(10**9), "value": "BOI="}}, "bad_amount", "finite"),
+        (CLEAN | {"amount": {"scale": -(10**9), "value": "BOI="}}, "bad_amount", "invalid"),
         (deepened(CLEAN | {"amount": {"scale": DEEP, "value": "BOI="}}), "bad_amount", "scale"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

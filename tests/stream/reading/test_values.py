@@ -124,8 +124,15 @@ def test_a_record_that_could_be_year_first_needs_the_setting(read):
 
 @on_a_topic
 def test_a_record_never_learns_from_its_neighbours(read):
-    outcome = read({"ts": "14/04/2026", "amount": "1,5"}, {"ts": "03/04/2026"}, {"amount": "1,234"})
-    assert [reject.code for reject in outcome.rejects] == ["ambiguous_date", "ambiguous_amount"]
+    outcome = read({"amount": "1,5"}, {"amount": "1,234"})
+    assert [reject.code for reject in outcome.rejects] == ["ambiguous_amount"]
+
+
+@on_a_topic
+def test_a_topic_needs_its_date_order_from_the_first_record_on(read):
+    dates = [{"ts": ts} for ts in ("14/03/2026", "03/03/2026", "01/04/2026")]
+    assert ["--date-order" in reject.message for reject in read(*dates).rejects] == [True] * 3
+    assert read(*dates, date_order="day-first").column("ts")[-1] == "2026-04-01T00:00:00Z"
 
 
 def test_step_numbers_need_a_length(read):

@@ -1,0 +1,63 @@
+"""Dotted paths into nested values. A number in a path picks from an array, counting from 0."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Record = dict[str, Any]
+
+ABSENT: Any = object()
+
+_SHOWN_ITEMS = 2  # of an array, in a list of paths
+
+
+def follow(value: Any, path: Sequence[str], default: Any = None) -> Any:
+    """The value at the path, which may lead on into JSON that is held as text."""
+    for key in path:
+        if type(value) is not dict:
+            value = _opened(value)
+            if type(value) is list and is_number(key) and int(key) < len(value):
+                value = value[int(key)]
+                continue
+            if type(value) is not dict:
+                return default
+        if key not in value:
+            return default
+        value = value[key]
+    return value
+
+
+def values_at(records: list[Record], source: str, default: Any) -> list[Any]:
+    """A key that has dots in it comes before the path that it spells."""
+    if "." not in source:
+        return [record.get(source, default) for record in records]
+    path = source.split(".")
+    return [each[source] if source in each else follow(each, path, default) for each in records]
+
+
+def paths_in(value: Record | list[Any], depth: int = 8) -> Iterator[str]:
+    """The dotted paths that a user could map."""
+    members = value.items() if isinstance(value, dict) else enumerate(value[:_SHOWN_ITEMS])
+    for key, member in members:
+        if key in ("schema", "before") and type(member) is dict:
+            continue
+        member = _opened(member)
+        is_array_time = type(member) is list and all(type(each) is int for each in member)
+        if type(member) not in (dict, list) or not member or is_array_time or depth == 1:
+            yield str(key)
+        else:
+            yield from (f"{key}.{path}" for path in paths_in(member, depth - 1))
+
+
+def is_number(source: str) -> bool:
+    return source.isascii() and source.isdigit() and len(source) < 10
+
+
+def _opened(value: Any) -> Any:
+    """MongoDB's documents and JSON columns reach a topic as text."""
+    if type(value) is not str or not value.lstrip().startswith(("{", "[")):
+        return value
+    try:
+        return json.loads(value)  # orjson would round a long integer
+    except (ValueError, RecursionError):
+        return value

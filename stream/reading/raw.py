@@ -1,0 +1,56 @@
+"""What a source hands to the rules."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eddywatch.stream.reading.debezium import UPDATE
+from eddywatch.stream.reading.names import is_blank
+from eddywatch.stream.reading.rejects import Unusable
+
+
+@dataclass
+class Raw:
+    """A batch of inputs as a source found them.
+
+    Each input's index is in one of `found`, `skipped` and `unusable`, unless it is a comment.
+    """
+
+    columns: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """For each part that the source has, one value for each of `found`."""
+
+    found: list[int] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    unusable: dict[int, Unusable] = field(default_factory=dict)
+
+    published: list[int] = field(default_factory=list)
+    """The inputs that `eddywatch publish` wrote, whose signs have been read already."""
+
+    operations: dict[int, str] = field(default_factory=dict)
+    """Debezium's `op`, for each input that has one."""
+
+    before: "Raw | None" = None
+    """The rows as they were before the updates that have no id, where those show it."""
+
+    unseen: frozenset[str] | None = None
+    example: str = ""
+    """As in `Survey`."""
+
+    def updates_without_id(self) -> list[int]:
+        if UPDATE not in self.operations.values():
+            return []
+        ids = self.columns.get("id") or [None] * len(self.found)
+        return [
+            index
+            for index, id in zip(self.found, ids, strict=True)
+            if self.operations.get(index) == UPDATE and is_blank(id)
+        ]
+
+    def drop(self, rows: Collection[int]) -> None:
+        """Takes these rows out of `found` and the columns."""
+        if rows:
+            kept = [row for row in range(len(self.found)) if row not in rows]
+            self.found = [self.found[row] for row in kept]
+            self.columns = {
+                part: [column[row] for row in kept] for part, column in self.columns.items()
+            }

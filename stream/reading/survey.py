@@ -1,0 +1,130 @@
+"""What only many records can show: that a setting is mistyped, or is needed."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import LABELS, OPTIONAL, Fields, flag
+from eddywatch.stream.reading.rejects import show
+
+_FEW = 2
+"""So many odd records are rejected, and stop nothing."""
+
+
+class Unmapped(EddywatchError):
+    """The input lacks the fields that these parts are mapped to."""
+
+    def __init__(self, message: str, parts: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.parts = set(parts)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A small summary of what records held. Surveys add up, and no decoding depends on one."""
+
+    records: int = 0
+    """Those with a sender, a receiver and a time, usable or not. Garbage and deletes say nothing
+    about the settings."""
+
+    usable: int = 0
+    unseen: frozenset[str] | None = None
+    """The parts that were mapped by hand, and that no record had. None before the first."""
+
+    example: str = ""
+    """The fields of a record that lacked one."""
+
+    undecided: Counter[str] = field(default_factory=Counter)
+    """By code, the records that were rejected for want of a setting."""
+
+    questions: dict[str, str] = field(default_factory=dict)
+    """The first such message for each code."""
+
+    negative: int = 0
+    positive: int = 0
+    senders: frozenset[int] = frozenset()
+    receivers: frozenset[int] = frozenset()
+    """The keys of two accounts at most, which tell one account from many."""
+
+    decimal_marks: frozenset[str] = frozenset()
+    """Those that some amount proved."""
+
+    bare_point: str = ""
+    """An amount such as 1.234, which was taken to have a decimal point."""
+
+    date_like: int = 0
+    """Times that were read as epoch times far from today, and are dates in digits too."""
+
+    @property
+    def is_mostly_negative(self) -> bool:
+        """Half is enough in one account's dealings with others, which is what a statement is."""
+        if len(self.senders) == 1 < len(self.receivers) and self.negative >= self.positive > 0:
+            return True
+        return self.negative > max(self.positive, 1)
+
+    def __add__(self, later: "Survey") -> "Survey":
+        unseen = [each for each in (self.unseen, later.unseen) if each is not None]
+        return Survey(
+            records=self.records + later.records,
+            usable=self.usable + later.usable,
+            unseen=frozenset.intersection(*unseen) if unseen else None,
+            example=self.example or later.example,
+            undecided=self.undecided + later.undecided,
+            questions=later.questions | self.questions,
+            negative=self.negative + later.negative,
+            positive=self.positive + later.positive,
+            senders=frozenset(sorted(self.senders | later.senders)[:2]),
+            receivers=frozenset(sorted(self.receivers | later.receivers)[:2]),
+            decimal_marks=self.decimal_marks | later.decimal_marks,
+            bare_point=self.bare_point or later.bare_point,
+            date_like=self.date_like + later.date_like,
+        )
+
+    def check(self, fields: Fields) -> None:
+        """Raises if these settings misread the records, or cannot read many of them."""
+        self.check_mapping(fields)
+        self._check_spellings()
+        self._check_signs(fields)
+
+    def check_mapping(self, fields: Fields) -> None:
+        """Raises if an optional part was mapped by hand, and no record has it."""
+        unseen = [part for part in (*OPTIONAL, *LABELS) if part in (self.unseen or ())]
+        if unseen and self.records:
+            wanted = ", ".join(f"{show(getattr(fields, part))} ({flag(part)})" for part in unseen)
+            raise Unmapped(f"no record has {wanted}. The first has {self.example}", unseen)
+
+    def _check_spellings(self) -> None:
+        for code, count in self.undecided.most_common():
+            # Only large amounts are ambiguous, and those are the ones that matter.
+            share = 0.1 if code.startswith("ambiguous") else 0.5
+            if count > max(_FEW, share * self.records) or count == self.records:
+                raise EddywatchError(
+                    f"{count:,} of {self.records:,} records cannot be read with these settings."
+                    f" {self.questions[code]}"
+                )
+        if self.bare_point and self.decimal_marks == {"comma"}:
+            raise EddywatchError(
+                f"the amount {show(self.bare_point)} is ambiguous, since others have a decimal"
+                " comma. Set --decimal-mark comma or --decimal-mark point"
+            )
+        if self.date_like >= self.usable > 0:
+            raise EddywatchError(
+                "every time looks like a date in digits, and is far from today as an epoch time."
+                " Give its form, as in --ts-format %y%m%d%H%M, or for an epoch time its unit, as in"
+                " --step 1s"
+            )
+
+    def _check_signs(self, fields: Fields) -> None:
+        if fields.negative == "auto" and self.is_mostly_negative:
+            raise EddywatchError(
+                f"{self.negative:,} of {self.negative + self.positive:,} amounts are negative."
+                " Set --negative debit if payments are written so, --negative statement if the"
+                " sign gives the direction, or --negative refund if they are refunds"
+            )
+        in_columns = len(fields.sources("amount")) > 1 and min(fields.amount_signs) > 0
+        if fields.negative == "statement" and in_columns and self.positive and not self.negative:
+            raise EddywatchError(
+                "--negative statement needs signs, and no amount is negative. Put a minus before"
+                " the column of money going out, as in --amount credit+-debit"
+            )
