@@ -14,6 +14,7 @@ from eddywatch.stream.times import Duration
 REQUIRED = ("src", "dst", "ts")
 OPTIONAL = ("amount", "id")
 LABELS = ("label", "label_ts")
+TIMES = ("ts", "label_ts")
 MEANING = {*REQUIRED, *OPTIONAL, "src_namespace", "dst_namespace", "timezone", "date_order"}
 MEANING |= {"kafka_time", "decimal_mark", "step", "ts_format", "negative"}
 """The settings that decide what a record means."""

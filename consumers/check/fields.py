@@ -10,7 +10,7 @@ from itertools import islice
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.nested import paths_in
+from eddywatch.stream.reading.nested import ABSENT, Record, paths_in, values_at
 from eddywatch.stream.reading.records import PUBLISHED
 from eddywatch.stream.reading.rejects import Unusable, show_names
 from eddywatch.stream.reading.topics import parser_for
@@ -41,10 +41,11 @@ _FILLERS = {
 
 
 def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[Finding]:
-    found = _fields_in(fields, values)
+    records = _records(fields, values)
+    found = _fields_in(records)
     if not found or PUBLISHED in found:
         return
-    absent = [part for part in _USUAL_WORDS if not set(fields.sources(part)) <= set(found)]
+    absent = [part for part in _USUAL_WORDS if not _has(records, fields.sources(part))]
     if fields.kafka_time and "ts" in absent:
         absent.remove("ts")
     text = f"Found {show_names(found)}."
@@ -62,13 +63,22 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
     yield Finding("ok" if is_harmless else "warn", "fields", text, tuple(details))
 
 
-def _fields_in(fields: Fields, values: Sequence[bytes | None]) -> list[str]:
-    """The commonest first."""
-    parse, seen = parser_for(fields), Counter[str]()
+def _records(fields: Fields, values: Sequence[bytes | None]) -> list[Record]:
+    parse, records = parser_for(fields), []
     for value in filter(None, values):
         with suppress(Unusable):
-            if type(record := parse(value)) is dict:
-                seen.update(islice(paths_in(record), MAX_FIELDS))
+            records.append(parse(value))
+    return [record for record in records if type(record) is dict]
+
+
+def _has(records: list[Record], sources: list[str]) -> bool:
+    columns = (values_at(records, source, ABSENT) for source in sources)
+    return all(any(value is not ABSENT for value in column) for column in columns)
+
+
+def _fields_in(records: list[Record]) -> list[str]:
+    """The commonest first."""
+    seen = Counter(path for each in records for path in islice(paths_in(each), MAX_FIELDS))
     return [path for path, _ in seen.most_common(MAX_FIELDS) if len(path) <= MAX_PATH_CHARS]
 
 

@@ -16,7 +16,9 @@ from urllib3 import Retry
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.reading.logical_types import CONVERTERS, convert, decimal
+from eddywatch.stream.reading.debezium import ENVELOPE_KEYS
+from eddywatch.stream.reading.logical_types import is_known, of_type
+from eddywatch.stream.reading.nested import follow
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_json
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, show, too_large
 
@@ -141,7 +143,7 @@ def _parse_avro(schema: Any, number: int, data: bytes) -> Any:
         raise Unusable("bad_avro", f"the data does not fit schema {number} ({cause})") from None
     if stream.read(1):
         raise Unusable("bad_avro", f"the data goes on after the end of schema {number}")
-    if type(record := wrapper["value"]) is dict:
+    if type(record := wrapper["value"]) is dict and not ENVELOPE_KEYS.isdisjoint(record):
         record.setdefault("schema", {})  # its values have their types, as with Connect's envelope
     return record
 
@@ -165,7 +167,9 @@ def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]
             raise ValueError(f"{schema} contains itself")
         return bool(known.get(schema, schema != "null"))
     name = schema.get("logicalType") or schema.get("connect.name")
-    if name == "decimal" or name in CONVERTERS:
+    if scale := follow(schema, ["connect.parameters", "scale"]):
+        schema.setdefault("scale", scale)
+    if is_known(name):
         schema |= {"logicalType": _OURS, _OURS: name}
     elif name != _OURS:
         schema.pop("logicalType", None)
@@ -180,8 +184,7 @@ def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]
 
 
 def _logical(data: Any, schema: Any, _: object) -> Any:
-    name = schema[_OURS]
-    return decimal(data, schema.get("scale", 0)) if name == "decimal" else convert(name, data)
+    return of_type(schema[_OURS], data, schema.get("scale", 0))
 
 
 for _kind in ("int", "long", "string", "bytes", "fixed"):

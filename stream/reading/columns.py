@@ -60,9 +60,11 @@ class Columns:
             elif places and (part in REQUIRED or not fields.is_default(part)):
                 missing[part] = f"{show(getattr(fields, part))} ({flag(part)})"
         if missing:
-            raise Unmapped(f"no column {', '.join(missing.values())}. {self.advice()}", missing)
-        is_envelope = any(name.partition(".")[0] == "after" for name in self._names)
-        op = "op" if is_envelope else "__op"
+            # A header is found by the required names. Without it, the others were not looked for.
+            parts = missing.keys() & set(REQUIRED) or missing
+            raise Unmapped(f"no column {', '.join(missing.values())}. {self.advice()}", parts)
+        wrapper, in_envelope, _ = fields.src.partition("after.")
+        op = f"{wrapper}op" if in_envelope else "__op"
         self._op = self._names.index(op) if op in self._names else None
         self.used = self.of(*PARTS) | ({self._op} if self._op is not None else set())
         self.last = max(self.used, default=0)

@@ -10,7 +10,7 @@ from statistics import mode
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import REQUIRED, Fields
-from eddywatch.stream.reading.columns import Columns, fold
+from eddywatch.stream.reading.columns import PARTS, Columns, fold
 from eddywatch.stream.reading.csv_rows import BLANKS, MARKERS, Row, is_comment, rows_of
 from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
@@ -68,9 +68,10 @@ class CsvFile:
                     raw.unusable[index] = row
                     continue
                 is_whole = len(row) == self._width or self._only_ends_differently(row)
-                if row[0][:1] in MARKERS and is_comment(row, is_whole=is_whole):
-                    continue
-                if is_whole:
+                if row[0][:1] in MARKERS and self._is_comment(row, is_whole):
+                    if is_whole:  # it may have been a row, so it is accounted for
+                        raw.skipped.append(index)
+                elif is_whole:
                     raw.found.append(index)
                     kept.append(row)
                 else:
@@ -80,6 +81,14 @@ class CsvFile:
     def _column(self, rows: list[Row], at: int) -> list[str]:
         nulls = _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS
         return ["" if row[at] in nulls else row[at] for row in rows]
+
+    def _is_comment(self, row: Row, is_whole: bool) -> bool:
+        """`#7` and `#shop` are accounts, and a memo in the first column may start with anything."""
+        if not is_whole:
+            return not row[0][1:2].isdigit()
+        if not any(re.search(r"\d", row[at]) for at in self._columns.of("ts")):
+            return bool(self._columns.of("ts"))
+        return is_comment(row) and (0 in self._columns.used or self.separator == BLANKS)
 
     def _only_ends_differently(self, row: Row) -> bool:
         """Whether this usual row differs from the header only by separators at the end."""
@@ -115,13 +124,13 @@ def _separator(sample: list[str], fields: Fields) -> str:
 
 def _names(row: Row, fields: Fields) -> Row:
     """A header without the marker that makes it a comment, as in `# src dst ts`."""
-    if not row or not row[0].startswith(MARKERS) or fold(row[0]) in _wanted(fields):
+    if not row or not row[0].startswith(MARKERS) or fold(row[0]) in _wanted(fields, PARTS):
         return row
     return [row[0].lstrip("".join(MARKERS)).strip(), *row[1:]]
 
 
-def _wanted(fields: Fields) -> set[str]:
-    sources = [source for part in REQUIRED for source in fields.sources(part)]
+def _wanted(fields: Fields, parts: Sequence[str] = REQUIRED) -> set[str]:
+    sources = [source for part in parts for source in fields.sources(part)]
     names = [source for source in sources if not is_number(source)]
     return {fold(each) for name in names for each in (name, name.partition(".")[0])}
 

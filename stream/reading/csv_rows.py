@@ -59,17 +59,15 @@ def rows_of(
         lines.start_row()
 
 
-def is_comment(row: Row, *, is_whole: bool = True) -> bool:
-    """`# note` is a comment. `#7` is an account, and so is `#shop` in a row of the right width."""
-    if not row[0].startswith(MARKERS):
-        return False
+def is_comment(row: Row) -> bool:
+    """Whether it starts as `# note` or `%%` does, and not as the account `#7`."""
     after = row[0][1:2]
-    return after.isspace() or after in ("", *MARKERS) or not (is_whole or after.isdigit())
+    return row[0].startswith(MARKERS) and (after.isspace() or after in ("", *MARKERS))
 
 
 def _with_spaces(line: str) -> str:
     """A comment's marker is no column, so it is tied to the word after it."""
-    return re.sub(r"^([#%]+) +", "\\1\N{NO-BREAK SPACE}", line.replace("\t", " ").strip()) + "\n"
+    return re.sub(r"^([#%]+) *", "\\1\N{NO-BREAK SPACE}", line.replace("\t", " ").strip()) + "\n"
 
 
 class _Lines:

@@ -72,6 +72,11 @@ def open_bytes(path: Path) -> Any:
     return pa.input_stream(path.open("rb"), compression=COMPRESSIONS.get(path.suffix.lower()))
 
 
+def is_empty(path: Path) -> bool:
+    with open_bytes(path) as file:
+        return not (path.stat().st_size and file.read(1))
+
+
 def _only_file(archive: ZipFile) -> ZipInfo:
     files = [each for each in archive.infolist() if not each.is_dir()]
     files = [each for each in files if not Path(each.filename).name.startswith(".")]  # macOS's

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from stat import S_ISREG
 from typing import Self
 from zipfile import BadZipFile
 
@@ -19,7 +20,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.printable import printable
 from eddywatch.stream.reading.csv_file import CsvFile
-from eddywatch.stream.reading.files import Source, extension_of
+from eddywatch.stream.reading.files import Source, extension_of, is_empty
 from eddywatch.stream.reading.jsonl_file import JsonLinesFile
 from eddywatch.stream.reading.listing import Paths, as_paths, files_of, name_of
 from eddywatch.stream.reading.parquet_file import ParquetFile
@@ -46,8 +47,7 @@ class History(Spooled):
     def __init__(
         self, path: Paths, fields: Fields, progress: Callable[[int], object] = int
     ) -> None:
-        self.files, self.name = files_of(path), name_of(path)
-        self.path = as_paths(path)[0]
+        self.path, self.name = as_paths(path)[0], name_of(path)
         self.settled: dict[str, str] = {}
         """The settings that were left to `auto`, and that the content has decided."""
 
@@ -55,6 +55,7 @@ class History(Spooled):
         self._progress = progress
         try:
             with _naming(self.name):
+                self.files = files_of(path)
                 self._load(fields)
         except BaseException:
             self.close()
@@ -115,11 +116,13 @@ class History(Spooled):
 
     def _open(self, path: Path, fields: Fields) -> Source | None:
         """None for an empty part of a history, such as Spark leaves."""
-        if path.stat().st_size == 0 or not path.is_file():
-            if path.is_file() and len(self.files) > 1:
-                return None
-            raise EddywatchError("it is empty" if path.is_file() else "it is not a plain file")
+        if not S_ISREG(path.stat().st_mode):
+            raise EddywatchError("it is not a plain file")
         by_extension = _FORMATS.get(extension_of(path))
+        if is_empty(path):
+            if len(self.files) > 1:
+                return None
+            raise EddywatchError("it is empty")
         match by_extension if fields.file_format == "auto" else fields.file_format:
             case "jsonl":
                 return JsonLinesFile(path, fields)

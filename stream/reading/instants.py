@@ -8,7 +8,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.conventions import DateOrder
@@ -50,10 +52,11 @@ _DATE_LIKE = re.compile(
 _DIGITS_ONLY = re.compile(r"(?:%[YymdjHMS])+")
 _ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 
-_USUAL_US = range(10**15, 2 * 10**15)  # 2001 to 2033
+_USUAL_FROM_US, _USUAL_UNTIL_US = 10**15, 2 * 10**15  # 2001 to 2033
 # 260301120000, and any such date that starts with a day, a month or a year up to 39, would be an
 # epoch time before this, in 1982.
 _EARLIEST_FINE_EPOCH_US = 4 * 10**14
+_CACHED_DATES = 1 << 14  # 45 years, since strptime is slow
 _MIN_DATE_DIGITS = 4  # with fewer, no format would help
 _MIN_ARROW_ROWS = 32  # below this, a call to Arrow costs more than it saves
 _SET_FORMAT = "for another form, set --ts-format, as in %y%m%d%H%M%S"
@@ -93,18 +96,31 @@ class Instants:
         return NO_TIME if is_blank(value) else self.read(value)
 
     def read_at_once(self, values: Sequence[Any]) -> list[int] | None:
-        """What `read` gives for each, if they are all ISO 8601 in a form that Arrow reads."""
-        if len(values) < _MIN_ARROW_ROWS or self._format or type(values[0]) is not str:
+        """What `read` gives for each, by Arrow, if all are recent and in one of the usual forms."""
+        if len(values) < _MIN_ARROW_ROWS or self._format or self._step_us:
             return None
-        if not _ISO.fullmatch(values[0]) or set(map(type, values)) != {str}:
-            return None
-        with suppress(ValueError):
-            has_zone = datetime.fromisoformat(values[0]).tzinfo is not None
+        with suppress(ValueError, OverflowError):  # Arrow's too
+            times_us = self._by_arrow(values)
+            if (
+                times_us is not None
+                and ((times_us >= _USUAL_FROM_US) & (times_us < _USUAL_UNTIL_US)).all()
+            ):
+                return list(times_us.tolist())
+        return None
+
+    def _by_arrow(self, values: Sequence[Any]) -> NDArray[np.int64] | None:
+        kinds, first = set(map(type, values)), values[0]
+        if kinds == {Instant} or (kinds == {WallClock} and self._zone is UTC):
+            return np.array([each.ts_us for each in values], np.int64)
+        if kinds == {int} or (kinds == {str} and "".join(values).isdigit() and min(values) > "1"):
+            numbers = np.asarray(pa.array(values).cast(pa.int64()))
+            if numbers.min() > 0 and (largest := numbers.max()) < 1e17:
+                return numbers * (SECOND_US if largest < 1e11 else 1000 if largest < 1e14 else 1)
+        elif kinds == {str} and _ISO.fullmatch(first):
+            has_zone = datetime.fromisoformat(first).tzinfo is not None
             if has_zone or self._zone is UTC:
-                kind = pa.timestamp("us", "UTC" if has_zone else None)
-                times_us = pa.array(values, pa.string()).cast(kind).cast(pa.int64()).to_numpy()
-                if times_us.min() >= 0 and times_us.max() < END_US:
-                    return list(times_us.tolist())
+                times = pa.array(values).cast(pa.timestamp("ns", "UTC" if has_zone else None))
+                return np.asarray(times.cast(pa.int64())) // 1000
         return None
 
     def _formatted(self, value: object, format: str) -> int | None:
@@ -131,7 +147,7 @@ class Instants:
         if isinstance(value, Instant):
             return value.ts_us
         if isinstance(value, WallClock):
-            if not 0 <= value.ts_us < END_US:
+            if self._zone is UTC or not 0 <= value.ts_us < END_US:
                 return value.ts_us
             return self._of(_EPOCH.replace(tzinfo=None) + value.ts_us * _MICROSECOND)
         if isinstance(value, date | Decimal):
@@ -172,7 +188,8 @@ class Instants:
             epoch_us = round(number * 1000)
         else:
             epoch_us = round(number) if number < 1e17 else int(number) // 1000
-        return epoch_us if epoch_us in _USUAL_US else self._unusual(number, epoch_us)
+        is_usual = _USUAL_FROM_US <= epoch_us < _USUAL_UNTIL_US
+        return epoch_us if is_usual else self._unusual(number, epoch_us)
 
     def _unusual(self, number: float, epoch_us: int) -> int | None:
         """A number that is far from today as an epoch time may be something else."""
@@ -230,8 +247,7 @@ class Instants:
             return _date("ymd", first, second, third)
         if first.isalpha() or second.isalpha():
             return _date("mdy" if first.isalpha() else "dmy", first, second, third)
-        days = {name: _date(order, first, second, third) for name, order in _ORDERS.items()}
-        return self.convention.day(text, {name: day for name, day in days.items() if day})
+        return self.convention.day(text, dict(_readings(first, second, third)))
 
     def _no_time(self, value: object) -> Unusable:
         expected = "a time such as 2026-03-01T12:00:00Z or 1772366400"
@@ -245,7 +261,13 @@ class Instants:
         return needs_setting("bad_time", expected, value, _SET_FORMAT)
 
 
-@lru_cache(1 << 14)
+@lru_cache(_CACHED_DATES)
+def _readings(*pieces: str) -> dict[str, date]:
+    """The day that is meant under each convention that gives one."""
+    return {name: day for name, order in _ORDERS.items() if (day := _date(order, *pieces))}
+
+
+@lru_cache(_CACHED_DATES)
 def _date(order: str, *pieces: str) -> date | None:
     year, month, day = (pieces[order.index(each)] for each in "ymd")
     format = f"{'%y' if len(year) == 2 else '%Y'} {'%b' if month.isalpha() else '%m'} %d"

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from eddywatch.stream.fields import Fields
+from eddywatch.stream.fields import TIMES, Fields
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.reading.instants import Instants
-from eddywatch.stream.reading.logical_types import Instant, unwrap
+from eddywatch.stream.reading.logical_types import Instant, as_time, unwrap
 from eddywatch.stream.reading.names import Names, is_blank
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly
 from eddywatch.stream.reading.rejects import Reject, Unusable, show_names, unexpected
@@ -153,7 +153,7 @@ class LabelDecoder:
                 " a label has id, src, dst and label, and a verdict has alert_id and label",
             )
         try:
-            return self._rules[name](unwrap(message[name]))
+            return self._rules[name]((as_time if name in TIMES else unwrap)(message[name]))
         except Unusable as problem:
             raise Unusable(problem.code, f"{name}: {problem.message}") from None
 

@@ -16,7 +16,11 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def as_paths(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
+    if isinstance(paths, str | os.PathLike):
+        return [Path(paths)]
+    if not paths:
+        raise EddywatchError("A history needs at least one file, and none was given.")
+    return list(map(Path, paths))
 
 
 def name_of(paths: Paths) -> str:
@@ -37,9 +41,9 @@ def files_of(paths: Paths) -> list[Path]:
 def would_list(path: Path, file: Path) -> bool:
     """Whether `files_of(path)` would have this file, once it is made."""
     parts = Path(os.path.realpath(file)).parts
-    fixed, pattern = path, ()
+    fixed, pattern = path, list[str]()
     while _is_pattern(fixed):
-        fixed, pattern = fixed.parent, (fixed.name, *pattern)
+        fixed, pattern = fixed.parent, [fixed.name, *pattern]
     root = Path(os.path.realpath(fixed)).parts
     inside = parts[len(root) :]
     if not fixed.is_dir() or parts[: len(root)] != root or _is_hidden(file.name):
@@ -84,8 +88,8 @@ def _is_pattern(path: Path) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    """As Spark has it: its own markers and checksums, and a folder's unfinished output."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    """Checksums, drafts, and Spark's `_SUCCESS` and `_temporary`, but not `_march.csv`."""
+    return name.startswith(".") or (name.startswith("_") and not {".", "="} & set(name))
 
 
 def _starts_with(names: Sequence[str], pattern: Sequence[str]) -> bool:

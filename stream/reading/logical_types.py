@@ -9,7 +9,6 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from operator import index
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -19,7 +18,8 @@ from eddywatch.stream.times import DAY_US
 
 MAX_DECIMAL_BYTES = 64
 
-CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_DECIMALS = ("decimal", "org.apache.kafka.connect.data.Decimal")
+_ISO_TIMESTAMP = "io.debezium.time.IsoTimestamp"
 _MAX_SCALE = 1000  # PostgreSQL's limit
 _MIDNIGHT = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -45,37 +45,63 @@ class Invalid(NamedTuple):
         return f"an invalid {show(self.value)}"
 
 
-def convert(name: str, value: Any) -> Any:
-    """A value of the type with this name, which is in `CONVERTERS`."""
+class Temporal(NamedTuple):
+    """A number or text whose type is a kind of time. As part of an id it stays as it is."""
+
+    name: str
+    value: Any
+
+
+def of_type(name: object, value: Any, scale: Any = 0) -> Any:
+    """The value that a schema gives this type, by Avro's `logicalType` or Connect's `name`."""
+    if name in _DECIMALS:
+        return _decimal(value, scale) if type(value) in (str, bytes) else value
+    if name == "uuid":
+        return _uuid(value)
+    return Temporal(str(name), value) if name in _TIMES and type(value) in (int, str) else value
+
+
+def is_known(name: object) -> bool:
+    return name in _DECIMALS or name == "uuid" or name in _TIMES
+
+
+def as_time(value: Any) -> Any:
+    """`unwrap`, for a field that is read as a time."""
+    if type(value) is not Temporal:
+        return unwrap(value)
+    if type(value.value) is str:  # Debezium puts a Z after a time that has no zone
+        return value.value.removesuffix("Z") if value.name == _ISO_TIMESTAMP else value.value
     try:
-        return CONVERTERS[name](value)
-    except (OverflowError, TypeError, ValueError):
-        return Invalid(value) if type(value) is int else value
+        return _TIMES[value.name](value.value)
+    except OverflowError:
+        return Invalid(value.value)
 
 
-def decimal(digits: Any, scale: Any) -> Decimal | Invalid:
+def _decimal(digits: Any, scale: Any) -> Decimal | Invalid:
     """A big-endian integer, as bytes or in base64, and its number of decimal places."""
     if type(digits) in (str, bytes) and type(scale) in (int, str):
-        with suppress(ValueError):
+        try:
             data = base64.b64decode(digits, validate=True) if type(digits) is str else digits
             if 0 < len(data) <= MAX_DECIMAL_BYTES and abs(int(scale)) <= _MAX_SCALE:
                 return Decimal(f"{int.from_bytes(data, signed=True)}e{-int(scale)}")
+        except ValueError:
+            pass
     return Invalid({"scale": scale, "value": digits})
 
 
 def unwrap(value: Any) -> Any:
     """The value of an object that stands for one: a Connect decimal, or MongoDB's Extended JSON."""
     if type(value) is not dict:
-        return value
+        return value.value if type(value) is Temporal else value
     match value:
         case {"scale": scale, "value": digits}:
-            return decimal(digits, scale)
+            return _decimal(digits, scale)
         case {"$date": {"$numberLong": str(text)}} | {"$oid": str(text)} | {"$date": str(text)}:
             return text
         case {"$date": int(ms)}:
             return Instant(ms * 1000)
         case {"$uuid": str(text)}:
-            return convert("uuid", text)
+            return _uuid(text)
     for key in ("$numberDecimal", "$numberDouble", "$numberLong", "$numberInt"):
         if type(text := follow(value, [key])) is str:
             with suppress(ArithmeticError):
@@ -83,12 +109,15 @@ def unwrap(value: Any) -> Any:
     return value
 
 
-def _uuid(value: Any) -> UUID:
-    return UUID(value) if type(value) is str else UUID(bytes=value)
+def _uuid(value: Any) -> Any:
+    if type(value) in (str, bytes):
+        with suppress(ValueError):
+            return UUID(value) if type(value) is str else UUID(bytes=value)
+    return value
 
 
 def _scaled(kind: Callable[[int], Any], per_second: int, count: int) -> Any:
-    return kind(index(count) * 1_000_000 // per_second)
+    return kind(count * 1_000_000 // per_second)
 
 
 def _day(days: int) -> date:
@@ -101,23 +130,19 @@ def _time_of_day(us: int) -> Any:
 
 _UNITS = {"millis": ("", 10**3), "micros": ("Micro", 10**6), "nanos": ("Nano", 10**9)}
 
-CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "uuid": _uuid,
-    "io.debezium.time.IsoTimestamp": lambda text: str.removesuffix(text, "Z"),  # no zone is meant
+_TIMES: dict[object, Callable[[int], Any]] = {
+    _ISO_TIMESTAMP: int,
     "date": _day,
     "io.debezium.time.Date": _day,
     "org.apache.kafka.connect.data.Date": _day,
     "org.apache.kafka.connect.data.Time": partial(_scaled, _time_of_day, 10**3),
     "org.apache.kafka.connect.data.Timestamp": partial(_scaled, Instant, 10**3),
-} | {
-    name: partial(_scaled, kind, per_second)
-    for unit, (prefix, per_second) in _UNITS.items()
-    for name, kind in [
-        (f"timestamp-{unit}", Instant),
-        (f"local-timestamp-{unit}", WallClock),
-        (f"time-{unit}", _time_of_day),
-        (f"io.debezium.time.{prefix}Timestamp", WallClock),
-        (f"io.debezium.time.{prefix}Time", _time_of_day),
-    ]
 }
-"""By Avro's `logicalType`, or by the name in a Kafka Connect schema."""
+for _unit, (_prefix, _per_second) in _UNITS.items():
+    _TIMES |= {
+        f"timestamp-{_unit}": partial(_scaled, Instant, _per_second),
+        f"local-timestamp-{_unit}": partial(_scaled, WallClock, _per_second),
+        f"time-{_unit}": partial(_scaled, _time_of_day, _per_second),
+        f"io.debezium.time.{_prefix}Timestamp": partial(_scaled, WallClock, _per_second),
+        f"io.debezium.time.{_prefix}Time": partial(_scaled, _time_of_day, _per_second),
+    }

@@ -1,7 +1,9 @@
 """Dotted paths into nested values. A number in a path picks from an array, counting from 0."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 Record = dict[str, Any]
@@ -32,18 +34,23 @@ def values_at(records: list[Record], source: str, default: Any) -> list[Any]:
     if "." not in source:
         return [record.get(source, default) for record in records]
     path = source.split(".")
+    if not any(source in each for each in records):
+        with suppress(KeyError, TypeError):  # the quick way, where every record has the path
+            values: Iterable[Any] = records
+            for key in path:
+                values = map(itemgetter(key), values)
+            return list(values)
     return [each[source] if source in each else follow(each, path, default) for each in records]
 
 
-def paths_in(value: Record | list[Any], depth: int = 8) -> Iterator[str]:
+def paths_in(value: Record | list[Any], depth: int = 12) -> Iterator[str]:
     """The dotted paths that a user could map."""
     members = value.items() if isinstance(value, dict) else enumerate(value[:_SHOWN_ITEMS])
     for key, member in members:
         if key in ("schema", "before") and type(member) is dict:
             continue
         member = _opened(member)
-        is_array_time = type(member) is list and all(type(each) is int for each in member)
-        if type(member) not in (dict, list) or not member or is_array_time or depth == 1:
+        if depth == 1 or _is_one_value(member):
             yield str(key)
         else:
             yield from (f"{key}.{path}" for path in paths_in(member, depth - 1))
@@ -51,6 +58,13 @@ def paths_in(value: Record | list[Any], depth: int = 8) -> Iterator[str]:
 
 def is_number(source: str) -> bool:
     return source.isascii() and source.isdigit() and len(source) < 10
+
+
+def _is_one_value(value: Any) -> bool:
+    """A time may be an array, and a decimal or any of MongoDB's types an object."""
+    if type(value) is dict:
+        return value.keys() == {"scale", "value"} or all(key[:1] == "$" for key in value)
+    return type(value) is not list or all(type(each) is int for each in value)
 
 
 def _opened(value: Any) -> Any:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
-from eddywatch.stream.fields import REQUIRED, Fields, flag
+from eddywatch.stream.fields import REQUIRED, TIMES, Fields, flag
 from eddywatch.stream.reading import debezium
-from eddywatch.stream.reading.logical_types import Instant, unwrap
+from eddywatch.stream.reading.logical_types import Instant, Temporal, as_time, of_type, unwrap
 from eddywatch.stream.reading.nested import ABSENT, Record, paths_in, values_at
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
 from eddywatch.stream.reading.raw import Raw
@@ -33,6 +33,7 @@ class Records:
         self._fields = fields
         self._sources = {part: sources for part in parts if (sources := fields.sources(part))}
         self._mapped = [part for part in self._sources if not fields.is_default(part)]
+        self._is_in_payload = any("payload." in getattr(fields, part) for part in self._sources)
         self._parse = parse
         self._constants = constants
 
@@ -51,7 +52,7 @@ class Records:
         return raw
 
     def _parse_all(self, values: Sequence[Any]) -> tuple[Raw, list[Record]]:
-        raw, records = Raw(), []
+        raw, records, schema = Raw(), [], None
         for index, value in enumerate(values):
             try:
                 record = None if value is None else self._parse(value)
@@ -65,6 +66,10 @@ class Records:
                         continue
                     if op:
                         raw.operations[index] = op
+                    if "schema" in record:  # most of a message, and the same in nearly all
+                        if debezium.is_same_schema(record["schema"], schema):
+                            record["schema"] = schema
+                        schema = record["schema"]
                 raw.found.append(index)
                 records.append(record)
             elif record is None:
@@ -90,13 +95,11 @@ class Records:
         record_ts_us: Sequence[int] | None,
     ) -> None:
         """Fills in the columns. There is a record for each input that was found."""
-        with_schema = [row for row, each in enumerate(records) if "schema" in each]
+        schemas = _by_schema(records) if self._is_in_payload else []
         changes = []
         if raw.operations and self._fields.timezone != "UTC":
             changes = [row for row, index in enumerate(raw.found) if index in raw.operations]
-        columns = {
-            part: self._column(part, records, with_schema, changes) for part in self._sources
-        }
+        columns = {part: self._column(part, records, schemas, changes) for part in self._sources}
         columns.setdefault("id", [None] * len(records))  # a published id holds, even if unmapped
         if record_ts_us is not None and self._fields.kafka_time:
             columns["ts"] = [Instant(int(record_ts_us[index])) for index in raw.found]
@@ -120,20 +123,22 @@ class Records:
         self,
         part: str,
         records: list[Record],
-        with_schema: Sequence[int] = (),
+        schemas: Sequence[tuple[Any, list[int]]] = (),
         changes: Sequence[int] = (),
     ) -> list[Any]:
-        columns = []
+        columns, is_time = [], part in TIMES
         for source in self._sources[part]:
             column = values_at(records, source, ABSENT if part in REQUIRED else None)
             path = source.split(".")
-            if path[0] == "payload":
-                inner = path[1:]
-                for row in with_schema:
-                    column[row] = debezium.typed(column[row], records[row]["schema"], inner)
-            for row in changes if part in ("ts", "label_ts") else ():
+            for schema, rows in schemas:
+                name, scale = debezium.type_at(schema, path[1:])
+                for row in rows if name and path[0] == "payload" else ():
+                    column[row] = of_type(name, column[row], scale)
+            for row in changes if is_time else ():
                 column[row] = debezium.wall_clock(column[row], records[row], path)
-            columns.append([*map(unwrap, column)] if dict in set(map(type, column)) else column)
+            if not {dict, Temporal}.isdisjoint(map(type, column)):
+                column = list(map(as_time if is_time else unwrap, column))
+            columns.append(column)
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
     def _restore_digits(
@@ -160,6 +165,12 @@ class Records:
             way_out += ", or use Kafka's record time with --kafka-time"
         wanted, found = show(getattr(self._fields, part)), _show_paths(record)
         return Unusable("missing_field", f"no field {wanted} among {found}; {way_out}")
+
+
+def _by_schema(records: list[Record]) -> list[tuple[Any, list[int]]]:
+    """Each run of rows that share an envelope's schema, so that it is looked into once."""
+    runs = groupby(range(len(records)), lambda row: id(records[row].get("schema")))
+    return [(records[rows[0]].get("schema"), rows) for rows in (list(run) for _, run in runs)]
 
 
 def _not_an_object(value: object) -> Unusable:

@@ -79,6 +79,8 @@ def check_encoding(text: str) -> None:
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 60, 60
+_NAME = reprlib.Repr()
+_NAME.maxstring = 100  # ISO 20022's paths are long, and are there to be copied
 
 
 def show(value: object) -> str:
@@ -90,4 +92,4 @@ def show(value: object) -> str:
 
 def show_names(names: list[str], at_most: int = 40) -> str:
     more = f" and {len(names) - at_most} more" if len(names) > at_most else ""
-    return (", ".join(map(show, names[:at_most])) or "none") + more
+    return (", ".join(map(_NAME.repr, names[:at_most])) or "none") + more

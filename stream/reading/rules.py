@@ -86,7 +86,7 @@ class Rules:
             label=np.array(columns.get("label", UNLABELLED), np.int8),
             label_ts_us=np.array(columns.get("label_ts", NO_TIME), np.int64),
         )
-        survey = self._survey(len(raw.found), read, transactions, signed)
+        survey = self._survey(len(raw.found), read, signed)
         return Converted(transactions, np.array(kept, np.int64), raw.skipped, read.unusable, survey)
 
     def _without_repeats(self, raw: Raw) -> Raw:
@@ -131,22 +131,20 @@ class Rules:
                 column.append(None)
         return column
 
-    def _survey(
-        self, records: int, read: Raw, transactions: Transactions, signed: NDArray[Any]
-    ) -> Survey:
+    def _survey(self, records: int, read: Raw, signed: NDArray[Any]) -> Survey:
         undecided = [each for each in read.unusable.values() if isinstance(each, NeedsSetting)]
         marks = self._amounts.convention
         return Survey(
             records=records,
-            usable=len(transactions),
+            usable=len(read.found),
             unseen=read.unseen,
             example=read.example,
             undecided=Counter(each.code for each in undecided),
             questions={each.code: each.message for each in reversed(undecided)},
             negative=int(np.count_nonzero(signed < 0)),
             positive=int(np.count_nonzero(signed > 0)),
-            senders=_extremes(transactions["src_key"]),
-            receivers=_extremes(transactions["dst_key"]),
+            senders=_two_of(read.columns["src"]),
+            receivers=_two_of(read.columns["dst"]),
             decimal_marks=frozenset(marks.proven),
             bare_point=marks.doubt if marks.doubt and "point" in marks.assumed else "",
             date_like=self._instants.date_like,
@@ -157,8 +155,9 @@ class Rules:
         return part if mapping == part else f"{mapping} ({flag(part)})"
 
 
-def _extremes(keys: NDArray[np.int64]) -> frozenset[int]:
-    return frozenset((int(keys.min()), int(keys.max())) if len(keys) else ())
+def _two_of(names: Sequence[str]) -> frozenset[str]:
+    other = next((name for name in names if name != names[0]), None)
+    return frozenset(names[:1] if other is None else (names[0], other))
 
 
 def read_label(value: object) -> int:

@@ -43,9 +43,9 @@ class Survey:
 
     negative: int = 0
     positive: int = 0
-    senders: frozenset[int] = frozenset()
-    receivers: frozenset[int] = frozenset()
-    """The keys of two accounts at most, which tell one account from many."""
+    senders: frozenset[str] = frozenset()
+    receivers: frozenset[str] = frozenset()
+    """Two accounts at most, which tell one account from many."""
 
     decimal_marks: frozenset[str] = frozenset()
     """Those that some amount proved."""

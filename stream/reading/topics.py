@@ -59,18 +59,22 @@ class Decoder:
         """No message makes this raise. A Schema Registry that fails to answer does."""
         raw = self._records.find(values, record_ts_us)
         read = Rules(self._fields, on_topic=True).apply(raw, default_id=positions.__getitem__)
-        operations = np.full(len(values), "", "U2")
-        operations[list(raw.operations)] = list(raw.operations.values())
         return Decoded(
             read.transactions,
             read.kept,
             rejects=[problem.at(positions[index]) for index, problem in read.unusable.items()],
             rejected=np.array(list(read.unusable), np.int64),
             skipped=np.array(read.skipped, np.int64),
-            is_update=operations[read.kept] == UPDATE,
-            is_snapshot=operations[read.kept] == SNAPSHOT,
+            is_update=_where(UPDATE, raw.operations, read.kept),
+            is_snapshot=_where(SNAPSHOT, raw.operations, read.kept),
             survey=read.survey,
         )
+
+
+def _where(op: str, operations: dict[int, str], kept: NDArray[np.int64]) -> NDArray[np.bool_]:
+    if op not in operations.values():
+        return np.zeros(len(kept), bool)
+    return np.array([operations.get(index) == op for index in kept.tolist()], bool)
 
 
 def parser_for(fields: Fields) -> Callable[[bytes], Any]:

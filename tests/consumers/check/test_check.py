@@ -127,3 +127,13 @@ def test_it_fails_only_if_most_records_would_be_rejected():
 )
 def test_what_looks_wrong_is_named(records, subject, expected):
     assert expected in read(records)[subject]
+
+
+def test_a_setting_that_would_stop_the_service_fails():
+    assert "--amount" in read([paid()], amount="amnt")["settings"]
+    assert read([paid(amount=-5)] * 3)["settings"].startswith("fail")
+
+
+def test_updates_and_other_accounts_may_share_an_id():
+    changes = [paid(id=1, __op="c"), paid(id=1, __op="u"), paid(id=1, src="C", __op="c")]
+    assert read(changes) == {}

@@ -167,3 +167,44 @@ def test_train_says_when_it_finds_no_labels(eddywatch, tmp_path):
     train = "train town.csv --out model --window 7d --detectors patterns"
     assert "give that to --label" in eddywatch(train)[2]
     assert "give that to --label" not in eddywatch(f"{train} --label is_fraud")[2]
+
+
+@pytest.fixture
+def parts(tmp_path):
+    (tmp_path / "in").mkdir()
+    for day in (1, 2):
+        (tmp_path / "in" / f"{day}.csv").write_text(f"src,dst,ts,label\nA,B,2026-03-0{day},0\n")
+
+
+@pytest.mark.usefixtures("parts")
+@pytest.mark.parametrize("files", ["in", "in/*.csv", "in/2.csv in/1.csv"])
+def test_several_files_are_one_history(eddywatch, files):
+    assert "Read 2: 2 scored" in eddywatch(f"replay {files} {QUICK} --report r.html")[2]
+
+
+@pytest.mark.usefixtures("parts")
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("replay in --scores link.csv", "is an input"),
+        ("replay in/1.csv in/2.csv --scores in/2.csv", "is an input"),
+        ("replay in/2.csv --prime in/1* --scores link.csv", "is an input"),
+        ("replay in --scores in/s.csv", "next time"),
+        ("replay in/*.csv --scores in/s.csv", "next time"),
+        ("evaluate in --report in/r.html", "next time"),
+        ("train in --out in/model", "next time"),
+    ],
+)
+def test_no_output_goes_among_the_inputs(eddywatch, tmp_path, command, cause):
+    (tmp_path / "link.csv").hardlink_to(tmp_path / "in" / "1.csv")
+    assert cause in eddywatch(command)[2]
+    assert sorted(each.name for each in (tmp_path / "in").iterdir()) == ["1.csv", "2.csv"]
+
+
+def test_a_plain_history_primes_the_graph_for_mapped_changes(eddywatch, tmp_path):
+    (tmp_path / "old.csv").write_text("src,dst,amount,ts\nA,B,5,2026-02-28\n")
+    after = {"src": "B", "dst": "C", "amount": 5, "ts": "2026-03-01"}
+    (tmp_path / "in.jsonl").write_text(json.dumps({"op": "c", "after": after}))
+    mapping = " ".join(f"--{part} after.{part}" for part in after)
+    status, _, err = eddywatch(f"replay in.jsonl {QUICK} {mapping} --window 1d --prime old.csv")
+    assert (status, "Read 1: 1 scored" in err) == (0, True)

@@ -93,3 +93,10 @@ def test_train_learns_from_the_topics_and_their_labels(rig, village, tmp_path):
     CliRunner().invoke(eddywatch, ["train", *flags], catch_exceptions=False)
     assert Model.load(tmp_path).supervised
     assert all(group["group_id"] != rig.name for group in rig.admin.list_groups())
+
+
+def test_a_mistyped_amount_is_not_trained_on(rig):
+    rig.create()
+    rig.send(range(3))
+    with pytest.raises(EddywatchError, match=r"no record has 'amnt' \(--amount\)"):
+        read(rig, amount="amnt")

@@ -7,6 +7,7 @@ import threading
 from datetime import UTC, datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import UUID
 
 import fastavro
 import pytest
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Decoder, Fields
 from eddywatch.stream.reading.label_messages import LabelDecoder
-from tests.stream.reading.forms import CLEAN, decode
+from tests.stream.reading.forms import CLEAN, NOON_US, decode
 
 
 def record(name, **fields):
@@ -186,3 +187,78 @@ def test_without_the_extra(registry, monkeypatch, decoder):
     monkeypatch.setitem(sys.modules, "fastavro", None)
     with pytest.raises(EddywatchError, match=r"\[avro\]"):
         decoder(Fields(**registry.settings))
+
+
+def registered(monkeypatch, schema, references=()):
+    entry = {"schema": json.dumps(schema), "references": list(references)}
+    monkeypatch.setitem(ENTRIES, "/schemas/ids/50", entry)
+
+
+def untyped(kinds, values):
+    """A message with these raw values, which a writer of logical types would refuse."""
+    bare = (kind if isinstance(kind, str) else kind | {"logicalType": None} for kind in kinds)
+    return framed(50, b"".join(map(avro, values, bare)))
+
+
+def logical(kind, name, **more):
+    return {"type": kind, "logicalType": name, **more}
+
+
+def test_several_event_types_as_a_union_of_references(registry, monkeypatch):
+    login = record("Login", user="string")
+    monkeypatch.setitem(ENTRIES, "/subjects/login/versions/1", {"schema": json.dumps(login)})
+    references = [{"subject": "login", "version": 1}, {"subject": "a/b", "version": 3}]
+    registered(monkeypatch, ["Login", "Transfer"], references)
+    values = [framed(50, avro(each, [login, TRANSFER])) for each in ({"user": "A"}, TYPED)]
+    decoded = decode(*values, **registry.settings)
+    assert decoded.transactions.records() == [CLEAN]
+    assert [reject.code for reject in decoded.rejects] == ["missing_field"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (logical("long", "timestamp-micros"), 2**63 - 1),
+        (logical("long", "local-timestamp-millis"), -(2**63)),
+        (logical("int", "date"), 2**31 - 1),
+        (logical("long", "time-micros"), 86_400_000_000),
+        (logical("string", "uuid"), ""),
+        (logical("bytes", "decimal", precision=4), b"\1" * 100),
+        ("string", b"\xff"),
+    ],
+)
+def test_a_bad_value_costs_its_record_only_if_it_is_mapped(registry, monkeypatch, kind, value):
+    registered(monkeypatch, record("T", src="string", dst="string", ts="string", extra=kind))
+    kinds = ["string"] * 3 + ["bytes" if kind == "string" else kind]
+    message = untyped(kinds, ["A", "B", CLEAN["ts"], value])
+    assert decode(message, **registry.settings).kept.tolist() == [0]
+    assert decode(message, ts="extra", **registry.settings).rejected.tolist() == [0]
+
+
+@pytest.mark.parametrize("name", ["uuid", None])
+def test_sixteen_bytes_are_a_uuid(registry, monkeypatch, name):
+    id, kind = UUID(int=2**127 + 5), logical("fixed", name, size=16) | {"name": "Id"}
+    registered(monkeypatch, record("T", id=kind, src="string", dst="string", ts="string"))
+    message = untyped([kind, *["string"] * 3], [id.bytes, "A", "B", CLEAN["ts"]])
+    assert decode(message, **registry.settings).transactions["id"].tolist() == [str(id)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "hour"),
+    [
+        ({"type": "long", "connect.name": "io.debezium.time.Timestamp"}, 11),
+        (logical("long", "timestamp-millis"), 11),
+        ({"type": "long"}, 12),
+    ],
+)
+def test_debeziums_types_and_updates(registry, monkeypatch, kind, hour):
+    number = record("VariableScaleDecimal", scale="int", value="bytes")
+    row = record("Row", src=number, dst="string", ts=kind)
+    schema = record("Change", before=["null", row], after=["null", "Row"], op="string")
+    registered(monkeypatch, schema)
+    after = {"src": {"scale": 0, "value": b"\x30\x39"}, "dst": "B", "ts": NOON_US // 1000}
+    changes = [{"before": None, "op": "c"}, {"before": after, "op": "u"}]
+    values = [framed(50, avro(each | {"after": after}, schema)) for each in changes]
+    mapping = {part: f"after.{part}" for part in after} | registry.settings
+    [read] = decode(*values, timezone="Europe/Berlin", **mapping).transactions.records()
+    assert (read["src"], read["ts"]) == ("12345", f"2026-03-01T{hour}:00:00Z")

@@ -159,3 +159,50 @@ def test_a_columns_words_may_be_joined_in_any_way(tmp_path, name):
     )
     with History(path, Fields()) as history:
         assert next(history.batches())["label_ts_us"].tolist() == [1772366460_000000]
+
+
+@pytest.mark.parametrize("total", ["Summe;3.950,25", "Summe;;3.950,25;", "2 Buchungen"])
+def test_a_row_of_totals_does_not_hide_the_separator(saved, total):
+    for header, mapping in [(HEADER.replace(",", ";"), {}), ("", BY_NUMBER | {"amount": 3})]:
+        outcome = saved(f"{header}{GERMAN}{total}\n", **mapping)
+        assert (outcome.records, len(outcome.rejects)) == (EXPECTED, 1)
+
+
+@pytest.mark.parametrize(
+    "row", ['A","B","1","2026-03-01"', '"A",B",1,2026-03-01', 'A",B",1,20260301']
+)
+def test_a_lost_quote_makes_no_new_account(saved, row):
+    outcome = saved(f'{HEADER}{row}\n"27"" screen""",Joe "JJ",1,2026-03-01\n')
+    assert [(each.position, each.code) for each in outcome.rejects] == [("line 2", "bad_row")]
+    assert (outcome.column("src"), outcome.column("dst")) == (['27" screen"'], ['Joe "JJ"'])
+
+
+@pytest.mark.parametrize("gap", [" ", "\t", "   ", " \t", ","])
+@pytest.mark.parametrize("marker", "#%")
+def test_an_edge_list_with_comments(saved, gap, marker):
+    lines = [
+        "# directed, weighted",
+        "# 2 2 2",
+        "7|8|1|1772366400",
+        '# the "second, half',
+        "#from|to|weight|time",
+        "# 9|9|1|1772366400",
+        "8|7|1|1772366460",
+        "#end",
+    ]
+    outcome = saved("\n".join(lines).replace("|", gap).replace("#", marker), **BY_NUMBER)
+    assert (outcome.column("src"), outcome.rejects) == (["7", "8"], [])
+
+
+@pytest.mark.parametrize("header", ["# src dst ts", "#src dst ts", "% src,dst,ts", "#src\tdst\tts"])
+def test_a_header_that_is_a_comment(saved, header):
+    assert saved(f"{header}\nA{header[-3]}B{header[-3]}20260301").column("src") == ["A"]
+
+
+def test_a_cell_that_starts_like_a_comment_is_a_cell(saved):
+    assert saved("#,src,dst,ts\n1,A,B,20260301", id="#").column("id") == ["1"]
+    assert saved("memo,src,dst,ts\n# 12 rent,A,B,20260301").column("src") == ["A"]
+
+
+def test_a_comment_keeps_its_place_in_the_numbering_of_rows(saved):
+    assert saved(f"{HEADER}# March\n{ROWS}").column("id") == ["row-2-fbbdce70", "row-3-fbbdce70"]

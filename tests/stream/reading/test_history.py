@@ -1,4 +1,5 @@
 import gzip
+import json
 import tempfile
 from contextlib import suppress
 from datetime import UTC, date, datetime
@@ -261,3 +262,12 @@ def test_a_window_past_the_limit_is_refused(monkeypatch, tmp_path):
         pytest.raises(EddywatchError, match="shorter --window"),
     ):
         list(history.windows(10**6))
+
+
+def test_a_path_leads_into_arrays_and_into_json_that_is_held_as_text(path):
+    party = {"accounts": [{"id": "A"}, {"id": "B"}]}
+    record = CLEAN | {"party": json.dumps(party) if path.suffix == ".csv" else party}
+    mapping = {"src": "party.accounts.1.id", "dst": "party.accounts.0.id"}
+    assert load(write(path, [record]), **mapping).records == [CLEAN | {"src": "B", "dst": "A"}]
+    with pytest.raises(EddywatchError, match=r"no .* 'party.total' \(--amount\)"):
+        load(path, amount="party.total")

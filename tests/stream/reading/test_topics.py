@@ -244,3 +244,15 @@ def test_updates_and_snapshots_are_marked():
     decoded = decode(b"?", *(change(CLEAN, op) for op in "cur"), **DEBEZIUM)
     assert decoded.is_update.tolist() == [False, True, False]
     assert decoded.is_snapshot.tolist() == [False, False, True]
+
+
+def test_the_paths_that_are_shown_go_into_arrays_and_can_be_copied():
+    account = {"DbtrAcct": {"Id": {"Othr": [{"Id": "C"}]}}}
+    record = without("src") | {"Document": {"FIToFICstmrCdtTrf": {"CdtTrfTxInf": [account]}}}
+    path = "Document.FIToFICstmrCdtTrf.CdtTrfTxInf.0.DbtrAcct.Id.Othr.0.Id"
+    assert f"'{path}'" in decode(record).rejects[0].message
+    assert decode(record, src=path).transactions["src"].tolist() == ["C"]
+
+
+def test_a_message_that_was_serialised_twice_is_told_so():
+    assert "inside a string" in decode(json.dumps(json.dumps(CLEAN)).encode()).rejects[0].message
