@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from multiprocessing import reduction
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -76,7 +76,7 @@ def writing(
     or patterns.
     """
     paths = {kind: path for kind, path in wanted.items() if path}
-    _check_distinct(paths.values(), [*inputs, *files_of(histories)])
+    _check_distinct(paths.values(), chain(inputs, *map(files_of, histories)))
     _check_outside(paths.values(), histories)
     with ExitStack() as stack:
         outputs, drafts = {}, []

@@ -21,7 +21,9 @@ from eddywatch.stream.reading.rejects import Unusable, unexpected
 HEAD_ROWS = 100
 """The header is looked for in this many rows."""
 
-NULLS = frozenset({"NULL", "null", "\\N", "#N/A", "N/A", "NA", "<NA>", "None", "NaT", "NaN", "nan"})
+NULLS = frozenset(
+    {"NULL", "null", "\\N", "#N/A", "N/A", "n/a", "NA", "<NA>", "None", "NaT", "NaN", "nan"}
+)
 """What databases, spreadsheets, R and pandas write for an empty cell."""
 
 _NULL_AMOUNTS = NULLS - {"NaN", "nan"}  # there they may be a failed calculation

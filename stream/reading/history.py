@@ -19,6 +19,7 @@ from xxhash import xxh32_hexdigest
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.printable import printable
+from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.csv_file import CsvFile
 from eddywatch.stream.reading.files import Source, extension_of, is_empty
 from eddywatch.stream.reading.jsonl_file import JsonLinesFile
@@ -70,7 +71,8 @@ class History(Spooled):
         try:
             return cls(path, fields, progress)
         except Unmapped as error:
-            defaults = {part: part for part in error.parts if not fields.is_default(part)}
+            mapped = (part for part in error.parts if not fields.is_default(part))
+            defaults = {part: part for part in mapped if fields.sources(part)}
             if not defaults:
                 raise
             if "amount" in defaults and fields.negative != "refund":
@@ -102,7 +104,7 @@ class History(Spooled):
             fields = fields.model_copy(update=settled)
         self._survey.check_mapping(fields)
         if not self.usable:
-            raise Unmapped(self._why_unusable(), self._survey.unseen or ())
+            raise Unmapped(self._why_unusable(), self._survey.unseen or PARTS)
         self._survey.check(fields)
 
     def _why_unusable(self) -> str:

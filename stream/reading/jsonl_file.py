@@ -26,14 +26,19 @@ class JsonLinesFile:
 
     def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
         for lines, values in batched(self._values()):
-            yield self._records.find(values), lines
+            raw = self._records.find(values)
+            raw.skipped = [index for index in raw.skipped if values[index] is not None]
+            yield raw, lines
 
-    def _values(self) -> Iterator[tuple[int, bytes, int]]:
+    def _values(self) -> Iterator[tuple[int, bytes | None, int]]:
+        """None is a comment, which keeps its place in the numbering of rows."""
         for number, line in enumerate(lines_of(self._path, self._encoding), 1):
             if number == 1 and line.startswith("[") and line.rstrip().endswith(("[", "{", ",")):
                 raise EddywatchError(
                     "expected one JSON object on each line, got one array; "
                     "convert it, as with jq -c '.[]'"
                 )
-            if not line.isspace():
+            if line.startswith(("#", "%", "//")):
+                yield number, None, 0
+            elif not line.isspace():
                 yield number, line.removesuffix("\n").encode(errors="surrogateescape"), len(line)

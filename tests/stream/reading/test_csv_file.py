@@ -89,7 +89,7 @@ def test_a_lone_point_between_semicolons_or_tabs_is_not_guessed(saved, separator
         saved(text.replace(",", separator))
 
 
-@pytest.mark.parametrize("null", ["NULL", "\\N", "#N/A", "NA", "nan"])
+@pytest.mark.parametrize("null", ["NULL", "\\N", "#N/A", "n/a", "NA", "nan"])
 def test_a_word_for_nothing_is_an_empty_cell(saved, null):
     rows = "?,A,B,NULL,2026-03-01,?,?\n" * 2 + "t,A,?,1,2026-03-01,0,\n"
     outcome = saved("id,src,dst,amount,ts,label,label_ts\n" + rows.replace("?", null))

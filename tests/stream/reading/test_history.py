@@ -271,3 +271,9 @@ def test_a_path_leads_into_arrays_and_into_json_that_is_held_as_text(path):
     assert load(write(path, [record]), **mapping).records == [CLEAN | {"src": "B", "dst": "A"}]
     with pytest.raises(EddywatchError, match=r"no .* 'party.total' \(--amount\)"):
         load(path, amount="party.total")
+
+
+def test_comments_among_json_lines_are_not_counted(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(f"// March\n{json.dumps(CLEAN)}\n# end\n")
+    with History(path, Fields()) as history:
+        assert (history.read, history.usable) == (1, 1)

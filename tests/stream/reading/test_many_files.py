@@ -116,6 +116,7 @@ def test_a_history_for_priming_may_have_the_default_names(tmp_path, form):
 
     assert read([CLEAN | {"fraud": 1}], negative="debit", label="fraud") == ([CLEAN], 1)
     assert read([CLEAN | {"payer": "C"}], src="payer") == ([CLEAN | {"src": "C"}], 0)
+    assert read([CLEAN], src=1, dst=2, ts=3, amount="none", id="id")[0][0]["src"] == "A"
     assert read([paid(NOON)])[0][0]["amount"] is None
     with pytest.raises(EddywatchError, match=r"'after.src'"):
         read([{"payer": "A", "dst": "B", "ts": NOON}])
