@@ -119,4 +119,5 @@ class Amounts:
 def _is_base64(text: str) -> bool:
     if not _BASE64.fullmatch(text) or (_COMMON_CURRENCIES.match(text) and text[3:].isdigit()):
         return False
-    return text[0].isalpha() or not _MONEY.fullmatch(text)
+    is_word = text.isalpha() and text[1:].islower()
+    return not is_word and (text[0].isalpha() or not _MONEY.fullmatch(text))
