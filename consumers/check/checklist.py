@@ -16,6 +16,7 @@ from eddywatch.consumers.metrics.server import listening
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration, now_us
 
 
@@ -87,8 +88,12 @@ def _allow_list(settings: Settings) -> Iterator[Finding]:
 
 
 def _prime(settings: Settings) -> Iterator[Finding]:
-    if settings.prime and not os.access(settings.prime, os.R_OK):
-        yield Finding("fail", "prime", f"Cannot read {settings.prime}. Check --prime.")
+    try:
+        for file in files_of(settings.prime) if settings.prime else ():
+            if not os.access(file, os.R_OK):
+                raise EddywatchError(f"Cannot read {file}")
+    except EddywatchError as error:
+        yield Finding("fail", "prime", f"{error}. Check --prime.")
 
 
 def _metrics_port(settings: Settings) -> Iterator[Finding]:

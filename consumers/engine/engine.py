@@ -1,11 +1,12 @@
 """The engine: windows in, scores and alerts out. It has no clock and does no I/O."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.issued import Issued, IssuedAlerts
 from eddywatch.consumers.alerts.policy import Policy
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.roster import Find, Roster, Wanted
@@ -108,6 +109,12 @@ class Engine:
         if len(labels.ids):
             self._group.each(self._shard.learn, labels)
         self._policy.feedback.add(verdicts)
+
+    def never_repeat(self, alerts: Iterable[Issued], state: State | None) -> None:
+        """Keeps these alerts, and those of the engine that had this state, from being raised."""
+        if state:
+            self._policy.issued = IssuedAlerts.saved_in(state["policy"])
+        self._policy.issued.add((each.alert_id, each.ts_us) for each in alerts)
 
     def allow(self, allowed: AllowList) -> None:
         """Put this allow-list in force."""

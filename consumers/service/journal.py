@@ -29,7 +29,7 @@ class Origin(BaseModel, frozen=True):
 
     settings: dict[str, Any]
     prime_digest: str | None
-    """Of the file that it was primed with."""
+    """Of the files that it was primed with."""
 
     inherited: bool
     """Whether it took over waiting records from a checkpoint, which no replay can bring back."""
@@ -52,6 +52,9 @@ class Entry(BaseModel, frozen=True):
 
     origin: Origin | None = None
     """Present where an empty graph starts, at those offsets."""
+
+    rewinds: bool = False
+    """The settings misread the first records. An empty graph is to start at those offsets again."""
 
     read: int = 0
     rejected: int = 0

@@ -11,13 +11,14 @@ from eddywatch.consumers.service.feed import Feed
 from eddywatch.consumers.service.inputs import Inputs
 from eddywatch.consumers.service.journal import Entry
 from eddywatch.consumers.service.models.steward import Steward
+from eddywatch.consumers.service.probation import Probation
 from eddywatch.consumers.service.recovery.outbox import Outbox
 from eddywatch.consumers.service.recovery.resuming import Recovered, catch_up, recover
 from eddywatch.consumers.service.recovery.saver import Saver
 from eddywatch.consumers.service.recovery.trail import find_trail
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
 from eddywatch.consumers.service.step import Step
-from eddywatch.stream.errors import WorkerLost
+from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
 from eddywatch.stream.windowing import Cut
@@ -169,6 +170,8 @@ class Service:
 
     def _advance(self, cut: Cut | None) -> None:
         inputs, pipeline = self._inputs, self._pipeline
+        if (probation := pipeline.probation) and (cut or probation.has_enough):
+            self._end(probation)
         allowed, wanted = inputs.allowed, self._steward.wanted(pipeline)
         has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(wanted))
         if cut or has_news or inputs.positions != pipeline.entry.offsets:
@@ -181,6 +184,22 @@ class Service:
         self._note_progress()
         if not self._saver.is_busy and self._checkpoint_is_due():
             self._checkpoint(wait=False)
+
+    def _end(self, probation: Probation) -> None:
+        pipeline, settings = self._pipeline, self._context.settings
+        try:
+            probation.survey.check(settings)
+        except EddywatchError as error:
+            way_out = "Nothing was scored, and the next start reads the same records again."
+            if pipeline.origin.inherited:  # a start afresh would lose those
+                way_out = "Nothing was scored. Start with the right settings and --allow-reset."
+            else:
+                self._outbox.commit(self._log, Step(probation.rewind(pipeline.entry)))
+            cause = str(error).rstrip(".")
+            raise EddywatchError(
+                f"Cannot use the topic {settings.transactions_topic}: {cause}. {way_out}"
+            ) from error
+        pipeline.probation = None
 
     def _commit(self, step: Step, checkpoint_first: bool) -> None:
         """The order of a commit. A crash between any two lines loses and repeats nothing."""

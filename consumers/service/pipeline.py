@@ -15,6 +15,7 @@ from eddywatch.consumers.kafka.intake import Intake
 from eddywatch.consumers.kafka.log import Offsets
 from eddywatch.consumers.service.held_labels import HeldLabels
 from eddywatch.consumers.service.journal import Entry, Origin
+from eddywatch.consumers.service.probation import Probation
 from eddywatch.consumers.service.share import Receipt, Share
 from eddywatch.consumers.service.step import Step
 from eddywatch.models.model import Model
@@ -39,6 +40,7 @@ class Pipeline:
         self.labels = HeldLabels()
         self._allowed = AllowList()
         self.intake = Intake()
+        self.probation: Probation | None = None
         self._warm_up: list[Transactions] = []  # pushed, and not yet scored
         self._each(share.begin, window_us, share.common_settings)
 
@@ -59,7 +61,7 @@ class Pipeline:
     def begin(
         self, entry: Entry, origin: Origin, history: Iterable[Window], wanted: Wanted
     ) -> None:
-        self.entry, self.origin = entry, origin
+        self.entry, self.origin, self.probation = entry, origin, Probation(entry)
         self.engine.want(wanted)
         for window in history:
             self.engine.prime(window)
@@ -76,6 +78,8 @@ class Pipeline:
     def take(self, receipt: Receipt, now_us: int) -> int:
         """A batch that a worker has read since the last cut. Gives how many of it were late."""
         self.intake.add(receipt.intake)
+        if self.probation:
+            self.probation.survey += receipt.survey
         if receipt.findings is not None:
             self.labels.add(receipt.partition, receipt.findings)
         if receipt.arrivals is None:
@@ -134,12 +138,14 @@ class Pipeline:
             self.engine.finish(alerted)
             self._warm_up = []
         self.entry, self.intake = entry, Intake()
+        self.probation = None if entry.cut else self.probation
 
     def state(self) -> State:
         return {
             "origin": self.origin.model_dump(),
             "allowed": self._allowed.model_dump(mode="json"),
             "labels": self.labels.state(),
+            "probation": self.probation and self.probation.state(),
             "warm_up": [held.to_bytes() for held in self._warm_up],
             "windower": self.windower.state(),
             "share": self._share.state(),
@@ -149,6 +155,7 @@ class Pipeline:
     def restore(self, entry: Entry, state: State, model: Model | None, find: Find) -> None:
         self.entry, self.origin = entry, Origin(**state["origin"])
         self._allowed = AllowList(**state["allowed"])
+        self.probation = Probation.restored(saved) if (saved := state.get("probation")) else None
         self.labels.restore(state["labels"])
         self._warm_up = [Transactions.from_bytes(data) for data in state["warm_up"]]
         self.windower.restore(state["windower"])

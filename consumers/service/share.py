@@ -1,7 +1,7 @@
 """One worker's share of the records: decoded, and held until their window closes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import MEANING, flag
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.holding import Closing, Holding, held_in
-from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading import Decoder, Survey
 from eddywatch.stream.reading.label_messages import Findings, LabelDecoder
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
@@ -30,6 +30,7 @@ class Receipt:
     partition: str
     intake: Intake
     arrivals: Arrivals | None = None
+    survey: Survey = field(default_factory=Survey)
     findings: Findings | None = None
 
 
@@ -79,7 +80,7 @@ class Share:
         usable = account(intake, batch, decoded, latest_us, from_future)
         self._holding.add(transactions := decoded.transactions.take(usable), closed)
         kinds = decoded.is_update[usable], decoded.is_snapshot[usable]
-        return Receipt(partition, intake, Arrivals(transactions["ts_us"], *kinds))
+        return Receipt(partition, intake, Arrivals(transactions["ts_us"], *kinds), decoded.survey)
 
     def close(self, closings: Sequence[Closing], *, to_leader: bool) -> list[Window]:
         """Its part of each window, unless that goes straight to its shard."""

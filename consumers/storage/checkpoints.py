@@ -19,8 +19,11 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State, pack_into, unpack
 
 KEEP = 3
-_FORMAT = b"eddywatch checkpoint, format 1\n"
+_FORMAT = b"eddywatch checkpoint, format 2\n"
 """A checkpoint is a safetensors file, then its digest, then this."""
+
+_FORMAT_1 = b"eddywatch checkpoint, format 1\n"
+"""Each part of the state that has changed since then migrates its own, in `restore`."""
 
 _DIGEST_BYTES = 16
 
@@ -154,7 +157,7 @@ class Checkpoints:
             size = os.fstat(stored.fileno()).st_size  # a running instance may prune it meanwhile
             body = stored.read(max(size - _DIGEST_BYTES - len(_FORMAT), 0))
             digest, ending = stored.read(_DIGEST_BYTES), stored.read()
-        if ending != _FORMAT:
+        if ending not in (_FORMAT, _FORMAT_1):
             raise Damaged(f"it is torn, or not an {_FORMAT.decode().strip()!r}")
         if digest != xxh3_128_digest(body):
             raise Damaged("it is corrupt")

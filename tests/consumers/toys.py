@@ -55,6 +55,9 @@ class ToyEngine:
         self._labels += np.stack([labels.known_us, labels.ids, labels.fraud], 1).tolist()
         self._verdicts += verdicts
 
+    def never_repeat(self, alerts, state):
+        """Its alerts' ids do not come from their transactions alone."""
+
     def allow(self, allowed):
         self._allowed = [entry.account for entry in allowed.allow]
 

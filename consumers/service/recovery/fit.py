@@ -1,7 +1,7 @@
 """Whether today's settings and topics are the ones that the saved state grew under."""
 
 from collections.abc import Mapping
-from hashlib import file_digest
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import MEANING, flag
+from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration
 
 _GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed"}
@@ -33,15 +34,19 @@ def check_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
 
 
 def prime_digest(path: Path | None) -> str | None:
+    """Of all its files' bytes, in their order."""
     if path is None:
         return None
-    if not path.is_file():
-        raise EddywatchError(f"Cannot use {path}: there is no such file. Check --prime.")
+    digest = sha256()
     try:
-        with path.open("rb") as file:
-            return file_digest(file, "sha256").hexdigest()
+        for each in files_of(path):
+            if not each.is_file():
+                raise EddywatchError(f"Cannot use {each}: there is no such file. Check --prime.")
+            with each.open("rb") as file:
+                file_digest(file, lambda: digest)
     except OSError as error:
         raise EddywatchError(f"Cannot use {path}: {error.strerror}. Check --prime.") from None
+    return digest.hexdigest()
 
 
 def check_topics(settings: Settings, topics: Mapping[str, Topic], last: Entry) -> None:

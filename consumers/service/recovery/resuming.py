@@ -61,7 +61,7 @@ def catch_up(context: Context, log: ReadOnlyLog, feed: Feed, so_far: Recovered) 
         return replace(so_far, end=end)
     if so_far.is_new or not entries or entries[0] != so_far.end.entry:
         return None
-    if unrepeatable(entries) - {entries[0].name}:
+    if unrepeatable(entries) - {entries[0].name} or entries[-1].rewinds:
         return None
     topics = _inputs(context, log)
     extent = Extent(log, topics)
@@ -103,9 +103,10 @@ class _Recovery:
 
     def run(self) -> Recovered:
         try:
-            if self._last:
+            if not self._last:
+                self._check_is_first_start()
+            elif not self._last.rewinds:
                 return self._resume(self._last)
-            self._check_is_first_start()
         except CannotResume as cause:
             if not self._settings.allow_reset:
                 raise EddywatchError(
@@ -173,6 +174,7 @@ class _Recovery:
             logger.warning("No usable checkpoint: replaying all %d commits", len(later))
             history, wanted = self._history(trail.origin), wanted_in(first, self._context)
             self._pipeline.begin(first, trail.origin, history, wanted)
+            self._recall_alerts()
         replay(self._context, self._feed, self._pipeline, later, self._extent.nearest(first))
         _note_topic_ids(self._pipeline, self._topics)
         return Recovered(self._pipeline, trail.end, False, trail.passed_over)
@@ -212,14 +214,23 @@ class _Recovery:
         self._pipeline.begin(entry, origin, self._history(origin), wanted)
         if state:
             self._pipeline.inherit(state)
+        self._recall_alerts()
         obsolete = self._context.storage.names()
         return Recovered(self._pipeline, self._trail.end, True, obsolete, self._is_reset)
+
+    def _recall_alerts(self) -> None:
+        """A new graph has forgotten the payments, so any that is sent again would alert again."""
+        checkpoint = self._trail.checkpoint
+        entries = JournalEnd().read_from(0, self._context, self._log)
+        alerts = (alert for entry in entries for alert in entry.alerts)
+        self._pipeline.engine.never_repeat(alerts, checkpoint and checkpoint[0]["engine"])
 
     def _history(self, origin: Origin) -> Iterator[Window]:
         if not (origin.prime_digest and (path := self._settings.prime)):
             return
         still = self._context.still
-        with History(path, self._settings, lambda _: still("reading --prime")) as history:
+        opened = History.for_priming(path, self._settings, lambda _: still("reading --prime"))
+        with opened as history:
             # Every window up to the last would count as closed, and all that comes as late.
             if history.last_us > self._context.now_us() + self._settings.max_clock_skew:
                 raise EddywatchError(

@@ -95,6 +95,8 @@ def _follow(context: Context, log: ReadOnlyLog, name: str, checkpoint: Checkpoin
             trail = Trail([entry], checkpoint, Origin(**checkpoint[0]["origin"]))
         elif entry.origin:
             trail = Trail([entry], None, entry.origin)
+        elif entry.rewinds:
+            trail = Trail()
         elif trail.entries:
             trail.entries.append(entry)
     trail.end = end

@@ -192,6 +192,22 @@ def test_a_reset_that_kept_records_is_not_replayed_without_them(tmp_path):
         world.live()
 
 
+@pytest.mark.parametrize("lost", ["nothing", "the folder", "the journal's start"])
+def test_payments_sent_again_after_a_reset_do_not_alert_again(village, plain_model, tmp_path, lost):
+    story = town_story((village[0][:12], None), plain_model)
+    world = World(story, 0, tmp_path).run()
+    cluster, before = world.cluster, len(world.cluster.output["alerts"])
+    if lost == "the folder":
+        shutil.rmtree(tmp_path)
+    elif lost != "nothing":
+        cluster.output[JOURNAL][:-1] = [b"\n"] * (len(cluster.output[JOURNAL]) - 1)
+    change(world, seed=1, allow_reset=True)
+    cluster.script.extend(each._replace(at_us=cluster.now_us + DAY_US) for each in story.script)
+    ids = [orjson.loads(each)["alert_id"] for each in world.run().cluster.output["alerts"]]
+    assert sum(bool(entry.origin) for entry in cluster.entries(1)) == 1
+    assert len(ids) == len(set(ids)) >= before > 10
+
+
 def test_the_budget_may_change_and_what_has_alerted_stands(village, plain_model, tmp_path):
     story = town_story(village, plain_model)
     world = interrupted(story, tmp_path, "kill", windows=20)

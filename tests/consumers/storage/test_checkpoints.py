@@ -39,7 +39,7 @@ def test_only_the_owner_can_read_anything(store):
         lambda data: b"",
         lambda data: data[:-1],
         lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:],
-        lambda data: data.replace(b"format 1", b"format 2"),
+        lambda data: data.replace(b"format 2", b"format 3"),
     ],
     ids=["empty", "torn", "flipped", "newer"],
 )
