@@ -19,13 +19,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import orjson
-from kafka import KafkaProducer, TopicPartition
+from kafka import KafkaProducer
 
-from benchmarks.service_process import until_killed
+from benchmarks.service_process import committed, until_killed
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import local_broker
-from eddywatch.consumers.kafka.clients import Admin, open_consumer, open_producer
+from eddywatch.consumers.kafka.clients import Admin, open_producer
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import Labels, Verdict
@@ -96,8 +96,8 @@ def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
         service.until(lambda: not service.total("waiting_records"))
         print(f"{service.total('records_total'):,.0f} records were left for after the last kill")
         service.stop()
-    rejects = [each["value"] for each in _committed(settings, settings.rejected_topic)]
-    found = _committed(settings, settings.alerts_topic)
+    rejects = [each["value"] for each in committed(settings, settings.rejected_topic)]
+    found = committed(settings, settings.alerts_topic)
     if settings.workers > 1:
         by_id = {each["alert_id"]: each for each in alerts}
         found = [_with_close_scores_of(by_id.get(each["alert_id"], each), each) for each in found]
@@ -153,18 +153,6 @@ def _live_briefly(
             service.kill_worker(random.randrange(settings.workers))
             time.sleep(random.uniform(0, 3))
     sending.result()
-
-
-def _committed(settings: Settings, topic: str) -> list[Any]:
-    partition, values = TopicPartition(topic, 0), []
-    with open_consumer(settings, isolation_level="read_uncommitted") as consumer:
-        end = consumer.end_offsets([partition])[partition]
-    with open_consumer(settings) as consumer:
-        consumer.assign([partition])
-        consumer.seek(partition, 0)
-        while consumer.position(partition) < end:
-            values += [orjson.loads(each.value) for each in consumer.poll(100).get(partition, [])]
-    return values
 
 
 def settings_for(**chosen: Any) -> Settings:

@@ -13,11 +13,15 @@ from http.client import HTTPConnection, HTTPException
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from random import randrange
+from typing import Any
 
+import orjson
 import psutil
+from kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from eddywatch.consumers.cli.live import run_service
+from eddywatch.consumers.kafka.clients import open_consumer
 from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.tuning import tune_process
@@ -39,14 +43,15 @@ class Running:
     def is_ready(self) -> bool:
         return all(self._get("/ready", port) for port in self._ports)
 
-    def total(self, metric: str) -> float:
-        """Over all its labels and workers."""
-        return sum(self.samples(f"eddywatch_{metric}"))
+    def total(self, metric: str, **labels: str) -> float:
+        """Over all workers, and all labels but these."""
+        return sum(self.samples(f"eddywatch_{metric}", **labels))
 
-    def samples(self, metric: str) -> list[float]:
+    def samples(self, metric: str, **labels: str) -> list[float]:
         pages = (self._get("/metrics", port) or "" for port in self._ports)
         families = (family for page in pages for family in text_string_to_metric_families(page))
-        return [each.value for family in families for each in family.samples if each.name == metric]
+        samples = (each for family in families for each in family.samples if each.name == metric)
+        return [each.value for each in samples if labels.items() <= each.labels.items()]
 
     def freeze(self) -> None:
         self._signal_all(signal.SIGSTOP)
@@ -102,6 +107,18 @@ def until_killed(settings: Settings, log: Path) -> Iterator[Running]:
     finally:
         process.kill()
         process.join()
+
+
+def committed(settings: Settings, topic: str) -> list[Any]:
+    partition, values = TopicPartition(topic, 0), []
+    with open_consumer(settings, isolation_level="read_uncommitted") as consumer:
+        end = consumer.end_offsets([partition])[partition]
+    with open_consumer(settings) as consumer:
+        consumer.assign([partition])
+        consumer.seek(partition, 0)
+        while consumer.position(partition) < end:
+            values += [orjson.loads(each.value) for each in consumer.poll(100).get(partition, [])]
+    return values
 
 
 def free_ports(count: int) -> int:
