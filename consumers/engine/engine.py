@@ -183,6 +183,7 @@ class Engine:
         self._shard.saved = state["shard"]
         self._group.together(self._shard.resume)
         self._policy.restore(state["policy"])
+        self._warm_up = WarmUp()
         self._warm_up.restore(state["warm_up"])
 
     def _checked(self, model: Model | None) -> Model | None:

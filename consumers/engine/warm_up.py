@@ -1,5 +1,7 @@
 """The windows that a cold start holds until it has enough to train on."""
 
+import numpy as np
+
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -19,26 +21,28 @@ class WarmUp:
         self.primed = 0
         """How many of the first windows are history, which never alerts."""
 
-        self._transactions = 0
+        self._payments = np.zeros(0, np.int64)
+        self._useful_windows = 0
 
     @property
     def progress(self) -> float:
-        return progress_of(len(self.windows), self._transactions)
+        """Duplicates do not count, nor do windows that hold nothing else."""
+        return progress_of(self._useful_windows, len(self._payments))
 
     def hold(self, window: Window, *, primed: bool = False) -> None:
         if len(window.transactions):
             self.windows.append(window)
             self.primed += primed
-            self._transactions += len(window.transactions)
+            before = len(self._payments)
+            self._payments = np.union1d(self._payments, window.transactions.payment_keys)
+            self._useful_windows += len(self._payments) > before
 
     def state(self) -> State:
         held = [[w.index, w.transactions.to_bytes(), w.stragglers] for w in self.windows]
         return {"windows": held, "primed": self.primed}
 
     def restore(self, state: State) -> None:
-        self.windows = [
-            Window(index, Transactions.from_bytes(data), stragglers)
-            for index, data, stragglers in state["windows"]
-        ]
+        """For one that holds nothing."""
+        for index, data, stragglers in state["windows"]:
+            self.hold(Window(index, Transactions.from_bytes(data), stragglers))
         self.primed = state["primed"]
-        self._transactions = sum(len(window.transactions) for window in self.windows)

@@ -19,7 +19,7 @@ from eddywatch.models.seeding import seeded
 from eddywatch.models.training.corruption import corrupted
 from eddywatch.models.training.descent import descend
 from eddywatch.models.training.lessons import Lesson
-from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.samples import StaticSamples
 from eddywatch.models.training.stacking import stack
@@ -111,7 +111,7 @@ class _Training:
     def _corrupted_courses(self) -> list[list[Lesson]]:
         random, courses = np.random.default_rng(self._recipe.seed), []
         for _ in range(_COURSES):
-            windows = corrupted(self._windows(), random)
+            windows = corrupted(without_duplicates(self._windows()), random)
             snapshots = self._pass("Planting false transactions", self._plan.studied[0], windows)
             courses.append(list(map(self._lesson, snapshots)))
         return courses

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -83,15 +83,18 @@ class Plan:
         return labels.clamp(min=0) if self.only_fraud_is_labelled else labels
 
 
-def _tallies(windows: Iterable[Window]) -> Iterator[tuple[int, ...]]:
-    """Each window's index, then its unlabelled, clean and fraud rows, leaving out duplicates."""
+def without_duplicates(windows: Iterable[Window]) -> Iterator[Window]:
+    """For what reads windows before the graph has dropped their duplicates."""
     seen = SeenPayments()
     for window in windows:
         seen.expire(window.index)
         arrived = Edges.of(window.transactions, window.index, 0, torch.device("cpu"))
-        novel = arrived.novel(seen)
-        seen.add(arrived.payment_keys[novel].numpy(), window.index, MOST_WINDOWS, len(novel))
-        yield (
-            window.index,
-            *np.bincount(window.transactions["label"][novel.numpy()] + 1, minlength=3),
-        )
+        novel = window.transactions.take(arrived.novel(seen).numpy())
+        seen.add(novel.payment_keys, window.index, MOST_WINDOWS, len(novel))
+        yield replace(window, transactions=novel)
+
+
+def _tallies(windows: Iterable[Window]) -> Iterator[tuple[int, ...]]:
+    """Each window's index, then its unlabelled, clean and fraud rows."""
+    for window in without_duplicates(windows):
+        yield window.index, *np.bincount(window.transactions["label"] + 1, minlength=3)

@@ -10,7 +10,7 @@ from eddywatch.consumers.service.journal import CannotResume, Entry
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.fields import MEANING, flag
+from eddywatch.stream.fields import MEANING, Fields, flag
 from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration
 
@@ -28,7 +28,9 @@ def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
 
 
 def check_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    for name, was in saved.items():
+    """A setting that is newer than the saved state counts as having had its default."""
+    defaults = {name: Fields.model_fields[name].default for name in MEANING}
+    for name, was in (defaults | dict(saved)).items():
         if now[name] != was:
             raise CannotResume(f"{flag(name)} was {_shown(was)} and is now {_shown(now[name])}")
 

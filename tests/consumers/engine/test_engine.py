@@ -137,6 +137,17 @@ def test_a_payment_sent_again_after_it_is_forgotten_never_alerts_again(village, 
     assert (before.late, after.alerts) == (0, [])
 
 
+def test_duplicates_change_neither_when_a_cold_start_trains_nor_what_it_learns(village):
+    clean = village[0][:22]
+    twice = [
+        replace(each, transactions=Transactions.concat([each.transactions, before.transactions]))
+        for each, before in zip(clean, clean[:1] + clean, strict=False)
+    ]
+    options = {"detectors": "dyngcn,patterns", "alert_rate": 0.02}
+    expected = alerts_of(run(engine_for(**options), clean))
+    assert alerts_of(run(engine_for(**options), twice)) == expected != []
+
+
 def test_a_ring_cannot_hide_behind_one_id(village, plain_model):
     ring = day(60, "R1>R2 6000", "R2>R3 5950", "R3>R4 5900", "R4>R1 5850").transactions
     ring = Transactions.of(["1"] * 4, *(ring[name] for name in ("src", "dst", "ts_us", "amount")))
