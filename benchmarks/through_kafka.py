@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,14 +12,17 @@ import numpy as np
 from benchmarks import workload
 from benchmarks.measurements import SETTLING, Figures
 from benchmarks.service_process import until_killed
-from benchmarks.workload import FIRST_WINDOW, SIZES, WINDOW_US
+from benchmarks.workload import SIZES, WINDOW_US
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.clients import Admin
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import Model
+from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import format_instant
-from eddywatch.stream.transactions import Transactions
+from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.watermark import LOOK_AHEAD
 
 PARTITIONS = 4
 PER_WINDOW = SIZES["small"].per_window
@@ -28,10 +31,13 @@ SLICES = 8
 
 
 def rate(model: Path, device: str, count: int = 100) -> Figures:
-    """Working off a backlog, from `/ready` until the last window's commit."""
+    """Working off a backlog, from `/ready` until the commit of so many windows. The backlog goes on
+    for as long as its watermarks look ahead."""
     with cluster(model, device) as settings:
         with Publisher(settings) as publisher:
-            for window in workload.windows("small", count + 1):
+            for window in workload.windows(
+                "small", count + 2 + PARTITIONS * LOOK_AHEAD // PER_WINDOW
+            ):
                 publisher.send(window.transactions)
         with until_killed(settings, settings.state_dir / "log") as service:
             service.until(service.is_ready)
@@ -43,14 +49,20 @@ def rate(model: Path, device: str, count: int = 100) -> Figures:
 def latency(model: Path, device: str, per_s: float, count: int = 100) -> Figures:
     """From sending the records that close a window until a reader has its first committed alert.
 
+    Windows are shortened until their times keep pace with the wall clock, as a live stream's do.
     The workload has no fraud, so a fixed threshold makes sure that windows have alerts.
     """
-    windows, closed_s, alerted_s = list(workload.windows("small", SETTLING + count + 1)), {}, {}
-    with (
-        cluster(model, device, alert_threshold=0.999) as settings,
-        until_killed(settings, settings.state_dir / "log") as service,
-        Publisher(settings) as publisher,
-    ):
+    window_us, closed_s, alerted_s = round(1000 * PER_WINDOW / per_s) * 1000, {}, {}
+    windows = [
+        _shortened(each, window_us) for each in workload.windows("small", SETTLING + count + 1)
+    ]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        Model(pack(unpack(Model.load(model).data) | {"window_us": window_us})).save(folder)
+        grace = f"{window_us // 12_000}ms"
+        settings = stack.enter_context(cluster(folder, device, alert_threshold=0.999, grace=grace))
+        service = stack.enter_context(until_killed(settings, settings.state_dir / "log"))
+        publisher = stack.enter_context(Publisher(settings))
         service.until(service.is_ready)
         done = threading.Event()
         reader = threading.Thread(target=_note_alerts, args=(settings, done, alerted_s))
@@ -60,13 +72,14 @@ def latency(model: Path, device: str, per_s: float, count: int = 100) -> Figures
             for start in range(0, PER_WINDOW, size):
                 due_s += size / per_s
                 time.sleep(max(due_s - time.perf_counter(), 0))
-                closed_s.setdefault(_start_of(window.index - 1), time.perf_counter())
+                start_before = format_instant((window.index - 1) * window_us)
+                closed_s.setdefault(start_before, time.perf_counter())
                 publisher.send(Transactions(window.transactions.table.slice(start, size)))
         service.until(lambda: service.total("windows_total") >= len(windows) - 1)
         time.sleep(1)
         done.set()
         reader.join()
-    timed = [_start_of(FIRST_WINDOW + SETTLING + number) for number in range(count)]
+    timed = [format_instant(each.index * window_us) for each in windows[SETTLING:-1]]
     waits_ms = [1000 * (alerted_s[each] - closed_s[each]) for each in timed if each in alerted_s]
     median_ms, worst_ms = np.percentile(waits_ms, [50, 99])
     return {"median_ms": median_ms, "p99_ms": worst_ms, "windows": len(waits_ms)}
@@ -88,5 +101,7 @@ def _note_alerts(settings: Settings, done: threading.Event, alerted_s: dict[str,
         alerted_s.setdefault(alert["window"]["start"], time.perf_counter())
 
 
-def _start_of(index: int) -> str:
-    return format_instant(index * WINDOW_US)
+def _shortened(window: Window, window_us: int) -> Window:
+    within_us = window.transactions["ts_us"] % WINDOW_US * window_us // WINDOW_US
+    ts_us = window.index * window_us + within_us
+    return Window(window.index, window.transactions.with_columns(ts_us=ts_us))
