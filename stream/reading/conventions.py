@@ -20,7 +20,7 @@ class Convention:
         self.setting = setting
         self.chosen = chosen
         self.code = code
-        self._question = question
+        self._question = question.format(flag=flag(setting))
         self.proven: set[str] = set()
         """The conventions under which alone some value made sense."""
         self.doubt: str | None = None
@@ -43,13 +43,13 @@ class Convention:
         return self.proven
 
     def ask(self, text: str) -> str:
-        return f"{show(text)} is ambiguous: {self._question.format(flag=flag(self.setting))}"
+        return f"{show(text)} is ambiguous: {self._question}"
 
     def _assume(self, text: str, usual: str | None) -> str:
         self.doubt = self.doubt or text
         self.assumed.add(usual)
         if usual is None:
-            raise NeedsSetting(self.code, self.ask(text))
+            raise NeedsSetting(self.code, self.ask(text), self._question)
         return usual
 
 
@@ -72,7 +72,8 @@ class DateOrder(Convention):
         year_first = readings.pop("year-first", None)
         if self._on_topic and readings:  # to take 14/03/2026 is to lose 01/04/2026, weeks later
             way_out = "set --date-order day-first, month-first or year-first"
-            raise NeedsSetting(self.code, f"{show(text)} is ambiguous on a topic: {way_out}")
+            message = f"{show(text)} is ambiguous on a topic: {way_out}"
+            raise NeedsSetting(self.code, message, self._question)
         if year_first and year_first != readings.get("day-first", year_first):
             self._rivals.add((readings["day-first"], year_first))
         day = self.choose(text, readings)

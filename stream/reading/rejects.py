@@ -55,13 +55,25 @@ class Unusable(Exception):
     def at(self, position: str) -> Reject:
         return Reject(position, self.code, self.message)
 
+    def about(self, field: str) -> "Unusable":
+        return Unusable(self.code, f"{field}: {self.message}")
+
 
 class NeedsSetting(Unusable):
     """A value that a setting would make readable. The message names the setting."""
 
+    def __init__(self, code: Code, message: str, advice: str) -> None:
+        super().__init__(code, message)
+        self.advice = advice
+        """The message without the value, for a log."""
+
+    def about(self, field: str) -> "NeedsSetting":
+        return NeedsSetting(self.code, f"{field}: {self.message}", f"{field}: {self.advice}")
+
 
 def needs_setting(code: Code, expected: str, value: object, way_out: str) -> NeedsSetting:
-    return NeedsSetting(code, unexpected(code, expected, value, way_out).message)
+    message = unexpected(code, expected, value, way_out).message
+    return NeedsSetting(code, message, f"expected {expected}; {way_out}")
 
 
 def unexpected(code: Code, expected: str, value: object, way_out: str = "") -> Unusable:

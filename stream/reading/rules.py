@@ -45,7 +45,7 @@ class Rules:
         amounts, instants = Amounts(fields), Instants(fields, on_topic=on_topic)
         self._amounts, self._instants = amounts, instants
         self.conventions = (instants.convention, amounts.convention)
-        self._fields = fields
+        self._fields, self._on_topic = fields, on_topic
         self._names = {
             "src": Names("bad_account", fields.src_namespace),
             "dst": Names("bad_account", fields.dst_namespace),
@@ -126,8 +126,7 @@ class Rules:
             try:
                 column.append(rule(value))
             except Unusable as problem:
-                message = f"{self._title(part)}: {problem.message}"
-                failed.setdefault(len(column), type(problem)(problem.code, message))
+                failed.setdefault(len(column), problem.about(self._title(part)))
                 column.append(None)
         return column
 
@@ -140,13 +139,16 @@ class Rules:
             unseen=read.unseen,
             example=read.example,
             undecided=Counter(each.code for each in undecided),
-            questions={each.code: each.message for each in reversed(undecided)},
+            questions={
+                each.code: each.advice if self._on_topic else each.message
+                for each in reversed(undecided)
+            },
             negative=int(np.count_nonzero(signed < 0)),
             positive=int(np.count_nonzero(signed > 0)),
             senders=_two_of(read.columns["src"]),
             receivers=_two_of(read.columns["dst"]),
             decimal_marks=frozenset(marks.proven),
-            bare_point=marks.doubt if marks.doubt and "point" in marks.assumed else "",
+            bare_point="point" in marks.assumed,
             date_like=self._instants.date_like,
         )
 

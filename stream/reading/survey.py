@@ -39,7 +39,7 @@ class Survey:
     """By code, the records that were rejected for want of a setting."""
 
     questions: dict[str, str] = field(default_factory=dict)
-    """The first such message for each code."""
+    """The first such message for each code. A topic's quote no value, since they reach the log."""
 
     negative: int = 0
     positive: int = 0
@@ -50,8 +50,8 @@ class Survey:
     decimal_marks: frozenset[str] = frozenset()
     """Those that some amount proved."""
 
-    bare_point: str = ""
-    """An amount such as 1.234, which was taken to have a decimal point."""
+    bare_point: bool = False
+    """Whether an amount such as 1.234 was taken to have a decimal point."""
 
     date_like: int = 0
     """Times that were read as epoch times far from today, and are dates in digits too."""
@@ -105,8 +105,8 @@ class Survey:
                 )
         if self.bare_point and self.decimal_marks == {"comma"}:
             raise EddywatchError(
-                f"the amount {show(self.bare_point)} is ambiguous, since others have a decimal"
-                " comma. Set --decimal-mark comma or --decimal-mark point"
+                "an amount such as 1.234 is ambiguous, since others have a decimal comma."
+                " Set --decimal-mark comma or --decimal-mark point"
             )
         if self.date_like >= self.usable > 0:
             raise EddywatchError(

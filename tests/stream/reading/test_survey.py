@@ -63,3 +63,20 @@ def test_nothing_stops_for_these(records, settings, count):
 def test_a_survey_stays_small():
     records = [CLEAN | {"src": f"a{n}", "dst": f"b{n}", "ts": n % 2 or 10**9} for n in range(500)]
     assert all(len(pickle.dumps(each)) < 2000 for each in surveys(records, {"id": "nothing"}))
+
+
+@pytest.mark.parametrize(
+    ("part", "values"),
+    [
+        ("ts", ["DE89370400440532013000"]),
+        ("ts", [70001]),
+        ("ts", ["17/03/2026"]),
+        ("amount", ["7,250"]),
+        ("amount", ["7.250", "9,50"]),
+        ("amount", ["AeJA"]),
+    ],
+)
+def test_a_topics_refusal_quotes_no_value_since_the_service_logs_it(part, values):
+    with pytest.raises(EddywatchError, match=r"--|decimal.handling.mode") as refusal:
+        decode(*having(part, *values)).survey.check(Fields())
+    assert str(values[0]) not in str(refusal.value)
