@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
-from eddywatch.stream.reading.debezium import NO_ROW
+from eddywatch.stream.reading.debezium import DELETE, NO_ROW
 from eddywatch.stream.reading.logical_types import unwrap
 from eddywatch.stream.reading.nested import ABSENT, follow, is_number
 from eddywatch.stream.reading.raw import Raw
@@ -65,7 +65,9 @@ class Columns:
             raise Unmapped(f"no column {', '.join(missing.values())}. {self.advice()}", parts)
         wrapper, in_envelope, _ = fields.src.partition("after.")
         op = f"{wrapper}op" if in_envelope else "__op"
-        self._op = self._names.index(op) if op in self._names else None
+        self._op = next(
+            (names.index(each) for each in (op, "__deleted") if each in self._names), None
+        )
         self.used = self.of(*PARTS) | ({self._op} if self._op is not None else set())
         self.last = max(self.used, default=0)
 
@@ -93,6 +95,8 @@ class Columns:
         raw.unseen, raw.example = frozenset(unseen), show_names(self._names) if unseen else ""
         if self._op is not None:  # a table of Debezium's changes
             operations = list(map(str, column(self._op)))
+            if self._names[self._op] == "__deleted":
+                operations = [DELETE if each.lower() == "true" else "c" for each in operations]
             raw.operations = dict(zip(raw.found, operations, strict=True))
             raw.skipped += [index for index, op in raw.operations.items() if op in NO_ROW]
             raw.drop({row for row, op in enumerate(operations) if op in NO_ROW})

@@ -3,7 +3,7 @@
 from typing import Any
 
 from eddywatch.stream.reading.logical_types import Instant, WallClock, as_time
-from eddywatch.stream.reading.nested import Record, follow, is_number
+from eddywatch.stream.reading.nested import Record, follow, is_number, opened
 
 ENVELOPE_KEYS = frozenset({"payload", "op", "__op", "__deleted"})
 """A record with none of these is no change event."""
@@ -12,9 +12,15 @@ DELETE, UPDATE, SNAPSHOT = "d", "u", "r"
 NO_ROW = (DELETE, "t")  # and a truncate
 
 
-def operation(record: Record) -> str | None:
+def envelope_of(source: str) -> list[str]:
+    """The path to the change, going by a field that is mapped as in `value.after.payer`."""
+    keys = source.split(".")
+    return keys[: keys.index("after")] if "after" in keys[:-1] else []
+
+
+def operation(record: Record, envelope: list[str]) -> str | None:
     """The change's `op`. Kafka Connect's envelope around null counts as a delete."""
-    change = _change(record)
+    change, _ = _change(record, envelope)
     if "op" in change and ("after" in change or "before" in change):
         op, after = change["op"], change.get("after")
         if type(op) is str and (after is None if op in NO_ROW else type(after) in (dict, str)):
@@ -27,17 +33,16 @@ def operation(record: Record) -> str | None:
     return op if type(op) is str else None
 
 
-def as_before(record: Record) -> Record | None:
+def as_before(record: Record, envelope: list[str]) -> Record | None:
     """An update with its row as it was before, if it shows more of that than the key."""
-    change = _change(record)
+    change, at = _change(record, envelope)
     before, after = change.get("before"), change.get("after")
     if type(before) is dict and type(after) is dict:
         if after.keys() - before.keys() or sum(each is not None for each in before.values()) < 2:
             return None
     elif type(before) is not str:
         return None
-    earlier = change | {"after": before}
-    return earlier if change is record else record | {"payload": earlier}
+    return _with(record, [*at, "after"], before)
 
 
 def is_same_schema(schema: Any, other: Any) -> bool:
@@ -61,14 +66,14 @@ def type_at(schema: Any, path: list[str]) -> tuple[Any, Any]:
     return name if type(name) is str else None, follow(schema, ["parameters", "scale"])
 
 
-def wall_clock(value: Any, record: Record, path: list[str]) -> Any:
+def wall_clock(value: Any, record: Record, path: list[str], envelope: list[str]) -> Any:
     """The time in a change's own column, as the wall-clock time that it is.
 
     Debezium writes a column that has a zone as text, and one that has none as milliseconds or
     finer. Where a schema says that the number is a plain integer, it stays an epoch time.
     """
-    change = _change(record)
-    key, parents = path[-1], path[:-1] if change is record else path[1:-1]
+    change, at = _change(record, envelope)
+    key, parents = path[-1], path[len(at) : -1]
     if "op" in change and "after" in change:
         is_column = parents == ["after"] and type(change.get("after")) is dict
     else:
@@ -80,7 +85,18 @@ def wall_clock(value: Any, record: Record, path: list[str]) -> Any:
     return WallClock(time.ts_us) if type(time := as_time(value)) is Instant else value
 
 
-def _change(record: Record) -> Record:
-    """What is in Kafka Connect's envelope, if there is one. A row may have a column `payload`."""
-    is_row = "__op" in record or "__deleted" in record
-    return payload if type(payload := record.get("payload")) is dict and not is_row else record
+def _change(record: Record, envelope: list[str]) -> tuple[Record, list[str]]:
+    """What is in the mapped envelope or in Kafka Connect's, if there is one, and the path to it."""
+    if envelope and type(change := opened(follow(record, envelope))) is dict:
+        return change, envelope
+    is_row = "__op" in record or "__deleted" in record  # it may have a column `payload`
+    if type(payload := record.get("payload")) is dict and not is_row:
+        return payload, ["payload"]
+    return record, []
+
+
+def _with(holder: Any, path: list[str], value: Any) -> Record:
+    """A copy that has this value at the path."""
+    members = found if type(found := opened(holder)) is dict else {}
+    key, *rest = path
+    return members | {key: _with(follow(holder, [key]), rest, value) if rest else value}

@@ -17,7 +17,7 @@ def follow(value: Any, path: Sequence[str], default: Any = None) -> Any:
     """The value at the path, which may lead on into JSON that is held as text."""
     for key in path:
         if type(value) is not dict:
-            value = _opened(value)
+            value = opened(value)
             if type(value) is list and is_number(key) and int(key) < len(value):
                 value = value[int(key)]
                 continue
@@ -49,7 +49,7 @@ def paths_in(value: Record | list[Any], depth: int = 12) -> Iterator[str]:
     for key, member in members:
         if key in ("schema", "before") and type(member) is dict:
             continue
-        member = _opened(member)
+        member = opened(member)
         if depth == 1 or _is_one_value(member):
             yield str(key)
         else:
@@ -67,7 +67,7 @@ def _is_one_value(value: Any) -> bool:
     return type(value) is not list or all(type(each) is int for each in value)
 
 
-def _opened(value: Any) -> Any:
+def opened(value: Any) -> Any:
     """MongoDB's documents and JSON columns reach a topic as text."""
     if type(value) is not str or not value.lstrip().startswith(("{", "[")):
         return value

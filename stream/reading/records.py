@@ -34,6 +34,7 @@ class Records:
         self._sources = {part: sources for part in parts if (sources := fields.sources(part))}
         self._mapped = [part for part in self._sources if not fields.is_default(part)]
         self._is_in_payload = any("payload." in getattr(fields, part) for part in self._sources)
+        self._envelope = debezium.envelope_of(fields.sources("src")[0])
         self._parse = parse
         self._constants = constants
 
@@ -45,7 +46,10 @@ class Records:
             raw.unseen = frozenset(p for p in self._mapped if not self._is_in_any(p, records))
             raw.example = _show_paths(records[0]) if raw.unseen else ""
         self._extract(raw, records, values, record_ts_us)
-        updates = {index: debezium.as_before(by_input[index]) for index in raw.updates_without_id()}
+        updates = {
+            index: debezium.as_before(by_input[index], self._envelope)
+            for index in raw.updates_without_id()
+        }
         if earlier := {index: record for index, record in updates.items() if record}:
             raw.before = Raw(found=list(earlier), operations=raw.operations)
             self._extract(raw.before, list(earlier.values()), values, record_ts_us)
@@ -60,8 +64,8 @@ class Records:
                 raw.unusable[index] = Unusable(problem.code, problem.message)  # frees its frames
                 continue
             if type(record) is dict:
-                if not debezium.ENVELOPE_KEYS.isdisjoint(record):
-                    if (op := debezium.operation(record)) in debezium.NO_ROW:
+                if self._envelope or not debezium.ENVELOPE_KEYS.isdisjoint(record):
+                    if (op := debezium.operation(record, self._envelope)) in debezium.NO_ROW:
                         raw.skipped.append(index)
                         continue
                     if op:
@@ -135,7 +139,7 @@ class Records:
                 for row in rows if name and path[0] == "payload" else ():
                     column[row] = of_type(name, column[row], scale)
             for row in changes if is_time else ():
-                column[row] = debezium.wall_clock(column[row], records[row], path)
+                column[row] = debezium.wall_clock(column[row], records[row], path, self._envelope)
             if not {dict, Temporal}.isdisjoint(map(type, column)):
                 column = list(map(as_time if is_time else unwrap, column))
             columns.append(column)

@@ -60,6 +60,24 @@ def test_the_update_that_completes_a_row_is_the_payment(read, pending):
     assert (outcome.column("ts"), len(outcome.rejects)) == ([NOON], 1)
 
 
+@pytest.mark.parametrize(
+    ("envelope", "wrap"),
+    [
+        ("data", lambda change: {"specversion": "1.0", "data": change}),  # CloudEvents
+        ("payload", lambda change: {"offset": 7, "payload": json.dumps(change)}),  # kcat -J
+        ("value.payload", lambda change: {"key": 1, "value": {"payload": change}}),
+        ("events.0", lambda change: {"events": [change]}),
+    ],
+)
+def test_a_change_is_known_wherever_the_mapping_finds_it(read, envelope, wrap):
+    pending, row = CLEAN | {"ts": None}, CLEAN | {"ts": NOON_US}
+    changes = [change("c", pending), change("u", row, pending), change("u", row, row)]
+    mapping = {part: f"{envelope}.{path}" for part, path in AFTER.items()} | NO_ID
+    records = map(wrap, [*changes, change("d", None, row)])
+    outcome = read(*records, timezone="Europe/Berlin", **mapping)
+    assert (outcome.column("ts"), len(outcome.rejects)) == ([ELEVEN], 1)
+
+
 def test_unwrapped_changes_are_accounted_for():
     decoded = decode(*(CLEAN | {"__op": op, "payload": {}} for op in "rucd"), **NO_ID)
     assert (decoded.kept.tolist(), decoded.skipped.tolist()) == ([0, 2], [1, 3])
@@ -70,9 +88,11 @@ def test_changes_that_were_saved_as_a_table(tmp_path):
     changes = [change("c", CLEAN), change("u", CLEAN, CLEAN), change("d", None, CLEAN)]
     pq.write_table(pa.Table.from_pylist(changes), tmp_path / "a.parquet")
     write(tmp_path / "a.csv", [CLEAN | {"__op": op} for op in "cud"])
+    write(tmp_path / "b.csv", [CLEAN | {"__deleted": each} for each in ("false", "true")])
     for outcome in (
         load(tmp_path / "a.parquet", **AFTER | NO_ID),
         load(tmp_path / "a.csv", **NO_ID),
+        load(tmp_path / "b.csv", **NO_ID),
     ):
         assert (outcome.column("amount"), outcome.rejects) == ([950], [])
 
