@@ -159,6 +159,8 @@ def _hint(first_line: str, names: Row, fields: Fields) -> str:
     """The way out when what was taken for columns is something else."""
     if first_line.startswith("PK\x03\x04"):
         return "It is a workbook or a zip archive: save it as CSV, or unpack it"
+    if first_line.startswith("PAR1"):  # Hive gives its files no extension
+        return "For Parquet, set --file-format parquet"
     if re.search("[\0\udc80-\udcff]", first_line + "".join(names)):
         return (
             f"It is not {fields.encoding} text: set --encoding (such as utf-16 or cp1252) "

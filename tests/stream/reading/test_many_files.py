@@ -139,3 +139,10 @@ def test_no_copy_outlives_a_killed_process(tmp_path):
     while list(scratch.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert not list(scratch.iterdir())
+
+
+def test_parquet_without_an_extension_is_told_the_setting(tmp_path):
+    write(tmp_path / "000000_0", [CLEAN])
+    with pytest.raises(EddywatchError, match="--file-format parquet"):
+        load(tmp_path)
+    assert load(tmp_path, file_format="parquet").records == [CLEAN]
