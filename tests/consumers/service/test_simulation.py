@@ -155,7 +155,7 @@ def test_the_real_engine_changes_models_as_if_nothing_had_happened(
     village, plain_model, labelled_model, tmp_path, short_look_ahead
 ):
     story = town_with_changes(village, plain_model, labelled_model)
-    alerts, _ = check(World(story, 0, tmp_path, at_random(0, 0.03)).run())
+    alerts, _ = check(World(story, 0, tmp_path, at_random(0, 0.03)).run(downtimes=[0]))
     old, new, again = (model for model, _ in groupby(alert["model"] for alert in alerts))
     assert old == again != new
 

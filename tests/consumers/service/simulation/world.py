@@ -46,11 +46,12 @@ class World:
         self.cluster = Cluster(story.script, self.random)
         self.steps, self.was_damaged = [], False
 
-    def run(self):
-        """Until the whole script is scored, and the last commit has its checkpoint."""
+    def run(self, downtimes=(0, 0, 1, 7)):
+        """Until the whole script is scored, and the last commit has its checkpoint. Between two
+        lives it is down for one of these numbers of windows."""
         self.live()
         while not (self.is_settled() and self.last_checkpoint()):
-            self.cluster.wait(self.random.choice([0, 0, 1, 7]) * self.story.settings.window)
+            self.cluster.wait(self.random.choice(downtimes) * self.story.settings.window)
             if self.random.random() < self.damage_rate:
                 self._damage()
             self.live()
