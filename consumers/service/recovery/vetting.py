@@ -10,7 +10,7 @@ from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.recovery.resuming import Recovered
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading import Decoder, Survey
 
 WATCH_S = 5
 """A healthy instance commits every two seconds, even in a lull."""
@@ -33,7 +33,8 @@ def vet_start(context: Context, recovered: Recovered) -> None:
     if not recovered.end.entry:
         return
     with closing(Probe(settings)) as probe:
-        fault = context.models.refusal or misfit or _reading_fault(settings, probe)
+        on_probation = bool(recovered.pipeline.probation)
+        fault = context.models.refusal or misfit or _reading_fault(settings, probe, on_probation)
         if fault and probe.sees_commits(WATCH_S):
             raise EddywatchError(
                 f"{fault} The instance that runs as {settings.name!r} goes on; to start this one"
@@ -41,24 +42,37 @@ def vet_start(context: Context, recovered: Recovered) -> None:
             )
 
 
-def _reading_fault(settings: Settings, probe: Probe) -> str | None:
+def _reading_fault(settings: Settings, probe: Probe, on_probation: bool) -> str | None:
     """Both ends of the topic must show it, or a flood of bad records would prevent a start."""
     topic = settings.transactions_topic
-    fault = _fault_in(probe.latest(topic), settings)
-    return fault if fault and _fault_in(probe.earliest(topic), settings) else None
+    fault = _fault_in(probe.latest(topic), settings, on_probation)
+    return fault if fault and _fault_in(probe.earliest(topic), settings, on_probation) else None
 
 
-def _fault_in(sample: Iterable[tuple[str, Record]], settings: Settings) -> str | None:
-    """It quotes no record, since it goes to the log. A Schema Registry that refuses, raises."""
+def _fault_in(
+    sample: Iterable[tuple[str, Record]], settings: Settings, on_probation: bool
+) -> str | None:
+    """It quotes no record, since it goes to the log. A Schema Registry that refuses, raises.
+
+    A new graph's `Probation` would stop the service after the takeover, so it is judged here too.
+    """
     rows = [(record.value, position, record.timestamp * 1000) for position, record in sample]
     if not rows:
         return None
     decoded = Decoder(settings).decode(*map(list, zip(*rows, strict=True)))
     rejects = [each for each in decoded.rejects if each.code not in _GARBAGE]
     if len(rejects) < MIN_REJECTS or len(rejects) <= len(decoded.kept):
-        return None
+        return _misreading(decoded.survey, settings) if on_probation else None
     return (
         f"These settings would reject {len(rejects):,} of the latest {len(rows):,} records of"
         f" {settings.transactions_topic}, such as {rejects[-1].position} as {rejects[-1].code}."
         " `eddywatch check` with the same settings says why, and suggests a mapping."
     )
+
+
+def _misreading(survey: Survey, settings: Settings) -> str | None:
+    try:
+        survey.check(settings)
+    except EddywatchError as error:
+        return f"Cannot use the topic {settings.transactions_topic}: {str(error).rstrip('.')}."
+    return None

@@ -34,6 +34,7 @@ def test_no_bad_setting_takes_the_healthy_instance_down(
             ({"seed": 5}, "--seed was 0"),
             ({"src": "payer"}, "--src was src"),
             ({"src": "payer", "allow_reset": True}, "would reject .* as missing_field"),
+            ({"amount": "amonut", "allow_reset": True}, "no record has 'amonut'.*goes on"),
             ({"model": absent}, "Cannot read a model.*goes on"),
             ({"shadow_model": absent}, "Cannot read a model.*goes on"),
             ({"model": misfit}, "needs --account-memory 20.*goes on"),
