@@ -84,6 +84,15 @@ def test_a_lost_state_folder_is_a_warning_with_the_commits_to_replay(rig):
     assert found.startswith(f"warn: No checkpoint is usable, so it would replay all {commits} ")
 
 
+def test_after_a_stop_for_a_mistyped_field_the_right_settings_pass(rig):
+    rig.create()
+    rig.send(range(40))
+    with pytest.raises(EddywatchError, match="reads the same records again"):
+        rig.run_until_scored(40, id="Id_")
+    found = {each.subject: each for each in check(rig.settings(metrics_port=0))}["start"]
+    assert (found.verdict, found.text) == ("ok", "It would start with an empty graph.")
+
+
 def test_a_model_for_another_window_fails(rig, plain_model, tmp_path):
     plain_model.save(tmp_path / "model")
     assert "windows of 1d" in problems(check(rig.settings(model=tmp_path / "model")))["model"]
