@@ -34,10 +34,14 @@ class SeenPayments:
                 found |= run.take(run.searchsorted(keys), mode="clip") == keys
         return found
 
-    def add(self, keys: NDArray[np.int64], now: int, memory: int, per_window: float) -> None:
+    def add(self, keys: NDArray[np.int64], now: int, memory: int, per_window: float) -> int:
         """Remembers these new keys for `memory` windows after window `now`, or for fewer if at
-        `per_window` that is over the capacity. Never for less than their edges live."""
-        memory = max(min(memory, int(CAPACITY / max(per_window, 1))), EDGE_LIFETIME)
+        `per_window` that is over the capacity. Never for less than their edges live.
+
+        Gives the number of windows by which the capacity has cut their memory short.
+        """
+        wanted = max(memory, EDGE_LIFETIME)
+        memory = max(min(wanted, int(CAPACITY / max(per_window, 1))), EDGE_LIFETIME)
         # A power of two, so that a memory which changes with the traffic opens few generations.
         length = 1 << (memory // _GENERATIONS).bit_length() - 1
         runs, run = self._generations[((now + memory) // length + 1) * length], np.sort(keys)
@@ -45,6 +49,7 @@ class SeenPayments:
             run = _merged([runs.pop(), run])
         if len(run) or not runs:
             runs.append(run)
+        return wanted - memory
 
     def expire(self, now: int) -> None:
         for end in [end for end in self._generations if end <= now]:

@@ -64,7 +64,7 @@ class LiveGraph:
         now, elapsed = self._move_to(window)
         transactions, edges, novel_keys, duplicates = self._receive(window.transactions, now)
         arrived = self._count_in(edges, now, elapsed)
-        self._remember(novel_keys, now)
+        shortfall = self._remember(novel_keys, now)
         edge_features = self._admit(transactions, edges, now)
         keys, ends, graph, features, ages, frames = self._draw(now, again=not elapsed)
 
@@ -104,6 +104,7 @@ class LiveGraph:
             edge_features=by_edge.index_select(0, at_home),
             arrived=arrived,
             duplicates=duplicates,
+            payment_memory_shortfall=shortfall,
         )
 
     def state(self) -> State:
@@ -145,10 +146,10 @@ class LiveGraph:
         """All workers' transactions in an average live window."""
         return (self._admitted - self._oldest) / min(self._watched, EDGE_LIFETIME)
 
-    def _remember(self, payment_keys: Tensor, now: int) -> None:
-        """For as long as accounts."""
+    def _remember(self, payment_keys: Tensor, now: int) -> int:
+        """For as long as accounts, less the windows that it gives."""
         memory, _ = self._memory.spans(self._window_us, self._per_window)
-        self._seen.add(payment_keys.cpu().numpy(), now, memory, self._per_window)
+        return self._seen.add(payment_keys.cpu().numpy(), now, memory, self._per_window)
 
     def _move_to(self, window: Window) -> tuple[int, int]:
         """Gives the index that the window is scored under, and how many have passed."""

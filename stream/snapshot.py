@@ -70,6 +70,8 @@ class Snapshot:
     """The new transactions of all workers."""
 
     duplicates: int
+    payment_memory_shortfall: int
+    """For want of capacity, the new payments will be forgotten this many windows too soon."""
 
     def feature(self, name: str) -> Tensor:
         """One column of X."""

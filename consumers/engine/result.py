@@ -31,6 +31,8 @@ class Result:
     live_edges: int = 0
     live_accounts: int = 0
     affected_accounts: int = 0
+    payment_memory_shortfall: int = 0
+    """For want of capacity, its payments will be forgotten this many windows too soon."""
 
     alerts: list[dict[str, Any]] = field(default_factory=list)
     withheld: int = 0
@@ -64,6 +66,7 @@ class Result:
             live_edges=len(snapshot.border.at_home(snapshot.edges.ids)),
             live_accounts=len(snapshot.graph.nodes),
             affected_accounts=len(scored.found.affected.nodes),
+            payment_memory_shortfall=snapshot.payment_memory_shortfall,
         )
 
     def joined(self, *others: "Result") -> Self:

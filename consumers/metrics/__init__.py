@@ -80,6 +80,9 @@ class Metrics:
         self._windows = counter("windows", "Windows scored, not counting empty ones.")
         self._live_edges = gauge("live_edges", "Edges in the live graph.")
         self._live_accounts = gauge("live_accounts", "Accounts in the live graph.")
+        self._shortfall = gauge(
+            "payment_memory_shortfall_windows", "How much too soon payments are forgotten."
+        )
         self._affected = histogram("affected_accounts", "Affected subgraphs.", _ACCOUNTS_BOUNDS)
         self._stages = histogram("stage_seconds", "Time in each stage.", _SECONDS_BOUNDS, "stage")
         self._warm_up = gauge("warm_up_progress", "From 0 to 1, which means that it has a model.")
@@ -141,6 +144,7 @@ class Metrics:
         self._suppressed.inc(result.suppressed)
         self._unmatched.inc(len(result.unmatched))
         self._windows.inc()
+        self._shortfall.set(result.payment_memory_shortfall)
         self.count_scored(result)
 
     def count_scored(self, result: "Result") -> None:

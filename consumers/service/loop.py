@@ -18,6 +18,7 @@ from eddywatch.consumers.service.recovery.saver import Saver
 from eddywatch.consumers.service.recovery.trail import find_trail
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
 from eddywatch.consumers.service.step import Step
+from eddywatch.stream.duplicates import CAPACITY
 from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
@@ -54,6 +55,7 @@ class Service:
         self._saver, self._scorekeeper = Saver(context), Scorekeeper(context)
         self._in_doubt: Step | None = None
         self._stuck_at: int | None = None  # the `_progress` of a commit that has failed
+        self._forgets_early = False
         self._steward, self._outbox, self._vet = Steward(context), Outbox(context), vet
 
     def run(self) -> None:
@@ -235,7 +237,18 @@ class Service:
         self._metrics.models.changes.inc(step.changes_model)
         for result in step.results:
             self._metrics.count_result(result)
+            self._note_shortfall(result.payment_memory_shortfall)
         self._each(self._scorekeeper.count)
+
+    def _note_shortfall(self, windows: int) -> None:
+        if windows and not self._forgets_early:
+            logger.warning(
+                "At this traffic, payments are forgotten %d windows sooner than accounts, since"
+                " there is room for %s. One that is sent again after that is scored again.",
+                windows,
+                f"{CAPACITY:,}",
+            )
+        self._forgets_early = bool(windows)
 
     def _checkpoint_is_due(self) -> bool:
         age_us = abs(self._context.now_us() - self._checkpointed_us)

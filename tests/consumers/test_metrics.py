@@ -51,7 +51,7 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     with metrics.timer("decode"):
         metrics.count_input(read=9, skipped=1, reject_codes=["not_json"] * 2)
     sizes = {"withheld": 1, "live_edges": 30, "live_accounts": 20, "affected_accounts": 10}
-    sizes |= {"suppressed": 2, "unmatched": [None], "late": 2}
+    sizes |= {"suppressed": 2, "unmatched": [None], "late": 2, "payment_memory_shortfall": 0}
     metrics.count_labels(read=5, skipped=1, rejected=1)
     score = np.array([0.05, 0.5, 1.0])
     metrics.count_result(

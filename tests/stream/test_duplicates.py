@@ -38,6 +38,15 @@ def test_the_capacity_cuts_the_memory_short_but_never_below_an_edges_life(monkey
     assert len(remembered(filled(200, 100), 200)) == 11
 
 
+@pytest.mark.parametrize(
+    ("memory", "per_window", "shortfall"),
+    [(100, 10, 0), (100, 50, 80), (100, 500, 90), (5, 500, 0)],
+)
+def test_it_says_how_short_the_capacity_cuts_the_memory(monkeypatch, memory, per_window, shortfall):
+    monkeypatch.setattr(duplicates, "CAPACITY", 1000)
+    assert SeenPayments().add(keys(0), 0, memory, per_window) == shortfall
+
+
 def test_a_key_is_saved_in_eight_bytes():
     seen, restored = filled(50, 100, count=1000), SeenPayments()
     restored.restore(unpack(saved := pack(seen.state())))
