@@ -68,6 +68,8 @@ class _Partition:
 
     is_in_snapshot: bool = False
     hold_up: _HoldUp | None = None
+    ceiling_us: int = -NEVER
+    """If its last records were taken for wrong clocks, how far it counts until it gives more."""
 
     @property
     def caught_up_us(self) -> int:
@@ -89,7 +91,8 @@ class _Partition:
     def reached_us(self) -> int:
         """After a pause, its last records have stood for long enough."""
         has_paused = self.caught_up_us - self.heard_us >= self.timestamps.settle_us
-        return self.timestamps.latest_us if has_paused else self.timestamps.watermark_us
+        reached_us = self.timestamps.latest_us if has_paused else self.timestamps.watermark_us
+        return min(reached_us, self.ceiling_us)
 
 
 class Windower:
@@ -132,6 +135,7 @@ class Windower:
         is_on_time = ts_us // self.window_us > self.closed
         if is_on_time.any():
             source.heard_us, source.is_in_snapshot = now_us, bool(is_snapshot[is_on_time][-1])
+            source.ceiling_us = -NEVER
             last_us = ts_us[is_snapshot].max(initial=NEVER)
             self._snapshot_until = max(self._snapshot_until, int(last_us) // self.window_us)
         # A snapshot comes in the order of its keys, and an update keeps its row's first timestamp.
@@ -212,6 +216,7 @@ class Windower:
         closings = [Closing(index, False, [index]) for index in indexes if index <= cut.through]
         if swept := [index for index in indexes if index > cut.through]:
             closings.append(Closing(cut.through, True, swept))
+            self._disbelieve(swept, (cut.through + 1) * self.window_us)
         for index in indexes:
             del self._open[index]
             self._opened_us.pop(index, None)
@@ -283,6 +288,14 @@ class Windower:
         if held is not None and own <= held and partition.caught_up_us > NEVER:
             partition.hold_up = _HoldUp(held, timestamps.latest_us, partition.caught_up_us)
         return False
+
+    def _disbelieve(self, swept: list[int], end_us: int) -> None:
+        """Idle partitions must not follow wrong clocks, or whichever resumes first would close
+        windows before the rest have shown their share."""
+        for each in self._partitions.values():
+            if each.timestamps.latest_us // self.window_us in swept:
+                each.ceiling_us = end_us
+                self._leads = [(at_us, min(lead_us, end_us)) for at_us, lead_us in self._leads]
 
     def _refuse_to_cut_a_snapshot(self) -> None:
         if name := next((n for n, each in self._partitions.items() if each.is_in_snapshot), None):

@@ -330,6 +330,18 @@ def test_a_lone_wrong_clock_just_before_a_lull_moves_nothing():
     assert (list(line.closed), line.stragglers) == ([0, 1, 2], [(2, [DAY])])
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_burst_of_wrong_clocks_before_a_lull_makes_no_partition_late_after_it(order):
+    line = Timeline("ab")
+    line.read("a", [*range(100), *[DAY] * 20], lagging="ab")
+    line.read("b", range(100))
+    line.wait(3)
+    line.wait(3)
+    for partition in order:
+        line.read(partition, range(100, 200), lagging="ab")
+    assert line.late == 0
+
+
 def test_a_sparse_ending_in_time_order_is_believed():
     times = [*range(30), 90, 150, DAY, DAY + 10, DAY + 20]
     line = Timeline()
