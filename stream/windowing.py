@@ -324,7 +324,9 @@ class Windower:
             certain = max(certain, frontier, *steady)
             end_us = unbroken_until(sources, (certain + 1) * self.window_us - 1, self.window_us)
             certain = max(certain, end_us // self.window_us + 1)
-            last_us = max(int(each.ts_us[-1]) for each in sources)
+            floor_us = (certain - EDGE_LIFETIME) * self.window_us  # slow clocks refute nothing
+            endings_us = [each.ts_us[each.ts_us >= floor_us][-1:] for each in sources]
+            last_us = int(np.concatenate(endings_us).max(initial=NEVER))
             last = (last_us + self.grace_us) // self.window_us + 1
         for index in candidates:
             if index <= certain or index <= min(last, frontier + EDGE_LIFETIME):

@@ -342,6 +342,12 @@ def test_a_burst_of_wrong_clocks_before_a_lull_makes_no_partition_late_after_it(
     assert line.late == 0
 
 
+def test_a_burst_of_slow_clocks_at_the_end_of_a_backlog_leaves_the_rest_its_windows():
+    line, times = Timeline(), range(DAY, DAY + 600, 10)
+    line.read_backlog([*times, *[5] * 8])
+    assert line.closed == by_own_window([*[5] * 8, *times])
+
+
 def test_a_sparse_ending_in_time_order_is_believed():
     times = [*range(30), 90, 150, DAY, DAY + 10, DAY + 20]
     line = Timeline()
