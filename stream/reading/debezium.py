@@ -25,6 +25,8 @@ def operation(record: Record, envelope: list[str]) -> str | None:
         op, after = change["op"], change.get("after")
         if type(op) is str and (after is None if op in NO_ROW else type(after) in (dict, str)):
             return op
+    elif type(op := change.get("op")) is str and any(key.startswith("after.") for key in change):
+        return op  # flattened, as by Kafka Connect's Flatten
     if change.get("__deleted") in ("true", True):
         return DELETE
     if change.get("payload", 0) is None and record.keys() == {"schema", "payload"}:

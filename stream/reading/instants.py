@@ -138,7 +138,7 @@ class Instants:
             ]
         with suppress(ValueError):
             return self._of(datetime.strptime(" ".join(pieces), format))  # noqa: DTZ007
-        is_epoch = _NUMBER.fullmatch(text) and len(text) > 8 and len(text) not in self._widths
+        is_epoch = _NUMBER.fullmatch(text) and len(text) > 8 and max(self._widths) < 6
         if is_epoch or _ISO.fullmatch(text):
             return None
         raise self._no_time(value)

@@ -78,6 +78,12 @@ def test_a_change_is_known_wherever_the_mapping_finds_it(read, envelope, wrap):
     assert (outcome.column("ts"), len(outcome.rejects)) == ([ELEVEN], 1)
 
 
+def test_flattened_changes_are_known():
+    row = {f"after.{key}": value for key, value in CLEAN.items()}
+    decoded = decode(*(row | {"op": op} for op in "cud"), **AFTER | NO_ID)
+    assert (decoded.kept.tolist(), decoded.skipped.tolist()) == ([0], [1, 2])
+
+
 def test_unwrapped_changes_are_accounted_for():
     decoded = decode(*(CLEAN | {"__op": op, "payload": {}} for op in "rucd"), **NO_ID)
     assert (decoded.kept.tolist(), decoded.skipped.tolist()) == ([0, 2], [1, 3])

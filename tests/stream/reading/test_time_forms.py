@@ -55,6 +55,8 @@ def test_a_format_keeps_to_the_zone_and_lets_iso_and_epochs_through(read):
 def test_digits_that_do_not_fit_the_format_are_no_epoch(read):
     outcome = read({"ts": 2026030112}, {"ts": 2026133112}, ts_format="%Y%m%d%H")
     assert [reject.code for reject in outcome.rejects] == ["bad_time"]
+    outcome = read({"ts": 260301120500}, {"ts": 2603011205}, ts_format="%y%m%d%H%M%S")
+    assert [reject.code for reject in outcome.rejects] == ["bad_time"]
 
 
 def test_a_published_time_is_not_read_by_the_format():
