@@ -14,7 +14,7 @@ from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.times import DAY_US
 from tests.trained import engine_for, run
 
-RELEASED = Path(__file__).parents[1] / "released" / "model-1"
+RELEASED = Path(__file__).parent / "model-1"
 
 
 @pytest.fixture

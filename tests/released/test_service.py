@@ -18,7 +18,7 @@ from tests.consumers.service.simulation.cluster import Record
 from tests.consumers.service.simulation.stories import Story
 from tests.consumers.service.simulation.world import World
 
-RELEASED = Path(__file__).parents[2] / "released"
+RELEASED = Path(__file__).parent
 
 
 def unzipped(source, target):
