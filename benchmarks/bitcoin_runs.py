@@ -11,12 +11,12 @@ import torch
 from sklearn import metrics
 
 from benchmarks import bitcoin_data
-from eddywatch.models.dyngcn import Architecture, DynGCN, Field
+from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
+from eddywatch.models.dyngcn.batches import TrainingBatch
 from eddywatch.models.quality import best_threshold, quality
 from eddywatch.models.seeding import seeded
 from eddywatch.models.temporal import GCN, GCNGRU, Comparison, EvolveGCN, Scene
 from eddywatch.models.training.descent import Descent, descend
-from eddywatch.models.training.lessons import Lesson
 from eddywatch.models.training.recipe import Recipe
 
 PAPER_WIDTHS = {"otc": 110, "alpha": 90}
@@ -88,7 +88,7 @@ def perform(run: Run, folder: Path, device: str) -> dict:
     with seeded(run.seed):
         network = CONTENDERS[run.model].build(architecture)
     splits, lessons = _lessons(folder, run.data, device)
-    lessons = lessons[Field if isinstance(network, DynGCN) else Scene]
+    lessons = lessons[ReceptiveField if isinstance(network, DynGCN) else Scene]
     taught, seen = np.searchsorted([each.index for each in lessons], splits[run.protocol])
 
     began, epochs = time.process_time(), []
@@ -113,16 +113,16 @@ def perform(run: Run, folder: Path, device: str) -> dict:
 
 
 @cache
-def _lessons(folder: Path, name: str, device: str) -> tuple[dict, dict[type, list[Lesson]]]:
+def _lessons(folder: Path, name: str, device: str) -> tuple[dict, dict[type, list[TrainingBatch]]]:
     """The splits, and every window unsampled, in the form that each kind of model reads."""
     ratings = bitcoin_data.load(folder, name)
     recipe = Recipe(bitcoin_data.WINDOW_US, 0, ("dyngcn",), device=torch.device(device))
-    lessons = {Field: [], Scene: []}
+    lessons = {ReceptiveField: [], Scene: []}
     for snapshot in recipe.snapshots(ratings.windows, labelled=True):
         labels = torch.tensor(snapshot.transactions["label"], device=device).float()
         for form, course in lessons.items():
             course.append(
-                Lesson(snapshot.index, form.of(snapshot), labels, torch.ones_like(labels))
+                TrainingBatch(snapshot.index, form.of(snapshot), labels, torch.ones_like(labels))
             )
     return ratings.splits, lessons
 
@@ -133,7 +133,7 @@ def _noted(begun: list[int], epochs: range) -> Iterator[int]:
         yield epoch
 
 
-def _scored(network: DynGCN, lessons: list[Lesson]) -> Iterator[np.ndarray]:
+def _scored(network: DynGCN, lessons: list[TrainingBatch]) -> Iterator[np.ndarray]:
     """Each window's labels and scores [2, ratings], from one pass through the whole stream."""
     state = network.start()
     for lesson in lessons:

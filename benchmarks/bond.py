@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 
 from benchmarks.static_data import BOND, bond
 from benchmarks.tables import header, parser, row, spread
-from eddywatch.models.static import DETECTORS, Attributed
+from eddywatch.models.static import DETECTORS, SubgraphBatch
 
 BASELINES = {
     "degree alone": lambda whole: whole.graph.degrees(),
@@ -25,7 +25,7 @@ def main() -> None:
     graphs = [bond(args.data, name).to(args.device) for name in args.graphs]
     header("", *args.graphs)
     for name, baseline in BASELINES.items():
-        row(name, *(spread([auc(data, baseline(Attributed.of(data)))]) for data in graphs))
+        row(name, *(spread([auc(data, baseline(SubgraphBatch.of(data)))]) for data in graphs))
     for name, kind in DETECTORS.items():
         if not kind.supervised:
             runs = [

@@ -25,7 +25,7 @@ from benchmarks.service_process import committed, until_killed
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import local_broker
-from eddywatch.consumers.kafka.clients import Admin, open_producer
+from eddywatch.consumers.kafka.connecting import Admin, open_producer
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import Labels, Verdict

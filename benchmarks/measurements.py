@@ -20,9 +20,9 @@ from benchmarks import workload
 from benchmarks.workload import SIZES, WINDOW_US, Size
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.models.dyngcn import Field
+from eddywatch.models.dyngcn import ReceptiveField
 from eddywatch.models.model import Model
-from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import pack
 from eddywatch.stream.transactions import Window, keys_of
 
@@ -70,12 +70,12 @@ def dyngcn_step(model: Path, device: str, size: str) -> Figures:
     network, watch = Model.load(model).on(torch.device(device))[0].dyngcn, Stopwatch(device)
     keys = torch.from_numpy(np.sort(keys_of([f"a{n}" for n in range(SIZES[size].accounts)])))
     graph, plain = LiveGraph(WINDOW_US, torch.device(device)), PlainDynGCN(network, keys.to(device))
-    evolution, error = network.start(), 0.0
+    gru_state, error = network.start(), 0.0
     for number, window in enumerate(workload.windows(size, SETTLING + TIMED)):
-        snapshot, second = graph.advance(window), evolution.second
+        snapshot, second = graph.advance(window), gru_state.second
         with watch("incremental_ms"):
             snapshot.graph.propagate(snapshot.features)
-            logits, evolution = network(Field.of(snapshot), evolution)
+            logits, gru_state = network(ReceptiveField.of(snapshot), gru_state)
         plain.take(snapshot)
         if number >= SETTLING:
             with watch("plain_ms"):

@@ -10,7 +10,7 @@ from torch_geometric.utils import spmm, to_torch_csr_tensor, to_undirected
 
 from eddywatch.models.dyngcn import DynGCN
 from eddywatch.models.dyngcn.tcn import DILATIONS
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 _CHUNK = 1 << 20  # accounts at a time through the TCN, or the large size would not fit on a GPU

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.roster import TRIAL_WINDOWS, Wanted
+from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
@@ -45,7 +45,7 @@ def compare(seed: int) -> list[str]:
     for model in first, refitted, copy:
         engine = Engine(SETTINGS, DAY_US, None)
         engine.restore(unpack(state), first)
-        engine.want(Wanted(model))
+        engine.want(DesiredModels(model))
         results = [result for window in later for result in engine.push(window)][TRIAL_WINDOWS:]
         truth = [id in fraud for result in results for id in result.transactions["id"]]
         precision = average_precision_score(truth, np.concatenate([r.score for r in results]))

@@ -21,7 +21,7 @@ from kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from eddywatch.consumers.cli.live import run_service
-from eddywatch.consumers.kafka.clients import open_consumer
+from eddywatch.consumers.kafka.connecting import open_consumer
 from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.tuning import tune_process

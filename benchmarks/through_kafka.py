@@ -14,7 +14,7 @@ from benchmarks.measurements import SETTLING, Figures
 from benchmarks.service_process import until_killed
 from benchmarks.workload import SIZES, WINDOW_US
 from eddywatch.consumers.kafka.broker import local_broker
-from eddywatch.consumers.kafka.clients import Admin
+from eddywatch.consumers.kafka.connecting import Admin
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
@@ -22,7 +22,7 @@ from eddywatch.models.model import Model
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import format_instant
 from eddywatch.stream.transactions import Transactions, Window
-from eddywatch.stream.watermark import LOOK_AHEAD
+from eddywatch.stream.windowing.watermark import LOOK_AHEAD
 
 PARTITIONS = 4
 PER_WINDOW = SIZES["small"].per_window

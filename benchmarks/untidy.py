@@ -20,7 +20,7 @@ from benchmarks.service_process import committed, until_killed
 from benchmarks.tables import header, row
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.broker import local_broker
-from eddywatch.consumers.kafka.clients import Admin, open_producer
+from eddywatch.consumers.kafka.connecting import Admin, open_producer
 from eddywatch.consumers.metrics import OUTCOMES
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import Fields, History

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eddywatch.models.dyngcn import Architecture, DynGCN, Field
-from eddywatch.models.panel import Members, Panel, tree_rows
-from eddywatch.models.rescoring import VIEW_COLUMNS, attributed
-from eddywatch.models.scaling import Scaling
+from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
+from eddywatch.models.ensemble.ensemble import Members, Panel, tree_rows
+from eddywatch.models.ensemble.zscores import VIEW_COLUMNS, attributed
+from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.seeding import seeded
 from eddywatch.models.static import DETECTORS, Detector
 from eddywatch.stream.features import ACCOUNT_FEATURES
-from eddywatch.stream.live import LiveGraph
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.live import LiveGraph
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -40,10 +40,10 @@ def try_device(device: torch.device) -> None:
 def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     """Each detector's gradients and scores. Its weights are drawn on the CPU, and so the same."""
     snapshot = _snapshot(device)
-    scaling = Scaling(len(ACCOUNT_FEATURES)).to(device)
+    scaling = FeatureScaler(len(ACCOUNT_FEATURES)).to(device)
     with seeded(0):
         network = DynGCN(Architecture()).to(device).eval()
-    network(Field.of(snapshot), network.start())[0].square().sum().backward()
+    network(ReceptiveField.of(snapshot), network.start())[0].square().sum().backward()
     yield "dyngcn's gradients", _gradients(network)
 
     static: list[Detector] = []

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from eddywatch.models.seeding import check_seed, seeded
-from eddywatch.models.static.attributed import Attributed
+from eddywatch.models.static.batch import SubgraphBatch
 from eddywatch.models.static.layers import neighbour_mean
 from eddywatch.models.threads import openmp_threads
 from eddywatch.stream.errors import EddywatchError
@@ -176,7 +176,7 @@ def contexts(data: "Data", scores: Tensor | None = None) -> tuple[Tensor, Tensor
 
     The components are scaled to weigh, all together, as much as one score.
     """
-    whole = Attributed.of(data)
+    whole = SubgraphBatch.of(data)
     axes = torch.linalg.eigh(whole.x.T @ whole.x).eigenvectors[:, -COMPONENTS:]
     x = whole.x @ axes
     x /= x.norm(dim=1).mean().clamp(min=1e-6)

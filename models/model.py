@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from eddywatch.models.blend import Blend, Logistic
-from eddywatch.models.drift import Drift
 from eddywatch.models.dyngcn import Architecture, DynGCN
-from eddywatch.models.panel import Members
-from eddywatch.models.scaling import Scaling
+from eddywatch.models.ensemble.drift import Drift
+from eddywatch.models.ensemble.ecdf import StreamingECDF
+from eddywatch.models.ensemble.ensemble import Members
+from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
+from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.seeding import seeded
 from eddywatch.models.static import Detector
-from eddywatch.models.tails import Tails
 from eddywatch.models.trees import Trees
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ACCOUNT_FEATURES
-from eddywatch.stream.memory import Memory
+from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.state import State, pack, unpack
 
 FORMAT = 2
@@ -41,11 +41,11 @@ class Model:
     def of(
         cls,
         members: Members,
-        blend: Blend,
+        blend: ScoreFusion,
         drift: Drift,
         window_us: int,
         label_delay_us: int,
-        memory: Memory | None,
+        memory: GraphMemory | None,
     ) -> Self:
         network = members.dyngcn
         state = {
@@ -107,9 +107,9 @@ class Model:
         return self._state["label_delay_us"]
 
     @property
-    def memory(self) -> Memory | None:
+    def memory(self) -> GraphMemory | None:
         """What its graph remembered in training. None for a model of format 1."""
-        return Memory(**self._state["memory"]) if "memory" in self._state else None
+        return GraphMemory(**self._state["memory"]) if "memory" in self._state else None
 
     @property
     def supervised(self) -> bool:
@@ -141,9 +141,9 @@ class Model:
             return self
         return Model(pack(self._state | {"reporting_threshold": threshold}))
 
-    def on(self, device: torch.device) -> tuple[Members, Blend]:
+    def on(self, device: torch.device) -> tuple[Members, ScoreFusion]:
         state = self._state
-        scaling = Scaling(len(ACCOUNT_FEATURES))
+        scaling = FeatureScaler(len(ACCOUNT_FEATURES))
         scaling.load_state_dict(state["scaling"])
         members = Members(
             scaling.to(device),
@@ -152,9 +152,9 @@ class Model:
             state["trees"] and Trees(state["trees"]),
             state["reporting_threshold"],
         )
-        signal_tails, vote_tails = (Tails(counts.to(device)) for counts in state["tails"])
+        signal_tails, vote_tails = (StreamingECDF(counts.to(device)) for counts in state["tails"])
         logistic = state["logistic"] and Logistic(**state["logistic"])
-        return members, Blend(tuple(state["signals"]), signal_tails, vote_tails, logistic)
+        return members, ScoreFusion(tuple(state["signals"]), signal_tails, vote_tails, logistic)
 
     def drift_on(self, device: torch.device) -> Drift:
         """With nothing recent yet."""

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 _LEAST_SPREAD = 0.25  # features are logarithms or shares: a rare one must not be blown up
 
 
-class Scaling(nn.Module):
+class FeatureScaler(nn.Module):
     """(x - mean) / deviation. A column that never varied in training is ignored from then on."""
 
     mean: Tensor

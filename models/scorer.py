@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from eddywatch.models.blend import Blended
+from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
+from eddywatch.models.ensemble.ensemble import Findings, Members, Panel, Timer, untimed
+from eddywatch.models.ensemble.fusion import FusedScores
 from eddywatch.models.model import Model
-from eddywatch.models.panel import Findings, Members, Panel, Timer, untimed
-from eddywatch.models.tails import Tails, tally
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 
@@ -16,7 +16,7 @@ from eddywatch.stream.state import State
 class Scored:
     members: Members
     found: Findings
-    blended: Blended
+    blended: FusedScores
 
 
 class Scorer:
@@ -41,7 +41,7 @@ class Scorer:
     def advance(self, scored: Scored) -> None:
         snapshot, observed = scored.found.snapshot, scored.blended.observed
         self._panel.advance(scored.found)
-        self.blend = self.blend.learned(snapshot.border.group.sum(tally(observed)))
+        self.blend = self.blend.learned(snapshot.border.group.sum(histogram(observed)))
         self.drift = self.drift.learned(snapshot, observed[:-1])
 
     def state(self) -> State:
@@ -50,7 +50,9 @@ class Scorer:
 
     def restore(self, state: State) -> None:
         self._panel.restore(state["panel"])
-        signal_tails, vote_tails = (Tails(counts.to(self._device)) for counts in state["tails"])
+        signal_tails, vote_tails = (
+            StreamingECDF(counts.to(self._device)) for counts in state["tails"]
+        )
         self.blend = replace(self.blend, signal_tails=signal_tails, vote_tails=vote_tails)
         self.drift = self.drift.restored(state["drift"])
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
-from eddywatch.models.examples import Examples
+from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.threads import openmp_threads
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from lightgbm import Dataset
@@ -46,7 +46,7 @@ class Trees:
             self._booster: Booster = Booster(model_str=text)
 
     @classmethod
-    def fit(cls, examples: Examples, until: Examples | int, seed: int) -> Self:
+    def fit(cls, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Self:
         """For so many rounds, or for as long as they rank these other examples better."""
         import lightgbm
 
@@ -81,7 +81,7 @@ class Trees:
         return torch.as_tensor(predicted).to(rows)
 
 
-def _dataset(examples: Examples) -> "Dataset":
+def _dataset(examples: LabelledRows) -> "Dataset":
     from lightgbm import Dataset
 
     return Dataset(examples.rows.numpy(), examples.labels.numpy(), weight=examples.weights.numpy())

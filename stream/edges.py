@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.stream.arrays import pick, run_starts, which
-from eddywatch.stream.duplicates import SeenPayments
+from eddywatch.stream.graph.duplicates import SeenPayments
 from eddywatch.stream.keys import mix, payment_key
 from eddywatch.stream.state import State
+from eddywatch.stream.tensors import pick, run_starts, which
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions
 
 LARGEST_AMOUNT = 1e30

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from eddywatch.stream.arrays import run_starts
+from eddywatch.stream.features.table import ExpiringTable
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.state import State
-from eddywatch.stream.table import Table
+from eddywatch.stream.tensors import run_starts
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window
 
 FRAUD_MEMORY = 1000
@@ -95,7 +95,7 @@ class LabelQueue:
         self._window_us = window_us
         self._waiting = torch.zeros(5, 0, dtype=torch.int64, device=device)
         blank = {"fraud": torch.tensor(0), "since": torch.tensor(0), "ends": torch.tensor([0, 0])}
-        self._ledger = Table(blank, device)
+        self._ledger = ExpiringTable(blank, device)
 
     def add(self, labels: Labels) -> None:
         if len(labels.ids):

@@ -32,7 +32,7 @@ def public_data():
 @pytest.fixture
 def short_look_ahead(monkeypatch):
     """So that a backlog of a hundred records is scored piece by piece, as a large one is."""
-    monkeypatch.setattr("eddywatch.stream.windowing.LOOK_AHEAD", 8)
+    monkeypatch.setattr("eddywatch.stream.windowing.buffer.LOOK_AHEAD", 8)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, HOUR_US

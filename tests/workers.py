@@ -7,12 +7,12 @@ from multiprocessing import get_context
 import pytest
 import torch
 
-from eddywatch.consumers.engine.shard import Shard
+from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.workers.joining import joined
+from eddywatch.stream.distributed.resharding import reshard
+from eddywatch.stream.distributed.shards import shards_of
 from eddywatch.stream.errors import WorkerLost
 from eddywatch.stream.group import ALONE
-from eddywatch.stream.sharded.resharding import reshard
-from eddywatch.stream.shards import shards_of
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
@@ -62,7 +62,7 @@ def _joined(store, rank, size):
 
 def _follow(store, rank, size):
     with _joined(store, rank, size) as group:
-        shard = Shard(CPU, group)
+        shard = ModelRunner(CPU, group)
         group.follow(shard, Porter(shard))
 
 

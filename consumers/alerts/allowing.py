@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from torch import Tensor
 
-from eddywatch.stream.arrays import locate
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.tensors import locate
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import keys_of
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.consumers.settings import AlertSettings
-from eddywatch.models.tails import Tails
+from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.stream.state import State
 from eddywatch.stream.times import DAY_US
 
@@ -21,7 +21,7 @@ class Budget:
         self._settings, self._window_us = settings, window_us
         self._tokens = _FIRST_CREDIT
         self._earned = self._seen = 0.0
-        self.strengths = Tails.of(torch.zeros(1, 0))
+        self.strengths = StreamingECDF.of(torch.zeros(1, 0))
         """The past of the model in force, on its own scale."""
 
     @property
@@ -64,4 +64,4 @@ class Budget:
 
     def restore(self, state: State) -> None:
         self._tokens, self._earned, self._seen = state["totals"]
-        self.strengths = Tails(state["strengths"])
+        self.strengths = StreamingECDF(state["strengths"])

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import torch
 from xxhash import xxh3_128_hexdigest
 
-from eddywatch.consumers.alerts.dossier import Account, Leg, Reason, legs_at
-from eddywatch.consumers.alerts.excerpt import Excerpt
-from eddywatch.consumers.alerts.facts import FACTS, overview
-from eddywatch.consumers.alerts.inquiries import Lead
 from eddywatch.consumers.alerts.shapes import pattern_reason
-from eddywatch.models.attribution import CAUSES
+from eddywatch.models.ensemble.attribution import CAUSES
+from eddywatch.models.explain.evidence import Account, Leg, Reason, legs_at
+from eddywatch.models.explain.facts import FACTS, overview
 from eddywatch.models.patterns import KINDS
+from eddywatch.models.scored_window import ScoreDetails
+from eddywatch.stream.graph.subgraph import Subgraph
 from eddywatch.stream.times import format_instant
 
 SCHEMA = 1
@@ -34,7 +34,7 @@ Views: TypeAlias = Callable[[], dict[int, str]]
 @dataclass(frozen=True)
 class Explanation:
     row: int
-    lead: Lead
+    lead: ScoreDetails
     leg: Leg
     reasons: list[Reason]
 
@@ -71,8 +71,8 @@ class Explanation:
         return [account.key for account in anchors]
 
     def alert(self, case_id: str, model_id: str, warm_up: bool) -> dict[str, Any]:
-        excerpt = self.leg.sender.excerpt
-        start_us = excerpt.index * excerpt.window_us
+        subgraph = self.leg.sender.subgraph
+        start_us = subgraph.index * subgraph.window_us
         legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
         evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
         return {
@@ -82,7 +82,7 @@ class Explanation:
             "model": model_id,
             "window": {
                 "start": format_instant(start_us),
-                "end": format_instant(start_us + excerpt.window_us),
+                "end": format_instant(start_us + subgraph.window_us),
             },
             "transaction": self.leg.record,
             "accounts": [account.name for account in self.suspects],
@@ -94,14 +94,16 @@ class Explanation:
         }
 
 
-def explain(row: int, lead: Lead, excerpt: Excerpt, threshold: float, views: Views) -> Explanation:
+def explain(
+    row: int, lead: ScoreDetails, subgraph: Subgraph, threshold: float, views: Views
+) -> Explanation:
     """`threshold` is structuring's."""
-    (leg,) = legs_at(excerpt, excerpt.positions([lead.name]))
+    (leg,) = legs_at(subgraph, subgraph.positions([lead.name]))
     leg = replace(leg, features=lead.edge_features)
     least = _LEAST_PART * sum(max(driver, 0) for driver in lead.drivers.values())
     parts = (torch.tensor(lead.causes) @ _SPEAKS_FOR).tolist()
 
-    reasons = _patterns(lead, excerpt, threshold)
+    reasons = _patterns(lead, subgraph, threshold)
     for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):
         if part > least and (reason := fact.tell(leg)):
             reasons.append((part, reason))
@@ -111,13 +113,15 @@ def explain(row: int, lead: Lead, excerpt: Excerpt, threshold: float, views: Vie
     return Explanation(row, lead, leg, chosen)
 
 
-def _patterns(lead: Lead, excerpt: Excerpt, threshold: float) -> list[tuple[float, Reason]]:
+def _patterns(
+    lead: ScoreDetails, subgraph: Subgraph, threshold: float
+) -> list[tuple[float, Reason]]:
     """With labels, the trees read the patterns too, so a pattern shares in their part."""
     reasons = []
     for kind, (evidence, names) in lead.patterns.items():
         part = lead.drivers[kind] + max(lead.drivers.get("trees", 0), 0) * min(evidence / 10, 1)
         if evidence >= _LEAST_EVIDENCE and part > 0:
-            legs = legs_at(excerpt, excerpt.positions(names))
+            legs = legs_at(subgraph, subgraph.positions(names))
             reasons.append((part, pattern_reason(kind, legs, threshold)))
     return reasons
 
@@ -135,7 +139,7 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(lead: Lead, leg: Leg, views: Views) -> Reason:
+def _overview(lead: ScoreDetails, leg: Leg, views: Views) -> Reason:
     driver = max(lead.drivers, key=lead.drivers.__getitem__)
     sender, receiver = lead.odds.get(driver) or (
         sum(part for (who, _), part in zip(CAUSES, lead.causes, strict=True) if who == party)

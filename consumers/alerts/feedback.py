@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.alerts.docket import Docket
+from eddywatch.consumers.alerts.candidates import Candidates
 from eddywatch.consumers.alerts.explaining import Explanation
-from eddywatch.consumers.alerts.inquiries import translated
 from eddywatch.models.graphucb import GraphUCB
 from eddywatch.models.model import Model
+from eddywatch.models.scored_window import translated
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import State
 
@@ -51,11 +51,14 @@ class Feedback:
     def add(self, verdicts: Sequence[Verdict]) -> None:
         self._waiting += verdicts
 
-    def remember(self, docket: Docket, alerts: Sequence[Explanation]) -> None:
+    def remember(self, candidates: Candidates, alerts: Sequence[Explanation]) -> None:
         if not alerts:
             return
-        edges = docket.edges[rows := [each.row for each in alerts]]
-        keys, contexts = torch.cat([edges.ids[None], edges.ends]).T.tolist(), docket.contexts(rows)
+        edges = candidates.edges[rows := [each.row for each in alerts]]
+        keys, contexts = (
+            torch.cat([edges.ids[None], edges.ends]).T.tolist(),
+            candidates.contexts(rows),
+        )
         for each, own_keys, context in zip(alerts, keys, contexts, strict=True):
             self._raised[each.alert_id] = _Raised(own_keys, context.clone())
         for oldest in list(islice(self._raised, max(len(self._raised) - MOST_REMEMBERED, 0))):
@@ -77,9 +80,9 @@ class Feedback:
         labels = Labels(keys[:, 0], keys.T[1:], np.array(fraud, bool), np.array(known_us, np.int64))
         return labels, unmatched
 
-    def promise(self, docket: Docket, rows: list[int]) -> list[float]:
+    def promise(self, candidates: Candidates, rows: list[int]) -> list[float]:
         """GraphUCB's optimistic guess at the verdict on each."""
-        return self._bandit.score(*docket.contexts(rows).unbind(1)).tolist()
+        return self._bandit.score(*candidates.contexts(rows).unbind(1)).tolist()
 
     def change_model(self, old: Model, new: Model) -> None:
         """Contexts are in a model's own terms, so the verdicts are learned anew in the next's."""

@@ -8,22 +8,22 @@ from typing import Any
 
 from torch import Tensor
 
-from eddywatch.consumers.alerts import inquiries
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.budget import Budget
+from eddywatch.consumers.alerts.candidates import Candidates, Inquire
 from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases
-from eddywatch.consumers.alerts.docket import Docket, Inquire
-from eddywatch.consumers.alerts.dossier import Reason
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
 from eddywatch.consumers.alerts.issued import IssuedAlerts
 from eddywatch.consumers.alerts.threshold import Threshold
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.models.blend import Blend
+from eddywatch.models import scored_window as inquiries
+from eddywatch.models.ensemble.ecdf import StreamingECDF
+from eddywatch.models.ensemble.fusion import ScoreFusion
+from eddywatch.models.explain.evidence import Reason
 from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
-from eddywatch.models.tails import Tails
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 ALERTS_PER_CASE = 3
@@ -73,12 +73,12 @@ class Policy:
         least = threshold or -math.expm1(-0.999 * self._least(scorer.blend, odds))
         decision = Decision()
         if listed := inquire(inquiries.shortlist, least, list(alerted or ())):
-            docket = Docket(listed, inquire, scorer.members.reporting_threshold)
-            decision = self._decide(scorer, docket, alerted, warm_up)
+            candidates = Candidates(listed, inquire, scorer.members.reporting_threshold)
+            decision = self._decide(scorer, candidates, alerted, warm_up)
         self.budget.spend(len(decision.alerts), inquire(inquiries.strengths))
         return decision
 
-    def change_model(self, old: Model, new: Model, strengths: Tails) -> Tails:
+    def change_model(self, old: Model, new: Model, strengths: StreamingECDF) -> StreamingECDF:
         """Takes the new model's past strengths, and gives the old one's. All else carries over."""
         self.feedback.change_model(old, new)
         before, self.budget.strengths = self.budget.strengths, strengths
@@ -103,69 +103,77 @@ class Policy:
         self._cases.restore(state["cases"])
         self.threshold.restore(state["threshold"])
 
-    def _least(self, blend: Blend, odds: float = 1) -> float:
+    def _least(self, blend: ScoreFusion, odds: float = 1) -> float:
         return blend.least_strength(self.budget.share, odds)
 
     def _decide(
-        self, scorer: Scorer, docket: Docket, alerted: Collection[int] | None, warm_up: bool
+        self, scorer: Scorer, candidates: Candidates, alerted: Collection[int] | None, warm_up: bool
     ) -> Decision:
-        allowed = self.allowed.covers(docket.edges.ends, docket.edges.ts_us).any(0)
+        allowed = self.allowed.covers(candidates.edges.ends, candidates.edges.ts_us).any(0)
         if (threshold := self.threshold.under(scorer.model)) is None:
-            evident = docket.strength >= self._least(scorer.blend)
-            chosen = self._within_budget(scorer.blend, docket, evident & ~allowed)
-            chosen = self._with_bandit_picks(scorer.blend, docket, chosen, ~allowed)
+            evident = candidates.strength >= self._least(scorer.blend)
+            chosen = self._within_budget(scorer.blend, candidates, evident & ~allowed)
+            chosen = self._with_bandit_picks(scorer.blend, candidates, chosen, ~allowed)
         else:
-            evident = -(-docket.strength).expm1() >= threshold
-            chosen = list(map(docket.explain, docket.strongest_first(evident & ~allowed)))
+            evident = -(-candidates.strength).expm1() >= threshold
+            chosen = list(map(candidates.explain, candidates.strongest_first(evident & ~allowed)))
         chosen = [
             each for each in chosen if not self.issued.may_have(each.alert_id, each.leg.ts_us)
         ]
         if alerted is not None:
-            chosen = list(map(docket.explain, docket.rows_of(alerted)))
+            chosen = list(map(candidates.explain, candidates.rows_of(alerted)))
 
         chosen.sort(key=lambda each: each.row)
         self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
-        self.feedback.remember(docket, chosen)
+        self.feedback.remember(candidates, chosen)
         alerts = [each.alert(self._file(each), scorer.model.id, warm_up) for each in chosen]
         evident[[each.row for each in chosen]] = False
         return Decision(alerts, int((evident & ~allowed).sum()), int((evident & allowed).sum()))
 
-    def _within_budget(self, blend: Blend, docket: Docket, evident: Tensor) -> list[Explanation]:
+    def _within_budget(
+        self, blend: ScoreFusion, candidates: Candidates, evident: Tensor
+    ) -> list[Explanation]:
         """Each new case's strongest transaction first. Further alerts on a case may then have half
         of what is left, so that one large case never uses up the budget."""
         left, stronger = self.budget.left, self._least(blend, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
         following: list[Explanation] = []
         tally = _Tally(self._cases)
-        rows = docket.strongest_first(evident & self.budget.worth_it(docket.strength))
+        rows = candidates.strongest_first(evident & self.budget.worth_it(candidates.strength))
         covered: set[int] = set()  # the accounts behind cases that have candidates enough
         most = 5 * left + 100  # explaining is costly
-        for row, ends in zip(rows, docket.edges.ends[:, rows].T.tolist(), strict=True):
+        for row, ends in zip(rows, candidates.edges.ends[:, rows].T.tolist(), strict=True):
             if not covered.isdisjoint(ends):
                 continue
             if len(opening) >= left or tally.total >= most or len(covered) >= most + MOST_ACCOUNTS:
                 break
-            is_open, count = tally.add(each := docket.explain(row))
+            is_open, count = tally.add(each := candidates.explain(row))
             if count >= ALERTS_PER_CASE:
                 covered.add(each.chief_party.key)
             if not is_open:
                 opening.append(each)
-            elif count <= ALERTS_PER_CASE and docket.strength[row] >= stronger:
+            elif count <= ALERTS_PER_CASE and candidates.strength[row] >= stronger:
                 following.append(each)
         return opening + following[: (left - len(opening)) // 2]
 
     def _with_bandit_picks(
-        self, blend: Blend, docket: Docket, chosen: list[Explanation], permitted: Tensor
+        self,
+        blend: ScoreFusion,
+        candidates: Candidates,
+        chosen: list[Explanation],
+        permitted: Tensor,
     ) -> list[Explanation]:
         """The alerts that GraphUCB rates lowest give way to the near misses it rates highest."""
         if not (self.feedback.ready and chosen):
             return chosen
         self._swaps = min(self._swaps, 5) + BANDIT_SHARE * len(chosen)
         rows = [each.row for each in chosen]
-        near = permitted & (docket.strength >= self._least(blend, NEAR_MISS_ODDS))
+        near = permitted & (candidates.strength >= self._least(blend, NEAR_MISS_ODDS))
         near[rows] = False
-        pool = docket.strongest_first(near)[: 10 * len(rows) + 20]
-        promise = dict(zip(rows + pool, self.feedback.promise(docket, rows + pool), strict=True))
+        pool = candidates.strongest_first(near)[: 10 * len(rows) + 20]
+        promise = dict(
+            zip(rows + pool, self.feedback.promise(candidates, rows + pool), strict=True)
+        )
         kept = sorted(chosen, key=lambda each: -promise[each.row])
         picks, tally = [], _Tally(self._cases)
         for each in kept:
@@ -175,7 +183,7 @@ class Policy:
         for row in sorted(pool, key=lambda row: -promise[row]):
             if self._swaps < 1 or not kept or promise[row] < promise[kept[-1].row] + 0.2:
                 break
-            if tally.add(each := docket.explain(row))[1] <= ALERTS_PER_CASE:
+            if tally.add(each := candidates.explain(row))[1] <= ALERTS_PER_CASE:
                 picks.append(replace(each, reasons=[*each.reasons, Reason("verdicts", why, [])]))
                 kept.pop()
                 self._swaps -= 1
@@ -183,7 +191,7 @@ class Policy:
 
     def _file(self, alert: Explanation) -> str:
         case_id = self._cases.find(alert.anchors) or alert.new_case_id
-        self._cases.file(case_id, alert.anchors, alert.leg.sender.excerpt.index)
+        self._cases.file(case_id, alert.anchors, alert.leg.sender.subgraph.index)
         return case_id
 
 

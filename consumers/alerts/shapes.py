@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from eddywatch.consumers.alerts.dossier import Account, Leg, Reason
-from eddywatch.consumers.alerts.facts import strangers_text
-from eddywatch.consumers.alerts.wording import count, listed, money, span
+from eddywatch.models.explain.evidence import Account, Leg, Reason
+from eddywatch.models.explain.facts import strangers_text
+from eddywatch.models.explain.wording import count, listed, money, span
 from eddywatch.stream.border import RECEIVER, SENDER
 
 

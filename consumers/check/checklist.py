@@ -10,7 +10,7 @@ from eddywatch.consumers.check.records import check_labels, check_transactions
 from eddywatch.consumers.check.state import check_folder, check_resuming
 from eddywatch.consumers.check.topics import check_committing, check_topic
 from eddywatch.consumers.engine.setup import device_of, load_model, model_and_window
-from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import topic_needs
 from eddywatch.consumers.metrics.server import listening
 from eddywatch.consumers.settings import Settings
@@ -31,28 +31,28 @@ def check(settings: Settings) -> Iterator[Finding]:
 
 
 def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
-    with closing(Probe(settings)) as probe:
-        yield from _connection(settings, probe)
+    with closing(ReadOnlyKafkaClient(settings)) as client:
+        yield from _connection(settings, client)
         usable = set()
         for need in topic_needs(settings):
-            if (yield from attempt(f"topic {need.name}", check_topic(settings, probe, need))):
+            if (yield from attempt(f"topic {need.name}", check_topic(settings, client, need))):
                 usable.add(need.name)
-        yield from attempt("commits", check_committing(settings, probe))
+        yield from attempt("commits", check_committing(settings, client))
         if (topic := settings.transactions_topic) in usable:
             yield from attempt(
-                "records", check_transactions(settings, probe.latest(topic), now_us())
+                "records", check_transactions(settings, client.latest(topic), now_us())
             )
-        if (topic := settings.labels_topic) in usable and probe.topic(topic):
-            yield from attempt("labels", check_labels(settings, probe.latest(topic)))
+        if (topic := settings.labels_topic) in usable and client.topic(topic):
+            yield from attempt("labels", check_labels(settings, client.latest(topic)))
         has_folder = yield from attempt("state folder", check_folder(settings))
         read_at_start = {settings.transactions_topic, settings.labels_topic, settings.journal_topic}
         if can_score and has_folder and read_at_start <= usable:
-            yield from attempt("start", check_resuming(settings, probe))
+            yield from attempt("start", check_resuming(settings, client))
 
 
-def _connection(settings: Settings, probe: Probe) -> Iterator[Finding]:
+def _connection(settings: Settings, client: ReadOnlyKafkaClient) -> Iterator[Finding]:
     how = settings.protocol + (f" and {settings.sasl_mechanism}" if settings.uses_sasl else "")
-    brokers = ", ".join(probe.admin.brokers().values())
+    brokers = ", ".join(client.admin.brokers().values())
     yield Finding("ok", "connection", f"{how}, to a cluster with brokers at {brokers}.")
     if settings.protocol == "SASL_PLAINTEXT":
         yield Finding("warn", "connection", "Credentials and records travel without TLS.")

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.check.fields import advise_mapping
 from eddywatch.consumers.check.findings import Finding
-from eddywatch.consumers.kafka.intake import FUTURE_TIME
-from eddywatch.consumers.kafka.log import Record
+from eddywatch.consumers.kafka.interface import Record
+from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Decoded, Decoder, Reject

@@ -13,20 +13,20 @@ from typing import NoReturn
 
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.engine.setup import memory_refusal, model_and_window
-from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.feed import Feed
-from eddywatch.consumers.service.journal import Entry
+from eddywatch.consumers.service.fetcher import Fetcher
+from eddywatch.consumers.service.journal import JournalEntry
 from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.service.processor import PartitionProcessor
+from eddywatch.consumers.service.recovery.recovery_point import find_recovery_point
 from eddywatch.consumers.service.recovery.resuming import recover
 from eddywatch.consumers.service.recovery.state_folder import state_folder
-from eddywatch.consumers.service.recovery.trail import find_trail
-from eddywatch.consumers.service.share import Share
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import KEEP, Checkpoints
 from eddywatch.stream.errors import EddywatchError
@@ -76,38 +76,38 @@ class _WouldBegin(Exception):
 class _Rehearsal(Pipeline):
     """Ends a recovery where its checks are done and its work would begin."""
 
-    def begin(self, entry: Entry, *_: object, **__: object) -> NoReturn:
+    def begin(self, entry: JournalEntry, *_: object, **__: object) -> NoReturn:
         raise _WouldBegin
 
-    def restore(self, entry: Entry, *_: object, **__: object) -> NoReturn:
+    def restore(self, entry: JournalEntry, *_: object, **__: object) -> NoReturn:
         raise _WouldResume(f"It would resume from the checkpoint of commit {entry.number:,}.")
 
 
-def check_resuming(settings: Settings, probe: Probe) -> Iterator[Finding]:
+def check_resuming(settings: Settings, client: ReadOnlyKafkaClient) -> Iterator[Finding]:
     folder = state_folder(settings)
     try:
         with TemporaryDirectory() as empty:  # since opening a missing folder would create it
             is_missing = isinstance(folder, Path) and not folder.is_dir()
             storage = Checkpoints(Path(empty) if is_missing else folder)
             context = _context(settings.model_copy(update={"allow_reset": False}), storage)
-            yield _rehearse(context, probe)
+            yield _rehearse(context, client)
     except EddywatchError as error:
         will_reset = settings.allow_reset and "--allow-reset" in str(error)
         yield Finding("warn" if will_reset else "fail", "start", str(error))
 
 
-def _rehearse(context: Context, probe: Probe) -> Finding:
-    trail = find_trail(context, probe, context.storage.load)
-    offered = ModelFiles(context.settings).wanted(Wanted())
-    in_force = (trail.checkpoint and trail.checkpoint[1]) or offered.model
+def _rehearse(context: Context, client: ReadOnlyKafkaClient) -> Finding:
+    point = find_recovery_point(context, client, context.storage.load)
+    offered = ModelFiles(context.settings).wanted(DesiredModels())
+    in_force = (point.checkpoint and point.checkpoint[1]) or offered.model
     if misfit := memory_refusal(context.settings, offered.models, in_force):
         raise EddywatchError(misfit)
     try:
-        recover(context, probe, Feed(context, lambda: nullcontext(probe)), trail)
+        recover(context, client, Fetcher(context, lambda: nullcontext(client)), point)
     except _WouldResume as start:
         return Finding("ok", "start", str(start))
     except _WouldBegin:
-        if entries := trail.entries:
+        if entries := point.entries:
             text = f"No checkpoint is usable, so it would replay all {len(entries) - 1:,} commits."
             return Finding("warn", "start", f"{text} Check --state-dir.")
     return Finding("ok", "start", "It would start with an empty graph.")
@@ -119,4 +119,6 @@ def _context(settings: Settings, storage: Checkpoints) -> Context:
     metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
     pipeline = partial(_Rehearsal, window_us=window_us, engine=Engine(settings, window_us, model))
     never = threading.Event()
-    return Context(Share(settings), pipeline, storage, Executor(), metrics, now_us, never)
+    return Context(
+        PartitionProcessor(settings), pipeline, storage, Executor(), metrics, now_us, never
+    )

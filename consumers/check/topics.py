@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from kafka import errors
 
 from eddywatch.consumers.check.findings import Finding
-from eddywatch.consumers.kafka.clients import Denied
-from eddywatch.consumers.kafka.log import Topic
-from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.connecting import Denied
+from eddywatch.consumers.kafka.interface import Topic
+from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import TopicNeed, is_compacted
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import KEEP
@@ -17,20 +17,22 @@ OUTAGE_US = 12 * HOUR_US
 """A topic should keep its records through a stop this long: a night."""
 
 
-def check_topic(settings: Settings, probe: Probe, need: TopicNeed) -> Iterator[Finding]:
+def check_topic(
+    settings: Settings, client: ReadOnlyKafkaClient, need: TopicNeed
+) -> Iterator[Finding]:
     subject = f"topic {need.name}"
     try:
-        topic = probe.topic(need.name)
-        lacking = probe.admin.lacking(need.name, *need.operations)
+        topic = client.topic(need.name)
+        lacking = client.admin.lacking(need.name, *need.operations)
     except Denied:
         topic, lacking = None, list(need.operations)
     if lacking:
         yield Finding("fail", subject, f"Access is denied. Allow {' and '.join(lacking)} on it.")
     elif topic:
-        yield from _check_existing(settings, probe, need, topic)
+        yield from _check_existing(settings, client, need, topic)
     elif need.create_with:
         try:
-            probe.admin.create(need.name, need.create_with, validate_only=True)
+            client.admin.create(need.name, need.create_with, validate_only=True)
         except Denied:
             yield Finding("fail", subject, "It does not exist. Create it, or allow Create on it.")
         else:
@@ -43,10 +45,10 @@ def check_topic(settings: Settings, probe: Probe, need: TopicNeed) -> Iterator[F
 
 
 def _check_existing(
-    settings: Settings, probe: Probe, need: TopicNeed, topic: Topic
+    settings: Settings, client: ReadOnlyKafkaClient, need: TopicNeed, topic: Topic
 ) -> Iterator[Finding]:
-    subject, configs = f"topic {need.name}", probe.admin.configs("topic", need.name)
-    brokers = len(probe.admin.brokers())
+    subject, configs = f"topic {need.name}", client.admin.configs("topic", need.name)
+    brokers = len(client.admin.brokers())
     faults = [*filter(None, [need.config_fault(configs), need.replication_fault(topic, brokers)])]
     yield from (Finding("fail", subject, fault) for fault in faults)
     if not faults:
@@ -70,10 +72,10 @@ def _retention_risks(settings: Settings, configs: Mapping[str, str]) -> Iterator
         )
 
 
-def check_committing(settings: Settings, probe: Probe) -> Iterator[Finding]:
-    name, brokers, refusal = settings.name, probe.admin.brokers(), probe.refusal_to_commit()
+def check_committing(settings: Settings, client: ReadOnlyKafkaClient) -> Iterator[Finding]:
+    name, brokers, refusal = settings.name, client.admin.brokers(), client.refusal_to_commit()
     setting = "transaction.state.log.replication.factor"
-    copies = int(probe.admin.configs("broker", str(min(brokers))).get(setting, 1))
+    copies = int(client.admin.configs("broker", str(min(brokers))).get(setting, 1))
     if refusal is errors.TransactionalIdAuthorizationFailedError:
         text = f"Allow Write on the transactional id {name}, and check Read on the group {name}."
         yield Finding("fail", "commits", f"Access is denied. {text}")

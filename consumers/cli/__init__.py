@@ -13,7 +13,7 @@ from eddywatch.consumers.settings.workers import WorkerSettings
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.printable import printable
+from eddywatch.stream.io.printable import printable
 from eddywatch.stream.simulator.settings import SimulationSettings
 
 _PATH = click.Path(path_type=Path)

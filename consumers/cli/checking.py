@@ -8,7 +8,7 @@ from eddywatch.consumers.check.checklist import check
 from eddywatch.consumers.cli.screen import stdout
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.printable import printable
+from eddywatch.stream.io.printable import printable
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 

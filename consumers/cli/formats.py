@@ -14,8 +14,8 @@ from eddywatch.consumers.cli.outputs import Kind
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report.page import is_report
 from eddywatch.consumers.settings import DETECTOR_NAMES
-from eddywatch.stream.lines import bounded_lines
-from eddywatch.stream.printable import CONTROLS, to_json, without_controls
+from eddywatch.stream.io.lines import bounded_lines
+from eddywatch.stream.io.printable import CONTROLS, to_json, without_controls
 from eddywatch.stream.reading import Reject
 
 _FORMULA = r"^\s*([=@]|[-+].*[^0-9.])"

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_logs, track
-from eddywatch.consumers.kafka.log import Fenced
+from eddywatch.consumers.kafka.interface import Fenced
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.signals import stop_on_signals
-from eddywatch.consumers.workers.worker import Job
+from eddywatch.consumers.workers.worker import WorkerJob
 from eddywatch.stream.errors import WorkerLost
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def run_service(settings: Settings) -> None:
     elif settings.workers > 1:
         show_logs(timed=True)
         work, timeout_us = partial(_serve_until_signalled, settings), settings.worker_timeout
-        job = Job(work, settings.workers, settings.device, timeout_us, is_service=True)
+        job = WorkerJob(work, settings.workers, settings.device, timeout_us, is_service=True)
         launch(job, stop_on_signals())
     else:
         stop = stop_on_signals()
@@ -77,10 +77,10 @@ def _serve_until_signalled(settings: Settings, group: "Group") -> None:
 
 def _serve(settings: Settings, group: "Group", stop: threading.Event) -> None:
     from eddywatch.consumers.service.serving import serve
-    from eddywatch.stream.sharded.group import TorchGroup
+    from eddywatch.stream.distributed.communicator import Communicator
 
     show_logs(timed=True, rank=group.rank if group.size > 1 else None)
-    if isinstance(group, TorchGroup):
+    if isinstance(group, Communicator):
         group.stop = stop
     elif stop.is_set():  # while torch was imported
         return

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.io.scratch import ScratchFolder
 from eddywatch.stream.reading.listing import files_of, would_list
-from eddywatch.stream.scratch import ScratchFolder
 
 _PRIVATE = 0o600
 _STDOUT = 1

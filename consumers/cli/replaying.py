@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.wording import count
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.formats import REJECTS, REPORT, SCORES, write_rejects, write_scores
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
@@ -16,19 +15,20 @@ from eddywatch.consumers.cli.outputs import Kind, Output, make_stdout_private, w
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import device_of, model_and_window, recipe_of
-from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.joining import joined_under_torchrun
 from eddywatch.consumers.workers.launcher import launch
-from eddywatch.consumers.workers.worker import Job
+from eddywatch.consumers.workers.worker import WorkerJob
+from eddywatch.models.explain.wording import count
 from eddywatch.models.model import FILE_NAME
+from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading import History
-from eddywatch.stream.sharded.group import TorchGroup
 from eddywatch.stream.times import DAY_US, format_instant
 
 _PATIENCE_US = 7 * DAY_US  # the leader may be sorting a large file, or waiting for a pager
@@ -56,7 +56,7 @@ def replay_file(
     with writing(wanted, inputs, histories) as outputs:
         work = partial(_work, settings, paths, outputs)
         if settings.workers > 1:
-            launch(Job(work, settings.workers, settings.device, _PATIENCE_US))
+            launch(WorkerJob(work, settings.workers, settings.device, _PATIENCE_US))
         else:
             work(ALONE)
 
@@ -66,8 +66,8 @@ def _work(
 ) -> None:
     """The leader reads the file and writes the outputs."""
     show_logs()
-    if isinstance(group, TorchGroup) and group.rank:
-        group.follow(Shard(device_of(settings.device), group))
+    if isinstance(group, Communicator) and group.rank:
+        group.follow(ModelRunner(device_of(settings.device), group))
     else:
         with exiting_on_signals():
             _replay(settings, paths, outputs, group)

@@ -10,8 +10,8 @@ import rich.progress
 from rich.console import Console
 from rich.text import Text
 
-from eddywatch.consumers.alerts.wording import money
-from eddywatch.stream.printable import printable, to_json
+from eddywatch.models.explain.wording import money
+from eddywatch.stream.io.printable import printable, to_json
 
 Item = TypeVar("Item")
 

@@ -15,8 +15,8 @@ from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.io.scratch import ScratchFolder
 from eddywatch.stream.reading.spooled import Spooled
-from eddywatch.stream.scratch import ScratchFolder
 from eddywatch.stream.times import format_duration
 
 

@@ -9,20 +9,20 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued, IssuedAlerts
 from eddywatch.consumers.alerts.policy import Policy
 from eddywatch.consumers.engine.result import Result
-from eddywatch.consumers.engine.roster import Find, Roster, Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
+from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import (
     check_fits,
     explaining_out_of_memory,
     memory_conflict,
     recipe_of,
 )
-from eddywatch.consumers.engine.shard import Shard
 from eddywatch.consumers.engine.succession import Succession
 from eddywatch.consumers.engine.warm_up import WarmUp
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.models.drift import Drift
+from eddywatch.models.ensemble.drift import Drift
+from eddywatch.models.ensemble.ensemble import Timer, untimed
 from eddywatch.models.model import Model
-from eddywatch.models.panel import Timer, untimed
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, untracked
@@ -51,7 +51,7 @@ class Engine:
     The graph remembers accounts and pairs for as long as the model's did in training. A model is
     refused, with `EddywatchError`, if its window or its memory contradicts what is given here.
 
-    In a group, only the leader has one, and the others follow with a `Shard` each.
+    In a group, only the leader has one, and the others follow with a `ModelRunner` each.
     """
 
     def __init__(
@@ -67,18 +67,18 @@ class Engine:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self._group = timer, track, group
         self.device = self._recipe.device
-        self._shard = Shard(self.device, group, timer)
+        self._shard = ModelRunner(self.device, group, timer)
         self._policy = Policy(settings, window_us)
         self._warm_up = WarmUp()
-        self.roster = Roster(self._checked(model), partial(memory_conflict, settings))
-        self._succession = Succession(settings, self.roster, self._shard, self._policy)
+        self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
+        self._succession = Succession(settings, self.rollout, self._shard, self._policy)
         group.each(self._shard.begin, self._recipe)
         self._succession.follow_roster()
 
     @property
     def model(self) -> Model | None:
         """The one that alerts."""
-        return self.roster.alerting
+        return self.rollout.alerting
 
     @property
     def drift(self) -> Drift | None:
@@ -121,7 +121,7 @@ class Engine:
         self._policy.allowed = allowed
 
     @explaining_out_of_memory()
-    def want(self, wanted: Wanted, alerted: Collection[int] | None = None) -> list[Result]:
+    def want(self, wanted: DesiredModels, alerted: Collection[int] | None = None) -> list[Result]:
         """A new model runs beside the one in force, and takes over when it is ready. During a
         warm-up it takes over at once, and scores what was held: those are the results.
 
@@ -129,7 +129,7 @@ class Engine:
         """
         for model in wanted.models:
             self._checked(model)
-        self.roster.want(wanted)
+        self.rollout.want(wanted)
         self._succession.follow_roster()
         return self._score_held(alerted, warm_up=False) if self.model else []
 
@@ -140,7 +140,7 @@ class Engine:
             self._score(window)
             self._succession.try_standbys()
             self._group.together(self._shard.advance, counts=False)
-            self.roster.postpone_refit()
+            self.rollout.postpone_refit()
             return
         self._warm_up.hold(window, primed=True)
         if self._warm_up.progress >= 1:
@@ -155,7 +155,7 @@ class Engine:
         with self._timer("train"):
             plan = Plan.of(lambda: held.windows, use_labels=False)
             model = train(lambda: held.windows, self._recipe, plan, self._track)
-        self.roster.begin_with(model, len(held.windows))
+        self.rollout.begin_with(model, len(held.windows))
         self._succession.follow_roster()
         return self._score_held(alerted, warm_up=True)
 
@@ -170,13 +170,13 @@ class Engine:
             "shard": self._shard.state(),
             "policy": self._policy.state(),
             "warm_up": self._warm_up.state(),
-            "roster": self.roster.state(),
+            "roster": self.rollout.state(),
         }
 
     @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None, find: Find = lambda _: None) -> None:
         """`model` is the one that alerted when the state was taken. `find` gives any others."""
-        self.roster.restore(
+        self.rollout.restore(
             state["roster"], self._checked(model), lambda id: self._checked(find(id))
         )
         self._succession.follow_roster()

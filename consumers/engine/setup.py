@@ -8,12 +8,12 @@ from typing import TypeVar
 import torch
 
 from eddywatch.consumers.engine.devices import device_of
-from eddywatch.consumers.settings import DEFAULT_LABEL_DELAY_US, EngineSettings
+from eddywatch.consumers.settings.engine import DEFAULT_LABEL_DELAY_US, EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
-from eddywatch.models.vetting import vet
+from eddywatch.models.validation import validate
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.memory import Memory
+from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.times import format_duration
 
 __all__ = [
@@ -48,7 +48,7 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
         check_fits(model, settings, window_us, f"The model in {folder}")
         if "reporting_threshold" in settings.model_fields_set:
             model = model.with_threshold(settings.reporting_threshold)
-        vet(model := model.only(settings.chosen_detectors))
+        validate(model := model.only(settings.chosen_detectors))
     except EddywatchError:
         raise
     except Exception as error:  # whatever is wrong with the file, it must not stop a service
@@ -77,9 +77,9 @@ def check_fits(model: Model, settings: EngineSettings, window_us: int | None, na
             )
 
 
-def memory_of(settings: EngineSettings, model: Model | None) -> Memory:
+def memory_of(settings: EngineSettings, model: Model | None) -> GraphMemory:
     """The model's. Without a model that records one, the settings'."""
-    return (model and model.memory) or Memory(settings.account_memory, settings.pair_memory)
+    return (model and model.memory) or GraphMemory(settings.account_memory, settings.pair_memory)
 
 
 def with_memory_of(settings: AnySettings, model: Model | None) -> AnySettings:
@@ -140,7 +140,7 @@ def explaining_out_of_memory() -> Iterator[None]:
         ) from error
 
 
-def _flags_of(memory: Memory) -> dict[str, int | None]:
+def _flags_of(memory: GraphMemory) -> dict[str, int | None]:
     return {"--account-memory": memory.accounts, "--pair-memory": memory.pairs}
 
 

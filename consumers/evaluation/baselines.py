@@ -2,28 +2,28 @@
 
 from collections.abc import Iterable
 
-from eddywatch.models.examples import ROWS_KEPT, Examples
+from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.quality import Column, has_both_classes
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.trees import Trees, tabulate
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import Window
 
 
 def train_lightgbm(windows: Iterable[Window], recipe: Recipe, plan: Plan) -> Trees:
     """Just as the blend's own trees are trained, but without the patterns' evidence."""
-    parts: dict[bool, list[Examples]] = {False: [], True: []}
+    parts: dict[bool, list[LabelledRows]] = {False: [], True: []}
     limit = ROWS_KEPT // len(plan.studied)
     with seeded(recipe.seed):
         for snapshot in recipe.snapshots(windows, labelled=True):
             if snapshot.index >= plan.studied[0]:
-                examples = Examples.drawn(tabulate(snapshot), plan.labels_of(snapshot), limit)
+                examples = LabelledRows.drawn(tabulate(snapshot), plan.labels_of(snapshot), limit)
                 parts[snapshot.index >= plan.validation_from].append(examples)
-    teaching, validation = Examples.join(parts[False]), Examples.join(parts[True])
+    teaching, validation = LabelledRows.join(parts[False]), LabelledRows.join(parts[True])
     rounds = Trees.fit(teaching, validation, recipe.seed).rounds
-    return Trees.fit(Examples.join([teaching, validation]), rounds, recipe.seed)
+    return Trees.fit(LabelledRows.join([teaching, validation]), rounds, recipe.seed)
 
 
 def degree_of(snapshot: Snapshot) -> Column:

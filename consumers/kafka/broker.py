@@ -13,10 +13,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from eddywatch.consumers.kafka import tether
-from eddywatch.consumers.kafka.clients import Admin
+from eddywatch.consumers.kafka import child_process
+from eddywatch.consumers.kafka.connecting import Admin
+from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.kafka.jars import KAFKA_VERSION, kafka_jars
-from eddywatch.consumers.kafka.log import ClusterLost
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 
@@ -59,7 +59,7 @@ def local_broker(port: int = 0, more: Mapping[str, str] = {}) -> Iterator[str]:
         folder = Path(name)
         (folder / "server.properties").write_text(_properties(port, controller_port, dict(more)))
         _format_storage(java_command, folder)
-        with _tethered([*java_command, "kafka.Kafka", "server.properties"], folder) as process:
+        with _as_child([*java_command, "kafka.Kafka", "server.properties"], folder) as process:
             _await_broker(process, port, folder)
             yield f"{HOST}:{port}"
 
@@ -108,18 +108,18 @@ def _free_ports(port: int) -> tuple[int, int]:
 def _format_storage(java_command: list[str], folder: Path) -> None:
     cluster_id = secrets.token_hex(11)
     arguments = ["format", "--standalone", "-t", cluster_id, "-c", "server.properties"]
-    with _tethered([*java_command, "kafka.tools.StorageTool", *arguments], folder) as process:
+    with _as_child([*java_command, "kafka.tools.StorageTool", *arguments], folder) as process:
         if process.wait():
             raise _failure(folder)
 
 
 @contextmanager
-def _tethered(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _as_child(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Runs the command in its own session, so that Ctrl-C stops the broker's clients first."""
     with (
         (folder / "output.log").open("wb") as output,
         subprocess.Popen(
-            [sys.executable, "-I", tether.__file__, str(folder), *command],
+            [sys.executable, "-I", child_process.__file__, str(folder), *command],
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=output,

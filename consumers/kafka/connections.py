@@ -9,7 +9,7 @@ from typing import Any
 from kafka import errors
 from kafka.net.manager import KafkaConnectionManager
 
-from eddywatch.consumers.kafka.log import ClusterLost
+from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 

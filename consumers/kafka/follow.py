@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from eddywatch.consumers.kafka.clients import Admin, explained, open_consumer
+from eddywatch.consumers.kafka.connecting import Admin, explained, open_consumer
 from eddywatch.consumers.settings.kafka import ClusterSettings
 
 logger = logging.getLogger(__name__)

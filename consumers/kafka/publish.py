@@ -3,14 +3,14 @@
 from contextlib import closing
 from typing import Self
 
-from eddywatch.consumers.kafka.clients import (
+from eddywatch.consumers.kafka.connecting import (
     Admin,
     close_producer,
     deliver,
     explained,
     open_producer,
 )
-from eddywatch.consumers.kafka.log import Message
+from eddywatch.consumers.kafka.interface import Message
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import encode
 from eddywatch.stream.transactions import Transactions

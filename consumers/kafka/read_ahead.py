@@ -7,7 +7,7 @@ crash, so reading ahead has no part in exactly-once.
 from collections.abc import Collection
 from typing import Protocol
 
-from eddywatch.consumers.kafka.log import Offsets
+from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.kafka.reader import Batch, Poll
 
 POLLS_AHEAD = 10

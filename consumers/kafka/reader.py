@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.kafka.log import Offsets, Record, Source, topic_of
+from eddywatch.consumers.kafka.interface import Consumer, Offsets, Record, topic_of
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import Decoded, Decoder
 
@@ -63,7 +63,7 @@ Read: TypeAlias = Callable[[Offsets, Collection[str]], Poll]
 class Reader:
     """A `Read` that does its work when it is called."""
 
-    def __init__(self, source: Source, settings: Settings) -> None:
+    def __init__(self, source: Consumer, settings: Settings) -> None:
         self._source, self._topic = source, settings.transactions_topic
         self._decoder = Decoder(settings)
         self._positions: Offsets = {}

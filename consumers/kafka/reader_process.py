@@ -16,11 +16,11 @@ from contextlib import closing, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import IO
 
-from eddywatch.consumers.kafka.clients import open_consumer
-from eddywatch.consumers.kafka.log import ClusterLost, Offsets
+from eddywatch.consumers.kafka.connecting import open_consumer
+from eddywatch.consumers.kafka.consumer import PartitionConsumer
+from eddywatch.consumers.kafka.interface import ClusterLost, Offsets
 from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Poll, Read, Reader
-from eddywatch.consumers.kafka.source import KafkaSource
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 
@@ -84,7 +84,7 @@ def _send(message: object, pipe: IO[bytes]) -> None:
 def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     settings = pickle.load(requests)
     try:
-        read = Reader(KafkaSource(settings, open_consumer(settings)), settings)
+        read = Reader(PartitionConsumer(settings, open_consumer(settings)), settings)
         gc.freeze()
         while True:
             _send(read(*pickle.load(requests)), answers)

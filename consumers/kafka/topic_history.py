@@ -10,10 +10,10 @@ import duckdb
 import numpy as np
 
 from eddywatch.consumers.engine.setup import label_delay_of
-from eddywatch.consumers.kafka.clients import CALL_TIMEOUT_S, explained
-from eddywatch.consumers.kafka.intake import FUTURE_TIME
-from eddywatch.consumers.kafka.log import Offsets, partitions_of
-from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.connecting import CALL_TIMEOUT_S, explained
+from eddywatch.consumers.kafka.interface import Offsets, partitions_of
+from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
+from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels
 from eddywatch.consumers.settings import Settings
@@ -45,7 +45,7 @@ class TopicHistory(Spooled):
         self.read, self.whole_from_us, self.rejects = 0, NO_TIME, Counter[str]()
         self._survey = Survey()
         try:
-            with closing(Probe(settings)) as self._probe:
+            with closing(ReadOnlyKafkaClient(settings)) as self._client:
                 self._load(ends, most)
         except duckdb.Error as error:
             self.close()
@@ -114,23 +114,23 @@ class TopicHistory(Spooled):
             yield usable
 
     def _extent(self, name: str, start: str) -> tuple[Offsets, Offsets]:
-        if not (topic := self._probe.topic(name)):
+        if not (topic := self._client.topic(name)):
             return {}, {}
         partitions = partitions_of(name, topic)
-        return self._probe.offsets_at(partitions, start), self._probe.offsets_at(
+        return self._client.offsets_at(partitions, start), self._client.offsets_at(
             partitions, "latest"
         )
 
     def _batches(self, starts: Offsets, ends: Offsets) -> Iterator[Batch]:
         """One partition after another, so that the same topics are always read in one order."""
         for name, end in ends.items():
-            self._probe.seek({name: (position := starts[name])})
+            self._client.seek({name: (position := starts[name])})
             moved_s = monotonic()
             while position < end:
-                polled = self._probe.poll(paused=()).get(name, ())
+                polled = self._client.poll(paused=()).get(name, ())
                 if records := [record for record in polled if record.offset < end]:
                     yield Batch.of(name, records)
-                before, position = position, self._probe.positions()[name]
+                before, position = position, self._client.positions()[name]
                 if position != before:
                     moved_s = monotonic()
                 elif monotonic() - moved_s > CALL_TIMEOUT_S:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from eddywatch.consumers.kafka.clients import SAFE_REPLICAS
-from eddywatch.consumers.kafka.log import Topic
+from eddywatch.consumers.kafka.connecting import SAFE_REPLICAS
+from eddywatch.consumers.kafka.interface import Topic
 from eddywatch.consumers.settings import Settings
 
 MIN_MESSAGE_BYTES = 512

@@ -6,9 +6,9 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Info
 
-from eddywatch.consumers.engine.roster import Standby
+from eddywatch.consumers.engine.rollout import Standby
 from eddywatch.consumers.settings import DETECTOR_NAMES
-from eddywatch.models.drift import STEADY_FEATURES, Drift
+from eddywatch.models.ensemble.drift import STEADY_FEATURES, Drift
 
 REFIT_OUTCOMES = ("trained", "failed")
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from eddywatch.consumers.alerts.wording import money
 from eddywatch.consumers.report.casebook import Payment, Record, accounts_of, payment_of
+from eddywatch.models.explain.wording import money
 
 MOST_ALIKE = 9
 """Past this many accounts with the same partners, the rest are drawn as one. Those that have no

@@ -9,8 +9,8 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from eddywatch.consumers.alerts.wording import count, money
-from eddywatch.stream.printable import printable
+from eddywatch.models.explain.wording import count, money
+from eddywatch.stream.io.printable import printable
 from eddywatch.stream.times import format_duration, format_instant
 
 _NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')

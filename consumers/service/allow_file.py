@@ -5,7 +5,7 @@ from pathlib import Path
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.metrics import Metrics
-from eddywatch.consumers.service.followed import Followed
+from eddywatch.consumers.service.file_watcher import FileWatcher
 from eddywatch.stream.errors import EddywatchError
 
 logger = logging.getLogger(__name__)
@@ -18,11 +18,11 @@ class AllowFile:
         self._path, self._metrics = path, metrics
         self._list = AllowList()
         if path:
-            self._followed = Followed(path)
+            self._watcher = FileWatcher(path)
             self._read(path)
 
     def current(self) -> AllowList:
-        if self._path and self._followed.has_changed():
+        if self._path and self._watcher.has_changed():
             try:
                 self._read(self._path)
             except EddywatchError as error:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.consumers.service.share import Share
+from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import Checkpoint
 from eddywatch.models.model import Model
@@ -58,7 +58,7 @@ class Storage(Protocol):
     def prune(self) -> None: ...
 
 
-class ModelSupply:
+class ModelSource:
     """Asks for no change. `files.ModelFiles` is the real one."""
 
     @property
@@ -75,7 +75,7 @@ class ModelSupply:
     def look(self) -> None:
         """Finds out whether anything has changed."""
 
-    def wanted(self, in_force: Wanted) -> Wanted:
+    def wanted(self, in_force: DesiredModels) -> DesiredModels:
         return in_force
 
 
@@ -95,8 +95,8 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    share: Share
-    new_pipeline: Callable[[Share], Pipeline]
+    share: PartitionProcessor
+    new_pipeline: Callable[[PartitionProcessor], Pipeline]
     storage: Storage
     background: Executor
     """Writes checkpoints, one at a time."""
@@ -107,7 +107,7 @@ class Context:
     allow_list: Callable[[], AllowList] = AllowList
     """Gives the list that should be in force now."""
 
-    models: ModelSupply = field(default_factory=ModelSupply)
+    models: ModelSource = field(default_factory=ModelSource)
     refit: Callable[[Pipeline], Model | None] = lambda _: None
     """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
 

@@ -1,6 +1,6 @@
 """Labels and verdicts that have been read, and wait for a window that begins after them."""
 
-from eddywatch.stream.reading.label_messages import Findings
+from eddywatch.stream.reading.label_messages import LabelBatch
 from eddywatch.stream.state import State
 
 MOST_EARLY = 1_000_000
@@ -17,17 +17,17 @@ class HeldLabels:
     """Kept by partition, so that their order does not depend on how the polls interleaved."""
 
     def __init__(self) -> None:
-        self._held: dict[str, Findings] = {}
+        self._held: dict[str, LabelBatch] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._held.values()))
 
-    def add(self, partition: str, findings: Findings) -> None:
-        self._held[partition] = self._held.get(partition, Findings()) + findings
+    def add(self, partition: str, findings: LabelBatch) -> None:
+        self._held[partition] = self._held.get(partition, LabelBatch()) + findings
 
-    def release(self, before_us: int) -> Findings:
+    def release(self, before_us: int) -> LabelBatch:
         """Gives up what was known before then."""
-        released = Findings()
+        released = LabelBatch()
         for partition, held in sorted(self._held.items()):
             if (due := held.known_us < before_us).any():
                 verdicts = (due & held.is_verdict).cumsum() + released.is_verdict.sum()
@@ -49,4 +49,4 @@ class HeldLabels:
         return {partition: held.to_bytes() for partition, held in self._held.items()}
 
     def restore(self, state: State) -> None:
-        self._held = {partition: Findings.from_bytes(data) for partition, data in state.items()}
+        self._held = {partition: LabelBatch.from_bytes(data) for partition, data in state.items()}

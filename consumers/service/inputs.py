@@ -4,12 +4,18 @@ import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
 
-from eddywatch.consumers.kafka.log import ClusterLost, Log, Offsets, partitions_of, topic_of
+from eddywatch.consumers.kafka.interface import (
+    Client,
+    ClusterLost,
+    Offsets,
+    partitions_of,
+    topic_of,
+)
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.feed import Feed
+from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US, format_instant
-from eddywatch.stream.windowing import Cut
+from eddywatch.stream.windowing.buffer import Trigger
 
 LOOK_EVERY_US = SECOND_US // 2
 TELL_LATE_EVERY_US = MINUTE_US
@@ -19,17 +25,24 @@ MOST_UNREAD_ENDS = 1000
 logger = logging.getLogger(__name__)
 
 
-class Inputs:
+class InputTopics:
     """Feeds the pipeline from where its last entry left off."""
 
-    def __init__(self, context: Context, log: Log, pipeline: Pipeline, feed: Feed) -> None:
-        self._context, self._log, self._pipeline, self._feed = context, log, pipeline, feed
+    def __init__(
+        self, context: Context, client: Client, pipeline: Pipeline, fetcher: Fetcher
+    ) -> None:
+        self._context, self._client, self._pipeline, self._fetcher = (
+            context,
+            client,
+            pipeline,
+            fetcher,
+        )
         self.positions: Offsets = {}
         self._added: Offsets = {}  # the partitions that the feeds have yet to hear of
         self.topic_ids = pipeline.entry.topic_ids
         self._labels: set[str] = set()  # the partitions of the labels topic
         self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
-        self._held_back: Cut | None = None
+        self._held_back: Trigger | None = None
         self._moved_us: dict[str, int] = {}
         # Each partition's ends that have yet to be reached, and when they were its ends.
         self._unread_ends: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
@@ -42,15 +55,15 @@ class Inputs:
         if self._held_back:
             paused = self.positions.keys() - self._labels_for(self._held_back)
         else:
-            paused = self._pipeline.windower.running_ahead() | self._full_of_labels(NEVER)
+            paused = self._pipeline.buffer.running_ahead() | self._full_of_labels(NEVER)
             self._label_ends = None
         before, now_us = self.positions, self._context.now_us
         lagging = {name for name, end in self._ends.items() if before[name] < end} - paused
-        busy, closed = set(map(self._context.share.reads, lagging)), self._pipeline.windower.closed
+        busy, closed = set(map(self._context.share.reads, lagging)), self._pipeline.buffer.closed
         added, self._added = self._added, {}
-        for haul in self._context.group.each(self._feed.read, added, paused, busy, closed):
-            for receipt in haul.receipts:
-                self._late[receipt.partition] += self._pipeline.take(receipt, now_us())
+        for haul in self._context.group.each(self._fetcher.read, added, paused, busy, closed):
+            for summary in haul.summaries:
+                self._late[summary.partition] += self._pipeline.take(summary, now_us())
             self.positions = self.positions | haul.positions
             if haul.is_stopping:
                 self._context.stop.set()
@@ -59,19 +72,21 @@ class Inputs:
         if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
             self._look()
 
-    def due(self) -> Cut | None:
+    def due(self) -> Trigger | None:
         """The cut to make now, once the labels that were written before it fell due are read."""
-        cut = self._pipeline.windower.due()
+        cut = self._pipeline.buffer.due()
         self._held_back = cut if cut and self._labels_for(cut) else None
         return None if self._held_back else cut
 
-    def _labels_for(self, cut: Cut) -> set[str]:
+    def _labels_for(self, cut: Trigger) -> set[str]:
         """The partitions still to read. Any unread label may have an earlier `label_ts`."""
         if self._label_ends is None:
             self._find_partitions(self._context.settings.labels_topic)
-            self._label_ends = self._log.offsets_at(self._labels, "latest") if self._labels else {}
+            self._label_ends = (
+                self._client.offsets_at(self._labels, "latest") if self._labels else {}
+            )
         unread = {name for name, end in self._label_ends.items() if self.positions[name] < end}
-        return unread - self._full_of_labels(cut.through * self._pipeline.windower.window_us)
+        return unread - self._full_of_labels(cut.through * self._pipeline.buffer.window_us)
 
     def _full_of_labels(self, due_before_us: int) -> set[str]:
         return self._pipeline.labels.full(due_before_us, len(self._labels))
@@ -83,14 +98,14 @@ class Inputs:
             if topic_of(partition) == self._context.settings.labels_topic:
                 self._labels.add(partition)
             else:
-                self._pipeline.windower.watch(partition, self._context.now_us())
+                self._pipeline.buffer.watch(partition, self._context.now_us())
 
     def _look(self) -> None:
         """Asks the cluster what there is to read, and the allow-list's file what it says."""
         self._looked_us = self._context.now_us()
         self._find_partitions(self._context.settings.transactions_topic)
         self._find_partitions(self._context.settings.labels_topic)
-        self._ends = self._log.ends(self.positions)
+        self._ends = self._client.ends(self.positions)
         for name in self._ends.keys() - self._labels:
             if len(ends := self._unread_ends[name]) == MOST_UNREAD_ENDS:
                 ends.pop()
@@ -98,7 +113,7 @@ class Inputs:
         self.allowed = self._context.allow_list()
 
     def _find_partitions(self, name: str) -> None:
-        topic, known_id = self._log.topic(name), self.topic_ids.get(name)
+        topic, known_id = self._client.topic(name), self.topic_ids.get(name)
         if known_id and (not topic or topic.id != known_id):
             raise ClusterLost(f"The topic {name} has been deleted.")
         if not topic:
@@ -107,7 +122,7 @@ class Inputs:
             logger.info("Reading new partitions from their start: %s", ", ".join(added))
             self.topic_ids = self.topic_ids | {name: topic.id}
             self._assign(
-                dict.fromkeys(added, 0) if known_id else self._log.offsets_at(added, "earliest")
+                dict.fromkeys(added, 0) if known_id else self._client.offsets_at(added, "earliest")
             )
 
     def _note_progress(self, before: Offsets, paused: Collection[str]) -> None:
@@ -123,17 +138,17 @@ class Inputs:
         metrics.lag.set(sum(lags.values()) - label_lag)
 
     def _note_event_time(self) -> None:
-        windower, metrics = self._pipeline.windower, self._context.metrics
+        buffer, metrics = self._pipeline.buffer, self._context.metrics
         now_us = self._context.now_us()
         for name, ends in self._unread_ends.items():
             while ends and ends[0][0] <= self.positions[name]:
-                windower.caught_up(name, ends.popleft()[1])
-        for name in windower.tick(now_us):
+                buffer.caught_up(name, ends.popleft()[1])
+        for name in buffer.tick(now_us):
             logger.warning(
                 "Going on without partition %s, whose timestamps are only at %s and have held a"
                 " window back. Its records will be scored late. Check its producers' clocks.",
                 name,
-                format_instant(windower.latest_us(name)),
+                format_instant(buffer.latest_us(name)),
             )
         if (late := +self._late) and abs(now_us - self._told_late_us) >= TELL_LATE_EVERY_US:
             logger.warning(
@@ -144,6 +159,6 @@ class Inputs:
                 late.most_common(1)[0][0],
             )
             self._late, self._told_late_us = Counter(), now_us
-        if (watermark_us := windower.watermark_us) > NEVER // 2:
+        if (watermark_us := buffer.watermark_us) > NEVER // 2:
             metrics.watermark_delay.set((now_us - watermark_us) / SECOND_US)
-        metrics.longest_wait.set((now_us - (windower.waiting_since_us or now_us)) / SECOND_US)
+        metrics.longest_wait.set((now_us - (buffer.waiting_since_us or now_us)) / SECOND_US)

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
-from eddywatch.consumers.kafka.log import Message, Offsets
+from eddywatch.consumers.kafka.interface import Message, Offsets
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.windowing import Cut
+from eddywatch.stream.windowing.buffer import Trigger
 
 FORMAT = 2
 MAX_PART_BYTES = 512 * 1024
@@ -35,7 +35,7 @@ class Origin(BaseModel, frozen=True):
     """Whether it took over waiting records from a checkpoint, which no replay can bring back."""
 
 
-class Entry(BaseModel, frozen=True):
+class JournalEntry(BaseModel, frozen=True):
     FIRST_NAME: ClassVar[str] = "0" * 12
     """How the name of a journal's first entry starts."""
 
@@ -69,7 +69,7 @@ class Entry(BaseModel, frozen=True):
     allowed: AllowList | None = None
     """Present where the allow-list changes."""
 
-    cut: Cut | None = None
+    cut: Trigger | None = None
     wanted: tuple[str | None, str | None] = (None, None)
     """The ids of the models that are wanted from this step on: to alert, and as the shadow."""
 
@@ -96,7 +96,7 @@ class Entry(BaseModel, frozen=True):
         ]
 
 
-def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Entry]]:
+def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, JournalEntry]]:
     """Each entry, with the offset of its first part."""
     line, start = bytearray(), 0
     for offset, part in parts:
@@ -109,13 +109,13 @@ def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Entr
             line.clear()
 
 
-def _parse(line: bytearray, offset: int) -> Entry:
+def _parse(line: bytearray, offset: int) -> JournalEntry:
     try:
         fields = orjson.loads(line)
         if fields["format"] == 1:
             fields["alerted_ids"] = [*chain(fields["alerted_of_held"], *fields["alerted"])]
         if fields["format"] in (1, FORMAT):
-            return Entry.model_validate(fields)
+            return JournalEntry.model_validate(fields)
         problem = f"has format {fields['format']}, and this version reads up to format {FORMAT}"
     except (orjson.JSONDecodeError, KeyError, ValidationError):
         problem = "is damaged"

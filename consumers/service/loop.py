@@ -4,25 +4,25 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 
-from eddywatch.consumers.kafka.log import ClusterLost, Log
+from eddywatch.consumers.kafka.interface import Client, ClusterLost
 from eddywatch.consumers.kafka.reader import Read
+from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.context import Context, Stopped
-from eddywatch.consumers.service.feed import Feed
-from eddywatch.consumers.service.inputs import Inputs
-from eddywatch.consumers.service.journal import Entry
-from eddywatch.consumers.service.models.steward import Steward
-from eddywatch.consumers.service.probation import Probation
+from eddywatch.consumers.service.fetcher import Fetcher
+from eddywatch.consumers.service.inputs import InputTopics
+from eddywatch.consumers.service.journal import JournalEntry
+from eddywatch.consumers.service.mapping_check import MappingCheck
+from eddywatch.consumers.service.models.manager import ModelManager
+from eddywatch.consumers.service.recovery.checkpointer import Checkpointer
 from eddywatch.consumers.service.recovery.outbox import Outbox
+from eddywatch.consumers.service.recovery.recovery_point import find_recovery_point
 from eddywatch.consumers.service.recovery.resuming import Recovered, catch_up, recover
-from eddywatch.consumers.service.recovery.saver import Saver
-from eddywatch.consumers.service.recovery.trail import find_trail
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
-from eddywatch.consumers.service.step import Step
-from eddywatch.stream.duplicates import CAPACITY
 from eddywatch.stream.errors import EddywatchError, WorkerLost
+from eddywatch.stream.graph.duplicates import CAPACITY
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
-from eddywatch.stream.windowing import Cut
+from eddywatch.stream.windowing.buffer import Trigger
 
 COMMIT_EVERY_US = 2 * SECOND_US
 """Also without news: it is by committing that an instance learns that it has been fenced."""
@@ -44,25 +44,25 @@ class Service:
     def __init__(
         self,
         context: Context,
-        connect: Callable[[], Log],
+        connect: Callable[[], Client],
         read_ahead: Callable[[], AbstractContextManager[Read]] | None = None,
         vet: Callable[[Context, Recovered], None] | None = None,
     ) -> None:
         """`vet` may refuse the start, after its recovery and before it fences anyone."""
         self._context, self._metrics = context, context.metrics
         self._connect, self._each = connect, context.group.each
-        self._feed = Feed(context, lambda: nullcontext(self._log), read_ahead)
-        self._saver, self._scorekeeper = Saver(context), Scorekeeper(context)
-        self._in_doubt: Step | None = None
+        self._fetcher = Fetcher(context, lambda: nullcontext(self._client), read_ahead)
+        self._checkpointer, self._scorekeeper = Checkpointer(context), Scorekeeper(context)
+        self._in_doubt: Commit | None = None
         self._stuck_at: int | None = None  # the `_progress` of a commit that has failed
         self._forgets_early = False
-        self._steward, self._outbox, self._vet = Steward(context), Outbox(context), vet
+        self._models, self._outbox, self._vet = ModelManager(context), Outbox(context), vet
 
     def run(self) -> None:
         with suppress(Stopped):
             while not self._context.stop.is_set():
                 try:
-                    with closing(self._connect()) as self._log, self._feeding():
+                    with closing(self._connect()) as self._client, self._feeding():
                         self._go_live()
                         self._stream()
                 except ClusterLost as error:
@@ -77,49 +77,54 @@ class Service:
     @contextmanager
     def _feeding(self) -> Iterator[None]:
         try:
-            self._each(self._feed.open)
+            self._each(self._fetcher.open)
             yield
         finally:
-            self._feed.close()  # even if the group is lost
+            self._fetcher.close()  # even if the group is lost
             with suppress(WorkerLost):
-                self._each(self._feed.close)
+                self._each(self._fetcher.close)
 
     def _take_over(self) -> Recovered:
         """The order of a start. Whatever can refuse it comes before anyone is fenced."""
-        context, log = self._context, self._log
+        context, client = self._context, self._client
 
         def recover_afresh() -> Recovered:
-            return recover(context, log, self._feed, find_trail(context, log, self._saver.load))
+            return recover(
+                context,
+                client,
+                self._fetcher,
+                find_recovery_point(context, client, self._checkpointer.load),
+            )
 
         # 1. A whole recovery, which only reads. A running instance goes on meanwhile.
-        self._saver.check_is_shared()
+        self._checkpointer.check_is_shared()
         so_far = recover_afresh()
         if self._vet:
             self._vet(context, so_far)
         context.still("taking over")
         # 2. From here on, nobody else can commit.
-        log.take_over()
+        client.take_over()
         self._vet = None
         # 3. What the other instance committed until then, and what it left unsent.
-        caught_up = catch_up(context, log, self._feed, so_far)
+        caught_up = catch_up(context, client, self._fetcher, so_far)
         del so_far  # or two graphs would be in memory
         recovered = caught_up or recover_afresh()
         if recovered.end.entry and recovered.end.unsent:
-            self._outbox.resume(log, recovered.end.entry, recovered.end.unsent)
+            self._outbox.resume(client, recovered.end.entry, recovered.end.unsent)
         return recovered
 
     def _go_live(self) -> None:
-        self._saver.finish()
-        context, log, recovered = self._context, self._log, self._take_over()
+        self._checkpointer.finish()
+        context, client, recovered = self._context, self._client, self._take_over()
         self._metrics.resets.inc(recovered.is_reset)
         self._pipeline, self._journal_offset = recovered.pipeline, recovered.end.offset
         self._committed_us = self._checkpointed_us = self._context.now_us()
         self._checkpointed = self._pipeline.entry.name
-        self._steward.take_stock()
+        self._models.take_stock()
         if recovered.is_new:
-            self._commit(Step(self._pipeline.entry), checkpoint_first=True)
+            self._commit(Commit(self._pipeline.entry), checkpoint_first=True)
         else:  # an instance that was fenced meanwhile must leave its successor's files alone
-            self._log.commit([], self._pipeline.entry.offsets)
+            self._client.commit([], self._pipeline.entry.offsets)
         self._context.storage.remove(recovered.obsolete)
         if self._checkpointed not in self._context.storage.names():
             self._checkpoint(wait=False)
@@ -131,9 +136,9 @@ class Service:
         self._in_doubt = None
         self._metrics.inherit_waiting(self._pipeline.waiting)
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
-        self._steward.show(self._pipeline)
-        self._steward.tidy(self._pipeline)
-        self._inputs = Inputs(context, log, self._pipeline, self._feed)
+        self._models.show(self._pipeline)
+        self._models.tidy(self._pipeline)
+        self._inputs = InputTopics(context, client, self._pipeline, self._fetcher)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
 
@@ -147,18 +152,18 @@ class Service:
                 self._metrics.health.recovered()
             while (cut := self._inputs.due()) and not self._context.stop.is_set():
                 self._advance(cut)
-            self._steward.look(self._pipeline)
+            self._models.look(self._pipeline)
             overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
             if overdue or self._has_many_rejects():
                 self._advance(None)
         self._advance(None)
         if self._checkpointed != self._pipeline.entry.name:
             self._checkpoint(wait=True)
-        self._saver.finish()
+        self._checkpointer.finish()
         logger.info("Stopped, with everything read committed")
 
     def _has_many_rejects(self) -> bool:
-        refusals = self._pipeline.intake.refusals
+        refusals = self._pipeline.outcomes.refusals
         quoted = sum(len(each.value) for each in refusals)
         return len(refusals) >= MAX_UNCOMMITTED_REJECTS or quoted >= MAX_UNCOMMITTED_QUOTED_BYTES
 
@@ -170,70 +175,70 @@ class Service:
         if self._stuck_at is not None and _progress(self._pipeline.entry) >= self._stuck_at:
             self._stick_at(None)
 
-    def _advance(self, cut: Cut | None) -> None:
+    def _advance(self, cut: Trigger | None) -> None:
         inputs, pipeline = self._inputs, self._pipeline
-        if (probation := pipeline.probation) and (cut or probation.has_enough):
-            self._end(probation)
-        allowed, wanted = inputs.allowed, self._steward.wanted(pipeline)
+        if (mapping_check := pipeline.mapping_check) and (cut or mapping_check.has_enough):
+            self._end(mapping_check)
+        allowed, wanted = inputs.allowed, self._models.wanted(pipeline)
         has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(wanted))
         if cut or has_news or inputs.positions != pipeline.entry.offsets:
             step = pipeline.step(inputs.positions, inputs.topic_ids, allowed, wanted, cut)
             self._each(self._scorekeeper.seal)
             self._commit(step, checkpoint_first=bool(step.entry.model and not step.model_before))
         else:
-            self._log.commit([], inputs.positions)
+            self._client.commit([], inputs.positions)
         self._committed_us = self._context.now_us()
         self._note_progress()
-        if not self._saver.is_busy and self._checkpoint_is_due():
+        if not self._checkpointer.is_busy and self._checkpoint_is_due():
             self._checkpoint(wait=False)
 
-    def _end(self, probation: Probation) -> None:
+    def _end(self, mapping_check: MappingCheck) -> None:
         pipeline, settings = self._pipeline, self._context.settings
         try:
-            probation.survey.check(settings)
+            mapping_check.survey.check(settings)
         except EddywatchError as error:
             way_out = "Nothing was scored, and the next start reads the same records again."
             if pipeline.origin.inherited:  # a start afresh would lose those
                 way_out = "Nothing was scored. Start with the right settings and --allow-reset."
             else:
-                self._outbox.commit(self._log, Step(probation.rewind(pipeline.entry)))
+                self._outbox.commit(self._client, Commit(mapping_check.rewind(pipeline.entry)))
             cause = str(error).rstrip(".")
             raise EddywatchError(
                 f"Cannot use the topic {settings.transactions_topic}: {cause}. {way_out}"
             ) from error
-        pipeline.probation = None
+        pipeline.mapping_check = None
 
-    def _commit(self, step: Step, checkpoint_first: bool) -> None:
+    def _commit(self, step: Commit, checkpoint_first: bool) -> None:
         """The order of a commit. A crash between any two lines loses and repeats nothing."""
         # 1. A replay cannot be trusted to make a new graph or model again, so it is saved first.
         #    Recovery ignores that checkpoint unless the journal has the entry that it names.
         #    Any other model that the entry names is saved too, for a replay to find.
-        self._steward.keep(self._pipeline)
+        self._models.keep(self._pipeline)
         if checkpoint_first:
             self._checkpoint(wait=True, committed=False)
         # 2. Alerts, rejects, group offsets and the journal entry, all or nothing. Of a flood of
         #    output, the outbox saves what does not fit, and sends it in further transactions.
         self._in_doubt = step
         with self._metrics.timer("commit"):
-            self._journal_offset = self._outbox.commit(self._log, step)
+            self._journal_offset = self._outbox.commit(self._client, step)
         self._in_doubt = None
         # 3. Only what is committed is counted.
         self._count(step)
-        self._steward.tidy(self._pipeline)
+        self._models.tidy(self._pipeline)
 
-    def _count(self, step: Step) -> None:
+    def _count(self, step: Commit) -> None:
         if refusals := step.refusals:
             first, topic = refusals[0].reject, self._context.settings.rejected_topic
             logger.warning(
                 "Rejected %d to %s; first %s, %s", len(refusals), topic, first.position, first.code
             )
-        transactions, labels = step.intake.transactions, step.intake.labels
+        transactions, labels = step.outcomes.transactions, step.outcomes.labels
         codes = [each.reject.code for each in transactions.refusals]
         self._metrics.count_input(transactions.read, transactions.skipped, codes)
         self._metrics.count_labels(labels.read, labels.skipped, len(labels.refusals))
         self._metrics.waiting_labels.set(len(self._pipeline.labels))
         self._metrics.show_waiting(self._pipeline.waiting)
-        self._steward.show(self._pipeline)
+        self._models.show(self._pipeline)
         self._metrics.models.changes.inc(step.changes_model)
         for result in step.results:
             self._metrics.count_result(result)
@@ -259,15 +264,15 @@ class Service:
         def state() -> State:
             return self._pipeline.state() | {"journal_offset": self._journal_offset}
 
-        self._steward.keep(self._pipeline)
+        self._models.keep(self._pipeline)
         # Were it to prune before its commit, failed attempts could crowd out every good one.
         name, model = self._pipeline.entry.name, self._pipeline.engine.model
-        self._saver.save(name, state, model, prune=committed)
+        self._checkpointer.save(name, state, model, prune=committed)
         self._checkpointed, self._checkpointed_us = name, self._context.now_us()
         if wait:
-            self._saver.finish()
+            self._checkpointer.finish()
 
 
-def _progress(entry: Entry) -> int:
+def _progress(entry: JournalEntry) -> int:
     """Grows with each record that has been dealt with."""
     return sum(entry.offsets.values()) - entry.waiting

@@ -1,14 +1,14 @@
 """One worker's count of what it scored, once that is committed."""
 
 from eddywatch.consumers.engine.result import Result
-from eddywatch.consumers.engine.shard import Shard
+from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.service.context import Context
 
 
 class Scorekeeper:
     """For all but the leader, who has its results in the step that it commits."""
 
-    def __init__(self, context: Context, shard: Shard | None = None) -> None:
+    def __init__(self, context: Context, shard: ModelRunner | None = None) -> None:
         self._metrics, self._group, self._shard = context.metrics, context.group, shard
         self._uncommitted: list[Result] = []
 

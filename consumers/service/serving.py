@@ -13,35 +13,35 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Metric
 
 from eddywatch.consumers.engine import STAGES, Engine
+from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import device_of
-from eddywatch.consumers.engine.shard import Shard
-from eddywatch.consumers.kafka.clients import open_consumer
-from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.intake import FUTURE_TIME
+from eddywatch.consumers.kafka.client import KafkaClient
+from eddywatch.consumers.kafka.connecting import open_consumer
+from eddywatch.consumers.kafka.consumer import PartitionConsumer
+from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.kafka.reader_process import reading_ahead
-from eddywatch.consumers.kafka.source import KafkaSource
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.metrics.server import serving
 from eddywatch.consumers.metrics.settings import show_settings
 from eddywatch.consumers.service.allow_file import AllowFile
 from eddywatch.consumers.service.context import Context, Storage
-from eddywatch.consumers.service.feed import Feed
+from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.service.models.refits import Refits
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.consumers.service.recovery.saver import Saver
+from eddywatch.consumers.service.processor import PartitionProcessor
+from eddywatch.consumers.service.recovery.checkpointer import Checkpointer
+from eddywatch.consumers.service.recovery.preflight import preflight
 from eddywatch.consumers.service.recovery.state_folder import open_storage
-from eddywatch.consumers.service.recovery.vetting import vet_start
 from eddywatch.consumers.service.scorekeeper import Scorekeeper
-from eddywatch.consumers.service.share import Share
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers.joining import all_or_none
+from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading.rejects import Code
-from eddywatch.stream.sharded.group import TorchGroup
 from eddywatch.stream.times import now_us
 
 
@@ -53,7 +53,7 @@ def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> No
     metrics.show_worker(group.rank, group.size)
     read_ahead = partial(reading_ahead, settings) if settings.read_ahead else None
 
-    def new_pipeline(share: Share) -> Pipeline:
+    def new_pipeline(share: PartitionProcessor) -> Pipeline:
         assert files
         assert files.window_us
         shown.replace(files.window_us)
@@ -66,21 +66,27 @@ def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> No
             files = None if group.rank else ModelFiles(settings)
             shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
             allowed = AllowFile(None if group.rank else settings.allow_list, metrics).current
-            shard = Shard(device_of(settings.device), group, metrics.timer) if group.rank else None
+            shard = (
+                ModelRunner(device_of(settings.device), group, metrics.timer)
+                if group.rank
+                else None
+            )
             stack.enter_context(serving(metrics, settings.metrics_host, _port(settings, group)))
             background = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))
-            share, storage = Share(settings, group, shard), _storage(settings, files)
+            share, storage = PartitionProcessor(settings, group, shard), _storage(settings, files)
         context = Context(share, new_pipeline, storage, background, metrics, now_us, stop, allowed)
         if files:
             refits = stack.enter_context(closing(Refits(settings, metrics, now_us)))
             context = replace(context, models=files, refit=refits)
         gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
         if not shard:
-            Service(context, partial(KafkaLog, settings), read_ahead, vet_start).run()
+            Service(context, partial(KafkaClient, settings), read_ahead, preflight).run()
             return
-        assert isinstance(group, TorchGroup)
-        feed = stack.enter_context(closing(Feed(context, partial(_source, settings), read_ahead)))
-        servants = shard, share, feed, Saver(context, shard), Scorekeeper(context, shard)
+        assert isinstance(group, Communicator)
+        fetcher = stack.enter_context(
+            closing(Fetcher(context, partial(_source, settings), read_ahead))
+        )
+        servants = shard, share, fetcher, Checkpointer(context, shard), Scorekeeper(context, shard)
         group.follow(*servants, heard=partial(health.beat, "following worker 0"))
 
 
@@ -121,6 +127,6 @@ def _port(settings: Settings, group: Group) -> int:
 
 
 @contextmanager
-def _source(settings: Settings) -> Iterator[KafkaSource]:
+def _source(settings: Settings) -> Iterator[PartitionConsumer]:
     with open_consumer(settings) as consumer:
-        yield KafkaSource(settings, consumer)
+        yield PartitionConsumer(settings, consumer)

@@ -18,9 +18,9 @@ from torch.distributed.rendezvous import rendezvous
 from eddywatch.consumers.engine.devices import ruling_out_gpu
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.agreement import Offer, agree
+from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError, WorkerLost
 from eddywatch.stream.group import ALONE, Group
-from eddywatch.stream.sharded.group import TorchGroup
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def joined_on_this_machine(store: Path, device: str, timeout_us: int) -> Iterato
 
 
 @contextmanager
-def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[TorchGroup]:
+def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[Communicator]:
     """As the worker that torchrun's variables describe. Leaving, the leader dismisses the rest.
 
     Inside, `device_of` gives every worker the same kind of device.
@@ -63,7 +63,7 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[TorchGr
     except (RuntimeError, TimeoutError) as error:
         cause = str(error).partition("\n")[0]
         raise WorkerLost(f"Worker {rank} could not join the others: {cause}") from error
-    group, farewell = TorchGroup(), None
+    group, farewell = Communicator(), None
     try:
         with ruling_out_gpu(agreed.why_not_gpu):
             yield group

@@ -13,7 +13,7 @@ from typing import Any
 
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers.signals import holding_signals
-from eddywatch.consumers.workers.worker import Job, cause_of, live
+from eddywatch.consumers.workers.worker import WorkerJob, cause_of, live
 from eddywatch.stream.errors import WorkerLost
 
 MOST_RESTARTS = 1000
@@ -24,7 +24,7 @@ _PRELOADED = ["eddywatch.consumers.service.serving", "torch.distributed.elastic.
 logger = logging.getLogger(__name__)
 
 
-def launch(job: Job, stop: threading.Event | None = None) -> None:
+def launch(job: WorkerJob, stop: threading.Event | None = None) -> None:
     """With `stop`, until it is set or an error comes that no restart cures. Without, just once."""
     refuse_on_windows("--workers")
     _start_fork_server()
@@ -55,7 +55,7 @@ def _start_fork_server() -> None:
 
 
 def _run_agent(
-    job: Job, folder: Path, restarts: int, ending: Connection, end: Connection
+    job: WorkerJob, folder: Path, restarts: int, ending: Connection, end: Connection
 ) -> WorkerLost | None:
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError

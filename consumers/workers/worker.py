@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eddywatch.consumers.kafka.log import ClusterLost
+from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.consumers.workers.signals import admit_signals
 from eddywatch.stream.errors import EddywatchError, WorkerLost
@@ -35,7 +35,7 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerJob:
     work: Callable[["Group"], None]
     """What each worker runs. It must pickle."""
     workers: int
@@ -51,7 +51,7 @@ def cause_of(rank: int, status: int) -> str:
     return _CAUSES.get(status, f"Worker {rank} exited with status {status}.")
 
 
-def live(job: Job, folder: Path, ending: Connection, end: Connection) -> None:
+def live(job: WorkerJob, folder: Path, ending: Connection, end: Connection) -> None:
     threading.Thread(target=_watch, args=(job, folder, ending), daemon=True).start()
     if ending.poll():
         return
@@ -76,7 +76,7 @@ def live(job: Job, folder: Path, ending: Connection, end: Connection) -> None:
         os._exit(_STOPPED)
 
 
-def _work(job: Job, store: Path) -> None:
+def _work(job: WorkerJob, store: Path) -> None:
     tune_process()
     from eddywatch.consumers.workers.joining import joined_on_this_machine
 
@@ -86,7 +86,7 @@ def _work(job: Job, store: Path) -> None:
         job.work(group)
 
 
-def _watch(job: Job, folder: Path, ending: Connection) -> None:
+def _watch(job: WorkerJob, folder: Path, ending: Connection) -> None:
     launcher = multiprocessing.parent_process()
     assert launcher
     if job.is_service and launcher.sentinel not in wait([launcher.sentinel, ending]):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from eddywatch.stream.graph import Graph
+from eddywatch.stream.graph.adjacency import Graph
 
 
 class EvolvingWeights(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.dyngcn.tcn import TCN
-from eddywatch.stream.frames import Frames
+from eddywatch.stream.graph.frames import Frames
 
 _WIDTH = 64
 

@@ -10,10 +10,10 @@ from torch.nn.functional import dropout
 
 from eddywatch.models.dyngcn import kernel
 from eddywatch.models.dyngcn.evolving import EvolvingWeights
-from eddywatch.models.dyngcn.field import Field
 from eddywatch.models.dyngcn.head import Head, LinearHead
+from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.dyngcn.tcn import STEPS, TCN
-from eddywatch.models.scaling import Scaling
+from eddywatch.models.scaling import FeatureScaler
 from eddywatch.stream.features import (
     ACCOUNT_FEATURES,
     EDGE_FEATURES,
@@ -21,7 +21,7 @@ from eddywatch.stream.features import (
     KNOWN_FRAUD,
     columns,
 )
-from eddywatch.stream.frames import Frames
+from eddywatch.stream.graph.frames import Frames
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 _CHUNK_NODES = {"cpu": 2048, "cuda": 1 << 19}  # on a CPU, about what its caches hold
@@ -47,7 +47,7 @@ class Architecture:
         return cls(width, degrees, linear_head=True, anchored=False, dropout=0.3)
 
 
-class Evolution(NamedTuple):
+class GruState(NamedTuple):
     """What DynGCN carries from window to window: the states of its two GRUs."""
 
     first: Tensor
@@ -55,8 +55,8 @@ class Evolution(NamedTuple):
 
     second: Tensor
 
-    def detach(self) -> "Evolution":
-        return Evolution(self.first.detach(), self.second.detach())
+    def detach(self) -> "GruState":
+        return GruState(self.first.detach(), self.second.detach())
 
 
 class DynGCN(nn.Module):
@@ -71,8 +71,8 @@ class DynGCN(nn.Module):
         super().__init__()
         self.architecture = architecture
         width, inputs = architecture.width, len(architecture.inputs)
-        self.account_scaling = Scaling(len(ACCOUNT_FEATURES))
-        self.edge_scaling = Scaling(len(EDGE_FEATURES))
+        self.account_scaling = FeatureScaler(len(ACCOUNT_FEATURES))
+        self.edge_scaling = FeatureScaler(len(EDGE_FEATURES))
         self.first = EvolvingWeights(inputs, width, anchored=architecture.anchored)
         self.tcn = TCN(width) if architecture.tcn else None
         self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
@@ -82,29 +82,29 @@ class DynGCN(nn.Module):
             else Head(width, inputs, len(EDGE_FEATURES), architecture.dropout)
         )
 
-    def fit_scaling(self, fields: Sequence[Field]) -> None:
+    def fit_scaling(self, fields: Sequence[ReceptiveField]) -> None:
         self.account_scaling.fit(torch.cat([field.features for field in fields]))
         self.edge_scaling.fit(torch.cat([field.edge_features for field in fields]))
 
-    def start(self) -> Evolution:
-        return Evolution(self.first.start().expand(EDGE_LIFETIME, -1, -1), self.second.start())
+    def start(self) -> GruState:
+        return GruState(self.first.start().expand(EDGE_LIFETIME, -1, -1), self.second.start())
 
     def forward(
-        self, field: Field, evolution: Evolution, *, hide_labels: bool = False
-    ) -> tuple[Tensor, Evolution]:
+        self, field: ReceptiveField, gru_state: GruState, *, hide_labels: bool = False
+    ) -> tuple[Tensor, GruState]:
         """Each transaction's log-odds, and the evolution to pass in for the next window."""
-        hidden, evolution = self.embed(field, evolution, hide_labels=hide_labels)
-        return self.head(hidden), evolution
+        hidden, gru_state = self.embed(field, gru_state, hide_labels=hide_labels)
+        return self.head(hidden), gru_state
 
     def embed(
-        self, field: Field, evolution: Evolution, *, hide_labels: bool = False
-    ) -> tuple[Tensor, Evolution]:
+        self, field: ReceptiveField, gru_state: GruState, *, hide_labels: bool = False
+    ) -> tuple[Tensor, GruState]:
         """All but the head's last step."""
         scale, edge_features = self._inputs(field, hide_labels)
         own = field.features @ scale
         graph, border = field.graph, field.border
         evolves = self.architecture.gru and field.elapsed and border.group.total(len(own))
-        first, second = evolution
+        first, second = gru_state
         if field.elapsed:
             newest = self.first(first[-1], graph, own) if evolves else first[-1]
             held = first[-1:].expand(min(field.elapsed, EDGE_LIFETIME) - 1, -1, -1)
@@ -115,9 +115,9 @@ class DynGCN(nn.Module):
         spread = graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
         embedding = (spread @ self.second.weights(second)).relu_()
         accounts = [border.at_ends(each) for each in (embedding, temporal[: len(own)], own)]
-        return self.head.hidden(accounts, field.ends, edge_features), Evolution(first, second)
+        return self.head.hidden(accounts, field.ends, edge_features), GruState(first, second)
 
-    def _inputs(self, field: Field, hide_labels: bool) -> tuple[Tensor, Tensor]:
+    def _inputs(self, field: ReceptiveField, hide_labels: bool) -> tuple[Tensor, Tensor]:
         """The matrix that picks and scales account features, and the scaled edge features."""
         scale, edge_features = self.account_scaling.matrix(), field.edge_features
         if hide_labels:

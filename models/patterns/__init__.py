@@ -7,7 +7,7 @@ from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import Matches
 from eddywatch.models.patterns.paths import chains_and_cycles, scatter_gather
 from eddywatch.models.patterns.structuring import structuring
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 
 KINDS = ("cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring")
 

@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
-from eddywatch.stream.accounts import EVER
-from eddywatch.stream.arrays import pick, which
+from eddywatch.stream.features.accounts import EVER
+from eddywatch.stream.tensors import pick, which
 
 MOST_LEGS = 24
 """At a hub only the latest legs count, and only they are shown."""
@@ -68,7 +68,7 @@ def surprising(
     """
     more = counts - 1.0  # the root itself is given
     span = pick(flows.time, roots).unsqueeze(1) - pick(flows.time, legs)
-    span += 0.5 if flows.census.coarse else 0.2
+    span += 0.5 if flows.statistics.coarse else 0.2
     watched = (1 - EVER ** (pick(flows.ages, hubs) + 1)) / (1 - EVER)
     odds = span / (watched.unsqueeze(1) - span.clamp(min=apart)).clamp_(min=0).add_(1)
     ways = (both := more + habit).lgamma() - habit.lgamma() - counts.lgamma()

@@ -9,8 +9,8 @@ from torch import Tensor
 from eddywatch.models.patterns.bursts import MOST_LEGS, Bursts, settled, surprising
 from eddywatch.models.patterns.flows import Flows, log_odds
 from eddywatch.models.patterns.matches import NO_LEG, Matches
-from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.stream.tensors import pick, which
 
 FEWEST_LEGS = 4
 BUSIEST = 10 * MOST_LEGS
@@ -111,7 +111,7 @@ def _bursts(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
 
 def _fresh_evidence(flows: Flows, legs: Tensor, end: int) -> Tensor:
     """[roots, k]: half of all fans are taken to use accounts opened for them, as two in five."""
-    usual = min(max(flows.census.fresh_shares[end], 0.02), _FRESH_IN_SCHEMES)
+    usual = min(max(flows.statistics.fresh_shares[end], 0.02), _FRESH_IN_SCHEMES)
     odds = log_odds(pick(flows.fresh[end], legs), _FRESH_IN_SCHEMES, usual)
     return torch.nn.functional.softplus(odds.cumsum(1)).clamp_(max=6).sub_(math.log(2))
 
@@ -119,7 +119,7 @@ def _fresh_evidence(flows: Flows, legs: Tensor, end: int) -> Tensor:
 def _aloof_evidence(flows: Flows, legs: Tensor) -> Tensor:
     """[roots, k]: an honest burst, such as a collection, is often among people who share other
     counterparties. A scheme's accounts share them no more than any strangers do."""
-    usual = min(max(flows.census.acquainted_share, 0.02), 0.98)
+    usual = min(max(flows.statistics.acquainted_share, 0.02), 0.98)
     honest = usual + (1 - usual) * _ACQUAINTED_IN_HONEST_BURSTS
     return log_odds(pick(flows.acquainted, legs), usual, honest).cumsum(1).clamp_(-5, 1)
 

@@ -6,12 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from eddywatch.models.patterns.census import Census, amount_bins
-from eddywatch.models.patterns.timeline import TICK_BITS, Timeline
-from eddywatch.stream.arrays import pick, which
+from eddywatch.models.patterns.statistics import GraphStatistics, amount_bins
+from eddywatch.models.patterns.temporal_index import TICK_BITS, TemporalIndex
 from eddywatch.stream.border import RECEIVER, SENDER
-from eddywatch.stream.memory import WANTED_US
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.features.memory import WANTED_US
+from eddywatch.stream.graph.snapshot import Snapshot
+from eddywatch.stream.tensors import pick, which
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
@@ -50,15 +50,15 @@ class Flows:
         self.fresh = ages - (snapshot.index - edges.window) < 1.5
         """[2, live]: whether each end was first seen in the transaction's window or just before."""
 
-        self.census = Census.of(snapshot, self.size, self.fresh)
+        self.statistics = GraphStatistics.of(snapshot, self.size, self.fresh)
 
-    def timeline(self, role: int, members: Tensor) -> Timeline:
+    def timeline(self, role: int, members: Tensor) -> TemporalIndex:
         """The transactions under a mask, by sender or by receiver."""
         chosen = which(members & self._usable[role])
-        return Timeline(self.ends[role], self.ticks, chosen, len(self.snapshot.keys))
+        return TemporalIndex(self.ends[role], self.ticks, chosen, len(self.snapshot.keys))
 
     @cached_property
-    def inflows(self) -> Timeline:
+    def inflows(self) -> TemporalIndex:
         return self.timeline(RECEIVER, self._usable[RECEIVER])
 
     def passes_on(self, came: Tensor, left: Tensor) -> Tensor:
@@ -88,12 +88,12 @@ class Flows:
 
     def novelty_evidence(self, edges: Tensor) -> Tensor:
         """What being between strangers says, where this share of the new transactions is."""
-        share = min(max(self.census.stranger_share, 0.02), 0.85)
+        share = min(max(self.statistics.stranger_share, 0.02), 0.85)
         return log_odds(pick(self.strangers, edges), _STRANGERS_IN_SCHEMES, share)
 
     def origin_evidence(self, accounts: Tensor) -> Tensor:
         """That a trail leads back to one given sender, of all who have paid anything."""
-        return math.log(max(self.census.live, 1)) - self.snapshot.feature("sent_live")[accounts]
+        return math.log(max(self.statistics.live, 1)) - self.snapshot.feature("sent_live")[accounts]
 
     def acts(self, legs: Tensor, role: int) -> Tensor:
         """[rows, k]: the separate occasions among each row's first k + 1 legs.
@@ -101,12 +101,12 @@ class Flows:
         A sender's batch, such as a payroll, is one, unless it pays accounts that were just opened.
         Where times are as coarse as dates, nothing tells a batch.
         """
-        if role == RECEIVER or self.census.coarse:
+        if role == RECEIVER or self.statistics.coarse:
             return torch.arange(1, legs.shape[1] + 1, device=legs.device).expand_as(legs)
         ts_us, gap_us = pick(self.ts_us, legs), min(_BATCH_GAP_US, self.snapshot.window_us // 5000)
         apart = (ts_us - ts_us.roll(1, 1)).abs_() > gap_us
         apart[:, 0] = True
-        if self.census.fresh_shares[RECEIVER] < 0.3:
+        if self.statistics.fresh_shares[RECEIVER] < 0.3:
             apart |= pick(self.fresh[RECEIVER], legs)
         return apart.cumsum(1)
 
@@ -125,12 +125,12 @@ class Flows:
     @cached_property
     def _closeness(self) -> Tensor:
         """By the bin of an amount: the evidence in its being passed on exactly."""
-        return -math.log(_USUAL_CUT) - self.census.log_density
+        return -math.log(_USUAL_CUT) - self.statistics.log_density
 
     @cached_property
     def _promptness(self) -> Tensor:
         """By whether with a stranger: the odds at a wait of one window, and a count of one."""
-        scale = self.census.windows_live / math.log(EDGE_LIFETIME / _PROMPT_WINDOWS)
+        scale = self.statistics.windows_live / math.log(EDGE_LIFETIME / _PROMPT_WINDOWS)
         kinds = 1 - _STRANGERS_IN_SCHEMES, _STRANGERS_IN_SCHEMES
         return self.size.new_tensor([scale * kind for kind in kinds])
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from eddywatch.stream.arrays import pick, which
+from eddywatch.stream.tensors import pick, which
 
 NO_LEG = -1
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG, Matches
-from eddywatch.stream.arrays import pick, which
 from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.stream.tensors import pick, which
 
 MOST_HOPS, FEWEST_HOPS = 6, 3
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from eddywatch.models.patterns.bursts import MOST_LEGS, settled, surprising
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import Matches
-from eddywatch.stream.arrays import pick
 from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.stream.tensors import pick
 
 FEWEST_PARTS = 3
 JUST_UNDER = 0.7
@@ -41,7 +41,7 @@ def _rarity(flows: Flows, under: Tensor) -> Tensor:
     """Of such amounts in this stream. One account's flood of them does not make them common."""
     ends = (flows.ends[role][flows.border.own(role, under)] for role in (SENDER, RECEIVER))
     counts = torch.stack([end.bincount().clamp(max=MOST_LEGS).sum() for end in ends])
-    return (flows.census.live / flows.border.group.sum(counts).min()).log().clamp(max=4)
+    return (flows.statistics.live / flows.border.group.sum(counts).min()).log().clamp(max=4)
 
 
 def _large_ones(flows: Flows, role: int, hubs: Tensor, threshold: float) -> Tensor:

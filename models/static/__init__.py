@@ -1,7 +1,7 @@
 """Detectors that score the nodes of one attributed graph."""
 
 from eddywatch.models.static.alarm import Alarm
-from eddywatch.models.static.base import Attributed, Detector
+from eddywatch.models.static.base import Detector, SubgraphBatch
 from eddywatch.models.static.csgnn import CSGNN
 from eddywatch.models.static.dominant import Dominant
 from eddywatch.models.static.done import Done
@@ -16,10 +16,10 @@ __all__ = [
     "CSGNN",
     "DETECTORS",
     "Alarm",
-    "Attributed",
     "Detector",
     "Dominant",
     "Done",
     "FdGars",
     "SpecAE",
+    "SubgraphBatch",
 ]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from eddywatch.models.static.base import Attributed, Views, setting
+from eddywatch.models.static.base import SubgraphBatch, Views, setting
 from eddywatch.models.static.layers import convolve, linears, weights_of
 from eddywatch.models.static.reconstruction import Reconstructor
 from eddywatch.stream.errors import EddywatchError
@@ -59,7 +59,7 @@ class Alarm(Reconstructor):
             views=views, width=8, alpha=0.8, references=32, steps=120, learning_rate=0.01, seed=seed
         )
 
-    def embed(self, part: Attributed) -> Tensor:
+    def embed(self, part: SubgraphBatch) -> Tensor:
         """Runs the views' GCNs as one with block-diagonal weights, to share each sum over edges."""
         by_depth = zip(*map(weights_of, self.encoders), strict=True)
         layers = [
@@ -72,12 +72,12 @@ class Alarm(Reconstructor):
         layers[-1] = torch.tensordot(shares, weight, 1), shares @ bias
         return convolve(part, layers, hops=1)
 
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         rows, residuals = self._rebuild(part)
         structure = rows.total(lambda logits: self.gamma * softplus(-logits), softplus)
         return (structure + residuals.square().sum(1)).mean()
 
-    def view_errors(self, part: Attributed) -> Tensor:
+    def view_errors(self, part: SubgraphBatch) -> Tensor:
         """[targets, views]: the root mean square error of each view's features."""
         squares = self._residuals(part, part.graph.reach(self.embed(part))).square()
         return torch.stack([squares[:, view].mean(1) for view in self._views()], dim=1).sqrt()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static import checks
-from eddywatch.models.static.attributed import Attributed, Batches
+from eddywatch.models.static.batch import Batches, SubgraphBatch
 from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State, pack, unpack
@@ -21,7 +21,7 @@ from eddywatch.stream.state import State, pack, unpack
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-__all__ = ["Attributed", "Detector", "Samples", "Views", "setting"]
+__all__ = ["Detector", "Samples", "SubgraphBatch", "Views", "setting"]
 
 FORMAT = 1
 LARGEST_WHOLE = 2_000_000
@@ -30,7 +30,7 @@ BATCH_TARGETS = 1024
 BATCH_FANOUT = 5
 LARGEST_GRADIENT = 5.0
 
-Samples: TypeAlias = Sequence[Attributed] | Batches
+Samples: TypeAlias = Sequence[SubgraphBatch] | Batches
 Views: TypeAlias = Sequence[Sequence[int]]
 Number = TypeVar("Number", int, float)
 
@@ -77,18 +77,18 @@ class Detector(nn.Module, ABC):
         """How far a part must reach around its targets for their scores to be exact."""
 
     @abstractmethod
-    def forward(self, part: Attributed) -> Tensor:
+    def forward(self, part: SubgraphBatch) -> Tensor:
         """The targets' scores."""
 
     @abstractmethod
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         """What training lowers, over the targets."""
 
     @torch.inference_mode(False)
     def fit(self, data: "Data") -> Self:
         """Learn afresh from a PyG graph, on the device that its features are on."""
         standardise = Standardiser.of(checks.features(data))
-        whole, targets = self._training_set(Attributed.of(data, standardise), data)
+        whole, targets = self._training_set(SubgraphBatch.of(data, standardise), data)
         if len(whole.graph.neighbours) <= LARGEST_WHOLE:
             self.learn([whole.around(targets, self.hops)])
         else:
@@ -102,7 +102,7 @@ class Detector(nn.Module, ABC):
         """A score for each node of any PyG graph that has the features which it was fitted on."""
         return self(self.read(data))
 
-    def read(self, data: "Data") -> Attributed:
+    def read(self, data: "Data") -> SubgraphBatch:
         """A PyG graph, standardised as the one that it was fitted on was."""
         self._check_fitted()
         x, device = checks.features(data), self.standardise.centre.device
@@ -115,7 +115,7 @@ class Detector(nn.Module, ABC):
             raise EddywatchError(
                 f"x is on {x.device} and {self.name} is on {device}. Move one with .to(device)."
             )
-        return Attributed.of(data, self.standardise)
+        return SubgraphBatch.of(data, self.standardise)
 
     def learn(self, samples: Samples) -> Self:
         """Learn afresh from whole graphs or sampled parts, on the device that they are on."""
@@ -178,7 +178,7 @@ class Detector(nn.Module, ABC):
     def _build(self) -> None:
         """Make the parameters and buffers for `self.features` features."""
 
-    def _training_set(self, whole: Attributed, data: "Data") -> tuple[Attributed, Tensor]:
+    def _training_set(self, whole: SubgraphBatch, data: "Data") -> tuple[SubgraphBatch, Tensor]:
         """The graph as training may see it, and the nodes to learn from."""
         return whole, whole.graph.nodes
 

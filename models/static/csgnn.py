@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from eddywatch.models.static.base import Attributed, Samples, Views, setting
+from eddywatch.models.static.base import Samples, SubgraphBatch, Views, setting
 from eddywatch.models.static.checks import UNKNOWN
 from eddywatch.models.static.layers import linears, row_sums
 from eddywatch.models.static.sampling import Sampler
@@ -48,14 +48,14 @@ class CSGNN(Classifier):
     def hops(self) -> int:
         return self.layers
 
-    def logits(self, part: Attributed) -> Tensor:
+    def logits(self, part: SubgraphBatch) -> Tensor:
         graph, hidden = self.sampler(part, self.hops - 1), part.own(self.hops)
         for depth, (own, theirs) in enumerate(zip(self.own, self.theirs, strict=True), 1):
             mean = graph.propagate(hidden, self.hops - depth)
             hidden = (own(hidden[: len(mean)]) + theirs(mean)).relu_()
         return self.head(hidden)
 
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         y, guess = labels_of(part), self.sampler.transform(part.own()).tanh()
         handicapped = self.logits(part) + self.costs.log()[y.clamp(min=0)]
         similarity = self.similarity_weight * self._cross_entropy(guess, y)

@@ -5,7 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
-from eddywatch.models.static.base import Attributed, Views
+from eddywatch.models.static.base import SubgraphBatch, Views
 from eddywatch.models.static.layers import convolve, linears, weights_of
 from eddywatch.models.static.reconstruction import Reconstructor
 
@@ -25,10 +25,10 @@ class Dominant(Reconstructor):
             width=16, layers=2, alpha=0.8, references=32, steps=120, learning_rate=0.01, seed=seed
         )
 
-    def embed(self, part: Attributed) -> Tensor:
+    def embed(self, part: SubgraphBatch) -> Tensor:
         return convolve(part, weights_of(self.encoder), hops=1)
 
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         rows, residuals = self._rebuild(part)
         return rows.squared_error().lerp(residuals.square().sum(1), self.alpha).mean()
 

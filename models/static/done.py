@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from eddywatch.models.static.base import Attributed, Detector, Samples, Views, setting
+from eddywatch.models.static.base import Detector, Samples, SubgraphBatch, Views, setting
 from eddywatch.models.static.layers import (
     each_entry,
     neighbour_mean,
@@ -14,7 +14,7 @@ from eddywatch.models.static.layers import (
     row_sums,
     whole_degrees,
 )
-from eddywatch.stream.graph import Graph
+from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.keys import mix
 
 TINY = 1e-9
@@ -50,20 +50,20 @@ class Done(Detector):
     def hops(self) -> int:
         return self.walk + 1
 
-    def forward(self, part: Attributed) -> Tensor:
+    def forward(self, part: SubgraphBatch) -> Tensor:
         return self.errors(part).mean(1)
 
-    def errors(self, part: Attributed) -> Tensor:
+    def errors(self, part: SubgraphBatch) -> Tensor:
         """[targets, 3]: structural, attribute and community errors, over their training means."""
         return self._raw_errors(part) / self.usual_errors
 
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         errors = self._raw_errors(part)
         floored = errors.detach() + TINY
         outlierness = floored / floored.sum(0)
         return (-outlierness.log() * errors).mean()
 
-    def structure_rows(self, part: Attributed) -> Tensor:
+    def structure_rows(self, part: SubgraphBatch) -> Tensor:
         """t for the targets and their neighbours: where a walker for each edge ends up."""
         graph = part.graph
         keys = graph.reach(part.keys[: graph.within(self.hops)], self.walk)
@@ -87,7 +87,7 @@ class Done(Detector):
         errors = torch.cat([self._raw_errors(part) for part in samples])
         self.usual_errors = errors.mean(0).clamp(min=TINY)
 
-    def _raw_errors(self, part: Attributed) -> Tensor:
+    def _raw_errors(self, part: SubgraphBatch) -> Tensor:
         s, structural = self.structure(part.graph, self.structure_rows(part))
         a, attribute = self.attributes(part.graph, part.own(hops=1))
         return torch.stack([structural, attribute, (s - a).square().sum(1)], dim=1)

@@ -5,7 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
-from eddywatch.models.static.base import Attributed, Views, setting
+from eddywatch.models.static.base import SubgraphBatch, Views, setting
 from eddywatch.models.static.layers import convolve, linears, weights_of
 from eddywatch.models.static.supervised import Classifier, labels_of
 
@@ -29,10 +29,10 @@ class FdGars(Classifier):
     def hops(self) -> int:
         return 1
 
-    def logits(self, part: Attributed) -> Tensor:
+    def logits(self, part: SubgraphBatch) -> Tensor:
         return convolve(part, weights_of(self.gcn))
 
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         return self._cross_entropy(self.logits(part), labels_of(part))
 
     def _build(self) -> None:

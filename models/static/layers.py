@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from eddywatch.models.static.attributed import Attributed
-from eddywatch.stream.graph import Graph
+from eddywatch.models.static.batch import SubgraphBatch
+from eddywatch.stream.graph.adjacency import Graph
 
 ENTRIES_AT_ONCE = 1 << 14
 
@@ -24,7 +24,7 @@ def perceptron(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def convolve(part: Attributed, layers: Sequence[tuple[Tensor, Tensor]], hops: int = 0) -> Tensor:
+def convolve(part: SubgraphBatch, layers: Sequence[tuple[Tensor, Tensor]], hops: int = 0) -> Tensor:
     """A GCN, H ← Â ReLU(H) W + b with a (W, b) for each layer, for the nodes within `hops`.
 
     Its last layer is linear, and it reads `len(layers) - 1` hops farther out.

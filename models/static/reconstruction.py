@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from eddywatch.models.static.base import Attributed, Detector, Samples, setting
+from eddywatch.models.static.base import Detector, Samples, SubgraphBatch, setting
 from eddywatch.models.static.layers import each_entry, row_sums, whole_degrees
-from eddywatch.stream.arrays import locate
-from eddywatch.stream.graph import Graph
+from eddywatch.stream.graph.adjacency import Graph
+from eddywatch.stream.tensors import locate
 
 
 @dataclass(frozen=True)
-class Rows:
+class AdjacencyLogits:
     """The targets' rows of A' as logits: exact where A + I is 1, and sampled where it is 0."""
 
     graph: Graph
@@ -62,10 +62,10 @@ class Reconstructor(Detector):
         return self.layers
 
     @abstractmethod
-    def embed(self, part: Attributed) -> Tensor:
+    def embed(self, part: SubgraphBatch) -> Tensor:
         """Z for the targets and their neighbours."""
 
-    def forward(self, part: Attributed) -> Tensor:
+    def forward(self, part: SubgraphBatch) -> Tensor:
         z = part.graph.reach(self.embed(part))
         structure = self._rows(part, z, self.reference_keys, self.reference_z).squared_error()
         return structure.sqrt().lerp(self._residuals(part, z).norm(dim=1), self.alpha)
@@ -85,20 +85,22 @@ class Reconstructor(Detector):
         part = max(samples, key=lambda part: part.targets)
         self.reference_keys, self.reference_z = self._draw_references(part, self.embed(part))
 
-    def _rebuild(self, part: Attributed) -> tuple[Rows, Tensor]:
+    def _rebuild(self, part: SubgraphBatch) -> tuple[AdjacencyLogits, Tensor]:
         """For training: the rows of A' against fresh references, and X - X'."""
         z = part.graph.reach(self.embed(part))
         return self._rows(part, z, *self._draw_references(part, z)), self._residuals(part, z)
 
-    def _residuals(self, part: Attributed, z: Tensor) -> Tensor:
+    def _residuals(self, part: SubgraphBatch, z: Tensor) -> Tensor:
         return part.own() - self.decoder(part.graph.sum(z))
 
-    def _draw_references(self, part: Attributed, z: Tensor) -> tuple[Tensor, Tensor]:
+    def _draw_references(self, part: SubgraphBatch, z: Tensor) -> tuple[Tensor, Tensor]:
         drawn = torch.randperm(part.targets)[: self.references].to(z.device)
         keys, order = part.keys[drawn].sort()
         return keys, z.index_select(0, drawn[order])
 
-    def _rows(self, part: Attributed, z: Tensor, keys: Tensor, references: Tensor) -> Rows:
+    def _rows(
+        self, part: SubgraphBatch, z: Tensor, keys: Tensor, references: Tensor
+    ) -> AdjacencyLogits:
         graph, own = part.graph, z[: part.targets]
         rows, columns = graph.entries()
         degrees = whole_degrees(graph)
@@ -114,4 +116,4 @@ class Reconstructor(Detector):
 
         linked = each_entry(graph, z, torch.linalg.vecdot) + self.link_bias
         unlinked = torch.addmm(self.link_bias, own, references.T)
-        return Rows(graph, linked, linked_counts, unlinked, apart)
+        return AdjacencyLogits(graph, linked, linked_counts, unlinked, apart)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
-from eddywatch.models.static.base import Attributed
+from eddywatch.models.static.base import SubgraphBatch
 from eddywatch.models.static.layers import each_entry
-from eddywatch.stream.arrays import ascending, which
-from eddywatch.stream.graph import Graph
+from eddywatch.stream.graph.adjacency import Graph
+from eddywatch.stream.tensors import ascending, which
 
 STEP = 0.02
 REWARDS_WATCHED = 15
@@ -28,7 +28,7 @@ class Sampler(nn.Module):
         self._similarity = math.nan
         self._rewards: list[int] = []
 
-    def forward(self, part: Attributed, hops: int) -> Graph:
+    def forward(self, part: SubgraphBatch, hops: int) -> Graph:
         """The rows within `hops`, each a mean over the node and the neighbours that it keeps.
 
         Neighbours that tie with the last one kept stay too, so node numbers decide nothing.
@@ -49,7 +49,7 @@ class Sampler(nn.Module):
         )
 
     @torch.no_grad()
-    def distances(self, part: Attributed, hops: int = 0) -> Tensor:
+    def distances(self, part: SubgraphBatch, hops: int = 0) -> Tensor:
         """‖h_u - h_v‖ for each entry: in float64, so that rounding cannot change who is kept."""
         weight, bias = self.transform.weight.double(), self.transform.bias.double()
         h = linear(part.own(hops + 1).double(), weight, bias).tanh_()

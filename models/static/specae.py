@@ -6,10 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from eddywatch.models.static.base import Attributed, Detector, Samples, Views, setting
+from eddywatch.models.static.base import Detector, Samples, SubgraphBatch, Views, setting
 from eddywatch.models.static.layers import perceptron
 from eddywatch.models.static.mixture import Mixture, energy
-from eddywatch.stream.graph import Graph
+from eddywatch.stream.graph.adjacency import Graph
 
 
 @dataclass(eq=False, kw_only=True)
@@ -42,17 +42,17 @@ class SpecAE(Detector):
     def hops(self) -> int:
         return 1
 
-    def forward(self, part: Attributed) -> Tensor:
+    def forward(self, part: SubgraphBatch) -> Tensor:
         return energy(self.describe(part)[0], self.whiten, self.shift, self.peaks)
 
-    def loss(self, part: Attributed) -> Tensor:
+    def loss(self, part: SubgraphBatch) -> Tensor:
         z, lost = self.describe(part)
         mixture = Mixture.of(z, self.membership(z))
         collapse = mixture.covariances.diagonal(dim1=1, dim2=2).reciprocal().sum().float()
         surprise = energy(z, *mixture.whitening()).mean()
         return lost.mean() + self.energy_weight * surprise + self.collapse_weight * collapse
 
-    def describe(self, part: Attributed) -> tuple[Tensor, Tensor]:
+    def describe(self, part: SubgraphBatch) -> tuple[Tensor, Tensor]:
         """For each target z (two codes, three distances, three cosines) and the squared errors."""
         near, own = part.own(hops=1), part.own()
         blurred = near.lerp(part.smoothed[: len(near)], self.smoothing)

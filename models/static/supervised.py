@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from eddywatch.models.static import checks
-from eddywatch.models.static.base import Attributed, Detector, Samples
+from eddywatch.models.static.base import Detector, Samples, SubgraphBatch
 from eddywatch.models.static.checks import UNKNOWN
 from eddywatch.stream.errors import EddywatchError
 
@@ -37,10 +37,10 @@ class Classifier(Detector):
     """Whether the two classes weigh the same in the cross-entropy, however rare one is."""
 
     @abstractmethod
-    def logits(self, part: Attributed) -> Tensor:
+    def logits(self, part: SubgraphBatch) -> Tensor:
         """[targets, 2]: normal, then anomalous."""
 
-    def forward(self, part: Attributed) -> Tensor:
+    def forward(self, part: SubgraphBatch) -> Tensor:
         return self.logits(part).diff(dim=1).flatten()
 
     def _cross_entropy(self, logits: Tensor, y: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Classifier(Detector):
         total = cross_entropy(logits, y, weight, ignore_index=UNKNOWN, reduction="sum")
         return total / (y != UNKNOWN).sum().clamp(min=1)
 
-    def _training_set(self, whole: Attributed, data: "Data") -> tuple[Attributed, Tensor]:
+    def _training_set(self, whole: SubgraphBatch, data: "Data") -> tuple[SubgraphBatch, Tensor]:
         y, held_out = checks.labels(data)
         return replace(whole, y=y, held_out=held_out), (y != UNKNOWN).nonzero().flatten()
 
@@ -89,7 +89,7 @@ class Classifier(Detector):
             self._best = {key: tensor.clone() for key, tensor in self.state_dict().items()}
 
 
-def labels_of(part: Attributed, held_out: bool = False) -> Tensor:
+def labels_of(part: SubgraphBatch, held_out: bool = False) -> Tensor:
     """The targets' training labels, or their held-out ones. All others read as unknown."""
     if part.y is None:
         return torch.full_like(part.keys[: part.targets], UNKNOWN)

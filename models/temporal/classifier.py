@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout
 
 from eddywatch.models.dyngcn import Architecture
-from eddywatch.models.scaling import Scaling
+from eddywatch.models.scaling import FeatureScaler
 from eddywatch.stream.features import ACCOUNT_FEATURES, KNOWN_FRAUD, columns
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 
 
 class Adjacency(NamedTuple):
@@ -66,7 +66,7 @@ class Comparison(nn.Module, ABC):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.scaling = Scaling(len(ACCOUNT_FEATURES))
+        self.scaling = FeatureScaler(len(ACCOUNT_FEATURES))
         self.head = nn.Linear(2 * architecture.width, 1)
 
     def fit_scaling(self, scenes: Sequence[Scene]) -> None:

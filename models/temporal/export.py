@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from eddywatch.models.temporal.package import import_temporal
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import UNLABELLED, Transactions, Window, keys_of
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from eddywatch.models.dyngcn import DynGCN, Evolution
+from eddywatch.models.dyngcn import DynGCN, GruState
+from eddywatch.models.dyngcn.batches import TrainingBatch
 from eddywatch.models.quality import average_precision
-from eddywatch.models.training.lessons import Lesson
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Descent:
 
 def descend(
     network: DynGCN,
-    courses: Sequence[Sequence[Lesson]],
-    validation: Sequence[Lesson],
+    courses: Sequence[Sequence[TrainingBatch]],
+    validation: Sequence[TrainingBatch],
     descent: Descent,
     track: Callable[[range], Iterable[int]] = iter,
 ) -> DynGCN:
@@ -58,10 +58,10 @@ def descend(
     learner = _Learner(network, courses[0], descent)
     best, best_quality, best_epoch = learner.averaged, -1.0, 0
     for epoch in track(range(descent.epochs)):
-        evolution = learner.study(courses[epoch % len(courses)])
+        gru_state = learner.study(courses[epoch % len(courses)])
         if not validation or epoch < int(descent.settling * descent.epochs):
             continue
-        if (quality := _quality(learner.averaged, evolution, validation)) > best_quality:
+        if (quality := _quality(learner.averaged, gru_state, validation)) > best_quality:
             best, best_quality, best_epoch = deepcopy(learner.averaged), quality, epoch
         elif epoch - best_epoch >= descent.patience:
             break
@@ -69,7 +69,7 @@ def descend(
 
 
 class _Learner:
-    def __init__(self, network: DynGCN, course: Sequence[Lesson], descent: Descent) -> None:
+    def __init__(self, network: DynGCN, course: Sequence[TrainingBatch], descent: Descent) -> None:
         self._network, self._descent = network.train().requires_grad_(), descent
         self._optimiser = torch.optim.Adam(
             network.parameters(),
@@ -78,8 +78,8 @@ class _Learner:
             fused=True,
         )
         steps = -(-len(course) // descent.span)
-        total = sum(float(lesson.weights.sum()) for lesson in course)
-        fraud = sum(float(lesson.weights @ lesson.labels) for lesson in course)
+        total = sum(float(batch.weights.sum()) for batch in course)
+        fraud = sum(float(batch.weights @ batch.labels) for batch in course)
         self._fraud_weight = torch.tensor(((total - fraud + 1) / (fraud + 1)) ** descent.balance)
         self._step_weight = max(total, 1) / steps
         decay = 1 - 1 / max(descent.averaging * steps, 1)
@@ -89,22 +89,22 @@ class _Learner:
     def averaged(self) -> DynGCN:
         return cast(DynGCN, self._average.module.eval())
 
-    def study(self, course: Sequence[Lesson]) -> Evolution:
+    def study(self, course: Sequence[TrainingBatch]) -> GruState:
         """One epoch. Gives the evolution at its end."""
-        evolution = self._network.start()
+        gru_state = self._network.start()
         for start in range(0, len(course), self._descent.span):
             hide_labels = bool(torch.rand(()) < self._descent.label_dropout)
             losses = []
-            for lesson in course[start : start + self._descent.span]:
-                logits, evolution = self._network(lesson.field, evolution, hide_labels=hide_labels)
-                losses.append(self._loss(logits, lesson))
+            for batch in course[start : start + self._descent.span]:
+                logits, gru_state = self._network(batch.field, gru_state, hide_labels=hide_labels)
+                losses.append(self._loss(logits, batch))
             self._step(torch.stack(losses).sum() / self._step_weight)
-            evolution = evolution.detach()
-        return evolution
+            gru_state = gru_state.detach()
+        return gru_state
 
-    def _loss(self, logits: Tensor, lesson: Lesson) -> Tensor:
+    def _loss(self, logits: Tensor, batch: TrainingBatch) -> Tensor:
         return binary_cross_entropy_with_logits(
-            logits, lesson.labels, lesson.weights, reduction="sum", pos_weight=self._fraud_weight
+            logits, batch.labels, batch.weights, reduction="sum", pos_weight=self._fraud_weight
         )
 
     def _step(self, loss: Tensor) -> None:
@@ -116,11 +116,11 @@ class _Learner:
 
 
 @torch.no_grad()
-def _quality(network: DynGCN, evolution: Evolution, lessons: Sequence[Lesson]) -> float:
+def _quality(network: DynGCN, gru_state: GruState, batches: Sequence[TrainingBatch]) -> float:
     scores = []
-    for lesson in lessons:
-        logits, evolution = network(lesson.field, evolution)
+    for batch in batches:
+        logits, gru_state = network(batch.field, gru_state)
         scores.append(logits)
-    labels = torch.cat([lesson.labels for lesson in lessons])
-    weights = torch.cat([lesson.weights for lesson in lessons])
+    labels = torch.cat([batch.labels for batch in batches])
+    weights = torch.cat([batch.weights for batch in batches])
     return average_precision(labels, torch.cat(scores), weights)

@@ -8,23 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.models.blend import Blend
-from eddywatch.models.drift import SETTLING_WINDOWS, Drift, sample
 from eddywatch.models.dyngcn import Architecture, DynGCN
-from eddywatch.models.examples import ROWS_KEPT, Examples
+from eddywatch.models.dyngcn.batches import TrainingBatch
+from eddywatch.models.dyngcn.corruption import corrupted
+from eddywatch.models.ensemble.drift import SETTLING_WINDOWS, Drift, sample
+from eddywatch.models.ensemble.ensemble import Members, Panel, tree_rows
+from eddywatch.models.ensemble.fusion import ScoreFusion
+from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.model import Model
-from eddywatch.models.panel import Members, Panel, tree_rows
 from eddywatch.models.patterns import KINDS, evidence_of, find_patterns
 from eddywatch.models.seeding import seeded
-from eddywatch.models.training.corruption import corrupted
 from eddywatch.models.training.descent import descend
-from eddywatch.models.training.lessons import Lesson
 from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.samples import StaticSamples
 from eddywatch.models.training.stacking import stack
 from eddywatch.models.trees import Trees
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME, Window
 
 # Memory and time follow the nodes in DynGCN's fields. A window costs about as much as 300 more.
@@ -47,8 +47,8 @@ class _Training:
         self._threshold = recipe.reporting_threshold if "patterns" in recipe.detectors else None
         self._node_limit = int(np.clip(_NODES_KEPT[plan.labelled] / len(plan.studied), 400, 6000))
         self._row_limit = ROWS_KEPT // len(plan.studied)
-        self._lessons: list[Lesson] = []
-        self._examples: dict[bool, list[Examples]] = {False: [], True: []}  # by "validates"
+        self._lessons: list[TrainingBatch] = []
+        self._examples: dict[bool, list[LabelledRows]] = {False: [], True: []}  # by "validates"
         self._latest = plan.studied[-_CALIBRATION_WINDOWS:][0]
 
     def run(self) -> Model:
@@ -84,7 +84,7 @@ class _Training:
             if self._threshold:
                 evidence = evidence_of(find_patterns(snapshot, self._threshold), snapshot)
                 signals = dict(zip(KINDS, evidence, strict=True))
-            examples = Examples.drawn(tree_rows(snapshot, signals), labels, self._row_limit)
+            examples = LabelledRows.drawn(tree_rows(snapshot, signals), labels, self._row_limit)
             self._examples[snapshot.index >= self._plan.validation_from].append(examples)
 
     def _dyngcn(self) -> DynGCN | None:
@@ -92,23 +92,23 @@ class _Training:
             return None
         teaching = [each for each in self._lessons if each.index < self._plan.validation_from]
         courses = [teaching] if self._plan.labelled else self._corrupted_courses()
-        nodes = sum(len(lesson.field.frames) + _WINDOW_NODES for lesson in courses[0])
+        nodes = sum(len(batch.field.frames) + _WINDOW_NODES for batch in courses[0])
         affordable = max(_NODES_STUDIED[self._plan.labelled] // nodes, _FEWEST_EPOCHS)
         usual = self._recipe.descent
         span = min(usual.span, len(courses[0]) // 20 + 1)  # few windows need a step for each
         descent = replace(usual, epochs=min(affordable, usual.epochs), span=span)
         network = DynGCN(Architecture()).to(self._recipe.device)
-        network.fit_scaling([lesson.field for lesson in courses[0]])
+        network.fit_scaling([batch.field for batch in courses[0]])
         validation = self._lessons[len(teaching) :]
         return descend(network, courses, validation, descent, self._epochs("Training DynGCN"))
 
     def _epochs(self, task: str) -> Callable[[range], Iterable[int]]:
         return lambda epochs: self._track(epochs, task, len(epochs))
 
-    def _lesson(self, snapshot: Snapshot) -> Lesson:
-        return Lesson.of(snapshot, self._plan.labels_of(snapshot), self._node_limit)
+    def _lesson(self, snapshot: Snapshot) -> TrainingBatch:
+        return TrainingBatch.of(snapshot, self._plan.labels_of(snapshot), self._node_limit)
 
-    def _corrupted_courses(self) -> list[list[Lesson]]:
+    def _corrupted_courses(self) -> list[list[TrainingBatch]]:
         random, courses = np.random.default_rng(self._recipe.seed), []
         for _ in range(_COURSES):
             windows = corrupted(without_duplicates(self._windows()), random)
@@ -119,7 +119,7 @@ class _Training:
     def _trees(self) -> Trees | None:
         if not self._examples[False]:
             return None
-        teaching, validation = (Examples.join(self._examples[key]) for key in (False, True))
+        teaching, validation = (LabelledRows.join(self._examples[key]) for key in (False, True))
         return Trees.fit(teaching, validation, self._recipe.seed)
 
     def _signals(
@@ -137,7 +137,7 @@ class _Training:
                     self._settled.append(sample(snapshot, raw))
                 yield snapshot, raw
 
-    def _blend(self, members: Members) -> Blend:
+    def _blend(self, members: Members) -> ScoreFusion:
         """Calibrated on the latest windows. With labels those are the ones that validate."""
         plan, past, labelled = self._plan, [], []
         start = plan.validation_from if plan.labelled else self._latest
@@ -145,9 +145,9 @@ class _Training:
         for snapshot, raw in self._signals("Calibrating", members, start):
             past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
             if plan.labelled:
-                labelled.append(Examples.drawn(raw.T, plan.labels_of(snapshot), limit))
-        logistic = stack(members.signals, Examples.join(labelled)) if plan.labelled else None
-        return Blend.calibrated(members.signals, torch.cat(past, 1), logistic)
+                labelled.append(LabelledRows.drawn(raw.T, plan.labels_of(snapshot), limit))
+        logistic = stack(members.signals, LabelledRows.join(labelled)) if plan.labelled else None
+        return ScoreFusion.calibrated(members.signals, torch.cat(past, 1), logistic)
 
     def _caught_up(self, members: Members) -> Members:
         """Once the blend is fixed, the latest windows, which validated, can teach too."""
@@ -156,6 +156,6 @@ class _Training:
             descent = replace(self._recipe.descent, epochs=_FEWEST_EPOCHS)
             network = descend(network, [self._lessons], [], descent, self._epochs("Catching up"))
         if trees:
-            examples = Examples.join(self._examples[False] + self._examples[True])
+            examples = LabelledRows.join(self._examples[False] + self._examples[True])
             trees = Trees.fit(examples, trees.rounds, self._recipe.seed)
         return replace(members, dyngcn=network, trees=trees)

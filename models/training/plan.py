@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.training.recipe import Windows
-from eddywatch.stream.duplicates import SeenPayments
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.duplicates import SeenPayments
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import UNLABELLED, Window
 
 log = logging.getLogger(__name__)

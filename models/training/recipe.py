@@ -7,13 +7,13 @@ from typing import Protocol, TypeAlias, TypeVar
 import torch
 
 from eddywatch.models.training.descent import Descent
+from eddywatch.stream.distributed.communicator import Communicator
+from eddywatch.stream.distributed.live import ShardedLiveGraph
+from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.graph.live import LiveGraph
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.labels import Labels
-from eddywatch.stream.live import LiveGraph
-from eddywatch.stream.memory import Memory
-from eddywatch.stream.sharded.group import TorchGroup
-from eddywatch.stream.sharded.live import LiveShard
-from eddywatch.stream.snapshot import Snapshot
 from eddywatch.stream.transactions import Window
 
 Item = TypeVar("Item")
@@ -37,7 +37,7 @@ class Recipe:
     label_delay_us: int
     detectors: tuple[str, ...]
     reporting_threshold: float = 10_000
-    memory: Memory = field(default_factory=Memory)
+    memory: GraphMemory = field(default_factory=GraphMemory)
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     descent: Descent = field(default_factory=Descent)
@@ -49,7 +49,11 @@ class Recipe:
     def graph(self, *, labelled: bool, group: Group = ALONE) -> LiveGraph:
         memory = replace(self.memory, label_wait=self.label_wait(labelled=labelled))
         given = self.window_us, self.device, memory
-        return LiveShard(*given, group) if isinstance(group, TorchGroup) else LiveGraph(*given)
+        return (
+            ShardedLiveGraph(*given, group)
+            if isinstance(group, Communicator)
+            else LiveGraph(*given)
+        )
 
     def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
         """The windows through a new graph, as the engine will take them."""

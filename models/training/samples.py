@@ -5,15 +5,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eddywatch.models.examples import stratified
-from eddywatch.models.rescoring import VIEW_COLUMNS, input_scale
-from eddywatch.models.scaling import Scaling
-from eddywatch.models.static import DETECTORS, Attributed, Detector
-from eddywatch.models.training.lessons import FANOUT
+from eddywatch.models.dyngcn.batches import FANOUT
+from eddywatch.models.ensemble.zscores import VIEW_COLUMNS, input_scale
+from eddywatch.models.labelled_rows import stratified
+from eddywatch.models.scaling import FeatureScaler
+from eddywatch.models.static import DETECTORS, Detector, SubgraphBatch
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track
 from eddywatch.stream.features import ACCOUNT_FEATURES
-from eddywatch.stream.snapshot import Snapshot
+from eddywatch.stream.graph.snapshot import Snapshot
 
 _WINDOWS = {False: 12, True: 48}  # without labels and with them
 _TARGETS = 500
@@ -39,8 +39,8 @@ class StaticSamples:
         self._detectors = [kind.for_stream(VIEW_COLUMNS, recipe.seed) for kind in kinds]
         self._hops = max((detector.hops for detector in self._detectors), default=0)
         self._plan, self._chosen = plan, {key: plan.spread(n) for key, n in _WINDOWS.items()}
-        self._parts: dict[bool, list[Attributed]] = {False: [], True: []}
-        self._scaling = Scaling(len(ACCOUNT_FEATURES)).to(recipe.device)
+        self._parts: dict[bool, list[SubgraphBatch]] = {False: [], True: []}
+        self._scaling = FeatureScaler(len(ACCOUNT_FEATURES)).to(recipe.device)
 
     def take(self, snapshot: Snapshot) -> None:
         if snapshot.index in self._chosen[False] or not self._parts[False]:
@@ -51,7 +51,7 @@ class StaticSamples:
             targets, _ = stratified(labels, _TARGETS)
             self._parts[True].append(replace(self._part(snapshot, targets), y=labels[targets]))
 
-    def fit(self, track: Track) -> tuple[Scaling, tuple[Detector, ...]]:
+    def fit(self, track: Track) -> tuple[FeatureScaler, tuple[Detector, ...]]:
         self._scaling.fit(torch.cat([part.own() for part in self._parts[False]]))
         labels = [part.y for part in self._parts[True] if part.y is not None]
         has_both_classes = bool(labels) and len(torch.cat(labels).unique()) == 2
@@ -62,7 +62,7 @@ class StaticSamples:
             detector.learn([replace(p, x=p.x @ scale, smoothed=p.smoothed @ scale) for p in parts])
         return self._scaling, tuple(detectors)
 
-    def _part(self, snapshot: Snapshot, targets: Tensor) -> Attributed:
+    def _part(self, snapshot: Snapshot, targets: Tensor) -> SubgraphBatch:
         part = snapshot.graph.around(snapshot.touched[targets], self._hops, FANOUT)
         columns = snapshot.features, snapshot.frames.newest, snapshot.keys
-        return Attributed(part, *(column[part.nodes] for column in columns))
+        return SubgraphBatch(part, *(column[part.nodes] for column in columns))

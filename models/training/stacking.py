@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from eddywatch.models.blend import Logistic, features_of
-from eddywatch.models.examples import Examples
+from eddywatch.models.ensemble.fusion import Logistic, features_of
+from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import average_precision
 
 _TRUSTED = ("dyngcn", "trees")
@@ -20,7 +20,7 @@ best weights are a poor guide to the next's, so the pull towards this grows with
 _CLEARLY_BETTER = 0.04  # in average precision; less is noise on a validation period
 
 
-def stack(names: tuple[str, ...], examples: Examples) -> Logistic:
+def stack(names: tuple[str, ...], examples: LabelledRows) -> Logistic:
     """A logistic regression in which no signal counts against fraud. If one signal alone ranks
     clearly better than that, it is the blend."""
     columns = features_of(names, examples.rows.T), examples.labels, examples.weights

@@ -18,7 +18,7 @@ from xxhash import xxh32_hexdigest
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.printable import printable
+from eddywatch.stream.io.printable import printable
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.csv_file import CsvFile
 from eddywatch.stream.reading.files import Source, extension_of, is_empty

@@ -33,7 +33,7 @@ _SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True)
-class Findings:
+class LabelBatch:
     """Labels and verdicts as columns, in the order in which they were read."""
 
     table: pa.Table = field(default_factory=_SCHEMA.empty_table)
@@ -82,7 +82,7 @@ class Findings:
 class DecodedLabels:
     """Each input's index is in exactly one of `kept`, `rejected` and `skipped`, which ascend."""
 
-    findings: Findings
+    findings: LabelBatch
     kept: NDArray[np.int64]
     rejects: list[Reject]
     rejected: NDArray[np.int64]
@@ -117,7 +117,7 @@ class LabelDecoder:
             except Unusable as problem:
                 rejects[index] = problem.at(positions[index])
         return DecodedLabels(
-            Findings(pa.Table.from_pylist(list(rows.values()), _SCHEMA)),
+            LabelBatch(pa.Table.from_pylist(list(rows.values()), _SCHEMA)),
             kept=np.array(list(rows), np.int64),
             rejects=list(rejects.values()),
             rejected=np.array(list(rejects), np.int64),

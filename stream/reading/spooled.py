@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.io.scratch import ScratchFolder
 from eddywatch.stream.reading.spool import Spool
-from eddywatch.stream.scratch import ScratchFolder
 from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import Transactions, Window
 

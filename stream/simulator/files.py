@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow.csv import CSVWriter
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from eddywatch.stream.lines import bounded_lines
+from eddywatch.stream.io.lines import bounded_lines
 from eddywatch.stream.simulator.simulation import Day
 
 _SCHEMA = pa.schema(

@@ -10,7 +10,7 @@ from functools import partial
 import orjson
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from eddywatch.consumers.kafka.cluster import KafkaLog
+from eddywatch.consumers.kafka.client import KafkaClient
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import OUTCOMES, Metrics
 from eddywatch.consumers.metrics.health import Health
@@ -18,7 +18,7 @@ from eddywatch.consumers.service.allow_file import AllowFile
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.consumers.service.share import Share
+from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.stream.transactions import Transactions, Window
@@ -68,7 +68,7 @@ def now_us():
 class Running:
     """The real loop with the toy engine, on a thread. Its failure is raised by whoever waits."""
 
-    def __init__(self, settings, pool, log, storage):
+    def __init__(self, settings, pool, client, storage):
         self.metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
         self.stop = threading.Event()
 
@@ -78,10 +78,17 @@ class Running:
         storage = storage(settings.state_dir, ToyModel.load)
         allowed = AllowFile(settings.allow_list, self.metrics).current
         context = Context(
-            Share(settings), new_pipeline, storage, pool, self.metrics, now_us, self.stop, allowed
+            PartitionProcessor(settings),
+            new_pipeline,
+            storage,
+            pool,
+            self.metrics,
+            now_us,
+            self.stop,
+            allowed,
         )
         ahead = partial(reading_ahead, settings) if settings.read_ahead else None
-        self.outcome = pool.submit(Service(context, lambda: log(settings), ahead).run)
+        self.outcome = pool.submit(Service(context, lambda: client(settings), ahead).run)
 
     def value(self, name, **labels):
         return self.metrics.registry.get_sample_value(f"eddywatch_{name}", labels)
@@ -177,18 +184,18 @@ class Rig:
     @contextmanager
     def in_charge(self):
         """A connection that has taken over."""
-        with closing(KafkaLog(self.settings())) as log:
-            log.take_over()
-            yield log
+        with closing(KafkaClient(self.settings())) as client:
+            client.take_over()
+            yield client
 
     def fence(self):
         with self.in_charge():
             pass
 
     @contextmanager
-    def running(self, log=KafkaLog, storage=Checkpoints, **changes):
+    def running(self, client=KafkaClient, storage=Checkpoints, **changes):
         with ThreadPoolExecutor(2) as pool:
-            running = Running(self.settings(**changes), pool, log, storage)
+            running = Running(self.settings(**changes), pool, client, storage)
             try:
                 yield running
             finally:

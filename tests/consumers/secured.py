@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from kafka import admin
 
 from eddywatch.consumers.kafka.broker import HOST, local_broker
-from eddywatch.consumers.kafka.clients import open_admin
+from eddywatch.consumers.kafka.connecting import open_admin
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from tests.consumers.rig import Rig, until
 

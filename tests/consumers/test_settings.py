@@ -1,6 +1,7 @@
 import pytest
 
-from eddywatch.consumers.settings import DETECTOR_NAMES, NEED_LABELS, Settings
+from eddywatch.consumers.settings import DETECTOR_NAMES, Settings
+from eddywatch.consumers.settings.engine import NEED_LABELS
 from eddywatch.models.static import DETECTORS
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import HOUR_US

@@ -12,13 +12,13 @@ from eddywatch.consumers import systems
 from eddywatch.consumers.cli import eddywatch
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.consumers.workers.launcher import launch
-from eddywatch.consumers.workers.worker import Job
+from eddywatch.consumers.workers.worker import WorkerJob
 from eddywatch.stream.errors import EddywatchError
 
 THREADS_STARTED = """
 import sys
 import lightgbm, psutil, sklearn.cluster, torch
-from eddywatch.models.examples import Examples
+from eddywatch.models.labelled_rows import Examples
 from eddywatch.models.graphucb import GraphUCB
 from eddywatch.models.trees import Trees
 
@@ -53,7 +53,7 @@ def test_the_commands_keep_to_one_thread_on_macos(monkeypatch, system, threads):
 def test_workers_are_refused_on_windows(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(EddywatchError, match=r"--workers cannot run on Windows.*Linux and macOS"):
-        launch(Job(print, 2, "cpu", timeout_us=1))
+        launch(WorkerJob(print, 2, "cpu", timeout_us=1))
 
 
 @pytest.mark.parametrize("command", ["run", "check", "broker", "alerts", "demo"])

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from eddywatch.consumers.engine.result import Result
-from eddywatch.consumers.engine.roster import Roster, Trial
-from eddywatch.models.tails import tally
+from eddywatch.consumers.engine.rollout import Rollout, ShadowScores
+from eddywatch.models.ensemble.ecdf import histogram
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
@@ -40,12 +40,12 @@ class ToyEngine:
     device, drift, threshold_is_set_aside = "cpu", None, False
 
     def __init__(self):
-        self.roster, self._held, self._digest = Roster(), [], 0
+        self.rollout, self._held, self._digest = Rollout(), [], 0
         self._labels, self._verdicts, self._raised, self._allowed = [], [], [], []
 
     @property
     def model(self):
-        return self.roster.alerting
+        return self.rollout.alerting
 
     @property
     def warm_up_progress(self):
@@ -71,12 +71,12 @@ class ToyEngine:
         return self.finish(alerted)
 
     def want(self, wanted, alerted=None):
-        self.roster.want(wanted)
+        self.rollout.want(wanted)
         return self.finish(alerted) if self.model else []
 
     def finish(self, alerted=None):
         if self._held and not self.model:
-            self.roster.begin_with(ToyModel(secrets.token_hex(4)), len(self._held))
+            self.rollout.begin_with(ToyModel(secrets.token_hex(4)), len(self._held))
         held, self._held = self._held, []
         return [self._score(each, alerted) for each in held]
 
@@ -95,10 +95,12 @@ class ToyEngine:
 
     def _score(self, window, alerted):
         unmatched = self._release(window.index * WINDOW_US)
-        if successor := self.roster.successor:
-            self.roster.promote(successor, successor.strengths)
-        trials = dict.fromkeys(self.roster.standbys, Trial(tally(torch.ones(1, 1)), [1, 1, 1]))
-        self.roster.record(trials, is_new_window=not window.stragglers)
+        if successor := self.rollout.successor:
+            self.rollout.promote(successor, successor.strengths)
+        trials = dict.fromkeys(
+            self.rollout.standbys, ShadowScores(histogram(torch.ones(1, 1)), [1, 1, 1])
+        )
+        self.rollout.record(trials, is_new_window=not window.stragglers)
         self.prime(window)
         keys = window.transactions.payment_keys.tolist()
         paid = {each["id"]: each for each in window.transactions.records()}
@@ -128,10 +130,15 @@ class ToyEngine:
         held = [[each.index, each.transactions.to_bytes()] for each in self._held]
         lists = [self._labels, map(astuple, self._verdicts), self._raised, self._allowed]
         lists = [list(each) for each in lists]
-        return {"digest": self._digest, "held": held, "lists": lists, "roster": self.roster.state()}
+        return {
+            "digest": self._digest,
+            "held": held,
+            "lists": lists,
+            "roster": self.rollout.state(),
+        }
 
     def restore(self, state, model, find):
-        self.roster.restore(state["roster"], model, find)
+        self.rollout.restore(state["roster"], model, find)
         self._digest = state["digest"]
         self._held = [Window(index, Transactions.from_bytes(data)) for index, data in state["held"]]
         self._labels, verdicts, self._raised, self._allowed = state["lists"]

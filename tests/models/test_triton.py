@@ -9,9 +9,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from eddywatch.models.device_trial import try_device
-from eddywatch.models.dyngcn import Architecture, DynGCN, Field
+from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
 from eddywatch.models.graphucb import GraphUCB
-from eddywatch.models.static import DETECTORS, Attributed
+from eddywatch.models.static import DETECTORS, SubgraphBatch
 from eddywatch.models.temporal import Scene
 from tests.models.static.graphs import VIEWS, random_graph
 from tests.models.temporal.test_networks import MODELS, built
@@ -55,7 +55,7 @@ def test_the_search_sees_a_gradient_and_an_inference():
 @pytest.mark.parametrize("name", DETECTORS)
 def test_static_detectors(name, targets):
     detector, data = replace(DETECTORS[name].for_stream(VIEWS), steps=1), random_graph()
-    whole = replace(Attributed.of(data), y=data.y)
+    whole = replace(SubgraphBatch.of(data), y=data.y)
     parts = [whole.around(torch.arange(count), detector.hops) for count in (targets, 2)]
     with WithoutTriton():
         assert detector.learn(parts)(parts[0]).isfinite().all()
@@ -66,7 +66,7 @@ def test_dyngcn(architecture):
     network = DynGCN(architecture)
     with WithoutTriton():
         for snapshot in snapshots(DAYS):
-            network(Field.of(snapshot), network.start())[0].sum().backward()
+            network(ReceptiveField.of(snapshot), network.start())[0].sum().backward()
     assert network.first.initial.grad.isfinite().all()
 
 

@@ -10,7 +10,7 @@ import orjson
 import pytest
 
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.times import DAY_US, SECOND_US
@@ -41,7 +41,7 @@ def story_of(folder):
         device="cpu",
     )
     story = Story(settings, lambda: Engine(settings, DAY_US, None), Model.load)
-    story.offered, story.find_model = lambda _: Wanted(model), {model.id: model}.get
+    story.offered, story.find_model = lambda _: DesiredModels(model), {model.id: model}.get
     with (RELEASED / "model-1" / "history.csv").open() as file:
         for number, row in enumerate(csv.DictReader(file)):
             ts_us = int(datetime.fromisoformat(row["ts"]).timestamp()) * SECOND_US

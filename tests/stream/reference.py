@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
-from eddywatch.stream.memory import Memory
+from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.times import DAY_US
 
-MEMORY = Memory(accounts=20, pairs=12)
+MEMORY = GraphMemory(accounts=20, pairs=12)
 
 
 def size(row):

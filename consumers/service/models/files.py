@@ -3,10 +3,10 @@
 import logging
 from pathlib import Path
 
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.engine.setup import load_model
-from eddywatch.consumers.service.context import ModelSupply
-from eddywatch.consumers.service.followed import Followed
+from eddywatch.consumers.service.context import ModelSource
+from eddywatch.consumers.service.file_watcher import FileWatcher
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
@@ -14,7 +14,7 @@ from eddywatch.stream.errors import EddywatchError
 logger = logging.getLogger(__name__)
 
 
-class ModelFiles(ModelSupply):
+class ModelFiles(ModelSource):
     """A bad file is an error, unless there is a model from before to go on with."""
 
     def __init__(self, settings: Settings) -> None:
@@ -48,13 +48,13 @@ class ModelFiles(ModelSupply):
 
     def look(self) -> None:
         for each in self._files:
-            if each.followed and each.followed.has_changed():
+            if each.watcher and each.watcher.has_changed():
                 each.read(self.window_us)
                 each.tell_refusal()
 
-    def wanted(self, in_force: Wanted) -> Wanted:
-        shadow = (self._shadow.model or in_force.shadow) if self._shadow.followed else None
-        return Wanted(self._main.model or in_force.model, shadow)
+    def wanted(self, in_force: DesiredModels) -> DesiredModels:
+        shadow = (self._shadow.model or in_force.shadow) if self._shadow.watcher else None
+        return DesiredModels(self._main.model or in_force.model, shadow)
 
     @property
     def refusal(self) -> str | None:
@@ -71,7 +71,7 @@ class ModelFiles(ModelSupply):
 class _File:
     def __init__(self, folder: Path | None, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self.followed = Followed(folder / FILE_NAME) if folder else None
+        self.watcher = FileWatcher(folder / FILE_NAME) if folder else None
         self.model: Model | None = None
         """The last good one."""
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import TYPE_CHECKING, NoReturn
 
-from eddywatch.consumers.kafka.log import Offsets
+from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.folder import remove_abandoned
 from eddywatch.stream.errors import EddywatchError
@@ -35,7 +35,7 @@ _ERROR_FILE = "error.txt"
 
 
 @dataclass(frozen=True)
-class Job:
+class RefitJob:
     """It stops where the service was, so no window is scored by a model that knows later ones."""
 
     settings: Settings
@@ -45,7 +45,7 @@ class Job:
 
 
 class RefitProcess:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RefitJob) -> None:
         prefix = f"eddywatch-refit-{os.getuid()}-"
         with suppress(PermissionError):  # a container that is killed leaves its records behind
             remove_abandoned(Path(gettempdir()).glob(f"{prefix}*"))
@@ -57,10 +57,10 @@ class RefitProcess:
             process_group=0,  # not a session, to which Linux may give its own share of the CPU
         )
         assert self.process.stdin
-        self._tether = self.process.stdin
+        self._stdin = self.process.stdin
         with suppress(BrokenPipeError):  # `result` finds that out
-            self._tether.write(pickle.dumps(job))
-            self._tether.flush()
+            self._stdin.write(pickle.dumps(job))
+            self._stdin.flush()
 
     def result(self) -> Path | None:
         """The model's folder, or None while it is still at work."""
@@ -76,11 +76,11 @@ class RefitProcess:
         self.process.kill()
         self.process.wait()
         with suppress(BrokenPipeError):
-            self._tether.close()
+            self._stdin.close()
         self._folder.cleanup()
 
 
-def refit(job: Job) -> "Model":
+def refit(job: RefitJob) -> "Model":
     """Without labels: those that a service gets are mostly on its own alerts, or still to come."""
     from eddywatch.consumers.engine.setup import recipe_of
     from eddywatch.consumers.engine.warm_up import progress_of

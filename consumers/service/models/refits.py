@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable
 
-from eddywatch.consumers.engine.roster import Roster
+from eddywatch.consumers.engine.rollout import Rollout
 from eddywatch.consumers.engine.setup import load_model, with_memory_of
 from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.metrics import Metrics
-from eddywatch.consumers.service.models.refit_process import Job, RefitProcess
+from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProcess
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
@@ -40,21 +40,21 @@ class Refits:
 
     def __call__(self, pipeline: Pipeline) -> Model | None:
         """Never waits. Gives a model once, when it has just been trained."""
-        roster, window_us = pipeline.engine.roster, pipeline.windower.window_us
+        rollout, window_us = pipeline.engine.rollout, pipeline.buffer.window_us
         try:
             if self._process:
-                return self._collect(self._process, roster, window_us)
-            if self._is_due(roster, window_us):
+                return self._collect(self._process, rollout, window_us)
+            if self._is_due(rollout, window_us):
                 logger.info("Refitting in the background")
                 self._started_us = self._now_us()
-                through, offsets = pipeline.windower.closed, pipeline.entry.offsets
-                settings = with_memory_of(self._settings, roster.alerting)
-                self._process = RefitProcess(Job(settings, window_us, offsets, through))
+                through, offsets = pipeline.buffer.closed, pipeline.entry.offsets
+                settings = with_memory_of(self._settings, rollout.alerting)
+                self._process = RefitProcess(RefitJob(settings, window_us, offsets, through))
         except (EddywatchError, OSError) as error:
             logger.error("The refit failed, and the model from before goes on: %s", error)
-            pause = min(ENOUGH_WINDOWS << self._failures, self._interval(roster, window_us))
+            pause = min(ENOUGH_WINDOWS << self._failures, self._interval(rollout, window_us))
             self._failures += 1
-            self._end("failed", roster.age + pause)
+            self._end("failed", rollout.age + pause)
         return None
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class Refits:
         if process:
             process.close()
 
-    def _collect(self, process: RefitProcess, roster: Roster, window_us: int) -> Model | None:
+    def _collect(self, process: RefitProcess, rollout: Rollout, window_us: int) -> Model | None:
         if not (folder := process.result()):
             if self._now_us() - self._started_us > TIME_LIMIT_US:
                 raise EddywatchError(
@@ -72,7 +72,7 @@ class Refits:
             return None
         model, self._failures = load_model(folder, self._settings, window_us), 0
         logger.info("The refit has trained model %s", model.id)
-        self._end("trained", roster.age + ENOUGH_WINDOWS)
+        self._end("trained", rollout.age + ENOUGH_WINDOWS)
         return model
 
     def _end(self, outcome: str, not_before: int) -> None:
@@ -80,14 +80,14 @@ class Refits:
         self._outcomes.labels(outcome).inc()
         self._ended_us, self._not_before = self._now_us(), not_before
 
-    def _is_due(self, roster: Roster, window_us: int) -> bool:
+    def _is_due(self, rollout: Rollout, window_us: int) -> bool:
         """A model that was trained with labels is never replaced by one that was not."""
-        newest = roster.wanted.model or roster.alerting
+        newest = rollout.wanted.model or rollout.alerting
         if self._settings.model or not self._every_us or not newest or newest.supervised:
             return False
-        due_at = max(roster.wanted_at + self._interval(roster, window_us), self._not_before)
-        return roster.age >= due_at and abs(self._now_us() - self._ended_us) >= self._rest_us
+        due_at = max(rollout.wanted_at + self._interval(rollout, window_us), self._not_before)
+        return rollout.age >= due_at and abs(self._now_us() - self._ended_us) >= self._rest_us
 
-    def _interval(self, roster: Roster, window_us: int) -> int:
+    def _interval(self, rollout: Rollout, window_us: int) -> int:
         """At first as long as the stream was then, so each model sees twice what the last did."""
-        return max(min(roster.wanted_at, self._every_us // window_us), ENOUGH_WINDOWS)
+        return max(min(rollout.wanted_at, self._every_us // window_us), ENOUGH_WINDOWS)

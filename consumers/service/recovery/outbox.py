@@ -16,10 +16,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eddywatch.consumers.kafka.log import ClusterLost, Log, Message, Offsets, TooLarge
+from eddywatch.consumers.kafka.interface import Client, ClusterLost, Message, Offsets, TooLarge
+from eddywatch.consumers.service.commit import Commit, shortened
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.journal import Entry
-from eddywatch.consumers.service.step import Step, shortened
+from eddywatch.consumers.service.journal import JournalEntry
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
@@ -58,55 +58,55 @@ class Outbox:
         self._commit_bytes = MAX_COMMIT_BYTES
         self._message_bytes: dict[str, int] = {}  # for topics that have refused a larger one
 
-    def commit(self, log: Log, step: Step) -> int:
+    def commit(self, client: Client, step: Commit) -> int:
         """Returns the entry's offset in the journal, once all of the output is committed."""
         entry, output = step.entry, step.output(self._settings)
-        parts, offsets = self._parts(log, entry), []
+        parts, offsets = self._parts(client, entry), []
         while (count := self._fitting(parts)) < len(parts):
-            offsets.append(self._commit(log, parts[:count], {}))
+            offsets.append(self._commit(client, parts[:count], {}))
             parts = parts[count:]
         count = self._fitting([*parts, *output]) - len(parts)
         if rest := output[count:]:
             self._storage.save_outbox(entry.name, self._packed(rest))
             parts.append(self._note(entry, len(rest)))
-        offsets.append(self._commit(log, output[:count] + parts, entry.offsets))
+        offsets.append(self._commit(client, output[:count] + parts, entry.offsets))
         if rest:
-            self._drain(log, entry, rest)
+            self._drain(client, entry, rest)
         return offsets[0]
 
-    def resume(self, log: Log, entry: Entry, unsent: int) -> None:
+    def resume(self, client: Client, entry: JournalEntry, unsent: int) -> None:
         """Sends what a crash or a takeover has left of the last entry's output."""
         if saved := self._storage.load_outbox(entry.name):
             logger.info("Sending the last %d alerts and rejects of commit %d", unsent, entry.number)
-            self._drain(log, entry, self._unpacked(saved)[-unsent:])
+            self._drain(client, entry, self._unpacked(saved)[-unsent:])
         elif self._settings.allow_reset:
             logger.warning("%s. --allow-reset goes on without them.", lost_output(unsent))
-            log.commit([self._note(entry, 0)], {})
+            client.commit([self._note(entry, 0)], {})
         else:
             raise EddywatchError(
                 f"Cannot resume exactly: {lost_output(unsent)}. Bring that folder back, or go on"
                 " without them with --allow-reset."
             )
 
-    def _drain(self, log: Log, entry: Entry, rest: list[Message]) -> None:
+    def _drain(self, client: Client, entry: JournalEntry, rest: list[Message]) -> None:
         while rest:
             self._context.metrics.health.beat("committing")
             count = self._fitting(rest)
             output, rest = rest[:count], rest[count:]
-            self._commit(log, [*output, self._note(entry, len(rest))], {})
+            self._commit(client, [*output, self._note(entry, len(rest))], {})
         self._storage.remove_outbox(entry.name)
 
-    def _commit(self, log: Log, messages: list[Message], offsets: Offsets) -> int:
+    def _commit(self, client: Client, messages: list[Message], offsets: Offsets) -> int:
         """A commit that fails is not tried again unchanged, if it can be made smaller."""
         self._context.group.keep_alive()
         messages = [
-            shortened(each, self._room(log, each.topic)) if each.topic in self._topics else each
+            shortened(each, self._room(client, each.topic)) if each.topic in self._topics else each
             for each in messages
         ]
         try:
-            return log.commit(messages, offsets)
+            return client.commit(messages, offsets)
         except TooLarge as error:
-            if not _OVERHEAD_BYTES < error.size <= self._room(log, error.topic):
+            if not _OVERHEAD_BYTES < error.size <= self._room(client, error.topic):
                 raise
             self._message_bytes[error.topic] = error.size // 2
             raise ClusterLost(f"{error} Until then, messages are made smaller.") from error
@@ -115,9 +115,9 @@ class Outbox:
                 self._commit_bytes = half
             raise
 
-    def _room(self, log: Log, topic: str) -> int:
+    def _room(self, client: Client, topic: str) -> int:
         """The longest value that the topic takes, as far as is known."""
-        told = log.max_message_bytes.get(topic, 2 * MAX_MESSAGE_BYTES) - _OVERHEAD_BYTES
+        told = client.max_message_bytes.get(topic, 2 * MAX_MESSAGE_BYTES) - _OVERHEAD_BYTES
         return max(min(told, self._message_bytes.get(topic, MAX_MESSAGE_BYTES)), _OVERHEAD_BYTES)
 
     def _fitting(self, messages: Sequence[Message]) -> int:
@@ -128,15 +128,15 @@ class Outbox:
                 return max(count, 1)
         return len(messages)
 
-    def _parts(self, log: Log, entry: Entry) -> list[Message]:
-        room = self._room(log, self._settings.journal_topic)
+    def _parts(self, client: Client, entry: JournalEntry) -> list[Message]:
+        room = self._room(client, self._settings.journal_topic)
         return [
             Message(topic, key, part[start : start + room])
             for topic, key, part in entry.messages(self._settings.journal_topic)
             for start in range(0, len(part), room)
         ]
 
-    def _note(self, entry: Entry, unsent: int) -> Message:
+    def _note(self, entry: JournalEntry, unsent: int) -> Message:
         """A line of its own, which readers of entries pass over."""
         note = b'{"unsent":%d}\n' % unsent
         return Message(self._settings.journal_topic, b"%d" % entry.number, note)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from eddywatch.consumers.engine.roster import Wanted
-from eddywatch.consumers.kafka.log import Offsets
+from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.feed import Feed
-from eddywatch.consumers.service.journal import CannotResume, Entry
-from eddywatch.consumers.service.models.steward import find_model
+from eddywatch.consumers.service.fetcher import Fetcher
+from eddywatch.consumers.service.journal import CannotResume, JournalEntry
+from eddywatch.consumers.service.models.manager import find_model
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.stream.transactions import keys_of
 
@@ -18,18 +18,22 @@ logger = logging.getLogger(__name__)
 
 
 def replay(
-    context: Context, feed: Feed, pipeline: Pipeline, entries: Sequence[Entry], start: Offsets
+    context: Context,
+    fetcher: Fetcher,
+    pipeline: Pipeline,
+    entries: Sequence[JournalEntry],
+    start: Offsets,
 ) -> None:
     """Brings the pipeline from its own entry, which left off at `start`, through the others."""
     if not entries:
         return
-    context.group.each(feed.rewind, start)
+    context.group.each(fetcher.rewind, start)
     # Format 1 could hold a record back for a later window than it joins now.
     alerted_ids = keys_of([id for entry in entries for id in entry.alerted_ids])
     for entry in entries:
         if entry.number != pipeline.entry.number + 1:
             raise CannotResume(f"the journal lacks entry {pipeline.entry.number + 1}")
-        _read_through(entry, context, feed, pipeline)
+        _read_through(entry, context, fetcher, pipeline)
         _check(entry, pipeline)
         is_change = entry.wanted != pipeline.entry.wanted
         pipeline.repeat(entry, wanted_in(entry, context) if is_change else None, alerted_ids)
@@ -38,32 +42,34 @@ def replay(
         logger.warning("Model %s was lost; %s replaces it", entries[-1].model, pipeline.model_id)
 
 
-def wanted_in(entry: Entry, context: Context) -> Wanted:
+def wanted_in(entry: JournalEntry, context: Context) -> DesiredModels:
     """The model that is offered now stands in for one that is lost."""
-    found = Wanted.found(entry.wanted, partial(find_model, context))
+    found = DesiredModels.found(entry.wanted, partial(find_model, context))
     if entry.wanted[0] and not found.model:
-        return replace(found, model=context.models.wanted(Wanted()).model)
+        return replace(found, model=context.models.wanted(DesiredModels()).model)
     return found
 
 
-def _read_through(entry: Entry, context: Context, feed: Feed, pipeline: Pipeline) -> None:
+def _read_through(
+    entry: JournalEntry, context: Context, fetcher: Fetcher, pipeline: Pipeline
+) -> None:
     each, now_us = context.group.each, context.now_us()
-    while not (context.stop.is_set() or all(each(feed.fetch_towards, entry.offsets))):
+    while not (context.stop.is_set() or all(each(fetcher.fetch_towards, entry.offsets))):
         pass
     context.still("replaying")
-    for receipts in each(feed.retake, entry.offsets, entry.from_future, pipeline.windower.closed):
-        for receipt in receipts:
-            pipeline.take(receipt, now_us)
+    for summaries in each(fetcher.retake, entry.offsets, entry.from_future, pipeline.buffer.closed):
+        for summary in summaries:
+            pipeline.take(summary, now_us)
 
 
-def _check(entry: Entry, pipeline: Pipeline) -> None:
-    if pipeline.intake.read != entry.read:
+def _check(entry: JournalEntry, pipeline: Pipeline) -> None:
+    if pipeline.outcomes.read != entry.read:
         raise CannotResume(
             f"commit {entry.number} had {entry.read} records and the input now has"
-            f" {pipeline.intake.read} there, as if some had expired or been compacted"
+            f" {pipeline.outcomes.read} there, as if some had expired or been compacted"
         )
     # Format 1 was written under other rules for reading.
-    if (rejected := len(pipeline.intake.refusals)) != entry.rejected and entry.format > 1:
+    if (rejected := len(pipeline.outcomes.refusals)) != entry.rejected and entry.format > 1:
         raise CannotResume(
             f"commit {entry.number} rejected {entry.rejected} records and would now reject"
             f" {rejected}, as if --schema-registry or the release had changed"

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from eddywatch.consumers.engine.roster import Wanted
-from eddywatch.consumers.kafka.log import ReadOnlyLog, Topic
+from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.interface import ReadOnlyClient, Topic
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.feed import Feed
-from eddywatch.consumers.service.journal import CannotResume, Entry, Origin
-from eddywatch.consumers.service.models.steward import find_model
+from eddywatch.consumers.service.fetcher import Fetcher
+from eddywatch.consumers.service.journal import CannotResume, JournalEntry, Origin
+from eddywatch.consumers.service.models.manager import find_model
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.consumers.service.recovery.fit import (
+from eddywatch.consumers.service.recovery.compatibility import (
     Extent,
     check_settings,
     check_topics,
@@ -24,8 +24,12 @@ from eddywatch.consumers.service.recovery.fit import (
     prime_digest,
 )
 from eddywatch.consumers.service.recovery.outbox import lost_output
+from eddywatch.consumers.service.recovery.recovery_point import (
+    JournalEnd,
+    RecoveryPoint,
+    unrepeatable,
+)
 from eddywatch.consumers.service.recovery.replay import replay, wanted_in
-from eddywatch.consumers.service.recovery.trail import JournalEnd, Trail, unrepeatable
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.state import State
@@ -48,28 +52,32 @@ class Recovered:
     is_reset: bool = False
 
 
-def recover(context: Context, log: ReadOnlyLog, feed: Feed, trail: Trail) -> Recovered:
+def recover(
+    context: Context, client: ReadOnlyClient, fetcher: Fetcher, point: RecoveryPoint
+) -> Recovered:
     """The trail is found first, so that it names no partition newer than those seen here."""
-    return _Recovery(context, log, feed, trail).run()
+    return _Recovery(context, client, fetcher, point).run()
 
 
-def catch_up(context: Context, log: ReadOnlyLog, feed: Feed, so_far: Recovered) -> Recovered | None:
+def catch_up(
+    context: Context, client: ReadOnlyClient, fetcher: Fetcher, so_far: Recovered
+) -> Recovered | None:
     """Replays what has been committed since. None if that takes another recovery."""
     end, pipeline = JournalEnd(), so_far.pipeline
-    entries = list(end.read_from(so_far.end.offset, context, log))
+    entries = list(end.read_from(so_far.end.offset, context, client))
     if end.entry == so_far.end.entry:
         return replace(so_far, end=end)
     if so_far.is_new or not entries or entries[0] != so_far.end.entry:
         return None
     if unrepeatable(entries) - {entries[0].name} or entries[-1].rewinds:
         return None
-    topics = _inputs(context, log)
-    extent = Extent(log, topics)
+    topics = _inputs(context, client)
+    extent = Extent(client, topics)
     try:
         check_topics(context.settings, topics, entries[-1])
         if extent.gaps(entries[0], entries[-1]):
             return None
-        replay(context, feed, pipeline, entries[1:], extent.nearest(entries[0]))
+        replay(context, fetcher, pipeline, entries[1:], extent.nearest(entries[0]))
     except CannotResume:
         return None
     _note_topic_ids(pipeline, topics)
@@ -77,10 +85,10 @@ def catch_up(context: Context, log: ReadOnlyLog, feed: Feed, so_far: Recovered) 
     return Recovered(pipeline, end, False, [n for n in so_far.obsolete if n not in committed])
 
 
-def _inputs(context: Context, log: ReadOnlyLog) -> dict[str, Topic]:
+def _inputs(context: Context, client: ReadOnlyClient) -> dict[str, Topic]:
     """Those that exist."""
     names = context.settings.transactions_topic, context.settings.labels_topic
-    return {name: topic for name in names if (topic := log.topic(name))}
+    return {name: topic for name in names if (topic := client.topic(name))}
 
 
 def _note_topic_ids(pipeline: Pipeline, topics: Mapping[str, Topic]) -> None:
@@ -90,16 +98,18 @@ def _note_topic_ids(pipeline: Pipeline, topics: Mapping[str, Topic]) -> None:
 
 
 class _Recovery:
-    def __init__(self, context: Context, log: ReadOnlyLog, feed: Feed, trail: Trail) -> None:
-        self._context, self._settings, self._log = context, context.settings, log
+    def __init__(
+        self, context: Context, client: ReadOnlyClient, fetcher: Fetcher, point: RecoveryPoint
+    ) -> None:
+        self._context, self._settings, self._client = context, context.settings, client
         self._start_from = self._settings.start_from
-        saved = trail.origin.settings if trail.origin and trail.checkpoint else None
+        saved = point.origin.settings if point.origin and point.checkpoint else None
         context.models.open(parse_duration(saved["window"]) if saved else None)
         self._pipeline = context.new_pipeline(context.share)
         self._fixed = fixed_settings(self._settings, self._pipeline)
-        self._feed, self._trail, self._last = feed, trail, trail.end.entry
+        self._fetcher, self._point, self._last = fetcher, point, point.end.entry
         self._topics, self._is_reset = self._await_inputs(), False
-        self._extent = Extent(log, self._topics)
+        self._extent = Extent(client, self._topics)
 
     def run(self) -> Recovered:
         try:
@@ -122,14 +132,14 @@ class _Recovery:
 
     def _check_is_first_start(self) -> None:
         no_journal = f"the topic {self._settings.journal_topic} is empty"
-        if any(not name.startswith(Entry.FIRST_NAME) for name in self._trail.passed_over):
+        if any(not name.startswith(JournalEntry.FIRST_NAME) for name in self._point.passed_over):
             raise CannotResume(f"there are checkpoints, but {no_journal}")
-        if self._log.has_group_offsets(self._settings.transactions_topic):
+        if self._client.has_group_offsets(self._settings.transactions_topic):
             raise CannotResume(f"the group {self._settings.name} has offsets, but {no_journal}")
 
     def _await_inputs(self) -> dict[str, Topic]:
         name = self._settings.transactions_topic
-        if name not in (topics := _inputs(self._context, self._log)):
+        if name not in (topics := _inputs(self._context, self._client)):
             if self._last and (was := next(iter(self._last.topic_ids), name)) != name:
                 raise EddywatchError(
                     f"There is no topic {name}, and the input has been {was} so far."
@@ -140,50 +150,50 @@ class _Recovery:
         while name not in topics:
             self._context.stop.wait(0.25)
             self._context.still(f"waiting for the topic {name}")
-            topics = _inputs(self._context, self._log)
+            topics = _inputs(self._context, self._client)
         return topics
 
-    def _check_outbox(self, last: Entry) -> None:
+    def _check_outbox(self, last: JournalEntry) -> None:
         """A running instance may have emptied it since the journal was read."""
-        if self._trail.end.unsent and not self._context.storage.has_outbox(last.name):
+        if self._point.end.unsent and not self._context.storage.has_outbox(last.name):
             now = JournalEnd()
-            list(now.read_from(self._trail.end.offset, self._context, self._log))
+            list(now.read_from(self._point.end.offset, self._context, self._client))
             if now.entry == last and now.unsent:
                 raise CannotResume(lost_output(now.unsent))
 
-    def _resume(self, last: Entry) -> Recovered:
-        trail, no_checkpoint = self._trail, "--state-dir has no usable checkpoint"
-        if not trail.origin:
+    def _resume(self, last: JournalEntry) -> Recovered:
+        point, no_checkpoint = self._point, "--state-dir has no usable checkpoint"
+        if not point.origin:
             raise CannotResume(no_checkpoint)
-        first, *later = trail.entries
+        first, *later = point.entries
         check_topics(self._settings, self._topics, last)
-        check_settings(trail.origin.settings, self._fixed)
+        check_settings(point.origin.settings, self._fixed)
         if not self._settings.allow_reset:  # which goes on without the output, but with the graph
             self._check_outbox(last)
         if gaps := self._extent.gaps(first, last):
-            raise CannotResume(gaps[0] if trail.checkpoint else f"{no_checkpoint}, and {gaps[0]}")
-        if trail.checkpoint:
+            raise CannotResume(gaps[0] if point.checkpoint else f"{no_checkpoint}, and {gaps[0]}")
+        if point.checkpoint:
             logger.info("Resuming from a checkpoint, with %d commits to replay", len(later))
-            self._pipeline.restore(first, *trail.checkpoint, partial(find_model, self._context))
-        elif trail.origin.inherited:
+            self._pipeline.restore(first, *point.checkpoint, partial(find_model, self._context))
+        elif point.origin.inherited:
             raise CannotResume(f"{no_checkpoint}, and the last reset took records over from one")
-        elif (digest := trail.origin.prime_digest) and digest != prime_digest(self._settings.prime):
+        elif (digest := point.origin.prime_digest) and digest != prime_digest(self._settings.prime):
             fault = "is not the file that it was" if self._settings.prime else "is missing"
             raise CannotResume(f"{no_checkpoint}, and --prime {fault}")
         else:
             logger.warning("No usable checkpoint: replaying all %d commits", len(later))
-            history, wanted = self._history(trail.origin), wanted_in(first, self._context)
-            self._pipeline.begin(first, trail.origin, history, wanted)
+            history, wanted = self._history(point.origin), wanted_in(first, self._context)
+            self._pipeline.begin(first, point.origin, history, wanted)
             self._recall_alerts()
-        replay(self._context, self._feed, self._pipeline, later, self._extent.nearest(first))
+        replay(self._context, self._fetcher, self._pipeline, later, self._extent.nearest(first))
         _note_topic_ids(self._pipeline, self._topics)
-        return Recovered(self._pipeline, trail.end, False, trail.passed_over)
+        return Recovered(self._pipeline, point.end, False, point.passed_over)
 
     @property
     def _last_state(self) -> State | None:
         """The state of the very last commit, if a checkpoint has it, as after any clean stop."""
-        checkpoint = self._trail.checkpoint
-        return checkpoint[0] if checkpoint and len(self._trail.entries) == 1 else None
+        checkpoint = self._point.checkpoint
+        return checkpoint[0] if checkpoint and len(self._point.entries) == 1 else None
 
     def _cost_of_reset(self) -> str:
         if not (last := self._last):
@@ -197,12 +207,12 @@ class _Recovery:
         if last := self._last:
             number, offsets = last.number + 1, self._extent.nearest(last)
         else:
-            number, offsets = 0, self._log.offsets_at(self._extent.partitions, self._start_from)
+            number, offsets = 0, self._client.offsets_at(self._extent.partitions, self._start_from)
             logger.info("A first start, reading from %s", self._start_from)
         state, digest = self._last_state, prime_digest(self._settings.prime)
         origin = Origin(settings=self._fixed, prime_digest=digest, inherited=bool(state))
-        wanted = self._context.models.wanted(Wanted())
-        entry = Entry(
+        wanted = self._context.models.wanted(DesiredModels())
+        entry = JournalEntry(
             number=number,
             offsets=offsets,
             topic_ids={name: topic.id for name, topic in self._topics.items()},
@@ -216,12 +226,12 @@ class _Recovery:
             self._pipeline.inherit(state)
         self._recall_alerts()
         obsolete = self._context.storage.names()
-        return Recovered(self._pipeline, self._trail.end, True, obsolete, self._is_reset)
+        return Recovered(self._pipeline, self._point.end, True, obsolete, self._is_reset)
 
     def _recall_alerts(self) -> None:
         """A new graph has forgotten the payments, so any that is sent again would alert again."""
-        checkpoint = self._trail.checkpoint
-        entries = JournalEnd().read_from(0, self._context, self._log)
+        checkpoint = self._point.checkpoint
+        entries = JournalEnd().read_from(0, self._context, self._client)
         alerts = (alert for entry in entries for alert in entry.alerts)
         self._pipeline.engine.never_repeat(alerts, checkpoint and checkpoint[0]["engine"])
 
@@ -240,6 +250,6 @@ class _Recovery:
             if history.rejected:
                 logger.warning("%s: %s", path, history.summary_of_rejects())
             logger.info("Priming the graph with %d transactions", history.usable)
-            for window in history.windows(self._pipeline.windower.window_us):
+            for window in history.windows(self._pipeline.buffer.window_us):
                 still("priming the graph")
                 yield window

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from platformdirs import user_state_path
 
-from eddywatch.consumers.kafka.clients import Admin
+from eddywatch.consumers.kafka.connecting import Admin
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.consumers.storage.location import Location

@@ -6,7 +6,7 @@ import torch
 
 from eddywatch.consumers.alerts.budget import Budget
 from eddywatch.consumers.settings import AlertSettings
-from eddywatch.models.tails import tally
+from eddywatch.models.ensemble.ecdf import histogram
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.trained import alerts_of, engine_for, run
 
@@ -21,7 +21,7 @@ def spend(budget, strength, windows=1):
     strength = torch.from_numpy(strength)
     budget.earn(len(strength), windows)
     alerts = min(int((budget.worth_it(strength) & (strength > 0)).sum()), budget.left)
-    budget.spend(alerts, tally(strength[None]))
+    budget.spend(alerts, histogram(strength[None]))
     return alerts
 
 
@@ -73,5 +73,5 @@ def test_a_gap_does_not_lower_the_bar_for_evidence():
 
 def test_alerts_under_a_fixed_threshold_leave_no_debt():
     budget = Budget(AlertSettings(alert_rate=0.01), DAY_US)
-    budget.spend(5000, tally(torch.zeros(1, 1000)))
+    budget.spend(5000, histogram(torch.zeros(1, 1000)))
     assert spend(budget, np.full(1000, 9.0)) == 10

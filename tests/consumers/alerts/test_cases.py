@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from eddywatch.consumers.alerts import cases, docket, policy
+from eddywatch.consumers.alerts import candidates, cases, policy
 from eddywatch.consumers.alerts.cases import Cases
 from eddywatch.consumers.alerts.explaining import explain
 from eddywatch.stream.times import DAY_US
@@ -86,7 +86,7 @@ def test_a_flood_of_one_case_neither_hides_another_nor_is_explained_row_by_row(
         senders[explanation.leg.sender.name] += 1
         return explanation
 
-    monkeypatch.setattr(docket, "explain", counted)
+    monkeypatch.setattr(candidates, "explain", counted)
     flood = [(24, "BIG", f"m{n}", 9000 + n) for n in range(250)]
     alerts = alerts_on(flood + [(24, "S", f"t{n}", 9100 + 130 * n) for n in range(3)], rate=0.01)
     assert {alert["transaction"]["src"] for alert in alerts} == {"BIG", "S"}

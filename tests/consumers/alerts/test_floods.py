@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
-from eddywatch.consumers.alerts import cases, docket, inquiries
-from eddywatch.consumers.alerts.dossier import Account
+from eddywatch.consumers.alerts import candidates, cases
+from eddywatch.models import scored_window as inquiries
+from eddywatch.models.explain.evidence import Account
 from tests.streams import day
 from tests.trained import alerts_of, engine_for, run
 
@@ -41,7 +42,7 @@ def calls(monkeypatch):
         monkeypatch.setattr(owner, name, counted)
 
     count(inquiries, "leads")
-    count(docket, "oddest_views")
+    count(candidates, "oddest_views")
     count(Account, "usual_rate")
     return counts
 
@@ -54,7 +55,7 @@ def test_neither_the_graph_nor_a_hub_is_gone_through_for_each_alert(flood, calls
 
 def test_alerts_do_not_depend_on_how_many_leads_come_at_once(monkeypatch, flood):
     expected = flood()
-    monkeypatch.setattr(docket, "MOST_LEADS", 7)
+    monkeypatch.setattr(candidates, "MOST_LEADS", 7)
     assert flood() == expected
 
 

@@ -9,17 +9,17 @@ from datetime import datetime
 import pytest
 import torch
 
-from eddywatch.consumers.alerts.docket import Docket
-from eddywatch.consumers.alerts.dossier import legs_at
-from eddywatch.consumers.alerts.excerpt import Excerpt
-from eddywatch.consumers.alerts.facts import FACTS, strangers_text
-from eddywatch.consumers.alerts.inquiries import shortlist
-from eddywatch.consumers.alerts.wording import listed, money, roughly, span
-from eddywatch.models.rescoring import attributed
+from eddywatch.consumers.alerts.candidates import Candidates
+from eddywatch.models.ensemble.zscores import attributed
+from eddywatch.models.explain.evidence import legs_at
+from eddywatch.models.explain.facts import FACTS, strangers_text
+from eddywatch.models.explain.wording import listed, money, roughly, span
+from eddywatch.models.scored_window import shortlist
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.border import RECEIVER
 from eddywatch.stream.features import EDGE_FEATURES
-from eddywatch.stream.memory import Memory
+from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.graph.subgraph import Subgraph
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import CPU, day, snapshots
 from tests.trained import alerts_of, engine_for, run
@@ -32,7 +32,7 @@ def seconds(record):
 
 
 def whole(snapshot):
-    return Excerpt.of(snapshot, range(len(snapshot.edges)), snapshot.keys.tolist())
+    return Subgraph.of(snapshot, range(len(snapshot.edges)), snapshot.keys.tolist())
 
 
 def total(legs):
@@ -262,7 +262,7 @@ def test_a_missing_amount_is_no_part_of_the_usual_one(past):
 def test_a_forgotten_pair_is_not_said_never_to_have_met():
     days = [["A>B"], *[["A>C"]] * 25, ["A>B"]]
     assert told(days, "first_contact") == []
-    assert told(days, "first_contact", Memory(pairs=20)) == [
+    assert told(days, "first_contact", GraphMemory(pairs=20)) == [
         "No earlier payment between A and B is remembered"
     ]
 
@@ -277,8 +277,10 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
     drivers = {name: torch.full_like(each, -2) for name, each in scored.blended.drivers.items()}
     drivers[driver] += 1
     scored = replace(scored, blended=replace(scored.blended, drivers=drivers))
-    docket = Docket(shortlist(scored, 0, []), lambda ask, *given: ask(scored, *given), 10_000)
-    explanations = [docket.explain(row) for row in range(20)]
+    candidates = Candidates(
+        shortlist(scored, 0, []), lambda ask, *given: ask(scored, *given), 10_000
+    )
+    explanations = [candidates.explain(row) for row in range(20)]
     named = ["this payment"] * 20
     for detector in (each for each in scorer.members.static if each.name == driver):
         part = attributed(snapshot, scored.found.affected, scorer.members.scaling, supervised=True)

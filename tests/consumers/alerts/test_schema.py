@@ -12,6 +12,7 @@ from jsonschema import Draft202012Validator
 
 from eddywatch.consumers.alerts import explaining
 from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.models.explain import facts
 from eddywatch.models.patterns import KINDS
 from tests.trained import alerts_of, engine_for, run
 
@@ -67,7 +68,7 @@ def test_the_schema_is_strict(change):
 def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain():
     computed = {"kind": KINDS, "f'new_{_OTHERS[role]}s'": ("new_senders", "new_receivers")}
     given = set()
-    for path in Path(explaining.__file__).parent.glob("*.py"):
+    for path in [*Path(explaining.__file__).parent.glob("*.py"), Path(facts.__file__)]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
                 case ast.Call(ast.Name("Reason"), [ast.Constant(code), *_]):

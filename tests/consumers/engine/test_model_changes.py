@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from eddywatch.consumers.alerts import inquiries
-from eddywatch.consumers.engine.roster import MOST_REMEMBERED, Roster, Wanted
+from eddywatch.consumers.engine.rollout import MOST_REMEMBERED, DesiredModels, Rollout
+from eddywatch.models import scored_window as inquiries
 from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.state import pack, unpack
@@ -54,7 +54,7 @@ def alerting(engine, days, count):
 
 def test_a_new_model_takes_over_after_ten_windows_and_not_among_stragglers(days, plain, other):
     engine = engine_for(plain, **EVERYTHING)
-    engine.want(Wanted(other))
+    engine.want(DesiredModels(other))
     assert alerting(engine, days, 10) == [plain.id] * 10
     assert alerting(engine, iter([replace(next(days), stragglers=True)]), 1) == [plain.id]
     assert alerting(engine, days, 2) == [other.id] * 2
@@ -63,9 +63,9 @@ def test_a_new_model_takes_over_after_ten_windows_and_not_among_stragglers(days,
 @pytest.mark.parametrize(("shadowed", "waits"), [(10, 0), (7, 3)])
 def test_windows_as_the_shadow_count(days, plain, other, shadowed, waits):
     engine = engine_for(plain, **EVERYTHING)
-    engine.want(Wanted(plain, other))
+    engine.want(DesiredModels(plain, other))
     assert set(alerting(engine, days, shadowed)) == {plain.id}
-    engine.want(Wanted(other))
+    engine.want(DesiredModels(other))
     assert alerting(engine, days, waits + 1) == [plain.id] * waits + [other.id]
 
 
@@ -76,27 +76,27 @@ def test_going_back_is_immediate_while_the_old_model_is_warm(
     days, plain, other, after, as_shadow, waits
 ):
     engine = engine_for(plain, **EVERYTHING)
-    engine.want(Wanted(other, plain if as_shadow else None))
+    engine.want(DesiredModels(other, plain if as_shadow else None))
     assert alerting(engine, days, 10 + after)[10:] == [other.id] * after
-    engine.want(Wanted(plain))
+    engine.want(DesiredModels(plain))
     assert alerting(engine, days, waits + 1) == [other.id] * waits + [plain.id]
 
 
 def test_only_the_latest_models_are_remembered_and_those_at_work():
-    roster = Roster(ToyModel("first"))
+    rollout = Rollout(ToyModel("first"))
     for number in range(2 * MOST_REMEMBERED):
-        roster.want(Wanted(ToyModel(str(number))))
-    assert len(roster.remembered) == MOST_REMEMBERED
-    assert {"first", str(number), str(number - 1)} <= {*roster.remembered}
+        rollout.want(DesiredModels(ToyModel(str(number))))
+    assert len(rollout.remembered) == MOST_REMEMBERED
+    assert {"first", str(number), str(number - 1)} <= {*rollout.remembered}
 
 
 def test_a_shadow_changes_no_score_and_scores_as_it_would_alone(village, plain_model, labelled):
     windows, engine = village[0][:13], engine_for(plain_model, alert_rate=0.02)
-    engine.want(Wanted(shadow=labelled))
+    engine.want(DesiredModels(shadow=labelled))
     assert_same(
         run(engine, windows[:11]), run(engine_for(plain_model, alert_rate=0.02), windows[:11])
     )
-    engine.want(Wanted(labelled))
+    engine.want(DesiredModels(labelled))
     for got, alone in zip(
         run(engine, windows[11:]), run(engine_for(labelled), windows)[11:], strict=True
     ):
@@ -106,10 +106,10 @@ def test_a_shadow_changes_no_score_and_scores_as_it_would_alone(village, plain_m
 def test_agreement_is_high_for_a_like_model_and_low_for_another(village, plain, other):
     def agreement(shadow):
         engine = engine_for(plain, alert_rate=0.02)
-        engine.want(Wanted(shadow=shadow))
-        assert math.isnan(engine.roster.challenger.agreement)
+        engine.want(DesiredModels(shadow=shadow))
+        assert math.isnan(engine.rollout.challenger.agreement)
         run(engine, village[0][10:22])
-        return engine.roster.challenger.agreement
+        return engine.rollout.challenger.agreement
 
     assert agreement(plain.with_threshold(10_001)) > 0.95
     assert 0 <= agreement(other) < 0.6
@@ -121,7 +121,7 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
     (old, new), windows = [plain, labelled][::order], village[0][5:35]
     engine, alone = engine_for(old, **TIGHT), engine_for(new, **TIGHT)
     before = run(engine, windows[:10])
-    engine.want(Wanted(new))
+    engine.want(DesiredModels(new))
     before += run(engine, windows[10:20])
     after, expected = run(engine, windows[20:]), run(alone, windows)[20:]
     assert {alert["model"] for alert in alerts_of(after)} == {new.id}
@@ -138,7 +138,7 @@ def test_cases_carry_over(village, plain, other):
         replace(day, index=day.index + n, transactions=Transactions.of([str(n)], ["A"], ["B"], 0))
         for n in range(12)
     )
-    engine.want(Wanted(other))
+    engine.want(DesiredModels(other))
     alerts = alerts_of(run(engine, days))
     assert {alert["model"] for alert in alerts} == {plain.id, other.id}
     assert len({alert["case_id"] for alert in alerts}) == 1
@@ -150,7 +150,7 @@ def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     """Without labels, half of all scores are over 0.5."""
     windows, engine = village[0][20:], engine_for(labelled, alert_threshold=0.5, alert_rate=0.01)
     run(engine, windows[:1])
-    engine.want(Wanted(plain))
+    engine.want(DesiredModels(plain))
     after = run(engine, windows[1:16])[10:]
     assert engine.threshold_is_set_aside
     assert 0 < len(alerts_of(after)) < 0.03 * sum(len(each.score) for each in after)
@@ -166,7 +166,7 @@ def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village,
     run(engine, village[0][:2])
     restarted.restore(unpack(pack(engine.state())), plain)
     restarted.push(village[0][2], alerted=[])
-    restarted.want(Wanted(labelled))
+    restarted.want(DesiredModels(labelled))
     *before, last = run(restarted, village[0][3:14])
     assert len(alerts_of(before)) < 10
     assert len(last.alerts) == (last.score >= 0.5).sum() > 0
@@ -187,9 +187,9 @@ def test_contexts_are_translated_into_the_new_models_terms(village, plain_model,
 
 def test_verdicts_carry_over(village, plain, labelled):
     (windows, schemes), engine = village, engine_for(plain, alert_rate=0.03)
-    engine.want(Wanted(shadow=labelled))
+    engine.want(DesiredModels(shadow=labelled))
     results = list(review(engine, windows[:16], schemes))
-    engine.want(Wanted(labelled))
+    engine.want(DesiredModels(labelled))
     results += review(engine, windows[16:20], schemes)
     assert not any(each.unmatched for each in results)
     assert engine.state()["policy"]["feedback"]["verdicts"] == len(alerts_of(results[:-2])) > 10
@@ -203,16 +203,18 @@ def test_accounts_outlast_the_label_delay_while_a_labelled_model_runs(days, plai
         return engine._shard._graph.advance(next(days)).account_memory
 
     assert memory() == 20
-    engine.want(Wanted(labelled))
+    engine.want(DesiredModels(labelled))
     assert memory() == 52
-    engine.want(Wanted(plain))
+    engine.want(DesiredModels(plain))
     assert memory() == 20
 
 
 def test_a_model_ends_a_warm_up_at_once(village, labelled):
     engine, windows = engine_for(alert_rate=0.02), village[0][:6]
     assert not any(engine.push(each) for each in windows)
-    assert_same(engine.want(Wanted(labelled)), run(engine_for(labelled, alert_rate=0.02), windows))
+    assert_same(
+        engine.want(DesiredModels(labelled)), run(engine_for(labelled, alert_rate=0.02), windows)
+    )
 
 
 def test_primed_windows_do_not_bring_a_refit_nearer(days, plain):
@@ -220,7 +222,7 @@ def test_primed_windows_do_not_bring_a_refit_nearer(days, plain):
     for _ in range(3):
         engine.prime(next(days))
     engine.push(next(days))
-    assert (engine.roster.wanted_at, engine.roster.age) == (3, 4)
+    assert (engine.rollout.wanted_at, engine.rollout.age) == (3, 4)
 
 
 def with_infinite_scores(model):
@@ -231,11 +233,11 @@ def with_infinite_scores(model):
 
 def test_a_model_whose_scores_are_not_finite_never_takes_over(days, plain, other):
     engine, broken = engine_for(plain, **EVERYTHING), with_infinite_scores(other)
-    engine.want(Wanted(broken))
+    engine.want(DesiredModels(broken))
     assert set(alerting(engine, days, 12)) == {plain.id}
-    assert (engine.roster.unfit, engine.roster.running) == ([broken.id], [plain])
-    engine.want(Wanted(other))
-    assert (engine.roster.unfit, engine.roster.running) == ([], [plain, other])
+    assert (engine.rollout.unfit, engine.rollout.running) == ([broken.id], [plain])
+    engine.want(DesiredModels(other))
+    assert (engine.rollout.unfit, engine.rollout.running) == ([], [plain, other])
 
 
 def test_two_workers_change_models_as_one_does_and_can_hand_over_midway(
@@ -252,11 +254,11 @@ def test_two_workers_change_models_as_one_does_and_can_hand_over_midway(
                     group.each(Porter().load, saved)
                     engine.restore(state | {"shard": resharded(saved, group)}, plain, find)
                 else:
-                    engine.want(Wanted(labelled, plain))
+                    engine.want(DesiredModels(labelled, plain))
                 results += run_in(group, engine, part)
                 state = unpack(pack(engine.state()))
                 saved = [pack(state["shard"]), *group.each(Porter().save)[1:]]
-        return results, [engine.roster.challenger.agreement, engine.drift.of_feature("amount")]
+        return results, [engine.rollout.challenger.agreement, engine.drift.of_feature("amount")]
 
     (results, figures), (expected, expected_figures) = changed(1, 2), changed(1, 1)
     assert_same(results, expected)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.engine.setup import load_model, memory_refusal, recipe_of, with_memory_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.labels import Labels
-from eddywatch.stream.memory import Memory
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.consumers.engine.test_sharding import assert_same, engine_in
@@ -45,7 +45,7 @@ def as_trained(short, windows):
     return run(engine_for(short, alert_rate=0.02, **SHORT), windows)
 
 
-@pytest.mark.parametrize(("given", "memory"), [({}, Memory()), (SHORT, Memory(20, 10))])
+@pytest.mark.parametrize(("given", "memory"), [({}, GraphMemory()), (SHORT, GraphMemory(20, 10))])
 def test_training_records_the_memory(windows, tmp_path, given, memory):
     engine = engine_for(detectors="dominant,patterns", **given)
     run(engine, windows[:2])
@@ -63,7 +63,7 @@ def test_a_model_brings_its_memory(usual, short, windows, as_trained):
 def test_also_into_a_warm_up_and_out_of_a_checkpoint(short, windows, as_trained):
     engine, restarted = engine_for(alert_rate=0.02), engine_for(alert_rate=0.02)
     engine.push(windows[0])
-    results = engine.want(Wanted(short)) + run(engine, windows[1:3])
+    results = engine.want(DesiredModels(short)) + run(engine, windows[1:3])
     restarted.restore(unpack(pack(engine.state())), short)
     assert_same(results + run(restarted, windows[3:]), as_trained)
 
@@ -86,7 +86,7 @@ def test_labels_that_came_before_the_model_are_kept(labelled_model, windows):
     late, early = engine_for(), engine_for(model)
     for engine in late, early:
         engine.learn(labels)
-        engine.want(Wanted(model))
+        engine.want(DesiredModels(model))
     assert_same(run(late, windows[:3]), expected := run(early, windows[:3]))
     assert not np.allclose(run(engine_for(model), windows[:3])[-1].score, expected[-1].score)
 
@@ -101,11 +101,11 @@ def constructed(settings, window_us, model, _):
 
 
 def wanted(settings, window_us, model, _):
-    Engine(settings, window_us, None).want(Wanted(model))
+    Engine(settings, window_us, None).want(DesiredModels(model))
 
 
 def shadowing(settings, window_us, model, _):
-    Engine(settings, window_us, None).want(Wanted(shadow=model))
+    Engine(settings, window_us, None).want(DesiredModels(shadow=model))
 
 
 def restored(settings, window_us, model, _):
@@ -113,7 +113,7 @@ def restored(settings, window_us, model, _):
 
 
 def found(settings, window_us, model, _):
-    (engine := engine_for()).want(Wanted(shadow=model))
+    (engine := engine_for()).want(DesiredModels(shadow=model))
     Engine(settings, window_us, None).restore(engine.state(), None, lambda _: model)
 
 
@@ -139,13 +139,13 @@ def test_a_model_with_another_memory_than_the_graphs_does_not_run(
     usual, short, windows, as_trained, role
 ):
     engine = engine_for(short, alert_rate=0.02)
-    engine.want(Wanted(**{role: (other := remembering(usual, accounts=20))}))
+    engine.want(DesiredModels(**{role: (other := remembering(usual, accounts=20))}))
     assert_same(run(engine, windows), as_trained)
-    assert engine.roster.running == [short]
+    assert engine.rollout.running == [short]
     cause = "it needs the default --pair-memory, and the graph is kept with --pair-memory 10."
-    assert engine.roster.refused[other.id].startswith(cause)
-    engine.want(Wanted(**{role: (fitting := short.with_threshold(5))}))
-    assert (engine.roster.running, engine.roster.refused) == ([short, fitting], {})
+    assert engine.rollout.refused[other.id].startswith(cause)
+    engine.want(DesiredModels(**{role: (fitting := short.with_threshold(5))}))
+    assert (engine.rollout.running, engine.rollout.refused) == ([short, fitting], {})
 
 
 def test_that_can_be_known_before_the_engine_has_it(usual, short):
@@ -165,7 +165,7 @@ def test_a_successor_is_trained_with_the_memory_in_force(short):
 
 def test_a_shadow_in_a_warm_up_must_fit_the_model_that_ends_it(usual, short):
     engine = engine_for()
-    engine.want(Wanted(shadow=usual))
-    assert not engine.roster.refused
-    engine.want(Wanted(short, usual))
-    assert (engine.roster.running, [*engine.roster.refused]) == ([short], [usual.id])
+    engine.want(DesiredModels(shadow=usual))
+    assert not engine.rollout.refused
+    engine.want(DesiredModels(short, usual))
+    assert (engine.rollout.running, [*engine.rollout.refused]) == ([short], [usual.id])

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from eddywatch.consumers.kafka import broker
-from eddywatch.consumers.kafka.clients import Admin
+from eddywatch.consumers.kafka.connecting import Admin
 from eddywatch.consumers.settings import Settings
 from tests.consumers.rig import until
 
@@ -35,6 +35,6 @@ def pair_of_brokers():
         Path(name, "server.properties").write_text("\n".join(properties))
         formatting = ["format", f"--cluster-id={admin.cluster_id()}", "-c", "server.properties"]
         subprocess.run([*java, "kafka.tools.StorageTool", *formatting], cwd=name, check=True)
-        with broker._tethered([*java, "kafka.Kafka", "server.properties"], Path(name)):
+        with broker._as_child([*java, "kafka.Kafka", "server.properties"], Path(name)):
             until(lambda: len(admin.brokers()) == 2)
             yield address

@@ -8,12 +8,13 @@ import orjson
 import pytest
 from kafka import TopicPartition
 
-from eddywatch.consumers.kafka import clients, cluster
+from eddywatch.consumers.kafka import client as kafka_client
+from eddywatch.consumers.kafka import connecting
 from eddywatch.consumers.kafka.follow import follow
-from eddywatch.consumers.kafka.log import ClusterLost, Fenced, Message
+from eddywatch.consumers.kafka.interface import ClusterLost, Fenced, Message
 from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.consumers.service.commit import shortened
 from eddywatch.consumers.service.serving import serve
-from eddywatch.consumers.service.step import shortened
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions
@@ -77,7 +78,7 @@ def test_following_waits_for_the_topic_and_gives_only_committed_alerts(rig, capl
     ids=["publish", "follow", "serve"],
 )
 def test_an_unreachable_broker_is_one_clear_error_and_leaves_no_thread(command, monkeypatch):
-    monkeypatch.setattr(clients, "CONNECT_TIMEOUT_S", 0.3)
+    monkeypatch.setattr(connecting, "CONNECT_TIMEOUT_S", 0.3)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
@@ -124,7 +125,7 @@ def test_a_commit_that_hangs_is_given_up(rig, monkeypatch):
     rig.create()
     released = threading.Event()
     with rig.in_charge() as log:
-        monkeypatch.setattr(cluster, "CALL_TIMEOUT_S", 0.2)
+        monkeypatch.setattr(kafka_client, "CALL_TIMEOUT_S", 0.2)
         log._producer.commit_transaction = released.wait
         with pytest.raises(ClusterLost, match="while committing"):
             log.commit([], {f"{rig.topic}:0": 0})

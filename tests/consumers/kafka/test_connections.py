@@ -14,9 +14,9 @@ import orjson
 import pytest
 import trustme
 
-from eddywatch.consumers.kafka import clients
-from eddywatch.consumers.kafka.clients import Admin
-from eddywatch.consumers.kafka.log import ClusterLost
+from eddywatch.consumers.kafka import connecting as clients
+from eddywatch.consumers.kafka.connecting import Admin
+from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.kafka.tokens import Tokens
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError

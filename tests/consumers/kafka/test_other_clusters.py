@@ -8,8 +8,8 @@ from kafka.protocol.broker_version_data import BrokerVersionData
 
 from eddywatch.consumers.check.checklist import check
 from eddywatch.consumers.kafka import topics
-from eddywatch.consumers.kafka.clients import Admin
-from eddywatch.consumers.kafka.log import NO_TOPIC_ID
+from eddywatch.consumers.kafka.connecting import Admin
+from eddywatch.consumers.kafka.interface import NO_TOPIC_ID
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.transactions import Transactions

@@ -1,6 +1,6 @@
 """A memory that its capacity cuts short, on the real broker."""
 
-from eddywatch.stream import duplicates
+from eddywatch.stream.graph import duplicates
 
 
 def test_too_little_room_for_payments_shows_in_a_metric_and_once_in_the_log(

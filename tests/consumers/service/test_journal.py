@@ -1,13 +1,15 @@
 import pytest
 
 from eddywatch.consumers.alerts.issued import Issued
-from eddywatch.consumers.service.journal import MAX_PART_BYTES, Entry, read_entries
+from eddywatch.consumers.service.journal import MAX_PART_BYTES, JournalEntry, read_entries
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import NEVER
-from eddywatch.stream.windowing import Cut
+from eddywatch.stream.windowing.buffer import Trigger
 
-SMALL = Entry(number=8, offsets={"in:0": 5}, cut=Cut(NEVER, 3), alerts=[Issued("a\nb", -1, 2)])
-LARGE = Entry(
+SMALL = JournalEntry(
+    number=8, offsets={"in:0": 5}, cut=Trigger(NEVER, 3), alerts=[Issued("a\nb", -1, 2)]
+)
+LARGE = JournalEntry(
     number=7, offsets={"in:0": 4}, alerts=[Issued(f"é{n:0100}", 0, 0) for n in range(12_000)]
 )
 

@@ -5,7 +5,7 @@ import shutil
 import orjson
 import pytest
 
-from eddywatch.consumers.kafka import source
+from eddywatch.consumers.kafka import consumer as source
 from eddywatch.consumers.service import held_labels
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields

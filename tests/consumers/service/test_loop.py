@@ -8,11 +8,11 @@ import orjson
 import pytest
 from kafka import TopicPartition
 
-from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.log import ClusterLost, Fenced
-from eddywatch.stream import windowing
+from eddywatch.consumers.kafka.client import KafkaClient
+from eddywatch.consumers.kafka.interface import ClusterLost, Fenced
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import format_instant
+from eddywatch.stream.windowing import buffer as windowing
 from tests.consumers.rig import START_S, now_us, payment, undisturbed
 
 
@@ -45,17 +45,17 @@ def test_alerts_are_keyed_by_case(rig):
 @pytest.mark.usefixtures("short_look_ahead")
 def test_partitions_that_run_ahead_are_paused_and_an_empty_one_holds_nothing_up(rig, monkeypatch):
     monkeypatch.setattr(windowing, "PAUSE_ABOVE", 100)
-    monkeypatch.setattr("eddywatch.consumers.kafka.source.MAX_POLL_RECORDS", 50)
+    monkeypatch.setattr("eddywatch.consumers.kafka.consumer.MAX_POLL_RECORDS", 50)
     pauses = set()
 
-    class Watched(KafkaLog):
+    class Watched(KafkaClient):
         def poll(self, paused):
             pauses.update(paused)
             return super().poll(paused)
 
     rig.create(partitions=4)
     rig.send(range(1500), partitions=(0, 1, 2))
-    rig.run_until_scored(1500, log=Watched)
+    rig.run_until_scored(1500, client=Watched)
     assert pauses
     assert rig.alert_ids() == undisturbed(range(1500))
 
@@ -144,12 +144,12 @@ def test_priming_fills_the_graph_once_and_alerts_on_nothing(rig, tmp_path):
 
 
 def test_a_partition_with_lag_that_is_not_being_read_is_unhealthy(rig):
-    class Deaf(KafkaLog):
+    class Deaf(KafkaClient):
         def poll(self, paused):
             return super().poll({*paused, f"{rig.topic}:1"})
 
     rig.create(partitions=2)
-    with rig.running(log=Deaf, stall_timeout="700ms") as service:
+    with rig.running(client=Deaf, stall_timeout="700ms") as service:
         service.until_ready()
         time.sleep(1)
         service.until(lambda: service.metrics.health.problem() is None)
@@ -159,7 +159,7 @@ def test_a_partition_with_lag_that_is_not_being_read_is_unhealthy(rig):
 
 
 def test_failing_again_after_each_recovery_is_unhealthy_until_it_ends(rig):
-    class Broken(KafkaLog):
+    class Broken(KafkaClient):
         is_broken = True
 
         def poll(self, paused):
@@ -168,7 +168,7 @@ def test_failing_again_after_each_recovery_is_unhealthy_until_it_ends(rig):
             return super().poll(paused)
 
     rig.create()
-    with rig.running(log=Broken, stall_timeout="1s") as service:
+    with rig.running(client=Broken, stall_timeout="1s") as service:
         service.until(lambda: "with the cluster" in (service.metrics.health.problem() or ""))
         Broken.is_broken = False
         service.until(lambda: service.metrics.health.problem() is None)

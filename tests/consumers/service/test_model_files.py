@@ -1,6 +1,6 @@
 import pytest
 
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
@@ -29,7 +29,7 @@ def opened(saved_window_us=None, **settings):
 def after_looking(files, in_force=None):
     for _ in range(4):
         files.look()
-    return files.wanted(in_force or Wanted())
+    return files.wanted(in_force or DesiredModels())
 
 
 def test_a_file_moved_in_and_a_link_pointed_elsewhere_are_followed(old, new, tmp_path):
@@ -37,12 +37,12 @@ def test_a_file_moved_in_and_a_link_pointed_elsewhere_are_followed(old, new, tmp
         model.save(tmp_path / name)
     (link := tmp_path / "shadow").symlink_to("v1")
     files = opened(model=tmp_path / "model", shadow_model=link)
-    assert after_looking(files) == Wanted(old, old)
+    assert after_looking(files) == DesiredModels(old, old)
     new.save(tmp_path / "model")
-    assert after_looking(files) == Wanted(new, old)
+    assert after_looking(files) == DesiredModels(new, old)
     link.unlink()
     link.symlink_to("v2")
-    assert after_looking(files) == Wanted(new, new)
+    assert after_looking(files) == DesiredModels(new, new)
 
 
 def edited(**changes):
@@ -79,17 +79,17 @@ def test_a_bad_model_is_refused_once_and_is_an_error_only_at_a_first_start(
     old.save(tmp_path)
     files = opened(model=tmp_path)
     spoil(new, tmp_path)
-    assert (after_looking(files), bool(files.refusal)) == (Wanted(old), True)
+    assert (after_looking(files), bool(files.refusal)) == (DesiredModels(old), True)
     assert [cause in line for line in caplog.messages] == [True]
 
     restarted = opened(DAY_US, model=tmp_path)
-    assert after_looking(restarted, Wanted(old)) == Wanted(old)
+    assert after_looking(restarted, DesiredModels(old)) == DesiredModels(old)
     assert (restarted.window_us, bool(restarted.refusal)) == (DAY_US, True)
     with pytest.raises(EddywatchError, match=cause):
         opened(model=tmp_path, window="1d")
 
     new.save(tmp_path)
-    assert (after_looking(files), bool(files.refusal)) == (Wanted(new), False)
+    assert (after_looking(files), bool(files.refusal)) == (DesiredModels(new), False)
 
 
 def test_a_reset_may_take_a_model_with_another_window(old, tmp_path):
@@ -98,4 +98,4 @@ def test_a_reset_may_take_a_model_with_another_window(old, tmp_path):
 
 
 def test_a_restart_without_the_flags_keeps_the_model_and_drops_the_shadow(old, new):
-    assert after_looking(opened(DAY_US, window="1d"), Wanted(old, new)) == Wanted(old)
+    assert after_looking(opened(DAY_US, window="1d"), DesiredModels(old, new)) == DesiredModels(old)

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from eddywatch.consumers.kafka import clients, cluster, probe, source
+from eddywatch.consumers.kafka import client, connecting, consumer, read_only_client
 from eddywatch.consumers.kafka.broker import local_broker
-from eddywatch.consumers.kafka.cluster import KafkaLog
+from eddywatch.consumers.kafka.client import KafkaClient
 from tests.consumers.rig import undisturbed
 
 QUICK_TO_RETURN = {"broker.heartbeat.interval.ms": "500", "broker.session.timeout.ms": "3000"}
@@ -56,12 +56,12 @@ def machine():
 @pytest.fixture
 def broker(broker, machine, monkeypatch, short_look_ahead):
     """Asks for the shared one, so as to be skipped where no broker can be had."""
-    monkeypatch.setattr(clients, "CONNECT_TIMEOUT_S", 1)
-    monkeypatch.setattr(clients, "CALL_TIMEOUT_S", 2)
-    monkeypatch.setattr(cluster, "CALL_TIMEOUT_S", 2)
-    monkeypatch.setattr(probe, "CALL_TIMEOUT_S", 2)
-    monkeypatch.setattr(probe, "CALL_TIMEOUT_MS", 2000)
-    monkeypatch.setattr(source, "MAX_POLL_RECORDS", 15)
+    monkeypatch.setattr(connecting, "CONNECT_TIMEOUT_S", 1)
+    monkeypatch.setattr(connecting, "CALL_TIMEOUT_S", 2)
+    monkeypatch.setattr(client, "CALL_TIMEOUT_S", 2)
+    monkeypatch.setattr(read_only_client, "CALL_TIMEOUT_S", 2)
+    monkeypatch.setattr(read_only_client, "CALL_TIMEOUT_MS", 2000)
+    monkeypatch.setattr(consumer, "MAX_POLL_RECORDS", 15)
     return machine.address
 
 
@@ -69,7 +69,7 @@ def struck_in_a_commit(outage, stack):
     """A log on which the outage begins when the second lot of alerts is sent, not yet committed."""
     commits = []
 
-    class Struck(KafkaLog):
+    class Struck(KafkaClient):
         def commit(self, messages, offsets):
             def strike():
                 stack.enter_context(outage())
@@ -93,7 +93,7 @@ def test_an_outage_in_the_middle_of_a_commit_is_waited_out(rig, machine, outage)
     rig.send([*range(50), b"bad", *range(50, 100)], partitions=(0, 1))
     with (
         ExitStack() as stack,
-        rig.running(log=struck_in_a_commit(getattr(machine, outage), stack)) as service,
+        rig.running(client=struck_in_a_commit(getattr(machine, outage), stack)) as service,
     ):
         service.until(lambda: service.value("reconnects_total") >= 2)
         assert not service.metrics.health.ready

@@ -5,10 +5,10 @@ import shutil
 import orjson
 import pytest
 
-from eddywatch.consumers.kafka import source
-from eddywatch.consumers.kafka.clients import Admin
-from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.log import ClusterLost
+from eddywatch.consumers.kafka import consumer as source
+from eddywatch.consumers.kafka.client import KafkaClient
+from eddywatch.consumers.kafka.connecting import Admin
+from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.service.recovery import outbox
 from eddywatch.stream.errors import EddywatchError
 from tests.consumers.rig import START_S, undisturbed
@@ -22,7 +22,7 @@ FLOOD = [
 """Three windows, of which the last raises a thousand alerts."""
 
 
-def measuring(sizes, base=KafkaLog):
+def measuring(sizes, base=KafkaClient):
     class Measured(base):
         def commit(self, messages, offsets):
             sizes.append(sum(len(each.value) for each in messages))
@@ -50,15 +50,15 @@ def assert_the_flood_alerted_once(rig):
 def test_large_bad_records_are_read_and_committed_a_few_at_a_time(rig, read_ahead):
     rig.create()
     rig.send([*[CONTROLS] * 1500, *range(40)], compression_type="zstd")
-    service = rig.run_until_scored(40, log=measuring(sizes := []), read_ahead=read_ahead)
+    service = rig.run_until_scored(40, client=measuring(sizes := []), read_ahead=read_ahead)
     assert max(sizes) <= outbox.MAX_COMMIT_BYTES < sum(sizes) / 4
     assert service.value("reconnects_total") == 0
     assert [each["position"] for each in rig.rejects()] == [
         f"{rig.topic}:0:{offset}" for offset in range(1500)
     ]
-    with rig.in_charge() as log:
-        log.seek({(partition := f"{rig.topic}:0"): 0})
-        while not (polled := log.poll(())):
+    with rig.in_charge() as client:
+        client.seek({(partition := f"{rig.topic}:0"): 0})
+        while not (polled := client.poll(())):
             pass
     assert len(polled[partition]) * len(CONTROLS) < 2 * source.MAX_POLL_BYTES
 
@@ -67,8 +67,8 @@ def test_large_bad_records_are_read_and_committed_a_few_at_a_time(rig, read_ahea
     ("when", "nth"), [("before", 1), ("after", 1), ("during", 3), ("after", 9)]
 )
 def test_a_flood_of_alerts_goes_out_in_pieces_and_once_across_a_crash(rig, flood, when, nth):
-    crash(rig, log=measuring(sizes := [], failing(when, nth=nth)))
-    with rig.running(log=measuring(sizes)) as service:
+    crash(rig, client=measuring(sizes := [], failing(when, nth=nth)))
+    with rig.running(client=measuring(sizes)) as service:
         service.until(lambda: service.metrics.health.ready and len(rig.alerts()) >= 1000)
     assert max(sizes) <= 8000
     assert_the_flood_alerted_once(rig)
@@ -76,7 +76,7 @@ def test_a_flood_of_alerts_goes_out_in_pieces_and_once_across_a_crash(rig, flood
 
 def test_a_flood_that_is_lost_with_the_state_folder_is_not_passed_over(rig, flood):
     with pytest.raises(Crash):
-        rig.run_until_scored(10**9, log=failing("after", nth=3))
+        rig.run_until_scored(10**9, client=failing("after", nth=3))
     shutil.move(rig.options["state_dir"], away := rig.options["state_dir"].with_name("away"))
     with pytest.raises(EddywatchError, match=r"\d+ alerts and rejects .* unsent.*--allow-reset"):
         rig.run_until_scored(1)
@@ -88,7 +88,7 @@ def test_a_flood_that_is_lost_with_the_state_folder_is_not_passed_over(rig, floo
 
 
 def test_a_commit_that_times_out_is_tried_again_smaller(rig):
-    class Slow(KafkaLog):
+    class Slow(KafkaClient):
         def commit(self, messages, offsets):
             if sum(len(each.value) for each in messages) > 2**20:
                 raise ClusterLost("No answer.")
@@ -96,13 +96,13 @@ def test_a_commit_that_times_out_is_tried_again_smaller(rig):
 
     rig.create()
     rig.send([*[CONTROLS] * 100, *range(40)])
-    service = rig.run_until_scored(40, log=Slow)
+    service = rig.run_until_scored(40, client=Slow)
     assert service.value("reconnects_total") > 0
     assert len(rig.rejects()) == service.outcomes()["rejected"] == 100
 
 
 def test_it_is_not_ready_until_a_commit_that_failed_has_gone_through(rig):
-    class Refusing(KafkaLog):
+    class Refusing(KafkaClient):
         is_refusing = True
 
         def commit(self, messages, offsets):
@@ -113,7 +113,7 @@ def test_it_is_not_ready_until_a_commit_that_failed_has_gone_through(rig):
 
     readiness = []
     rig.create()
-    with rig.running(log=Refusing, stall_timeout="1s") as service:
+    with rig.running(client=Refusing, stall_timeout="1s") as service:
         rig.send(range(40))
         service.until(lambda: len(readiness) > 2 and service.metrics.health.problem())
         assert not any(readiness[1:])

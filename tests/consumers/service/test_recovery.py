@@ -6,8 +6,8 @@ import time
 import pytest
 from kafka import TopicPartition
 
-from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.log import ClusterLost
+from eddywatch.consumers.kafka.client import KafkaClient
+from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.stream.errors import EddywatchError
 from tests.consumers.rig import START_S, undisturbed, until
@@ -22,7 +22,7 @@ def failing(when, error=Crash, nth=1):
     """A log whose nth commit with alerts fails: before, during or after it."""
     commits = []
 
-    class Failing(KafkaLog):
+    class Failing(KafkaClient):
         def commit(self, messages, offsets):
             has_alerts = any(each.topic.endswith(".alerts") for each in messages)
             commits.extend([None] * has_alerts)
@@ -53,14 +53,14 @@ def settle(rig, last_second, **options):
 
 @pytest.fixture
 def small_polls(monkeypatch, short_look_ahead):
-    monkeypatch.setattr("eddywatch.consumers.kafka.source.MAX_POLL_RECORDS", 15)
+    monkeypatch.setattr("eddywatch.consumers.kafka.consumer.MAX_POLL_RECORDS", 15)
 
 
 @pytest.mark.parametrize(("when", "nth"), [("before", 3), ("during", 1), ("after", 1)])
 def test_a_crash_around_a_commit_loses_and_repeats_nothing(rig, small_polls, when, nth):
     rig.create()
     rig.send([*range(25), b"bad", *range(25, 60), b"worse", *range(60, 100)])
-    crash(rig, log=failing(when, nth=nth))
+    crash(rig, client=failing(when, nth=nth))
     settle(rig, 110)
     assert rig.alert_ids() == undisturbed(range(110))
     assert len({alert["model"] for alert in rig.alerts()}) == 1
@@ -71,7 +71,7 @@ def test_a_crash_around_a_commit_loses_and_repeats_nothing(rig, small_polls, whe
 def test_a_commit_in_doubt_is_settled_in_place_and_counted_once(rig, small_polls, when):
     rig.create(partitions=2)
     rig.send(range(100), partitions=(0, 1))
-    service = rig.run_until_scored(100, log=failing(when, ClusterLost, nth=2))
+    service = rig.run_until_scored(100, client=failing(when, ClusterLost, nth=2))
     assert rig.alert_ids() == undisturbed(range(100))
     assert service.value("reconnects_total") == 1
     assert service.value("read_records_total") == service.outcomes()["scored"] == 100

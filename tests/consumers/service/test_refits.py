@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from eddywatch.consumers.engine.roster import Roster, Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels, Rollout
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service.models import refit_process, refits
-from eddywatch.consumers.service.models.refit_process import Job, RefitProcess, refit
+from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProcess, refit
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.memory import Memory
+from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from tests.consumers.rig import START_S, until
 from tests.consumers.toys import WINDOW_US, ToyModel
@@ -27,10 +27,10 @@ class Stream:
     """Hourly windows after a warm-up of twenty. A refit takes one."""
 
     def __init__(self, monkeypatch, fails=False, real_us=HOUR_US, **settings):
-        self.roster, self.started, self._fails = Roster(), [], fails
-        self.roster.begin_with(ToyModel("cold"), 20)
+        self.rollout, self.started, self._fails = Rollout(), [], fails
+        self.rollout.begin_with(ToyModel("cold"), 20)
         self.metrics = Metrics((), (), Health(1, int))
-        self._arguments = Settings(**settings), self.metrics, lambda: self.roster.age * real_us
+        self._arguments = Settings(**settings), self.metrics, lambda: self.rollout.age * real_us
         monkeypatch.setattr(refits, "RefitProcess", self._start)
         monkeypatch.setattr(refits, "load_model", lambda name, *_: ToyModel(name))
 
@@ -39,13 +39,13 @@ class Stream:
         refit = refits.Refits(*self._arguments)
         pipeline = SimpleNamespace(
             engine=self,
-            windower=SimpleNamespace(window_us=HOUR_US, closed=0),
+            buffer=SimpleNamespace(window_us=HOUR_US, closed=0),
             entry=SimpleNamespace(offsets={}),
         )
-        while self.roster.age < age:
+        while self.rollout.age < age:
             if model := refit(pipeline):
-                self.roster.want(Wanted(model))
-            self.roster.age += 1
+                self.rollout.want(DesiredModels(model))
+            self.rollout.age += 1
         return self.started
 
     def count(self, outcome):
@@ -54,19 +54,19 @@ class Stream:
         )
 
     def _start(self, job):
-        self.started.append(self.roster.age)
+        self.started.append(self.rollout.age)
         self.job = job
         return SimpleNamespace(result=self._result, close=int)
 
     def _result(self):
         if self._fails:
             raise EddywatchError("No luck.")
-        return f"at {self.roster.age}"
+        return f"at {self.rollout.age}"
 
 
 def test_a_refit_trains_with_the_memory_in_force(monkeypatch):
     stream = Stream(monkeypatch)
-    stream.roster.alerting.memory = Memory(30, 15)
+    stream.rollout.alerting.memory = GraphMemory(30, 15)
     stream.until(42)
     assert (stream.job.settings.account_memory, stream.job.settings.pair_memory) == (30, 15)
 
@@ -81,7 +81,7 @@ def test_refits_come_ever_later_up_to_a_week_also_across_restarts(monkeypatch):
 
 def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplog):
     stream = Stream(monkeypatch, fails=True)
-    stream.roster.wanted_at = 100
+    stream.rollout.wanted_at = 100
     assert stream.until(500) == [200, 221, 262, 343, 444]
     assert (stream.count("trained"), stream.count("failed")) == (0, 5)
     assert "goes on: No luck." in caplog.text
@@ -89,7 +89,7 @@ def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplo
 
 def test_a_refit_that_does_not_end_is_ended_and_tried_again(monkeypatch, caplog):
     stream, closed = Stream(monkeypatch), []
-    hung = SimpleNamespace(result=lambda: None, close=lambda: closed.append(stream.roster.age))
+    hung = SimpleNamespace(result=lambda: None, close=lambda: closed.append(stream.rollout.age))
     monkeypatch.setattr(refits, "RefitProcess", lambda job: hung)
     stream.until(80)
     assert (closed, stream.count("failed")) == ([47, 74], 2)
@@ -111,7 +111,7 @@ def test_there_is_none_when_turned_off_or_with_a_model_or_after_one_with_labels(
 def test_less_than_a_warm_up_is_not_trained_on_and_later_windows_are_left_out(rig):
     rig.create()
     rig.send(range(50))
-    job = Job(rig.settings(), WINDOW_US, {f"{rig.topic}:0": 50}, START_S // 10 + 2)
+    job = RefitJob(rig.settings(), WINDOW_US, {f"{rig.topic}:0": 50}, START_S // 10 + 2)
     with pytest.raises(EddywatchError, match="30 transactions in 3 whole windows"):
         refit(job)
 
@@ -119,7 +119,7 @@ def test_less_than_a_warm_up_is_not_trained_on_and_later_windows_are_left_out(ri
 @pytest.fixture
 def child(rig):
     secret = {"schema_registry_password": "hunter2"}
-    job = Job(rig.settings().model_copy(update=secret), DAY_US, {}, 0)
+    job = RefitJob(rig.settings().model_copy(update=secret), DAY_US, {}, 0)
     with closing(RefitProcess(job)) as child:
         yield child
 
@@ -148,7 +148,7 @@ def test_what_a_killed_container_left_behind_is_removed(monkeypatch, tmp_path):
     left.mkdir()
     in_use.mkdir()
     os.utime(left, (0, 0))
-    RefitProcess(Job(Settings(), DAY_US, {}, 0)).close()
+    RefitProcess(RefitJob(Settings(), DAY_US, {}, 0)).close()
     assert list(tmp_path.iterdir()) == [in_use]
 
 

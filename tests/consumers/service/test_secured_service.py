@@ -12,7 +12,7 @@ import orjson
 import pytest
 
 from eddywatch.consumers.check.checklist import check
-from eddywatch.consumers.kafka.clients import Denied
+from eddywatch.consumers.kafka.connecting import Denied
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.topic_history import TopicHistory

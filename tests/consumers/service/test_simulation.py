@@ -13,12 +13,12 @@ import pytest
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
-from eddywatch.consumers.engine import roster
-from eddywatch.consumers.engine.roster import Wanted
-from eddywatch.consumers.kafka.log import topic_of
+from eddywatch.consumers.engine import rollout as rollout
+from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.interface import topic_of
 from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.service.recovery import outbox
-from eddywatch.consumers.service.share import Share
 from eddywatch.stream.state import pack
 from tests.consumers.service.simulation.cluster import JOURNAL
 from tests.consumers.service.simulation.stories import (
@@ -42,16 +42,18 @@ def at_random(seed, rate):
 def unbroken(world):
     """One pipeline that never stops, given the journal's cuts and deciding afresh what alerts."""
     first, *entries = world.cluster.entries()
-    share = Share(world.story.settings)
+    share = PartitionProcessor(world.story.settings)
     pipeline, allowed, steps = world.new_pipeline(share), AllowList(), []
-    pipeline.begin(first, first.origin, [], Wanted.found(first.wanted, world.story.find_model))
+    pipeline.begin(
+        first, first.origin, [], DesiredModels.found(first.wanted, world.story.find_model)
+    )
     for entry in entries:
         for name, end in entry.offsets.items():
             if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
                 batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
-                pipeline.take(share.take(batch, pipeline.windower.closed, 0, from_future), 0)
+                pipeline.take(share.take(batch, pipeline.buffer.closed, 0, from_future), 0)
         allowed = entry.allowed or allowed
-        wanted = Wanted.found(entry.wanted, world.story.find_model)
+        wanted = DesiredModels.found(entry.wanted, world.story.find_model)
         steps.append(pipeline.step(entry.offsets, {}, allowed, wanted, entry.cut))
     return pipeline, steps
 
@@ -70,7 +72,7 @@ def models_in(alerts):
 @pytest.fixture
 def short_trials(monkeypatch):
     """A toy story has about a dozen windows."""
-    monkeypatch.setattr(roster, "TRIAL_WINDOWS", 2)
+    monkeypatch.setattr(rollout, "TRIAL_WINDOWS", 2)
 
 
 def check(world):
@@ -123,7 +125,7 @@ def test_so_does_one_in_which_steps_take_many_transactions(
 def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_trials):
     story = toy_story(0)
     story.script = [each for each in story.script if each.at_us < story.script[45].at_us]
-    phases = [Wanted(), Wanted(), Wanted(), Wanted(ToyModel("A"))]
+    phases = [DesiredModels(), DesiredModels(), DesiredModels(), DesiredModels(ToyModel("A"))]
     story.offered = in_turn(phases, START_US, WINDOW_US)
     ideal = anonymous(story.ideal_alerts())
     steps = World(story, 0, tmp_path / "undisturbed").run().steps
@@ -170,7 +172,7 @@ def test_losing_the_models_with_the_folder_loses_and_repeats_no_alert(
     world.live()
     before = list(map(orjson.loads, world.cluster.output["alerts"]))
     shutil.rmtree(tmp_path)
-    offered = story.offered(day_18_us) if left == "the new model" else Wanted()
+    offered = story.offered(day_18_us) if left == "the new model" else DesiredModels()
     story.offered, world.fault = lambda _: offered, lambda _: None
     state, _ = world.run().last_checkpoint()
 

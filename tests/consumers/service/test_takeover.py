@@ -7,9 +7,9 @@ from contextlib import closing
 import orjson
 import pytest
 
-from eddywatch.consumers.kafka.cluster import KafkaLog
-from eddywatch.consumers.kafka.log import Fenced
-from eddywatch.consumers.kafka.probe import Probe
+from eddywatch.consumers.kafka.client import KafkaClient
+from eddywatch.consumers.kafka.interface import Fenced
+from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.service.serving import serve
 from eddywatch.stream.errors import EddywatchError
 from tests.consumers.rig import undisturbed
@@ -50,8 +50,8 @@ def test_no_bad_setting_takes_the_healthy_instance_down(
             settings = rig.settings(**SCORING | good | {"metrics_port": 0} | changes)
             with pytest.raises(EddywatchError, match=cause):
                 serve(settings, threading.Event())
-            with closing(Probe(settings)) as probe:
-                assert probe.sees_commits(within_s=30), changes
+            with closing(ReadOnlyKafkaClient(settings)) as client:
+                assert client.sees_commits(within_s=30), changes
         healthy.score(days=2)
         assert healthy.value("reconnects_total") == 0
 
@@ -74,7 +74,7 @@ def test_a_flood_of_bad_records_does_not_prevent_a_takeover(rig, serving, plain_
 
 def test_what_the_first_commits_while_the_second_recovers_is_not_repeated(rig):
     def take_over():
-        class Late(KafkaLog):
+        class Late(KafkaClient):
             def take_over(self):
                 rig.send(range(40, 80))
                 first.until_scored(80)
@@ -82,7 +82,7 @@ def test_what_the_first_commits_while_the_second_recovers_is_not_repeated(rig):
 
         with rig.running() as first:
             first.until_scored(40)
-            with rig.running(log=Late) as second:
+            with rig.running(client=Late) as second:
                 second.until_ready()
                 rig.send(range(80, 120))
                 second.until_scored(40)

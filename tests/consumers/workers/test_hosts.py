@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from eddywatch.consumers.kafka.cluster import KafkaLog
+from eddywatch.consumers.kafka.client import KafkaClient
 from tests.consumers.workers.hosts import NoNamespaces, two_hosts
 from tests.consumers.workers.launched import SCRIPTS, launched
 from tests.consumers.workers.story import Story
@@ -62,7 +62,7 @@ def test_two_hosts_outlive_a_cut_link_and_a_stop_and_yield_to_a_successor(
         story.send(4)
         with torchrun(hosts[1], story.flags()) as second:
             first.until_caught_up(story)
-            with closing(KafkaLog(rig.settings())):
+            with closing(KafkaClient(rig.settings())):
                 assert first.status() == second.status() == 0
             assert "Another instance has taken over" in first.log()
             assert "Another instance has taken over" in second.log()

@@ -8,10 +8,10 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from eddywatch.models.dyngcn import Architecture, DynGCN, Field, kernel, network
+from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField, kernel, network
 from eddywatch.models.seeding import seeded
-from eddywatch.stream import live
 from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.graph import live
 from tests.stream.reference import MEMORY, Reference
 from tests.streams import random_days, snapshots, streams, window_of
 
@@ -114,11 +114,11 @@ class DenseDynGCN:
 
 def check(days, architecture, device):
     model, reference = shaken(architecture).to(device), Reference(days)
-    dense, evolution = DenseDynGCN(model), model.start()
+    dense, gru_state = DenseDynGCN(model), model.start()
     expected = {now: dense.step(reference, now) for now in range(min(days), max(days) + 1)}
     for snapshot in snapshots((window_of(*each) for each in days.items()), device, MEMORY):
         with torch.no_grad():
-            logits, evolution = model(Field.of(snapshot), evolution)
+            logits, gru_state = model(ReceptiveField.of(snapshot), gru_state)
         np.testing.assert_allclose(logits.cpu(), expected[snapshot.index], atol=1e-4)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from eddywatch.models.patterns import KINDS, evidence_of, find_patterns
-from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import CPU, FIRST, Row, window_of
 

@@ -10,9 +10,9 @@ import torch
 
 from eddywatch.models.patterns import find_patterns, paths
 from eddywatch.models.patterns.bursts import Bursts
-from eddywatch.models.patterns.census import Census
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG
+from eddywatch.models.patterns.statistics import GraphStatistics
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import FIRST, Row, snapshots, window_of
 
@@ -151,8 +151,10 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
         monkeypatch.setattr(
             sys.modules[f"eddywatch.models.patterns.{module}"], "surprising", surprising
         )
-    census = Census.of
-    monkeypatch.setattr(Census, "of", lambda *given: replace(census(*given), fresh_shares=(1, 1)))
+    statistics = GraphStatistics.of
+    monkeypatch.setattr(
+        GraphStatistics, "of", lambda *given: replace(statistics(*given), fresh_shares=(1, 1))
+    )
     total = 0
     for seed in SEEDS:
         snapshot, rows = crowded(seed, device, (9_999.0, 7_000.0, 8_000.0, 10_000.0, 6_999.0), 11)

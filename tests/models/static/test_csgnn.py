@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from eddywatch.models.static import CSGNN, Attributed
+from eddywatch.models.static import CSGNN, SubgraphBatch
 from eddywatch.models.static.csgnn import cost_target
 from eddywatch.models.static.sampling import Sampler
 from eddywatch.models.static.supervised import Answers
@@ -31,7 +31,7 @@ def test_the_share_freezes_once_fifteen_rewards_cancel():
 
 def test_neighbours_that_tie_are_all_kept():
     x = torch.tensor([[0.0], [1], [1], [1], [9]])
-    whole = Attributed.of(Data(x, torch.tensor([[0, 0, 0, 0], [1, 2, 3, 4]])))
+    whole = SubgraphBatch.of(Data(x, torch.tensor([[0, 0, 0, 0], [1, 2, 3, 4]])))
     kept = Sampler(features=1, share=0.5)(whole, hops=0)
     assert kept.neighbours[: kept.offsets[1]].tolist() == [0, 1, 2, 3]
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from benchmarks.static_data import planted
-from eddywatch.models.static import DETECTORS, Attributed, Detector, base
+from eddywatch.models.static import DETECTORS, Detector, SubgraphBatch, base
 from tests.models.static.graphs import VIEWS, random_graph
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -135,7 +135,7 @@ def test_it_learns_from_sampled_parts_even_of_one_class_or_none(name):
     data = planted(1200, 3000, 6)
     if DETECTORS[name].supervised:
         data.x[data.y == 1] += 2
-    whole = replace(Attributed.of(data), y=data.y)
+    whole = replace(SubgraphBatch.of(data), y=data.y)
     detector = replace(DETECTORS[name].for_stream(VIEWS), steps=80)
     groups = [*torch.arange(1200).split(400), (data.y == 0).nonzero()[:50, 0], torch.arange(0)]
     parts = [whole.around(group, detector.hops, fanout=4) for group in groups]

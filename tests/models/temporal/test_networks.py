@@ -12,7 +12,7 @@ from eddywatch.models.quality import average_precision
 from eddywatch.models.seeding import seeded
 from eddywatch.models.temporal import GCN, GCNGRU, EvolveGCN, Scene, import_temporal
 from eddywatch.stream.features import KNOWN_FRAUD, columns
-from eddywatch.stream.live import LiveGraph
+from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.transactions import Transactions, Window
 
 WIDTH = 8

@@ -5,10 +5,10 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from eddywatch.models.dyngcn import Field
-from eddywatch.models.training.corruption import corrupted
+from eddywatch.models.dyngcn import ReceptiveField
+from eddywatch.models.dyngcn.batches import TrainingBatch
+from eddywatch.models.dyngcn.corruption import corrupted
 from eddywatch.models.training.fitting import train
-from eddywatch.models.training.lessons import Lesson
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.training.samples import account_labels
@@ -57,14 +57,14 @@ def test_quality_holds_after_the_weights_have_evolved_for_thousands_of_windows(
     village, labelled_model
 ):
     network, seen = labelled_model.on(CPU)[0].dyngcn, snapshots(village[0])
-    fields = [Field.of(snapshot) for snapshot in seen]
-    small = [Field.sampled(snapshot, torch.arange(20), 2) for snapshot in seen]
+    fields = [ReceptiveField.of(snapshot) for snapshot in seen]
+    small = [ReceptiveField.sampled(snapshot, torch.arange(20), 2) for snapshot in seen]
     labels = np.concatenate([snapshot.transactions["label"] for snapshot in seen[30:]])
 
     def quality(earlier):
-        evolution, scores = network.start(), []
+        gru_state, scores = network.start(), []
         for field in earlier + fields:
-            logits, evolution = network(field, evolution)
+            logits, gru_state = network(field, gru_state)
             scores.append(logits)
         return roc_auc_score(labels, torch.cat(scores[-20:]))
 
@@ -90,7 +90,7 @@ def test_corruption_changes_what_it_labels_and_nothing_else(village):
 def test_a_large_window_is_sampled_and_keeps_its_fraud(village):
     snapshot = snapshots(village[0][:12])[-1]
     labels = (torch.arange(len(snapshot.transactions)) < 5).long()
-    lesson = Lesson.of(snapshot, labels, node_limit=160)
+    lesson = TrainingBatch.of(snapshot, labels, node_limit=160)
     assert (len(lesson.labels), lesson.labels.sum()) == (20, 5)
     assert float(lesson.weights.sum()) == pytest.approx(len(labels))
 

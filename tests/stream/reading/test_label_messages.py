@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.label_messages import Findings, LabelDecoder
+from eddywatch.stream.reading.label_messages import LabelBatch, LabelDecoder
 
 KAFKA_US = 1_700_000_000_000_000
 LABEL = {"id": "t-81", "src": "A", "dst": "B", "label": 1}
@@ -21,7 +21,7 @@ def decode(*messages, **fields):
 def test_labels_and_verdicts_count_from_their_own_time_or_else_kafkas():
     stated = LABEL | {"label": "false", "label_ts": "1970-01-01T00:00:01Z"}
     decoded = decode(LABEL, {"alert_id": " a1 ", "label": 0}, None, stated)
-    findings = Findings.from_bytes(decoded.findings.to_bytes())
+    findings = LabelBatch.from_bytes(decoded.findings.to_bytes())
     assert findings.labels().fraud.tolist() == [True, False]
     assert findings.labels().known_us.tolist() == [KAFKA_US, 1_000_000]
     assert findings.verdicts() == [Verdict("a1", False, KAFKA_US, "labels:0:1")]

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from operator import attrgetter
 from typing import NamedTuple
 
-from eddywatch.consumers.kafka.log import Fenced, Topic, topic_of
+from eddywatch.consumers.kafka.interface import Fenced, Topic, topic_of
 from eddywatch.consumers.service.journal import read_entries
 from eddywatch.consumers.service.recovery.outbox import unsent_in
 

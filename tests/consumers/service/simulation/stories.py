@@ -8,7 +8,7 @@ import orjson
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.roster import Wanted
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.reading import Decoder
@@ -28,7 +28,7 @@ class Story:
     load_model: Callable
     script: list[Arrival] = field(default_factory=list)
     allow_list: Callable = lambda now_us: AllowList()
-    offered: Callable = lambda now_us: Wanted()
+    offered: Callable = lambda now_us: DesiredModels()
     """What --model and --shadow-model hold at that time."""
 
     find_model: Callable = ToyModel
@@ -84,7 +84,7 @@ def toy_story(seed):
         story.allow_list = lambda now_us: _every_fifth(now_us // (4 * WINDOW_US) % 5)
     if seed % 3:
         models = [None, None, *map(ToyModel, "ABC")]
-        phases = [Wanted(random.choice(models), random.choice(models)) for _ in range(6)]
+        phases = [DesiredModels(random.choice(models), random.choice(models)) for _ in range(6)]
         story.offered = in_turn(phases, START_US, random.choice([1, 2, 3]) * WINDOW_US)
     return story
 
@@ -143,9 +143,16 @@ def town_with_changes(village, plain_model, labelled_model):
     old, new = (
         each.only(story.settings.chosen_detectors) for each in (plain_model, labelled_model)
     )
-    phases = [Wanted(old), Wanted(old, new), *[Wanted(new)] * 3, Wanted(new, old)]
+    phases = [
+        DesiredModels(old),
+        DesiredModels(old, new),
+        *[DesiredModels(new)] * 3,
+        DesiredModels(new, old),
+    ]
     story.offered = in_turn(
-        [*phases, Wanted(new, old), Wanted(old)], village[0][0].index * DAY_US, 4 * DAY_US
+        [*phases, DesiredModels(new, old), DesiredModels(old)],
+        village[0][0].index * DAY_US,
+        4 * DAY_US,
     )
     story.find_model = {old.id: old, new.id: new}.get
     return story

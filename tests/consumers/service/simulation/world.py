@@ -6,16 +6,16 @@ from contextlib import nullcontext, suppress
 from random import Random
 from unittest.mock import patch
 
-from eddywatch.consumers.engine.roster import Wanted
-from eddywatch.consumers.kafka.log import ClusterLost, Fenced
+from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.interface import ClusterLost, Fenced
 from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Reader
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
-from eddywatch.consumers.service.context import Context, ModelSupply
+from eddywatch.consumers.service.context import Context, ModelSource
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.consumers.service.share import Share
+from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.storage import checkpoints
 from eddywatch.consumers.storage import folder as disk_files
 from eddywatch.consumers.storage.folder import _remove
@@ -101,7 +101,7 @@ class Process:
     def run(self):
         world, cluster, story = self._world, self._cluster, self._world.story
         context = Context(
-            Share(story.settings),
+            PartitionProcessor(story.settings),
             world.new_pipeline,
             world.storage(),
             background=self,
@@ -162,13 +162,13 @@ class Process:
         return self._writing
 
 
-class _Offers(ModelSupply):
+class _Offers(ModelSource):
     def __init__(self, story, cluster):
         self._story, self._cluster = story, cluster
 
     def wanted(self, in_force):
         offered = self._story.offered(self._cluster.now_us)
-        return Wanted(offered.model or in_force.model, offered.shadow)
+        return DesiredModels(offered.model or in_force.model, offered.shadow)
 
 
 class _Later(Future):

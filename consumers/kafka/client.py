@@ -1,0 +1,102 @@
+"""The service's connection to a real cluster."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+
+from kafka import OffsetAndMetadata, errors
+
+from eddywatch.consumers.kafka.connecting import (
+    BATCH_BYTES,
+    CALL_TIMEOUT_S,
+    close_producer,
+    deliver,
+    explained,
+    open_consumer,
+    open_producer,
+    within,
+)
+from eddywatch.consumers.kafka.consumer import parse_partition
+from eddywatch.consumers.kafka.interface import Fenced, Message, Offsets
+from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
+from eddywatch.consumers.kafka.topics import TopicNeed, topic_needs
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.errors import EddywatchError
+
+_FENCED = ("ProducerFenced", "InvalidProducerEpoch")
+"""The second is what a partition's leader says when the takeover falls within a transaction."""
+
+_TOO_FEW_BROKERS = (
+    "With under three brokers, lower their transaction.state.log.replication.factor and min.isr."
+)
+
+_ACL_ERRORS = (errors.TransactionalIdAuthorizationFailedError, errors.GroupAuthorizationFailedError)
+
+logger = logging.getLogger(__name__)
+
+
+class KafkaClient(ReadOnlyKafkaClient):
+    """A `Log`. Opening it creates the output topics, and refuses whatever ACLs and topics would
+    stop the service or lose its output. It fences nobody until `take_over`."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.max_message_bytes: Mapping[str, int] = {
+                need.name: limit for need in topic_needs(settings) if (limit := self._prepare(need))
+            }
+            if (refusal := self.refusal_to_commit()) in _ACL_ERRORS:
+                with explained(settings, "trying a commit"):
+                    raise refusal()
+            uncommitted = open_consumer(settings, isolation_level="read_uncommitted")
+            self._watcher = self._clients.enter_context(uncommitted)
+            on_failure.pop_all()
+
+    def ends(self, partitions: Collection[str]) -> Offsets:
+        return self._offsets_by(self._watcher.end_offsets, partitions)
+
+    def take_over(self) -> None:
+        batch_bytes = min([BATCH_BYTES, *self.max_message_bytes.values()])
+        self._producer = open_producer(
+            self._settings, transactional_id=self._settings.name, batch_size=batch_bytes
+        )
+        self._clients.callback(close_producer, self._producer)
+        with explained(self._settings, "taking over the transactional id", _TOO_FEW_BROKERS):
+            self._producer.init_transactions()
+
+    def commit(self, messages: Sequence[Message], offsets: Offsets) -> int:
+        with explained(self._settings, "committing"):
+            try:
+                return within(CALL_TIMEOUT_S, lambda: self._transact(messages, offsets))
+            except errors.KafkaError as error:
+                if not any(name in str(error) for name in _FENCED):  # they also come wrapped
+                    raise
+        raise Fenced(
+            f"Another instance has taken over the name {self._settings.name!r}, so this one stops."
+            " To run two side by side, give each its own --name and output topics."
+        )
+
+    def _prepare(self, need: TopicNeed) -> int | None:
+        """Gives an output topic's limit on a message, if the cluster tells it."""
+        if need.create_with and not self.topic(need.name):
+            self.admin.create(need.name, need.create_with)
+        self.admin.require(need.name, *need.operations)
+        if not (need.create_with and (topic := self.topic(need.name))):
+            return None
+        configs = self.admin.configs("topic", need.name)
+        if fault := need.config_fault(configs):
+            raise EddywatchError(fault)
+        if fault := need.replication_fault(topic, len(self.admin.brokers())):
+            logger.warning("%s", fault)
+        return int(configs.get("max.message.bytes", 0)) or None
+
+    def _transact(self, messages: Sequence[Message], offsets: Offsets) -> int:
+        producer, journal = self._producer, self._settings.journal_topic
+        producer.begin_transaction()
+        if offsets:
+            group = {parse_partition(name): OffsetAndMetadata(at) for name, at in offsets.items()}
+            producer.send_offsets_to_transaction(group, self._settings.name)
+        delivered = deliver(producer, messages, in_order=journal)
+        producer.commit_transaction()
+        return next((each.offset for each in delivered if each.topic == journal), -1)

@@ -1,0 +1,78 @@
+"""Everything that one journal entry stands for, and the messages that it comes to."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import orjson
+
+from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.kafka.interface import Message
+from eddywatch.consumers.kafka.outcomes import RecordOutcomes, RejectedRecord
+from eddywatch.consumers.service.journal import JournalEntry
+from eddywatch.consumers.settings import Settings
+from eddywatch.stream.io.printable import to_json
+from eddywatch.stream.labels import Verdict
+from eddywatch.stream.reading import Reject
+from eddywatch.stream.reading.rejects import show
+
+UNKNOWN_ALERT = "unknown_alert"
+
+
+@dataclass(frozen=True)
+class Commit:
+    entry: JournalEntry
+    outcomes: RecordOutcomes = field(default_factory=RecordOutcomes)
+    results: Sequence[Result] = ()
+    model_before: str | None = None
+
+    @property
+    def changes_model(self) -> bool:
+        return self.model_before not in (None, self.entry.model)
+
+    @property
+    def refusals(self) -> list[RejectedRecord]:
+        unmatched = [_unknown(verdict) for result in self.results for verdict in result.unmatched]
+        return [*self.outcomes.refusals, *unmatched]
+
+    def output(self, settings: Settings) -> list[Message]:
+        """Alerts, then rejects."""
+        alerts = [
+            Message(settings.alerts_topic, alert["case_id"].encode(), to_json(alert))
+            for result in self.results
+            for alert in result.alerts
+        ]
+        rejects = [
+            Message(settings.rejected_topic, each.reject.position.encode(), to_json(_quoting(each)))
+            for each in self.refusals
+        ]
+        return alerts + rejects
+
+
+def shortened(message: Message, room: int) -> Message:
+    """A message too large for its topic would stop the stream. So an alert gives up its oldest
+    evidence, and a reject the end of the record that it quotes."""
+    if len(value := message.value) <= room:
+        return message
+    fields = orjson.loads(value)
+    while len(value) > room and (fields.get("evidence") or fields.get("value")):
+        if evidence := fields.get("evidence"):
+            del evidence[: (len(evidence) + 1) // 2]
+            kept = {each["id"] for each in evidence}
+            for reason in fields["reasons"]:
+                reason["evidence_ids"] = [id for id in reason["evidence_ids"] if id in kept]
+        else:
+            fields["value"] = fields["value"][: len(fields["value"]) // 2]
+        value = to_json(fields)
+    return message._replace(value=value)
+
+
+def _unknown(verdict: Verdict) -> RejectedRecord:
+    message = f"alert_id: expected one of the latest alerts, got {show(verdict.alert_id)}"
+    value = orjson.dumps({"alert_id": verdict.alert_id, "label": int(verdict.fraud)})
+    return RejectedRecord(Reject(verdict.position, UNKNOWN_ALERT, message), value)
+
+
+def _quoting(refusal: RejectedRecord) -> dict[str, Any]:
+    value = refusal.value.decode(errors="backslashreplace")
+    return {"schema": 1, **asdict(refusal.reject), "value": value}

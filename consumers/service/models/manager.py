@@ -1,0 +1,102 @@
+"""The service's dealings with models: which are wanted, keeping them, and telling how they do."""
+
+import logging
+from collections.abc import Iterable
+
+from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
+from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.inputs import LOOK_EVERY_US
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.storage.checkpoints import Damaged
+from eddywatch.models.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+class ModelManager:
+    def __init__(self, context: Context) -> None:
+        self._context, self._source, self._metrics = context, context.models, context.metrics
+        self._looked_us = 0
+        self._refitted: Model | None = None
+        self._told: set[str] = set()
+        self._kept: set[str] = set()
+
+    def look(self, pipeline: Pipeline) -> None:
+        """At the models' files, and after the refits."""
+        if abs((now_us := self._context.now_us()) - self._looked_us) >= LOOK_EVERY_US:
+            self._looked_us = now_us
+            self._source.look()
+            self._refitted = self._context.refit(pipeline) or self._refitted
+            self._show_refusal(pipeline)
+
+    def wanted(self, pipeline: Pipeline) -> DesiredModels:
+        """What the next step should ask for."""
+        in_force = pipeline.engine.rollout.wanted
+        return self._source.wanted(DesiredModels(self._refitted or in_force.model, in_force.shadow))
+
+    def keep(self, pipeline: Pipeline) -> None:
+        """Saves each model that the state names, unless it is saved already."""
+        for model in pipeline.engine.rollout.models:
+            self._context.storage.save_model(model)
+
+    def take_stock(self) -> None:
+        """Notes the models that earlier processes left, for `tidy`. Call it before a commit: if
+        that succeeds, none of them is a successor's."""
+        self._kept = set(self._context.storage.model_ids())
+
+    def tidy(self, pipeline: Pipeline) -> None:
+        """Once the pipeline's state is committed, removes the models that it has forgotten."""
+        before, self._kept = self._kept, set(pipeline.engine.rollout.remembered)
+        for model_id in before - self._kept:
+            self._context.storage.remove_model(model_id)
+
+    def show(self, pipeline: Pipeline) -> None:
+        """Once the pipeline's state is committed."""
+        engine = pipeline.engine
+        self._metrics.show_model(pipeline.model_id, str(engine.device), engine.warm_up_progress)
+        self._metrics.models.show(engine.rollout.challenger, engine.drift)
+        self._show_refusal(pipeline)
+        news = dict(_status(pipeline))
+        for line, level in news.items():
+            if line not in self._told:
+                logger.log(level, "%s", line)
+        self._told = set(news)
+
+    def _show_refusal(self, pipeline: Pipeline) -> None:
+        self._metrics.models.refused.set(
+            bool(self._source.refusal or pipeline.engine.rollout.refused)
+        )
+
+
+def find_model(context: Context, model_id: str) -> Model | None:
+    """Among those that were kept, or else those that are offered now."""
+    try:
+        return context.storage.load_model(model_id)
+    except Damaged:
+        offered = {each.id: each for each in context.models.wanted(DesiredModels()).models}
+    if model_id not in offered:
+        logger.warning("Model %s is not in --state-dir, so this goes on without it", model_id)
+    return offered.get(model_id)
+
+
+def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
+    engine, rollout = pipeline.engine, pipeline.engine.rollout
+    for each, cause in rollout.refused.items():
+        yield f"Model {each} is refused: {cause}", logging.ERROR
+    if not (model := rollout.alerting):
+        percent = int(engine.warm_up_progress * 10) * 10
+        yield (
+            f"Warming up, {percent}%: it trains at 100%, then scores what it has held",
+            logging.INFO,
+        )
+        return
+    yield f"Scoring with model {model.id} on {engine.device}", logging.INFO
+    incoming, shadow = rollout.wanted.ids
+    if incoming in rollout.standbys:
+        yield f"Model {incoming} takes over once it has run {TRIAL_WINDOWS} windows", logging.INFO
+    if shadow in rollout.standbys:
+        yield f"Model {shadow} runs as the shadow", logging.INFO
+    if engine.threshold_is_set_aside:
+        kind = "without" if model.supervised else "with"
+        cause = f"--alert-threshold was chosen for a model {kind} labels"
+        yield f"{cause}, so model {model.id} alerts within the budget", logging.WARNING

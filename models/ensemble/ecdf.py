@@ -1,0 +1,67 @@
+"""How rare a score is against its own past, in fixed memory."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+_BINS, _REACH = 2048, 8.0  # over asinh(score) from -8 to 8, so under 1% wide
+
+MEMORY_WINDOWS, MEMORY_SCORES = 30, 50_000
+"""The past fades over about this many windows, or this many scores if those take longer."""
+
+_TOP, _TOP_GROWTH = 0.01, 2.0
+_EDGES = torch.linspace(-_REACH, _REACH, _BINS + 1, dtype=torch.float64)
+_IMAGINARY = (_EDGES.sinh().clamp(min=0) / 15 + 1) ** -4 * (1 - _EDGES / 100)
+
+
+class StreamingECDF:
+    """A fading histogram for each of several rows of scores. It never changes: see `learned`."""
+
+    def __init__(self, counts: Tensor) -> None:
+        self.counts = counts
+        # The highest score on record gives way to an imaginary one with a smooth tail. So records
+        # rank among themselves, and a score is not made to look common by its own count.
+        up_to = pad(counts, (1, 0)).cumsum(1)
+        self._from_top = up_to[:, -1:] - up_to
+        smoothed = (self._from_top - 1).clamp_(min=0).add_(_IMAGINARY.to(counts.device))
+        self._from = smoothed / smoothed[:, :1]
+
+    @classmethod
+    def of(cls, scores: Tensor) -> "StreamingECDF":
+        """From scores [rows, n]."""
+        return cls(histogram(scores) * min(1.0, 4 * MEMORY_SCORES / max(scores.shape[1], 1)))
+
+    def share_from(self, scores: Tensor) -> Tensor:
+        """The share of the past that was as high or higher. It falls strictly as a score rises."""
+        position = _position(scores)
+        bins = position.long()
+        return self._from.gather(1, bins).lerp(self._from[:, 1:].gather(1, bins), position.frac_())
+
+    def share_above(self, scores: Tensor) -> Tensor:
+        """The share of the past that was clearly higher: ties count in a score's favour."""
+        above = self._from_top[:, 1:].gather(1, _position(scores).long())
+        return above / self._from_top[:, :1].clamp(min=1)
+
+    def learned(self, counts: Tensor) -> "StreamingECDF":
+        """With the `histogram` of one more window's scores.
+
+        The top 1% takes in at most twice its usual share from a window. So an attack cannot teach
+        the tail to expect it, while a lasting change is still absorbed in the end.
+        """
+        count, top = float(counts[0].sum()), counts * (self._from[:, :-1] < _TOP)
+        excess = 1 - max(_TOP_GROWTH * _TOP * count, 3) / top.sum(1, keepdim=True)
+        kept = 1 - min(1 / MEMORY_WINDOWS, count / MEMORY_SCORES)
+        taken = counts.addcmul(top, excess.clamp_(min=0), value=-1)
+        return StreamingECDF(taken.add_(self.counts, alpha=kept))
+
+
+def histogram(scores: Tensor) -> Tensor:
+    """How many of scores [rows, n] fall in each bin. Tallies add up."""
+    bins = _position(scores).long()
+    counts = scores.new_zeros(len(scores), _BINS, dtype=torch.float64)
+    return counts.scatter_add_(1, bins, counts.new_ones(()).expand_as(bins))
+
+
+def _position(scores: Tensor) -> Tensor:
+    position = scores.double().asinh().add_(_REACH).mul_(_BINS / 2 / _REACH)
+    return position.clamp_(0, _BINS - 1e-6)

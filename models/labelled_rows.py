@@ -1,0 +1,41 @@
+"""Labelled rows, sampled so that rare fraud is kept and memory is bounded."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+ROWS_KEPT = 400_000
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """On the CPU."""
+
+    rows: Tensor
+    labels: Tensor
+    weights: Tensor
+    """How many rows each stands for."""
+
+    @classmethod
+    def drawn(cls, rows: Tensor, labels: Tensor, limit: int) -> Self:
+        chosen, weights = stratified(labels, limit)
+        return cls(rows[chosen].cpu(), labels[chosen].cpu(), weights.cpu())
+
+    @classmethod
+    def join(cls, parts: "list[LabelledRows]") -> Self:
+        columns = zip(*((part.rows, part.labels, part.weights) for part in parts), strict=True)
+        return cls(*map(torch.cat, columns))
+
+
+def stratified(labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """At most `limit` labelled positions, up to half of them fraud, and what each stands for."""
+    chosen: list[Tensor] = []
+    weights = []
+    for label in 1, 0:
+        found = (labels == label).nonzero().flatten()
+        room = limit - len(chosen[0]) if chosen else limit // 2
+        chosen.append(found[torch.randperm(len(found))[:room].to(found.device)])
+        weights.append(torch.full_like(chosen[-1], len(found)) / len(chosen[-1]))
+    return torch.cat(chosen), torch.cat(weights)

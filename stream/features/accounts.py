@@ -1,0 +1,141 @@
+"""What is remembered of each account, and the features that follow from it."""
+
+import torch
+from torch import Tensor
+
+from eddywatch.stream.edges import Edges, pauses
+from eddywatch.stream.features.table import ExpiringTable
+from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
+from eddywatch.stream.state import State
+from eddywatch.stream.tensors import pick
+
+EVER, LATELY = 0.98, 0.7
+"""What a window leaves of a sum. Even "ever" fades, so that features do not grow with uptime."""
+
+OLDEST_AGE = 100
+
+# Each sum has a value as sender and a value as receiver.
+_SUMS = {
+    "count": EVER,
+    "log_amount": EVER,
+    "log_amount_squared": EVER,
+    "count_lately": LATELY,
+    "new": EVER,
+    "new_lately": LATELY,
+    "new_now": 0.0,
+    "fraud": EVER,
+    "fraud_lately": LATELY,
+}
+
+
+class AccountFeatures:
+    """Decayed sums for each account. Decay is applied when a row is read, so silence is free."""
+
+    def __init__(self, window_us: int, device: torch.device) -> None:
+        self._window_us = window_us
+        clocks = ("born", "seen", "seen_before", "summed", "last_us")
+        blank = {"sums": torch.zeros(len(_SUMS), 2), **dict.fromkeys(clocks, torch.tensor(0))}
+        self._table = ExpiringTable({**blank, "active": torch.tensor(False)}, device)
+        self._decay = torch.tensor(list(_SUMS.values()), device=device)
+        self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
+
+    def record(self, edges: Edges, legs: Tensor, now: int, memory: int) -> tuple[Tensor, Tensor]:
+        """Take in some ends of new edges, each given as twice its edge's position plus its role.
+
+        Gives their rows, and [legs, 2]: how unusual the amount is for each, and its pause.
+        """
+        edge = legs >> 1
+        keys, order = edges.ends.T.take(legs).sort(stable=True)
+        keys, group = keys.unique_consecutive(return_inverse=True)
+        account = torch.empty_like(group).scatter_(0, order, group)
+        rows = self._table.claim(keys, now, now + memory + 1)
+        is_known = pick(self._table["active"], rows)
+        self._see(rows, now)
+
+        sums, log_amount = self._sums(rows, now), pick(edges.size.log1p().float(), edge)
+        slots = 2 * account + (legs & 1)
+        habit = sums[:, :3].transpose(0, 1).flatten(1).index_select(1, slots)
+        unusual = _standard_score(log_amount, *habit)
+        one, new = torch.ones_like(log_amount), pick(edges.strangers, edge).float()
+        added = torch.stack([one, log_amount, log_amount.square(), one, new, new, new])
+        sums[:, :-2] += _by_role(slots, added, len(rows))
+        self._store(rows, sums, now)
+
+        rows, is_known = pick(rows, account), pick(is_known, account)
+        last_us, ts_us = self._table["last_us"], pick(edges.ts_us, edge)
+        pause = pauses(last_us, rows, is_known, order, ts_us, now, self._window_us)
+        return rows, torch.stack([unusual, pause], 1)
+
+    def learn(self, changes: FraudChanges, legs: Tensor, since: int, now: int) -> None:
+        keys, account = changes.ends.T.take(legs).unique(return_inverse=True)
+        rows = self._table.claim(keys, since, now + FRAUD_MEMORY)
+        sums, slots = self._sums(rows, now), 2 * account + (legs & 1)
+        added = (changes.sign * self._decay[-2:, None] ** changes.age)[:, legs >> 1]
+        sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)
+        self._store(rows, sums, now)
+
+    def rows_of(self, keys: Tensor, now: int) -> Tensor:
+        return self._table.find(keys, now)
+
+    def ages(self, rows: Tensor, now: int) -> Tensor:
+        """The windows since each was first seen. The feature stops at `OLDEST_AGE`."""
+        return now - pick(self._table["born"], rows)
+
+    def features(self, rows: Tensor, live: Tensor, degrees: Tensor, now: int) -> Tensor:
+        """X [accounts, `ACCOUNT_FEATURES`].
+
+        `live` [4, 2, accounts] holds totals by role over the live graph: transactions in this
+        window, in all ten, and then their amounts likewise.
+        """
+        sums = self._sums(rows, now).permute(1, 2, 0).contiguous()
+        count, log_amount, _, count_lately, new, new_lately, new_now, fraud, fraud_lately = sums
+        born, seen, before = (
+            self._table[clock].index_select(0, rows) for clock in ("born", "seen", "seen_before")
+        )
+        clocks = (now - torch.stack([born, seen.where(seen < now, before)])).clamp(max=OLDEST_AGE)
+        logged = [live[0], live[1], count, clocks, live[2], live[3]]
+        logged += [new_now, new_lately, new, degrees[None], fraud, fraud_lately]
+        logs = torch.cat(logged).log1p_()
+        earlier = (torch.cat([count, count_lately]) - live[0].repeat(2, 1)).clamp(min=0)
+        shares = (torch.cat([fraud, fraud_lately]) / (earlier + 1)).clamp(max=1)
+        usual = log_amount / (count + 1e-6)
+        one = torch.ones_like(usual[:1])
+        return torch.cat([one, logs[:12], usual, logs[12:], shares]).T
+
+    def state(self) -> State:
+        return self._table.state()
+
+    def restore(self, state: State) -> None:
+        self._table.restore(state)
+
+    def _see(self, rows: Tensor, now: int) -> None:
+        table = self._table
+        if len(new := rows[~pick(table["active"], rows)]):
+            for clock in "born", "seen", "seen_before":
+                table[clock].index_fill_(0, new, now)
+            table["active"].index_fill_(0, new, True)
+        seen, before = pick(table["seen"], rows), pick(table["seen_before"], rows)
+        table["seen_before"].index_copy_(0, rows, seen.where(seen < now, before))
+        table["seen"].index_fill_(0, rows, now)
+
+    def _sums(self, rows: Tensor, now: int) -> Tensor:
+        age = (now - self._table["summed"].index_select(0, rows)).clamp_(0, FRAUD_MEMORY - 1)
+        decay = self._decay_by_age.index_select(0, age)
+        return self._table["sums"].index_select(0, rows).mul_(decay[:, :, None])
+
+    def _store(self, rows: Tensor, sums: Tensor, now: int) -> None:
+        self._table["sums"].index_copy_(0, rows, sums)
+        self._table["summed"].index_fill_(0, rows, now)
+
+
+def _by_role(slots: Tensor, values: Tensor, accounts: int) -> Tensor:
+    """Totals [accounts, K, 2] of values [K, legs], each in the slot 2 * account + role."""
+    totals = values.new_zeros(len(values), 2 * accounts).index_add_(1, slots, values)
+    return totals.view(len(totals), accounts, 2).transpose(0, 1)
+
+
+def _standard_score(value: Tensor, count: Tensor, total: Tensor, squares: Tensor) -> Tensor:
+    """How far a value lies from a habit, in deviations. A short history counts for less."""
+    mean = total / (count + 1e-6)
+    variance = ((squares - total * mean).clamp(min=0) + 1) / (count + 1)
+    return ((value - mean) * (variance + 0.01).rsqrt() * count / (count + 1)).asinh()

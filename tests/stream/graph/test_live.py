@@ -1,0 +1,204 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eddywatch.stream.edges import PAUSE_UNITS
+from eddywatch.stream.features import EDGE_FEATURES
+from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.graph import live
+from eddywatch.stream.graph.live import LiveGraph
+from eddywatch.stream.labels import Labels
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.transactions import keys_of
+from tests.stream.reference import MEMORY, Reference
+from tests.streams import CPU, FIRST, Row, day, named, random_days, snapshots, streams, window_of
+
+
+def feature(snapshot, account, name):
+    return pytest.approx(float(snapshot.feature(name)[named(snapshot)[account]].expm1()), abs=1e-4)
+
+
+def label(id, src, dst, fraud, known_day):
+    ends = keys_of([src, dst])[:, None]
+    known_us = np.array([int((FIRST + known_day) * DAY_US)])
+    return Labels(keys_of([id]), ends, np.array([fraud]), known_us)
+
+
+@settings(max_examples=20)
+@given(streams, st.booleans())
+def test_features_kept_up_incrementally_equal_those_worked_out_from_scratch(days, labelled):
+    reference, graph = Reference(days, labelled), LiveGraph(DAY_US, CPU, MEMORY)
+    for index, rows in days.items():
+        window = window_of(index, rows)
+        if labelled:
+            graph.learn(Labels.of_history(window, DAY_US, 0))
+        snapshot = graph.advance(window)
+        nodes = named(snapshot)
+        expected = reference.features(index)[[reference.accounts.index(name) for name in nodes]]
+        np.testing.assert_allclose(snapshot.features[list(nodes.values())], expected, atol=1e-4)
+        np.testing.assert_allclose(
+            snapshot.edge_features, reference.edge_features(index), atol=1e-4
+        )
+
+
+def test_an_edge_lives_exactly_ten_windows():
+    seen = snapshots([day(0, "A>B"), *(day(number, "C>D") for number in range(1, 12))])
+    assert ["A" in named(each) for each in seen] == [True] * 10 + [False] * 2
+    assert [len(each.edges) for each in seen] == [*range(1, 11), 10, 10]
+
+
+@pytest.mark.parametrize(("gap", "edges"), [(9, 2), (10, 1), (1_000_000, 1)])
+def test_edges_age_over_a_gap(gap, edges):
+    assert len(snapshots([day(0, "A>B"), day(gap, "C>D")])[-1].edges) == edges
+
+
+def test_a_long_gap_draws_no_more_frames_than_a_short_one(monkeypatch):
+    drawn, draw = [], LiveGraph._draw
+    monkeypatch.setattr(
+        LiveGraph, "_draw", lambda *given, **options: drawn.append(1) or draw(*given, **options)
+    )
+    snapshots([day(0, "A>B"), day(1_000_000, "A>B")])
+    assert len(drawn) == 11
+
+
+def counts(windows, memory=None):
+    return [(len(each.transactions), each.duplicates) for each in snapshots(windows, CPU, memory)]
+
+
+@pytest.mark.parametrize(("memory", "windows"), [(None, 100), (GraphMemory(accounts=400), 400)])
+def test_a_payment_is_a_duplicate_for_as_long_as_accounts_are_remembered(memory, windows):
+    row = Row("t", "A", "B", FIRST * DAY_US, 5.0)
+    again = [window_of(FIRST + later, [row]) for later in (9, 10, windows, windows * 9 // 8 + 1)]
+    seen = counts([window_of(FIRST, [row, row]), *again], memory)
+    assert seen == [(1, 1), (0, 1), (0, 1), (0, 1), (1, 0)]
+
+
+def test_a_payment_sent_again_with_another_time_or_amount_is_still_a_duplicate():
+    row = Row("t", "A", "B", FIRST * DAY_US, 5.0)
+    settled = row._replace(ts_us=(FIRST + 30) * DAY_US, amount=4.5)
+    assert counts([window_of(FIRST, [row]), window_of(FIRST + 30, [settled])]) == [(1, 0), (0, 1)]
+
+
+def test_payments_between_other_accounts_may_share_an_id():
+    first, second = ([Row("1", *ends, 0) for ends in pairs] for pairs in (["AB", "BA"], ["AC"]))
+    assert counts([window_of(FIRST, first), window_of(FIRST + 1, second)]) == [(2, 0), (1, 0)]
+
+
+def test_a_label_is_for_one_of_the_payments_that_share_an_id():
+    graph = LiveGraph(DAY_US, CPU)
+    graph.learn(label("1", "A", "B", True, 0.5))
+    graph.learn(label("1", "C", "D", False, 0.6))
+    graph.advance(day(0, "A>B", "C>D"))
+    assert feature(graph.advance(day(1, "A>B")), "B", "fraud_received_ever") == 1
+
+
+def last_pauses(*times_us):
+    """In windows, at a payment from A to B in each window, at these times."""
+    rows = [Row(str(n), "A", "B", ts_us) for n, ts_us in enumerate(times_us)]
+    first = times_us[0] // DAY_US
+    last = snapshots(window_of(first + n, [row]) for n, row in enumerate(rows))[-1]
+    columns = [EDGE_FEATURES.index(f"{each}_pause") for each in ("sender", "receiver", "pair")]
+    return pytest.approx((last.edge_features[0, columns].expm1() / PAUSE_UNITS).tolist(), rel=1e-4)
+
+
+def test_a_late_record_does_not_rewind_an_accounts_last_time():
+    assert last_pauses(5 * DAY_US, 1 * DAY_US, 7 * DAY_US) == [2] * 3
+
+
+def test_a_clock_that_ran_ahead_does_not_stay_an_accounts_last_time():
+    assert last_pauses(5 * DAY_US, 900 * DAY_US, 7 * DAY_US, 8 * DAY_US) == [1] * 3
+
+
+def test_time_zero_is_a_time_like_any_other():
+    assert last_pauses(0, DAY_US) == [1] * 3
+
+
+def test_the_order_of_a_windows_records_does_not_matter():
+    days = random_days(1, [1] * 5, [30] * 5)
+    days = {
+        index: [row._replace(ts_us=index * DAY_US) for row in rows] for index, rows in days.items()
+    }
+    days[FIRST + 5].append(days[FIRST + 5][0]._replace(amount=1.0))  # the same id, other content
+    forwards, backwards = (
+        snapshots(window_of(index, rows[::step]) for index, rows in days.items())[-1]
+        for step in (1, -1)
+    )
+    assert forwards.live.records() == backwards.live.records()
+    assert torch.equal(forwards.frames.gather(), backwards.frames.gather())
+    assert torch.equal(forwards.edge_features, backwards.edge_features)
+
+
+def test_stragglers_join_the_last_window_and_age_nothing():
+    late = [window_of(FIRST + 50, [Row(f"s{n}", "C", "A", 0)], stragglers=True) for n in range(15)]
+    first, *_, last = snapshots([day(0, "A>B"), *late])
+    assert (last.index, last.elapsed, len(last.edges), len(last.transactions)) == (FIRST, 0, 16, 1)
+    assert feature(last, "A", "received_now") == 15
+    assert not last.frames.gather()[:-1].any()
+    assert feature(first, "A", "received_now") == 0
+
+
+def test_endless_stragglers_cannot_fill_memory(monkeypatch):
+    monkeypatch.setattr(live, "STRAGGLER_LIMIT", 5)
+    late = [window_of(FIRST, [Row(f"s{n}", "C", "A", 0)], stragglers=True) for n in range(20)]
+    assert len(snapshots([day(0, "A>B"), *late])[-1].edges) == 6
+
+
+def test_a_label_counts_from_the_window_after_it_is_known_and_a_second_replaces_it():
+    graph = LiveGraph(DAY_US, CPU)
+    graph.learn(label("0.0", "A", "B", True, 2.5))
+    graph.learn(label("0.0", "A", "B", True, 3.5))
+    graph.learn(label("0.0", "A", "B", False, 5))
+    seen = [graph.advance(day(number, "A>B")) for number in range(8)]
+    known = [feature(each, "B", "fraud_received_ever") for each in seen]
+    assert known == [0, 0, 0, 1, 0.98, 0.98**2, 0, 0]
+
+
+def test_known_fraud_is_remembered_after_other_accounts_are_forgotten():
+    graph = LiveGraph(DAY_US, CPU, MEMORY)
+    graph.advance(day(0, "A>B", "C>D"))
+    graph.learn(label("0.0", "A", "B", True, 0.5))
+    later = graph.advance(day(40, "A>B", "C>D"))
+    assert (feature(later, "A", "age"), feature(later, "C", "age")) == (40, 0)
+
+
+def test_state_levels_off_with_ever_new_accounts():
+    graph, sizes = LiveGraph(DAY_US, CPU, MEMORY), []
+    for number in range(150):
+        graph.advance(day(number, *(f"a{number}.{n}>b{number}.{n}" for n in range(300))))
+        if number % 50 == 49:
+            sizes.append(len(pack(graph.state())))
+    assert sizes[2] < 1.1 * sizes[0]
+
+
+def test_a_restored_graph_goes_on_as_the_saved_one_does(device):
+    windows = [window_of(*each) for each in random_days(2, [1, 3] * 8, [20] * 16).items()]
+    graph, restored = LiveGraph(DAY_US, CPU, MEMORY), LiveGraph(DAY_US, device, MEMORY)
+    for window in windows[:9]:
+        graph.learn(Labels.of_history(window, DAY_US, 3 * DAY_US))
+        graph.advance(window)
+    state = graph.state()
+    expected = [graph.advance(window) for window in windows[9:]]
+    restored.restore(unpack(pack(state)))
+    for window, want in zip(windows[9:], expected, strict=True):
+        got = restored.advance(window)
+        torch.testing.assert_close(got.frames.gather().cpu(), want.frames.gather())
+        torch.testing.assert_close(got.edge_features.cpu(), want.edge_features)
+
+
+def test_extreme_amounts_give_finite_features():
+    sums = ["A>B 1e36", "A>B 1e36", "B>A -1e36", "A>C 0", "C>A 1e-300", "A>B"]
+    last = snapshots([day(0, *sums), day(1, *sums)])[-1]
+    assert last.frames.gather().isfinite().all()
+    assert last.edge_features.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("window_us", "per_window", "spans"),
+    [(DAY_US, 1000, (100, 40)), (HOUR_US, 100, (840, 840)), (HOUR_US, 10_000, (100, 50))],
+)
+def test_by_default_a_month_is_remembered_where_that_is_affordable(window_us, per_window, spans):
+    assert GraphMemory().spans(window_us, per_window) == spans
+    assert GraphMemory(20, 10, label_wait=30).spans(window_us, per_window) == (30, 10)
