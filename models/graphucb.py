@@ -29,7 +29,7 @@ TRUST = 0.1
 
 
 @dataclass
-class Ridges:
+class ArmRegressions:
     """A ridge regression for each arm, as its normal equations: A θ = b."""
 
     a: Tensor
@@ -40,11 +40,11 @@ class Ridges:
         a = ridge * torch.eye(width, dtype=torch.float64).repeat(arms, 1, 1)
         return cls(a, a.new_zeros(arms, width))
 
-    def bound(self, arm: int, rows: Tensor, daring: float = 0.0) -> Tensor:
+    def bound(self, arm: int, rows: Tensor, exploration: float = 0.0) -> Tensor:
         """θ·x + daring √(xᵀ A⁻¹ x) for each row x."""
         solved = rows @ self.a[arm].inverse().to(rows.device)
-        doubt = torch.linalg.vecdot(solved, rows).clamp(min=0).sqrt()
-        return solved @ self.b[arm].to(rows.device) + daring * doubt
+        uncertainty = torch.linalg.vecdot(solved, rows).clamp(min=0).sqrt()
+        return solved @ self.b[arm].to(rows.device) + exploration * uncertainty
 
     def add(self, arm: int, row: Tensor, outcome: Tensor) -> None:
         self.a[arm] += row.outer(row)
@@ -97,9 +97,9 @@ class GraphUCB:
         with openmp_threads():
             means = KMeans(arms, random_state=self.seed % 2**32).fit(drawn.numpy())
         self._centres = torch.from_numpy(means.cluster_centers_)
-        self._own = Ridges.blank(arms, x.shape[1] + 1, self.ridge)
+        self._own = ArmRegressions.blank(arms, x.shape[1] + 1, self.ridge)
         self._own.b[:, -1 - detectors : -1] = self.ridge * TRUST / max(detectors, 1)
-        self._near = Ridges.blank(arms, x.shape[1], self.ridge)
+        self._near = ArmRegressions.blank(arms, x.shape[1], self.ridge)
         return self
 
     def score(self, x: Tensor, y: Tensor) -> Tensor:
@@ -150,7 +150,8 @@ class GraphUCB:
             )
         vars(self).update(state["settings"], _centres=state["centres"])
         self._own, self._near = (
-            Ridges(state[name]["a"].clone(), state[name]["b"].clone()) for name in ("own", "near")
+            ArmRegressions(state[name]["a"].clone(), state[name]["b"].clone())
+            for name in ("own", "near")
         )
 
     def _contexts(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -58,8 +58,13 @@ class Transactions:
         label_ts_us: ArrayLike = NO_TIME,
     ) -> Self:
         """Transactions from their columns. A single number stands for a whole column of it."""
-        numbers = (np.broadcast_to(each, len(id)) for each in (amount, ts_us, label, label_ts_us))
-        columns = [id, src, dst, *numbers, keys_of(id), keys_of(src), keys_of(dst)]
+        names = {"id": id, "src": src, "dst": dst}
+        numbers = {"amount": amount, "ts_us": ts_us, "label": label, "label_ts_us": label_ts_us}
+        columns = {
+            **names,
+            **{column: np.broadcast_to(values, len(id)) for column, values in numbers.items()},
+            **{f"{column}_key": keys_of(values) for column, values in names.items()},
+        }
         return cls(pa.table(columns, schema=SCHEMA))
 
     @classmethod

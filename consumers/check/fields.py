@@ -10,7 +10,7 @@ from itertools import islice
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.nested import ABSENT, Record, paths_in, values_at
+from eddywatch.stream.reading.nested import ABSENT, JsonObject, paths_in, values_at
 from eddywatch.stream.reading.records import PUBLISHED
 from eddywatch.stream.reading.rejects import Unusable, show_names
 from eddywatch.stream.reading.topics import parser_for
@@ -63,7 +63,7 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
     yield Finding("ok" if is_harmless else "warn", "fields", text, tuple(details))
 
 
-def _records(fields: Fields, values: Sequence[bytes | None]) -> list[Record]:
+def _records(fields: Fields, values: Sequence[bytes | None]) -> list[JsonObject]:
     parse, records = parser_for(fields), []
     for value in filter(None, values):
         with suppress(Unusable):
@@ -71,12 +71,12 @@ def _records(fields: Fields, values: Sequence[bytes | None]) -> list[Record]:
     return [record for record in records if type(record) is dict]
 
 
-def _has(records: list[Record], sources: list[str]) -> bool:
+def _has(records: list[JsonObject], sources: list[str]) -> bool:
     columns = (values_at(records, source, ABSENT) for source in sources)
     return all(any(value is not ABSENT for value in column) for column in columns)
 
 
-def _fields_in(records: list[Record]) -> list[str]:
+def _fields_in(records: list[JsonObject]) -> list[str]:
     """The commonest first."""
     seen = Counter(path for each in records for path in islice(paths_in(each), MAX_FIELDS))
     return [path for path, _ in seen.most_common(MAX_FIELDS) if len(path) <= MAX_PATH_CHARS]

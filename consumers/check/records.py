@@ -35,7 +35,7 @@ def check_transactions(settings: Settings, sample: Sample, now_us: int) -> Itera
         _from_future(positions[row], time_us, now_us)
         for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True)
     ]
-    yield _tally("records", len(values) - len(decoded.skipped), rejects, _examples(decoded))
+    yield _count_usable("records", len(values) - len(decoded.skipped), rejects, _examples(decoded))
     yield from advise_mapping(settings, values)
     try:
         decoded.survey.check(settings)
@@ -50,7 +50,7 @@ def check_labels(settings: Settings, sample: Sample) -> Iterator[Finding]:
     values, positions, written_us = _columns(sample)
     decoded = LabelDecoder(settings).decode(values, positions, written_us)
     if count := len(values) - len(decoded.skipped):
-        yield _tally("labels", count, decoded.rejects)
+        yield _count_usable("labels", count, decoded.rejects)
 
 
 def _columns(sample: Sample) -> tuple[list[bytes | None], list[str], list[int]]:
@@ -62,7 +62,7 @@ def _columns(sample: Sample) -> tuple[list[bytes | None], list[str], list[int]]:
     )
 
 
-def _tally(
+def _count_usable(
     subject: str, count: int, rejects: Sequence[Reject], examples: Sequence[str] = ()
 ) -> Finding:
     last = {reject.code: reject for reject in rejects}

@@ -89,10 +89,9 @@ def _print(evaluation: Evaluation) -> None:
     )
     table = Table("", *_HEADINGS.values(), box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     for row in _rows(evaluation):
-        name, *values = row.values()
-        if name == _BASELINES["degree"]:
+        if row["detector"] == _BASELINES["degree"]:
             table.add_section()
-        table.add_row(str(name), *map(metric, values))
+        table.add_row(str(row["detector"]), *(metric(row[each]) for each in _HEADINGS.values()))
     stdout.print(table)
     if math.isnan(evaluation.results["blend"]["f1"]):
         stdout.print(

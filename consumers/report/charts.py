@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eddywatch.consumers.report.precision import Outcome, ScoresByLabel
+from eddywatch.consumers.report.precision import OperatingPoint, ScoresByLabel
 from eddywatch.consumers.report.text import moment
-from eddywatch.consumers.report.timeline import Timeline
+from eddywatch.consumers.report.time_histogram import TimeHistogram
 from eddywatch.stream.times import DAY_US, MINUTE_US
 
 _TIME_TICKS = 4
@@ -27,16 +27,16 @@ def slot_width(bins: int) -> float:
     return 100 / max(bins, _LEAST_SLOTS)
 
 
-def time_ticks(timeline: Timeline) -> list[tuple[float, str]]:
+def time_ticks(histogram: TimeHistogram) -> list[tuple[float, str]]:
     """Where some of the bins start, and when."""
-    bins = len(timeline.series("windows"))
+    bins = len(histogram.series("windows"))
     step = math.ceil(max(bins, _LEAST_SLOTS) / _TIME_TICKS)
-    if step * timeline.bin_us >= DAY_US:
+    if step * histogram.bin_us >= DAY_US:
         part = slice(0, 10)
     else:
-        part = slice(5, 16) if step * timeline.bin_us >= MINUTE_US else slice(11, 19)
+        part = slice(5, 16) if step * histogram.bin_us >= MINUTE_US else slice(11, 19)
     return [
-        (place * slot_width(bins), moment(timeline.start_us + place * timeline.bin_us)[part])
+        (place * slot_width(bins), moment(histogram.start_us + place * histogram.bin_us)[part])
         for place in range(0, bins, step)
     ]
 
@@ -46,8 +46,8 @@ class BudgetChart:
     """Precision and recall over a logarithmic axis of budgets that ends at 100%."""
 
     decades: int
-    curve: list[Outcome]
-    usual: list[Outcome]
+    curve: list[OperatingPoint]
+    usual: list[OperatingPoint]
 
     def x(self, budget: float) -> float:
         return round(100 * max(1 + math.log10(budget) / self.decades, 0), 2)
@@ -58,7 +58,7 @@ class BudgetChart:
 
 
 def budget_chart(scores: ScoresByLabel) -> BudgetChart:
-    total = scores.tally.total
+    total = scores.label_counts.total
     decades = min(max(int(math.log10(total)) - 1, 1), 5)  # from about ten alerts
     return BudgetChart(
         decades,

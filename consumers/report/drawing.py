@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.report.casebook import KINDS, Case
+from eddywatch.consumers.report.case_graph import CaseEdge, CaseGraph, case_graph
+from eddywatch.consumers.report.cases import KINDS, Case
 from eddywatch.consumers.report.layout import COLUMN, Layout, arrange
-from eddywatch.consumers.report.sketch import Flow, Sketch, sketch
 from eddywatch.consumers.report.text import cells, shorten
 
 Curve = NDArray[np.complex128]
@@ -46,14 +46,14 @@ class Node:
 
 @dataclass(frozen=True)
 class Arrow:
-    flow: Flow
+    edge: CaseEdge
     curve: Curve
     label: Box
 
     @property
     def badge(self) -> Box:
         """The left of the label, with the number."""
-        width = _badge_width(self.flow)
+        width = _badge_width(self.edge)
         return Box(self.label.centre - (self.label.width - width) / 2, width, self.label.height)
 
     @property
@@ -76,9 +76,9 @@ class Drawing:
 
 
 def draw(case: Case) -> Drawing:
-    suspect, last = case.lead["accounts"][0], case.lead["transaction"]
-    shown = sketch(case.evidence(), case.alerted, suspect)
-    pairs = list(dict.fromkeys((flow.src, flow.dst) for flow in shown.flows))
+    suspect, last = case.top_alert["accounts"][0], case.top_alert["transaction"]
+    shown = case_graph(case.evidence(), case.alerted, suspect)
+    pairs = list(dict.fromkeys((edge.src, edge.dst) for edge in shown.edges))
     shape = {KINDS["cycle"]: "ring", KINDS["chain"]: "chain"}.get(case.kind)
     layout = arrange(pairs, (last["src"], last["dst"]), suspect, shape)
     nodes = {name: _node(name, place, shown, suspect) for name, place in layout.places.items()}
@@ -86,33 +86,33 @@ def draw(case: Case) -> Drawing:
     arrows: list[Arrow] = []
     taken = list(boxes.values())
     degree = Counter(end for pair in pairs for end in pair)
-    for flow in shown.flows:
-        curve = _curve(flow, shown.flows, layout, boxes)
-        along = 0.5 + 0.22 * np.sign(degree[flow.src] - degree[flow.dst]) * (not shape)
-        taken.append(_label(flow, curve, along, taken))
-        arrows.append(Arrow(flow, curve, taken[-1]))
-    arrows.sort(key=lambda arrow: arrow.flow.alerted)
+    for edge in shown.edges:
+        curve = _curve(edge, shown.edges, layout, boxes)
+        along = 0.5 + 0.22 * np.sign(degree[edge.src] - degree[edge.dst]) * (not shape)
+        taken.append(_label(edge, curve, along, taken))
+        arrows.append(Arrow(edge, curve, taken[-1]))
+    arrows.sort(key=lambda arrow: arrow.edge.alerted)
     return Drawing(list(nodes.values()), arrows, _frame(taken, arrows))
 
 
-def _node(name: str, place: complex, shown: Sketch, suspect: str) -> Node:
-    crowd = shown.crowds.get(name)
-    text = f"{len(crowd)} others" if crowd else shorten(name, _NAME_CELLS)
+def _node(name: str, place: complex, shown: CaseGraph, suspect: str) -> Node:
+    members = shown.merged.get(name)
+    text = f"{len(members)} others" if members else shorten(name, _NAME_CELLS)
     box = Box(place, max(cells(text) * _CELL + 18, 44), 26)
-    return Node(box, text, crowd or [name], name == suspect)
+    return Node(box, text, members or [name], name == suspect)
 
 
-def _curve(flow: Flow, flows: list[Flow], layout: Layout, boxes: dict[str, Box]) -> Curve:
-    src, dst = boxes[flow.src], boxes[flow.dst]
+def _curve(edge: CaseEdge, edges: list[CaseEdge], layout: Layout, boxes: dict[str, Box]) -> Curve:
+    src, dst = boxes[edge.src], boxes[edge.dst]
     start = src.centre
-    twins = [each for each in flows if {each.src, each.dst} == {flow.src, flow.dst}]
-    if flow.src == flow.dst:
-        curve = _loop(src, start / abs(start) if flow.src in layout.ring else -1j)
-    elif (flow.src, flow.dst) in zip(layout.ring, layout.ring[1:] + layout.ring[:1], strict=True):
+    twins = [each for each in edges if {each.src, each.dst} == {edge.src, edge.dst}]
+    if edge.src == edge.dst:
+        curve = _loop(src, start / abs(start) if edge.src in layout.ring else -1j)
+    elif (edge.src, edge.dst) in zip(layout.ring, layout.ring[1:] + layout.ring[:1], strict=True):
         curve = start * np.exp(1j * _T * math.tau / len(layout.ring))
     else:
-        lane = twins.index(flow) - (len(twins) - 1) / 2
-        curve = _between(src, dst, lane if flow.src == twins[0].src else -lane, boxes)
+        lane = twins.index(edge) - (len(twins) - 1) / 2
+        curve = _between(src, dst, lane if edge.src == twins[0].src else -lane, boxes)
     return curve[~(src.covers(curve, 1 + 1j) | dst.covers(curve, 3 + 3j))]
 
 
@@ -144,16 +144,16 @@ def _bezier(a: complex, b: complex, c: complex, d: complex) -> Curve:
     return (1 - _T) ** 3 * a + 3 * (1 - _T) * _T * ((1 - _T) * b + _T * c) + _T**3 * d
 
 
-def _label(flow: Flow, curve: Curve, along: float, taken: list[Box]) -> Box:
+def _label(edge: CaseEdge, curve: Curve, along: float, taken: list[Box]) -> Box:
     """On the curve, at the free spot nearest to `along` it."""
-    width, height = _badge_width(flow) + len(flow.amount) * _DIGIT + 10 * bool(flow.amount), 16
+    width, height = _badge_width(edge) + len(edge.amount) * _DIGIT + 10 * bool(edge.amount), 16
     clashes = sum(box.covers(curve, complex(width + 16, height + 2) / 2) * 1 for box in taken)
     best = np.argmin(clashes + abs(np.linspace(0, 1, len(curve)) - along))
     return Box(complex(curve[best]), width, height)
 
 
-def _badge_width(flow: Flow) -> float:
-    return max(len(flow.order) * _DIGIT + 7, 16)
+def _badge_width(edge: CaseEdge) -> float:
+    return max(len(edge.order) * _DIGIT + 7, 16)
 
 
 def _frame(boxes: list[Box], arrows: list[Arrow]) -> Box:

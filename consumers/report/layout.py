@@ -26,11 +26,13 @@ def arrange(pairs: Sequence[Pair], alerted: Pair, suspect: str, shape: str | Non
     walks = sorted(_walks_to(src, pairs), key=len, reverse=True)
     ring = next((walk for walk in walks if walk[0] == dst), [])
     if shape == "ring" and len(ring) >= 3:
-        return Layout(_flanked(_circle(ring), pairs), ring)
+        return Layout(_with_others_beside(_circle(ring), pairs), ring)
     if shape == "chain" and src != dst:
         path = [*next(walk for walk in walks if dst not in walk), dst]
         slant = 0 if any(end not in path for pair in pairs for end in pair) else 56
-        return Layout(_flanked({a: n * complex(slant, STEP) for n, a in enumerate(path)}, pairs))
+        return Layout(
+            _with_others_beside({a: n * complex(slant, STEP) for n, a in enumerate(path)}, pairs)
+        )
     return Layout(_columns(_ranks(pairs, suspect), pairs))
 
 
@@ -48,7 +50,7 @@ def _circle(ring: Sequence[str]) -> dict[str, complex]:
     return {each: cmath.rect(radius, n * turn - math.pi / 2) for n, each in enumerate(ring)}
 
 
-def _flanked(core: dict[str, complex], pairs: Sequence[Pair]) -> dict[str, complex]:
+def _with_others_beside(core: dict[str, complex], pairs: Sequence[Pair]) -> dict[str, complex]:
     """The other accounts stand beside the core, each as near to its partner in it as it can."""
     sides = defaultdict[int, dict[str, float]](dict)
     placed = set(core)
@@ -59,10 +61,10 @@ def _flanked(core: dict[str, complex], pairs: Sequence[Pair]) -> dict[str, compl
                 near = core.get(partner, 0j)
                 sides[int(math.copysign(1, round(near.real) or side))][account] = near.imag
     reach, places = max(abs(place.real) for place in core.values()) + COLUMN, dict(core)
-    for side, wishes in sides.items():
-        y, lift = -math.inf, (len(wishes) - 1) * ROW / 2
-        for account in sorted(wishes, key=wishes.__getitem__):
-            y = max(y + ROW, wishes[account] - lift)
+    for side, wanted_y in sides.items():
+        y, lift = -math.inf, (len(wanted_y) - 1) * ROW / 2
+        for account in sorted(wanted_y, key=wanted_y.__getitem__):
+            y = max(y + ROW, wanted_y[account] - lift)
             places[account] = complex(side * reach, y)
     return places
 

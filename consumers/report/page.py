@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, BinaryIO
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eddywatch.consumers.report import charts, text
-from eddywatch.consumers.report.casebook import Casebook, payment_of
+from eddywatch.consumers.report.cases import TopCases, payment_of
 from eddywatch.consumers.report.drawing import draw
-from eddywatch.consumers.report.precision import ScoresByLabel, Tally
-from eddywatch.consumers.report.timeline import Timeline
+from eddywatch.consumers.report.precision import LabelCounts, ScoresByLabel
+from eddywatch.consumers.report.time_histogram import TimeHistogram
 
 if TYPE_CHECKING:
     from eddywatch.consumers.engine.result import Result
@@ -40,19 +40,19 @@ class Report:
 
     def __init__(self, title: str, window_us: int) -> None:
         self._title = title
-        self._timeline = Timeline(window_us)
+        self._histogram = TimeHistogram(window_us)
         self._scores = ScoresByLabel()
-        self._casebook = Casebook()
-        self._alerted = Tally()
+        self._top_cases = TopCases()
+        self._alerted = LabelCounts()
 
     def add(self, result: "Result") -> None:
         labels = result.alerted["label"].tolist()
-        alerted = Tally.of(labels)
+        alerted = LabelCounts.of(labels)
         self._alerted += alerted
-        self._timeline.add(result.index, len(result.transactions), alerted, result.withheld)
+        self._histogram.add(result.index, len(result.transactions), alerted, result.withheld)
         self._scores.add(result.score, result.transactions["label"])
         for alert, label in zip(result.alerts, labels, strict=True):
-            self._casebook.add(alert, label)
+            self._top_cases.add(alert, label)
 
     def html(self, table: Sequence[Mapping[str, str | float]] = ()) -> str:
         """`table` has a row of metrics for each detector, with its name first."""
@@ -61,10 +61,10 @@ class Report:
             title=self._title,
             style=style,
             style_hash=b64encode(sha256(style.encode()).digest()).decode(),
-            timeline=self._timeline,
+            histogram=self._histogram,
             scores=self._scores,
             alerted=self._alerted,
-            casebook=self._casebook,
+            top_cases=self._top_cases,
             table=table,
             columns=list(dict.fromkeys(column for row in table for column in row)),
         )

@@ -10,10 +10,11 @@ from eddywatch.stream.transactions import UNLABELLED
 _BINS_PER_NAT = 200
 _BINS = 37 * _BINS_PER_NAT  # -log(1 - score) is under 37 for every float below 1
 _BELOW_ONE = np.nextafter(1, 0)
+_LABELS = {"unlabelled": UNLABELLED, "clean": 0, "fraud": 1}
 
 
 @dataclass(frozen=True)
-class Tally:
+class LabelCounts:
     """Transactions by label."""
 
     unlabelled: int = 0
@@ -21,11 +22,14 @@ class Tally:
     fraud: int = 0
 
     @staticmethod
-    def of(labels: ArrayLike) -> "Tally":
-        return Tally(*np.bincount(np.asarray(labels, np.int64) - UNLABELLED, minlength=3).tolist())
+    def of(labels: ArrayLike) -> "LabelCounts":
+        column = np.asarray(labels)
+        return LabelCounts(
+            **{name: int((column == label).sum()) for name, label in _LABELS.items()}
+        )
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "LabelCounts") -> "LabelCounts":
+        return LabelCounts(
             self.unlabelled + other.unlabelled, self.clean + other.clean, self.fraud + other.fraud
         )
 
@@ -39,7 +43,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OperatingPoint:
     """Of alerting on some of the transactions."""
 
     budget: float
@@ -55,28 +59,34 @@ class Outcome:
 
 class ScoresByLabel:
     def __init__(self) -> None:
-        self._counts = np.zeros((_BINS, 3), np.int64)  # the columns are those of `Tally`
+        self._counts = {name: np.zeros(_BINS, np.int64) for name in _LABELS}
 
     @property
-    def tally(self) -> Tally:
-        return Tally(*self._counts.sum(0).tolist())
+    def label_counts(self) -> LabelCounts:
+        return LabelCounts(**{name: int(counts.sum()) for name, counts in self._counts.items()})
 
     def add(self, score: NDArray[np.float64], labels: NDArray[np.int8]) -> None:
         rarity = -np.log1p(-score.astype(np.float64).clip(0, _BELOW_ONE))
-        np.add.at(self._counts, ((rarity * _BINS_PER_NAT).astype(int), labels - UNLABELLED), 1)
+        bins = (rarity * _BINS_PER_NAT).astype(int)
+        for name, label in _LABELS.items():
+            np.add.at(self._counts[name], bins[labels == label], 1)
 
-    def at(self, budgets: ArrayLike) -> list[Outcome]:
+    def at(self, budgets: ArrayLike) -> list[OperatingPoint]:
         """With these shares of all transactions, highest score first. Ties are taken pro rata."""
-        filled = self._counts[self._counts.any(1)][::-1]
-        above = np.vstack([np.zeros(3), filled.cumsum(0)])
-        ranks = above.sum(1)
-        taken = [np.interp(np.multiply(budgets, ranks[-1]), ranks, column) for column in above.T]
-        return [self.outcome(*counts) for counts in np.transpose(taken).tolist()]
+        filled = np.flatnonzero(sum(self._counts.values()))[::-1]
+        above = {name: np.append(0, each[filled].cumsum()) for name, each in self._counts.items()}
+        ranks = np.sum(list(above.values()), axis=0)
+        return [
+            self.operating_point(
+                **{name: float(np.interp(alerts, ranks, each)) for name, each in above.items()}
+            )
+            for alerts in np.multiply(budgets, ranks[-1])
+        ]
 
-    def outcome(self, unlabelled: float, clean: float, fraud: float) -> Outcome:
+    def operating_point(self, unlabelled: float, clean: float, fraud: float) -> OperatingPoint:
         """For one or more alerts, in a stream that has some fraud."""
-        whole, alerts = self.tally, unlabelled + clean + fraud
-        return Outcome(
+        whole, alerts = self.label_counts, unlabelled + clean + fraud
+        return OperatingPoint(
             budget=alerts / whole.total,
             alerts=alerts,
             precision=fraud / (clean + fraud) if whole.clean and clean + fraud else None,

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static import checks
-from eddywatch.models.static.batch import Batches, SubgraphBatch
+from eddywatch.models.static.batch import SubgraphBatch, SubgraphLoader
 from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State, pack, unpack
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 __all__ = ["Detector", "Samples", "SubgraphBatch", "Views", "setting"]
 
 FORMAT = 1
-LARGEST_WHOLE = 2_000_000
+MAX_FULL_BATCH_ENTRIES = 2_000_000
 """Entries of A + I. A graph with more is learned in batches."""
 BATCH_TARGETS = 1024
 BATCH_FANOUT = 5
-LARGEST_GRADIENT = 5.0
+MAX_GRADIENT_NORM = 5.0
 
-Samples: TypeAlias = Sequence[SubgraphBatch] | Batches
+Samples: TypeAlias = Sequence[SubgraphBatch] | SubgraphLoader
 Views: TypeAlias = Sequence[Sequence[int]]
 Number = TypeVar("Number", int, float)
 
@@ -89,12 +89,12 @@ class Detector(nn.Module, ABC):
         """Learn afresh from a PyG graph, on the device that its features are on."""
         standardise = Standardiser.of(checks.features(data))
         whole, targets = self._training_set(SubgraphBatch.of(data, standardise), data)
-        if len(whole.graph.neighbours) <= LARGEST_WHOLE:
+        if len(whole.graph.neighbours) <= MAX_FULL_BATCH_ENTRIES:
             self.learn([whole.around(targets, self.hops)])
         else:
             with seeded(self.seed):
                 batches = targets[torch.randperm(len(targets))].split(BATCH_TARGETS)
-            self.learn(Batches(whole, batches[: self.steps], self.hops, BATCH_FANOUT))
+            self.learn(SubgraphLoader(whole, batches[: self.steps], self.hops, BATCH_FANOUT))
         self.standardise = standardise
         return self
 
@@ -119,7 +119,7 @@ class Detector(nn.Module, ABC):
 
     def learn(self, samples: Samples) -> Self:
         """Learn afresh from whole graphs or sampled parts, on the device that they are on."""
-        if not isinstance(samples, Batches):
+        if not isinstance(samples, SubgraphLoader):
             samples = [part for part in samples if part.targets]
         if not samples:
             raise EddywatchError(f"{self.name} needs at least one node to learn from, got none.")
@@ -127,7 +127,7 @@ class Detector(nn.Module, ABC):
         with seeded(self.seed), torch.no_grad():
             self._allocate(x.shape[1]).to(x.device).requires_grad_().eval()
             self._prepare(samples)
-            self._descend(samples)
+            self._optimise(samples)
             self._settle(samples)
         return self._freeze()
 
@@ -196,7 +196,7 @@ class Detector(nn.Module, ABC):
         self._build()
         return self
 
-    def _descend(self, samples: Samples) -> None:
+    def _optimise(self, samples: Samples) -> None:
         weights = list(self.parameters())
         adam = torch.optim.Adam(
             weights, self.learning_rate, weight_decay=self.weight_decay, fused=True
@@ -207,7 +207,7 @@ class Detector(nn.Module, ABC):
                 adam.zero_grad()
                 with torch.enable_grad():
                     self.loss(part).backward()
-                nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT)
+                nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
                 adam.step()
             self.eval()
             self._review(samples)

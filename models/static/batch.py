@@ -62,7 +62,7 @@ class SubgraphBatch:
 
 
 @dataclass(frozen=True)
-class Batches:
+class SubgraphLoader:
     """Parts of a large graph, each cut when it is needed, so that only one is in memory."""
 
     whole: SubgraphBatch

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from eddywatch.models.static.base import Samples, SubgraphBatch, Views, setting
 from eddywatch.models.static.checks import UNKNOWN
 from eddywatch.models.static.layers import linears, row_sums
-from eddywatch.models.static.sampling import Sampler
-from eddywatch.models.static.supervised import Answers, Classifier, labels_of
+from eddywatch.models.static.sampling import NeighbourSampler
+from eddywatch.models.static.supervised import Classifier, Predictions, labels_of
 
 LEAST_COST = 1e-3
 
@@ -57,15 +57,15 @@ class CSGNN(Classifier):
 
     def loss(self, part: SubgraphBatch) -> Tensor:
         y, guess = labels_of(part), self.sampler.transform(part.own()).tanh()
-        handicapped = self.logits(part) + self.costs.log()[y.clamp(min=0)]
+        with_costs = self.logits(part) + self.costs.log()[y.clamp(min=0)]
         similarity = self.similarity_weight * self._cross_entropy(guess, y)
-        return self._cross_entropy(handicapped, y) + similarity
+        return self._cross_entropy(with_costs, y) + similarity
 
     def _build(self) -> None:
         widths = self.features, *[self.width] * self.layers
         self.own, self.theirs = linears(*widths), linears(*widths)
         self.head = nn.Linear(self.width, 2)
-        self.sampler = Sampler(self.features, share=0.5 if self.sampling else 1.0)
+        self.sampler = NeighbourSampler(self.features, share=0.5 if self.sampling else 1.0)
         self.costs: Tensor = nn.Buffer(torch.ones(2, 2))
 
     def _prepare(self, samples: Samples) -> None:
@@ -74,11 +74,11 @@ class CSGNN(Classifier):
             self.costs = (self._class_sizes / self._class_sizes.unsqueeze(1)).log1p()
 
     def _review(self, samples: Samples) -> None:
-        answers = self._answers(samples)
+        predictions = self._predict(samples)
         if self._validates:
-            self._keep_if_best(answers)
+            self._keep_if_best(predictions)
         if self.cost_sensitive:
-            target = self.beta * cost_target(answers, self._class_sizes)
+            target = self.beta * cost_target(predictions, self._class_sizes)
             self.costs.lerp_(target, 2 * self.cost_rate).clamp_(min=LEAST_COST)
         if self.sampling and not self.sampler.settled:
             self.sampler.reinforce(self._mean_similarity(samples))
@@ -93,9 +93,9 @@ class CSGNN(Classifier):
         return 1 - distance / max(edges, 1)
 
 
-def cost_target(answers: Answers, class_sizes: Tensor) -> Tensor:
+def cost_target(predictions: Predictions, class_sizes: Tensor) -> Tensor:
     """H ⊙ S ⊙ R: the larger class's share, the scatter of the logits, and the confusion."""
-    logits, y = answers
+    logits, y = predictions
     shares = class_sizes / class_sizes.sum()
     classes = [logits[y == label] for label in (0, 1)]
     variances = torch.stack([each.var(0, correction=0).sum() for each in classes])

@@ -18,7 +18,7 @@ SETTLED_WITHIN = 2
 RESOLUTION = 1 << 20
 
 
-class Sampler(nn.Module):
+class NeighbourSampler(nn.Module):
     """Similarity is 1 - ‖h_u - h_v‖, with h = tanh(W x). A node keeps a share of neighbours."""
 
     def __init__(self, features: int, share: float) -> None:

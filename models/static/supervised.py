@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
-class Answers(NamedTuple):
+class Predictions(NamedTuple):
     """Logits [n, 2] beside the true labels [n]."""
 
     logits: Tensor
@@ -68,22 +68,22 @@ class Classifier(Detector):
 
     def _review(self, samples: Samples) -> None:
         if self._validates:
-            self._keep_if_best(self._answers(samples))
+            self._keep_if_best(self._predict(samples))
 
     def _settle(self, samples: Samples) -> None:
         if self._best:
             self.load_state_dict(self._best)
 
-    def _answers(self, samples: Samples) -> Answers:
+    def _predict(self, samples: Samples) -> Predictions:
         """On the held-out labels if they have both classes, else on the training labels."""
         each = [(self.logits(part), labels_of(part, self._validates)) for part in samples]
         logits, y = (torch.cat(column) for column in zip(*each, strict=True))
-        return Answers(logits[y != UNKNOWN], y[y != UNKNOWN])
+        return Predictions(logits[y != UNKNOWN], y[y != UNKNOWN])
 
-    def _keep_if_best(self, answers: Answers) -> None:
+    def _keep_if_best(self, predictions: Predictions) -> None:
         from sklearn.metrics import roc_auc_score
 
-        auc = roc_auc_score(answers.y.cpu(), answers.logits.diff(dim=1).flatten().cpu())
+        auc = roc_auc_score(predictions.y.cpu(), predictions.logits.diff(dim=1).flatten().cpu())
         if auc >= self._best_auc:
             self._best_auc = auc
             self._best = {key: tensor.clone() for key, tensor in self.state_dict().items()}

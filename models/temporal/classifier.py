@@ -15,7 +15,7 @@ from eddywatch.stream.features import ACCOUNT_FEATURES, KNOWN_FRAUD, columns
 from eddywatch.stream.graph.snapshot import Snapshot
 
 
-class Adjacency(NamedTuple):
+class WeightedEdges(NamedTuple):
     """Entries of Â, already normalised, as PyG's operators take them."""
 
     edge_index: Tensor
@@ -28,8 +28,8 @@ class Scene:
 
     keys: Tensor
     features: Tensor
-    whole: Adjacency
-    into_ends: Adjacency
+    whole: WeightedEdges
+    into_ends: WeightedEdges
     """Only the rows of the new transactions' ends, which is all that a last layer needs."""
 
     ends: Tensor
@@ -43,17 +43,17 @@ class Scene:
         return cls(
             snapshot.keys,
             snapshot.features,
-            Adjacency(edge_index, weights),
-            Adjacency(edge_index[:, wanted], weights[wanted]),
+            WeightedEdges(edge_index, weights),
+            WeightedEdges(edge_index[:, wanted], weights[wanted]),
             snapshot.touched[snapshot.new_ends],
         )
 
 
-class Memory(tuple[Tensor, ...]):
+class RecurrentState(tuple[Tensor, ...]):
     """What a model carries from one snapshot to the next. It is empty at the start."""
 
-    def detach(self) -> "Memory":
-        return Memory(each.detach() for each in self)
+    def detach(self) -> "RecurrentState":
+        return RecurrentState(each.detach() for each in self)
 
 
 class Comparison(nn.Module, ABC):
@@ -72,12 +72,12 @@ class Comparison(nn.Module, ABC):
     def fit_scaling(self, scenes: Sequence[Scene]) -> None:
         self.scaling.fit(torch.cat([scene.features[scene.ends.unique()] for scene in scenes]))
 
-    def start(self) -> Memory:
-        return Memory()
+    def start(self) -> RecurrentState:
+        return RecurrentState()
 
     def forward(
-        self, scene: Scene, memory: Memory, *, hide_labels: bool = False
-    ) -> tuple[Tensor, Memory]:
+        self, scene: Scene, memory: RecurrentState, *, hide_labels: bool = False
+    ) -> tuple[Tensor, RecurrentState]:
         """Each new transaction's log-odds, and the memory to pass in with the next snapshot."""
         scale = self.scaling.matrix()
         if hide_labels:
@@ -88,7 +88,9 @@ class Comparison(nn.Module, ABC):
         return self.head(torch.cat(sides, 1)).flatten(), memory
 
     @abstractmethod
-    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+    def embed(
+        self, inputs: Tensor, scene: Scene, memory: RecurrentState
+    ) -> tuple[Tensor, RecurrentState]:
         """Z, in which the rows of `scene.ends` count, and the next memory."""
 
     def between_layers(self, hidden: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ def export_file(
 def export_windows(windows: Iterable[Window], window_us: int, label_delay_us: int) -> Export:
     """Windows in time order. A label is in the features once known, and in the targets at once."""
     package = import_temporal()
-    held, accounts = _hold(windows, window_us)
+    held, accounts = _collect(windows, window_us)
     keys = keys_of(accounts)
     order = keys.argsort()
     indexes, nothing = range(min(held), max(held) + 1), Transactions.concat([])
@@ -94,7 +94,9 @@ def _duration_us(name: str, text: str, least_us: int) -> int:
     return duration_us
 
 
-def _hold(windows: Iterable[Window], window_us: int) -> tuple[dict[int, Transactions], list[str]]:
+def _collect(
+    windows: Iterable[Window], window_us: int
+) -> tuple[dict[int, Transactions], list[str]]:
     """The transactions by window, and the accounts. Stops at the first window past a limit."""
     held: dict[int, Transactions] = {}
     accounts: set[str] = set()

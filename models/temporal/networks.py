@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 from torch_geometric.nn import GCNConv
 
 from eddywatch.models.dyngcn import Architecture
-from eddywatch.models.temporal.classifier import Adjacency, Comparison, Memory, Scene
+from eddywatch.models.temporal.classifier import Comparison, RecurrentState, Scene, WeightedEdges
 from eddywatch.models.temporal.package import import_temporal
 
 
@@ -20,7 +20,9 @@ class GCN(Comparison):
         self.first = GCNConv(len(architecture.inputs), architecture.width, normalize=False)
         self.second = GCNConv(architecture.width, architecture.width, normalize=False)
 
-    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+    def embed(
+        self, inputs: Tensor, scene: Scene, memory: RecurrentState
+    ) -> tuple[Tensor, RecurrentState]:
         hidden = self.between_layers(self.first(inputs, *scene.whole))
         return self.second(hidden, *scene.into_ends).relu(), memory
 
@@ -39,12 +41,14 @@ class GCNGRU(Comparison):
         for convolution in self.second.conv_z, self.second.conv_r, self.second.conv_h:
             convolution.normalize = False  # TGCN does not offer the argument
 
-    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+    def embed(
+        self, inputs: Tensor, scene: Scene, memory: RecurrentState
+    ) -> tuple[Tensor, RecurrentState]:
         hidden = self.between_layers(self.first(inputs, *scene.whole))
         states = self.second(
             hidden, *scene.whole, _rows_of(scene.keys, *memory) if memory else None
         )
-        return states, Memory((scene.keys, states))
+        return states, RecurrentState((scene.keys, states))
 
 
 class EvolveGCN(Comparison):
@@ -64,13 +68,15 @@ class EvolveGCN(Comparison):
         self.widen = nn.Linear(len(architecture.inputs), architecture.width, bias=False)
         self.first, self.second = (_evolving(variant, architecture.width) for _ in range(2))
 
-    def embed(self, inputs: Tensor, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
+    def embed(
+        self, inputs: Tensor, scene: Scene, memory: RecurrentState
+    ) -> tuple[Tensor, RecurrentState]:
         first, second = memory or (None, None)
         missing = max(self.architecture.width - len(inputs), 0)  # top-k needs `width` rows
         hidden = self.widen(pad(inputs, (0, 0, 0, missing)))
         hidden, first = _evolve(self.first, first, hidden, scene.whole)
         hidden, second = _evolve(self.second, second, self.between_layers(hidden), scene.into_ends)
-        return hidden.relu(), Memory((first, second) if self.carried else ())
+        return hidden.relu(), RecurrentState((first, second) if self.carried else ())
 
 
 def _rows_of(keys: Tensor, known_keys: Tensor, known_rows: Tensor) -> Tensor:
@@ -93,7 +99,7 @@ def _evolving(variant: Literal["H", "O"], width: int) -> nn.Module:
 
 
 def _evolve(
-    layer: Any, weight: Tensor | None, inputs: Tensor, adjacency: Adjacency
+    layer: Any, weight: Tensor | None, inputs: Tensor, adjacency: WeightedEdges
 ) -> tuple[Tensor, Tensor]:
     """One step from `weight`, or from W_0. The output, and the evolved weight.
 

@@ -43,7 +43,7 @@ def _number_with(mark: str, other: str) -> re.Pattern[str]:
 _NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
 
 
-class Amounts:
+class AmountParser:
     """Reads amounts. No amount at all is valid, and is held as NaN. A tuple is added up."""
 
     def __init__(self, fields: Fields) -> None:

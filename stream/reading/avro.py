@@ -34,7 +34,7 @@ _RETRY = Retry(
 )
 
 
-class Registry:
+class SchemaRegistryDeserializer:
     """Parses Avro and JSON Schema messages. One without the framing is plain JSON."""
 
     def __init__(self, fields: Fields) -> None:
@@ -49,7 +49,7 @@ class Registry:
                 fields.schema_registry_user.encode(), secret.encode()
             )
         self._parser = lru_cache(CACHED_SCHEMAS)(self._fetch_parser)
-        self._parser_during = lru_cache(CACHED_SCHEMAS)(self._parser_or_refusal)
+        self._parser_during = lru_cache(CACHED_SCHEMAS)(self._parser_for_second)
 
     def parse(self, data: bytes) -> Any:
         if not data.startswith(REGISTRY_MAGIC):
@@ -61,7 +61,7 @@ class Registry:
         number = int.from_bytes(data[1:_HEADER_BYTES])
         return self._parser_during(number, int(monotonic()))(data[_HEADER_BYTES:])
 
-    def _parser_or_refusal(self, number: int, _second: int) -> Callable[[bytes], Any]:
+    def _parser_for_second(self, number: int, _second: int) -> Callable[[bytes], Any]:
         """A missing schema is remembered only for that second, since it may yet be registered."""
         try:
             return self._parser(number)

@@ -10,7 +10,7 @@ from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
 from eddywatch.stream.reading.debezium import DELETE, NO_ROW
 from eddywatch.stream.reading.logical_types import unwrap
 from eddywatch.stream.reading.nested import ABSENT, follow, is_number
-from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import show, show_names
 from eddywatch.stream.reading.survey import Unmapped
 
@@ -24,14 +24,14 @@ def fold(name: str) -> str:
     return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-class _Place(NamedTuple):
+class _ColumnRef(NamedTuple):
     """A column, counted from 0, and a path into its arrays or JSON. Or a value for every row."""
 
     at: int | str
     path: Sequence[str] = ()
 
 
-class Columns:
+class ColumnExtractor:
     """The columns that hold each part. Without a header, `names` is the first row.
 
     `constants` are further columns, which have one value throughout the file.
@@ -51,7 +51,7 @@ class Columns:
         self._constants = {fold(name): value for name, value in constants.items()}
         shown = show_names([*names, *constants] if has_header else names)
         self._found = f"{'Columns found' if has_header else 'First row'}: {shown}"
-        self._places: dict[str, list[_Place]] = {}
+        self._places: dict[str, list[_ColumnRef]] = {}
         missing = {}
         for part in PARTS:
             places = [self._locate(part, source) for source in fields.sources(part)]
@@ -78,7 +78,7 @@ class Columns:
         places = (place for part in parts for place in self._places.get(part, ()))
         return {place.at for place in places if isinstance(place.at, int)}
 
-    def gather(self, raw: Raw, column: Callable[[int], Sequence[Any]]) -> Raw:
+    def gather(self, raw: RawBatch, column: Callable[[int], Sequence[Any]]) -> RawBatch:
         """Fills in each part's values for the rows found; tuples, where it has several columns."""
         unseen = set()
         for part, places in self._places.items():
@@ -102,15 +102,15 @@ class Columns:
             raw.drop({row for row, op in enumerate(operations) if op in NO_ROW})
         return raw
 
-    def _locate(self, part: str, source: str) -> _Place | None:
+    def _locate(self, part: str, source: str) -> _ColumnRef | None:
         if is_number(source):
-            return _Place(int(source) - 1) if 1 <= int(source) <= self._width else None
+            return _ColumnRef(int(source) - 1) if 1 <= int(source) <= self._width else None
         keys = source.split(".")
         for length in range(len(keys), 0, -1):
             if (at := self._named(part, ".".join(keys[:length]))) is not None:
-                return _Place(at, keys[length:])
+                return _ColumnRef(at, keys[length:])
         constant = self._constants.get(fold(source))
-        return None if constant is None or (part, source) == ("id", "id") else _Place(constant)
+        return None if constant is None or (part, source) == ("id", "id") else _ColumnRef(constant)
 
     def _named(self, part: str, name: str) -> int | None:
         alike = [at for at, each in enumerate(self._names) if fold(each) == fold(name)]

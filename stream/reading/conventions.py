@@ -23,7 +23,7 @@ class Convention:
         self._question = question.format(flag=flag(setting))
         self.proven: set[str] = set()
         """The conventions under which alone some value made sense."""
-        self.doubt: str | None = None
+        self.first_ambiguous: str | None = None
         """The first value that had two meanings."""
         self.assumed: set[str | None] = set()
         """How such values were read; None where one was rejected."""
@@ -46,7 +46,7 @@ class Convention:
         return f"{show(text)} is ambiguous: {self._question}"
 
     def _assume(self, text: str, usual: str | None) -> str:
-        self.doubt = self.doubt or text
+        self.first_ambiguous = self.first_ambiguous or text
         self.assumed.add(usual)
         if usual is None:
             raise NeedsSetting(self.code, self.ask(text), self._question)
@@ -64,7 +64,7 @@ class DateOrder(Convention):
         question = "year, day or month first? Set {flag} day-first, month-first or year-first"
         super().__init__("date_order", chosen, "ambiguous_date", question)
         self._on_topic = on_topic
-        self._rivals: set[tuple[date, date]] = set()  # day-first and year-first
+        self._both_readings: set[tuple[date, date]] = set()  # day-first and year-first
 
     def day(self, text: str, readings: dict[str, date]) -> date | None:
         if self.chosen != "auto":
@@ -75,19 +75,19 @@ class DateOrder(Convention):
             message = f"{show(text)} is ambiguous on a topic: {way_out}"
             raise NeedsSetting(self.code, message, self._question)
         if year_first and year_first != readings.get("day-first", year_first):
-            self._rivals.add((readings["day-first"], year_first))
+            self._both_readings.add((readings["day-first"], year_first))
         day = self.choose(text, readings)
         if day and year_first and day != year_first:
             self._assume(text, None)
         return day
 
     def supported(self) -> set[str]:
-        if self._rivals and "day-first" in self.proven:
-            day_first, year_first = map(_oddness, zip(*self._rivals, strict=True))
+        if self._both_readings and "day-first" in self.proven:
+            day_first, year_first = map(_implausibility, zip(*self._both_readings, strict=True))
             if year_first < day_first:
                 return self.proven | {"year-first"}
         return self.proven
 
 
-def _oddness(days: tuple[date, ...]) -> tuple[timedelta, timedelta]:
+def _implausibility(days: tuple[date, ...]) -> tuple[timedelta, timedelta]:
     return max(days) - min(days), date.max - max(days)

@@ -10,12 +10,12 @@ from statistics import mode
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import REQUIRED, Fields
-from eddywatch.stream.reading.columns import PARTS, Columns, fold
+from eddywatch.stream.reading.columns import PARTS, ColumnExtractor, fold
 from eddywatch.stream.reading.csv_rows import BLANKS, MARKERS, Row, is_comment, rows_of
 from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.nested import is_number
-from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import Unusable, unexpected
 
 HEAD_ROWS = 100
@@ -55,16 +55,16 @@ class CsvFile:
         names = self._header or next(row for row in below if len(row) == self._usual_width)
         self._width = len(names)
         hint = _hint(sample[0], names, fields)
-        self._columns = Columns(fields, names, partition_of(path), bool(self._header), hint)
+        self._columns = ColumnExtractor(fields, names, partition_of(path), bool(self._header), hint)
 
     def advice(self) -> str:
         return self._columns.advice()
 
-    def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
+    def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         widths = {self._width, self._usual_width}
         every_row = rows_of(self._lines(), self.separator, widths, self._columns.used)
         for lines, rows in batched(each for each in every_row if each[0] > self._header_line):
-            raw, kept = Raw(), []
+            raw, kept = RawBatch(), []
             for index, row in enumerate(rows):
                 if isinstance(row, Unusable):
                     raw.unusable[index] = row

@@ -33,7 +33,7 @@ def rows_of(
     skip_spaces = separator != " "
     if separator == BLANKS:
         text, separator = map(_with_spaces, text), " "
-    lines = _Lines(iter(text))
+    lines = _PushbackLines(iter(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces, strict=True)
     line = 1
     while True:
@@ -70,7 +70,7 @@ def _with_spaces(line: str) -> str:
     return re.sub(r"^([#%]+) *", "\\1\N{NO-BREAK SPACE}", line.replace("\t", " ").strip()) + "\n"
 
 
-class _Lines:
+class _PushbackLines:
     """Lines that can be put back, so that a stray quote costs one row and not all it swallows."""
 
     def __init__(self, lines: Iterator[str]) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from eddywatch.stream.reading.logical_types import Instant, WallClock, as_time
-from eddywatch.stream.reading.nested import Record, follow, is_number, opened
+from eddywatch.stream.reading.nested import JsonObject, follow, is_number, parse_embedded
 
 ENVELOPE_KEYS = frozenset({"payload", "op", "__op", "__deleted"})
 """A record with none of these is no change event."""
@@ -18,7 +18,7 @@ def envelope_of(source: str) -> list[str]:
     return keys[: keys.index("after")] if "after" in keys[:-1] else []
 
 
-def operation(record: Record, envelope: list[str]) -> str | None:
+def operation(record: JsonObject, envelope: list[str]) -> str | None:
     """The change's `op`. Kafka Connect's envelope around null counts as a delete."""
     change, _ = _change(record, envelope)
     if "op" in change and ("after" in change or "before" in change):
@@ -35,7 +35,7 @@ def operation(record: Record, envelope: list[str]) -> str | None:
     return op if type(op) is str else None
 
 
-def as_before(record: Record, envelope: list[str]) -> Record | None:
+def as_before(record: JsonObject, envelope: list[str]) -> JsonObject | None:
     """An update with its row as it was before, if it shows more of that than the key."""
     change, at = _change(record, envelope)
     before, after = change.get("before"), change.get("after")
@@ -68,7 +68,7 @@ def type_at(schema: Any, path: list[str]) -> tuple[Any, Any]:
     return name if type(name) is str else None, follow(schema, ["parameters", "scale"])
 
 
-def wall_clock(value: Any, record: Record, path: list[str], envelope: list[str]) -> Any:
+def wall_clock(value: Any, record: JsonObject, path: list[str], envelope: list[str]) -> Any:
     """The time in a change's own column, as the wall-clock time that it is.
 
     Debezium writes a column that has a zone as text, and one that has none as milliseconds or
@@ -87,9 +87,9 @@ def wall_clock(value: Any, record: Record, path: list[str], envelope: list[str])
     return WallClock(time.ts_us) if type(time := as_time(value)) is Instant else value
 
 
-def _change(record: Record, envelope: list[str]) -> tuple[Record, list[str]]:
+def _change(record: JsonObject, envelope: list[str]) -> tuple[JsonObject, list[str]]:
     """What is in the mapped envelope or in Kafka Connect's, if there is one, and the path to it."""
-    if envelope and type(change := opened(follow(record, envelope))) is dict:
+    if envelope and type(change := parse_embedded(follow(record, envelope))) is dict:
         return change, envelope
     is_row = "__op" in record or "__deleted" in record  # it may have a column `payload`
     if type(payload := record.get("payload")) is dict and not is_row:
@@ -97,8 +97,8 @@ def _change(record: Record, envelope: list[str]) -> tuple[Record, list[str]]:
     return record, []
 
 
-def _with(holder: Any, path: list[str], value: Any) -> Record:
+def _with(holder: Any, path: list[str], value: Any) -> JsonObject:
     """A copy that has this value at the path."""
-    members = found if type(found := opened(holder)) is dict else {}
+    members = found if type(found := parse_embedded(holder)) is dict else {}
     key, *rest = path
     return members | {key: _with(follow(holder, [key]), rest, value) if rest else value}

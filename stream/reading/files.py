@@ -9,7 +9,7 @@ from zipfile import ZipFile, ZipInfo
 import pyarrow as pa
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES
 
 BATCH_ROWS = 4096
@@ -20,11 +20,11 @@ _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".xz", ".lzma", ".z")
 T = TypeVar("T")
 
 
-class Source(Protocol):
+class HistoryFile(Protocol):
     unit: str
     """What a position counts: lines or rows."""
 
-    def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
+    def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         """The file's rows in order, with the position of each. It can be called again."""
 
     def advice(self) -> str:

@@ -21,9 +21,9 @@ from eddywatch.stream.fields import Fields
 from eddywatch.stream.io.printable import printable
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.csv_file import CsvFile
-from eddywatch.stream.reading.files import Source, extension_of, is_empty
+from eddywatch.stream.reading.files import HistoryFile, extension_of, is_empty
 from eddywatch.stream.reading.jsonl_file import JsonLinesFile
-from eddywatch.stream.reading.listing import Paths, as_paths, files_of, name_of
+from eddywatch.stream.reading.listing import Paths, UnusablePath, as_paths, files_of, name_of
 from eddywatch.stream.reading.parquet_file import ParquetFile
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
@@ -116,7 +116,7 @@ class History(Spooled):
             cause = "it has no rows"
         return f"{cause}. {self._advice}" if self._advice else cause
 
-    def _open(self, path: Path, fields: Fields) -> Source | None:
+    def _open(self, path: Path, fields: Fields) -> HistoryFile | None:
         """None for an empty part of a history, such as Spark leaves."""
         if not S_ISREG(path.stat().st_mode):
             raise EddywatchError("it is not a plain file")
@@ -131,10 +131,10 @@ class History(Spooled):
             case "parquet":
                 return ParquetFile(path, fields, self._scratch)
             case _:
-                source = CsvFile(path, fields)
+                file = CsvFile(path, fields)
                 # Where the comma is the decimal mark, spreadsheets write semicolons or tabs.
-                self._may_have_decimal_commas |= source.separator in (";", "\t")
-                return source
+                self._may_have_decimal_commas |= file.separator in (";", "\t")
+                return file
 
     def _convert(self, fields: Fields, rules: Rules) -> Iterator[Transactions]:
         self.read = self.skipped = self.rejected = self.labelled = self.with_amount = 0
@@ -142,19 +142,19 @@ class History(Spooled):
         with (self._scratch / "rejects.jsonl").open("wb") as self._rejects:
             for path in self.files:
                 with _naming(str(path)):
-                    if source := self._open(path, fields):
-                        self._advice = self._advice or source.advice()
+                    if file := self._open(path, fields):
+                        self._advice = self._advice or file.advice()
                         where = "" if self.files == [self.path] else f"{path}, "
-                        yield from self._convert_file(source, rules, where)
+                        yield from self._convert_file(file, rules, where)
 
-    def _convert_file(self, source: Source, rules: Rules, where: str) -> Iterator[Transactions]:
-        mark, first_row = "", 1
-        for raw, positions in source.batches():
-            mark = mark or _mark(rules.apply(raw, str).transactions)
-            batch = rules.apply(raw, partial(_row_id, mark, first_row))
+    def _convert_file(self, file: HistoryFile, rules: Rules, where: str) -> Iterator[Transactions]:
+        fingerprint, first_row = "", 1
+        for raw, positions in file.batches():
+            fingerprint = fingerprint or _fingerprint(rules.apply(raw, str).transactions)
+            batch = rules.apply(raw, partial(_row_id, fingerprint, first_row))
             first_row += len(positions)
             for at, problem in batch.unusable.items():
-                reject = problem.at(printable(f"{where}{source.unit} {positions[at]}"))
+                reject = problem.at(printable(f"{where}{file.unit} {positions[at]}"))
                 self._rejects.write(orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE))
             self._survey += batch.survey
             self.read += len(batch.kept) + len(batch.skipped) + len(batch.unusable)
@@ -171,11 +171,11 @@ class History(Spooled):
         safe_to_assume = set() if self._may_have_decimal_commas else {"point"}
         for convention in rules.conventions:
             read_right = convention.assumed == (convention.proven or safe_to_assume)
-            if convention.doubt is None or read_right:
+            if convention.first_ambiguous is None or read_right:
                 continue
             if len(supported := convention.supported()) != 1:
                 asked = (_describe(each) for each in self.rejects() if each.code == convention.code)
-                raise EddywatchError(next(asked, convention.ask(convention.doubt)))
+                raise EddywatchError(next(asked, convention.ask(convention.first_ambiguous)))
             [settled[convention.setting]] = supported
         return settled
 
@@ -185,30 +185,34 @@ class History(Spooled):
         return {"negative": "debit"} if are_debits and fields.negative == "auto" else {}
 
 
+class _UnmappedPath(UnusablePath, Unmapped):
+    """An `Unmapped` error whose message already names the file."""
+
+
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
     """Any failure becomes one line that names the file, or else the history."""
     try:
         yield
+    except UnusablePath:
+        raise
     except (EddywatchError, duckdb.Error, *_FAILURES) as error:
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-        if cause.startswith("Cannot use "):
-            raise
         if isinstance(error, Unmapped):
-            raise Unmapped(f"Cannot use {name}: {cause}", error.parts) from error
-        raise EddywatchError(f"Cannot use {name}: {cause}") from error
+            raise _UnmappedPath(f"Cannot use {name}: {cause}", error.parts) from error
+        raise UnusablePath(f"Cannot use {name}: {cause}") from error
 
 
 def _describe(reject: Reject) -> str:
     return f"{reject.position}: {reject.message}"
 
 
-def _mark(transactions: Transactions) -> str:
+def _fingerprint(transactions: Transactions) -> str:
     """Tells files apart by their first transaction, so that one's rows are not taken for
     duplicates of another's, while a renamed, converted or longer copy keeps its ids."""
     first = transactions.table.select(["src", "dst", "ts_us"]).slice(0, 1).to_pylist()
     return xxh32_hexdigest(orjson.dumps(first)) if first else ""
 
 
-def _row_id(mark: str, first_row: int, index: int) -> str:
-    return f"row-{first_row + index}-{mark}"
+def _row_id(fingerprint: str, first_row: int, index: int) -> str:
+    return f"row-{first_row + index}-{fingerprint}"

@@ -8,8 +8,8 @@ from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
-from eddywatch.stream.reading.raw import Raw
-from eddywatch.stream.reading.records import Records
+from eddywatch.stream.reading.raw_batch import RawBatch
+from eddywatch.stream.reading.records import RecordExtractor
 
 
 class JsonLinesFile:
@@ -19,12 +19,12 @@ class JsonLinesFile:
         self._path = path
         self._encoding = fields.encoding
         constants = {name: value for name, value in partition_of(path).items() if name != "id"}
-        self._records = Records(fields, PARTS, constants=constants)
+        self._records = RecordExtractor(fields, PARTS, constants=constants)
 
     def advice(self) -> str:
         return "Map fields with --src, --dst, --ts, --amount, --id and --label"
 
-    def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
+    def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         for lines, values in batched(self._values()):
             raw = self._records.find(values)
             raw.skipped = [index for index in raw.skipped if values[index] is not None]

@@ -15,6 +15,10 @@ Paths: TypeAlias = Path | str | Sequence[Path | str]
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
+class UnusablePath(EddywatchError):
+    """An error whose message already names the file or folder that cannot be used."""
+
+
 def as_paths(paths: Paths) -> list[Path]:
     if isinstance(paths, str | os.PathLike):
         return [Path(paths)]
@@ -65,7 +69,7 @@ def _files(path: Path) -> list[Path]:
         files = list(_under(path))
     if not files:
         cause = "no file matches it" if _is_pattern(path) else "the folder has no files"
-        raise EddywatchError(f"Cannot use {path}: {cause}")
+        raise UnusablePath(f"Cannot use {path}: {cause}")
     return files
 
 
@@ -73,7 +77,7 @@ def _under(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     elif (path / "_delta_log").exists():
-        raise EddywatchError(
+        raise UnusablePath(
             f"Cannot use {path}: it is a Delta table, which keeps rows that were since changed or"
             " deleted; export it as Parquet"
         )

@@ -36,7 +36,7 @@ class WallClock(NamedTuple):
     ts_us: int
 
 
-class Invalid(NamedTuple):
+class InvalidValue(NamedTuple):
     """A value that its own type does not allow."""
 
     value: object
@@ -45,7 +45,7 @@ class Invalid(NamedTuple):
         return f"an invalid {show(self.value)}"
 
 
-class Temporal(NamedTuple):
+class LogicalTime(NamedTuple):
     """A number or text whose type is a kind of time. As part of an id it stays as it is."""
 
     name: str
@@ -58,7 +58,7 @@ def of_type(name: object, value: Any, scale: Any = 0) -> Any:
         return _decimal(value, scale) if type(value) in (str, bytes) else value
     if name == "uuid":
         return _uuid(value)
-    return Temporal(str(name), value) if name in _TIMES and type(value) in (int, str) else value
+    return LogicalTime(str(name), value) if name in _TIMES and type(value) in (int, str) else value
 
 
 def is_known(name: object) -> bool:
@@ -67,17 +67,17 @@ def is_known(name: object) -> bool:
 
 def as_time(value: Any) -> Any:
     """`unwrap`, for a field that is read as a time."""
-    if type(value) is not Temporal:
+    if type(value) is not LogicalTime:
         return unwrap(value)
     if type(value.value) is str:  # Debezium puts a Z after a time that has no zone
         return value.value.removesuffix("Z") if value.name == _ISO_TIMESTAMP else value.value
     try:
         return _TIMES[value.name](value.value)
     except OverflowError:
-        return Invalid(value.value)
+        return InvalidValue(value.value)
 
 
-def _decimal(digits: Any, scale: Any) -> Decimal | Invalid:
+def _decimal(digits: Any, scale: Any) -> Decimal | InvalidValue:
     """A big-endian integer, as bytes or in base64, and its number of decimal places."""
     if type(digits) in (str, bytes) and type(scale) in (int, str):
         try:
@@ -86,13 +86,13 @@ def _decimal(digits: Any, scale: Any) -> Decimal | Invalid:
                 return Decimal(f"{int.from_bytes(data, signed=True)}e{-int(scale)}")
         except ValueError:
             pass
-    return Invalid({"scale": scale, "value": digits})
+    return InvalidValue({"scale": scale, "value": digits})
 
 
 def unwrap(value: Any) -> Any:
     """The value of an object that stands for one: a Connect decimal, or MongoDB's Extended JSON."""
     if type(value) is not dict:
-        return value.value if type(value) is Temporal else value
+        return value.value if type(value) is LogicalTime else value
     match value:
         case {"scale": scale, "value": digits}:
             return _decimal(digits, scale)
@@ -125,7 +125,7 @@ def _day(days: int) -> date:
 
 
 def _time_of_day(us: int) -> Any:
-    return (_MIDNIGHT + timedelta(microseconds=us)).time() if 0 <= us < DAY_US else Invalid(us)
+    return (_MIDNIGHT + timedelta(microseconds=us)).time() if 0 <= us < DAY_US else InvalidValue(us)
 
 
 _UNITS = {"millis": ("", 10**3), "micros": ("Micro", 10**6), "nanos": ("Nano", 10**9)}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 ABSENT: Any = object()
 
@@ -17,7 +17,7 @@ def follow(value: Any, path: Sequence[str], default: Any = None) -> Any:
     """The value at the path, which may lead on into JSON that is held as text."""
     for key in path:
         if type(value) is not dict:
-            value = opened(value)
+            value = parse_embedded(value)
             if type(value) is list and is_number(key) and int(key) < len(value):
                 value = value[int(key)]
                 continue
@@ -29,7 +29,7 @@ def follow(value: Any, path: Sequence[str], default: Any = None) -> Any:
     return value
 
 
-def values_at(records: list[Record], source: str, default: Any) -> list[Any]:
+def values_at(records: list[JsonObject], source: str, default: Any) -> list[Any]:
     """A key that has dots in it comes before the path that it spells."""
     if "." not in source:
         return [record.get(source, default) for record in records]
@@ -43,13 +43,13 @@ def values_at(records: list[Record], source: str, default: Any) -> list[Any]:
     return [each[source] if source in each else follow(each, path, default) for each in records]
 
 
-def paths_in(value: Record | list[Any], depth: int = 12) -> Iterator[str]:
+def paths_in(value: JsonObject | list[Any], depth: int = 12) -> Iterator[str]:
     """The dotted paths that a user could map."""
     members = value.items() if isinstance(value, dict) else enumerate(value[:_SHOWN_ITEMS])
     for key, member in members:
         if key in ("schema", "before") and type(member) is dict:
             continue
-        member = opened(member)
+        member = parse_embedded(member)
         if depth == 1 or _is_one_value(member):
             yield str(key)
         else:
@@ -67,7 +67,7 @@ def _is_one_value(value: Any) -> bool:
     return type(value) is not list or all(type(each) is int for each in value)
 
 
-def opened(value: Any) -> Any:
+def parse_embedded(value: Any) -> Any:
     """MongoDB's documents and JSON columns reach a topic as text."""
     if type(value) is not str or not value.lstrip().startswith(("{", "[")):
         return value

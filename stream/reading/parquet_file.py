@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.reading.columns import Columns
+from eddywatch.stream.reading.columns import ColumnExtractor
 from eddywatch.stream.reading.files import BATCH_ROWS, is_packed, open_bytes
 from eddywatch.stream.reading.listing import partition_of
-from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.raw_batch import RawBatch
 
 _UTC = pa.timestamp("us", "UTC")
 
@@ -32,12 +32,12 @@ class ParquetFile:
             # Spark, Hive and Impala write UTC in this type, which has no place for a zone.
             self._in_utc = {each.path for each in parquet.schema if each.physical_type == "INT96"}
         self._names = _flat(pa.Table.from_batches([], schema)).column_names
-        self._columns = Columns(fields, self._names, partition_of(path))
+        self._columns = ColumnExtractor(fields, self._names, partition_of(path))
 
     def advice(self) -> str:
         return self._columns.advice()
 
-    def batches(self) -> Iterator[tuple[Raw, Sequence[int]]]:
+    def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         wanted = {self._names[at] for at in self._columns.used}
         first = 1
         with self._path.open("rb") as file:
@@ -48,7 +48,7 @@ class ParquetFile:
                 yield self._raw(batch), range(first, first + len(batch))
                 first += len(batch)
 
-    def _raw(self, batch: pa.RecordBatch) -> Raw:
+    def _raw(self, batch: pa.RecordBatch) -> RawBatch:
         table = _flat(pa.Table.from_batches([batch]))
 
         def column(at: int) -> list[Any]:
@@ -57,7 +57,7 @@ class ParquetFile:
             values = table.column(namesakes[self._names[:at].count(name)])
             return _values(values.cast(_UTC) if name in self._in_utc else values)
 
-        return self._columns.gather(Raw(found=list(range(len(batch)))), column)
+        return self._columns.gather(RawBatch(found=list(range(len(batch)))), column)
 
 
 def _flat(table: pa.Table) -> pa.Table:

@@ -1,6 +1,7 @@
 """A message's bytes to a JSON value, or the reason why they are none."""
 
 import json
+import re
 from typing import Any
 
 import orjson
@@ -14,7 +15,8 @@ from eddywatch.stream.reading.rejects import (
 )
 
 REGISTRY_MAGIC = b"\0"
-_AVRO_MAGICS = (REGISTRY_MAGIC, b"Obj\x01", b"\xc3\x01")
+_AVRO_MAGICS = (REGISTRY_MAGIC, b"Obj\x01", b"\xc3\x01")  # and Avro's file and single-object forms
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')  # the last string may be cut short
 
 
 def parse_json(data: bytes) -> Any:
@@ -23,7 +25,7 @@ def parse_json(data: bytes) -> Any:
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
-        if "depth" in error.msg:
+        if _depth_at_end(error.doc[: error.pos]) > MAX_NESTING:
             raise _too_deep() from None
         return parse_exactly(data)
 
@@ -48,6 +50,12 @@ def parse_exactly(data: bytes) -> Any:
         raise _too_deep() from None
     except ValueError as error:
         raise unexpected("not_json", "JSON", data.decode(), str(error)[:100]) from None
+
+
+def _depth_at_end(text: str) -> int:
+    """How many arrays and objects are still open after this beginning of a JSON document."""
+    bare = _STRING.sub("", text)
+    return bare.count("[") + bare.count("{") - bare.count("]") - bare.count("}")
 
 
 def _too_deep() -> Unusable:

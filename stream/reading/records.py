@@ -8,10 +8,10 @@ from typing import Any
 
 from eddywatch.stream.fields import REQUIRED, TIMES, Fields, flag
 from eddywatch.stream.reading import debezium
-from eddywatch.stream.reading.logical_types import Instant, Temporal, as_time, of_type, unwrap
-from eddywatch.stream.reading.nested import ABSENT, Record, paths_in, values_at
+from eddywatch.stream.reading.logical_types import Instant, LogicalTime, as_time, of_type, unwrap
+from eddywatch.stream.reading.nested import ABSENT, JsonObject, paths_in, values_at
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
-from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import Unusable, show, show_names, unexpected
 
 PUBLISHED = "eddywatch"
@@ -20,7 +20,7 @@ PUBLISHED = "eddywatch"
 _NAMES = ("src", "dst", "id")
 
 
-class Records:
+class RecordExtractor:
     """The finder of these parts. `constants` are fields that every record lacks, and shares."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Records:
         self._parse = parse
         self._constants = constants
 
-    def find(self, values: Sequence[Any], record_ts_us: Sequence[int] | None = None) -> Raw:
+    def find(self, values: Sequence[Any], record_ts_us: Sequence[int] | None = None) -> RawBatch:
         """The raw parts of these messages. None is a tombstone."""
         raw, records = self._parse_all(values)
         by_input = dict(zip(raw.found, records, strict=True)) if raw.operations else {}
@@ -51,12 +51,12 @@ class Records:
             for index in raw.updates_without_id()
         }
         if earlier := {index: record for index, record in updates.items() if record}:
-            raw.before = Raw(found=list(earlier), operations=raw.operations)
+            raw.before = RawBatch(found=list(earlier), operations=raw.operations)
             self._extract(raw.before, list(earlier.values()), values, record_ts_us)
         return raw
 
-    def _parse_all(self, values: Sequence[Any]) -> tuple[Raw, list[Record]]:
-        raw, records, schema = Raw(), [], None
+    def _parse_all(self, values: Sequence[Any]) -> tuple[RawBatch, list[JsonObject]]:
+        raw, records, schema = RawBatch(), [], None
         for index, value in enumerate(values):
             try:
                 record = None if value is None else self._parse(value)
@@ -82,7 +82,7 @@ class Records:
                 raw.unusable[index] = _not_an_object(record)
         return raw, [self._constants | each for each in records] if self._constants else records
 
-    def _is_in_any(self, part: str, records: list[Record]) -> bool:
+    def _is_in_any(self, part: str, records: list[JsonObject]) -> bool:
         return all(
             any(
                 each.get(PUBLISHED) == 1 or values_at([each], source, ABSENT)[0] is not ABSENT
@@ -93,8 +93,8 @@ class Records:
 
     def _extract(
         self,
-        raw: Raw,
-        records: list[Record],
+        raw: RawBatch,
+        records: list[JsonObject],
         values: Sequence[Any],
         record_ts_us: Sequence[int] | None,
     ) -> None:
@@ -126,7 +126,7 @@ class Records:
     def _column(
         self,
         part: str,
-        records: list[Record],
+        records: list[JsonObject],
         schemas: Sequence[tuple[Any, list[int]]] = (),
         changes: Sequence[int] = (),
     ) -> list[Any]:
@@ -140,7 +140,7 @@ class Records:
                     column[row] = of_type(name, column[row], scale)
             for row in changes if is_time else ():
                 column[row] = debezium.wall_clock(column[row], records[row], path, self._envelope)
-            if not {dict, Temporal}.isdisjoint(map(type, column)):
+            if not {dict, LogicalTime}.isdisjoint(map(type, column)):
                 column = list(map(as_time if is_time else unwrap, column))
             columns.append(column)
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
@@ -163,7 +163,7 @@ class Records:
                         problems[row] = problem
         return problems
 
-    def _missing(self, part: str, record: Record, on_topic: bool) -> Unusable:
+    def _missing(self, part: str, record: JsonObject, on_topic: bool) -> Unusable:
         way_out = f"map it with {flag(part)}"
         if part == "ts" and on_topic:
             way_out += ", or use Kafka's record time with --kafka-time"
@@ -171,7 +171,7 @@ class Records:
         return Unusable("missing_field", f"no field {wanted} among {found}; {way_out}")
 
 
-def _by_schema(records: list[Record]) -> list[tuple[Any, list[int]]]:
+def _by_schema(records: list[JsonObject]) -> list[tuple[Any, list[int]]]:
     """Each run of rows that share an envelope's schema, so that it is looked into once."""
     runs = groupby(range(len(records)), lambda row: id(records[row].get("schema")))
     return [(records[rows[0]].get("schema"), rows) for rows in (list(run) for _, run in runs)]
@@ -185,7 +185,7 @@ def _not_an_object(value: object) -> Unusable:
     return unexpected("not_object", expected, value)
 
 
-def _show_paths(record: Record) -> str:
+def _show_paths(record: JsonObject) -> str:
     return show_names(list(islice(paths_in(record), 40)))
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.fields import Fields, flag
-from eddywatch.stream.reading.amounts import Amounts
+from eddywatch.stream.reading.amounts import AmountParser
 from eddywatch.stream.reading.instants import Instants
 from eddywatch.stream.reading.names import Names, is_blank
-from eddywatch.stream.reading.raw import Raw
+from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import NeedsSetting, Unusable, unexpected
 from eddywatch.stream.reading.survey import Survey
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
@@ -28,7 +28,7 @@ _LABELS |= dict.fromkeys(["1", "true", "t", "yes", "y"], 1)
 
 
 @dataclass(frozen=True)
-class Converted:
+class ParsedBatch:
     """A batch after the rules. Each input's index is in one of `kept`, `skipped` and `unusable`."""
 
     transactions: Transactions
@@ -42,7 +42,7 @@ class Rules:
     """The rule for each part. A topic is never read to its end, so it can prove no date order."""
 
     def __init__(self, fields: Fields, *, on_topic: bool = False) -> None:
-        amounts, instants = Amounts(fields), Instants(fields, on_topic=on_topic)
+        amounts, instants = AmountParser(fields), Instants(fields, on_topic=on_topic)
         self._amounts, self._instants = amounts, instants
         self.conventions = (instants.convention, amounts.convention)
         self._fields, self._on_topic = fields, on_topic
@@ -61,7 +61,7 @@ class Rules:
             "label_ts": instants.read_optional,
         }
 
-    def apply(self, raw: Raw, default_id: Callable[[int], str]) -> Converted:
+    def apply(self, raw: RawBatch, default_id: Callable[[int], str]) -> ParsedBatch:
         """`default_id` is given the index of an input that has no id."""
         raw = self._without_repeats(raw)
         self._instants.date_like = 0
@@ -87,9 +87,11 @@ class Rules:
             label_ts_us=np.array(columns.get("label_ts", NO_TIME), np.int64),
         )
         survey = self._survey(len(raw.found), read, signed)
-        return Converted(transactions, np.array(kept, np.int64), raw.skipped, read.unusable, survey)
+        return ParsedBatch(
+            transactions, np.array(kept, np.int64), raw.skipped, read.unusable, survey
+        )
 
-    def _without_repeats(self, raw: Raw) -> Raw:
+    def _without_repeats(self, raw: RawBatch) -> RawBatch:
         """Without an id, nothing later can tell that an update repeats a payment."""
         if not (repeats := set(raw.updates_without_id())):
             return raw
@@ -99,7 +101,7 @@ class Rules:
         raw.drop({row for row, index in enumerate(raw.found) if index in repeats})
         return raw
 
-    def _read(self, raw: Raw) -> Raw:
+    def _read(self, raw: RawBatch) -> RawBatch:
         """The batch with each value after its rule, less the rows that a rule rejects."""
         failed: dict[int, Unusable] = {}
         columns = {
@@ -130,7 +132,7 @@ class Rules:
                 column.append(None)
         return column
 
-    def _survey(self, records: int, read: Raw, signed: NDArray[Any]) -> Survey:
+    def _survey(self, records: int, read: RawBatch, signed: NDArray[Any]) -> Survey:
         undecided = [each for each in read.unusable.values() if isinstance(each, NeedsSetting)]
         marks = self._amounts.convention
         return Survey(

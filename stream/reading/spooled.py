@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.io.scratch import ScratchFolder
-from eddywatch.stream.reading.spool import Spool
+from eddywatch.stream.reading.sorted_file import SortedFile
 from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -43,7 +43,7 @@ class Spooled:
 
     def batches(self) -> Iterator[Transactions]:
         """In time order. Equal times keep the order of the file."""
-        return iter(self._spool)
+        return iter(self._sorted)
 
     def windows(self, window_us: int) -> Iterator[Window]:
         """The windows that are not empty, in order."""
@@ -61,12 +61,15 @@ class Spooled:
 
     def quantile_us(self, share: float) -> int:
         """The time of the transaction that has this share of the others before it."""
-        return self._spool.ts_us(min(max(int(share * self.usable), 0), self.usable - 1))
+        return self._sorted.ts_us(min(max(int(share * self.usable), 0), self.usable - 1))
 
     def suggest_window_us(self) -> int:
         """A round length that gives one or two hundred windows, or a whole number of steps."""
-        wild = max(1, self.usable // 50) if self.usable >= 10 else 0
-        low_us, high_us = self._spool.ts_us(wild), self._spool.ts_us(self.usable - 1 - wild)
+        outliers = max(1, self.usable // 50) if self.usable >= 10 else 0
+        low_us, high_us = (
+            self._sorted.ts_us(outliers),
+            self._sorted.ts_us(self.usable - 1 - outliers),
+        )
         span_us = min(self.last_us - self.first_us, 1.1 * (high_us - low_us) or math.inf)
         ideal_us = max(span_us / _WANTED_WINDOWS, 1)
         if self._step_us:
@@ -75,8 +78,8 @@ class Spooled:
         return min(lengths_us, key=lambda length_us: abs(math.log(length_us / ideal_us)))
 
     def _fill(self, parts: Iterable[Transactions]) -> None:
-        self._spool = Spool(parts, self._scratch)
-        self.usable = len(self._spool)
+        self._sorted = SortedFile(parts, self._scratch)
+        self.usable = len(self._sorted)
         if self.usable:
             self.first_us, self.last_us = self.quantile_us(0), self.quantile_us(1)
 

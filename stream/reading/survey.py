@@ -97,7 +97,7 @@ class Survey:
     def _check_spellings(self) -> None:
         for code, count in self.undecided.most_common():
             # Only large amounts are ambiguous, and those are the ones that matter.
-            share = 0.1 if code.startswith("ambiguous") else 0.5
+            share = 0.1 if code in ("ambiguous_amount", "ambiguous_date") else 0.5
             if count > max(_FEW, share * self.records) or count == self.records:
                 raise EddywatchError(
                     f"{count:,} of {self.records:,} records cannot be read with these settings."

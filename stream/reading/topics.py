@@ -12,7 +12,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import OPTIONAL, REQUIRED, Fields
 from eddywatch.stream.reading.debezium import SNAPSHOT, UPDATE
 from eddywatch.stream.reading.parsing import parse_json
-from eddywatch.stream.reading.records import PUBLISHED, Records
+from eddywatch.stream.reading.records import PUBLISHED, RecordExtractor
 from eddywatch.stream.reading.rejects import Reject
 from eddywatch.stream.reading.rules import Rules
 from eddywatch.stream.reading.survey import Survey
@@ -50,7 +50,7 @@ class Decoder:
     """What a message means depends on nothing but itself and the settings."""
 
     def __init__(self, fields: Fields) -> None:
-        self._records = Records(fields, _PARTS, parser_for(fields))
+        self._records = RecordExtractor(fields, _PARTS, parser_for(fields))
         self._fields = fields
 
     def decode(
@@ -81,12 +81,12 @@ def parser_for(fields: Fields) -> Callable[[bytes], Any]:
     if not fields.schema_registry:
         return parse_json
     try:
-        from eddywatch.stream.reading.avro import Registry
+        from eddywatch.stream.reading.avro import SchemaRegistryDeserializer
     except ModuleNotFoundError as error:
         raise EddywatchError(
             f"--schema-registry needs {error.name}; install eddywatch with its extra, [avro]."
         ) from None
-    return Registry(fields).parse
+    return SchemaRegistryDeserializer(fields).parse
 
 
 def encode(transactions: Transactions, fields: Fields) -> list[bytes]:

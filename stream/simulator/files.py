@@ -78,8 +78,8 @@ def _is_simulated_parquet(file: BinaryIO) -> bool:
 def _table(day: Day) -> pa.Table:
     table = day.transactions.table
     ts = np.datetime_as_string(day.transactions["ts_us"].view("datetime64[us]"), "s", "UTC")
-    columns = [*table.select(["id", "src", "dst", "amount"]), ts, table["label"], day.scheme]
-    return pa.table(columns, schema=_SCHEMA)
+    columns = {name: table[name] for name in ("id", "src", "dst", "amount", "label")}
+    return pa.table(columns | {"ts": ts, "scheme": day.scheme}, schema=_SCHEMA)
 
 
 def _write_with(writer_type: Any, days: Iterable[Day], file: BinaryIO) -> None:

@@ -40,13 +40,13 @@ class Payments(NamedTuple):
         return type(self)(*(column[rows] for column in self))
 
 
-class Backlog:
+class PendingPayments:
     """Payments that are planned and wait for their time, such as a refund or a later hop."""
 
     def __init__(self) -> None:
         self._waiting = Payments.concat([])
 
-    def settle(self, planned: Payments, until_us: int) -> Payments:
+    def release(self, planned: Payments, until_us: int) -> Payments:
         """Add `planned`, then hand over everything before `until_us`."""
         payments = Payments.concat([self._waiting, planned])
         due = payments.ts_us < until_us

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from eddywatch.stream.simulator.camouflage import MEMORY_DAYS, Camouflage
-from eddywatch.stream.simulator.codes import Codes
 from eddywatch.stream.simulator.everyday import ACTIVITIES
-from eddywatch.stream.simulator.payments import Backlog, Payments
+from eddywatch.stream.simulator.honest_sample import SAMPLED_DAYS, HonestSample
+from eddywatch.stream.simulator.ids import IdScrambler
+from eddywatch.stream.simulator.payments import Payments, PendingPayments
 from eddywatch.stream.simulator.schemes import plan_scheme
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.standing import standing_orders
@@ -38,20 +38,20 @@ def simulate(
 ) -> Iterator[Day]:
     """The days from the UTC day that holds `start_us`. A longer run begins with the same ones."""
     first_day = start_us // DAY_US
-    life_rng, crime_rng, names_rng = np.random.default_rng(seed % 2**64).spawn(3)
-    town = Town(life_rng, settings.people)
-    account_codes = Codes(names_rng, "A-", ACCOUNT_BITS)
-    id_codes = Codes(names_rng, "T-", _ID_BITS)
+    honest_rng, scheme_rng, names_rng = np.random.default_rng(seed % 2**64).spawn(3)
+    town = Town(honest_rng, settings.people)
+    account_codes = IdScrambler(names_rng, "A-", ACCOUNT_BITS)
+    id_codes = IdScrambler(names_rng, "T-", _ID_BITS)
 
     # A month passes unseen, so that the first day has its refunds and schemes their camouflage.
-    life = _ordinary_life(life_rng, town, first_day - MEMORY_DAYS)
-    underworld = _Underworld(crime_rng, town, settings.scheme_rate)
-    for honest in islice(life, MEMORY_DAYS):
-        underworld.watch(honest)
+    honest_days = _honest_days(honest_rng, town, first_day - SAMPLED_DAYS)
+    planter = _SchemePlanter(scheme_rng, town, settings.scheme_rate)
+    for honest in islice(honest_days, SAMPLED_DAYS):
+        planter.observe(honest)
 
-    for day, honest in zip(range(first_day, first_day + settings.days), life, strict=False):
-        underworld.watch(honest)
-        payments = Payments.concat([honest, underworld.payments(day)])
+    for day, honest in zip(range(first_day, first_day + settings.days), honest_days, strict=False):
+        planter.observe(honest)
+        payments = Payments.concat([honest, planter.payments(day)])
         ids = id_codes((day << 32) + np.arange(len(payments.src)))
         order = np.lexsort((np.array(ids), payments.ts_us))
         src, dst, cents, ts_us, scheme = payments
@@ -61,32 +61,32 @@ def simulate(
         yield Day(transactions.take(order), scheme[order])
 
 
-def _ordinary_life(rng: Generator, town: Town, first_day: int) -> Iterator[Payments]:
+def _honest_days(rng: Generator, town: Town, first_day: int) -> Iterator[Payments]:
     """Each day's honest payments, without end."""
-    orders, backlog = standing_orders(rng, town).values(), Backlog()
+    orders, pending = standing_orders(rng, town).values(), PendingPayments()
     for day in count(first_day):
         recurring = [each.pay(rng, day) for each in orders]
         by_chance = [activity(rng, town, day) for activity in ACTIVITIES]
         planned = town.between_accounts(Payments.concat(recurring + by_chance), day)
-        yield backlog.settle(planned, (day + 1) * DAY_US)
+        yield pending.release(planned, (day + 1) * DAY_US)
 
 
-class _Underworld:
+class _SchemePlanter:
     """Begins schemes and carries them on. Its own random numbers leave honest life untouched."""
 
     def __init__(self, rng: Generator, town: Town, scheme_rate: float) -> None:
         self._rng, self._town = rng, town
         self._daily_schemes = scheme_rate * len(town.people) / 1000
-        self._camouflage = Camouflage(len(town.people))
-        self._backlog = Backlog()
+        self._honest_sample = HonestSample(len(town.people))
+        self._pending = PendingPayments()
         self._numbers = count(1)
 
-    def watch(self, honest: Payments) -> None:
-        self._camouflage.watch(self._rng, honest)
+    def observe(self, honest: Payments) -> None:
+        self._honest_sample.observe(self._rng, honest)
 
     def payments(self, day: int) -> Payments:
         begun = Payments.concat(
-            plan_scheme(self._rng, self._town, self._camouflage, day, number)
+            plan_scheme(self._rng, self._town, self._honest_sample, day, number)
             for number in islice(self._numbers, self._rng.poisson(self._daily_schemes))
         )
-        return self._backlog.settle(self._town.between_accounts(begun, day), (day + 1) * DAY_US)
+        return self._pending.release(self._town.between_accounts(begun, day), (day + 1) * DAY_US)

@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
         return np.flatnonzero(due)
 
 
-class Orders(NamedTuple):
+class StandingOrders(NamedTuple):
     """Standing orders, one a row."""
 
     src: Ints
@@ -63,7 +63,7 @@ class Orders(NamedTuple):
         return Payments.of(self.src[rows], self.dst[rows], cents, ts_us)
 
 
-def standing_orders(rng: Generator, town: Town) -> dict[str, Orders]:
+def standing_orders(rng: Generator, town: Town) -> dict[str, StandingOrders]:
     """Every recurring payment of the town, by kind."""
     pay_days = _pay_days(rng, town)
     wages = _wages(rng, town, pay_days)
@@ -87,65 +87,71 @@ def _pay_days(rng: Generator, town: Town) -> Schedule:
     return Schedule(period, phase, rng.integers(6 * HOUR_US, 17 * HOUR_US, count))
 
 
-def _wages(rng: Generator, town: Town, pay_days: Schedule) -> Orders:
+def _wages(rng: Generator, town: Town, pay_days: Schedule) -> StandingOrders:
     workers = town.people[rng.random(len(town.people)) < 0.85]
     schedule = pay_days.take(town.employer[workers])
     cents = town.income_cents[workers] * schedule.period // MONTHLY
     spread = np.where(rng.random(len(workers)) < 0.4, 0.12, 0.0)  # some are paid by the hour
-    return Orders(town.employer[workers], workers, cents, schedule, spread)
+    return StandingOrders(town.employer[workers], workers, cents, schedule, spread)
 
 
-def _revenue(rng: Generator, town: Town, wages: Orders, pay_days: Schedule) -> Orders:
+def _revenue(
+    rng: Generator, town: Town, wages: StandingOrders, pay_days: Schedule
+) -> StandingOrders:
     """Each firm's payroll is funded from outside the town, in the night before it runs."""
     payroll = np.bincount(wages.src, wages.cents, town.firms.max() + 1)
     firms = town.firms[payroll[town.firms] > 0]
     schedule = pay_days.take(firms)._replace(time_us=rng.integers(5 * HOUR_US, size=len(firms)))
-    return Orders(outsiders(rng, len(firms)), firms, _share(payroll[firms], 1.2), schedule, 0.1)
+    return StandingOrders(
+        outsiders(rng, len(firms)), firms, _share(payroll[firms], 1.2), schedule, 0.1
+    )
 
 
-def _rent_on_pay_day(rng: Generator, town: Town, wages: Orders) -> Orders:
+def _rent_on_pay_day(rng: Generator, town: Town, wages: StandingOrders) -> StandingOrders:
     """A fifth of the workers pass much of each wage straight on to a landlord."""
     rows = np.flatnonzero(wages.dst % 5 == 0)
     cents = draws.rounded(rng, _share(wages.cents[rows], rng.uniform(0.3, 0.8, len(rows))), 0.9)
     landlords = draws.popular(rng, town.landlords, len(rows))
-    return Orders(wages.dst[rows], landlords, cents, wages.schedule.take(rows).delayed(rng, 1, 48))
+    return StandingOrders(
+        wages.dst[rows], landlords, cents, wages.schedule.take(rows).delayed(rng, 1, 48)
+    )
 
 
-def _rent(rng: Generator, town: Town) -> Orders:
+def _rent(rng: Generator, town: Town) -> StandingOrders:
     """Half of the others pay theirs in the first days of the month."""
     tenants = town.people[(town.people % 5 != 0) & (rng.random(len(town.people)) < 0.5)]
     count = len(tenants)
     cents = _share(town.income_cents[tenants], rng.uniform(0.2, 0.45, count))
     schedule = Schedule.draw(rng, [MONTHLY], count)._replace(phase=rng.integers(4, size=count))
     landlords = draws.popular(rng, town.landlords, count)
-    return Orders(tenants, landlords, draws.rounded(rng, cents, 0.9), schedule)
+    return StandingOrders(tenants, landlords, draws.rounded(rng, cents, 0.9), schedule)
 
 
-def _savings(rng: Generator, town: Town, wages: Orders) -> Orders:
+def _savings(rng: Generator, town: Town, wages: StandingOrders) -> StandingOrders:
     rows = np.flatnonzero(town.saves[wages.dst])
     cents = draws.rounded(rng, _share(wages.cents[rows], rng.uniform(0.03, 0.2, len(rows))), 1)
     savers, schedule = wages.dst[rows], wages.schedule.take(rows).delayed(rng, 0.5, 72)
-    return Orders(savers, town.savings[savers], cents, schedule)
+    return StandingOrders(savers, town.savings[savers], cents, schedule)
 
 
-def _bills(rng: Generator, town: Town) -> Orders:
+def _bills(rng: Generator, town: Town) -> StandingOrders:
     payers = draws.some(rng, town.people, 2)
     count = len(payers)
     billers = draws.popular(rng, town.billers, count)
     cents = draws.amounts(rng, 70_00, 0.6, count)
     spread = np.where(rng.random(count) < 0.6, 0.15, 0.0)  # most are metered
-    return Orders(payers, billers, cents, Schedule.draw(rng, [MONTHLY], count), spread)
+    return StandingOrders(payers, billers, cents, Schedule.draw(rng, [MONTHLY], count), spread)
 
 
-def _subscriptions(rng: Generator, town: Town) -> Orders:
+def _subscriptions(rng: Generator, town: Town) -> StandingOrders:
     payers = draws.some(rng, town.people, 1)
     services = draws.popular(rng, np.arange(len(town.services)), len(payers))
     prices = rng.integers(4, 40, len(town.services)) * 100 - 1
     schedule = Schedule.draw(rng, [MONTHLY], len(payers))
-    return Orders(payers, town.services[services], prices[services], schedule)
+    return StandingOrders(payers, town.services[services], prices[services], schedule)
 
 
-def _invoices(rng: Generator, town: Town) -> Orders:
+def _invoices(rng: Generator, town: Town) -> StandingOrders:
     """Businesses pay their suppliers, who pay one another in turn."""
     kinds = [town.shops, town.firms, town.suppliers, town.landlords]
     medians = np.repeat([450_00, 2500_00, 3000_00, 400_00], [len(kind) for kind in kinds])
@@ -156,7 +162,7 @@ def _invoices(rng: Generator, town: Town) -> Orders:
     rows, suppliers = rows[distinct], suppliers[distinct]
     cents = draws.amounts(rng, medians[rows], 0.8, len(rows))
     schedule = Schedule.draw(rng, [WEEKLY, FORTNIGHTLY, MONTHLY], len(rows))
-    return Orders(businesses[rows], suppliers, cents, schedule, 0.35)
+    return StandingOrders(businesses[rows], suppliers, cents, schedule, 0.35)
 
 
 def _share(cents: ArrayLike, share: ArrayLike) -> Ints:

@@ -20,7 +20,7 @@ def outsiders(rng: Generator, count: int) -> Ints:
     return rng.integers(_FIRST_OUTSIDER, 1 << ACCOUNT_BITS, count)
 
 
-class Groups:
+class SocialGroups:
     """People divided into groups, such as circles of friends. `group[person]` names each one's."""
 
     def __init__(self, group: Ints) -> None:
@@ -58,8 +58,8 @@ class Town:
             [self.firms, self.shops[: len(self.firms)], self.suppliers[::2]]
         )
         self.employer = draws.popular(rng, rng.permutation(self.employers), people)
-        self.colleagues = Groups(self.employer)
-        self.friends = Groups(np.repeat(self.people, rng.integers(3, 9, people))[:people])
+        self.colleagues = SocialGroups(self.employer)
+        self.friends = SocialGroups(np.repeat(self.people, rng.integers(3, 9, people))[:people])
 
         self.income_cents = draws.amounts(rng, 2600_00, 0.45, people)  # a month
         self.saves = rng.random(people) < 0.4

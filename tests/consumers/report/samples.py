@@ -6,7 +6,7 @@ import numpy as np
 
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report import Report
-from eddywatch.consumers.report.casebook import payment_of
+from eddywatch.consumers.report.cases import payment_of
 from eddywatch.stream.times import HOUR_US, MINUTE_US, format_instant
 from eddywatch.stream.transactions import UNLABELLED, Transactions
 

@@ -4,7 +4,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pytest
 
-from eddywatch.consumers.report.casebook import Case
+from eddywatch.consumers.report.cases import Case
 from eddywatch.consumers.report.drawing import draw
 from tests.consumers.report.samples import SHAPES, alert
 
@@ -30,7 +30,7 @@ def test_a_cycle_is_a_ring_from_its_origin_at_the_top():
     assert [at[b] / at[a] for a, b in SHAPES["cycle"]] == pytest.approx([1j**0.8] * 5)
     assert min(at, key=lambda name: at[name].imag) == "F"
     assert [node.text for node in drawing.nodes if node.suspect] == ["F"]
-    assert [(each.flow.order, each.flow.alerted) for each in drawing.arrows] == [
+    assert [(each.edge.order, each.edge.alerted) for each in drawing.arrows] == [
         (order, order == "5") for order in "12345"
     ]
 
@@ -50,13 +50,13 @@ def test_scatter_gather_is_a_diamond(direct):
 def test_a_wide_fan_folds_but_keeps_every_payment_and_the_alerted_one_apart():
     drawing = drawn(SHAPES["fan_in"], "fan_in", suspect="hub", amount=10.0)
     assert {"hub", "payer 29", "22 others"} < places(drawing).keys()
-    assert sorted(n for each in drawing.arrows for n in each.flow.payments) == list(range(1, 31))
-    assert "220.00 in 22" in [each.flow.amount for each in drawing.arrows]
+    assert sorted(n for each in drawing.arrows for n in each.edge.payments) == list(range(1, 31))
+    assert "220.00 in 22" in [each.edge.amount for each in drawing.arrows]
 
 
 def test_missing_amounts_are_not_shown_as_zero():
     drawing = drawn(["AB", "AB", "BC"], "chain", amount=None)
-    assert [each.flow.amount for each in drawing.arrows] == ["2 payments", ""]
+    assert [each.edge.amount for each in drawing.arrows] == ["2 payments", ""]
 
 
 @pytest.mark.parametrize(

@@ -12,15 +12,21 @@ def test_the_histogram_agrees_with_sorting_where_scores_crowd_near_one():
     scores = ScoresByLabel()
     for part in np.split(np.arange(50_000), 5):
         scores.add(-np.expm1(-rarity[part]), labels[part])
-    for outcome in scores.at([0.002, 0.01, 0.1, 1]):
-        top = labels[np.argsort(-rarity)][: round(outcome.alerts)]
-        assert outcome.precision == pytest.approx(top[top >= 0].mean(), abs=0.01)
-        assert outcome.least_precision == pytest.approx((top == 1).mean(), abs=0.01)
-        assert outcome.recall == pytest.approx((top == 1).sum() / (labels == 1).sum(), abs=0.001)
+    for operating_point in scores.at([0.002, 0.01, 0.1, 1]):
+        top = labels[np.argsort(-rarity)][: round(operating_point.alerts)]
+        assert operating_point.precision == pytest.approx(top[top >= 0].mean(), abs=0.01)
+        assert operating_point.least_precision == pytest.approx((top == 1).mean(), abs=0.01)
+        assert operating_point.recall == pytest.approx(
+            (top == 1).sum() / (labels == 1).sum(), abs=0.001
+        )
 
 
 def test_ties_are_taken_pro_rata_whatever_their_order():
     scores = ScoresByLabel()
     scores.add(np.array([1.0] * 4 + [0.0] * 4), np.array([1, 0, 0, 0, 1, 0, 0, 0], np.int8))
-    (outcome,) = scores.at([0.25])
-    assert (outcome.alerts, outcome.precision, outcome.recall) == (2, 0.25, 0.25)
+    (operating_point,) = scores.at([0.25])
+    assert (operating_point.alerts, operating_point.precision, operating_point.recall) == (
+        2,
+        0.25,
+        0.25,
+    )

@@ -7,13 +7,13 @@ from torch_geometric.data import Data
 
 from eddywatch.models.static import CSGNN, SubgraphBatch
 from eddywatch.models.static.csgnn import cost_target
-from eddywatch.models.static.sampling import Sampler
-from eddywatch.models.static.supervised import Answers
+from eddywatch.models.static.sampling import NeighbourSampler
+from eddywatch.models.static.supervised import Predictions
 from tests.models.static.graphs import random_graph
 
 
 def share_after(similarities):
-    sampler = Sampler(features=1, share=0.5)
+    sampler = NeighbourSampler(features=1, share=0.5)
     for similarity in similarities:
         sampler.reinforce(similarity)
     return sampler.share.item()
@@ -32,7 +32,7 @@ def test_the_share_freezes_once_fifteen_rewards_cancel():
 def test_neighbours_that_tie_are_all_kept():
     x = torch.tensor([[0.0], [1], [1], [1], [9]])
     whole = SubgraphBatch.of(Data(x, torch.tensor([[0, 0, 0, 0], [1, 2, 3, 4]])))
-    kept = Sampler(features=1, share=0.5)(whole, hops=0)
+    kept = NeighbourSampler(features=1, share=0.5)(whole, hops=0)
     assert kept.neighbours[: kept.offsets[1]].tolist() == [0, 1, 2, 3]
 
 
@@ -44,7 +44,7 @@ def test_costs_start_from_the_class_sizes():
 def test_the_target_of_the_costs_worked_by_hand():
     # Class 0 has mean -2 and variance 1. Class 1 has mean 1 and variance 4, and one miss.
     logits = torch.tensor([[0.0, -3], [0, -1], [0, -1], [0, 3]])
-    target = cost_target(Answers(logits, torch.tensor([0, 0, 1, 1])), torch.tensor([9.0, 1]))
+    target = cost_target(Predictions(logits, torch.tensor([0, 0, 1, 1])), torch.tensor([9.0, 1]))
     assert_close(target, torch.tensor([[0.9 * 1 * 0.5, 0], [0.9 * 4 / 3 * 0.25, 0.1 * 4 * 0.25]]))
 
 

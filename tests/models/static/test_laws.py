@@ -145,7 +145,7 @@ def test_it_learns_from_sampled_parts_even_of_one_class_or_none(name):
 
 
 def test_a_large_graph_is_learned_in_batches(name, fitted, preset, monkeypatch):
-    monkeypatch.setattr(base, "LARGEST_WHOLE", 100)
+    monkeypatch.setattr(base, "MAX_FULL_BATCH_ENTRIES", 100)
     monkeypatch.setattr(base, "BATCH_TARGETS", 30)
     scores = make(name, preset).fit(random_graph()).score(random_graph())
     assert scores.isfinite().all()

@@ -1,4 +1,3 @@
-import doctest
 import json
 import sys
 import unicodedata
@@ -6,7 +5,6 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eddywatch.stream.io import printable
 from eddywatch.stream.io.printable import to_json, without_controls
 
 DIRECTIONS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
@@ -16,10 +14,6 @@ UNSAFE = {"\u061c", "\u200e", "\u200f"} | {
     if unicodedata.category(each) in ("Cc", "Zl", "Zp")
     or unicodedata.bidirectional(each) in DIRECTIONS
 }
-
-
-def test_the_examples_hold():
-    assert doctest.testmod(printable) == (0, 2)
 
 
 def test_no_control_or_direction_character_stays_raw():

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Fields, History, duck, files, spool
+from eddywatch.stream.reading import Fields, History, external_sort, files, sorted_file
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US
 from eddywatch.stream.transactions import NO_TIME, SCHEMA, Transactions
 from tests.stream.reading.forms import CLEAN, FILE_FORMS, NOON, NOON_US, load, write
@@ -58,7 +58,7 @@ def test_windows_are_aligned_to_the_epoch_and_never_empty(path):
 @pytest.mark.parametrize("order", [np.sort, np.asarray, lambda times: np.roll(np.sort(times), 64)])
 def test_order_and_windows_hold_across_batches(path, order, monkeypatch):
     monkeypatch.setattr(files, "BATCH_ROWS", 64)
-    monkeypatch.setattr(spool, "BATCH_ROWS", 50)
+    monkeypatch.setattr(sorted_file, "BATCH_ROWS", 50)
     times_us = order(NOON_US + np.random.default_rng(0).integers(0, 300, 1000) * MINUTE_US)
     with History(write(path, at(times_us)), Fields()) as history:
         windows = list(history.windows(HOUR_US))
@@ -75,13 +75,13 @@ def test_more_than_fits_in_memory_is_sorted_on_disk(tmp_path, monkeypatch):
             spilled.update((tmp_path / "spill").glob("*"))
             yield batch
 
-    sort, spilled = duck.sort, set()
-    monkeypatch.setattr(duck, "sort", watched)
-    monkeypatch.setattr(duck, "SORT_MEMORY", "64MB")
+    sort, spilled = external_sort.sort, set()
+    monkeypatch.setattr(external_sort, "sort", watched)
+    monkeypatch.setattr(external_sort, "SORT_MEMORY", "64MB")
     names = [f"{number:08}" for number in range(4000)]
     times_us = NOON_US + np.random.default_rng(0).permutation(250 * len(names))
     parts = (Transactions.of(names, names, names, each) for each in np.split(times_us, 250))
-    ordered = [batch["ts_us"] for batch in spool.Spool(parts, tmp_path)]
+    ordered = [batch["ts_us"] for batch in sorted_file.SortedFile(parts, tmp_path)]
     assert spilled
     np.testing.assert_array_equal(np.concatenate(ordered), np.sort(times_us))
 

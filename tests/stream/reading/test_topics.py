@@ -40,6 +40,13 @@ def deepened(message, opening=b"[", closing=b"]"):
     return json.dumps(message).encode().replace(json.dumps(DEEP).encode(), nested)
 
 
+def test_nesting_one_past_the_limit_is_refused_without_a_second_parse(monkeypatch):
+    monkeypatch.delattr("eddywatch.stream.reading.parsing.parse_exactly")
+    nested = b"[" * MAX_NESTING + b"]" * MAX_NESTING
+    decoded = decode('{"memo": "Zoë ]}", "deep": %s}'.encode() % nested)
+    assert [each.code for each in decoded.rejects] == ["too_deep"]
+
+
 def test_every_input_is_accounted_for():
     decoded = decode(b"?", CLEAN, None, CLEAN | {"dst": None}, without("src"), without("id"))
     assert decoded.kept.tolist() == [1, 5]
@@ -123,6 +130,7 @@ def test_tombstones_and_deletes_are_skipped(value):
         (b"17", "not_object", "17"),
         (b"[" * 10_000 + b"]" * 10_000, "too_deep", "1,024"),
         (b'{"a":' * 10_000 + b"1" + b"}" * 10_000, "too_deep", "1,024"),
+        (b'{"memo": "' + b'[\\"' * 10_000 + b'", ?}', "not_json", "memo"),
         (b'{"src": ' + b"9" * 100_000 + b"}", "not_json", "digits"),
         (CLEAN | {"memo": "x" * MAX_RECORD_BYTES}, "too_large", "1,048,576"),
         (b"\0\0\0\0\x07\x02A\x02B", "unexpected_avro", "--schema-registry"),

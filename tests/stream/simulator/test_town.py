@@ -1,7 +1,7 @@
 import numpy as np
 
 from eddywatch.stream.simulator.payments import Payments
-from eddywatch.stream.simulator.town import Groups, outsiders
+from eddywatch.stream.simulator.town import SocialGroups, outsiders
 
 
 def replaced(town, seats, days):
@@ -10,7 +10,7 @@ def replaced(town, seats, days):
 
 
 def test_mates_are_distinct_others_of_the_same_group(rng):
-    groups = Groups(np.array([7, 2, 7, 4, 7, 2, 7]))
+    groups = SocialGroups(np.array([7, 2, 7, 4, 7, 2, 7]))
     row, mates = groups.mates(rng, np.array([4, 3, 1]), 5)
     assert [sorted(mates[row == each]) for each in range(3)] == [[0, 2, 6], [], [5]]
 

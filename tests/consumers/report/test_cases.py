@@ -1,13 +1,12 @@
 import gc
 
-from eddywatch.consumers.report import casebook
-from eddywatch.consumers.report.casebook import MOST_ALERTS, MOST_CASES, Case, Casebook, payment_of
-from eddywatch.consumers.report.precision import Tally
+from eddywatch.consumers.report.cases import MOST_ALERTS, MOST_CASES, Case, TopCases, payment_of
+from eddywatch.consumers.report.precision import LabelCounts
 from tests.consumers.report.samples import SHAPES, alert
 
 
 def test_a_rare_kind_is_not_crowded_out_by_higher_scores():
-    book = Casebook()
+    book = TopCases()
     book.add(alert(SHAPES["cycle"], case="ring", score=0.5), 0)
     for n in range(50):
         book.add(alert(["AB"], "fan_in", case=f"fan {n}", score=0.9 + n / 1000), 0)
@@ -16,11 +15,11 @@ def test_a_rare_kind_is_not_crowded_out_by_higher_scores():
 
 
 def test_a_chain_that_closes_is_one_case_shown_as_a_ring():
-    book = Casebook()
+    book = TopCases()
     book.add(alert(SHAPES["cycle"][:-1], "chain", score=0.9999), 1)
     book.add(alert(SHAPES["cycle"], "cycle", score=0.99), -1)
     (case,) = book.top()
-    assert (case.kind, case.tally) == ("Cycle", Tally(unlabelled=1, fraud=1))
+    assert (case.kind, case.label_counts) == ("Cycle", LabelCounts(unlabelled=1, fraud=1))
     assert case.alerted == {("case-1/3", "C", "E"), ("case-1/4", "E", "F")}
 
 
@@ -47,19 +46,19 @@ def test_payments_that_share_an_id_are_all_evidence_and_only_one_is_marked():
 
 
 def test_a_case_that_comes_back_to_the_top_has_its_whole_count():
-    book = Casebook()
+    book = TopCases()
     book.add(alert(["AB"], case="slow", score=0.1), 0)
     for n in range(MOST_CASES):
         book.add(alert(["AB"], case=str(n), score=0.5), 0)
     for _ in range(20):
         book.add(alert(["AB"], case="slow", score=0.9), 0)
     best = book.top()[0]
-    assert (best.id, best.tally.total, len(best.alerts)) == ("slow", 21, MOST_ALERTS)
+    assert (best.id, best.label_counts.total, len(best.alerts)) == ("slow", 21, MOST_ALERTS)
 
 
 def test_what_is_kept_does_not_grow_with_the_stream(monkeypatch):
-    monkeypatch.setattr(casebook, "MOST_TALLIES", 50)
-    book = Casebook()
+    monkeypatch.setattr("eddywatch.consumers.report.cases.MOST_COUNTED_CASES", 50)
+    book = TopCases()
     for n in range(1000):
         book.add(alert(["AB"], case=str(n), score=n / 1000), 0)
     kept, reached = [vars(book)], 0

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from eddywatch.stream.reading import duck
+from eddywatch.stream.reading import external_sort
 from eddywatch.stream.transactions import SCHEMA, Transactions
 
 BATCH_ROWS = 32_768
 
 
-class Spool:
+class SortedFile:
     """Written once, in the order of the file; sorted only if that is not the order of time."""
 
     def __init__(self, parts: Iterable[Transactions], scratch: Path) -> None:
@@ -21,7 +21,7 @@ class Spool:
         if not self._write(batch for part in parts for batch in part.table.to_batches()):
             unsorted = self._path.replace(scratch / "unsorted.arrow")
             rows = pa.RecordBatchReader.from_batches(SCHEMA, _read(unsorted))
-            self._write(duck.sort(rows, scratch, BATCH_ROWS))
+            self._write(external_sort.sort(rows, scratch, BATCH_ROWS))
             unsorted.unlink()
 
     def __len__(self) -> int:

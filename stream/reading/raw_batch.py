@@ -10,7 +10,7 @@ from eddywatch.stream.reading.rejects import Unusable
 
 
 @dataclass
-class Raw:
+class RawBatch:
     """A batch of inputs as a source found them.
 
     Each input's index is in one of `found`, `skipped` and `unusable`, unless it is a comment.
@@ -29,7 +29,7 @@ class Raw:
     operations: dict[int, str] = field(default_factory=dict)
     """Debezium's `op`, for each input that has one."""
 
-    before: "Raw | None" = None
+    before: "RawBatch | None" = None
     """The rows as they were before the updates that have no id, where those show it."""
 
     unseen: frozenset[str] | None = None

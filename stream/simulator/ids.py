@@ -9,7 +9,7 @@ _ALPHABET = np.array(list("0123456789BCDFGHJKLMNPQRSTVWXYZA"))
 _CHARACTER_BITS = 5
 
 
-class Codes:
+class IdScrambler:
     """A random one-to-one map from numbers of so many bits to codes such as `A-7KQ2M9XD`."""
 
     def __init__(self, rng: Generator, prefix: str, bits: int) -> None:

@@ -8,20 +8,20 @@ from numpy.random import Generator
 from eddywatch.stream.simulator.payments import Floats, Ints, Payments
 from eddywatch.stream.times import DAY_US
 
-MEMORY_DAYS = 31
+SAMPLED_DAYS = 31
 """A whole month, so that rent and wages are always in it."""
 
 _DAILY_SAMPLE = 1000
 
 
-class Camouflage:
+class HonestSample:
     """The amounts and times of day of a sample of the last month's honest payments."""
 
     def __init__(self, people: int) -> None:
         self._sampled_share = _DAILY_SAMPLE / people
-        self._days: deque[Payments] = deque(maxlen=MEMORY_DAYS)
+        self._days: deque[Payments] = deque(maxlen=SAMPLED_DAYS)
 
-    def watch(self, rng: Generator, honest: Payments) -> None:
+    def observe(self, rng: Generator, honest: Payments) -> None:
         self._days.append(honest.take(rng.random(len(honest.src)) < self._sampled_share))
         self._cents = np.sort(np.concatenate([day.cents for day in self._days]))
         self._times_us = np.sort(np.concatenate([day.ts_us for day in self._days]) % DAY_US)

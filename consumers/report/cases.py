@@ -7,20 +7,20 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
-from eddywatch.consumers.report.precision import Tally
+from eddywatch.consumers.report.precision import LabelCounts
 
 Alert = dict[str, Any]
-Record = dict[str, Any]
+TransactionJson = dict[str, Any]
 Payment = tuple[str, str, str]
 
-payment_of: Callable[[Record], Payment] = itemgetter("id", "src", "dst")
+payment_of: Callable[[TransactionJson], Payment] = itemgetter("id", "src", "dst")
 """Payments between other accounts may have the same id."""
 
 MOST_CASES = 12
 MOST_ALERTS = 6
 """Kept for one case."""
 
-MOST_TALLIES = 100_000
+MOST_COUNTED_CASES = 100_000
 """A case that comes back after alerts on this many others is counted afresh."""
 
 KINDS = {
@@ -41,14 +41,14 @@ def kind_of(alert: Alert) -> str:
     return next((KINDS[each["code"]] for each in alert["reasons"] if each["code"] in KINDS), _OTHER)
 
 
-def accounts_of(records: list[Record]) -> list[str]:
+def accounts_of(records: list[TransactionJson]) -> list[str]:
     return list(dict.fromkeys(record[end] for record in records for end in ("src", "dst")))
 
 
 @dataclass
 class Case:
     id: str
-    tally: Tally = field(default_factory=Tally)
+    label_counts: LabelCounts = field(default_factory=LabelCounts)
     """Of all its alerts, kept or not."""
 
     alerts: list[Alert] = field(default_factory=list)
@@ -57,12 +57,12 @@ class Case:
     _latest: deque[Payment] = field(default_factory=lambda: deque(maxlen=_MOST_MARKED))
 
     @property
-    def lead(self) -> Alert:
+    def top_alert(self) -> Alert:
         return self.alerts[0]
 
     @property
     def kind(self) -> str:
-        return kind_of(self.lead)
+        return kind_of(self.top_alert)
 
     @property
     def alerted(self) -> set[Payment]:
@@ -74,9 +74,9 @@ class Case:
         self.alerts.sort(key=lambda each: (kind_of(each) not in _WHOLE_SHAPES, -each["score"]))
         del self.alerts[MOST_ALERTS:]
 
-    def evidence(self) -> list[Record]:
+    def evidence(self) -> list[TransactionJson]:
         """In time order: the lead's, and that of like alerts which overlap it, while small."""
-        records = _evidence_of(self.lead)
+        records = _evidence_of(self.top_alert)
         for more in (_evidence_of(each) for each in self.alerts if kind_of(each) == self.kind):
             joined = records | more
             small = len(accounts_of(list(joined.values()))) <= _MOST_JOINED_ACCOUNTS
@@ -85,48 +85,52 @@ class Case:
         return sorted(records.values(), key=lambda record: datetime.fromisoformat(record["ts"]))
 
 
-class Casebook:
+class TopCases:
     def __init__(self) -> None:
         self.opened = 0
         self.alerts_by_kind = Counter[str]()
-        self._tallies = OrderedDict[str, Tally]()  # the latest last
+        self._label_counts = OrderedDict[str, LabelCounts]()  # the latest last
         self._kept: dict[str, Case] = {}
-        self._shelves = defaultdict[str, dict[str, float]](dict)  # by kind, each case's score
+        self._scores_by_kind = defaultdict[str, dict[str, float]](
+            dict
+        )  # by kind, each case's score
 
     def add(self, alert: Alert, label: int) -> None:
         self.alerts_by_kind[kind_of(alert)] += 1
         case = self._take(alert["case_id"])
-        case.tally = self._count(case.id, label)
+        case.label_counts = self._count(case.id, label)
         case.add(alert)
-        self._shelve(case)
+        self._keep(case)
 
     def top(self) -> list[Case]:
         """Every kind's best case, then every kind's second best, and so on; by score within."""
         ranked = sorted(
-            (place, -shelf[case_id], case_id)
-            for shelf in self._shelves.values()
-            for place, case_id in enumerate(sorted(shelf, key=shelf.__getitem__, reverse=True))
+            (place, -scores[case_id], case_id)
+            for scores in self._scores_by_kind.values()
+            for place, case_id in enumerate(sorted(scores, key=scores.__getitem__, reverse=True))
         )
         return [self._kept[case_id] for *_, case_id in ranked[:MOST_CASES]]
 
-    def _count(self, case_id: str, label: int) -> Tally:
-        self.opened += case_id not in self._tallies
-        tally = self._tallies[case_id] = self._tallies.pop(case_id, Tally()) + Tally.of([label])
-        if len(self._tallies) > MOST_TALLIES:
-            self._tallies.popitem(last=False)
-        return tally
+    def _count(self, case_id: str, label: int) -> LabelCounts:
+        self.opened += case_id not in self._label_counts
+        label_counts = self._label_counts[case_id] = self._label_counts.pop(
+            case_id, LabelCounts()
+        ) + LabelCounts.of([label])
+        if len(self._label_counts) > MOST_COUNTED_CASES:
+            self._label_counts.popitem(last=False)
+        return label_counts
 
     def _take(self, case_id: str) -> Case:
         if case := self._kept.pop(case_id, None):
-            del self._shelves[case.kind][case_id]
+            del self._scores_by_kind[case.kind][case_id]
         return case or Case(case_id)
 
-    def _shelve(self, case: Case) -> None:
-        shelf = self._shelves[case.kind]
-        self._kept[case.id], shelf[case.id] = case, case.lead["score"]
-        if len(shelf) > MOST_CASES:
-            self._take(min(shelf, key=shelf.__getitem__))
+    def _keep(self, case: Case) -> None:
+        scores = self._scores_by_kind[case.kind]
+        self._kept[case.id], scores[case.id] = case, case.top_alert["score"]
+        if len(scores) > MOST_CASES:
+            self._take(min(scores, key=scores.__getitem__))
 
 
-def _evidence_of(alert: Alert) -> dict[Payment, Record]:
+def _evidence_of(alert: Alert) -> dict[Payment, TransactionJson]:
     return {payment_of(record): record for record in [*alert["evidence"], alert["transaction"]]}

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 
-from eddywatch.consumers.report.precision import Tally
+from eddywatch.consumers.report.precision import LabelCounts
 
 MOST_BINS = 120
 
 
-class Timeline:
+class TimeHistogram:
     def __init__(self, window_us: int) -> None:
         self.window_us = window_us
         self.totals = Counter[str]()
@@ -27,7 +27,7 @@ class Timeline:
     def bin_us(self) -> int:
         return self._width * self.window_us
 
-    def add(self, index: int, transactions: int, alerts: Tally, withheld: int) -> None:
+    def add(self, index: int, transactions: int, alerts: LabelCounts, withheld: int) -> None:
         if not self._bins:
             self._first = index
         self._last = index
