@@ -25,12 +25,15 @@ MOST_FEATURES = 512
 MOST_CLUSTERED = 20_000
 COMPONENTS = 16
 TRUST = 0.1
-"""Before any verdict, what one deviation of the detectors' mean score adds to the guess."""
+"""Before any verdict, the weight of the detectors' mean score in the expected reward."""
 
 
 @dataclass
 class ArmRegressions:
-    """A ridge regression for each arm, as its normal equations: A θ = b."""
+    """A ridge regression for each arm, held as its normal equations A θ = b.
+
+    `a` is [arms, width, width], and `b` is [arms, width].
+    """
 
     a: Tensor
     b: Tensor
@@ -41,7 +44,7 @@ class ArmRegressions:
         return cls(a, a.new_zeros(arms, width))
 
     def bound(self, arm: int, rows: Tensor, exploration: float = 0.0) -> Tensor:
-        """θ·x + daring √(xᵀ A⁻¹ x) for each row x."""
+        """The upper confidence bound θ·x + exploration √(xᵀ A⁻¹ x) of each row x."""
         solved = rows @ self.a[arm].inverse().to(rows.device)
         uncertainty = torch.linalg.vecdot(solved, rows).clamp(min=0).sqrt()
         return solved @ self.b[arm].to(rows.device) + exploration * uncertainty
@@ -53,10 +56,40 @@ class ArmRegressions:
 
 @dataclass(eq=False, kw_only=True)
 class GraphUCB:
-    """A contextual bandit whose arms are clusters of nodes. Its size never changes after `fit`.
+    """GraphUCB, a contextual bandit that chooses which nodes an analyst sees next.
 
-    Score = θ·x + alpha √(xᵀA⁻¹x) + rho (φ·y + beta √(yᵀP⁻¹y)), where x describes a node and y is
-    the mean x of its neighbours. x gains a constant, through which an arm learns its base rate.
+    From "Interactive Anomaly Detection on Attributed Networks" (Ding, Li and Liu, 2019). The arms
+    are clusters of nodes. A node's score is an upper confidence bound on the analyst's verdict:
+
+        score = θ·x + alpha √(xᵀA⁻¹x) + rho (φ·y + beta √(yᵀP⁻¹y))
+
+    Here x describes the node, y is the mean x of its neighbours, and each arm has its own ridge
+    regressions (θ, A) and (φ, P). A constant is appended to x, through which an arm learns its base
+    rate. The state's size never changes after `fit`.
+
+    Args:
+        arms: The number of clusters, from 1 to 64.
+        alpha: The weight of exploration for the node's own context.
+        beta: The weight of exploration for its neighbours' context.
+        rho: The weight of the neighbours' term.
+        ridge: The regressions' L2 penalty. With a larger one, each verdict changes them less.
+        seed: The seed of the clustering.
+
+    Raises:
+        EddywatchError: If an argument is out of its range.
+
+    Example:
+        >>> import torch
+        >>> from eddywatch.models.graphucb import GraphUCB
+        >>> x, y = torch.tensor([[1.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 2)
+        >>> bandit = GraphUCB(arms=1, ridge=1.0).fit(x)
+        >>> bandit.learn(x, y, reward=torch.tensor([0.0, 1.0]))
+        >>> int(bandit.score(x, y).argmax())
+        1
+        >>> restored = GraphUCB()
+        >>> restored.restore(bandit.state())
+        >>> restored.score(x, y).equal(bandit.score(x, y))
+        True
     """
 
     arms: int = 4
@@ -77,9 +110,18 @@ class GraphUCB:
         self._centres = torch.empty(0, 0, dtype=torch.float64)
 
     def fit(self, x: Tensor, detectors: int = 0) -> Self:
-        """Find the arms by k-means on x [nodes, features], and forget every verdict.
+        """Finds the arms by k-means, and forgets every verdict.
 
-        The last `detectors` columns are scores. θ starts as `TRUST` times their mean.
+        Args:
+            x: [nodes, features]. Finite contexts of at most 512 features.
+            detectors: How many of the last columns are detectors' scores. Before any verdict, the
+                expected reward is `TRUST` times their mean.
+
+        Returns:
+            This bandit.
+
+        Raises:
+            EddywatchError: If `x` or `detectors` is malformed.
         """
         from sklearn.cluster import KMeans
 
@@ -103,7 +145,18 @@ class GraphUCB:
         return self
 
     def score(self, x: Tensor, y: Tensor) -> Tensor:
-        """An optimistic guess at the verdict on each row. It changes nothing."""
+        """The upper confidence bound on each node's verdict. It changes no state.
+
+        Args:
+            x: [nodes, features]. The nodes' contexts, with the features given to `fit`.
+            y: [nodes, features]. The mean context of each node's neighbours.
+
+        Returns:
+            [nodes]. The scores. The analyst should see the highest next.
+
+        Raises:
+            EddywatchError: If the bandit is not fitted, or `x` or `y` is malformed.
+        """
         arms, x, y = self._contexts(x, y)
         scores = x.new_empty(len(x))
         for arm in range(len(self._centres)):
@@ -113,7 +166,16 @@ class GraphUCB:
         return scores.float()
 
     def learn(self, x: Tensor, y: Tensor, reward: Tensor) -> None:
-        """Take verdicts in order, 1 for an anomaly and 0 for none, on rows as they were scored."""
+        """Updates the arms with verdicts, one after another.
+
+        Args:
+            x: [verdicts, features]. The nodes' contexts, as they were when scored.
+            y: [verdicts, features]. Their neighbours' mean contexts, likewise.
+            reward: [verdicts]. From 0 for a normal node to 1 for an anomaly.
+
+        Raises:
+            EddywatchError: If the bandit is not fitted, or an argument is malformed.
+        """
         arms, x, y = self._contexts(x.cpu(), y.cpu())
         if reward.shape != (len(x),) or not ((reward >= 0) & (reward <= 1)).all():
             raise EddywatchError(f"reward: expected {len(x)} values from 0 to 1, got {reward}.")
@@ -124,7 +186,30 @@ class GraphUCB:
     def explore(
         self, data: "Data", ask: Callable[[int], float], queries: int, scores: Tensor | None = None
     ) -> list[int]:
-        """Fit to a PyG graph, then `ask` about the best node left, again and again; those asked."""
+        """Fits to a PyG graph, then repeatedly asks about the best node left and learns.
+
+        Args:
+            data: A graph with `x` [nodes, features] and `edge_index` [2, edges].
+            ask: Gives the verdict on a node: 1 for an anomaly, or 0.
+            queries: How many nodes to ask about.
+            scores: [nodes, detectors]. Detectors' scores to start from, if any.
+
+        Returns:
+            The nodes that were asked about, in order.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.data import Data
+            >>> from eddywatch.models.graphucb import GraphUCB
+            >>> _ = torch.manual_seed(0)
+            >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+            >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+            >>> scores = torch.zeros(60, 1)
+            >>> scores[7] = 1
+            >>> asked = GraphUCB().explore(data, lambda node: node == 7, queries=3, scores=scores)
+            >>> asked[0], len(set(asked))
+            (7, 3)
+        """
         x, y = contexts(data, scores)
         self.fit(x, 0 if scores is None else scores.shape[1])
         asked: list[int] = []
@@ -136,13 +221,20 @@ class GraphUCB:
         return asked
 
     def state(self) -> State:
-        """A copy of all that `restore` needs."""
+        """A copy of the fitted bandit's settings, arms and regressions, for `restore` or `pack`."""
         self._check_fitted()
         learned = {"own": asdict(self._own), "near": asdict(self._near)}
         return {"format": FORMAT, "settings": asdict(self), "centres": self._centres, **learned}
 
     def restore(self, state: State) -> None:
-        """Become the bandit that gave this state."""
+        """Replaces this bandit's settings and all that it has learned.
+
+        Args:
+            state: What a bandit's `state()` returned.
+
+        Raises:
+            EddywatchError: If the state is in another format.
+        """
         if state.get("format") != FORMAT:
             raise EddywatchError(
                 f"expected a GraphUCB of format {FORMAT}, got {state.get('format')}. "
@@ -173,9 +265,33 @@ class GraphUCB:
 
 
 def contexts(data: "Data", scores: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """x and y for a PyG graph: its features' principal components, then the detectors' scores.
+    """Builds GraphUCB's contexts for the nodes of a PyG graph.
 
-    The components are scaled to weigh, all together, as much as one score.
+    A context is up to 16 principal components of the features, then the `normal_scores` of the
+    detectors' scores. The components are scaled to weigh, all together, as much as one score.
+
+    Args:
+        data: A graph with `x` [nodes, features] and `edge_index` [2, edges].
+        scores: [nodes, detectors]. Detectors' scores, if any.
+
+    Returns:
+        The contexts x, and each node's mean y of its neighbours' contexts. Both have the shape
+        [nodes, min(features, 16) + detectors].
+
+    Raises:
+        EddywatchError: If the graph or the scores are malformed.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.graphucb import contexts
+        >>> _ = torch.manual_seed(0)
+        >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+        >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+        >>> x, y = contexts(data, scores=torch.rand(60, 2))
+        >>> x.shape
+        torch.Size([60, 6])
+        >>> torch.testing.assert_close(y[5], (x[4] + x[6]) / 2)
     """
     whole = SubgraphBatch.of(data)
     axes = torch.linalg.eigh(whole.x.T @ whole.x).eigenvectors[:, -COMPONENTS:]
@@ -191,9 +307,10 @@ def contexts(data: "Data", scores: Tensor | None = None) -> tuple[Tensor, Tensor
 
 
 def normal_scores(scores: Tensor) -> Tensor:
-    """Each column's ranks, spread as a standard normal.
+    """Replaces each column by the standard normal quantiles of its ranks.
 
-    The bonus grows with a row's length, so raw, heavy-tailed scores spend the queries on extremes.
+    The exploration bonus grows with a context's length, so raw, heavy-tailed scores would spend the
+    queries on extremes.
     """
     columns = scores.T.contiguous()
     ordered = columns.sort().values

@@ -1,4 +1,4 @@
-"""How well scores find fraud. scikit-learn is slow to import, so each function does it late."""
+"""Metrics of how well scores find fraud. scikit-learn is slow to import, so it is loaded late."""
 
 import math
 from typing import Any, TypeAlias
@@ -32,7 +32,10 @@ def best_threshold(labels: Column, scores: Column) -> float:
 
 
 def quality(labels: Column, scores: Column, threshold: float) -> dict[str, float]:
-    """Two measures of the ranking, then those of flagging from the threshold up, or else NaN."""
+    """Average precision and ROC AUC, then the metrics of flagging scores from `threshold` up.
+
+    The latter are NaN if the threshold is.
+    """
     from sklearn import metrics
 
     flagged = (scores >= threshold).astype(labels.dtype)
@@ -56,8 +59,10 @@ def quality(labels: Column, scores: Column, threshold: float) -> dict[str, float
 
 
 def precision_at(labels: Column, scores: Column, share: float) -> float:
-    """Among the labelled rows in the top `share` of all the scores, or NaN if there are none.
-    A tie at the edge is taken pro rata."""
+    """The precision among the labelled rows in the top `share` of all the scores.
+
+    It is NaN if none of them is labelled. Rows that tie at the cut-off count pro rata.
+    """
     count = min(max(math.ceil(share * len(scores)), 1), len(scores))
     edge = np.partition(scores, -count)[-count]
     above, tied = labels[scores > edge], labels[scores == edge]

@@ -1,4 +1,7 @@
-"""Where a user's records keep each part of a transaction, and how to read it."""
+"""The field mapping: where a user's records keep each part of a transaction.
+
+A "part" is one of `src`, `dst`, `ts`, `amount`, `id`, `label` and `label_ts`.
+"""
 
 import io
 import re
@@ -26,14 +29,47 @@ def flag(setting: str) -> str:
 
 
 def refuse_pem_text(path: object) -> object:
-    """For a setting that names a PEM file. Errors quote paths, and this text may be a key."""
+    """Refuses PEM text given in place of a path, since an error would quote it, key and all."""
     if any(sign in str(path) for sign in ("-----BEGIN", "LS0tLS1CRUdJTi", "\n")):  # also in base64
         raise ValueError("expected the path of a PEM file, got what looks like its content")
     return path
 
 
 class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors=True):
-    """A part is mapped by a name, a dotted path or a column number, or several joined by `+`."""
+    """A field mapping: the fields that hold each part of a transaction, and how to read them.
+
+    A field is a name, a dotted path such as `payer.iban`, or a column number from 1. Several are
+    joined by `+`, as in `bank+account`. Each argument is also a flag of the command line.
+
+    Args:
+        src, dst, ts: The fields of the sender, the receiver and the time.
+        amount, id: The fields of the amount and the transaction's id, or "none".
+        label, label_ts: A file's columns of labels and of when each became known, or "none".
+        src_namespace, dst_namespace: Prefixes that keep senders and receivers apart, where user 17
+            is not merchant 17.
+        timezone: The zone of times that name none, such as "Europe/Berlin".
+        date_order: How to read 03/04/2026: "day-first", "month-first", "year-first" or "auto".
+        ts_format: A `strptime` format, for times in a form that is not recognised.
+        step: The length of a step, such as "1h", where times are step numbers.
+        kafka_time: Whether to use Kafka's record time in place of `ts`.
+        decimal_mark: "point", "comma" or "auto", for amounts that are written as text.
+        negative: What a negative amount means: "refund", "debit", "statement" or "auto".
+        file_format: "csv", "jsonl", "parquet", or "auto" to go by the extension.
+        separator: A CSV file's separator. By default it is detected.
+        encoding: A text file's encoding.
+        schema_registry: The URL of the Schema Registry, for a topic in Avro.
+        schema_registry_user, schema_registry_password: Its credentials.
+        schema_registry_ca: A PEM file of the authorities that sign its certificate.
+
+    Raises:
+        pydantic.ValidationError: If a value is invalid, such as an unknown zone.
+
+    Example:
+        >>> from eddywatch.stream.reading import Fields
+        >>> fields = Fields(src="bank+payer.iban", amount="none", timezone="Europe/Berlin")
+        >>> fields.sources("src"), fields.sources("dst"), fields.sources("amount")
+        (['bank', 'payer.iban'], ['dst'], [])
+    """
 
     src: str = Field(
         "src",

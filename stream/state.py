@@ -1,4 +1,4 @@
-"""State as it is saved: nested dictionaries of tensors and JSON values, never a pickle."""
+"""Saves state as safetensors. Nothing is pickled, so loading a file cannot run code."""
 
 import json
 from pathlib import Path
@@ -11,21 +11,55 @@ import torch
 from numpy.typing import NDArray
 
 State: TypeAlias = dict[str, Any]
-"""Names of our own choosing, to tensors, arrays, JSON values, or dictionaries and lists of them."""
+"""A dictionary whose values are tensors, NumPy arrays, JSON values, or dictionaries and lists of
+those. The keys come from the code, never from users' data."""
 
 
 def pack(state: State) -> bytes:
-    """One safetensors file: every tensor, and the JSON that says where each belongs."""
+    """Serialises a state as one safetensors file.
+
+    The file holds each tensor and array, and a JSON outline that says where each belongs.
+
+    Args:
+        state: Nested dictionaries and lists of tensors, NumPy arrays and JSON values, such as
+            `Engine.state()` returns. The tensors may have any shape, and be on any device.
+
+    Returns:
+        The file's bytes, which `unpack` reads.
+
+    Example:
+        >>> import safetensors.torch, torch
+        >>> from eddywatch.stream.state import pack
+        >>> data = pack({"window": 7, "weights": torch.ones(2, 3)})
+        >>> safetensors.torch.load(data)["0"].shape
+        torch.Size([2, 3])
+    """
     return safetensors.numpy.save(_flatten(state))
 
 
 def pack_into(path: Path, state: State) -> None:
-    """The same, with no copy in memory and without holding Python's global lock."""
+    """Writes what `pack` returns to `path`, without a copy in memory or holding the GIL."""
     safetensors.numpy.save_file(_flatten(state), path)
 
 
 def unpack(data: bytes) -> State:
-    """The state that `pack` was given, with its tensors on the CPU."""
+    """Reads back a state that `pack` serialised.
+
+    Args:
+        data: The bytes that `pack` returned.
+
+    Returns:
+        The state. Its tensors are on the CPU, and its tuples have become lists.
+
+    Raises:
+        safetensors.SafetensorError: If `data` is not a safetensors file.
+
+    Example:
+        >>> import torch
+        >>> from eddywatch.stream.state import pack, unpack
+        >>> unpack(pack({"window": 7, "counts": {"sent": torch.tensor([3, 1])}}))
+        {'window': 7, 'counts': {'sent': tensor([3, 1])}}
+    """
     tensors = safetensors.torch.load(data)
 
     def put_back(value: dict[str, Any]) -> Any:

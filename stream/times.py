@@ -1,4 +1,15 @@
-"""Instants and durations. Inside eddywatch both are whole microseconds, instants since 1970."""
+"""Timestamps and durations, which eddywatch holds as whole microseconds.
+
+A timestamp counts from 1970 in UTC. `SECOND_US`, `MINUTE_US`, `HOUR_US` and `DAY_US` are the usual
+lengths.
+
+Example:
+    >>> from eddywatch.stream.times import DAY_US, format_instant, parse_duration
+    >>> parse_duration("24h") == DAY_US
+    True
+    >>> format_instant(20_094 * DAY_US)
+    '2025-01-06T00:00:00Z'
+"""
 
 import re
 import time
@@ -13,7 +24,7 @@ HOUR_US = 60 * MINUTE_US
 DAY_US = 24 * HOUR_US
 
 NEVER = -(2**62)
-"""A time or a window index before all others, with room to subtract from."""
+"""A time or window index before all others, far enough from int64's limit to subtract from."""
 
 _UNITS_US = {"d": DAY_US, "h": HOUR_US, "m": MINUTE_US, "s": SECOND_US, "ms": 1000}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -35,14 +35,31 @@ SCHEMA = pa.schema(
 
 
 def keys_of(names: Sequence[str]) -> NDArray[np.int64]:
-    """Stable 64-bit hashes, which stand for ids and accounts wherever there is arithmetic."""
+    """A stable 64-bit hash of each name. Array code uses these keys for ids and accounts."""
     hashes = map(xxh3_64_intdigest, map(str.encode, names))
     return np.fromiter(hashes, np.uint64, len(names)).view(np.int64)
 
 
 @dataclass(frozen=True)
 class Transactions:
-    """Any number of valid transactions, in the columns of `SCHEMA`."""
+    """A batch of valid transactions, held as the columns of an Arrow table.
+
+    `len(transactions)` counts them, and `transactions["amount"]` is a column as a NumPy array.
+    `Transactions.of` builds a batch from Python values.
+
+    Attributes:
+        table: One row for each transaction, with the columns of `SCHEMA`. `id`, `src` and `dst` are
+            text, and `id_key`, `src_key` and `dst_key` are their 64-bit hashes. `Transactions.of`
+            describes `ts_us`, `amount`, `label` and `label_ts_us`.
+
+    Example:
+        >>> from eddywatch.stream.transactions import Transactions
+        >>> paid = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], ts_us=0, amount=[9.5, 20])
+        >>> len(paid), paid["amount"].tolist()
+        (2, [9.5, 20.0])
+        >>> paid.table["dst"].to_pylist()
+        ['B', 'C']
+    """
 
     table: pa.Table
 
@@ -57,7 +74,25 @@ class Transactions:
         label: ArrayLike = UNLABELLED,
         label_ts_us: ArrayLike = NO_TIME,
     ) -> Self:
-        """Transactions from their columns. A single number stands for a whole column of it."""
+        """Builds n transactions from their columns, without checking the values.
+
+        Each numeric column has the shape [n], or is one number that all the transactions share.
+
+        Args:
+            id: The n transaction ids.
+            src: The n senders.
+            dst: The n receivers.
+            ts_us: When each was made, in microseconds since 1970 in UTC.
+            amount: The amounts, or NaN for none.
+            label: 1 for fraud, 0 for clean, or -1 (`UNLABELLED`).
+            label_ts_us: When each label became known, in microseconds, or `NO_TIME`.
+
+        Example:
+            >>> from eddywatch.stream.transactions import Transactions
+            >>> paid = Transactions.of(id=["t1", "t2"], src=["A", "A"], dst=["B", "C"], ts_us=5)
+            >>> paid["ts_us"].tolist(), paid["label"].tolist()
+            ([5, 5], [-1, -1])
+        """
         names = {"id": id, "src": src, "dst": dst}
         numbers = {"amount": amount, "ts_us": ts_us, "label": label, "label_ts_us": label_ts_us}
         columns = {
@@ -69,7 +104,7 @@ class Transactions:
 
     @classmethod
     def from_records(cls, records: Sequence[dict[str, Any]]) -> Self:
-        """The reverse of `records`, as for the transactions in alerts."""
+        """Builds transactions from dictionaries in the form that `records` returns."""
         id, src, dst, ts, amount = (
             [record[part] for record in records] for part in ("id", "src", "dst", "ts", "amount")
         )
@@ -78,7 +113,7 @@ class Transactions:
 
     @classmethod
     def concat(cls, parts: Sequence["Transactions"]) -> Self:
-        """All the parts in a row. No parts give no transactions."""
+        """The parts' transactions, one part after another. An empty list gives an empty batch."""
         return cls(pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()]))
 
     @classmethod
@@ -96,6 +131,7 @@ class Transactions:
         return self.table.num_rows
 
     def __getitem__(self, column: str) -> NDArray[Any]:
+        """The column of this name, as a NumPy array of the shape [transactions]."""
         return self.table[column].to_numpy()
 
     @property
@@ -107,7 +143,7 @@ class Transactions:
         return type(self)(self.table.take(np.flatnonzero(rows) if rows.dtype == bool else rows))
 
     def with_columns(self, **columns: Any) -> Self:
-        """With these columns in place of its own."""
+        """A copy in which these columns are replaced."""
         kept = {name: self.table[name] for name in SCHEMA.names}
         return type(self)(pa.table(kept | columns, schema=SCHEMA))
 
@@ -115,7 +151,17 @@ class Transactions:
         return self.with_columns(label=np.full(len(self), UNLABELLED, np.int8))
 
     def records(self) -> list[dict[str, Any]]:
-        """Each transaction as it is written in JSON."""
+        """The transactions as dictionaries, in the form that alerts show them.
+
+        Returns:
+            For each transaction its `id`, `src`, `dst`, `amount` (None if it has none) and `ts`
+            (ISO 8601, in UTC). Labels are left out.
+
+        Example:
+            >>> from eddywatch.stream.transactions import Transactions
+            >>> Transactions.of(["t1"], ["A"], ["B"], ts_us=1_772_366_400_000_000).records()
+            [{'id': 't1', 'src': 'A', 'dst': 'B', 'amount': None, 'ts': '2026-03-01T12:00:00Z'}]
+        """
         return [
             {
                 "id": row["id"],
@@ -130,12 +176,26 @@ class Transactions:
 
 @dataclass(frozen=True)
 class Window:
-    """What the engine is given at each step. The order of the transactions does not matter."""
+    """A tumbling window's transactions, which the engine scores in one step.
+
+    Args:
+        index: The window's start divided by its length. It covers the times from `index *
+            window_us` up to `(index + 1) * window_us`.
+        transactions: Its transactions, in any order. They may include late ones, whose own window
+            has closed.
+        stragglers: If true, the engine scores these against its last snapshot, whose index this is,
+            and does not advance the graph.
+
+    Example:
+        >>> from eddywatch.stream.times import DAY_US
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> noon_us = 1_772_366_400_000_000
+        >>> window = Window(noon_us // DAY_US, Transactions.of(["t1"], ["A"], ["B"], noon_us))
+        >>> window.index, len(window.transactions)
+        (20513, 1)
+    """
 
     index: int
-    """The window covers `index * window_us` up to the next, and holds late records too."""
-
     transactions: Transactions
 
     stragglers: bool = False
-    """Score these against the last snapshot, whose index this is, without moving the graph."""

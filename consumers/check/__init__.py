@@ -1,1 +1,1 @@
-"""`eddywatch check`: whether `run` would work, found out without changing anything."""
+"""`eddywatch check`: finds out whether `run` would work, without consuming or committing."""

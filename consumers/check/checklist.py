@@ -1,4 +1,4 @@
-"""The `check` command: what `run` would meet with these settings. It changes nothing."""
+"""Runs every check of `eddywatch check`, in order."""
 
 import os
 from collections.abc import Iterator

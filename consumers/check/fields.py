@@ -1,4 +1,4 @@
-"""The fields that records have, and the flags that would map them."""
+"""Lists the fields that records have, and suggests the flags that would map them."""
 
 import re
 import shlex
@@ -77,7 +77,7 @@ def _has(records: list[JsonObject], sources: list[str]) -> bool:
 
 
 def _fields_in(records: list[JsonObject]) -> list[str]:
-    """The commonest first."""
+    """The dotted paths that the records have, the commonest first."""
     seen = Counter(path for each in records for path in islice(paths_in(each), MAX_FIELDS))
     return [path for path, _ in seen.most_common(MAX_FIELDS) if len(path) <= MAX_PATH_CHARS]
 
@@ -94,7 +94,10 @@ def _guesses(fields: Fields, absent: Sequence[str], found: Sequence[str]) -> dic
 
 
 def _rank(part: str, path: str) -> tuple[int, int] | None:
-    """Lower is likelier: few words that say something else, and a usual one early in the list."""
+    """How well a path's name fits a part, or None if it does not. Lower is better.
+
+    It counts the words that mean something else, and then prefers a word early in `_USUAL_WORDS`.
+    """
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)}
     usual = _USUAL_WORDS[part].split()
     others = len(words - {*usual, *_FILLERS})

@@ -9,6 +9,8 @@ from eddywatch.stream.errors import EddywatchError
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, which `eddywatch check` prints as a line and its details."""
+
     verdict: Literal["ok", "warn", "fail"]
     """`fail` means that `run` would stop, reject most records, or put its output at risk."""
 
@@ -18,7 +20,10 @@ class Finding:
 
 
 def attempt(subject: str, findings: Iterable[Finding]) -> Generator[Finding, None, bool]:
-    """An error is one more finding, so that the other checks go on. Returns whether none failed."""
+    """Yields a check's findings, and returns whether none failed.
+
+    An error becomes a failed finding, so that the other checks go on.
+    """
     passed = True
     try:
         for finding in findings:

@@ -1,4 +1,4 @@
-"""How the latest records would be read."""
+"""Checks how the latest records of each topic would be read."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -93,7 +93,7 @@ def _from_future(position: str, ts_us: int, now_us: int) -> Reject:
 
 
 def _repeated_ids(decoded: Decoded) -> Iterator[Finding]:
-    """A payment is known by its id and its two accounts. An update is meant to repeat one."""
+    """Warns if over a tenth of the records would be dropped as duplicates. Updates may repeat."""
     new = decoded.transactions.take(~decoded.is_update)
     ids = list(zip(new["id"], new["src"], new["dst"], strict=True))
     if 10 * (repeats := len(ids) - len(set(ids))) > len(ids):
@@ -106,7 +106,7 @@ def _repeated_ids(decoded: Decoded) -> Iterator[Finding]:
 
 
 def _clocks(settings: Settings, delays_us: NDArray[np.int64]) -> Iterator[Finding]:
-    """A delay runs from a transaction's own time to Kafka's time for its record."""
+    """Checks the delays from each transaction's own time to Kafka's time for its record."""
     usual_us = int(np.median(delays_us))
     zones, rest_us = divmod(usual_us + MINUTE_US, HOUR_US // 2)
     gap = f"Times are usually {_roughly(abs(usual_us))} {'before' if usual_us > 0 else 'after'}"

@@ -1,4 +1,4 @@
-"""What the commands that take a history share."""
+"""Helpers for the commands that read a history."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -26,7 +26,7 @@ def open_history(
 
 
 def title(history: History) -> str:
-    """For a report, which is passed on, and so names no folder above it."""
+    """The report's title. It omits the folders above the history, since reports are passed on."""
     more = len(history.files) - 1 if history.path in history.files else 0
     return history.path.name + (f" and {more:,} more" if more else "")
 

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP as an exception, so that a command cleans up on its way out."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into `SystemExit`, so that a command cleans up."""
 
 import math
 import signal
@@ -8,13 +8,13 @@ from time import monotonic
 
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _REPEATS_S = 2
-"""A signal to a process group often comes twice, as a parent passes it on. The repeat must not
-cut the cleaning up short, but someone who insists later can."""
+"""A second signal within this time is ignored, so that it cannot interrupt the cleanup. A process
+group often gets a signal twice, because a parent passes it on."""
 
 
 @contextmanager
 def exiting_on_signals() -> Iterator[None]:
-    """The status is 128 plus the signal's number. One that is ignored, as by nohup, stays so."""
+    """Exits with 128 plus a signal's number. A signal that is ignored, as by nohup, stays so."""
     status, raised_s = 0, -math.inf
 
     def handle(number: int, _: object) -> None:

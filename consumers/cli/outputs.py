@@ -1,4 +1,4 @@
-"""The files that commands write: never over another's file, and whole or not at all."""
+"""Writes the commands' output files atomically, and never over a file of another kind."""
 
 import io
 import os
@@ -24,10 +24,10 @@ _MAX_LINKS = 40  # as Linux follows
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of output."""
+    """A kind of output file, such as scores or a report, and how to recognise one."""
 
     name: str
-    """As in "it is not a file of scores"."""
+    """Its name in a message, as in "it is not a file of scores"."""
 
     recognises: Callable[[BinaryIO], bool]
     """Whether a file's content is an earlier output of this kind. Only that may be replaced."""
@@ -39,13 +39,13 @@ class Kind:
 
 @dataclass(frozen=True)
 class Output:
-    """Where to write one output. It can be passed to a worker that is being started."""
+    """The destination of one output. It can be passed to a worker that is being started."""
 
     path: Path
-    """As the user named it."""
+    """The path as the user gave it, for messages."""
 
     place: Path | int
-    """A draft that will take its name, or a pipe, a device or an open file descriptor."""
+    """What is written to: a draft to be renamed to `path`, a pipe, a device or a descriptor."""
 
     mode: int = _PRIVATE
 
@@ -95,7 +95,7 @@ def writing(
 
 @contextmanager
 def making_folder(folder: Path) -> Iterator[None]:
-    """Makes it and its parents. Those that are still empty afterwards are removed again."""
+    """Makes a folder and its parents, and afterwards removes those that are still empty."""
     missing = [each for each in (folder, *folder.parents) if not each.exists()]
     try:
         with _naming(folder):
@@ -113,12 +113,12 @@ def is_stream(path: Path) -> bool:
 
 
 def make_stdout_private() -> None:
-    """Before alerts go there, in case the shell has just made a file for them."""
+    """Makes a new file that stdout is redirected to readable only by its owner, for alerts."""
     _make_private(_STDOUT)
 
 
 class _Draft:
-    """The next version of a regular file."""
+    """A temporary file that replaces a regular file once it is complete."""
 
     def __init__(self, path: Path, kind: Kind, stack: ExitStack) -> None:
         self._path, self._kind = path, kind
@@ -162,7 +162,7 @@ class _Draft:
 
 
 class _Writer(io.BufferedWriter):
-    """A file whose errors name it. It holds nothing back, so outputs can share a pipe."""
+    """A file writer whose errors name the file. It flushes at once, so outputs can share a pipe."""
 
     def __init__(self, file: io.FileIO, path: Path) -> None:
         super().__init__(file)
@@ -201,7 +201,10 @@ def _check_outside(outputs: Iterable[Path], histories: Sequence[Path]) -> None:
 
 
 def _identity(path: Path) -> tuple[int, int] | str | None:
-    """The same for every name of one regular file, present or to come. None for anything else."""
+    """A value that is equal for all names of one regular file, even one that does not exist yet.
+
+    It is None for a pipe, a device or a folder.
+    """
     try:
         found = path.stat()
     except OSError:
@@ -210,7 +213,11 @@ def _identity(path: Path) -> tuple[int, int] | str | None:
 
 
 def _stream(path: Path, kind: Kind) -> Path | int | None:
-    """Opening /dev/stdout anew would lose its position in a file, so the descriptor is used."""
+    """The descriptor, pipe or device that a path names, or None for a regular file.
+
+    A descriptor is used as it is, since opening /dev/stdout again would lose its position in a
+    file.
+    """
     if (descriptor := _descriptor(path)) is None:
         return path if is_stream(path) else None
     os.write(descriptor, b"")  # fails unless it is open for writing
@@ -231,7 +238,7 @@ def _descriptor(path: Path) -> int | None:
 
 
 def _make_private(descriptor: int) -> None:
-    """A file that already holds something, such as a shared log, is not ours to change."""
+    """Restricts an empty file to its owner. One with content, like a shared log, is untouched."""
     with suppress(OSError):  # it may be closed, or another user's
         found = os.fstat(descriptor)
         if sys.platform != "win32" and stat.S_ISREG(found.st_mode) and not found.st_size:

@@ -1,4 +1,4 @@
-"""What people see. Data goes to stdout; everything else goes to stderr."""
+"""Prints to the terminal. Data goes to stdout, and everything else to stderr."""
 
 import io
 import logging
@@ -24,7 +24,7 @@ def say(message: str) -> None:
 
 
 def track(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
-    """A progress bar on a terminal. Elsewhere, one line."""
+    """Yields the items, showing a progress bar on a terminal and one line elsewhere."""
     if not stderr.is_terminal:
         say(f"{task}...")
         yield from items
@@ -38,7 +38,10 @@ def track(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
 
 
 class _PrintableFormatter(logging.Formatter):
-    """A message may quote a record. Only a traceback keeps its line breaks."""
+    """A log formatter that escapes control characters, since a message may quote a record.
+
+    Only a traceback keeps its line breaks.
+    """
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
@@ -48,7 +51,7 @@ class _PrintableFormatter(logging.Formatter):
 
 
 def show_logs(*, timed: bool = False, rank: int | None = None) -> None:
-    """Ours from INFO up. The Kafka client logs every retry, and we report what comes of them."""
+    """Shows eddywatch's logs from INFO up, and hides the Kafka client's, which has every retry."""
     worker = "" if rank is None else f"[{rank}] "
     form = f"%(asctime)s %(levelname)s {worker}%(message)s" if timed else "%(message)s"
     handler = logging.StreamHandler()

@@ -1,4 +1,4 @@
-"""What the detectors have to beat: degree alone, and LightGBM on the same features."""
+"""The baselines that the detectors must beat: degree alone, and LightGBM on the same features."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from eddywatch.stream.transactions import Window
 
 
 def train_lightgbm(windows: Iterable[Window], recipe: Recipe, plan: Plan) -> Trees:
-    """Just as the blend's own trees are trained, but without the patterns' evidence."""
+    """Trains LightGBM as the ensemble's trees are trained, but without the patterns' evidence."""
     parts: dict[bool, list[LabelledRows]] = {False: [], True: []}
     limit = ROWS_KEPT // len(plan.studied)
     with seeded(recipe.seed):

@@ -1,4 +1,4 @@
-"""What a case's drawing shows: its evidence, thinned to what a small picture can carry."""
+"""Reduces a case's evidence to a graph that is small enough to draw."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,20 +8,20 @@ from eddywatch.consumers.report.cases import Payment, TransactionJson, accounts_
 from eddywatch.models.explain.wording import money
 
 MOST_ALIKE = 9
-"""Past this many accounts with the same partners, the rest are drawn as one. Those that have no
-dealings with the first suspect are background, and always are."""
+"""Past this many accounts with the same counterparties, the rest are merged into one node. Such
+accounts are always merged if they have no payment with the first suspect."""
 
 _MOST_PARALLEL = 8
 
 
 @dataclass(frozen=True)
 class CaseEdge:
-    """One arrow."""
+    """An edge of a case's graph: one or more payments in the same direction, drawn as one arrow."""
 
     src: str
     dst: str
     payments: dict[int, TransactionJson]
-    """By their number in the order of time."""
+    """The payments, by their number in time order."""
 
     alerted: bool
 
@@ -44,15 +44,17 @@ class CaseEdge:
 
 @dataclass(frozen=True)
 class CaseGraph:
+    """The graph of a case's payments, with similar accounts merged."""
+
     edges: list[CaseEdge]
     merged: dict[str, list[str]]
-    """The accounts that are drawn as one, by the name of the first."""
+    """The accounts that are drawn as one node, by the name of the first."""
 
 
 def case_graph(
     evidence: list[TransactionJson], alerted: Collection[Payment], suspect: str
 ) -> CaseGraph:
-    """Payments the same way between two accounts share an arrow, unless there is room for all."""
+    """Builds the graph. Parallel payments share an edge, unless there is room to draw each."""
     named = {suspect, *accounts_of([each for each in evidence if payment_of(each) in alerted])}
     merged = _merged_accounts(evidence, named, suspect)
     stand_in = {account: account for account in accounts_of(evidence)}

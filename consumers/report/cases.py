@@ -1,4 +1,4 @@
-"""The cases worth showing: the best few of each kind."""
+"""Chooses the cases that the report shows: the best few of each kind."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -14,14 +14,14 @@ TransactionJson = dict[str, Any]
 Payment = tuple[str, str, str]
 
 payment_of: Callable[[TransactionJson], Payment] = itemgetter("id", "src", "dst")
-"""Payments between other accounts may have the same id."""
+"""Identifies a payment. The id alone does not, since other accounts' payments may share it."""
 
 MOST_CASES = 12
 MOST_ALERTS = 6
-"""Kept for one case."""
+"""The most alerts that are kept for one case."""
 
 MOST_COUNTED_CASES = 100_000
-"""A case that comes back after alerts on this many others is counted afresh."""
+"""Bounds memory. A case that returns after alerts on this many others is counted as new."""
 
 KINDS = {
     "cycle": "Cycle",
@@ -47,12 +47,15 @@ def accounts_of(records: list[TransactionJson]) -> list[str]:
 
 @dataclass
 class Case:
+    """A case as the report shows it: its best alerts, and the counts of all of them."""
+
     id: str
     label_counts: LabelCounts = field(default_factory=LabelCounts)
-    """Of all its alerts, kept or not."""
+    """Counts all its alerts, including those that are not kept."""
 
     alerts: list[Alert] = field(default_factory=list)
-    """The most telling first. A ring tells more than the chain that it was before it closed."""
+    """The kept alerts: cycles and scatter-gathers first, and then by score. A closed cycle says
+    more than the chain that it was before."""
 
     _latest: deque[Payment] = field(default_factory=lambda: deque(maxlen=_MOST_MARKED))
 
@@ -75,7 +78,11 @@ class Case:
         del self.alerts[MOST_ALERTS:]
 
     def evidence(self) -> list[TransactionJson]:
-        """In time order: the lead's, and that of like alerts which overlap it, while small."""
+        """The transactions to draw, in time order.
+
+        They are the top alert's evidence, joined by that of overlapping alerts of the same kind for
+        as long as the accounts are few enough to draw.
+        """
         records = _evidence_of(self.top_alert)
         for more in (_evidence_of(each) for each in self.alerts if kind_of(each) == self.kind):
             joined = records | more
@@ -86,14 +93,14 @@ class Case:
 
 
 class TopCases:
+    """A bounded collection of the highest-scoring cases of each kind, and counts of the rest."""
+
     def __init__(self) -> None:
         self.opened = 0
         self.alerts_by_kind = Counter[str]()
         self._label_counts = OrderedDict[str, LabelCounts]()  # the latest last
         self._kept: dict[str, Case] = {}
-        self._scores_by_kind = defaultdict[str, dict[str, float]](
-            dict
-        )  # by kind, each case's score
+        self._scores_by_kind = defaultdict[str, dict[str, float]](dict)
 
     def add(self, alert: Alert, label: int) -> None:
         self.alerts_by_kind[kind_of(alert)] += 1
@@ -103,7 +110,7 @@ class TopCases:
         self._keep(case)
 
     def top(self) -> list[Case]:
-        """Every kind's best case, then every kind's second best, and so on; by score within."""
+        """Every kind's best case, then every kind's second best, and so on, each round by score."""
         ranked = sorted(
             (place, -scores[case_id], case_id)
             for scores in self._scores_by_kind.values()

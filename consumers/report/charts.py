@@ -28,7 +28,7 @@ def slot_width(bins: int) -> float:
 
 
 def time_ticks(histogram: TimeHistogram) -> list[tuple[float, str]]:
-    """Where some of the bins start, and when."""
+    """The time axis's ticks: each one's position in percent, and its label."""
     bins = len(histogram.series("windows"))
     step = math.ceil(max(bins, _LEAST_SLOTS) / _TIME_TICKS)
     if step * histogram.bin_us >= DAY_US:
@@ -43,7 +43,7 @@ def time_ticks(histogram: TimeHistogram) -> list[tuple[float, str]]:
 
 @dataclass(frozen=True)
 class BudgetChart:
-    """Precision and recall over a logarithmic axis of budgets that ends at 100%."""
+    """A chart of precision and recall over a logarithmic axis of budgets that ends at 100%."""
 
     decades: int
     curve: list[OperatingPoint]

@@ -22,6 +22,8 @@ _T = np.linspace(0, 1, 121)
 
 @dataclass(frozen=True)
 class Box:
+    """A rectangle, given by its centre and its size."""
+
     centre: complex
     width: float
     height: float
@@ -38,6 +40,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Node:
+    """A drawn account, or several merged accounts: a box with text in it."""
+
     box: Box
     text: str
     accounts: list[str]
@@ -46,13 +50,15 @@ class Node:
 
 @dataclass(frozen=True)
 class Arrow:
+    """A drawn edge: its curve, and the box of its label."""
+
     edge: CaseEdge
     curve: Curve
     label: Box
 
     @property
     def badge(self) -> Box:
-        """The left of the label, with the number."""
+        """The left part of the label, which holds the payment's number."""
         width = _badge_width(self.edge)
         return Box(self.label.centre - (self.label.width - width) / 2, width, self.label.height)
 
@@ -70,6 +76,8 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A drawn case: its nodes, its arrows, and the frame around them all."""
+
     nodes: list[Node]
     arrows: list[Arrow]
     frame: Box
@@ -123,7 +131,7 @@ def _loop(box: Box, outward: complex) -> Curve:
 
 
 def _between(src: Box, dst: Box, lane: float, boxes: dict[str, Box]) -> Curve:
-    """In its lane, or as near to it as keeps it clear of the other accounts."""
+    """A curve between two boxes, in its lane or as near to it as avoids the other boxes."""
     start, end = src.centre, dst.centre
     span = end - start
     normal, handle = 1j * span / abs(span), span / 4
@@ -145,7 +153,7 @@ def _bezier(a: complex, b: complex, c: complex, d: complex) -> Curve:
 
 
 def _label(edge: CaseEdge, curve: Curve, along: float, taken: list[Box]) -> Box:
-    """On the curve, at the free spot nearest to `along` it."""
+    """Places a label at the free spot on the curve that is nearest to the share `along` of it."""
     width, height = _badge_width(edge) + len(edge.amount) * _DIGIT + 10 * bool(edge.amount), 16
     clashes = sum(box.covers(curve, complex(width + 16, height + 2) / 2) * 1 for box in taken)
     best = np.argmin(clashes + abs(np.linspace(0, 1, len(curve)) - along))

@@ -1,4 +1,4 @@
-"""Where a case's accounts stand, so that its shape shows. Points are complex: x + yj, y down."""
+"""Lays out a case's accounts so that its shape shows. Points are complex: x + yj, y down."""
 
 import cmath
 import math
@@ -15,13 +15,18 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class Layout:
+    """The position of each account in a case's drawing."""
+
     places: dict[str, complex]
     ring: list[str] = field(default_factory=list)
     """The accounts on a circle about the origin, clockwise."""
 
 
 def arrange(pairs: Sequence[Pair], alerted: Pair, suspect: str, shape: str | None) -> Layout:
-    """`pairs` are distinct and in time order. A ring or a chain ends with the `alerted` one."""
+    """Lays the accounts out as a ring, as a chain, or else in columns.
+
+    `pairs` are distinct and in time order. A ring or a chain ends with the `alerted` pair.
+    """
     src, dst = alerted
     walks = sorted(_walks_to(src, pairs), key=len, reverse=True)
     ring = next((walk for walk in walks if walk[0] == dst), [])
@@ -51,7 +56,7 @@ def _circle(ring: Sequence[str]) -> dict[str, complex]:
 
 
 def _with_others_beside(core: dict[str, complex], pairs: Sequence[Pair]) -> dict[str, complex]:
-    """The other accounts stand beside the core, each as near to its partner in it as it can."""
+    """Places the other accounts beside the core, each as near to its counterparty as it can be."""
     sides = defaultdict[int, dict[str, float]](dict)
     placed = set(core)
     for pair in sorted(pairs, key=lambda pair: core.keys().isdisjoint(pair)):
@@ -70,7 +75,7 @@ def _with_others_beside(core: dict[str, complex], pairs: Sequence[Pair]) -> dict
 
 
 def _ranks(pairs: Sequence[Pair], suspect: str) -> dict[str, int]:
-    """Outward from the suspect: senders one to the left, receivers one to the right."""
+    """Each account's column, outward from the suspect: senders to the left, receivers right."""
     accounts = list(dict.fromkeys(end for pair in pairs for end in pair))
     steps = [pair for pair in pairs if not _cuts_across_a_diamond(*pair, pairs)]
     ranks: dict[str, int] = {}

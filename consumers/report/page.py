@@ -1,4 +1,4 @@
-"""The report: results in, one page out."""
+"""Collects the engine's results, and renders them as one HTML page."""
 
 import re
 from base64 import b64encode
@@ -36,7 +36,10 @@ _MAX_PAGE_BYTES = 64 << 20  # a page of twelve cases is well under a megabyte
 
 
 class Report:
-    """Takes every window's result, in order. Its memory does not grow with the stream."""
+    """An HTML report of a run, built by adding each window's result in order.
+
+    Its memory does not grow with the stream.
+    """
 
     def __init__(self, title: str, window_us: int) -> None:
         self._title = title
@@ -55,7 +58,7 @@ class Report:
             self._top_cases.add(alert, label)
 
     def html(self, table: Sequence[Mapping[str, str | float]] = ()) -> str:
-        """`table` has a row of metrics for each detector, with its name first."""
+        """Renders the page. `table` has a row of metrics for each detector, with its name first."""
         style = _TEMPLATES.get_template("style.css").render()
         return _TEMPLATES.get_template("page.html").render(
             title=self._title,

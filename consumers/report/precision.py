@@ -15,7 +15,7 @@ _LABELS = {"unlabelled": UNLABELLED, "clean": 0, "fraud": 1}
 
 @dataclass(frozen=True)
 class LabelCounts:
-    """Transactions by label."""
+    """A count of transactions by label."""
 
     unlabelled: int = 0
     clean: int = 0
@@ -44,20 +44,22 @@ class LabelCounts:
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """Of alerting on some of the transactions."""
+    """The precision and recall that alerting on a share `budget` of the transactions gives."""
 
     budget: float
     alerts: float
     precision: float | None
-    """Among the labelled. None if none of them is, or if the stream has no clean label at all."""
+    """The precision among the labelled alerts. None if there are none, or no label says clean."""
 
     least_precision: float
-    """If every unlabelled one were clean."""
+    """The precision if every unlabelled alert were clean."""
 
     recall: float
 
 
 class ScoresByLabel:
+    """A histogram of scores for each label, whose bins narrow towards a score of 1."""
+
     def __init__(self) -> None:
         self._counts = {name: np.zeros(_BINS, np.int64) for name in _LABELS}
 
@@ -72,7 +74,7 @@ class ScoresByLabel:
             np.add.at(self._counts[name], bins[labels == label], 1)
 
     def at(self, budgets: ArrayLike) -> list[OperatingPoint]:
-        """With these shares of all transactions, highest score first. Ties are taken pro rata."""
+        """The result of alerting on each of these top shares of scores. Ties count pro rata."""
         filled = np.flatnonzero(sum(self._counts.values()))[::-1]
         above = {name: np.append(0, each[filled].cumsum()) for name, each in self._counts.items()}
         ranks = np.sum(list(above.values()), axis=0)
@@ -84,7 +86,7 @@ class ScoresByLabel:
         ]
 
     def operating_point(self, unlabelled: float, clean: float, fraud: float) -> OperatingPoint:
-        """For one or more alerts, in a stream that has some fraud."""
+        """The result of alerts with these labels. There must be an alert, and some fraud."""
         whole, alerts = self.label_counts, unlabelled + clean + fraud
         return OperatingPoint(
             budget=alerts / whole.total,

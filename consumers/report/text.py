@@ -17,12 +17,12 @@ _NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')
 
 
 def finalize(value: object) -> object:
-    """Every value in every template passes through here."""
+    """Escapes unprintable characters. Jinja calls it on every value that a template prints."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def isolate(sentence: str, names: Sequence[str]) -> Markup:
-    """Sets names apart, so that none is split or, if right-to-left, trades places with the next."""
+    """Marks up the names in a sentence, so that none is wrapped or reorders right-to-left text."""
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     first, *rest = map(printable, re.split(rf"(?<!\S)({pattern})(?![,.]?\w)([,.;]?)", sentence))
     named = zip(rest[::3], rest[1::3], rest[2::3], strict=True)  # name, punctuation, what follows
@@ -30,12 +30,12 @@ def isolate(sentence: str, names: Sequence[str]) -> Markup:
 
 
 def cells(text: str) -> int:
-    """Its width in a monospaced font."""
+    """The text's width in a monospaced font, in characters."""
     return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
 
 
 def shorten(name: str, most_cells: int) -> str:
-    """Keeps both ends, since account numbers tend to differ at the last."""
+    """Cuts the middle out of a long name, since account numbers tend to differ at the end."""
     name = printable(name)
     if cells(name) <= most_cells:
         return name
@@ -50,7 +50,7 @@ def percent(share: float | None) -> str:
 
 
 def score(value: float) -> str:
-    """With enough places to show two digits after the nines."""
+    """Formats a score with enough places to show two digits after its nines."""
     return f"{value:.{int(nines(value)) + 2}f}".rstrip("0").rstrip(".")
 
 
@@ -68,7 +68,7 @@ def metric(value: str | float) -> str:
 
 
 def moment(instant: str | int) -> str:
-    """From ISO 8601 or microseconds, to the second."""
+    """Formats an ISO 8601 time, or microseconds since 1970, to the second."""
     iso = instant if isinstance(instant, str) else format_instant(instant)
     return datetime.fromisoformat(iso).replace(tzinfo=None).isoformat(" ", "seconds")
 

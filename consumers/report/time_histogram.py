@@ -8,6 +8,8 @@ MOST_BINS = 120
 
 
 class TimeHistogram:
+    """A histogram over time of transactions and alerts, whose bins double to stay few."""
+
     def __init__(self, window_us: int) -> None:
         self.window_us = window_us
         self.totals = Counter[str]()
@@ -44,7 +46,7 @@ class TimeHistogram:
         self.totals.update(counts)
 
     def series(self, name: str) -> list[int]:
-        """One count for every bin from the first to the last, the silent ones included."""
+        """The count in every bin from the first to the last, including the empty ones."""
         return [self._bins[place][name] for place in range(max(self._bins) + 1)]
 
     def _widen(self) -> None:

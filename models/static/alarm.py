@@ -19,9 +19,35 @@ DEFAULT_VIEWS = 3
 
 @dataclass(eq=False, kw_only=True)
 class Alarm(Reconstructor):
-    """An autoencoder with a GCN for each view of the features: Z = Σ w_v GCN_v(X_v).
+    """ALARM, an autoencoder with a GCN for each view, which is a group of features.
 
-    The loss is -Σ [gamma A log A' + (1 - A) log(1 - A')] + ‖X - X'‖², over the number of nodes.
+    From "A Deep Multi-View Framework for Anomaly Detection on Attributed Networks" (Peng, Luo, Li,
+    Xue and Zheng, 2020). The decoders and the score are those of `Dominant`.
+
+        Z = Σ_v w_v GCN_v(X_v)
+        loss = (-Σ [gamma A log A' + (1 - A) log(1 - A')] + ‖X - X'‖²) / nodes
+
+    Args:
+        views: The feature columns of each view, such as [[0, 1], [2]]. By default the columns are
+            cut into three runs of equal length.
+        view_weights: The weights w, one for each view. By default they are learned, and sum to 1.
+        gamma: The weight of an edge against a non-edge in the loss.
+        width, layers, alpha, references: As in `Dominant`. Here alpha enters only the score.
+        seed, steps, learning_rate, weight_decay: As in `Detector`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import Alarm
+        >>> _ = torch.manual_seed(0)
+        >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+        >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+        >>> alarm = Alarm(views=[[0, 1], [2, 3]], width=8, steps=20).fit(data)
+        >>> data.x[7, 2:] += 20
+        >>> int(alarm.score(data).argmax())
+        7
+        >>> int(alarm.view_errors(alarm.read(data))[7].argmax())  # the second view is the cause
+        1
     """
 
     name = "alarm"
@@ -32,10 +58,7 @@ class Alarm(Reconstructor):
     alpha: float = setting(0.5, 0.0, 1.0)
     gamma: float = setting(1.0, 0.0, 1e6)
     views: Views | None = None
-    """The feature columns of each view. By default, three runs of equal length."""
-
     view_weights: Sequence[float] | None = None
-    """The weights w. By default they are learned, and sum to 1."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +101,14 @@ class Alarm(Reconstructor):
         return (structure + residuals.square().sum(1)).mean()
 
     def view_errors(self, part: SubgraphBatch) -> Tensor:
-        """[targets, views]: the root mean square error of each view's features."""
+        """Splits the feature error by view, to show which view makes a node anomalous.
+
+        Args:
+            part: A whole graph from `read`, or a subgraph.
+
+        Returns:
+            [targets, views]. The root mean square error of each view's standardised features.
+        """
         squares = self._residuals(part, part.graph.reach(self.embed(part))).square()
         return torch.stack([squares[:, view].mean(1) for view in self._views()], dim=1).sqrt()
 
@@ -99,7 +129,7 @@ class Alarm(Reconstructor):
             )
 
     def _spread(self, weight: Tensor) -> Tensor:
-        """A weight on the views' columns end to end, as one on the features where they stand."""
+        """Maps a weight on the views' concatenated columns to one on the original columns."""
         return weight.new_zeros(len(weight), self.features).index_add(1, self.columns, weight)
 
     def _views(self) -> Views:

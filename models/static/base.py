@@ -1,4 +1,4 @@
-"""What all static detectors share: how they learn, score and are saved."""
+"""The base class of the static detectors: how they are fitted, score and are saved."""
 
 import math
 from abc import ABC, abstractmethod
@@ -25,9 +25,10 @@ __all__ = ["Detector", "Samples", "SubgraphBatch", "Views", "setting"]
 
 FORMAT = 1
 MAX_FULL_BATCH_ENTRIES = 2_000_000
-"""Entries of A + I. A graph with more is learned in batches."""
+"""A graph whose A + I has more entries, about a million edges, is trained in mini-batches."""
+
 BATCH_TARGETS = 1024
-BATCH_FANOUT = 5
+BATCH_FANOUT = 5  # neighbours sampled at each hop, so that a hub cannot fill a batch
 MAX_GRADIENT_NORM = 5.0
 
 Samples: TypeAlias = Sequence[SubgraphBatch] | SubgraphLoader
@@ -36,16 +37,53 @@ Number = TypeVar("Number", int, float)
 
 
 def setting(default: Number, least: Number, most: Number) -> Number:
-    """A hyper-parameter and its limits."""
+    """A dataclass field for a hyper-parameter, with the range that the constructor accepts."""
     return field(default=default, metadata={"limits": (least, most)})
 
 
 @dataclass(eq=False, kw_only=True)
 class Detector(nn.Module, ABC):
-    """Scores the nodes of an attributed graph. Higher is more suspicious.
+    """The base class of detectors that score each node of one attributed graph.
 
-    A detector's fields are its hyper-parameters. Its weights exist once it has learned, and none
-    of their shapes depends on the number of nodes.
+    A higher score is more suspicious. A detector is a dataclass whose fields are its
+    hyper-parameters, and a `torch.nn.Module` whose weights exist once it is fitted. No weight's
+    shape depends on the number of nodes, so it can score other graphs with the same features.
+
+    In the subclasses' equations, X [nodes, features] is the standardised features, A the undirected
+    adjacency matrix, and Â = D^(-1/2) (A + I) D^(-1/2).
+
+    Args:
+        seed: The seed of the initial weights and of all sampling.
+        steps: The number of Adam steps, one for each batch, rounded up to whole epochs. A graph
+            that is trained whole is one batch.
+        learning_rate: Adam's learning rate.
+        weight_decay: Adam's L2 penalty.
+
+    Raises:
+        EddywatchError: If a hyper-parameter is out of its range.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import Detector, Dominant
+        >>> _ = torch.manual_seed(0)
+        >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+        >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+        >>> detector = Dominant(steps=5).fit(data)
+        >>> scores = detector.score(data)
+        >>> scores.shape
+        torch.Size([60])
+
+        A saved detector gives the same scores:
+
+        >>> detector.save("dominant.safetensors")
+        >>> Detector.load("dominant.safetensors").score(data).allclose(scores)
+        True
+
+        So does the subgraph within `hops` of some nodes:
+
+        >>> part = detector.read(data).around(torch.tensor([3, 14]), detector.hops)
+        >>> torch.testing.assert_close(detector(part), scores[[3, 14]])
     """
 
     name: ClassVar[str]
@@ -53,8 +91,6 @@ class Detector(nn.Module, ABC):
 
     seed: int = 0
     steps: int = setting(100, 1, 1_000_000)
-    """Steps of Adam, one a sample, rounded up to whole passes. On a whole graph, epochs."""
-
     learning_rate: float = setting(0.005, 0.0, 1.0)
     weight_decay: float = setting(0.0, 0.0, 1.0)
 
@@ -69,24 +105,63 @@ class Detector(nn.Module, ABC):
     @classmethod
     @abstractmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
-        """Narrow and shallow enough to run on every window. `views` groups the feature columns."""
+        """An unfitted detector that is small enough to run on every window.
+
+        Args:
+            views: The feature columns in groups, such as [[0, 1], [2]]. Only ALARM uses them.
+            seed: As in the constructor.
+
+        Example:
+            >>> from eddywatch.models.static import Dominant
+            >>> detector = Dominant.for_stream(views=[[0, 1], [2]])
+            >>> detector.width, detector.hops
+            (16, 2)
+        """
 
     @property
     @abstractmethod
     def hops(self) -> int:
-        """How far a part must reach around its targets for their scores to be exact."""
+        """How many hops around its targets a subgraph must hold for their scores to be exact."""
 
     @abstractmethod
     def forward(self, part: SubgraphBatch) -> Tensor:
-        """The targets' scores."""
+        """Scores the target nodes of a subgraph. Call it as `detector(part)`.
+
+        Args:
+            part: A whole graph from `read`, or a subgraph that reaches `hops` around its targets.
+
+        Returns:
+            [targets]. The scores.
+        """
 
     @abstractmethod
     def loss(self, part: SubgraphBatch) -> Tensor:
-        """What training lowers, over the targets."""
+        """The training loss, as a scalar: a mean over the subgraph's targets."""
 
     @torch.inference_mode(False)
     def fit(self, data: "Data") -> Self:
-        """Learn afresh from a PyG graph, on the device that its features are on."""
+        """Trains from scratch on a PyG graph, on the device that `data.x` is on.
+
+        Past about a million edges, each step takes 1,024 nodes and five neighbours of each.
+
+        Args:
+            data: A graph with the attributes below. Only a supervised detector reads the labels and
+                the masks.
+
+                - `x` [nodes, features]: finite features, in any units.
+                - `edge_index` [2, edges]: direction, repeats and self-loops are ignored.
+                - `n_id` [nodes], optional: a distinct, stable integer for each node. Without it, a
+                  node's number is its identity.
+                - `y` [nodes]: 1 for anomalous, 0 for normal, or -1 for unknown.
+                - `train_mask`, `val_mask` [nodes], optional: the labels to learn from, and those
+                  that pick the best epoch.
+
+        Returns:
+            This detector.
+
+        Raises:
+            EddywatchError: If an attribute is malformed, or a supervised detector lacks a class.
+        """
         standardise = Standardiser.of(checks.features(data))
         whole, targets = self._training_set(SubgraphBatch.of(data, standardise), data)
         if len(whole.graph.neighbours) <= MAX_FULL_BATCH_ENTRIES:
@@ -99,11 +174,32 @@ class Detector(nn.Module, ABC):
         return self
 
     def score(self, data: "Data") -> Tensor:
-        """A score for each node of any PyG graph that has the features which it was fitted on."""
+        """Scores every node of a PyG graph.
+
+        Args:
+            data: A graph as for `fit`, with the same features. Its labels are not read.
+
+        Returns:
+            [nodes]. The scores, of which a higher one is more suspicious.
+
+        Raises:
+            EddywatchError: As `read` does.
+        """
         return self(self.read(data))
 
     def read(self, data: "Data") -> SubgraphBatch:
-        """A PyG graph, standardised as the one that it was fitted on was."""
+        """Converts a PyG graph to the detector's input, standardising it as `fit` did.
+
+        Args:
+            data: A graph as for `fit`, with the same features.
+
+        Returns:
+            The whole graph, in which every node is a target.
+
+        Raises:
+            EddywatchError: If the detector is not fitted, or the graph is malformed, has another
+                number of features or is on another device.
+        """
         self._check_fitted()
         x, device = checks.features(data), self.standardise.centre.device
         if x.shape[1] != self.features:
@@ -118,7 +214,30 @@ class Detector(nn.Module, ABC):
         return SubgraphBatch.of(data, self.standardise)
 
     def learn(self, samples: Samples) -> Self:
-        """Learn afresh from whole graphs or sampled parts, on the device that they are on."""
+        """Trains from scratch on batches that are already standardised, on their device.
+
+        Args:
+            samples: Whole graphs, or subgraphs that reach `hops` around their targets. Each gives
+                one step in an epoch.
+
+        Returns:
+            This detector.
+
+        Raises:
+            EddywatchError: If no batch has a target.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.data import Data
+            >>> from eddywatch.models.static import Dominant, SubgraphBatch
+            >>> _ = torch.manual_seed(0)
+            >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+            >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+            >>> whole, detector = SubgraphBatch.of(data), Dominant(steps=4)
+            >>> parts = [whole.around(nodes, detector.hops) for nodes in torch.arange(60).split(30)]
+            >>> detector.learn(parts)(whole).shape
+            torch.Size([60])
+        """
         if not isinstance(samples, SubgraphLoader):
             samples = [part for part in samples if part.targets]
         if not samples:
@@ -132,7 +251,7 @@ class Detector(nn.Module, ABC):
         return self._freeze()
 
     def state(self) -> State:
-        """All that `from_state` needs."""
+        """The fitted detector's name, hyper-parameters and weights, for `from_state`."""
         self._check_fitted()
         return {
             "format": FORMAT,
@@ -162,12 +281,29 @@ class Detector(nn.Module, ABC):
         return detector._freeze()
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file."""
+        """Writes the fitted detector as one safetensors file.
+
+        Args:
+            path: The file to write or replace.
+
+        Raises:
+            EddywatchError: If the detector is not fitted.
+        """
         Path(path).write_bytes(pack(self.state()))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read what `save` wrote."""
+        """Reads a detector that `save` wrote. `Detector.load` accepts every kind.
+
+        Args:
+            path: The file to read.
+
+        Returns:
+            The fitted detector, on the CPU.
+
+        Raises:
+            EddywatchError: If the file cannot be read, or holds another kind or format.
+        """
         try:
             state = unpack(Path(path).read_bytes())
         except (OSError, SafetensorError, KeyError) as error:
@@ -176,20 +312,20 @@ class Detector(nn.Module, ABC):
 
     @abstractmethod
     def _build(self) -> None:
-        """Make the parameters and buffers for `self.features` features."""
+        """Creates the parameters and buffers for `self.features` features."""
 
     def _training_set(self, whole: SubgraphBatch, data: "Data") -> tuple[SubgraphBatch, Tensor]:
         """The graph as training may see it, and the nodes to learn from."""
         return whole, whole.graph.nodes
 
     def _prepare(self, samples: Samples) -> None:
-        """Runs before the first pass over the samples."""
+        """A hook that runs before the first epoch."""
 
     def _review(self, samples: Samples) -> None:
-        """Runs after each pass."""
+        """A hook that runs after each epoch."""
 
     def _settle(self, samples: Samples) -> None:
-        """Runs after the last pass, to freeze whatever scoring needs besides the weights."""
+        """A hook that runs after the last epoch, to store what scoring needs besides weights."""
 
     def _allocate(self, features: int) -> Self:
         self.features, self.fitted, self.standardise = features, False, Standardiser(features)

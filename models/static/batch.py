@@ -1,4 +1,4 @@
-"""A graph with its nodes' features: what every static detector reads."""
+"""The input of every static detector: a graph or a subgraph, with its nodes' features."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,17 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SubgraphBatch:
-    """A whole graph, or the part around some targets, which are its first nodes."""
+    """A whole graph, or the subgraph around some target nodes, with its features.
+
+    The targets are the first nodes, as in a batch of PyG's `NeighborLoader`. In a whole graph,
+    every node is a target.
+    """
 
     graph: Graph
     x: Tensor
     """[nodes, features], standardised."""
 
     smoothed: Tensor
-    """These nodes' rows of Â x over the whole graph, so that a first GCN layer costs no hop."""
+    """[nodes, features]: these nodes' rows of Â X in the whole graph. It saves a GCN one hop."""
 
     keys: Tensor
-    """A distinct int64 for each node, the same in every graph that the node is in."""
+    """[nodes]: a distinct int64 for each node, the same in every graph that the node is in."""
 
     y: Tensor | None = None
     """For each target 1 (anomalous), 0 (normal) or -1 (unknown)."""
@@ -36,7 +40,10 @@ class SubgraphBatch:
 
     @classmethod
     def of(cls, data: "Data", standardise: Standardiser | None = None) -> Self:
-        """A whole PyG graph, checked, without its labels. By default it is its own standard."""
+        """Checks and converts a whole PyG graph, without its labels.
+
+        Its features are standardised by `standardise`, or else by their own means and deviations.
+        """
         raw = checks.features(data)
         graph = Graph.of(checks.edges(data), len(raw))
         x = (standardise or Standardiser.of(raw))(raw)
@@ -44,7 +51,7 @@ class SubgraphBatch:
 
     @property
     def targets(self) -> int:
-        """How many there are."""
+        """The number of target nodes."""
         return self.graph.within(0)
 
     def own(self, hops: int = 0) -> Tensor:
@@ -52,7 +59,24 @@ class SubgraphBatch:
         return self.x[: self.graph.within(hops)]
 
     def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> "SubgraphBatch":
-        """The part of a whole graph within `hops` of these distinct nodes: see `Graph.around`."""
+        """Cuts the subgraph around some nodes out of a whole graph.
+
+        Args:
+            targets: [targets]. Distinct node numbers, which become the subgraph's first nodes.
+            hops: How far from the targets it reaches.
+            fanout: The most neighbours to sample for each node. By default all are kept.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.data import Data
+            >>> from eddywatch.models.static import SubgraphBatch
+            >>> _ = torch.manual_seed(0)
+            >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+            >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+            >>> part = SubgraphBatch.of(data).around(torch.tensor([30]), hops=2)
+            >>> part.targets, sorted(part.keys.tolist())
+            (1, [28, 29, 30, 31, 32])
+        """
         graph = self.graph.around(targets, hops, fanout)
         x, smoothed, keys = (
             values.index_select(0, graph.nodes) for values in (self.x, self.smoothed, self.keys)
@@ -63,7 +87,7 @@ class SubgraphBatch:
 
 @dataclass(frozen=True)
 class SubgraphLoader:
-    """Parts of a large graph, each cut when it is needed, so that only one is in memory."""
+    """A loader of mini-batches from a large graph, which cuts each subgraph when it is needed."""
 
     whole: SubgraphBatch
     targets: tuple[Tensor, ...]

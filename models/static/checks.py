@@ -1,4 +1,4 @@
-"""The tensors of a PyG graph, or an error that names what is wrong with them."""
+"""Validates the tensors of a PyG graph. Each error names what is wrong."""
 
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ UNKNOWN = -1
 """The label of a node that has none."""
 
 LARGEST = 1e150
-"""Of a feature, so that sums of squares stay finite."""
+"""The largest feature that is accepted, so that sums of squares stay finite in float64."""
 
 
 def features(data: "Data") -> Tensor:

@@ -17,10 +17,40 @@ LEAST_COST = 1e-3
 
 @dataclass(eq=False, kw_only=True)
 class CSGNN(Classifier):
-    """GraphSAGE over each node's most similar neighbours, with learned costs for a rare class.
+    """CS-GNN: GraphSAGE over each node's most similar neighbours, with learned class costs.
 
-    The loss is the cross-entropy of softmax(z + log C[y]), plus that of the similarity's own
-    guess. The costs C stay out of the scores: choosing their row takes the true label.
+    From "Cost-Sensitive GNN-Based Imbalanced Learning for Mobile Social Network Fraud Detection"
+    (Hu et al., 2023). With the logits z, the costs C [2, 2], and h = tanh(W x), by which
+    `NeighbourSampler` measures similarity:
+
+        loss = cross_entropy(z + log C[y], y) + similarity_weight cross_entropy(h, y)
+        score = z_anomalous - z_normal
+
+    The costs are not applied to the scores, since choosing their row takes the true label.
+
+    Args:
+        width: The width of each layer.
+        layers: The number of GraphSAGE layers.
+        similarity_weight: The weight of the loss on h.
+        beta: The scale of the target that the costs move towards. See `cost_target`.
+        cost_rate: The costs' learning rate. They take one step in each epoch.
+        sampling: If false, every neighbour is kept.
+        cost_sensitive: If false, all the costs are 1.
+        balanced: Whether the two classes weigh the same in the loss, however rare one is.
+        seed, steps, learning_rate, weight_decay: As in `Detector`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import CSGNN
+        >>> _ = torch.manual_seed(0)
+        >>> nodes = torch.arange(60)
+        >>> y = (nodes < 10).long()  # the first ten nodes of a ring are fraud
+        >>> x = torch.randn(60, 4) + 6 * y[:, None]
+        >>> data = Data(x=x, edge_index=torch.stack([nodes, nodes.roll(1)]), y=y)
+        >>> scores = CSGNN(width=16, layers=1, steps=40).fit(data).score(data)
+        >>> sorted(scores.topk(10).indices.tolist())
+        [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     """
 
     name = "csgnn"
@@ -32,13 +62,8 @@ class CSGNN(Classifier):
     similarity_weight: float = setting(2.0, 0.0, 1e3)
     beta: float = setting(1000.0, 0.0, 1e6)
     cost_rate: float = setting(0.001, 0.0, 0.5)
-    """The step of the costs' descent, taken once a pass."""
-
     sampling: bool = True
-    """If not, every neighbour is kept."""
-
     cost_sensitive: bool = True
-    """If not, the loss is a plain cross-entropy."""
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
@@ -84,7 +109,7 @@ class CSGNN(Classifier):
             self.sampler.reinforce(self._mean_similarity(samples))
 
     def _mean_similarity(self, samples: Samples) -> float:
-        """Over the edges of the nodes that have a training label."""
+        """The mean similarity over the edges of the nodes that have a training label."""
         distance = edges = 0.0
         for part in samples:
             trains = labels_of(part) != UNKNOWN

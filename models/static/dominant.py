@@ -12,9 +12,32 @@ from eddywatch.models.static.reconstruction import Reconstructor
 
 @dataclass(eq=False, kw_only=True)
 class Dominant(Reconstructor):
-    """A GCN autoencoder: a node is odd if its edges or its features are hard to rebuild.
+    """DOMINANT, a GCN autoencoder: a node is anomalous if it is hard to reconstruct.
 
-    Z = GCN(X), and the loss is (1 - alpha) ‖A - A'‖² + alpha ‖X - X'‖², over the number of nodes.
+    From "Deep Anomaly Detection on Attributed Networks" (Ding, Li, Bhanushali and Liu, 2019).
+
+        Z = GCN(X),  A' = sigmoid(Z Zᵀ + b),  X' = Â Z W
+        loss = ((1 - alpha) ‖A + I - A'‖² + alpha ‖X - X'‖²) / nodes
+        score_i = (1 - alpha) ‖a_i - a'_i‖ + alpha ‖x_i - x'_i‖
+
+    Args:
+        width: The width of each GCN layer, and of Z.
+        layers: The number of GCN layers.
+        alpha: The weight of the feature error against the structure error, from 0 to 1.
+        references: How many sampled nodes stand for all of a node's non-neighbours.
+        seed, steps, learning_rate, weight_decay: As in `Detector`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import Dominant
+        >>> _ = torch.manual_seed(0)
+        >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+        >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+        >>> detector = Dominant(width=8, steps=20).fit(data)
+        >>> data.x[7] += 20
+        >>> int(detector.score(data).argmax())
+        7
     """
 
     name = "dominant"

@@ -22,13 +22,41 @@ TINY = 1e-9
 
 @dataclass(eq=False, kw_only=True)
 class Done(Detector):
-    """Two autoencoders, on a node's structure row t and on its features x, with codes s and a.
+    """DONE, two autoencoders: one for a node's structure row t, and one for its features x.
 
-    A node has three errors: structural, ‖t - t'‖² + the mean over neighbours j of ‖s - s_j‖²;
-    attribute, the same for x and a; and community, ‖s - a‖². The loss weights each by log(1 / o),
-    where o is the node's share of that error, so that outliers teach the least.
+    From "Outlier Resistant Unsupervised Deep Architectures for Attributed Network Embedding"
+    (Bandyopadhyay, Lokesh, Vivek and Murty, 2020). With the codes s and a, a node has three errors:
 
-    The paper's t is N wide. Here node j's entry goes, with a sign, to a bucket that its key picks.
+        structural = ‖t - t'‖² + the mean over neighbours j of ‖s - s_j‖²
+        attribute = ‖x - x'‖² + the mean over neighbours j of ‖a - a_j‖²
+        community = ‖s - a‖²
+
+    The loss weights each by log(1 / o), where o is the node's share of that error, so that outliers
+    count the least. The score is the mean of the three, each divided by its training mean.
+
+    The paper's t has a column for each node. Here each node's key is hashed to a bucket and a sign.
+
+    Args:
+        width: The width of the autoencoders' hidden layers.
+        code: The width of s and of a.
+        buckets: The width of t.
+        walk: The number of steps of the random walk that gives t.
+        restart: The walk's chance of going back to the node before each step.
+        seed, steps, learning_rate, weight_decay: As in `Detector`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import Done
+        >>> _ = torch.manual_seed(0)
+        >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+        >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+        >>> done = Done(width=8, steps=20).fit(data)
+        >>> data.x[7] += 20
+        >>> int(done.score(data).argmax())
+        7
+        >>> done.errors(done.read(data)).shape
+        torch.Size([60, 3])
     """
 
     name = "done"
@@ -37,10 +65,7 @@ class Done(Detector):
     code: int = setting(8, 1, 4096)
     buckets: int = setting(128, 1, 4096)
     walk: int = setting(2, 1, 8)
-    """The number of steps of the random walk behind t."""
-
     restart: float = setting(0.5, 0.0, 1.0)
-    """Its chance of going back to the node, before each step."""
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
@@ -54,7 +79,15 @@ class Done(Detector):
         return self.errors(part).mean(1)
 
     def errors(self, part: SubgraphBatch) -> Tensor:
-        """[targets, 3]: structural, attribute and community errors, over their training means."""
+        """Splits the score into its three errors, to show why a node is anomalous.
+
+        Args:
+            part: A whole graph from `read`, or a subgraph.
+
+        Returns:
+            [targets, 3]. The structural, attribute and community errors, each divided by its
+            training mean.
+        """
         return self._raw_errors(part) / self.usual_errors
 
     def loss(self, part: SubgraphBatch) -> Tensor:
@@ -64,7 +97,7 @@ class Done(Detector):
         return (-outlierness.log() * errors).mean()
 
     def structure_rows(self, part: SubgraphBatch) -> Tensor:
-        """t for the targets and their neighbours: where a walker for each edge ends up."""
+        """The rows t of the targets and their neighbours: a walk's hashed visits, times degree."""
         graph = part.graph
         keys = graph.reach(part.keys[: graph.within(self.hops)], self.walk)
         slots = (mix(keys, keys) >> 32) % (2 * self.buckets)
@@ -94,7 +127,7 @@ class Done(Detector):
 
 
 class Autoencoder(nn.Module):
-    """One of DONE's two."""
+    """An MLP autoencoder whose error also counts the distance to the neighbours' codes."""
 
     def __init__(self, inputs: int, width: int, code: int) -> None:
         super().__init__()

@@ -12,7 +12,31 @@ from eddywatch.models.static.supervised import Classifier, labels_of
 
 @dataclass(eq=False, kw_only=True)
 class FdGars(Classifier):
-    """A two-layer GCN on behaviour features: softmax(Â ReLU(Â X W_0) W_1)."""
+    """FdGars, a two-layer GCN that learns from labelled nodes.
+
+    From "FdGars: Fraudster Detection via Graph Convolutional Networks in Online App Review System"
+    (Wang, Wen, Wu, Huang and Xiong, 2019). The score is the log-odds of being anomalous under
+
+        p = softmax(Â ReLU(Â X W_0) W_1)
+
+    Args:
+        width: The width of the hidden layer.
+        balanced: Whether the two classes weigh the same in the loss, however rare one is.
+        seed, steps, learning_rate, weight_decay: As in `Detector`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import FdGars
+        >>> _ = torch.manual_seed(0)
+        >>> nodes = torch.arange(60)
+        >>> y = (nodes < 10).long()  # the first ten nodes of a ring are fraud
+        >>> x = torch.randn(60, 4) + 6 * y[:, None]
+        >>> data = Data(x=x, edge_index=torch.stack([nodes, nodes.roll(1)]), y=y)
+        >>> scores = FdGars(width=8, steps=40).fit(data).score(data)
+        >>> bool(scores[5] > 0 > scores[30])
+        True
+    """
 
     name = "fdgars"
 

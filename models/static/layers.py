@@ -1,4 +1,4 @@
-"""Layers that compute only the rows of a part which the next one reads."""
+"""Graph layers that compute only those rows of a subgraph which the next layer reads."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -61,9 +61,9 @@ def whole_degrees(graph: Graph, hops: int = 0) -> Tensor:
 def each_entry(
     graph: Graph, values: Tensor, compare: Callable[[Tensor, Tensor], Tensor], hops: int = 0
 ) -> Tensor:
-    """Compare the values at the two ends of each entry of A + I, in the rows within `hops`.
+    """Compares the values at the two ends of each entry of A + I, in the rows within `hops`.
 
-    It goes in pieces that fit a CPU's cache, or larger ones for a GPU and for gradients.
+    It works in chunks that fit a CPU's cache, or in larger ones on a GPU and for gradients.
     """
     size = ENTRIES_AT_ONCE << 7 if values.is_cuda or values.requires_grad else ENTRIES_AT_ONCE
     rows, columns = graph.entries(hops)
@@ -72,6 +72,6 @@ def each_entry(
 
 
 def row_sums(graph: Graph, entries: Tensor) -> Tensor:
-    """For each target, the sum of a number on each of its entries."""
+    """Sums a value given for each entry of A + I over each target's row."""
     offsets = graph.offsets[: graph.within(0) + 1]
     return torch.segment_reduce(entries, "sum", offsets=offsets, unsafe=True)

@@ -1,4 +1,4 @@
-"""A Gaussian mixture that follows from soft memberships."""
+"""A Gaussian mixture that is estimated from soft memberships."""
 
 import math
 from typing import NamedTuple, Self
@@ -6,11 +6,15 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-RIDGE = 1e-3
+RIDGE = 1e-3  # added to each variance, so that a covariance can always be factored
 
 
 class Mixture(NamedTuple):
-    """In float64, because one outlier can make a covariance too lopsided to factor in float32."""
+    """A Gaussian mixture: its components' shares [k], means [k, d] and covariances [k, d, d].
+
+    It is held in float64, because one outlier can make a covariance too ill-conditioned to factor
+    in float32.
+    """
 
     shares: Tensor
     means: Tensor
@@ -18,7 +22,7 @@ class Mixture(NamedTuple):
 
     @classmethod
     def of(cls, points: Tensor, memberships: Tensor) -> Self:
-        """From points [n, d] and their memberships [n, components]."""
+        """Estimates it from points [n, d] and their memberships [n, k]."""
         points, memberships = points.double(), memberships.double().T + 1e-12
         weights = memberships / memberships.sum(1, keepdim=True)
         means = weights @ points

@@ -1,4 +1,4 @@
-"""Rebuilding a graph's edges and features from node embeddings, without an N x N matrix."""
+"""Reconstructs a graph's edges and features from node embeddings, without an N x N matrix."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class AdjacencyLogits:
     """The logit of each entry of A + I."""
 
     linked_counts: Tensor
-    """How many entries it stands for: 1, unless the part holds a sample of the neighbours."""
+    """How many entries each stands for: 1, unless the subgraph has only a sample of neighbours."""
 
     unlinked: Tensor
     """[targets, references]: logits against the reference nodes."""
@@ -45,17 +45,20 @@ class AdjacencyLogits:
 
 @dataclass(eq=False, kw_only=True)
 class Reconstructor(Detector):
-    """From embeddings Z, A' = sigmoid(Z Zᵀ + b) and X' = Â Z W.
+    """The base class of detectors that score a node by its reconstruction error.
 
-    Score = (1 - alpha) ‖a_i - a'_i‖ + alpha ‖x_i - x'_i‖. Without the bias b, the mean logit could
-    not go below zero, and no sparse graph could be rebuilt.
+        A' = sigmoid(Z Zᵀ + b),  X' = Â Z W
+        score_i = (1 - alpha) ‖a_i - a'_i‖ + alpha ‖x_i - x'_i‖
+
+    A subclass gives the embeddings Z. Without the bias b, the mean logit could not go below zero,
+    and no sparse graph could be reconstructed.
     """
 
     width: int = setting(64, 1, 4096)
     layers: int = setting(3, 1, 8)
     alpha: float = setting(0.6, 0.0, 1.0)
     references: int = setting(128, 1, 65_536)
-    """How many nodes stand for all the non-neighbours."""
+    """How many sampled nodes stand for all of a node's non-neighbours."""
 
     @property
     def hops(self) -> int:

@@ -1,4 +1,4 @@
-"""CS-GNN's choice of neighbours: the most similar share, and the bandit that tunes that share."""
+"""CS-GNN's neighbour sampling, and the bandit that tunes how many neighbours are kept."""
 
 import math
 from dataclasses import replace
@@ -19,7 +19,10 @@ RESOLUTION = 1 << 20
 
 
 class NeighbourSampler(nn.Module):
-    """Similarity is 1 - ‖h_u - h_v‖, with h = tanh(W x). A node keeps a share of neighbours."""
+    """A sampler that keeps the most similar share of each node's neighbours.
+
+    The similarity of u and v is 1 - ‖h_u - h_v‖, where h = tanh(W x).
+    """
 
     def __init__(self, features: int, share: float) -> None:
         super().__init__()
@@ -60,7 +63,7 @@ class NeighbourSampler(nn.Module):
 
     @property
     def settled(self) -> bool:
-        """Whether the latest rewards all but cancel, which fixes the share for good."""
+        """Whether the latest rewards nearly cancel out. From then on the share is fixed."""
         latest = self._rewards[-REWARDS_WATCHED:]
         return len(latest) == REWARDS_WATCHED and abs(sum(latest)) <= SETTLED_WITHIN
 

@@ -14,12 +14,39 @@ from eddywatch.stream.graph.adjacency import Graph
 
 @dataclass(eq=False, kw_only=True)
 class SpecAE(Detector):
-    """The energy, under a Gaussian mixture, of what two autoencoders make of a node.
+    """SpecAE: a node is anomalous if a Gaussian mixture finds its embedding improbable.
 
-    A plain one finds global anomalies. A graph one, which smooths by (1 - a) H + a Â H going in
-    and sharpens by (1 + a) H - a Â H coming out, finds those that are odd in their community.
-    Beyond the paper, a third copy is smoothed and sharpened with no weights between: what that
-    loses is the node's disagreement with its neighbours, unmixed with what a narrow code loses.
+    From "SpecAE: Spectral AutoEncoder for Anomaly Detection in Attributed Networks" (Li, Huang, Li,
+    Du and Zou, 2019). A plain autoencoder finds global anomalies. A graph autoencoder smooths its
+    input and sharpens its output, and finds nodes that differ from their community. The embedding z
+    holds both codes, and each reconstruction's distance and cosine to x.
+
+        smooth(H) = (1 - a) H + a Â H,  sharpen(H) = (1 + a) H - a Â H
+        score = -log Σ_k φ_k N(z; μ_k, Σ_k)
+
+    Unlike in the paper, z also describes sharpen(smooth(X)). That has no narrow code to pass
+    through, so its error measures only how much a node differs from its neighbours.
+
+    Args:
+        width: The width of the hidden layers.
+        code: The width of each autoencoder's code.
+        components: The number of Gaussians in the mixture.
+        smoothing: The share a, from 0 to 1.
+        energy_weight: The weight in the loss of the mean score, beside the reconstruction errors.
+        collapse_weight: The weight of Σ 1 / diag(Σ_k), which keeps a Gaussian from collapsing.
+        seed, steps, learning_rate, weight_decay: As in `Detector`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from eddywatch.models.static import SpecAE
+        >>> _ = torch.manual_seed(0)
+        >>> ring = torch.stack([torch.arange(60), torch.arange(60).roll(1)])
+        >>> data = Data(x=torch.randn(60, 4), edge_index=ring)
+        >>> detector = SpecAE(width=8, steps=20).fit(data)
+        >>> data.x[7] += 20
+        >>> 7 in detector.score(data).topk(3).indices  # smoothing raises its two neighbours too
+        True
     """
 
     name = "specae"
@@ -28,11 +55,8 @@ class SpecAE(Detector):
     code: int = setting(2, 1, 64)
     components: int = setting(2, 1, 64)
     smoothing: float = setting(1.0, 0.0, 1.0)
-    """The share a."""
-
     energy_weight: float = setting(0.1, 0.0, 1e3)
     collapse_weight: float = setting(0.005, 0.0, 1e3)
-    """Of Σ 1 / diag(Σ), which keeps a component from shrinking to a point."""
 
     @classmethod
     def for_stream(cls, views: Views, seed: int = 0) -> Self:
@@ -53,19 +77,16 @@ class SpecAE(Detector):
         return lost.mean() + self.energy_weight * surprise + self.collapse_weight * collapse
 
     def describe(self, part: SubgraphBatch) -> tuple[Tensor, Tensor]:
-        """For each target z (two codes, three distances, three cosines) and the squared errors."""
+        """Each target's z (two codes, three distances, three cosines) and reconstruction loss."""
         near, own = part.own(hops=1), part.own()
         blurred = near.lerp(part.smoothed[: len(near)], self.smoothing)
         plain, communal = self.plain_encoder(own), self.graph_encoder(blurred)
-        copies = (
-            self.plain_decoder(plain),
-            self.graph_decoder(self._sharpen(part.graph, communal)),
-            self._sharpen(part.graph, blurred),
-        )
+        decoded = self.plain_decoder(plain), self.graph_decoder(self._sharpen(part.graph, communal))
+        copies = *decoded, self._sharpen(part.graph, blurred)
         distances = torch.stack([(copy - own).norm(dim=1) for copy in copies], dim=1)
         cosines = torch.stack([_cosine(copy, own) for copy in copies], dim=1)
         z = torch.cat([plain, communal[: len(own)], distances / self.usual_size, cosines], dim=1)
-        return z, distances[:, :2].square().sum(1)
+        return z, distances[:, : len(decoded)].square().sum(1)
 
     def _sharpen(self, graph: Graph, values: Tensor) -> Tensor:
         return values[: graph.within(0)].lerp(graph.propagate(values), -self.smoothing)

@@ -1,4 +1,4 @@
-"""What the detectors that learn from labels share."""
+"""The base class of the static detectors that learn from labels."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Predictions(NamedTuple):
-    """Logits [n, 2] beside the true labels [n]."""
+    """A classifier's logits [n, 2], with the true labels [n]."""
 
     logits: Tensor
     y: Tensor
@@ -26,9 +26,10 @@ class Predictions(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Classifier(Detector):
-    """Scores by the log-odds of being anomalous. Labels enter the loss, and never a score.
+    """The base class of supervised detectors, whose score is the log-odds of being anomalous.
 
-    Where some labels are held out, it ends with the weights that ranked those best.
+    Labels enter the loss, and never a score. If the validation labels have both classes, training
+    ends with the weights of the epoch that had the best ROC AUC on them.
     """
 
     supervised = True
@@ -75,7 +76,7 @@ class Classifier(Detector):
             self.load_state_dict(self._best)
 
     def _predict(self, samples: Samples) -> Predictions:
-        """On the held-out labels if they have both classes, else on the training labels."""
+        """Predicts the validation nodes if they have both classes, or else the training nodes."""
         each = [(self.logits(part), labels_of(part, self._validates)) for part in samples]
         logits, y = (torch.cat(column) for column in zip(*each, strict=True))
         return Predictions(logits[y != UNKNOWN], y[y != UNKNOWN])

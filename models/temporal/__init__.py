@@ -1,4 +1,4 @@
-"""What rests on torch_geometric_temporal: DynGCN's comparison models, and an export format."""
+"""Code that uses torch_geometric_temporal: DynGCN's comparison models, and an export."""
 
 from eddywatch.models.temporal.classifier import Comparison, Scene
 from eddywatch.models.temporal.export import Export, export_file, export_windows

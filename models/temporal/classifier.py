@@ -1,4 +1,4 @@
-"""What the comparison models share with each other, and with DynGCN in its paper's settings."""
+"""The base class of the comparison models, and their input."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from eddywatch.stream.graph.snapshot import Snapshot
 
 
 class WeightedEdges(NamedTuple):
-    """Entries of Â, already normalised, as PyG's operators take them."""
+    """The entries of Â as PyG's layers take them: `edge_index` [2, n] and `edge_weight` [n]."""
 
     edge_index: Tensor
     edge_weight: Tensor
@@ -24,19 +24,41 @@ class WeightedEdges(NamedTuple):
 
 @dataclass(frozen=True)
 class Scene:
-    """A whole snapshot: to a comparison model what a `Field` is to DynGCN."""
+    """A comparison model's input: a whole snapshot, in the form that PyG's layers take.
+
+    Attributes:
+        keys: [nodes]. Each live account's key, in ascending order.
+        features: [nodes, features]. The accounts' unscaled features.
+        whole: All the entries of Â.
+        into_ends: The entries in the rows of the new transactions' accounts, which are all that a
+            last layer needs.
+        ends: [2, new transactions]. Each one's sender and receiver, as node numbers.
+    """
 
     keys: Tensor
     features: Tensor
     whole: WeightedEdges
     into_ends: WeightedEdges
-    """Only the rows of the new transactions' ends, which is all that a last layer needs."""
-
     ends: Tensor
-    """[2, new transactions], as nodes."""
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Self:
+        """Converts a snapshot.
+
+        Args:
+            snapshot: The live graph at the end of a window.
+
+        Example:
+            >>> from eddywatch.models.temporal import Scene
+            >>> from eddywatch.models.training.recipe import Recipe
+            >>> from eddywatch.stream.times import DAY_US
+            >>> from eddywatch.stream.transactions import Transactions, Window
+            >>> paid = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], ts_us=0)
+            >>> (snapshot,) = Recipe(DAY_US, 0, ()).snapshots([Window(0, paid)], labelled=False)
+            >>> scene = Scene.of(snapshot)
+            >>> len(scene.keys), scene.ends.shape
+            (3, torch.Size([2, 2]))
+        """
         rows, neighbours = snapshot.graph.entries()
         edge_index, weights = torch.stack([neighbours, rows]), snapshot.graph.weights
         wanted = torch.isin(rows, snapshot.touched)
@@ -50,17 +72,19 @@ class Scene:
 
 
 class RecurrentState(tuple[Tensor, ...]):
-    """What a model carries from one snapshot to the next. It is empty at the start."""
+    """The tensors that a model carries from one snapshot to the next. There are none at first."""
 
     def detach(self) -> "RecurrentState":
         return RecurrentState(each.detach() for each in self)
 
 
 class Comparison(nn.Module, ABC):
-    """Two graph layers, then a linear head on [z_u ; z_v].
+    """The base class of the comparison models: two graph layers, then a head on [z_u ; z_v].
 
-    The architecture gives the inputs, the width and the dropout. The calls are DynGCN's, so one
-    training loop fits both.
+    Its methods match DynGCN's, so one training loop fits both.
+
+    Args:
+        architecture: Gives the input features, the width and the dropout.
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -73,12 +97,22 @@ class Comparison(nn.Module, ABC):
         self.scaling.fit(torch.cat([scene.features[scene.ends.unique()] for scene in scenes]))
 
     def start(self) -> RecurrentState:
+        """The state to pass in with the first snapshot."""
         return RecurrentState()
 
     def forward(
         self, scene: Scene, memory: RecurrentState, *, hide_labels: bool = False
     ) -> tuple[Tensor, RecurrentState]:
-        """Each new transaction's log-odds, and the memory to pass in with the next snapshot."""
+        """Scores a snapshot's new transactions. Call it as `network(scene, memory)`.
+
+        Args:
+            scene: The snapshot, from `Scene.of`.
+            memory: The state that the last call returned, or else `start()`.
+            hide_labels: Whether to zero the features that count known fraud.
+
+        Returns:
+            The log-odds of fraud [new transactions], and the state for the next call.
+        """
         scale = self.scaling.matrix()
         if hide_labels:
             scale[columns(KNOWN_FRAUD)] = 0
@@ -91,7 +125,7 @@ class Comparison(nn.Module, ABC):
     def embed(
         self, inputs: Tensor, scene: Scene, memory: RecurrentState
     ) -> tuple[Tensor, RecurrentState]:
-        """Z, in which the rows of `scene.ends` count, and the next memory."""
+        """The embeddings Z and the next state. Only the rows in `scene.ends` need be right."""
 
     def between_layers(self, hidden: Tensor) -> Tensor:
         return dropout(hidden.relu(), self.architecture.dropout, self.training)

@@ -28,7 +28,9 @@ MOST_TRANSACTIONS = 5_000_000
 
 @dataclass(frozen=True)
 class Export:
-    """One step for each window from the first to the last, empty ones too. A step has:
+    """A history as a `DynamicGraphTemporalSignal`, with what is needed to interpret it.
+
+    The signal has a step for each window from the first to the last, empty ones too. A step has:
 
     - `x` [accounts, `ACCOUNT_FEATURES`]: unscaled, and zeros for an account with no live edge.
     - `edge_index` [2, pairs], `edge_attr` [pairs]: each sender and receiver with a transaction in
@@ -36,18 +38,30 @@ class Export:
     - `y` [accounts]: the highest label among the account's transactions in this window, else -1.
     - `transaction_index` [2, new], `transaction_attr` [new, `EDGE_FEATURES`], `transaction_y`
       [new]: the window's own transactions, each of which is in one step only.
+
+    Attributes:
+        signal: The `DynamicGraphTemporalSignal`.
+        accounts: Each node's name, in sorted order. Every step has the same nodes.
+        first_window: Step t starts `(first_window + t) * window_us` microseconds after 1970.
+        window_us: The length of a window, in microseconds.
+        rejected: How many of the file's rows could not be read.
+
+    Example:
+        >>> from eddywatch.models.temporal import export_windows
+        >>> from eddywatch.stream.times import DAY_US
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> paid = Transactions.of(["t1", "t2"], ["A", "A"], ["B", "B"], ts_us=3 * DAY_US)
+        >>> export = export_windows([Window(3, paid)], DAY_US, label_delay_us=0)
+        >>> step = export.signal[0]
+        >>> export.first_window, step.edge_index.tolist(), step.edge_attr.tolist()
+        (3, [[0], [1]], [2.0])
     """
 
     signal: Any
     accounts: list[str]
-    """Each node's name, in sorted order."""
-
     first_window: int
-    """Step t starts at `(first_window + t) * window_us` after the epoch."""
-
     window_us: int
     rejected: int = 0
-    """The rows of the file that could not be read."""
 
 
 def export_file(
@@ -56,7 +70,31 @@ def export_file(
     label_delay: str = "30d",
     fields: "Fields | None" = None,
 ) -> Export:
-    """Any history file. By default the window is a round length that gives one or two hundred."""
+    r"""Exports a history file for torch_geometric_temporal.
+
+    Args:
+        path: A file, a folder or a glob pattern, as for `History`.
+        window: The length of a step, such as "1d". By default it is a round length that gives one
+            or two hundred steps.
+        label_delay: How long a label that has no `label_ts` takes to become known.
+        fields: The field mapping, if the columns do not have the default names.
+
+    Returns:
+        The `Export`, which describes each step's tensors.
+
+    Raises:
+        EddywatchError: If the file or a duration is unusable, or as `export_windows` does.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from eddywatch.models.temporal import export_file
+        >>> _ = Path("history.csv").write_text("src,dst,ts\nA,B,2026-03-01\nB,C,2026-03-03\n")
+        >>> export = export_file("history.csv", window="1d")
+        >>> export.accounts, export.signal.snapshot_count
+        (['A', 'B', 'C'], 3)
+        >>> export.signal[2].edge_index.tolist(), export.signal[2].transaction_index.tolist()
+        ([[0, 1], [1, 2]], [[1], [2]])
+    """
     from eddywatch.stream.reading import Fields, History  # only files need DuckDB
 
     import_temporal()  # if it is missing, say so before a long read
@@ -69,7 +107,31 @@ def export_file(
 
 
 def export_windows(windows: Iterable[Window], window_us: int, label_delay_us: int) -> Export:
-    """Windows in time order. A label is in the features once known, and in the targets at once."""
+    """Exports windows for torch_geometric_temporal.
+
+    A label is in the targets at once, but enters the features only when it becomes known.
+
+    Args:
+        windows: Each window once, in time order.
+        window_us: The length of a window, in microseconds.
+        label_delay_us: How long a label that has no `label_ts` takes to become known, likewise.
+
+    Returns:
+        The `Export`, which describes each step's tensors.
+
+    Raises:
+        EddywatchError: If the extra `temporal` is not installed, the windows are empty or out of
+            order, or they exceed `MOST_CELLS`, `MOST_WINDOWS` or `MOST_TRANSACTIONS`.
+
+    Example:
+        >>> from eddywatch.models.temporal import export_windows
+        >>> from eddywatch.stream.times import DAY_US
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> paid = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], ts_us=0, label=[0, 1])
+        >>> export = export_windows([Window(0, paid)], DAY_US, label_delay_us=30 * DAY_US)
+        >>> dict(zip(export.accounts, export.signal[0].y.tolist()))
+        {'A': 0, 'B': 1, 'C': 1}
+    """
     package = import_temporal()
     held, accounts = _collect(windows, window_us)
     keys = keys_of(accounts)
@@ -97,7 +159,7 @@ def _duration_us(name: str, text: str, least_us: int) -> int:
 def _collect(
     windows: Iterable[Window], window_us: int
 ) -> tuple[dict[int, Transactions], list[str]]:
-    """The transactions by window, and the accounts. Stops at the first window past a limit."""
+    """Collects the transactions by window, and the accounts. It raises on passing a limit."""
     held: dict[int, Transactions] = {}
     accounts: set[str] = set()
     transactions = 0

@@ -13,7 +13,26 @@ from eddywatch.models.temporal.package import import_temporal
 
 
 class GCN(Comparison):
-    """Z = ReLU(Â ReLU(Â X W) V) on each snapshot by itself (Kipf and Welling, 2017)."""
+    """A static two-layer GCN (Kipf and Welling, 2017), which sees each snapshot by itself.
+
+        Z = ReLU(Â ReLU(Â X W) V)
+
+    Args:
+        architecture: Gives the input features, the width and the dropout.
+
+    Example:
+        >>> from eddywatch.models.dyngcn import Architecture
+        >>> from eddywatch.models.temporal import GCN, Scene
+        >>> from eddywatch.models.training.recipe import Recipe
+        >>> from eddywatch.stream.times import DAY_US
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> paid = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], ts_us=0)
+        >>> (snapshot,) = Recipe(DAY_US, 0, ()).snapshots([Window(0, paid)], labelled=False)
+        >>> network = GCN(Architecture(width=8))
+        >>> log_odds, memory = network(Scene.of(snapshot), network.start())
+        >>> log_odds.shape, memory
+        (torch.Size([2]), ())
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
@@ -30,8 +49,27 @@ class GCN(Comparison):
 class GCNGRU(Comparison):
     """A GCN layer, then `TGCN` (Zhao et al., 2019): a GRU whose gates read a second GCN layer.
 
-    `TGCN` knows a node by its row, and rows change with every snapshot. So the memory holds keys
-    and states, and an account's state follows its key for as long as it has a live edge.
+        Z_t = TGCN(Â_t, ReLU(Â_t X_t W), Z_(t-1))
+
+    `TGCN` knows a node by its row, and rows change with every snapshot. So the state holds the
+    accounts' keys [nodes] beside Z [nodes, width], and an account keeps its row of Z for as long as
+    it has a live edge.
+
+    Args:
+        architecture: Gives the input features, the width and the dropout.
+
+    Example:
+        >>> from eddywatch.models.dyngcn import Architecture
+        >>> from eddywatch.models.temporal import GCNGRU, Scene
+        >>> from eddywatch.models.training.recipe import Recipe
+        >>> from eddywatch.stream.times import DAY_US
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> paid = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], ts_us=0)
+        >>> (snapshot,) = Recipe(DAY_US, 0, ()).snapshots([Window(0, paid)], labelled=False)
+        >>> network = GCNGRU(Architecture(width=8))
+        >>> log_odds, (keys, z) = network(Scene.of(snapshot), network.start())
+        >>> log_odds.shape, z.shape
+        (torch.Size([2]), torch.Size([3, 8]))
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -52,11 +90,30 @@ class GCNGRU(Comparison):
 
 
 class EvolveGCN(Comparison):
-    """Two layers whose weights a GRU evolves (Pareja et al., 2020).
+    """EvolveGCN (Pareja et al., 2020): two GCN layers whose weights a GRU evolves.
 
-    The GRU of variant H reads the layer's top-k input rows, and that of O the weights themselves.
-    With `carried`, the weights go on through the stream, as DynGCN's do. Without, each snapshot
-    takes one step from the learned W_0, so that they cannot drift to a fixed point of the GRU.
+        W_t = GRU(top_k(H_t), W_(t-1)) in variant H, or GRU(W_(t-1), W_(t-1)) in variant O
+        H'_t = ReLU(Â_t H_t W_t)
+
+    Args:
+        architecture: Gives the input features, the width and the dropout.
+        variant: "H" or "O".
+        carried: If true, the weights go on evolving through the stream, as DynGCN's do. If false,
+            each snapshot takes one step from the learned W_0, so they cannot drift to a fixed point
+            of the GRU.
+
+    Example:
+        >>> from eddywatch.models.dyngcn import Architecture
+        >>> from eddywatch.models.temporal import EvolveGCN, Scene
+        >>> from eddywatch.models.training.recipe import Recipe
+        >>> from eddywatch.stream.times import DAY_US
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> paid = Transactions.of(["t1", "t2"], ["A", "B"], ["B", "C"], ts_us=0)
+        >>> (snapshot,) = Recipe(DAY_US, 0, ()).snapshots([Window(0, paid)], labelled=False)
+        >>> network = EvolveGCN(Architecture(width=8), "O", carried=True)
+        >>> log_odds, weights = network(Scene.of(snapshot), network.start())
+        >>> log_odds.shape, len(weights)
+        (torch.Size([2]), 2)
     """
 
     def __init__(
@@ -101,10 +158,10 @@ def _evolving(variant: Literal["H", "O"], width: int) -> nn.Module:
 def _evolve(
     layer: Any, weight: Tensor | None, inputs: Tensor, adjacency: WeightedEdges
 ) -> tuple[Tensor, Tensor]:
-    """One step from `weight`, or from W_0. The output, and the evolved weight.
+    """Runs a layer one step on from `weight`, or from W_0. Returns its output and new weight.
 
-    The layer would keep that in an attribute, outside `state_dict`, where it would pass from one
-    epoch to the next and from training into testing. Here it leaves with the memory.
+    The layer would keep that weight in an attribute, outside `state_dict`, where it would leak from
+    one epoch to the next and from training into testing. So it is passed in and out instead.
     """
     layer.weight = weight
     try:

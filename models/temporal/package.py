@@ -11,10 +11,22 @@ PACKAGE = "torch_geometric_temporal"
 
 
 def import_temporal() -> ModuleType:
-    """The package. After this call a plain `import torch_geometric_temporal` works too.
+    """Imports torch_geometric_temporal, whether or not torch_sparse is installed.
 
-    It imports torch_sparse, which must be compiled, for the sake of one annotation. Where that is
-    not installed, PyG's own `SparseTensor` stands in for the length of the import.
+    The package imports torch_sparse, which must be compiled, for the sake of one annotation. Where
+    that is missing, PyG's own `SparseTensor` stands in during the import. After this call a plain
+    `import torch_geometric_temporal` works too.
+
+    Returns:
+        The package.
+
+    Raises:
+        EddywatchError: If the extra `temporal` is not installed.
+
+    Example:
+        >>> from eddywatch.models.temporal import import_temporal
+        >>> import_temporal().TGCN(in_channels=4, out_channels=8).out_channels
+        8
     """
     if find_spec(PACKAGE) is None:
         raise EddywatchError(

@@ -1,1 +1,1 @@
-"""Text and files on their way in and out."""
+"""Helpers for reading untrusted files, printing untrusted text, and temporary folders."""

@@ -1,4 +1,4 @@
-"""The lines of a file that may hold anything."""
+"""Reads lines from a file that may not be text."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,5 +8,5 @@ _MAX_LINE_BYTES = 1 << 20  # far more than any line that eddywatch writes to a f
 
 
 def bounded_lines(file: BinaryIO) -> Iterator[bytes]:
-    """With their ends. A longer line comes in pieces, so a huge file is never read at once."""
+    """The file's lines, with their endings. A very long one comes in pieces, to bound memory."""
     return iter(partial(file.readline, _MAX_LINE_BYTES), b"")

@@ -1,4 +1,4 @@
-"""Users' text on its way out, where it must not drive a terminal or reorder what a reader sees."""
+"""Escapes users' text, so that it cannot control a terminal or reorder what a reader sees."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def without_controls(text: str) -> str:
-    """Text for programs, with only `CONTROLS` spelled out, so that other ids still match."""
+    """Escapes only `CONTROLS`, so that a program can still match any other id."""
     return _CONTROL.sub(lambda found: printable(found[0]), text)
 
 

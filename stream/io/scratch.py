@@ -11,9 +11,10 @@ _SWEEP = "import sys; sys.stdin.read(); import shutil; shutil.rmtree(sys.argv[1]
 
 
 class ScratchFolder(TemporaryDirectory[str]):
-    """A `TemporaryDirectory` that also goes after kill -9, a crash or the out-of-memory killer.
+    """A `TemporaryDirectory` that is removed even after kill -9 or a crash.
 
-    A small process, out of reach of the terminal's signals, waits for this one to end.
+    A small helper process waits for this one to end, and then removes the folder. It runs in a
+    session of its own, so the terminal's signals do not reach it.
     """
 
     def __init__(self, prefix: str, dir: Path | None = None) -> None:

@@ -1,7 +1,8 @@
-"""From users' records and history files to transactions.
+"""Reads transactions from a topic's messages and from history files.
 
-A source (`records` for JSON and Avro, `csv_file`, `parquet_file`) only finds each part's raw
-value. What a value means is decided once, by `rules`, for topics and files alike.
+Reading has two steps. An extractor (`records` for JSON and Avro, `columns` for CSV and Parquet)
+finds the raw value of each part of a transaction. Then `Rules` parses those values, in the same way
+for topics and files.
 """
 
 from eddywatch.stream.fields import Fields

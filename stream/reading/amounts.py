@@ -1,4 +1,4 @@
-"""Amounts: numbers, and money as people write it."""
+"""Parses amounts: numbers, and money as people write it, such as "€1.234,50"."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from eddywatch.stream.reading.rejects import (
     unexpected,
 )
 
-MAX_AMOUNT = 1e36
+MAX_AMOUNT = 1e36  # under the largest float32, 3.4e38
 
 _PLAIN = re.compile(r"-?[0-9]{1,30}(\.(?:[0-9]{1,2}|[0-9]{4,30}))?")
 _CURRENCY = r"(?:[A-Z]{0,3}[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]|[A-Z]{3}|kr\.?|zł|Kč|Fr\.|円|元)"
@@ -44,7 +44,7 @@ _NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
 
 
 class AmountParser:
-    """Reads amounts. No amount at all is valid, and is held as NaN. A tuple is added up."""
+    """A parser of amounts. A missing amount is valid and gives NaN, and a tuple is added up."""
 
     def __init__(self, fields: Fields) -> None:
         self._signs = fields.amount_signs
@@ -84,7 +84,7 @@ class AmountParser:
         return float(amount)
 
     def _sum(self, values: tuple[Any, ...]) -> float:
-        """A column that is subtracted holds money going out, whatever sign it is written with."""
+        """Adds up several columns. A subtracted one counts as negative, whatever its sign."""
         amounts = (math.nan if each in ("-", " - ") else self.read(each) for each in values)
         terms = [
             amount if sign > 0 else -abs(amount)

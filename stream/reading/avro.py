@@ -1,4 +1,4 @@
-"""Messages in a Schema Registry's framing: a zero byte, a schema's number, then the data."""
+"""Parses messages in a Schema Registry's wire format: a zero byte, a schema id, then the data."""
 
 import io
 from collections.abc import Callable
@@ -27,7 +27,7 @@ CACHED_SCHEMAS = 1000
 MAX_REFERENCES = 100
 
 _HEADER_BYTES = 5
-_OURS = "eddywatch"  # the logical type that stands in for every other
+_OURS = "eddywatch"  # a logical type that cannot fail, which replaces every other
 _NOT_FOUND = (40401, 40402, 40403)  # the registry's codes for a subject, a version and a schema
 _RETRY = Retry(
     2, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503), respect_retry_after_header=False
@@ -35,7 +35,10 @@ _RETRY = Retry(
 
 
 class SchemaRegistryDeserializer:
-    """Parses Avro and JSON Schema messages. One without the framing is plain JSON."""
+    """A deserializer for Avro and JSON Schema messages, which fetches and caches their schemas.
+
+    It reads a message that is not in the registry's wire format as plain JSON.
+    """
 
     def __init__(self, fields: Fields) -> None:
         self._url = str(fields.schema_registry).rstrip("/")
@@ -62,7 +65,11 @@ class SchemaRegistryDeserializer:
         return self._parser_during(number, int(monotonic()))(data[_HEADER_BYTES:])
 
     def _parser_for_second(self, number: int, _second: int) -> Callable[[bytes], Any]:
-        """A missing schema is remembered only for that second, since it may yet be registered."""
+        """The schema's parser, or one that rejects its messages if the schema is missing.
+
+        `_second` is part of the cache's key, so a missing schema is asked for again a second later.
+        It may have been registered by then.
+        """
         try:
             return self._parser(number)
         except Unusable as problem:
@@ -98,7 +105,12 @@ class SchemaRegistryDeserializer:
         return schema
 
     def _get(self, path: str) -> dict[str, Any]:
-        """A schema's entry. Only the registry's own "not found" is the record's fault."""
+        """Fetches a schema's entry.
+
+        Raises:
+            Unusable: If the registry has no such schema, which rejects only this record.
+            EddywatchError: On any other failure, which is not the record's fault.
+        """
         try:
             response = self._session.get(self._url + path, timeout=TIMEOUT_S, verify=self._verify)
         except OSError as error:
@@ -149,11 +161,11 @@ def _parse_avro(schema: Any, number: int, data: bytes) -> Any:
 
 
 def _make_safe(schema: Any, named: dict[str, Any], known: dict[str, bool | None]) -> bool:
-    """Whether a value of this type takes at least a byte.
+    """Makes a schema safe to read untrusted data with. Returns whether its values take a byte.
 
-    A message must cost time in proportion to its size. So this refuses a type that contains
-    itself, and an array whose items take no bytes. It also swaps each logical type for one that
-    cannot fail, so that a bad value costs its record only if the field is mapped.
+    A message must cost time in proportion to its size, so this refuses a type that contains itself,
+    and an array whose items take no bytes. It also replaces each logical type with one that cannot
+    fail, so that a bad value rejects its record only if the field is mapped.
     """
     if isinstance(schema, list):
         for branch in schema:

@@ -20,21 +20,32 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 
 
 def fold(name: str) -> str:
-    """A column's name without the differences that people do not see, or do not mean."""
+    """Normalises a column's name, so that "Account ID", "account_id" and "accountid" match."""
     return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 class _ColumnRef(NamedTuple):
-    """A column, counted from 0, and a path into its arrays or JSON. Or a value for every row."""
+    """A reference to a column, counted from 0, and a path into its arrays or JSON.
+
+    If `at` is text, it is the value of every row, as with a partition folder's `day=2026-03-01`.
+    """
 
     at: int | str
     path: Sequence[str] = ()
 
 
 class ColumnExtractor:
-    """The columns that hold each part. Without a header, `names` is the first row.
+    """An extractor of each part's raw values from the columns of a CSV or Parquet file.
 
-    `constants` are further columns, which have one value throughout the file.
+    Args:
+        fields: The field mapping.
+        names: The header, or the first row if there is none.
+        constants: Further columns, which have one value throughout the file.
+        has_header: Whether `names` is a header.
+        hint: Advice to add to the error about a missing column.
+
+    Raises:
+        Unmapped: If a required or explicitly mapped column is missing.
     """
 
     def __init__(
@@ -75,11 +86,12 @@ class ColumnExtractor:
         return f"{self._found}. {MAP_THEM}, by name or by number from 1{self._hint}"
 
     def of(self, *parts: str) -> set[int]:
+        """The positions of the columns that these parts are read from."""
         places = (place for part in parts for place in self._places.get(part, ()))
         return {place.at for place in places if isinstance(place.at, int)}
 
     def gather(self, raw: RawBatch, column: Callable[[int], Sequence[Any]]) -> RawBatch:
-        """Fills in each part's values for the rows found; tuples, where it has several columns."""
+        """Fills in `raw.columns`. A part that is read from several columns gets tuples."""
         unseen = set()
         for part, places in self._places.items():
             columns = []

@@ -1,4 +1,4 @@
-"""Spellings that mean different things in different countries: 03/04/2026 and 1,234."""
+"""Resolves values that mean different things in different countries: 03/04/2026 and 1,234."""
 
 from datetime import date, timedelta
 from typing import TypeVar
@@ -10,10 +10,11 @@ T = TypeVar("T")
 
 
 class Convention:
-    """Chooses between a value's readings, and notes what the values say about their writer.
+    """A way of writing values, such as the decimal mark: its setting, and the evidence for it.
 
-    A choice never depends on earlier values, so a record means the same wherever it stands. A
-    file uses the notes once it has been read to its end.
+    `choose` picks a value's meaning from the setting alone, never from earlier values, so a record
+    means the same wherever it stands. It also collects evidence, from which `History` infers the
+    setting once it has read a file to its end.
     """
 
     def __init__(self, setting: str, chosen: str, code: Code, question: str) -> None:
@@ -22,7 +23,7 @@ class Convention:
         self.code = code
         self._question = question.format(flag=flag(setting))
         self.proven: set[str] = set()
-        """The conventions under which alone some value made sense."""
+        """The conventions that some value could only be read by."""
         self.first_ambiguous: str | None = None
         """The first value that had two meanings."""
         self.assumed: set[str | None] = set()
@@ -39,7 +40,7 @@ class Convention:
         return readings[self._assume(text, usual)]
 
     def supported(self) -> set[str]:
-        """The conventions that the values speak for."""
+        """The conventions that the values so far give evidence for."""
         return self.proven
 
     def ask(self, text: str) -> str:
@@ -54,10 +55,11 @@ class Convention:
 
 
 class DateOrder(Convention):
-    """Nearly every day-first date like 14/03/26 is a year-first one too, so neither can be proven.
+    """The convention for dates: day, month or year first.
 
-    Year-first is therefore only ever read by the setting. A file speaks for it where it puts the
-    dates closer together than day-first does, or as close and later.
+    Nearly every date like 14/03/26 is valid both day-first and year-first, so no single value
+    proves either. A date is therefore read year-first only when the setting says so. A file is
+    evidence for year-first if that reading puts its dates closer together, or as close and later.
     """
 
     def __init__(self, chosen: str, on_topic: bool) -> None:
@@ -70,7 +72,7 @@ class DateOrder(Convention):
         if self.chosen != "auto":
             return self.choose(text, readings)
         year_first = readings.pop("year-first", None)
-        if self._on_topic and readings:  # to take 14/03/2026 is to lose 01/04/2026, weeks later
+        if self._on_topic and readings:  # 14/03/2026 would pass, but 01/04/2026 fail weeks later
             way_out = "set --date-order day-first, month-first or year-first"
             message = f"{show(text)} is ambiguous on a topic: {way_out}"
             raise NeedsSetting(self.code, message, self._question)
@@ -90,4 +92,5 @@ class DateOrder(Convention):
 
 
 def _implausibility(days: tuple[date, ...]) -> tuple[timedelta, timedelta]:
+    """Sorts readings of a file's dates: a shorter span is likelier, and then a later end."""
     return max(days) - min(days), date.max - max(days)

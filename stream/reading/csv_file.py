@@ -1,4 +1,4 @@
-"""A CSV file: its separator, its header and its columns."""
+"""Reads a CSV file, after detecting its separator and its header."""
 
 import re
 from collections import Counter
@@ -33,6 +33,8 @@ Head = dict[int, Row]
 
 
 class CsvFile:
+    """A `HistoryFile` in CSV, which may have titles and comments, and need not have a header."""
+
     unit = "line"
 
     def __init__(self, path: Path, fields: Fields) -> None:
@@ -85,7 +87,10 @@ class CsvFile:
         return ["" if row[at] in nulls else row[at] for row in rows]
 
     def _is_comment(self, row: Row, is_whole: bool) -> bool:
-        """`#7` and `#shop` are accounts, and a memo in the first column may start with anything."""
+        """Whether a row that starts with `#` or `%` is a comment.
+
+        It need not be: `#7` and `#shop` are accounts, and a memo may start with anything.
+        """
         if not is_whole:
             return not row[0][1:2].isdigit()
         if not any(re.search(r"\d", row[at]) for at in self._columns.of("ts")):
@@ -108,9 +113,9 @@ def _table(rows: Iterable[Row]) -> list[Row]:
 
 
 def _separator(sample: list[str], fields: Fields) -> str:
-    """The one that shows the mapped names, or else gives most rows the same number of columns.
+    """Detects the separator: the one that reveals the mapped names, or else gives even rows.
 
-    DuckDB's sniffer is thrown by a row of totals, by a stray quote and by decimal commas.
+    DuckDB's sniffer is not used, since a row of totals, a stray quote or decimal commas mislead it.
     """
 
     def merit(separator: str) -> tuple[int, bool, bool, int, int]:
@@ -142,7 +147,7 @@ def _count_names(row: Row, fields: Fields) -> int:
 
 
 def _header_line(head: Head, fields: Fields) -> int:
-    """The line of the row that names the mapped columns, or 0. Above it there are only titles."""
+    """The line of the row that names the mapped columns, or 0. Rows above it are titles."""
     if _wanted(fields):
         named = {
             line: (_count_names(row, fields), not is_comment(row)) for line, row in head.items()
@@ -156,7 +161,7 @@ def _header_line(head: Head, fields: Fields) -> int:
 
 
 def _hint(first_line: str, names: Row, fields: Fields) -> str:
-    """The way out when what was taken for columns is something else."""
+    """Advice for when the mapped columns are missing, since the file may not be CSV at all."""
     if first_line.startswith("PK\x03\x04"):
         return "It is a workbook or a zip archive: save it as CSV, or unpack it"
     if first_line.startswith("PAR1"):  # Hive gives its files no extension

@@ -1,7 +1,7 @@
-"""A CSV file's lines to rows.
+"""Splits a CSV file's lines into rows.
 
-The csv module does the splitting. The readers of DuckDB and Arrow give no line number for a row,
-and let a stray quote swallow the rows after it without a word.
+It uses the csv module. The readers of DuckDB and Arrow give no line number for a row, and silently
+let a stray quote swallow the rows after it.
 """
 
 import csv
@@ -66,12 +66,12 @@ def is_comment(row: Row) -> bool:
 
 
 def _with_spaces(line: str) -> str:
-    """A comment's marker is no column, so it is tied to the word after it."""
+    """Turns tabs into spaces, and joins a comment's marker to the next word, as one column."""
     return re.sub(r"^([#%]+) *", "\\1\N{NO-BREAK SPACE}", line.replace("\t", " ").strip()) + "\n"
 
 
 class _PushbackLines:
-    """Lines that can be put back, so that a stray quote costs one row and not all it swallows."""
+    """An iterator of lines that can be put back, so that a stray quote rejects only one row."""
 
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines

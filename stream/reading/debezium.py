@@ -13,7 +13,7 @@ NO_ROW = (DELETE, "t")  # and a truncate
 
 
 def envelope_of(source: str) -> list[str]:
-    """The path to the change, going by a field that is mapped as in `value.after.payer`."""
+    """The path to the change event, from a mapped field: `value.after.payer` gives `value`."""
     keys = source.split(".")
     return keys[: keys.index("after")] if "after" in keys[:-1] else []
 
@@ -36,7 +36,7 @@ def operation(record: JsonObject, envelope: list[str]) -> str | None:
 
 
 def as_before(record: JsonObject, envelope: list[str]) -> JsonObject | None:
-    """An update with its row as it was before, if it shows more of that than the key."""
+    """A copy of an update whose `after` is its `before`. None if `before` has only the key."""
     change, at = _change(record, envelope)
     before, after = change.get("before"), change.get("after")
     if type(before) is dict and type(after) is dict:
@@ -69,7 +69,7 @@ def type_at(schema: Any, path: list[str]) -> tuple[Any, Any]:
 
 
 def wall_clock(value: Any, record: JsonObject, path: list[str], envelope: list[str]) -> Any:
-    """The time in a change's own column, as the wall-clock time that it is.
+    """Marks a numeric time in a change event's row as a local time in --timezone.
 
     Debezium writes a column that has a zone as text, and one that has none as milliseconds or
     finer. Where a schema says that the number is a plain integer, it stays an epoch time.
@@ -88,7 +88,7 @@ def wall_clock(value: Any, record: JsonObject, path: list[str], envelope: list[s
 
 
 def _change(record: JsonObject, envelope: list[str]) -> tuple[JsonObject, list[str]]:
-    """What is in the mapped envelope or in Kafka Connect's, if there is one, and the path to it."""
+    """The change event inside the mapped envelope or Kafka Connect's, and the path to it."""
     if envelope and type(change := parse_embedded(follow(record, envelope))) is dict:
         return change, envelope
     is_row = "__op" in record or "__deleted" in record  # it may have a column `payload`

@@ -1,4 +1,4 @@
-"""Sorting by DuckDB, which sees only a private folder, never a name that a user chose."""
+"""Sorts more rows than fit in memory, with DuckDB, which is never given a user's path."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +24,7 @@ def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
 
 
 def sort(rows: pa.RecordBatchReader, scratch: Path, batch_rows: int) -> Iterator[pa.RecordBatch]:
-    """The rows by `ts_us`, and otherwise in the order they came. It spills to `scratch`."""
+    """Sorts the rows stably by `ts_us`, spilling to the folder `scratch`."""
     query = """
         SELECT * EXCLUDE (nth) FROM (SELECT *, row_number() OVER () AS nth FROM unsorted)
         ORDER BY ts_us, nth

@@ -1,4 +1,4 @@
-"""What the three kinds of history file share."""
+"""The interface of a history file, and how such files are opened and decompressed."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class HistoryFile(Protocol):
+    """A file of transactions that is read in batches: CSV, JSON lines or Parquet."""
+
     unit: str
     """What a position counts: lines or rows."""
 
@@ -28,7 +30,7 @@ class HistoryFile(Protocol):
         """The file's rows in order, with the position of each. It can be called again."""
 
     def advice(self) -> str:
-        """The columns that were found, and how to map them."""
+        """For an error message: the columns that were found, and how to map them."""
 
 
 def batched(rows: Iterable[tuple[int, T, int]]) -> Iterator[tuple[list[int], list[T]]]:
@@ -46,11 +48,12 @@ def batched(rows: Iterable[tuple[int, T, int]]) -> Iterator[tuple[list[int], lis
 
 
 def is_packed(path: Path) -> bool:
+    """Whether the file is compressed or a zip archive, going by its name."""
     return path.suffix.lower() in (*COMPRESSIONS, ".zip")
 
 
 def extension_of(path: Path) -> str:
-    """That of the file, or of the one packed in it."""
+    """The extension under any compression: `.csv` for `march.csv.gz`, or a zip of one CSV file."""
     name = Path(path.name.lower())
     if name.suffix == ".zip":
         with ZipFile(path) as archive:
@@ -88,8 +91,9 @@ def _only_file(archive: ZipFile) -> ZipInfo:
 
 
 def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    """The lines, with their ends. One that is over the limit is cut short, but is still over it.
+    """The file's lines, with their endings.
 
+    A line over `MAX_RECORD_BYTES` is cut short, but stays over the limit so that it is rejected.
     Bytes that are not text become lone surrogates, which fail only the values that hold them.
     """
     with io.TextIOWrapper(open_bytes(path), encoding, errors="surrogateescape") as text:

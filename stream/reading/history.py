@@ -1,4 +1,4 @@
-"""A history of any size, in one file or many and in any order, as transactions in time order."""
+"""Reads history files of any size and in any order, as transactions in time order."""
 
 import zlib
 from collections import Counter
@@ -37,12 +37,37 @@ _FAILURES = (OSError, EOFError, UnicodeError, BadZipFile, zlib.error, pa.ArrowEx
 
 
 class History(Spooled):
-    """A file, a folder, a pattern or a sequence of them, read at once into a private temporary
-    folder, which leaving removes.
+    r"""The transactions of some CSV, JSON lines or Parquet files, in time order.
 
-    `read` = `usable` + `rejected` + `skipped`; blank rows, titles and comments are not counted. A
-    transaction without an id gets its position, as in `row-17-9f3a21c0`: the 17th row of the file
-    with that mark. `progress` is told the number of rows read so far.
+    The constructor reads every file into a private temporary folder, so a history may be larger
+    than memory. Use it in a `with` block, which removes the folder. A row without an id gets one
+    such as `row-17-9f3a21c0`: its number in its file, and that file's fingerprint.
+
+    Args:
+        path: A file, a folder, a glob pattern, or a sequence of them.
+        fields: The field mapping.
+        progress: Called after each batch with the number of rows read so far.
+
+    Attributes:
+        read: The number of rows, which is `usable + rejected + skipped`. Blank rows, titles and
+            comments are not counted.
+        usable: The rows that became transactions.
+        rejected: The rows that could not be used, which `rejects()` describes.
+        skipped: The rows that are no new payment, such as Debezium's deletes.
+        labelled: The usable rows that have a label.
+
+    Raises:
+        EddywatchError: If a file cannot be read, lacks a mapped column or needs a setting, or if no
+            row is usable.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from eddywatch.stream.reading import Fields, History
+        >>> rows = ["payer,dst,ts,label", "A,B,2026-03-02,1", "B,C,2026-03-01,", "C,A,soon,0"]
+        >>> _ = Path("history.csv").write_text("\n".join(rows))
+        >>> with History("history.csv", Fields(src="payer")) as history:
+        ...     print(history.read, history.usable, history.rejected, history.labelled)
+        3 2 1 1
     """
 
     def __init__(
@@ -66,8 +91,11 @@ class History(Spooled):
     def for_priming(
         cls, path: Paths, fields: Fields, progress: Callable[[int], object] = int
     ) -> Self:
-        """The history for --prime. `fields` describe another input, so a part that it lacks under
-        its mapped name is looked for under its default one."""
+        """Opens the history for --prime, whose columns may differ from the live input's.
+
+        `fields` maps the live input. If the history lacks a part under its mapped name, this looks
+        for the part under its default name.
+        """
         try:
             return cls(path, fields, progress)
         except Unmapped as error:
@@ -83,18 +111,30 @@ class History(Spooled):
                 raise error from None
 
     def rejects(self) -> Iterator[Reject]:
-        """In the order of the files."""
+        r"""The rows that could not be used, in the order of the files.
+
+        Returns:
+            A `Reject` for each, with its `position`, `code` and `message`.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from eddywatch.stream.reading import Fields, History
+            >>> _ = Path("history.csv").write_text("src,dst,ts\nA,B,2026-03-01\nB,C,soon\n")
+            >>> with History("history.csv", Fields()) as history:
+            ...     [(reject.position, reject.code) for reject in history.rejects()]
+            [('line 3', 'bad_time')]
+        """
         with (self._scratch / "rejects.jsonl").open("rb") as file:
             yield from (Reject(**orjson.loads(line)) for line in file)
 
     def summary_of_rejects(self) -> str:
-        """Counts and codes, and none of the file's values."""
+        """A sentence that counts the rejects by code. It quotes none of the file's values."""
         codes = Counter(reject.code for reject in self.rejects())
         counts = ", ".join(f"{count:,} {code}" for code, count in codes.most_common())
         return f"Rejected {self.rejected:,} of {self.read:,} rows: {counts}."
 
     def _load(self, fields: Fields) -> None:
-        """Reads again whenever the content has decided a setting."""
+        """Reads the files, and reads them again each time that their content decides a setting."""
         while True:
             rules = Rules(fields)
             self._fill(self._convert(fields, rules))
@@ -117,7 +157,7 @@ class History(Spooled):
         return f"{cause}. {self._advice}" if self._advice else cause
 
     def _open(self, path: Path, fields: Fields) -> HistoryFile | None:
-        """None for an empty part of a history, such as Spark leaves."""
+        """The reader for a file, or None if it is an empty one among several, as Spark leaves."""
         if not S_ISREG(path.stat().st_mode):
             raise EddywatchError("it is not a plain file")
         by_extension = _FORMATS.get(extension_of(path))
@@ -166,7 +206,7 @@ class History(Spooled):
             yield batch.transactions
 
     def _settle_spellings(self, rules: Rules) -> dict[str, str]:
-        """The settings that the other values prove for the ambiguous ones."""
+        """Infers the date order and the decimal mark from the unambiguous values, if needed."""
         settled = {}
         safe_to_assume = set() if self._may_have_decimal_commas else {"point"}
         for convention in rules.conventions:
@@ -180,7 +220,7 @@ class History(Spooled):
         return settled
 
     def _settle_signs(self, fields: Fields) -> dict[str, str]:
-        """Refunds without a single payment are payments, as banks write them."""
+        """Infers --negative debit if every amount is negative, as banks write payments."""
         are_debits = self._survey.is_mostly_negative and not self._survey.positive
         return {"negative": "debit"} if are_debits and fields.negative == "auto" else {}
 
@@ -191,7 +231,7 @@ class _UnmappedPath(UnusablePath, Unmapped):
 
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
-    """Any failure becomes one line that names the file, or else the history."""
+    """Turns a failure to read into a one-line error that names this file or history."""
     try:
         yield
     except UnusablePath:
@@ -208,8 +248,11 @@ def _describe(reject: Reject) -> str:
 
 
 def _fingerprint(transactions: Transactions) -> str:
-    """Tells files apart by their first transaction, so that one's rows are not taken for
-    duplicates of another's, while a renamed, converted or longer copy keeps its ids."""
+    """A hash of a file's first transaction, which goes into the ids of rows that have none.
+
+    It keeps one file's rows from being taken for duplicates of another's, while a renamed,
+    converted or longer copy keeps its ids.
+    """
     first = transactions.table.select(["src", "dst", "ts_us"]).slice(0, 1).to_pylist()
     return xxh32_hexdigest(orjson.dumps(first)) if first else ""
 

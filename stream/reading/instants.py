@@ -1,4 +1,4 @@
-"""Times: epoch numbers in any unit, step numbers, and dates as programs and people write them."""
+"""Parses times: epoch numbers in any unit, step numbers, and dates in many written forms."""
 
 import re
 from collections.abc import Sequence
@@ -63,7 +63,10 @@ _SET_FORMAT = "for another form, set --ts-format, as in %y%m%d%H%M%S"
 
 
 class Instants:
-    """The rule for times, which gives microseconds since 1970. A tuple is a time in pieces."""
+    """A parser of times, which gives microseconds since 1970.
+
+    A tuple is a time that was mapped from several fields, such as a date and a time of day.
+    """
 
     def __init__(self, fields: Fields, *, on_topic: bool = False) -> None:
         self._zone = fields.zone
@@ -72,7 +75,7 @@ class Instants:
         self._widths = _widths(fields.ts_format or "")
         self.convention = DateOrder(fields.date_order, on_topic)
         self.date_like = 0
-        """As in `Survey`."""
+        """How many epoch times far from today could also be dates in digits."""
 
     def read(self, value: Any) -> int:
         kind = type(value)
@@ -96,7 +99,10 @@ class Instants:
         return NO_TIME if is_blank(value) else self.read(value)
 
     def read_at_once(self, values: Sequence[Any]) -> list[int] | None:
-        """What `read` gives for each, by Arrow, if all are recent and in one of the usual forms."""
+        """A fast path for `read` on a whole column, through Arrow.
+
+        Returns None unless every time is recent and all are in one of the usual forms.
+        """
         if len(values) < _MIN_ARROW_ROWS or self._format or self._step_us:
             return None
         with suppress(ValueError, OverflowError):  # Arrow's too
@@ -124,7 +130,7 @@ class Instants:
         return None
 
     def _formatted(self, value: object, format: str) -> int | None:
-        """None leaves the value to be read as ISO 8601 or an epoch time."""
+        """Parses by --ts-format. None means that the value is ISO 8601 or an epoch time instead."""
         if type(value) not in (str, int, float, Decimal, tuple):
             return None
         text = " ".join(map(_piece, value if type(value) is tuple else [value]))
@@ -192,7 +198,7 @@ class Instants:
         return epoch_us if is_usual else self._unusual(number, epoch_us)
 
     def _unusual(self, number: float, epoch_us: int) -> int | None:
-        """A number that is far from today as an epoch time may be something else."""
+        """Reads a number that is far from today as an epoch time, so may be a date or a step."""
         digits = _piece(number)
         if _COMPACT.fullmatch(digits) and (compact := self._iso(_with_t(digits))) is not None:
             return compact
@@ -278,7 +284,7 @@ def _date(order: str, *pieces: str) -> date | None:
 
 
 def _piece(value: object) -> str:
-    """Text for a piece of a time. A column of whole numbers with gaps is often saved as floats."""
+    """One field of a time, as text. It drops the `.0` of a whole number saved as a float."""
     if not isinstance(value, str | int | float | Decimal | date | time):
         return "?"
     text = str(value).strip()

@@ -1,4 +1,4 @@
-"""A file with one JSON object on each line, read as a topic is."""
+"""Reads a file that has one JSON object on each line."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +13,8 @@ from eddywatch.stream.reading.records import RecordExtractor
 
 
 class JsonLinesFile:
+    """A `HistoryFile` in JSON lines. Each line is read as a topic's message would be."""
+
     unit = "line"
 
     def __init__(self, path: Path, fields: Fields) -> None:
@@ -31,7 +33,7 @@ class JsonLinesFile:
             yield raw, lines
 
     def _values(self) -> Iterator[tuple[int, bytes | None, int]]:
-        """None is a comment, which keeps its place in the numbering of rows."""
+        """Each line's number, bytes and size. A comment gives None, so rows keep their numbers."""
         for number, line in enumerate(lines_of(self._path, self._encoding), 1):
             if number == 1 and line.startswith("[") and line.rstrip().endswith(("[", "{", ",")):
                 raise EddywatchError(

@@ -1,4 +1,4 @@
-"""The files that a history's paths stand for. A path is a file, a folder or a pattern."""
+"""Expands the files, folders and glob patterns that name a history into a list of files."""
 
 import glob
 import os
@@ -28,13 +28,35 @@ def as_paths(paths: Paths) -> list[Path]:
 
 
 def name_of(paths: Paths) -> str:
-    """For a message."""
+    """The history's name in a message, such as "march.csv and 2 more"."""
     first, *others = as_paths(paths)
     return f"{first} and {len(others):,} more" if others else str(first)
 
 
 def files_of(paths: Paths) -> list[Path]:
-    """Each file once, in the order given and then by name. A name that exists is no pattern."""
+    """The files that a `History` of these paths would read.
+
+    Folders are searched to any depth. Hidden files and markers such as Spark's `_SUCCESS` are left
+    out. A path that exists is never taken for a pattern.
+
+    Args:
+        paths: A file, a folder, a glob pattern, or a sequence of them.
+
+    Returns:
+        Each file once: in the order of `paths`, and by name within a folder or a pattern.
+
+    Raises:
+        EddywatchError: If a folder or a pattern has no files, or a folder is a Delta table.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from eddywatch.stream.reading import files_of
+        >>> Path("export").mkdir()
+        >>> for name in "b.csv", "a.csv", "_SUCCESS":
+        ...     Path("export", name).touch()
+        >>> [file.name for file in files_of(["export", "export/*.csv"])]
+        ['a.csv', 'b.csv']
+    """
     files: dict[str, Path] = {}
     for path in as_paths(paths):
         for file in _files(path):
@@ -92,7 +114,7 @@ def _is_pattern(path: Path) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    """Checksums, drafts, and Spark's `_SUCCESS` and `_temporary`, but not `_march.csv`."""
+    """True for dot files and for Spark's `_SUCCESS` and `_temporary`, but not for `_march.csv`."""
     return name.startswith(".") or (name.startswith("_") and not {".", "="} & set(name))
 
 

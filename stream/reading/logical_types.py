@@ -1,6 +1,7 @@
-"""The types that Avro, Kafka Connect, Debezium and MongoDB give to plain numbers and bytes.
+"""The logical types that Avro, Kafka Connect, Debezium and MongoDB give to numbers and bytes.
 
-No conversion here fails. A bad value comes out as one that a rule will reject, if it is mapped.
+No conversion here raises. A bad value becomes an `InvalidValue`, which rejects its record only if
+its field is mapped.
 """
 
 import base64
@@ -25,19 +26,19 @@ _MIDNIGHT = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Instant(NamedTuple):
-    """Microseconds since 1970 in UTC."""
+    """A point in time, in microseconds since 1970 in UTC."""
 
     ts_us: int
 
 
 class WallClock(NamedTuple):
-    """Microseconds since 1970 on a clock in --timezone."""
+    """A local time with no zone, in microseconds since 1970 on a clock in --timezone."""
 
     ts_us: int
 
 
 class InvalidValue(NamedTuple):
-    """A value that its own type does not allow."""
+    """A value that its logical type does not allow."""
 
     value: object
 
@@ -46,14 +47,17 @@ class InvalidValue(NamedTuple):
 
 
 class LogicalTime(NamedTuple):
-    """A number or text whose type is a kind of time. As part of an id it stays as it is."""
+    """A number or text whose logical type is a date or a time.
+
+    It is converted only when it is read as a time. As part of an id it stays as it was written.
+    """
 
     name: str
     value: Any
 
 
 def of_type(name: object, value: Any, scale: Any = 0) -> Any:
-    """The value that a schema gives this type, by Avro's `logicalType` or Connect's `name`."""
+    """Applies the type that Avro's `logicalType` or Connect's `name` gives to a value."""
     if name in _DECIMALS:
         return _decimal(value, scale) if type(value) in (str, bytes) else value
     if name == "uuid":
@@ -66,7 +70,7 @@ def is_known(name: object) -> bool:
 
 
 def as_time(value: Any) -> Any:
-    """`unwrap`, for a field that is read as a time."""
+    """Like `unwrap`, but also converts a `LogicalTime`. It is for fields that hold a time."""
     if type(value) is not LogicalTime:
         return unwrap(value)
     if type(value.value) is str:  # Debezium puts a Z after a time that has no zone
@@ -78,7 +82,7 @@ def as_time(value: Any) -> Any:
 
 
 def _decimal(digits: Any, scale: Any) -> Decimal | InvalidValue:
-    """A big-endian integer, as bytes or in base64, and its number of decimal places."""
+    """A decimal from its big-endian digits, as bytes or in base64, and its decimal places."""
     if type(digits) in (str, bytes) and type(scale) in (int, str):
         try:
             data = base64.b64decode(digits, validate=True) if type(digits) is str else digits
@@ -90,7 +94,7 @@ def _decimal(digits: Any, scale: Any) -> Decimal | InvalidValue:
 
 
 def unwrap(value: Any) -> Any:
-    """The value of an object that stands for one: a Connect decimal, or MongoDB's Extended JSON."""
+    """The plain value inside a wrapper, such as a Connect decimal or MongoDB's Extended JSON."""
     if type(value) is not dict:
         return value.value if type(value) is LogicalTime else value
     match value:

@@ -1,4 +1,4 @@
-"""Accounts and transaction ids, which are text however they were written."""
+"""Parses accounts and transaction ids, which become text however they were written."""
 
 import re
 import unicodedata
@@ -17,7 +17,10 @@ _NOT_PLAIN = (*_PADDING, "+", ".0")
 
 
 class Names:
-    """Reads one side's accounts, or ids. A tuple is a name in several parts."""
+    """A parser of identifiers: senders, receivers or transaction ids.
+
+    A tuple is an identifier that was mapped from several fields, which are joined by `/`.
+    """
 
     def __init__(self, code: Code, namespace: str = "") -> None:
         self._code = code
@@ -42,7 +45,7 @@ class Names:
         return None if is_blank(value) else self.read(value)
 
     def leaves_as_is(self, values: Sequence[Any]) -> bool:
-        """A quick test for the usual column, whose every value `read` would return unchanged."""
+        """A fast path: true only if `read` would return every one of these values unchanged."""
         try:
             text = "".join(values)
         except TypeError:

@@ -30,7 +30,7 @@ def follow(value: Any, path: Sequence[str], default: Any = None) -> Any:
 
 
 def values_at(records: list[JsonObject], source: str, default: Any) -> list[Any]:
-    """A key that has dots in it comes before the path that it spells."""
+    """Each record's value for a field. A key spelled `a.b` is preferred to the path a, b."""
     if "." not in source:
         return [record.get(source, default) for record in records]
     path = source.split(".")
@@ -61,14 +61,20 @@ def is_number(source: str) -> bool:
 
 
 def _is_one_value(value: Any) -> bool:
-    """A time may be an array, and a decimal or any of MongoDB's types an object."""
+    """Whether a user would map this value whole.
+
+    A time may be an array of numbers, and a decimal or any of MongoDB's types may be an object.
+    """
     if type(value) is dict:
         return value.keys() == {"scale", "value"} or all(key[:1] == "$" for key in value)
     return type(value) is not list or all(type(each) is int for each in value)
 
 
 def parse_embedded(value: Any) -> Any:
-    """MongoDB's documents and JSON columns reach a topic as text."""
+    """Parses text that holds a JSON object or array, and returns any other value as it is.
+
+    MongoDB's documents and JSON columns reach a topic as such text.
+    """
     if type(value) is not str or not value.lstrip().startswith(("{", "[")):
         return value
     try:

@@ -1,4 +1,4 @@
-"""A Parquet file. A struct's members are columns with dotted names."""
+"""Reads a Parquet file."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,8 @@ _UTC = pa.timestamp("us", "UTC")
 
 
 class ParquetFile:
+    """A `HistoryFile` in Parquet. A struct's members are columns with dotted names."""
+
     unit = "row"
 
     def __init__(self, path: Path, fields: Fields, scratch: Path) -> None:
@@ -67,7 +69,7 @@ def _flat(table: pa.Table) -> pa.Table:
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
-    """Times come as text, which holds any year and keeps a time without a zone apart from UTC."""
+    """A column as Python values. Times become text, which holds any year and shows any zone."""
     if pa.types.is_timestamp(column.type) and column.type.tz:
         return [
             text and text + "Z"

@@ -1,4 +1,4 @@
-"""A message's bytes to a JSON value, or the reason why they are none."""
+"""Parses a message as JSON, or says why it is not JSON."""
 
 import json
 import re
@@ -31,8 +31,11 @@ def parse_json(data: bytes) -> Any:
 
 
 def parse_exactly(data: bytes) -> Any:
-    """The slow way. It keeps every digit of an integer past 64 bits, which orjson rounds, and
-    takes the NaN that Python's producers write, so that a reject can name the field."""
+    """Parses with the slower json module, for what orjson gets wrong or refuses.
+
+    It keeps every digit of an integer past 64 bits, which orjson rounds. It also accepts the NaN
+    that Python's producers write, so that a reject can name the field.
+    """
     if not data.strip():
         raise Unusable("empty", "expected a JSON object, got an empty record")
     if data.startswith(_AVRO_MAGICS):

@@ -1,4 +1,4 @@
-"""What a source hands to the rules."""
+"""The batch that an extractor hands to `Rules`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -11,30 +11,30 @@ from eddywatch.stream.reading.rejects import Unusable
 
 @dataclass
 class RawBatch:
-    """A batch of inputs as a source found them.
+    """A batch of inputs (messages or rows), with each part's values extracted but not parsed.
 
     Each input's index is in one of `found`, `skipped` and `unusable`, unless it is a comment.
     """
 
     columns: dict[str, Sequence[Any]] = field(default_factory=dict)
-    """For each part that the source has, one value for each of `found`."""
+    """For each part that the input has, one value for each index in `found`."""
 
     found: list[int] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
     unusable: dict[int, Unusable] = field(default_factory=dict)
 
     published: list[int] = field(default_factory=list)
-    """The inputs that `eddywatch publish` wrote, whose signs have been read already."""
+    """The inputs that `eddywatch publish` wrote. --negative has been applied to them already."""
 
     operations: dict[int, str] = field(default_factory=dict)
     """Debezium's `op`, for each input that has one."""
 
     before: "RawBatch | None" = None
-    """The rows as they were before the updates that have no id, where those show it."""
+    """For Debezium updates that have no id, the rows as they were before, where the events say."""
 
     unseen: frozenset[str] | None = None
     example: str = ""
-    """As in `Survey`."""
+    """`unseen` and `example` are passed on to the batch's `Survey`, which describes them."""
 
     def updates_without_id(self) -> list[int]:
         if UPDATE not in self.operations.values():

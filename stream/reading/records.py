@@ -21,7 +21,14 @@ _NAMES = ("src", "dst", "id")
 
 
 class RecordExtractor:
-    """The finder of these parts. `constants` are fields that every record lacks, and shares."""
+    """An extractor of each part's raw values from JSON or Avro records.
+
+    Args:
+        fields: The field mapping.
+        parts: The parts to extract.
+        parse: Turns a message's bytes into a record.
+        constants: Fields to add to every record, as from a partition folder's name.
+    """
 
     def __init__(
         self,
@@ -39,7 +46,7 @@ class RecordExtractor:
         self._constants = constants
 
     def find(self, values: Sequence[Any], record_ts_us: Sequence[int] | None = None) -> RawBatch:
-        """The raw parts of these messages. None is a tombstone."""
+        """Extracts the parts from these messages. A message that is None is a tombstone."""
         raw, records = self._parse_all(values)
         by_input = dict(zip(raw.found, records, strict=True)) if raw.operations else {}
         if records:
@@ -70,7 +77,7 @@ class RecordExtractor:
                         continue
                     if op:
                         raw.operations[index] = op
-                    if "schema" in record:  # most of a message, and the same in nearly all
+                    if "schema" in record:  # it is large and rarely changes, so share one copy
                         if debezium.is_same_schema(record["schema"], schema):
                             record["schema"] = schema
                         schema = record["schema"]
@@ -98,7 +105,7 @@ class RecordExtractor:
         values: Sequence[Any],
         record_ts_us: Sequence[int] | None,
     ) -> None:
-        """Fills in the columns. There is a record for each input that was found."""
+        """Fills in `raw.columns` from `records`, which has one for each index in `raw.found`."""
         schemas = _by_schema(records) if self._is_in_payload else []
         changes = []
         if raw.operations and self._fields.timezone != "UTC":
@@ -148,7 +155,7 @@ class RecordExtractor:
     def _restore_digits(
         self, columns: dict[str, list[Any]], values: list[bytes]
     ) -> dict[int, Unusable]:
-        """Reads names again where orjson may have rounded a long integer to a float."""
+        """Parses a record again where orjson may have rounded a long id or account to a float."""
         problems = {}
         for part in _NAMES:
             column = columns[part]
@@ -172,7 +179,7 @@ class RecordExtractor:
 
 
 def _by_schema(records: list[JsonObject]) -> list[tuple[Any, list[int]]]:
-    """Each run of rows that share an envelope's schema, so that it is looked into once."""
+    """Groups consecutive rows that share a Connect schema, so that each is searched once."""
     runs = groupby(range(len(records)), lambda row: id(records[row].get("schema")))
     return [(records[rows[0]].get("schema"), rows) for rows in (list(run) for _, run in runs)]
 

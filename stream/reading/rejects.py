@@ -38,7 +38,14 @@ Code = Literal[
 
 @dataclass(frozen=True)
 class Reject:
-    """A record that could not be used. Programs may rely on the code; the message is for people."""
+    """A record that could not be used, and why.
+
+    Attributes:
+        position: Where it is, such as "line 3", or "transactions/0/17" for a topic's partition and
+            offset.
+        code: The cause, such as "bad_time". Programs may rely on it.
+        message: The cause for people to read. Its wording may change.
+    """
 
     position: str
     code: str
@@ -46,7 +53,7 @@ class Reject:
 
 
 class Unusable(Exception):
-    """Raised by a rule, and turned into a `Reject` by whoever knows the record's position."""
+    """A parser's error about one record. The caller adds its position to make a `Reject`."""
 
     def __init__(self, code: Code, message: str) -> None:
         self.code = code
@@ -60,7 +67,7 @@ class Unusable(Exception):
 
 
 class NeedsSetting(Unusable):
-    """A value that a setting would make readable. The message names the setting."""
+    """An error about a value that a setting would make readable. The message names the setting."""
 
     def __init__(self, code: Code, message: str, advice: str) -> None:
         super().__init__(code, message)

@@ -1,4 +1,4 @@
-"""Raw values to transactions. Topics and every kind of file pass through here."""
+"""Parses raw values into transactions, for topics and for every kind of file."""
 
 import math
 import re
@@ -29,7 +29,7 @@ _LABELS |= dict.fromkeys(["1", "true", "t", "yes", "y"], 1)
 
 @dataclass(frozen=True)
 class ParsedBatch:
-    """A batch after the rules. Each input's index is in one of `kept`, `skipped` and `unusable`."""
+    """A `RawBatch` after parsing. Each input's index is in `kept`, `skipped` or `unusable`."""
 
     transactions: Transactions
     kept: NDArray[np.int64]
@@ -39,7 +39,11 @@ class ParsedBatch:
 
 
 class Rules:
-    """The rule for each part. A topic is never read to its end, so it can prove no date order."""
+    """A parser of raw batches into transactions, made of one parser for each part.
+
+    With `on_topic`, a date such as 14/03/2026 needs --date-order. A topic has no end, so its order
+    cannot be inferred as a file's can.
+    """
 
     def __init__(self, fields: Fields, *, on_topic: bool = False) -> None:
         amounts, instants = AmountParser(fields), Instants(fields, on_topic=on_topic)
@@ -62,7 +66,7 @@ class Rules:
         }
 
     def apply(self, raw: RawBatch, default_id: Callable[[int], str]) -> ParsedBatch:
-        """`default_id` is given the index of an input that has no id."""
+        """Parses a batch. `default_id` makes an id from the index of an input that has none."""
         raw = self._without_repeats(raw)
         self._instants.date_like = 0
         read = self._read(raw)
@@ -92,7 +96,10 @@ class Rules:
         )
 
     def _without_repeats(self, raw: RawBatch) -> RawBatch:
-        """Without an id, nothing later can tell that an update repeats a payment."""
+        """Skips updates that have no id, since no later step could tell that they are repeats.
+
+        An update is kept if its earlier row was unusable, because that payment was never read.
+        """
         if not (repeats := set(raw.updates_without_id())):
             return raw
         if raw.before:
@@ -102,7 +109,7 @@ class Rules:
         return raw
 
     def _read(self, raw: RawBatch) -> RawBatch:
-        """The batch with each value after its rule, less the rows that a rule rejects."""
+        """The batch with each value parsed, and the rows that fail moved to `unusable`."""
         failed: dict[int, Unusable] = {}
         columns = {
             part: self._column(part, raw.columns[part], failed)
@@ -117,7 +124,7 @@ class Rules:
     def _column(
         self, part: str, values: Sequence[Any], failed: dict[int, Unusable]
     ) -> Sequence[Any]:
-        """The values after their rule. A row's first failure goes into `failed`."""
+        """Parses one part's values. A row's first failure goes into `failed`."""
         if part in self._names and self._names[part].leaves_as_is(values):
             return values
         if part == "ts" and (times_us := self._instants.read_at_once(values)):

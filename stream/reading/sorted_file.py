@@ -1,4 +1,4 @@
-"""Transactions on disk, to be read in time order any number of times."""
+"""Keeps transactions on disk, to be read in time order any number of times."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,10 @@ BATCH_ROWS = 32_768
 
 
 class SortedFile:
-    """Written once, in the order of the file; sorted only if that is not the order of time."""
+    """A temporary Arrow file of transactions in time order.
+
+    It is written once, as the parts come, and sorted afterwards only if they were out of order.
+    """
 
     def __init__(self, parts: Iterable[Transactions], scratch: Path) -> None:
         self._path = scratch / "transactions.arrow"
@@ -38,7 +41,7 @@ class SortedFile:
         return int(times[row - self._starts[number]].as_py())
 
     def _write(self, batches: Iterable[pa.RecordBatch]) -> bool:
-        """Whether the batches were in time order."""
+        """Writes the batches, and returns whether they were in time order."""
         self._starts, in_order, last_us = [0], True, 0
         with self._path.open("wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
             for batch in filter(len, batches):

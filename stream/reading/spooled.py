@@ -1,4 +1,4 @@
-"""Transactions in a private temporary folder, as windows in time order."""
+"""The base of the histories, which keep their transactions on disk and give them as windows."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -21,11 +21,15 @@ _ROUND_LENGTHS = (
     "1d 2d 3d 5d 7d 10d 14d 21d 30d 60d 90d 180d 365d"
 )
 MAX_WINDOW_TRANSACTIONS = 5_000_000
-_WANTED_WINDOWS = 141  # as many times over 100 as under 200
+_WANTED_WINDOWS = 141  # the geometric mean of 100 and 200
 
 
 class Spooled:
-    """A subclass fills it. Leaving removes the folder."""
+    """A history whose transactions are spooled to a private temporary folder, in time order.
+
+    A subclass reads them from files or from a topic, and passes them to `_fill`. Leaving a `with`
+    block, or calling `close`, removes the folder.
+    """
 
     def __init__(self, step_us: int | None) -> None:
         self._step_us = step_us
@@ -42,11 +46,31 @@ class Spooled:
         self._folder.cleanup()
 
     def batches(self) -> Iterator[Transactions]:
-        """In time order. Equal times keep the order of the file."""
+        """The transactions in time order. Those with equal times keep the order of the input."""
         return iter(self._sorted)
 
     def windows(self, window_us: int) -> Iterator[Window]:
-        """The windows that are not empty, in order."""
+        r"""Cuts the history into tumbling windows, reading one at a time. It can be called again.
+
+        Args:
+            window_us: The length of a window, in microseconds. Windows are aligned to 1970 in UTC.
+
+        Yields:
+            Each window that has a transaction, in time order.
+
+        Raises:
+            EddywatchError: On reaching a window of over `MAX_WINDOW_TRANSACTIONS` transactions.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from eddywatch.stream.reading import Fields, History
+            >>> from eddywatch.stream.times import DAY_US
+            >>> rows = ["src,dst,ts", "A,B,2026-03-04", "B,C,2026-03-01", "C,A,2026-03-01"]
+            >>> _ = Path("history.csv").write_text("\n".join(rows))
+            >>> with History("history.csv", Fields()) as history:
+            ...     [(each.index, len(each.transactions)) for each in history.windows(DAY_US)]
+            [(20513, 2), (20516, 1)]
+        """
         pieces = (piece for batch in self.batches() for piece in _cut(batch, window_us))
         for index, group in groupby(pieces, key=itemgetter(0)):
             tables, rows = [], 0
@@ -64,7 +88,22 @@ class Spooled:
         return self._sorted.ts_us(min(max(int(share * self.usable), 0), self.usable - 1))
 
     def suggest_window_us(self) -> int:
-        """A round length that gives one or two hundred windows, or a whole number of steps."""
+        r"""Suggests a window length that cuts the history into one or two hundred windows.
+
+        A few times far from the rest do not stretch it.
+
+        Returns:
+            A round length in microseconds, or a whole number of steps if times are step numbers.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from eddywatch.stream.reading import Fields, History
+            >>> from eddywatch.stream.times import HOUR_US
+            >>> _ = Path("week.csv").write_text("src,dst,ts\nA,B,2026-03-01\nB,C,2026-03-07\n")
+            >>> with History("week.csv", Fields()) as history:
+            ...     history.suggest_window_us() / HOUR_US
+            1.0
+        """
         outliers = max(1, self.usable // 50) if self.usable >= 10 else 0
         low_us, high_us = (
             self._sorted.ts_us(outliers),

@@ -1,4 +1,4 @@
-"""What only many records can show: that a setting is mistyped, or is needed."""
+"""Statistics over many records, which show when a setting is mistyped or missing."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,11 +9,11 @@ from eddywatch.stream.fields import LABELS, OPTIONAL, Fields, flag
 from eddywatch.stream.reading.rejects import show
 
 _FEW = 2
-"""So many odd records are rejected, and stop nothing."""
+"""Up to this many records that need a setting are only rejected, unless there are no others."""
 
 
 class Unmapped(EddywatchError):
-    """The input lacks the fields that these parts are mapped to."""
+    """An error raised when the input lacks the fields that `parts` are mapped to."""
 
     def __init__(self, message: str, parts: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -22,43 +22,46 @@ class Unmapped(EddywatchError):
 
 @dataclass(frozen=True)
 class Survey:
-    """A small summary of what records held. Surveys add up, and no decoding depends on one."""
+    """A profile of the records read so far, from which `check` finds wrong settings.
+
+    The profiles of batches add up with `+`. How a record is decoded never depends on one.
+    """
 
     records: int = 0
-    """Those with a sender, a receiver and a time, usable or not. Garbage and deletes say nothing
-    about the settings."""
+    """The records with a sender, a receiver and a time, usable or not. Garbage and deletes are not
+    counted, since they say nothing about the settings."""
 
     usable: int = 0
     unseen: frozenset[str] | None = None
-    """The parts that were mapped by hand, and that no record had. None before the first."""
+    """The parts that the user mapped and that no record had. None before the first record."""
 
     example: str = ""
-    """The fields of a record that lacked one."""
+    """The field names of a record that lacked such a part, for the error message."""
 
     undecided: Counter[str] = field(default_factory=Counter)
-    """By code, the records that were rejected for want of a setting."""
+    """How many records were rejected because a setting is missing, by reject code."""
 
     questions: dict[str, str] = field(default_factory=dict)
-    """The first such message for each code. A topic's quote no value, since they reach the log."""
+    """The first such message for each code. On a topic it quotes no value, since it is logged."""
 
     negative: int = 0
     positive: int = 0
     senders: frozenset[str] = frozenset()
     receivers: frozenset[str] = frozenset()
-    """Two accounts at most, which tell one account from many."""
+    """Up to two senders and two receivers, which is enough to tell one account from many."""
 
     decimal_marks: frozenset[str] = frozenset()
-    """Those that some amount proved."""
+    """The decimal marks that some amount could only be read with."""
 
     bare_point: bool = False
     """Whether an amount such as 1.234 was taken to have a decimal point."""
 
     date_like: int = 0
-    """Times that were read as epoch times far from today, and are dates in digits too."""
+    """How many times were read as epoch times far from today, but could be dates in digits."""
 
     @property
     def is_mostly_negative(self) -> bool:
-        """Half is enough in one account's dealings with others, which is what a statement is."""
+        """Whether most amounts are negative. Half is enough in one account's bank statement."""
         if len(self.senders) == 1 < len(self.receivers) and self.negative >= self.positive > 0:
             return True
         return self.negative > max(self.positive, 1)

@@ -1,4 +1,4 @@
-"""A topic's messages to transactions, and back."""
+"""Decodes a topic's messages into transactions, and encodes transactions as messages."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ _PARTS = (*REQUIRED, *OPTIONAL)
 
 @dataclass(frozen=True)
 class Decoded:
-    """Each input's index is in exactly one of `kept`, `rejected` and `skipped`, which ascend."""
+    """A decoded batch of messages.
+
+    Each message's index is in exactly one of `kept`, `rejected` and `skipped`, which ascend.
+    """
 
     transactions: Transactions
     kept: NDArray[np.int64]
@@ -43,11 +46,11 @@ class Decoded:
     """For each transaction, whether it is a row of a Debezium snapshot (op `r`)."""
 
     survey: Survey
-    """Add these up, and `check` the sum before relying on the transactions."""
+    """The batch's profile. Add these up, and `check` the sum before relying on the transactions."""
 
 
 class Decoder:
-    """What a message means depends on nothing but itself and the settings."""
+    """A decoder of transaction messages. A message's meaning never depends on earlier ones."""
 
     def __init__(self, fields: Fields) -> None:
         self._records = RecordExtractor(fields, _PARTS, parser_for(fields))
@@ -56,7 +59,16 @@ class Decoder:
     def decode(
         self, values: Sequence[bytes | None], positions: Sequence[str], record_ts_us: Sequence[int]
     ) -> Decoded:
-        """No message makes this raise. A Schema Registry that fails to answer does."""
+        """Decodes a batch. A bad message becomes a reject, and never raises.
+
+        Args:
+            values: The messages' values. None is a tombstone.
+            positions: Where each message is, which is also the id of a transaction that has none.
+            record_ts_us: Kafka's time for each, in microseconds, for --kafka-time.
+
+        Raises:
+            EddywatchError: If the Schema Registry fails to answer.
+        """
         raw = self._records.find(values, record_ts_us)
         read = Rules(self._fields, on_topic=True).apply(raw, default_id=positions.__getitem__)
         return Decoded(
@@ -90,7 +102,7 @@ def parser_for(fields: Fields) -> Callable[[bytes], Any]:
 
 
 def encode(transactions: Transactions, fields: Fields) -> list[bytes]:
-    """Messages that decode to these transactions, less labels, by default and with `fields`."""
+    """Encodes transactions, without labels, so that both `fields` and the defaults decode them."""
     mapped = not all(map(fields.is_default, (*_PARTS, "kafka_time", "ts_format", "negative")))
     stamp = {PUBLISHED: 1} if mapped else {}
     return [orjson.dumps(record | stamp) for record in transactions.records()]

@@ -19,12 +19,12 @@ def weekday(day: int) -> int:
 
 
 def times(rng: Generator, day: int, count: int) -> Ints:
-    """Instants in a day, with its rhythm."""
+    """Random times in a day, more often in its busy hours."""
     return _instants_us(np.full(count, day), rng.random(count))
 
 
 def later(rng: Generator, ts_us: Ints, low_h: float, high_h: float) -> Ints:
-    """Instants some hours after these. The hours pass quickly at night, when little happens."""
+    """A time from `low_h` to `high_h` hours after each. Night hours count for less."""
     days, time_us = np.divmod(ts_us, DAY_US)
     share = np.interp(time_us, _HOURS_US, _SHARE_BY_HOUR)
     more_days, share = np.divmod(share + log_uniform(rng, low_h, high_h, len(ts_us)) / 24, 1)
@@ -60,10 +60,10 @@ def popularity(count: int) -> Floats:
 
 
 def popular(rng: Generator, seats: Ints, count: int) -> Ints:
-    """Picks among these seats, by `popularity`."""
+    """Picks `count` of these seats at random, weighted by `popularity`."""
     return rng.choice(seats, count, p=popularity(len(seats)))
 
 
 def some(rng: Generator, seats: Ints, mean: ArrayLike) -> Ints:
-    """Each seat as often as chance has it: `mean` times on average, and often not at all."""
+    """Repeats each seat a Poisson number of times, with this mean."""
     return np.repeat(seats, rng.poisson(np.asarray(mean), len(seats)))

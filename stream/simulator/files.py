@@ -1,4 +1,4 @@
-"""Simulated days as a history file."""
+"""Writes simulated days as a history file, and recognises such a file."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -27,7 +27,7 @@ _SCHEMA = pa.schema(
     }
 )
 
-# Each column's values. Codes of this form are the simulator's mark: no real history has them.
+# Each column's values. Ids of this form identify a simulated file: no real one has them.
 _CODE = "[0-9A-DF-HJ-NP-TV-Z]"
 _VALUES = {
     "id": f"T-{_CODE}{{12}}",
@@ -99,4 +99,4 @@ WRITERS: dict[str, Writer] = {
     ".ndjson": _write_json_lines,
     ".parquet": partial(_write_with, ParquetWriter),
 }
-"""By the suffix of the file's name."""
+"""The writer for each file extension."""

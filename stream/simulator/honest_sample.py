@@ -1,4 +1,4 @@
-"""What honest payments look like lately, so that schemes can look the same."""
+"""Samples recent honest payments, so that schemes can copy their amounts and times."""
 
 from collections import deque
 
@@ -15,7 +15,7 @@ _DAILY_SAMPLE = 1000
 
 
 class HonestSample:
-    """The amounts and times of day of a sample of the last month's honest payments."""
+    """A sample of the last month's honest payments, to draw amounts and times of day from."""
 
     def __init__(self, people: int) -> None:
         self._sampled_share = _DAILY_SAMPLE / people
@@ -27,13 +27,13 @@ class HonestSample:
         self._times_us = np.sort(np.concatenate([day.ts_us for day in self._days]) % DAY_US)
 
     def amounts(self, rng: Generator, count: int) -> Ints:
-        """Honest amounts, from nearly equal to widely mixed. Taken alone, each is a fair draw."""
+        """Draws amounts that lie near a random rank. Each alone has the honest distribution."""
         rank = rng.random() + rng.uniform(0, 0.25) * rng.standard_normal(count)
         folded = 1 - np.abs(rank % 2 - 1)  # reflecting at 0 and 1 keeps the ranks uniform
         return self._cents[np.rint(folded * (len(self._cents) - 1)).astype(np.int64)]
 
     def instants_us(self, days: Floats) -> Ints:
-        """Instants for days since 1970, whose fractions are shares of the day's honest traffic."""
+        """Turns fractional days since 1970 into times. At .5, half a day's traffic has passed."""
         whole, share = np.divmod(days, 1)
         time_us = np.interp(share, np.linspace(0, 1, len(self._times_us)), self._times_us)
         return whole.astype(np.int64) * DAY_US + time_us.astype(np.int64)

@@ -1,4 +1,4 @@
-"""Names for accounts and transactions that tell nothing of a role or an order."""
+"""Ids for accounts and transactions that reveal neither a role nor an order."""
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +10,7 @@ _CHARACTER_BITS = 5
 
 
 class IdScrambler:
-    """A random one-to-one map from numbers of so many bits to codes such as `A-7KQ2M9XD`."""
+    """A random one-to-one map from numbers of `bits` bits to ids such as `A-7KQ2M9XD`."""
 
     def __init__(self, rng: Generator, prefix: str, bits: int) -> None:
         self._prefix = prefix
@@ -19,7 +19,7 @@ class IdScrambler:
 
     def __call__(self, numbers: Ints) -> list[str]:
         mixed = numbers.astype(np.uint64)
-        for key in self._keys:  # each step can be undone, so no two numbers share a code
+        for key in self._keys:  # each step can be undone, so no two numbers share an id
             mixed = (mixed + key) * key % np.uint64(1 << self._bits)
             mixed ^= mixed >> np.uint64(self._bits // 2)
         shifts = np.arange(0, self._bits, _CHARACTER_BITS, dtype=np.uint64)

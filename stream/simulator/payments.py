@@ -13,6 +13,8 @@ Floats = NDArray[np.float64]
 
 
 class Payments(NamedTuple):
+    """A batch of payments as columns. `scheme` is empty for an honest payment."""
+
     src: Ints
     dst: Ints
     cents: Ints
@@ -23,7 +25,7 @@ class Payments(NamedTuple):
     def of(
         cls, src: ArrayLike, dst: ArrayLike, cents: ArrayLike, ts_us: ArrayLike, scheme: str = ""
     ) -> Self:
-        """Payments of at least a cent, on whole seconds. One value stands for a column of it."""
+        """Builds payments of at least a cent, on whole seconds. Scalars are broadcast."""
         src, dst, cents, ts_us = (
             np.asarray(column, np.int64) for column in np.broadcast_arrays(src, dst, cents, ts_us)
         )
@@ -32,7 +34,7 @@ class Payments(NamedTuple):
 
     @classmethod
     def concat(cls, parts: Iterable["Payments"]) -> Self:
-        """All the parts in a row. No parts give no payments."""
+        """The parts' payments, one part after another. No parts give an empty batch."""
         return cls(*map(np.concatenate, zip(cls.of([], [], [], []), *parts, strict=True)))
 
     def take(self, rows: NDArray[Any]) -> Self:
@@ -41,13 +43,13 @@ class Payments(NamedTuple):
 
 
 class PendingPayments:
-    """Payments that are planned and wait for their time, such as a refund or a later hop."""
+    """A queue of payments that are planned for later, such as a refund or a scheme's next hop."""
 
     def __init__(self) -> None:
         self._waiting = Payments.concat([])
 
     def release(self, planned: Payments, until_us: int) -> Payments:
-        """Add `planned`, then hand over everything before `until_us`."""
+        """Adds `planned` to the queue, then removes and returns all that is before `until_us`."""
         payments = Payments.concat([self._waiting, planned])
         due = payments.ts_us < until_us
         self._waiting = payments.take(~due)

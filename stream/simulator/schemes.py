@@ -1,4 +1,4 @@
-"""Laundering. Each shape gives its legs in the order in which they are paid."""
+"""Laundering typologies. Each function returns a scheme's payments in the order they are made."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Leg = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class SchemeContext:
-    """One scheme's means and manners."""
+    """The random choices that one scheme is built from: its accounts, amounts and cuts."""
 
     rng: Generator
     town: Town
@@ -31,6 +31,7 @@ class SchemeContext:
     """The share of its accounts that are opened for it. The rest lead ordinary lives too."""
 
     usual_cut: float
+    """The share that an account keeps, on average, of the money that it passes on."""
 
     def accounts(self, count: int) -> list[int]:
         """Distinct accounts: people's, shops' and new ones."""

@@ -4,6 +4,22 @@ from pydantic import BaseModel, Field
 
 
 class SimulationSettings(BaseModel, frozen=True, validate_default=True):
+    """The size of a simulation, and how much laundering it has.
+
+    Args:
+        people: The people in the town, from 50 to 1,000,000. Businesses come on top.
+        days: The days to simulate, from 1 to 36,500.
+        scheme_rate: The schemes begun a day for each 1,000 people, from 0 to 20.
+
+    Raises:
+        pydantic.ValidationError: If a value is out of its range.
+
+    Example:
+        >>> from eddywatch.stream.simulator.settings import SimulationSettings
+        >>> SimulationSettings(people=500)
+        SimulationSettings(people=500, days=120, scheme_rate=0.35)
+    """
+
     people: int = Field(
         2000, ge=50, le=1_000_000, description="People in the town. Businesses come on top."
     )

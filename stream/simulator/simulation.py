@@ -1,4 +1,4 @@
-"""The simulation, day by day: ordinary life first, then the schemes that hide in it."""
+"""Runs the simulation day by day: first the honest payments, then the schemes among them."""
 
 from collections.abc import Iterator
 from itertools import count, islice
@@ -26,24 +26,55 @@ _ID_BITS = 60
 
 
 class Day(NamedTuple):
-    transactions: Transactions
-    """One UTC day in order of time, labelled 1 where planted and 0 elsewhere."""
+    """One simulated UTC day, as `simulate` yields it.
 
+    Attributes:
+        transactions: The day's n transactions in time order, labelled 1 in a scheme and else 0.
+        scheme: [n]. Each transaction's scheme, such as "cycle-12", or "" if it is honest.
+
+    Example:
+        >>> from eddywatch.stream.simulator.settings import SimulationSettings
+        >>> from eddywatch.stream.simulator.simulation import simulate
+        >>> *_, day = simulate(SimulationSettings(people=200, days=3, scheme_rate=20))
+        >>> sorted(set(day.transactions["label"][day.scheme != ""].tolist()))
+        [1]
+    """
+
+    transactions: Transactions
     scheme: NDArray[np.str_]
-    """Each transaction's scheme, such as "cycle-12". Empty for honest ones."""
 
 
 def simulate(
     settings: SimulationSettings, seed: int = 0, start_us: int = DEFAULT_START_US
 ) -> Iterator[Day]:
-    """The days from the UTC day that holds `start_us`. A longer run begins with the same ones."""
+    """Simulates a town's payments, with labelled laundering schemes among them.
+
+    The same seed gives the same days, and a longer run begins with those of a shorter one. The
+    honest payments do not depend on the scheme rate.
+
+    Args:
+        settings: The number of people and of days, and the scheme rate.
+        seed: The seed of every random choice.
+        start_us: Any time in the first UTC day, in microseconds since 1970. By default the first
+            day is 6 January 2025.
+
+    Yields:
+        Each `Day` in order. Days are made one at a time, so memory does not grow with their number.
+
+    Example:
+        >>> from eddywatch.stream.simulator.settings import SimulationSettings
+        >>> from eddywatch.stream.simulator.simulation import simulate
+        >>> days = simulate(SimulationSettings(people=100, days=2), seed=7)
+        >>> [day.transactions.records()[0]["ts"][:10] for day in days]
+        ['2025-01-06', '2025-01-07']
+    """
     first_day = start_us // DAY_US
     honest_rng, scheme_rng, names_rng = np.random.default_rng(seed % 2**64).spawn(3)
     town = Town(honest_rng, settings.people)
     account_codes = IdScrambler(names_rng, "A-", ACCOUNT_BITS)
     id_codes = IdScrambler(names_rng, "T-", _ID_BITS)
 
-    # A month passes unseen, so that the first day has its refunds and schemes their camouflage.
+    # A month is simulated and discarded, so the first day has refunds and amounts to copy.
     honest_days = _honest_days(honest_rng, town, first_day - SAMPLED_DAYS)
     planter = _SchemePlanter(scheme_rng, town, settings.scheme_rate)
     for honest in islice(honest_days, SAMPLED_DAYS):
@@ -72,7 +103,10 @@ def _honest_days(rng: Generator, town: Town, first_day: int) -> Iterator[Payment
 
 
 class _SchemePlanter:
-    """Begins schemes and carries them on. Its own random numbers leave honest life untouched."""
+    """A source of schemes' payments, day by day.
+
+    It has its own random generator, so the scheme rate does not change the honest payments.
+    """
 
     def __init__(self, rng: Generator, town: Town, scheme_rate: float) -> None:
         self._rng, self._town = rng, town

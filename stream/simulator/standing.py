@@ -15,14 +15,14 @@ WEEKLY, FORTNIGHTLY, MONTHLY = 7, 14, 30
 
 
 class Schedule(NamedTuple):
-    """When each of some payments recurs."""
+    """The schedules of some recurring payments, one in each row."""
 
     period: Ints
     phase: Ints
     """The day of the period, from 0. Monthly ones follow the calendar."""
 
     time_us: Ints
-    """From the midnight that begins that day. It can reach into later days."""
+    """The time after the midnight that begins that day. It may be more than a day."""
 
     @classmethod
     def draw(cls, rng: Generator, periods: list[int], count: int) -> Self:
@@ -46,7 +46,7 @@ class Schedule(NamedTuple):
 
 
 class StandingOrders(NamedTuple):
-    """Standing orders, one a row."""
+    """A batch of recurring payments, one in each row."""
 
     src: Ints
     dst: Ints

@@ -1,7 +1,8 @@
-"""Who is in the town, and their habits.
+"""The simulated population and its habits.
 
-Payments are planned between seats: a place in the town such as "a tenant of that landlord". A seat
-passes to a new account when its holder leaves, so accounts come and go while memory stays fixed.
+Payments are planned between seats. A seat is a role in the town, such as a tenant of a certain
+landlord. When its holder leaves, a new account takes it over, so accounts come and go while memory
+stays fixed.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ def outsiders(rng: Generator, count: int) -> Ints:
 
 
 class SocialGroups:
-    """People divided into groups, such as circles of friends. `group[person]` names each one's."""
+    """A partition of people into groups, such as circles of friends, by `group[person]`."""
 
     def __init__(self, group: Ints) -> None:
         self._members = np.argsort(group, kind="stable")
@@ -43,6 +44,8 @@ class SocialGroups:
 
 
 class Town:
+    """A population of people and businesses, as arrays of seats, with each person's habits."""
+
     def __init__(self, rng: Generator, people: int) -> None:
         self._seat_count = 0
         self.people = self._seats(people)  # first, so that a person's seat indexes their habits
