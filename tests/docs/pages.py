@@ -8,7 +8,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md"]
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,11 @@ class Block:
     text: str
 
     def __str__(self):
-        return f"{self.page.name}:{self.line}"
+        return f"{name_of(self.page)}:{self.line}"
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 @cache
@@ -36,7 +41,8 @@ BLOCKS = [
 
 
 def blocks(language):
-    return [block for block in BLOCKS if block.language == language]
+    """Those that stand alone. The tutorial's follow on from each other, and have their own test."""
+    return [block for block in BLOCKS if block.language == language and block.page != TUTORIAL]
 
 
 def inline(page):

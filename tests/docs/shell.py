@@ -12,6 +12,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from eddywatch.consumers.cli import eddywatch, live
+from eddywatch.consumers.settings import Settings
 from tests.consumers.rig import until
 from tests.docs.parsers import parse, settings_of
 
@@ -45,6 +46,7 @@ class Shell:
         self._patch, self._log = self._fixture("monkeypatch"), self._fixture("caplog")
         self._screen, self._name = self._fixture("capsys"), f"docs-{secrets.token_hex(4)}"
         self._stop, self._pool, self._running = threading.Event(), ThreadPoolExecutor(), []
+        self._own_inputs = {}
         self._patch.setattr(live, "stop_on_signals", lambda: self._stop)
 
     def close(self):
@@ -70,10 +72,34 @@ class Shell:
             case ["cp" | "mv" | "mkdir", *paths]:
                 assert all(Path(each).resolve().is_relative_to(Path.cwd()) for each in paths)
                 subprocess.run(words, check=True)
+            case ["head", "-n", _, _]:
+                subprocess.run(words, check=True)
+            case ["curl", "-s", url, "|", "grep", *arguments]:
+                assert url == "http://{0.metrics_host}:{0.metrics_port}/metrics".format(Settings())
+                subprocess.run(["grep", *arguments], input=self.metrics(), text=True, check=True)
             case ["eddywatch", name, *arguments] if can_run(name, settings_of(name, *arguments)):
                 self._eddywatch(name, arguments)
             case _:
                 parse(words, self._config)
+
+    def python(self, source):
+        """Runs a Kafka client, with our broker and topics in place of the default ones."""
+        for key, ours in self._cluster().items():
+            source = source.replace(f'"{Settings.model_fields[key].default}"', repr(ours))
+        exec(source, {})
+
+    def metrics(self):
+        """Those of the service that was started last, or none before it serves them."""
+        if not (ports := re.findall(r"127\.0\.0\.1:(\d+)/metrics", self._log.text)):
+            return ""
+        with closing(HTTPConnection("127.0.0.1", int(ports[-1]))) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
+
+    def _cluster(self):
+        """The input is the shared town, until this shell publishes its own."""
+        outputs = {f"{kind}_topic": f"{self._name}.{kind}" for kind in ("alerts", "rejected")}
+        return self._fixture("town_in_kafka") | self._own_inputs | outputs | {"name": self._name}
 
     def _export(self, variable, value):
         if variable.endswith("_FILE"):
@@ -84,11 +110,14 @@ class Shell:
         """The command was parsed as written. Of a flag that is given twice, the last counts."""
         command = eddywatch.commands[name]
         given = command.make_context(name, list(arguments)).params
-        ours = {"people": 100, "days": 25, "window": "1d", "state_dir": "state", "metrics_port": 0}
+        ours = {"window": "1d", "state_dir": "state", "metrics_port": 0}
+        if not given.get("people"):
+            ours |= {"people": 100, "days": 25}
+        if name == "publish":
+            labels = f"{self._name}.labels"
+            self._own_inputs = {"transactions_topic": self._name, "labels_topic": labels}
         if "bootstrap_servers" in given and (name == "publish" or not given.get("file")):
-            ours |= self._fixture("town_in_kafka") | {"name": self._name}
-            ours |= {f"{kind}_topic": f"{self._name}.{kind}" for kind in ("alerts", "rejected")}
-            ours |= {"transactions_topic": self._name} if name == "publish" else {}
+            ours |= self._cluster()
         flags = [f"--{key.replace('_', '-')}={ours[key]}" for key in ours if key in given]
         if name == "run":  # it stays up for the rest of the block
             self._start([name, *arguments, *flags, "--no-read-ahead"], self._has_alerted)
@@ -108,9 +137,4 @@ class Shell:
         return "alert_id" in self._screen.readouterr().out
 
     def _has_alerted(self):
-        if not (ports := re.findall(r"127\.0\.0\.1:(\d+)/metrics", self._log.text)):
-            return False
-        with closing(HTTPConnection("127.0.0.1", int(ports[-1]))) as connection:
-            connection.request("GET", "/metrics")
-            metrics = connection.getresponse().read().decode()
-        return re.search(r"^eddywatch_alerts_total [1-9]", metrics, re.MULTILINE)
+        return re.search(r"^eddywatch_alerts_total [1-9]", self.metrics(), re.MULTILINE)

@@ -16,17 +16,17 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Decoder, Fields
+from tests.consumers.rig import until
 from tests.deploy.files import DEPLOY, output
-from tests.docs.pages import BLOCKS, PAGES, ROOT, blocks, code_spans
+from tests.docs.pages import BLOCKS, PAGES, ROOT, TUTORIAL, blocks, code_spans
 from tests.docs.parsers import parse
 from tests.docs.shell import commands_in
 
 ILLUSTRATIONS = {
     ("README.md", "Kafka is ready on"),
+    ("README.md", "W_t = GRU"),
     ("architecture.md", "live graph"),
-    ("models.md", "W_t = GRU"),
-    ("scaling.md", "was killed by signal"),
-    ("security.md", "topic transactions:"),
+    ("tutorial.md", ""),
 }
 """Output, diagrams and formulas, which nobody types: each one's page, and some of its words."""
 
@@ -54,6 +54,19 @@ def test_sh(block, shell):
     assert commands
     for words in commands:
         shell.type(words)
+
+
+def test_the_tutorial_leads_from_a_file_to_an_accepted_verdict(shell):
+    Path("history.csv").unlink()
+    shutil.rmtree("model")
+    for block in BLOCKS:
+        if block.page == TUTORIAL and block.language == "python":
+            shell.python(block.text)
+        elif block.page == TUTORIAL and block.language != "text":
+            for words in commands_in(block.text):
+                shell.type(words)
+    until(lambda: "eddywatch_waiting_labels 1.0" in shell.metrics())
+    assert 'eddywatch_labels_total{outcome="accepted"} 1.0' in shell.metrics()
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.settings import Settings
-from tests.docs.pages import PAGES, ROOT, anchors, code_spans, links, rows
+from tests.docs.pages import PAGES, ROOT, anchors, code_spans, links, name_of, rows
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 @each_page
@@ -38,7 +38,7 @@ def test_the_readme_leads_to_every_page():
 
 def test_every_benchmark_is_listed():
     commands = {p.stem for p in ROOT.glob("benchmarks/*.py") if '"__main__"' in p.read_text()}
-    page = (ROOT / "docs/benchmarks.md").read_text("utf-8")
+    page = (ROOT / "benchmarks/README.md").read_text("utf-8")
     assert set(re.findall(r"python -m benchmarks\.(\w+)", page)) == commands
 
 
@@ -48,12 +48,12 @@ def test_every_field_of_a_result_is_explained():
 
 
 def test_every_setting_is_listed_once_with_its_default():
-    def shown(default):
-        if isinstance(default, bool):
-            return str(default).lower()
-        return "" if default is None else str(default)
+    def shown(key, default):
+        if default is None:
+            return key
+        return f"{key}={str(default).lower() if isinstance(default, bool) else default}"
 
-    table = [row for row in rows(ROOT / "docs/settings.md") if len(row) == 3]
-    listed = [(key, default) for key, default, _ in table if key not in ("Key", "---")]
-    expected = [(name, shown(field.default)) for name, field in Settings.model_fields.items()]
+    table = [row for row in rows(ROOT / "docs/settings.md") if row[0].startswith("[")]
+    listed = [each for _, *cells in table for cell in cells for each in cell.split(", ") if each]
+    expected = [shown(key, field.default) for key, field in Settings.model_fields.items()]
     assert sorted(listed) == sorted(expected)
