@@ -8,7 +8,8 @@ import click
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
 from eddywatch.consumers.cli.options import CommandWithHeadings, files_named, settings_from
 from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
-from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
+from eddywatch.consumers.settings.kafka import ClusterSettings
+from eddywatch.consumers.settings.service import ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.stream.errors import EddywatchError

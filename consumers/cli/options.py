@@ -3,45 +3,70 @@
 import os
 from collections.abc import Callable
 from functools import wraps
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 import click
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from eddywatch.consumers.settings import AlertSettings, EngineSettings, Settings
-from eddywatch.consumers.settings.kafka import ClusterSettings, ServiceSettings
+from eddywatch.consumers.settings import AlertSettings, EngineSettings, ModelSettings, Settings
+from eddywatch.consumers.settings.kafka import ClusterSettings, TopicSettings
+from eddywatch.consumers.settings.loader import is_secret
 from eddywatch.consumers.settings.security import SecuritySettings
+from eddywatch.consumers.settings.service import (
+    EventTimeSettings,
+    InputSettings,
+    MetricsSettings,
+    RecoverySettings,
+    RolloutSettings,
+)
 from eddywatch.consumers.settings.workers import WorkerSettings
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.times import Duration
 
 Command: TypeAlias = Callable[..., None]
 
-_HEADINGS = {
-    "Cluster": ClusterSettings.model_fields.keys() - SecuritySettings.model_fields,
-    "Window and model": EngineSettings.model_fields.keys() - AlertSettings.model_fields,
-    "Budget and allow-list": AlertSettings.model_fields.keys(),
-    "Fields and files": Fields.model_fields.keys(),
-    "Service": ServiceSettings.model_fields.keys() | WorkerSettings.model_fields,
-    "TLS and signing in": SecuritySettings.model_fields.keys(),
+_HEADINGS: dict[type, str] = {
+    ClusterSettings: "Cluster",
+    TopicSettings: "Cluster",
+    ModelSettings: "Window and model",
+    EngineSettings: "Window and model",
+    AlertSettings: "Budget and allow-list",
+    Fields: "Fields and files",
+    InputSettings: "Reading",
+    EventTimeSettings: "Event time",
+    RolloutSettings: "Model changes",
+    RecoverySettings: "Recovery",
+    MetricsSettings: "Metrics and health",
+    WorkerSettings: "Workers",
+    SecuritySettings: "TLS and signing in",
 }
+"""In the order of --help. A flag goes under the heading of the class that declares its field."""
 
 
 class CommandWithHeadings(click.Command):
-    """Its --help sorts the flags by subject, since `run` has dozens."""
+    """A command whose --help sorts the flags by subject, since `run` has dozens."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {each: [] for each in ("Options", *_HEADINGS)}
+        sections: dict[str, list[tuple[str, str]]] = {
+            heading: [] for heading in ("Options", *_HEADINGS.values())
+        }
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                headings = (each for each, names in _HEADINGS.items() if option.name in names)
-                sections[next(headings, "Options")].append(record)
+                sections[_heading_of(option)].append(record)
         for heading, records in sections.items():
             if records:
                 with formatter.section(heading):
                     formatter.write_dl(records)
+
+
+def _heading_of(option: click.Option) -> str:
+    for subject, heading in _HEADINGS.items():
+        if option.name in get_annotations(subject):  # which leaves out inherited fields
+            return heading
+    return "Options"
 
 
 def settings_from(*sections: type[BaseModel] | str) -> Callable[[Command], Command]:
@@ -49,8 +74,9 @@ def settings_from(*sections: type[BaseModel] | str) -> Callable[[Command], Comma
 
     Secrets get no flag: anyone on the machine can read a command line.
     """
+    fields = Settings.model_fields
     listed = ([each] if isinstance(each, str) else each.model_fields for each in sections)
-    names = [name for section in listed for name in section if not is_secret(name)]
+    names = [name for section in listed for name in section if not is_secret(fields[name])]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -60,7 +86,7 @@ def settings_from(*sections: type[BaseModel] | str) -> Callable[[Command], Comma
 
         decorated: Command = with_settings
         for name in reversed(names):
-            decorated = _option(name, Settings.model_fields[name])(decorated)
+            decorated = _option(name, fields[name])(decorated)
         return click.option(
             "--config",
             type=click.Path(path_type=Path),
@@ -76,10 +102,6 @@ def files_named(settings: Settings) -> list[Path]:
     given = click.get_current_context().params
     values = [given["config"], *(value for name, value in settings if name in given)]
     return [value for value in values if isinstance(value, Path)]
-
-
-def is_secret(name: str) -> bool:
-    return SecretStr in _types(Settings.model_fields[name])
 
 
 def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:

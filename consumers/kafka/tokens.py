@@ -8,7 +8,7 @@ from time import monotonic
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from eddywatch.consumers.kafka.interface import ClusterLost
-from eddywatch.consumers.settings import read_secret
+from eddywatch.consumers.settings.loader import read_secret
 from eddywatch.consumers.settings.security import SecuritySettings
 from eddywatch.stream.errors import EddywatchError
 

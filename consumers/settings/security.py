@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
+from eddywatch.consumers.settings.loader import is_secret
 from eddywatch.stream.fields import flag, refuse_pem_text
 
 _TLS = ("tls_ca", "tls_cert", "tls_key", "tls_key_password", "tls_check_hostname")
@@ -22,6 +23,8 @@ _NEEDS = {
 
 
 class SecuritySettings(BaseModel, frozen=True, validate_default=True, hide_input_in_errors=True):
+    """Settings for TLS and SASL. Those that contradict each other are refused."""
+
     security_protocol: Literal["auto", "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
         default="auto",
         description="auto is SASL_SSL with a --sasl-mechanism, SSL with a --tls-* setting, "
@@ -150,6 +153,6 @@ class SecuritySettings(BaseModel, frozen=True, validate_default=True, hide_input
 
 def _spelled(name: str) -> str:
     """As the user sets it. A secret has no flag."""
-    if SecuritySettings.model_fields[name].annotation == SecretStr | None:
+    if is_secret(SecuritySettings.model_fields[name]):
         return f"EDDYWATCH_{name.upper()}"
     return flag(name)

@@ -9,6 +9,8 @@ MIN_WORKER_TIMEOUT_US = 10 * SECOND_US
 
 
 class WorkerSettings(BaseModel, frozen=True, validate_default=True):
+    """Settings for sharding the graph over several processes."""
+
     workers: int = Field(
         1, ge=1, le=256, description="Shard the graph over this many processes on this machine."
     )

@@ -1,6 +1,10 @@
-import pytest
+import re
 
-from eddywatch.consumers.settings import DETECTOR_NAMES, Settings
+import pytest
+from click.testing import CliRunner
+
+from eddywatch.consumers.cli import eddywatch
+from eddywatch.consumers.settings import DETECTOR_NAMES, EngineSettings, Settings
 from eddywatch.consumers.settings.engine import NEED_LABELS
 from eddywatch.models.static import DETECTORS
 from eddywatch.stream.errors import EddywatchError
@@ -60,6 +64,22 @@ def test_what_kubernetes_says_of_a_service_named_eddywatch_is_ignored(gather):
         "EDDYWATCH_WORKERS_PORT": "tcp://[fd00::a]:29500",
     }
     assert gather(**injected) == Settings()
+
+
+def test_settings_built_in_python_read_no_variable(monkeypatch):
+    monkeypatch.setenv("EDDYWATCH_SEED", "7")
+    assert Settings().seed == EngineSettings().seed == 0
+
+
+def test_help_puts_every_setting_of_run_under_its_subject():
+    blocks = CliRunner().invoke(eddywatch, ["run", "--help"]).output.split("\n\n")
+    flags = {
+        block.partition(":")[0]: re.findall(r"^  (--[\w-]+)", block, re.MULTILINE)
+        for block in blocks
+    }
+    assert flags["Options"] == ["--config"]
+    assert flags["Recovery"] == ["--state-dir", "--checkpoint-interval", "--allow-reset"]
+    assert "--tls-ca" in flags["TLS and signing in"]
 
 
 def test_every_static_detector_can_be_chosen():

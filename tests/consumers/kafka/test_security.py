@@ -7,12 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from eddywatch.consumers.cli import eddywatch
-from eddywatch.consumers.cli.options import is_secret
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.settings.loader import is_secret
 from eddywatch.stream.errors import EddywatchError
 
 SECRET = "correct horse "
-SECRETS = [name for name in Settings.model_fields if is_secret(name)]
+SECRETS = [name for name, field in Settings.model_fields.items() if is_secret(field)]
 PLAIN = {"sasl_mechanism": "PLAIN", "sasl_user": "u", "sasl_password": SECRET}
 PEM = "-----BEGIN PRIVATE KEY-----\nhorse\n-----END PRIVATE KEY-----"
 OAUTH = {"sasl_mechanism": "OAUTHBEARER"}
