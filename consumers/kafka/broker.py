@@ -43,7 +43,7 @@ log.cleaner.dedupe.buffer.size=8388608
 
 
 class BrokerUnavailable(EddywatchError):
-    """A local broker cannot be had here. The message is one line."""
+    """The error for a local broker that cannot be started. Its message is one line."""
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from kafka import OffsetAndMetadata, errors
 from eddywatch.consumers.kafka.connecting import (
     BATCH_BYTES,
     CALL_TIMEOUT_S,
-    close_producer,
     deliver,
     explained,
     open_consumer,
@@ -17,14 +16,12 @@ from eddywatch.consumers.kafka.connecting import (
     within,
 )
 from eddywatch.consumers.kafka.consumer import parse_partition
+from eddywatch.consumers.kafka.error_types import FENCED, is_caused_by
 from eddywatch.consumers.kafka.interface import Fenced, Message, Offsets
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import TopicNeed, topic_needs
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-
-_FENCED = ("ProducerFenced", "InvalidProducerEpoch")
-"""The second is what a partition's leader says when the takeover falls within a transaction."""
 
 _TOO_FEW_BROKERS = (
     "With under three brokers, lower their transaction.state.log.replication.factor and min.isr."
@@ -36,8 +33,11 @@ logger = logging.getLogger(__name__)
 
 
 class KafkaClient(ReadOnlyKafkaClient):
-    """A `Log`. Opening it creates the output topics, and refuses whatever ACLs and topics would
-    stop the service or lose its output. It fences nobody until `take_over`."""
+    """The `Client` for a real cluster.
+
+    Opening it creates the output topics, and refuses whatever ACLs and topics would stop the
+    service or lose its output. It fences nobody until `take_over`.
+    """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -50,27 +50,31 @@ class KafkaClient(ReadOnlyKafkaClient):
                 with explained(settings, "trying a commit"):
                     raise refusal()
             uncommitted = open_consumer(settings, isolation_level="read_uncommitted")
-            self._watcher = self._clients.enter_context(uncommitted)
+            self._uncommitted = self._clients.enter_context(uncommitted)
             on_failure.pop_all()
 
     def ends(self, partitions: Collection[str]) -> Offsets:
-        return self._offsets_by(self._watcher.end_offsets, partitions)
+        return self._offsets_by(self._uncommitted.end_offsets, partitions)
 
     def take_over(self) -> None:
         batch_bytes = min([BATCH_BYTES, *self.max_message_bytes.values()])
         self._producer = open_producer(
             self._settings, transactional_id=self._settings.name, batch_size=batch_bytes
         )
-        self._clients.callback(close_producer, self._producer)
-        with explained(self._settings, "taking over the transactional id", _TOO_FEW_BROKERS):
+        self._clients.callback(self._producer.close_at_once)
+        with (
+            explained(self._settings, "taking over the transactional id", _TOO_FEW_BROKERS),
+            self._producer.chaining_broker_error(),
+        ):
             self._producer.init_transactions()
 
     def commit(self, messages: Sequence[Message], offsets: Offsets) -> int:
         with explained(self._settings, "committing"):
             try:
-                return within(CALL_TIMEOUT_S, lambda: self._transact(messages, offsets))
+                with self._producer.chaining_broker_error():
+                    return within(CALL_TIMEOUT_S, lambda: self._transact(messages, offsets))
             except errors.KafkaError as error:
-                if not any(name in str(error) for name in _FENCED):  # they also come wrapped
+                if not is_caused_by(error, *FENCED):
                     raise
         raise Fenced(
             f"Another instance has taken over the name {self._settings.name!r}, so this one stops."

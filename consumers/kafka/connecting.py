@@ -1,7 +1,6 @@
 """Kafka clients with safe settings, calls that cannot hang, and errors in plain words."""
 
 import logging
-import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,8 +13,9 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.selector import NetworkSelector
 from kafka.producer.future import RecordMetadata
 
-from eddywatch.consumers.kafka.connections import Connections
+from eddywatch.consumers.kafka.connection_manager import ConnectionManager
 from eddywatch.consumers.kafka.credentials import security_options
+from eddywatch.consumers.kafka.error_types import MISSING_ACLS, PERMANENT, TOO_LARGE, is_caused_by
 from eddywatch.consumers.kafka.interface import NO_TOPIC_ID, ClusterLost, Message, TooLarge, Topic
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
@@ -30,23 +30,6 @@ SAFE_REPLICAS = 3
 
 T = TypeVar("T")
 
-_ACL_FOR = {
-    "Topic": "Read on each topic that it reads, Write on each topic that it writes,"
-    " and Create on each topic that it has to create",
-    "Group": "Read on the group that --name names",
-    "TransactionalId": "Write on the transactional id that --name names",
-    "Cluster": "Write on the topic",  # how a producer that may write to none is refused
-}
-
-_LASTING = re.compile(
-    "IncompatibleBrokerVersion|InvalidConfiguration|InvalidPartitions|InvalidRecord|InvalidRequest"
-    "|InvalidReplicationFactor|InvalidTimestamp|InvalidTopic|InvalidTransactionTimeout"
-    "|PolicyViolation|UnsupportedCodec"
-    "|UnsupportedCompressionType|UnsupportedForMessageFormat|UnsupportedVersion"
-)
-"""The errors that would come again on any connection. By name, since they also come wrapped."""
-
-_TOO_LARGE = re.compile("MessageSizeTooLarge|RecordListTooLarge")
 _MAX_REASON_CHARS = 1000
 
 # The client logs each retry as an error, and payloads when debugging. Failures reach us anyway.
@@ -54,7 +37,7 @@ logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
 
 class Denied(EddywatchError):
-    """An ACL is missing."""
+    """The error for a missing ACL."""
 
 
 @contextmanager
@@ -66,9 +49,10 @@ def explained(settings: ClusterSettings, doing: str, advice: str = "") -> Iterat
     except (TimeoutError, errors.KafkaTimeoutError, errors.KafkaConnectionError) as error:
         raise ClusterLost(f"No answer from {where} while {doing}. {advice}".strip()) from error
     except errors.KafkaError as error:
-        if denied := re.search(f"({'|'.join(_ACL_FOR)})AuthorizationFailed", str(error)):
-            raise _denied(settings, doing, _ACL_FOR[denied[1]]) from error  # it may be wrapped
-        kind = EddywatchError if _LASTING.search(str(error)) else ClusterLost
+        for refusal, acl in MISSING_ACLS.items():
+            if is_caused_by(error, refusal):
+                raise _denied(settings, doing, acl) from error
+        kind = EddywatchError if is_caused_by(error, *PERMANENT) else ClusterLost
         reason = str(error)[:_MAX_REASON_CHARS].rstrip(".")
         raise kind(f"{where} failed while {doing}: {reason}.") from error
 
@@ -95,11 +79,13 @@ def within(timeout_s: float, call: Callable[[], T]) -> T:
 
 
 def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
-    """Every client of every command is opened here."""
+    """Every client of every command is opened here, and gets its manager as `connections`."""
+    managers = []
 
     def network(**config: Any) -> KafkaNetClient:
         selector = NetworkSelector(**config)
-        made = KafkaNetClient(selector, Connections(selector, settings, **config))
+        managers.append(manager := ConnectionManager(selector, settings, **config))
+        made = KafkaNetClient(selector, manager)
         on_failure.callback(made.close)  # a client that fails to connect leaves its thread running
         return made
 
@@ -115,6 +101,7 @@ def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:
             **options,
         )
         on_failure.pop_all()
+    (connected.connections,) = managers
     return connected
 
 
@@ -122,14 +109,22 @@ def open_admin(settings: ClusterSettings) -> KafkaAdminClient:
     return _connect(KafkaAdminClient, settings)
 
 
-class _Consumer(KafkaConsumer):  # type: ignore[misc]
+class _BatchConsumer(KafkaConsumer):  # type: ignore[misc]
+    """A consumer that reports a missing ACL, and can hand a fetch over in small steps."""
+
+    connections: ConnectionManager
+
     def poll(self, *arguments: Any, **options: Any) -> Any:
-        if denied := self._cluster.unauthorized_topics:  # the client would wait for them for ever
+        if denied := self.connections.cluster.unauthorized_topics:  # it would wait for ever
             raise errors.TopicAuthorizationFailedError(denied)
         return super().poll(*arguments, **options)
 
     def fetched(self, max_records: int) -> Any:
-        """More of what has arrived. Unlike a poll, it costs no trip to the network thread."""
+        """More of the records that have arrived.
+
+        This uses the private fetcher. The public way, `poll(0)`, waits for the network thread at
+        every step. test_library.py fails when the fetcher changes or `poll` stops doing that.
+        """
         records, _ = self._fetcher.fetched_records(max_records)
         if not records:
             self._fetcher.send_fetches()
@@ -145,10 +140,34 @@ def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
         "fetch_max_wait_ms": 100,
         "metrics_enabled": False,
     }
-    return _connect(_Consumer, settings, **safe | options)
+    return _connect(_BatchConsumer, settings, **safe | options)
 
 
-def open_producer(settings: ClusterSettings, **options: Any) -> KafkaProducer:
+class Producer(KafkaProducer):  # type: ignore[misc]
+    """A producer that can be closed at once, and whose errors have the broker's as their cause."""
+
+    connections: ConnectionManager
+
+    def flush(self, timeout: float | None = None) -> None:
+        if timeout != 0:  # `close(0)` would raise here, and leave the sender's thread running
+            super().flush(timeout)
+
+    def close_at_once(self) -> None:
+        """Drops any unsent records. Whatever mattered has been waited for already."""
+        self.close(timeout=0)
+
+    @contextmanager
+    def chaining_broker_error(self) -> Iterator[None]:
+        """kafka-python turns an error code that it does not expect into a bare `KafkaError`."""
+        try:
+            yield
+        except errors.KafkaError as error:
+            if type(error) is errors.KafkaError and (cause := self.connections.broker_error):
+                raise error from cause()
+            raise
+
+
+def open_producer(settings: ClusterSettings, **options: Any) -> Producer:
     usual = {
         "enable_idempotence": True,
         "max_block_ms": CALL_TIMEOUT_S * 1000,
@@ -157,11 +176,11 @@ def open_producer(settings: ClusterSettings, **options: Any) -> KafkaProducer:
         "retry_backoff_ms": 20,  # a transaction that follows another closely has to ask twice
         "metrics_enabled": False,
     }
-    return _connect(KafkaProducer, settings, **usual | options)
+    return _connect(Producer, settings, **usual | options)
 
 
 def deliver(
-    producer: KafkaProducer, messages: Sequence[Message], in_order: str | None = None
+    producer: Producer, messages: Sequence[Message], in_order: str | None = None
 ) -> list[RecordMetadata]:
     """Sends the messages and waits for each, since the client would commit without one that
     failed. Those for the topic `in_order` all go to its first partition."""
@@ -175,7 +194,7 @@ def deliver(
         for each in sent:
             delivered.append(each.get(CALL_TIMEOUT_S))
     except errors.KafkaError as error:
-        if not _TOO_LARGE.search(str(error)):
+        if not is_caused_by(error, *TOO_LARGE):
             raise
         # The first message that has failed may be another one, which fell with the transaction.
         failed = [each for each, future in zip(messages, sent, strict=False) if future.failed()]
@@ -185,17 +204,8 @@ def deliver(
     return delivered
 
 
-def close_producer(producer: KafkaProducer) -> None:
-    """Closes at once. Whatever mattered has been waited for already."""
-    try:
-        producer.close(timeout=0)
-    except errors.KafkaTimeoutError:  # it gave up on unsent records before stopping its thread
-        producer._sender.force_close()
-        producer._closed = True
-
-
 class Admin:
-    """Looks topics up and creates them."""
+    """An admin client, which looks topics up and creates them."""
 
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings

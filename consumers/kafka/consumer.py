@@ -19,7 +19,10 @@ _STEP_RECORDS = 64
 
 
 class PartitionConsumer:
-    """A `Source`. It assigns partitions itself, since the graph does not follow them around."""
+    """The `Consumer` for a real cluster.
+
+    It assigns partitions itself, since the graph cannot follow them through a rebalance.
+    """
 
     def __init__(self, settings: Settings, consumer: KafkaConsumer) -> None:
         self._settings, self._consumer = settings, consumer

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from eddywatch.consumers.kafka.tokens import tokens_for
+from eddywatch.consumers.kafka.tokens import token_provider_for
 from eddywatch.consumers.settings.security import SecuritySettings
 from eddywatch.stream.errors import EddywatchError
 
@@ -24,7 +24,7 @@ def security_options(settings: SecuritySettings) -> dict[str, Any]:
         options["sasl_plain_username"] = user
         options["sasl_plain_password"] = settings.sasl_password.get_secret_value()
     if settings.sasl_mechanism == "OAUTHBEARER":
-        options["sasl_oauth_token_provider"] = tokens = tokens_for(settings)
+        options["sasl_oauth_token_provider"] = tokens = token_provider_for(settings)
         tokens.token()  # a failure here is told as it is; inside the client it would be retried
     return options
 

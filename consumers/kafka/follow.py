@@ -1,4 +1,4 @@
-"""Alerts out of their topic."""
+"""Follows the alerts topic."""
 
 import logging
 import threading
@@ -15,27 +15,27 @@ from eddywatch.consumers.settings.kafka import ClusterSettings
 logger = logging.getLogger(__name__)
 
 
-class _Transaction(BaseModel, strict=True):
+class _AlertTransaction(BaseModel, strict=True):
     src: str
     dst: str
     amount: float | None
     ts: str
 
 
-class _Reason(BaseModel, strict=True):
+class _AlertReason(BaseModel, strict=True):
     code: str
     text: str
 
 
-class _Alert(BaseModel, strict=True):
-    """What a message must have to be shown as one. Others may write to the topic too."""
+class _AlertMessage(BaseModel, strict=True):
+    """The fields that a message needs to be shown as an alert. Others may write there too."""
 
     alert_id: str
     case_id: str
-    transaction: _Transaction
+    transaction: _AlertTransaction
     warm_up: bool
     score: float
-    reasons: list[_Reason]
+    reasons: list[_AlertReason]
 
 
 def follow(settings: ClusterSettings, stop: threading.Event) -> Iterator[dict[str, Any]]:
@@ -58,7 +58,7 @@ def follow(settings: ClusterSettings, stop: threading.Event) -> Iterator[dict[st
 def _alert_in(record: Any) -> dict[str, Any] | None:
     try:
         alert: dict[str, Any] = orjson.loads(record.value)
-        _Alert.model_validate_json(record.value)
+        _AlertMessage.model_validate_json(record.value)
     except ValueError:
         logger.warning("%s:%d:%d is not an alert", record.topic, record.partition, record.offset)
         return None

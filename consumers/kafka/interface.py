@@ -1,4 +1,4 @@
-"""All that the service asks of a cluster. `cluster.KafkaLog` is the real one."""
+"""All that the service asks of a cluster. `client.KafkaClient` is the real one."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,15 +14,15 @@ NO_TOPIC_ID = "None"
 
 
 class ClusterLost(EddywatchError):
-    """The cluster did not answer, or not as expected. Connecting afresh may cure it."""
+    """The error for a cluster that did not answer as expected. Connecting afresh may cure it."""
 
 
 class Fenced(EddywatchError):
-    """Another instance has taken over, and nothing of ours can be committed any more."""
+    """The error for a takeover by another instance. This one can commit nothing any more."""
 
 
 class TooLarge(EddywatchError):
-    """A topic has refused a message for its size."""
+    """The error for a message that a topic has refused for its size."""
 
     def __init__(self, text: str, topic: str = "", size: int = 0) -> None:
         super().__init__(text)
@@ -31,6 +31,8 @@ class TooLarge(EddywatchError):
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic's metadata."""
+
     id: str
     """Changes when a topic is deleted and created again, unless it is `NO_TOPIC_ID`."""
 
@@ -44,6 +46,8 @@ class Topic:
 
 
 class Record(Protocol):
+    """A record that was read from a partition."""
+
     @property
     def offset(self) -> int: ...
 
@@ -56,12 +60,16 @@ class Record(Protocol):
 
 
 class Message(NamedTuple):
+    """A record to be written."""
+
     topic: str
     key: bytes
     value: bytes
 
 
 class Consumer(Protocol):
+    """A consumer of committed records, from partitions that the caller assigns."""
+
     def seek(self, offsets: Offsets) -> None:
         """Reads these partitions, and no others, from these offsets."""
 
@@ -73,7 +81,7 @@ class Consumer(Protocol):
 
 
 class ReadOnlyClient(Consumer, Protocol):
-    """What a recovery needs. None of it disturbs an instance that is running."""
+    """A client with the reads that recovery needs. None of them disturbs a running instance."""
 
     def topic(self, name: str) -> Topic | None: ...
 
@@ -88,7 +96,7 @@ class ReadOnlyClient(Consumer, Protocol):
 
 
 class Client(ReadOnlyClient, Protocol):
-    """One connection. After any error, open another."""
+    """A client that also writes, in transactions. After any error, open another."""
 
     max_message_bytes: Mapping[str, int]
     """For each output topic whose limit is known."""

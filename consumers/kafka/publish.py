@@ -1,11 +1,10 @@
-"""Transactions into the input topic."""
+"""Publishes transactions to the input topic."""
 
 from contextlib import closing
 from typing import Self
 
 from eddywatch.consumers.kafka.connecting import (
     Admin,
-    close_producer,
     deliver,
     explained,
     open_producer,
@@ -19,7 +18,7 @@ MAX_IN_FLIGHT = 10_000
 
 
 class Publisher:
-    """Writes transactions as `run` reads them under the same settings, keyed by sender."""
+    """A producer of transactions, keyed by sender and written as `run` would read them."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -31,7 +30,7 @@ class Publisher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        close_producer(self._producer)
+        self._producer.close_at_once()
 
     def send(self, transactions: Transactions) -> None:
         """Returns once the cluster has acknowledged every one of them."""
@@ -41,5 +40,8 @@ class Publisher:
     def _deliver(self, transactions: Transactions) -> None:
         topic = self._settings.transactions_topic
         records = zip(transactions["src"], encode(transactions, self._settings), strict=True)
-        with explained(self._settings, f"publishing to {topic}"):
+        with (
+            explained(self._settings, f"publishing to {topic}"),
+            self._producer.chaining_broker_error(),
+        ):
             deliver(self._producer, [Message(topic, src.encode(), each) for src, each in records])

@@ -11,13 +11,13 @@ from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.kafka.reader import Batch, Poll
 
 POLLS_AHEAD = 10
-MAX_PARKED_BYTES = 32 * 2**20
+MAX_BUFFERED_BYTES = 32 * 2**20
 MAX_RELEASED_BYTES = 4 * 2**20
-"""A whole poll fits, so only what was parked is ever held back."""
+"""A whole poll fits, so only what was buffered is ever held back."""
 
 
-class Worker(Protocol):
-    """Answers each request for a poll, in order. `reader_process.ReaderProcess` is the real one."""
+class BackgroundReader(Protocol):
+    """A reader that answers requests for polls in order, as `ReaderProcess` does."""
 
     def ask(self, added: Offsets, paused: Collection[str]) -> None: ...
 
@@ -26,47 +26,50 @@ class Worker(Protocol):
 
 
 class ReadAhead:
-    """A pause would reach the worker ten polls late, and so would its end. So a paused partition's
-    batches are parked here, and the worker pauses it only once there are many."""
+    """A `Read` that keeps a background reader `POLLS_AHEAD` polls ahead of the caller.
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker, self._asked = worker, 0
-        self._parked: list[Batch] = []
-        self._positions: Offsets = {}  # after the parked batches
+    A pause would reach the reader that many polls late, and so would its end. So a paused
+    partition's batches are buffered here, and the reader pauses it only once there are many.
+    """
+
+    def __init__(self, reader: BackgroundReader) -> None:
+        self._reader, self._asked = reader, 0
+        self._buffered: list[Batch] = []
+        self._positions: Offsets = {}  # after the buffered batches
 
     def __call__(self, added: Offsets, paused: Collection[str]) -> Poll:
         self._ask(added)
-        is_due = any(batch.partition not in paused for batch in self._parked)
+        is_due = any(batch.partition not in paused for batch in self._buffered)
         poll = Poll() if is_due else self._answer()
-        self._parked, self._positions = (
-            self._parked + poll.batches,
+        self._buffered, self._positions = (
+            self._buffered + poll.batches,
             self._positions | poll.positions,
         )
         given = self._release(paused)
-        withheld = {*paused, *(batch.partition for batch in self._parked)}
+        withheld = {*paused, *(batch.partition for batch in self._buffered)}
         positions = {batch.partition: int(batch.offsets[-1]) + 1 for batch in given}
         positions |= {name: at for name, at in self._positions.items() if name not in withheld}
         return Poll(given, positions, poll.decoding_s)
 
     def _release(self, paused: Collection[str]) -> list[Batch]:
-        """The oldest batches that may go: about a poll's worth, however many were parked."""
+        """The oldest batches that may go: about a poll's worth, however many were buffered."""
         given, kept, room = [], [], MAX_RELEASED_BYTES
-        for batch in self._parked:
+        for batch in self._buffered:
             if room > 0 and batch.partition not in paused:
                 given.append(batch)
                 room -= batch.size
             else:
                 kept.append(batch)
-        self._parked = kept
+        self._buffered = kept
         return given
 
     def _ask(self, added: Offsets) -> None:
-        is_full = sum(batch.size for batch in self._parked) > MAX_PARKED_BYTES
+        is_full = sum(batch.size for batch in self._buffered) > MAX_BUFFERED_BYTES
         while added or self._asked < POLLS_AHEAD:
-            self._worker.ask(added, {batch.partition for batch in self._parked if is_full})
+            self._reader.ask(added, {batch.partition for batch in self._buffered if is_full})
             added, self._asked = {}, self._asked + 1
 
     def _answer(self) -> Poll:
-        poll = self._worker.answer()
+        poll = self._reader.answer()
         self._asked -= poll is not None
         return poll or Poll()

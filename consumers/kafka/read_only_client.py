@@ -1,4 +1,4 @@
-"""A connection that only looks: it has no producer, creates no topic and joins no group."""
+"""A client that only reads: it has no producer, creates no topic and joins no group."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -30,7 +30,7 @@ MAX_SAMPLE_BYTES = 32 * 2**20
 
 
 class ReadOnlyKafkaClient(PartitionConsumer):
-    """A `ReadOnlyLog`, and the questions that `check` and a start ask of a cluster."""
+    """The `ReadOnlyClient` for a real cluster. It also answers the questions of `check`."""
 
     def __init__(self, settings: Settings) -> None:
         with ExitStack() as clients:
@@ -81,7 +81,7 @@ class ReadOnlyKafkaClient(PartitionConsumer):
         It checks the ACLs on the transactional id and the group before it finds that out. The
         usual ways to ask would fence the service, or create one of Kafka's internal topics.
         """
-        name, manager = self._settings.name, self.admin.client._manager
+        name, manager = self._settings.name, self.admin.client.connections
         request = AddOffsetsToTxnRequest(
             transactional_id=name, producer_id=-1, producer_epoch=-1, group_id=name, max_version=3
         )

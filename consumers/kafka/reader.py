@@ -49,6 +49,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Poll:
+    """The result of one poll."""
+
     batches: list[Batch] = field(default_factory=list)
     positions: Offsets = field(default_factory=dict)
     """Where these partitions go on after the batches. Any others have not moved."""
@@ -61,18 +63,18 @@ Read: TypeAlias = Callable[[Offsets, Collection[str]], Poll]
 
 
 class Reader:
-    """A `Read` that does its work when it is called."""
+    """A `Read` that polls a consumer and decodes the records, in the caller's thread."""
 
     def __init__(self, source: Consumer, settings: Settings) -> None:
-        self._source, self._topic = source, settings.transactions_topic
+        self._consumer, self._topic = source, settings.transactions_topic
         self._decoder = Decoder(settings)
         self._positions: Offsets = {}
 
     def __call__(self, added: Offsets, paused: Collection[str]) -> Poll:
         if added:
-            self._source.seek(self._positions | added)
-        polled = self._source.poll(paused)
-        self._positions, start_s = self._source.positions(), perf_counter()
+            self._consumer.seek(self._positions | added)
+        polled = self._consumer.poll(paused)
+        self._positions, start_s = self._consumer.positions(), perf_counter()
         batches = [self._decoded(Batch.of(*each)) for each in polled.items()]
         return Poll(batches, self._positions, perf_counter() - start_s if batches else 0)
 

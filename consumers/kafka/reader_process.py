@@ -29,12 +29,12 @@ _MOMENT_S = 0.2
 
 @contextmanager
 def reading_ahead(settings: Settings) -> Iterator[Read]:
-    with closing(ReaderProcess(settings)) as worker:
-        yield ReadAhead(worker)
+    with closing(ReaderProcess(settings)) as reader:
+        yield ReadAhead(reader)
 
 
 class ReaderProcess:
-    """A `Worker`."""
+    """A `BackgroundReader` in a child process."""
 
     def __init__(self, settings: Settings) -> None:
         command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE

@@ -21,7 +21,9 @@ _TOKEN = re.compile(r"[A-Za-z0-9._~+/-]+=*")  # RFC 6750
 _OAUTH_ERROR = re.compile(r"(invalid|unauthorized|unsupported|access)_[a-z_]{1,20}")
 
 
-class Tokens(AbstractTokenProvider):  # type: ignore[misc]
+class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    """A cache of one bearer token, renewed from the token file or the token endpoint."""
+
     def __init__(self, settings: SecuritySettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
@@ -55,9 +57,9 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
 
 
 @lru_cache(maxsize=1)
-def tokens_for(settings: SecuritySettings) -> Tokens:
+def token_provider_for(settings: SecuritySettings) -> TokenProvider:
     """All clients share a token, since providers limit how many they hand out."""
-    return Tokens(settings)
+    return TokenProvider(settings)
 
 
 def _fetch(settings: SecuritySettings) -> tuple[str, float]:

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class TopicHistory(Spooled):
-    """From --start-from to the ends as they are now, or to `ends`, and to disk.
+    """The transactions topic, copied to disk from --start-from to its present end, or to `ends`.
 
     With `most`, each partition gives only its share of so many records, the last ones. The history
     is then whole from `whole_from_us` on. `progress` is told the number of records read so far.

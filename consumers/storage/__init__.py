@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 
-class Files(Protocol):
-    """Files and small folders, by name. A failure is an `OSError`, never an empty answer."""
+class FileStore(Protocol):
+    """A store of files and small folders. A failure is an `OSError`, never an empty answer."""
 
     advice: str
     """What to do about such a failure."""

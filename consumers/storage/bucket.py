@@ -20,6 +20,8 @@ _STAGING = "eddywatch-staging-"
 
 
 class Bucket:
+    """A `FileStore` at an `s3://` URL."""
+
     advice = "Check the bucket, the AWS_* variables and the room in TMPDIR"
 
     def __init__(self, url: str) -> None:

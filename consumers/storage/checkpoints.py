@@ -11,7 +11,7 @@ from typing import TypeAlias
 from safetensors import SafetensorError
 from xxhash import xxh3_128, xxh3_128_digest
 
-from eddywatch.consumers.storage import Files
+from eddywatch.consumers.storage import FileStore
 from eddywatch.consumers.storage.folder import Folder
 from eddywatch.consumers.storage.location import Location
 from eddywatch.models.model import Model
@@ -33,11 +33,11 @@ logger = logging.getLogger(__name__)
 
 
 class Damaged(EddywatchError):
-    """The store answered, and the file is missing or wrong. Only this may cost a checkpoint."""
+    """The error for a file that is missing or corrupt. Only this may cost a checkpoint."""
 
 
 class Checkpoints:
-    """Checkpoints, newest last by name, and the models that they were taken with.
+    """A store of checkpoints, newest last by name, and of the models that they were taken with.
 
     A store that fails to answer raises an `EddywatchError` from any method, never `Damaged`.
     """
@@ -190,7 +190,7 @@ class Checkpoints:
             ) from error
 
 
-def _files_at(location: Location) -> Files:
+def _files_at(location: Location) -> FileStore:
     if not str(location).startswith("s3://"):
         return Folder(Path(location))
     from eddywatch.consumers.storage.bucket import Bucket  # loads the AWS client

@@ -12,6 +12,8 @@ ABANDONED_AFTER_S = 300
 
 
 class Folder:
+    """A `FileStore` in a folder."""
+
     advice = "Make room or restore access there, or move it and set --state-dir"
 
     def __init__(self, path: Path) -> None:
@@ -32,11 +34,11 @@ class Folder:
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Write, sync, rename. All that a crash can leave behind is in one folder."""
-        workshop = self._path / f"{secrets.token_hex(8)}.partial"
+        staging = self._path / f"{secrets.token_hex(8)}.partial"
         try:
-            workshop.mkdir(mode=0o700)
-            yield (partial := workshop / name)
-            for written in workshop.rglob("*"):
+            staging.mkdir(mode=0o700)
+            yield (partial := staging / name)
+            for written in staging.rglob("*"):
                 written.chmod(0o700 if written.is_dir() else 0o600)
                 _sync(written)
             if partial.is_dir():  # a rename replaces only a file
@@ -44,7 +46,7 @@ class Folder:
             partial.replace(self._path / name)
             _sync(self._path)
         finally:
-            _remove(workshop)
+            _remove(staging)
 
     def remove(self, name: str) -> None:
         _remove(self._path / name)

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from functools import partial
 from itertools import islice
 
 import orjson
@@ -98,8 +99,8 @@ def test_a_transaction_with_a_message_too_large_commits_nothing(rig, size):
         Message(settings.alerts_topic, b"key", b"{}"),
         Message(settings.rejected_topic, b"key", bytes(size)),
     ]
-    with rig.in_charge() as log, pytest.raises(EddywatchError) as failure:
-        log.commit(messages, {f"{rig.topic}:0": 0})
+    with rig.in_charge() as client, pytest.raises(EddywatchError) as failure:
+        client.commit(messages, {f"{rig.topic}:0": 0})
     assert not isinstance(failure.value, ClusterLost)
     rig.fence()
     assert rig.alerts() == []
@@ -109,27 +110,46 @@ def test_reading_joins_no_group_commits_nothing_and_never_skips_what_has_expired
     partition = f"{rig.topic}:0"
     rig.create()
     rig.send(range(10))
-    with rig.in_charge() as log:
-        log.commit([], {partition: 0})
-        log.seek({partition: 0})
-        until(lambda: log.poll(()))
+    with rig.in_charge() as client:
+        client.commit([], {partition: 0})
+        client.seek({partition: 0})
+        until(lambda: client.poll(()))
         assert rig.admin.describe_groups([rig.name])[rig.name]["members"] == []
         rig.admin.delete_records({TopicPartition(rig.topic, 0): 5})
-        log.seek({partition: 2})
+        client.seek({partition: 2})
         with pytest.raises(ClusterLost, match="OffsetOutOfRange"):
-            until(lambda: log.poll(()))
+            until(lambda: client.poll(()))
     assert rig.group_offset(0) == 0
 
 
 def test_a_commit_that_hangs_is_given_up(rig, monkeypatch):
     rig.create()
     released = threading.Event()
-    with rig.in_charge() as log:
+    with rig.in_charge() as client:
         monkeypatch.setattr(kafka_client, "CALL_TIMEOUT_S", 0.2)
-        log._producer.commit_transaction = released.wait
+        client._producer.commit_transaction = released.wait
         with pytest.raises(ClusterLost, match="while committing"):
-            log.commit([], {f"{rig.topic}:0": 0})
+            client.commit([], {f"{rig.topic}:0": 0})
     released.set()
+
+
+def test_a_refusal_that_the_library_gives_only_as_text_is_not_taken_for_an_outage(rig, monkeypatch):
+    beyond_the_brokers_limit = partial(connecting.open_producer, transaction_timeout_ms=2**30)
+    monkeypatch.setattr(kafka_client, "open_producer", beyond_the_brokers_limit)
+    rig.create()
+    with pytest.raises(EddywatchError, match="InvalidTransactionTimeout") as failure:
+        rig.fence()
+    assert not isinstance(failure.value, ClusterLost)
+
+
+def test_a_producer_with_unsent_records_closes_at_once_and_leaves_no_thread(rig):
+    rig.create()
+    before = set(threading.enumerate())
+    producer = connecting.open_producer(rig.settings(), linger_ms=60_000)
+    unsent = producer.send(rig.topic, b"{}")
+    producer.close_at_once()
+    until(lambda: set(threading.enumerate()) <= before)
+    assert unsent.failed()
 
 
 def test_an_alert_too_large_for_kafka_gives_up_evidence():
@@ -165,20 +185,21 @@ def test_settings_that_cannot_work_are_refused(options, expected):
 @pytest.mark.parametrize(
     "call", ["send_offsets_to_transaction", "send", "flush", "commit_transaction"]
 )
-def test_a_takeover_at_any_point_of_a_commit_is_taken_for_one(rig, call):
+def test_a_takeover_at_any_point_of_a_commit_is_taken_for_one(rig, monkeypatch, call):
     """Taken for an outage, it would make the old instance connect again and fence the new one."""
+    sent_only_by_flush = partial(connecting.open_producer, linger_ms=60_000)
+    monkeypatch.setattr(kafka_client, "open_producer", sent_only_by_flush)
     settings = rig.settings()
     rig.create()
-    with rig.in_charge() as log:
-        log.commit([Message(settings.alerts_topic, b"key", b"1")], {f"{rig.topic}:0": 0})
-        proceed = getattr(log._producer, call)
+    with rig.in_charge() as client:
+        client.commit([Message(settings.alerts_topic, b"key", b"1")], {f"{rig.topic}:0": 0})
+        proceed = getattr(client._producer, call)
 
         def take_over(*arguments, **options):
             rig.fence()
             return proceed(*arguments, **options)
 
-        setattr(log._producer, call, take_over)
-        log._producer._accumulator.config["linger_ms"] = 60_000
+        setattr(client._producer, call, take_over)
         with pytest.raises(Fenced):
-            log.commit([Message(settings.alerts_topic, b"key", b"2")], {f"{rig.topic}:0": 0})
+            client.commit([Message(settings.alerts_topic, b"key", b"2")], {f"{rig.topic}:0": 0})
     assert rig.alerts() == [1]

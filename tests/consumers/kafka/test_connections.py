@@ -7,6 +7,7 @@ import time
 import traceback
 from base64 import b64encode
 from contextlib import closing
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -17,7 +18,7 @@ import trustme
 from eddywatch.consumers.kafka import connecting as clients
 from eddywatch.consumers.kafka.connecting import Admin
 from eddywatch.consumers.kafka.interface import ClusterLost
-from eddywatch.consumers.kafka.tokens import Tokens
+from eddywatch.consumers.kafka.tokens import TokenProvider
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 from tests.consumers.secured import PASSWORD, PLAIN_USER, token, write_identity
@@ -95,6 +96,18 @@ def test_host_names_are_verified_unless_that_is_turned_off(secured):
     assert connect(options | {"tls_check_hostname": False})
 
 
+def test_an_expired_certificate_is_told_from_an_unknown_one(tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    expired = authority.issue_cert("127.0.0.1", not_after=datetime(2020, 1, 1, tzinfo=UTC))
+    expired.configure_cert(context)
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        error = refusal({"bootstrap_servers": f"127.0.0.1:{server.server_port}", "tls_ca": ca})
+    assert "Renew it" in str(error)
+
+
 def test_a_handshake_that_is_never_answered_times_out(monkeypatch):
     monkeypatch.setattr(clients, "CONNECT_TIMEOUT_S", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -128,12 +141,12 @@ def test_a_connection_outlives_its_first_token_when_the_file_rotates(secured, tm
 def test_a_token_file_may_be_empty_for_a_moment_but_not_from_the_start(tmp_path):
     (path := tmp_path / "token").write_text("first")
     settings = ClusterSettings(sasl_mechanism="OAUTHBEARER", oauth_token_file=path)
-    tokens = Tokens(settings)
+    tokens = TokenProvider(settings)
     assert tokens.token() == "first"
     path.write_text("")
     assert tokens.token() == "first"
     with pytest.raises(EddywatchError, match="--oauth-token-file: expected a file of 1 to"):
-        Tokens(settings).token()
+        TokenProvider(settings).token()
 
 
 @pytest.fixture
@@ -173,7 +186,7 @@ def test_clients_share_one_token_from_the_client_credentials_flow(provider):
 
 
 def test_a_token_is_renewed_half_way_and_kept_while_the_provider_is_down(provider, monkeypatch):
-    tokens = Tokens(ClusterSettings(**provider.options))
+    tokens = TokenProvider(ClusterSettings(**provider.options))
 
     def at(now_s, status, name):
         monkeypatch.setattr("eddywatch.consumers.kafka.tokens.monotonic", lambda: now_s)

@@ -17,7 +17,7 @@ from tests.consumers.service.simulation.cluster import Record
 
 
 class Endless:
-    """A worker that is always as far ahead as it may be, with a record from each partition."""
+    """A reader that is always as far ahead as it may be, with a record from each partition."""
 
     def __init__(self):
         self.positions, self._answers = {}, deque()
@@ -39,7 +39,7 @@ def readers():
 
 
 def test_every_record_comes_once_in_order_and_none_while_its_partition_is_paused(monkeypatch):
-    monkeypatch.setattr(read_ahead, "MAX_PARKED_BYTES", 5000)
+    monkeypatch.setattr(read_ahead, "MAX_BUFFERED_BYTES", 5000)
     read, random, positions = ReadAhead(Endless()), Random(0), {}
     for turn in range(600):
         added = {f"t:{turn // 100}": turn} if turn % 100 == 0 else {}
@@ -56,13 +56,13 @@ def test_every_record_comes_once_in_order_and_none_while_its_partition_is_paused
 
 
 def test_a_partition_that_stays_paused_is_read_only_so_far_ahead(monkeypatch):
-    monkeypatch.setattr(read_ahead, "MAX_PARKED_BYTES", 5000)
-    read = ReadAhead(worker := Endless())
+    monkeypatch.setattr(read_ahead, "MAX_BUFFERED_BYTES", 5000)
+    read = ReadAhead(reader := Endless())
     read({"t:0": 0, "t:1": 0}, {"t:1"})
     for _ in range(99):
         read({}, {"t:1"})
-    assert worker.positions["t:0"] <= 100 + POLLS_AHEAD
-    assert worker.positions["t:1"] <= 6 + POLLS_AHEAD
+    assert reader.positions["t:0"] <= 100 + POLLS_AHEAD
+    assert reader.positions["t:1"] <= 6 + POLLS_AHEAD
 
 
 def test_a_reader_that_dies_is_replaced_and_nothing_is_lost_or_repeated(rig, caplog):
@@ -83,14 +83,14 @@ def test_a_reader_that_dies_is_replaced_and_nothing_is_lost_or_repeated(rig, cap
 
 def test_the_reader_ends_with_its_parent_and_not_with_a_signal_meant_for_it(rig):
     rig.create()
-    worker = reader_process.ReaderProcess(rig.settings())
-    worker.ask({f"{rig.topic}:0": 0}, ())
-    until(worker.answer)
-    worker.process.terminate()
-    worker.ask({}, ())
-    until(worker.answer)
-    worker.process.stdin.close()  # as the system does, however the parent ends
-    assert worker.process.wait(30) == 0
+    reader = reader_process.ReaderProcess(rig.settings())
+    reader.ask({f"{rig.topic}:0": 0}, ())
+    until(reader.answer)
+    reader.process.terminate()
+    reader.ask({}, ())
+    until(reader.answer)
+    reader.process.stdin.close()  # as the system does, however the parent ends
+    assert reader.process.wait(30) == 0
 
 
 def test_the_readers_errors_are_the_services(rig):
