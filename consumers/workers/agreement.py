@@ -11,7 +11,7 @@ from eddywatch.consumers.engine.devices import failure_of_gpu, gpu_fault, refusa
 
 
 class Offer(BaseModel, frozen=True):
-    """What one worker was asked to use, and what it can."""
+    """One worker's capabilities: the device that it was asked to use, and what it can use."""
 
     device: str
     """Its --device."""
@@ -35,19 +35,21 @@ class Offer(BaseModel, frozen=True):
 
 
 class Agreement(NamedTuple):
+    """The group's backend, and the reason if all its workers must use the CPU."""
+
     backend: str
     why_not_gpu: str | None = None
 
 
-def agree(offers: Sequence[Offer]) -> Agreement:
-    """What all can do, from their offers by rank. Workers that differed would wait for ever.
+def agree(workers: Sequence[Offer]) -> Agreement:
+    """What all can use, from each rank's capabilities. Workers that differed would hang.
 
     If one cannot use a GPU, none does, and if any was told to, all raise the same error.
     """
-    for rank, offer in enumerate(offers):
-        if offer.why_not_gpu:
-            cause = f"on worker {rank}, {offer.why_not_gpu}"
-            if any(each.device == "cuda" for each in offers):
+    for rank, worker in enumerate(workers):
+        if worker.why_not_gpu:
+            cause = f"on worker {rank}, {worker.why_not_gpu}"
+            if any(each.device == "cuda" for each in workers):
                 raise refusal_of_cuda(cause)
             return Agreement("gloo", cause)
-    return Agreement("cpu:gloo,cuda:nccl" if all(each.has_nccl for each in offers) else "gloo")
+    return Agreement("cpu:gloo,cuda:nccl" if all(each.has_nccl for each in workers) else "gloo")

@@ -1,48 +1,63 @@
-"""`--workers N`: torchrun's agent starts the workers on this machine, and again if one is lost."""
+"""`--workers N`: starts the workers on this machine, and starts all again if one is lost.
+
+The workers meet through a file in a private folder, so no rendezvous listens on the network.
+"""
 
 import logging
 import multiprocessing
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from multiprocessing import forkserver, resource_tracker
-from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from time import monotonic
 
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers.signals import holding_signals
-from eddywatch.consumers.workers.worker import WorkerJob, cause_of, live
+from eddywatch.consumers.workers.worker import StopPipe, WorkerJob, cause_of, run_worker
 from eddywatch.stream.errors import WorkerLost
 
-MOST_RESTARTS = 1000
+MAX_RESTARTS = 1000
+"""In the command's life, so that a worker which always fails ends it at last."""
 
 _GRACE_S = 2
-_PRELOADED = ["eddywatch.consumers.service.serving", "torch.distributed.elastic.multiprocessing"]
+"""After one worker fails, the others have this long before SIGTERM, and again before SIGKILL."""
+
+_CLEAN_UP_S = 30
+"""When the launcher is interrupted, workers have this long to remove their temporary files."""
+
+_PRELOADED = ["eddywatch.consumers.service.serving"]
 
 logger = logging.getLogger(__name__)
 
 
 def launch(job: WorkerJob, stop: threading.Event | None = None) -> None:
-    """With `stop`, until it is set or an error comes that no restart cures. Without, just once."""
+    """Runs the job's workers.
+
+    With `stop`, they restart until it is set or an error comes that no restart cures. Without it,
+    they run once.
+    """
     refuse_on_windows("--workers")
     _start_fork_server()
-    ending, end = multiprocessing.Pipe(duplex=False)
+    pipe = StopPipe(*multiprocessing.Pipe(duplex=False))
 
     def pass_on(stop: threading.Event) -> None:
         stop.wait()
-        end.send(None)
+        pipe.stop()
 
     if stop:
         threading.Thread(target=pass_on, args=[stop], name="stop", daemon=True).start()
     with TemporaryDirectory(prefix="eddywatch-workers-") as folder:
-        failure = _run_agent(job, Path(folder), MOST_RESTARTS if stop else 0, ending, end)
-    while ending.poll():
-        if error := ending.recv():
-            raise error
-    if failure:
-        raise failure
+        restarts = 0
+        while (cause := _run_workers(job, Path(folder), restarts, pipe)) and not pipe.is_stopping():
+            if not stop or restarts == MAX_RESTARTS:
+                raise WorkerLost(cause)
+            logger.warning("%s Restarting all %d workers.", cause, job.workers)
+            restarts += 1
+    pipe.raise_first_error()
 
 
 def _start_fork_server() -> None:
@@ -54,49 +69,34 @@ def _start_fork_server() -> None:
         forkserver.ensure_running()
 
 
-def _run_agent(
-    job: WorkerJob, folder: Path, restarts: int, ending: Connection, end: Connection
-) -> WorkerLost | None:
-    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
-    from torch.multiprocessing.spawn import ProcessContext, ProcessExitedException
-
-    def join(workers: ProcessContext, timeout: float | None = None) -> Any:
-        """The agent gives no grace period, so a broken group's last workers would get 30 s."""
-        try:
-            return usual_join(workers, timeout, _GRACE_S)
-        except ProcessExitedException as failure:
-            if restarts and not ending.poll():
-                cause = cause_of(failure.error_index, failure.exit_code)
-                logger.warning("%s Restarting all %d workers.", cause, job.workers)
-            raise
-
-    for name in "torch.distributed.elastic", "torch.multiprocessing.spawn":
-        chatty = logging.getLogger(name)
-        chatty.handlers, chatty.propagate = [logging.NullHandler()], False
-    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"  # it would listen on every address
-    config = LaunchConfig(
-        min_nodes=1,
-        max_nodes=1,
-        nproc_per_node=job.workers,
-        max_restarts=restarts,
-        run_id="eddywatch",
-        start_method="forkserver",
-        signals_to_handle="",  # it would cut a stop short after 30 s
-        logs_specs=DefaultLogsSpecs(str(folder)),
-        local_addr="127.0.0.1",
-        rdzv_backend="c10d",
-        rdzv_endpoint=str(folder / "agent"),
-        # Each heartbeat would lengthen the file, and there is no other agent to hear it.
-        rdzv_configs={"store_type": "file", "keep_alive_interval": 86_400},
+def _run_workers(job: WorkerJob, folder: Path, restarts: int, pipe: StopPipe) -> str | None:
+    """Returns once all have exited: with the cause of the first failure, or None if none failed."""
+    from torch.multiprocessing.spawn import (
+        ProcessExitedException,
+        ProcessRaisedException,
+        start_processes,
     )
-    usual_join, ProcessContext.join = ProcessContext.join, join  # type: ignore[method-assign,assignment]
+
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)  # it logs each signal
+    arguments = job, folder, restarts, pipe
+    workers = start_processes(
+        run_worker, arguments, job.workers, join=False, start_method="forkserver"
+    )
     try:
-        elastic_launch(config, live)(job, folder, ending, end)
-    except ChildFailedError as failed:
-        rank, failure = failed.get_first_failure()
-        return WorkerLost(cause_of(rank, failure.exitcode))
+        while not workers.join(grace_period=_GRACE_S):
+            pass
+    except (ProcessExitedException, ProcessRaisedException) as failure:
+        return cause_of(failure.error_index, workers.processes[failure.error_index].exitcode)
     finally:
-        ProcessContext.join = usual_join  # type: ignore[method-assign]
+        _terminate(workers.processes)
     return None
+
+
+def _terminate(processes: Sequence[BaseProcess]) -> None:
+    """Ends any that still run."""
+    for process in processes:
+        process.terminate()
+    deadline_s = monotonic() + _CLEAN_UP_S
+    for process in processes:
+        process.join(max(deadline_s - monotonic(), 0))
+        process.kill()

@@ -1,9 +1,4 @@
-"""One life of a worker that `--workers` has started.
-
-The agent restarts all of them after any failure, and forgets what the others returned. So whatever
-must end the job goes into a pipe that outlasts them: an error that no restart cures, or None for a
-stop. Workers only look whether it is empty, and the launcher reads it last.
-"""
+"""A worker process that `--workers` has started, from its start to its exit status."""
 
 import multiprocessing
 import os
@@ -16,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from eddywatch.consumers.kafka.interface import ClusterLost
 from eddywatch.consumers.tuning import tune_process
@@ -25,6 +20,10 @@ from eddywatch.stream.errors import EddywatchError, WorkerLost
 
 if TYPE_CHECKING:
     from eddywatch.stream.group import Group
+
+_HEAD_START_S = 0.5
+"""A worker waits this long before it exits for a second-hand reason, so that the launcher first
+hears of the real one: another worker's death, or Ctrl-C."""
 
 _FAILED, _LOST_TOUCH, _STOPPED, _NO_CLUSTER = 1, 3, 4, 5
 _CAUSES = {
@@ -36,6 +35,8 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class WorkerJob:
+    """The work for a group of workers, and how to run it."""
+
     work: Callable[["Group"], None]
     """What each worker runs. It must pickle."""
     workers: int
@@ -45,34 +46,57 @@ class WorkerJob:
     """If so, SIGTERM and Ctrl-C are held until the work calls `stop_on_signals`."""
 
 
+class StopPipe(NamedTuple):
+    """A pipe through which a worker or the launcher ends the job, so that nobody is restarted.
+
+    Workers only look whether it is empty. The launcher reads it after they have exited.
+    """
+
+    reader: Connection
+    writer: Connection
+
+    def stop(self, error: Exception | None = None) -> None:
+        self.writer.send(error)
+
+    def is_stopping(self, wait_s: float = 0) -> bool:
+        return self.reader.poll(wait_s)
+
+    def raise_first_error(self) -> None:
+        while self.reader.poll():
+            if error := self.reader.recv():
+                raise error
+
+
 def cause_of(rank: int, status: int) -> str:
     if status < 0:
         return f"Worker {rank} was killed by signal {-status}."
     return _CAUSES.get(status, f"Worker {rank} exited with status {status}.")
 
 
-def live(job: WorkerJob, folder: Path, ending: Connection, end: Connection) -> None:
-    threading.Thread(target=_watch, args=(job, folder, ending), daemon=True).start()
-    if ending.poll():
+def run_worker(rank: int, job: WorkerJob, folder: Path, restarts: int, pipe: StopPipe) -> None:
+    # The variables that torchrun would set, so that a worker joins its group in one way.
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(job.workers))
+    os.environ.update(LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(job.workers))
+    threading.Thread(target=_watch_launcher, args=(job, folder, pipe), daemon=True).start()
+    if pipe.is_stopping():
         return
-    life = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
     try:
-        _work(job, folder / f"store-{life}")
+        _work(job, folder / f"store-{restarts}")
     except WorkerLost as error:
-        time.sleep(0.5)  # so that the agent first hears from the worker that is the cause
-        if ending.poll():
-            end.send(WorkerLost(f"{error} The next start recovers as after a crash."))
+        time.sleep(_HEAD_START_S)
+        if pipe.is_stopping():
+            pipe.stop(WorkerLost(f"{error} The next start recovers as after a crash."))
         os._exit(_LOST_TOUCH)
     except (EddywatchError, OSError) as error:
-        if life and isinstance(error, ClusterLost):
+        if restarts and isinstance(error, ClusterLost):
             os._exit(_NO_CLUSTER)
-        end.send(error)
+        pipe.stop(error)
         os._exit(_FAILED)
     except Exception:
         traceback.print_exc()
-        end.send(EddywatchError(f"Worker {os.environ['RANK']} crashed."))
+        pipe.stop(EddywatchError(f"Worker {rank} crashed."))
         os._exit(_FAILED)
-    if job.is_service and not ending.poll(0.5):  # Ctrl-C reaches the launcher no sooner than us
+    if job.is_service and not pipe.is_stopping(_HEAD_START_S):
         os._exit(_STOPPED)
 
 
@@ -86,10 +110,11 @@ def _work(job: WorkerJob, store: Path) -> None:
         job.work(group)
 
 
-def _watch(job: WorkerJob, folder: Path, ending: Connection) -> None:
+def _watch_launcher(job: WorkerJob, folder: Path, pipe: StopPipe) -> None:
+    """Stops a service cleanly when the job ends, and exits at once if the launcher dies."""
     launcher = multiprocessing.parent_process()
     assert launcher
-    if job.is_service and launcher.sentinel not in wait([launcher.sentinel, ending]):
+    if job.is_service and launcher.sentinel not in wait([launcher.sentinel, pipe.reader]):
         os.kill(os.getpid(), signal.SIGTERM)
     launcher.join()
     shutil.rmtree(folder, ignore_errors=True)
