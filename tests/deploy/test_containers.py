@@ -19,8 +19,8 @@ DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 IN_THE_IMAGE = dict(re.findall(r"(EDDYWATCH_\w+)=(\S+)", DOCKERFILE))
 VARIANTS = ["single", "single-gpu", "sharded", "sharded-gpu"]
 IN_THE_OLDEST_TORCHRUN = {
-    *("--nnodes", "--nproc-per-node", "--max-restarts", "--local-addr", "--no-python"),
-    *("--rdzv-backend", "--rdzv-id", "--rdzv-endpoint", "--rdzv-conf"),
+    *("--nnodes", "--nproc-per-node", "--max-restarts", "--no-python"),
+    *("--node-rank", "--master-addr", "--master-port"),
 }
 """The parser of torch 2.11 accepts these. Try any other there before adding it."""
 
@@ -131,17 +131,17 @@ def test_one_process_never_overlaps_with_its_successor():
     parse(single.container["args"])
 
 
-@pytest.mark.parametrize(("pod", "is_host"), [("eddywatch-0", 1), ("eddywatch-10", 0)])
-def test_each_pod_of_a_group_gives_torchrun_the_first_pods_address(pod, is_host):
+@pytest.mark.parametrize(("pod", "rank"), [("eddywatch-0", 0), ("eddywatch-10", 10)])
+def test_each_pod_of_a_group_gives_torchrun_the_first_pods_address(pod, rank):
     group = variant("sharded")
-    given = group.variables | {"POD_NAME": pod, "POD_IP": "127.0.0.2"}
+    given = group.variables | {"POD_NAME": pod}
     script = group.container["args"][0].replace("exec torchrun", "echo")
     words = output("env", *(f"{name}={value}" for name, value in given.items()), "sh", "-c", script)
     torchrun, (service,) = parse_torchrun(words.split()), group.specs("Service")
     assert int(torchrun.nnodes) == group.workload["replicas"]
     first = f"eddywatch-0.{group.workload['serviceName']}"
-    assert torchrun.rdzv_endpoint == f"{first}:{service['ports'][0]['port']}"
-    assert f"is_host={is_host}" in torchrun.rdzv_conf
+    assert (torchrun.master_addr, int(torchrun.master_port)) == (first, service["ports"][0]["port"])
+    assert (torchrun.rdzv_backend, torchrun.node_rank) == ("static", rank)
     patience_s = int(given["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"])
     assert patience_s < group.pod["spec"]["terminationGracePeriodSeconds"]
     assert set(re.findall(r"--[\w-]+", words)) <= IN_THE_OLDEST_TORCHRUN

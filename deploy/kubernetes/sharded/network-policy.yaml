@@ -1,5 +1,5 @@
-# The workers' traffic is unauthenticated pickles, on ports that torch picks at random. Whoever
-# reaches those can run code in the service, so only the workers may.
+# The workers' traffic has no authentication or encryption, and uses ports that torch picks at
+# random. Whoever reaches those can read or forge transactions, so only the workers may.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -15,22 +15,17 @@ spec:
       containers:
         - name: eddywatch
           command: [tini, --, sh, -ec]
+          # This is torchrun's static rendezvous. c10d would unpickle whatever reaches its port.
           args:
             - |
-              case $POD_NAME in *-0) is_host=1 ;; *) is_host=0 ;; esac
               exec torchrun --nnodes "$PODS" --nproc-per-node 1 --max-restarts 1000 \
-                --rdzv-backend c10d --rdzv-id eddywatch \
-                --rdzv-endpoint "${POD_NAME%-*}-0.eddywatch:29400" \
-                --rdzv-conf "is_host=$is_host,read_timeout=600" --local-addr "$POD_IP" \
+                --node-rank "${POD_NAME##*-}" \
+                --master-addr "${POD_NAME%-*}-0.eddywatch" --master-port 29400 \
                 --no-python eddywatch run
           env:
             - {name: PODS, value: "2"}
-            - {name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE, value: "1"}
             # Not --shutdown-timeout, which torchrun 2.11 rejects. It ignores this, and waits 30 s.
             - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "110"}
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            - name: POD_IP
-              valueFrom:
-                fieldRef: {fieldPath: status.podIP}

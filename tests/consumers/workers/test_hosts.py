@@ -1,11 +1,10 @@
 """Plain torchrun on two hosts, with the command that docs/scaling.md gives."""
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
-from eddywatch.consumers.kafka.client import KafkaClient
 from tests.consumers.workers.hosts import NoNamespaces, two_hosts
 from tests.consumers.workers.launched import SCRIPTS, launched
 from tests.consumers.workers.story import Story
@@ -25,13 +24,11 @@ def torchrun(hosts, tmp_path):
     def torchrun(host, flags):
         command = [
             *(*host.prefix, SCRIPTS / "torchrun", "--nnodes=2", "--max-restarts=10"),
-            *("--rdzv-backend=c10d", "--rdzv-id=eddywatch", f"--local-addr={host.address}"),
-            f"--rdzv-endpoint={hosts[0].address}:29400",
-            f"--rdzv-conf=is_host={int(host is hosts[0])},read_timeout=600,keep_alive_interval=1",
+            *(f"--master-addr={hosts[0].address}", "--master-port=29400"),
+            f"--node-rank={hosts.index(host)}",
             *("--no-python", SCRIPTS / "eddywatch", "run", *flags),
         ]
-        environment = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "TMPDIR": str(tmp_path)}
-        return launched(command, tmp_path, 1, new_socket=host.socket, **environment)
+        return launched(command, tmp_path, 1, new_socket=host.socket, TMPDIR=str(tmp_path))
 
     return torchrun
 
@@ -62,8 +59,26 @@ def test_two_hosts_outlive_a_cut_link_and_a_stop_and_yield_to_a_successor(
         story.send(4)
         with torchrun(hosts[1], story.flags()) as second:
             first.until_caught_up(story)
-            with closing(KafkaClient(rig.settings())):
+            with rig.in_charge():
                 assert first.status() == second.status() == 0
             assert "Another instance has taken over" in first.log()
             assert "Another instance has taken over" in second.log()
+    story.assert_nothing_is_lost_or_repeated()
+
+
+def test_a_group_outlives_the_loss_of_the_host_that_holds_the_rendezvous(
+    rig, hosts, torchrun, village, plain_model, tmp_path
+):
+    plain_model.save(model := tmp_path / "model")
+    quick = {"detectors": "patterns", "worker_timeout": "10s"}
+    story = Story(rig, village[0][30:38], partitions=2, model=model, **quick)
+    story.send(4)
+    with torchrun(hosts[1], story.flags()) as second:
+        with torchrun(hosts[0], story.flags()) as first:
+            first.until_caught_up(story)
+        assert second.status() == 1  # so that systemd or Kubernetes starts it again
+
+    story.send(4)
+    with torchrun(hosts[1], story.flags()), torchrun(hosts[0], story.flags()) as first:
+        first.until_caught_up(story)
     story.assert_nothing_is_lost_or_repeated()
