@@ -13,10 +13,11 @@ from sklearn import metrics
 from benchmarks import bitcoin_data
 from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
 from eddywatch.models.dyngcn.batches import TrainingBatch
+from eddywatch.models.dyngcn.optimiser import descend
 from eddywatch.models.quality import best_threshold, quality
 from eddywatch.models.seeding import seeded
-from eddywatch.models.temporal import GCN, GCNGRU, Comparison, EvolveGCN, Scene
-from eddywatch.models.training.descent import Descent, descend
+from eddywatch.models.temporal import GCN, GCNGRU, ComparisonModel, EvolveGCN, Scene
+from eddywatch.models.training.descent import Descent
 from eddywatch.models.training.recipe import Recipe
 
 PAPER_WIDTHS = {"otc": 110, "alpha": 90}
@@ -29,7 +30,7 @@ class Contender:
     title: str
     """Contenders with one title share a row, which goes to the best on validation."""
 
-    build: Callable[[Architecture], DynGCN | Comparison]
+    build: Callable[[Architecture], DynGCN | ComparisonModel]
     paper_settings: bool = True
     changes: dict[str, bool] = field(default_factory=dict)
     """To the architecture."""
@@ -87,18 +88,18 @@ def perform(run: Run, folder: Path, device: str) -> dict:
     architecture, descent = run.settings()
     with seeded(run.seed):
         network = CONTENDERS[run.model].build(architecture)
-    splits, lessons = _lessons(folder, run.data, device)
-    lessons = lessons[ReceptiveField if isinstance(network, DynGCN) else Scene]
-    taught, seen = np.searchsorted([each.index for each in lessons], splits[run.protocol])
+    splits, batches = _batches(folder, run.data, device)
+    batches = batches[ReceptiveField if isinstance(network, DynGCN) else Scene]
+    trained, seen = np.searchsorted([each.index for each in batches], splits[run.protocol])
 
     began, epochs = time.process_time(), []
-    network.to(device).fit_scaling([each.field for each in lessons[:taught]])
+    network.to(device).fit_scaling([each.field for each in batches[:trained]])
     with seeded(run.seed):
         network = descend(
-            network, [lessons[:taught]], lessons[taught:seen], descent, partial(_noted, epochs)
+            network, [batches[:trained]], batches[trained:seen], descent, partial(_noted, epochs)
         )
-    scored = list(_scored(network, lessons))
-    validation, test = (np.hstack(part) for part in (scored[taught:seen], scored[seen:]))
+    scored = list(_scored(network, batches))
+    validation, test = (np.hstack(part) for part in (scored[trained:seen], scored[seen:]))
     return {
         **asdict(run),
         "validation_ap": metrics.average_precision_score(*validation),
@@ -113,18 +114,18 @@ def perform(run: Run, folder: Path, device: str) -> dict:
 
 
 @cache
-def _lessons(folder: Path, name: str, device: str) -> tuple[dict, dict[type, list[TrainingBatch]]]:
+def _batches(folder: Path, name: str, device: str) -> tuple[dict, dict[type, list[TrainingBatch]]]:
     """The splits, and every window unsampled, in the form that each kind of model reads."""
     ratings = bitcoin_data.load(folder, name)
     recipe = Recipe(bitcoin_data.WINDOW_US, 0, ("dyngcn",), device=torch.device(device))
-    lessons = {ReceptiveField: [], Scene: []}
+    batches = {ReceptiveField: [], Scene: []}
     for snapshot in recipe.snapshots(ratings.windows, labelled=True):
         labels = torch.tensor(snapshot.transactions["label"], device=device).float()
-        for form, course in lessons.items():
-            course.append(
+        for form, in_form in batches.items():
+            in_form.append(
                 TrainingBatch(snapshot.index, form.of(snapshot), labels, torch.ones_like(labels))
             )
-    return ratings.splits, lessons
+    return ratings.splits, batches
 
 
 def _noted(begun: list[int], epochs: range) -> Iterator[int]:
@@ -133,9 +134,9 @@ def _noted(begun: list[int], epochs: range) -> Iterator[int]:
         yield epoch
 
 
-def _scored(network: DynGCN, lessons: list[TrainingBatch]) -> Iterator[np.ndarray]:
+def _scored(network: DynGCN, batches: list[TrainingBatch]) -> Iterator[np.ndarray]:
     """Each window's labels and scores [2, ratings], from one pass through the whole stream."""
     state = network.start()
-    for lesson in lessons:
-        logits, state = network(lesson.field, state)
-        yield torch.stack([lesson.labels, logits]).numpy(force=True)
+    for batch in batches:
+        logits, state = network(batch.field, state)
+        yield torch.stack([batch.labels, logits]).numpy(force=True)

@@ -1,4 +1,4 @@
-"""The blend against its members and the baselines: `eddywatch evaluate` with default settings.
+"""The fused score against the detectors and baselines: `eddywatch evaluate` at its defaults.
 
 python -m benchmarks.blend DATA_FOLDER [--sets otc alpha] [--ignore-labels]
 """

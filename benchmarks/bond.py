@@ -4,9 +4,9 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch_geometric.data import Data
 
-from benchmarks.static_data import BOND, bond
+from benchmarks.static_data import BOND, STATIC_DETECTORS, bond
 from benchmarks.tables import header, parser, row, spread
-from eddywatch.models.static import DETECTORS, SubgraphBatch
+from eddywatch.models.static import SubgraphBatch
 
 BASELINES = {
     "degree alone": lambda whole: whole.graph.degrees(),
@@ -26,7 +26,7 @@ def main() -> None:
     header("", *args.graphs)
     for name, baseline in BASELINES.items():
         row(name, *(spread([auc(data, baseline(SubgraphBatch.of(data)))]) for data in graphs))
-    for name, kind in DETECTORS.items():
+    for name, kind in STATIC_DETECTORS.items():
         if not kind.supervised:
             runs = [
                 [auc(data, kind(seed=seed).fit(data).score(data)) for seed in range(args.seeds)]

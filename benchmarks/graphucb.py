@@ -4,16 +4,15 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from benchmarks.static_data import bond
+from benchmarks.static_data import STATIC_DETECTORS, bond
 from benchmarks.tables import header, parser, row, spread
 from eddywatch.models.graphucb import GraphUCB, contexts, normal_scores
-from eddywatch.models.static import DETECTORS
 
 QUERIES = 250
 
 
 def detector_scores(data: Data, seed: int) -> Tensor:
-    kinds = [kind for kind in DETECTORS.values() if not kind.supervised]
+    kinds = [kind for kind in STATIC_DETECTORS.values() if not kind.supervised]
     return torch.stack([kind(seed=seed).fit(data).score(data) for kind in kinds], dim=1)
 
 

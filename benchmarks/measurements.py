@@ -67,7 +67,8 @@ def dyngcn_step(model: Path, device: str, size: str) -> Figures:
     from benchmarks.plain import PlainDynGCN
 
     torch.backends.cudnn.allow_tf32 = False  # the same precision on both sides
-    network, watch = Model.load(model).on(torch.device(device))[0].dyngcn, Stopwatch(device)
+    ensemble, _, _ = Model.load(model).on(torch.device(device))
+    network, watch = ensemble.detectors["dyngcn"].network, Stopwatch(device)
     keys = torch.from_numpy(np.sort(keys_of([f"a{n}" for n in range(SIZES[size].accounts)])))
     graph, plain = LiveGraph(WINDOW_US, torch.device(device)), PlainDynGCN(network, keys.to(device))
     gru_state, error = network.start(), 0.0
@@ -139,9 +140,9 @@ def soak(model: Path, device: str, count: int = 2000) -> Figures:
     for window in workload.windows("small", count, drift=2000):
         (result,) = engine.push(window)
         resident_mb.append(psutil.Process().memory_info().rss / 2**20)
-    state = engine.state()["shard"]
+    state = engine.state()["runner"]
     graph, (scorer,) = state["graph"], state["scorers"].values()
-    own = scorer["panel"]["baselines"]["own"]
+    own = scorer["ensemble"]["baselines"]["own"]
     parts = {
         "remembered account": (graph["accounts"], len(graph["accounts"]["keys"])),
         "account touched in the last 40 windows": (own, len(own["keys"])),

@@ -8,9 +8,8 @@ from multiprocessing import get_context
 import torch
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.static_data import planted
+from benchmarks.static_data import STATIC_DETECTORS, planted
 from benchmarks.tables import header, parser, row, spread
-from eddywatch.models.static import DETECTORS
 
 FEATURES = 32
 
@@ -20,7 +19,7 @@ def measure(name: str, nodes: int, device: str, seed: int) -> tuple[float, ...]:
     data = planted(nodes, 5 * nodes, FEATURES, seed).to(device)
     data.train_mask = torch.arange(nodes, device=device) % 5 == 0
     started = time.perf_counter()
-    detector = DETECTORS[name](seed=seed).fit(data)
+    detector = STATIC_DETECTORS[name](seed=seed).fit(data)
     fitted = time.perf_counter()
     scores = detector.score(data)[~data.train_mask].cpu()
     scored = time.perf_counter()
@@ -33,7 +32,9 @@ def measure(name: str, nodes: int, device: str, seed: int) -> tuple[float, ...]:
 def main() -> None:
     options = parser(__doc__, data=False)
     options.add_argument("--nodes", type=int, default=1_000_000, help="with five edges each")
-    options.add_argument("--detectors", nargs="+", choices=DETECTORS, default=DETECTORS)
+    options.add_argument(
+        "--detectors", nargs="+", choices=STATIC_DETECTORS, default=STATIC_DETECTORS
+    )
     args = options.parse_args()
     header("", "Fit, s", "Score, s", "Peak memory, GB", "Peak GPU memory, GB", "ROC AUC")
     # A process for each run, so that each peak is its own.

@@ -28,7 +28,8 @@ class PlainDynGCN:
     def take(self, snapshot: Snapshot) -> None:
         nodes, count = torch.searchsorted(self._keys, snapshot.keys), len(self._keys)
         x = snapshot.features.new_zeros(count, snapshot.features.shape[1])
-        x[nodes] = snapshot.features @ self._network.account_scaling.matrix()
+        scale = self._network.account_scaling.matrix(self._network.architecture.inputs)
+        x[nodes] = snapshot.features @ scale
         edges = gcn_norm(to_undirected(nodes[snapshot.ends], num_nodes=count), None, count)
         self._snapshots.append((to_torch_csr_tensor(*edges, size=count), x))
         self._touched, self._ends = (

@@ -45,7 +45,7 @@ def compare(seed: int) -> list[str]:
     for model in first, refitted, copy:
         engine = Engine(SETTINGS, DAY_US, None)
         engine.restore(unpack(state), first)
-        engine.want(DesiredModels(model))
+        engine.set_models(DesiredModels(model))
         results = [result for window in later for result in engine.push(window)][TRIAL_WINDOWS:]
         truth = [id in fraud for result in results for id in result.transactions["id"]]
         precision = average_precision_score(truth, np.concatenate([r.score for r in results]))

@@ -1,4 +1,4 @@
-"""The graphs that the static detectors are measured on."""
+"""The static detectors, and the graphs that they are measured on."""
 
 import io
 from pathlib import Path
@@ -11,6 +11,14 @@ from torch_geometric.data import Data
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 
+from eddywatch.models import registry
+from eddywatch.models.static import Detector
+
+STATIC_DETECTORS: dict[str, type[Detector]] = {
+    name: kind
+    for name in registry.expand(registry.DETECTOR_NAMES)
+    if issubclass(kind := registry.load(name), Detector)
+}
 BOND = ("inj_cora", "reddit", "books", "disney", "enron")
 CLIQUE = 10
 CANDIDATES = 10

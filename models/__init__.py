@@ -1,1 +1,1 @@
-"""Snapshots to scores: DynGCN, the static detectors, their blend and their training."""
+"""Snapshots to scores: DynGCN, the static detectors, their fusion and their training."""

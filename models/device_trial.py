@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from eddywatch.models.detector import DetectorInput
 from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
-from eddywatch.models.ensemble.ensemble import Members, Panel, tree_rows
-from eddywatch.models.ensemble.zscores import VIEW_COLUMNS, attributed
+from eddywatch.models.dyngcn.detector import DynGCNDetector
+from eddywatch.models.ensemble.ensemble import Ensemble
+from eddywatch.models.registry import DETECTOR_NAMES
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.seeding import seeded
-from eddywatch.models.static import DETECTORS, Detector
-from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.models.static.adapter import StaticAdapter
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.models.trees import TreesDetector
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.times import DAY_US
@@ -38,30 +41,30 @@ def try_device(device: torch.device) -> None:
 
 
 def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
-    """Each detector's gradients and scores. Its weights are drawn on the CPU, and so the same."""
-    snapshot = _snapshot(device)
-    scaling = FeatureScaler(len(ACCOUNT_FEATURES)).to(device)
-    with seeded(0):
-        network = DynGCN(Architecture()).to(device).eval()
-    network(ReceptiveField.of(snapshot), network.start())[0].square().sum().backward()
-    yield "dyngcn's gradients", _gradients(network)
-
-    static: list[Detector] = []
-    for name, kind in DETECTORS.items():
-        # One step of no length runs the optimiser, which would magnify rounding if it moved.
-        detector = replace(kind.for_stream(VIEW_COLUMNS), steps=1, learning_rate=0.0)
-        around = snapshot.graph.around(snapshot.touched, detector.hops)
-        part = attributed(snapshot, around, scaling, supervised=detector.supervised)
-        part = replace(part, y=torch.arange(part.targets, device=device) % 2)
-        static.append(detector.learn([part]))
-        with seeded(0):
-            detector.requires_grad_().loss(part).backward()
-        yield f"{name}'s gradients", _gradients(detector)
-
-    members = Members(scaling, network, tuple(static), None, _REPORTING_THRESHOLD)
-    signals = Panel(members, device).examine(snapshot).signals
+    """Each built-in detector's gradients and scores. Its weights are drawn on the CPU, and so are
+    the same on any device."""
+    snapshot, scaler = _snapshot(device), FeatureScaler().to(device)
+    detectors = Recipe(DAY_US, 0, DETECTOR_NAMES, _REPORTING_THRESHOLD).new_detectors()
+    inputs = DetectorInput(snapshot, scaler, {each.name: each for each in detectors}, {})
+    for each in detectors:
+        if isinstance(each, DynGCNDetector):
+            with seeded(0):
+                each.network = network = DynGCN(Architecture()).to(device).eval()
+            network(ReceptiveField.of(snapshot), network.start())[0].square().sum().backward()
+            yield "dyngcn's gradients", _gradients(network)
+        elif isinstance(each, StaticAdapter):
+            part = each.read(inputs, snapshot.graph.around(snapshot.touched, each.hops))
+            part = replace(part, y=torch.arange(part.targets, device=device) % 2)
+            # One step of no length runs the optimiser, which would magnify rounding if it moved.
+            each.network = replace(each.network, steps=1, learning_rate=0.0).learn([part])
+            with seeded(0):
+                each.network.requires_grad_().loss(part).backward()
+            yield f"{each.name}'s gradients", _gradients(each.network)
+        elif isinstance(each, TreesDetector):  # LightGBM itself runs on the CPU
+            yield "the trees' inputs", each.rows(inputs, inputs.patterns)
+    on_device = [each for each in detectors if not isinstance(each, TreesDetector)]
+    signals = Ensemble(on_device, scaler).score(snapshot).signals
     yield from ((f"{name}'s scores", scores) for name, scores in signals.items())
-    yield "the trees' inputs", tree_rows(snapshot, signals)  # LightGBM itself runs on the CPU
 
 
 def _snapshot(device: torch.device) -> Snapshot:

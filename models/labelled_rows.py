@@ -11,7 +11,7 @@ ROWS_KEPT = 400_000
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """On the CPU."""
+    """A weighted sample of rows with their labels, on the CPU."""
 
     rows: Tensor
     labels: Tensor

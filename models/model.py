@@ -5,68 +5,85 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from eddywatch.models.dyngcn import Architecture, DynGCN
+from eddywatch.models import registry
 from eddywatch.models.ensemble.drift import Drift
-from eddywatch.models.ensemble.ecdf import StreamingECDF
-from eddywatch.models.ensemble.ensemble import Members
+from eddywatch.models.ensemble.ensemble import Ensemble, Timer, new_detector, untimed
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
+from eddywatch.models.migration import upgrade_model
 from eddywatch.models.scaling import FeatureScaler
-from eddywatch.models.seeding import seeded
-from eddywatch.models.static import Detector
-from eddywatch.models.trees import Trees
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.features import FeatureSet
 from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.state import State, pack, unpack
 
 FORMAT = 2
-"""Format 1 is read as it stands. It differs only in that it records no memory."""
-
 FILE_NAME = "model.safetensors"
 
 
 @dataclass(frozen=True)
 class Model:
-    """All that training learned, as saved. `on` makes it ready to score."""
+    """A trained model: its detectors, their fusion, and what they read. It never changes.
+
+    Args:
+        data: The model as it is saved. `train` and `load` give models; few callers need this.
+
+    Example:
+        >>> from eddywatch.models.training.fitting import train
+        >>> from eddywatch.models.training.plan import Plan
+        >>> from eddywatch.models.training.recipe import Recipe
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> windows = lambda: [Window(0, Transactions.of(["t1"], ["A"], ["B"], ts_us=0))]
+        >>> recipe = Recipe(60_000_000, label_delay_us=0, detectors=("specae", "patterns"))
+        >>> train(windows, recipe, Plan.of(windows, use_labels=False)).save(Path("model"))
+        >>> model = Model.load(Path("model"))
+        >>> model.window_us, model.features.edges[:2], model.only(["specae"]).detectors
+        (60000000, ('amount', 'refund'), ('specae',))
+    """
 
     data: bytes
 
     @classmethod
     def of(
         cls,
-        members: Members,
-        blend: ScoreFusion,
+        ensemble: Ensemble,
+        fusion: ScoreFusion,
         drift: Drift,
         window_us: int,
         label_delay_us: int,
         memory: GraphMemory | None,
     ) -> Self:
-        network = members.dyngcn
+        detectors = {
+            name: {"options": each.options.model_dump(mode="json"), "weights": each.weights()}
+            for name, each in ensemble.detectors.items()
+        }
         state = {
+            "format": FORMAT,
             "window_us": window_us,
             "label_delay_us": label_delay_us,
-            "reporting_threshold": members.reporting_threshold,
-            "scaling": members.scaling.state_dict(),
-            "dyngcn": network and [asdict(network.architecture), network.state_dict()],
-            "static": [detector.state() for detector in members.static],
-            "trees": members.trees and members.trees.text,
-            "signals": blend.names,
-            "tails": [blend.signal_tails.counts, blend.vote_tails.counts],
-            "logistic": blend.logistic and asdict(blend.logistic),
-            "histograms": [drift.edges, drift.trained],
+            "memory": memory and {"accounts": memory.accounts, "pairs": memory.pairs},
+            "features": asdict(ensemble.features),
+            "scaler": ensemble.scaler.state_dict(),
+            "detectors": detectors,
+            "calibration": fusion.state(),
+            "logistic": fusion.logistic and asdict(fusion.logistic),
+            "drift": {"features": drift.features, "edges": drift.edges, "trained": drift.trained},
         }
-        if memory:
-            state["memory"] = {"accounts": memory.accounts, "pairs": memory.pairs}
         return cls(pack(state))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Reads a folder that `save` or `eddywatch train --out` wrote, in any released format.
+
+        Raises:
+            EddywatchError: If it is missing, damaged, or from a later release.
+        """
         try:
             stored = unpack((folder / FILE_NAME).read_bytes())
             if stored["format"] not in range(1, FORMAT + 1):
@@ -87,7 +104,7 @@ class Model:
         return model
 
     def save(self, folder: Path) -> None:
-        """A reader finds the old model or the new one, never a part of either."""
+        """Writes a folder for --model. A reader finds the old model or the new, never a part."""
         stored = {"format": FORMAT, "id": self.id, "model": np.frombuffer(self.data, np.uint8)}
         folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f"{FILE_NAME}.partial"
@@ -96,79 +113,100 @@ class Model:
 
     @cached_property
     def id(self) -> str:
+        """Twelve hexadecimal digits of its checksum, by which alerts name it."""
         return sha256(self.data).hexdigest()[:12]
 
     @property
     def window_us(self) -> int:
+        """The length of the windows that it was trained on, and must be given."""
         return self._state["window_us"]
 
     @property
     def label_delay_us(self) -> int:
+        """How long it takes a label without a `label_ts` to become known."""
         return self._state["label_delay_us"]
 
     @property
     def memory(self) -> GraphMemory | None:
         """What its graph remembered in training. None for a model of format 1."""
-        return GraphMemory(**self._state["memory"]) if "memory" in self._state else None
+        return GraphMemory(**saved) if (saved := self._state["memory"]) else None
+
+    @property
+    def features(self) -> FeatureSet:
+        """The features that it reads."""
+        return msgspec.convert(self._state["features"], FeatureSet)
+
+    @property
+    def detectors(self) -> tuple[str, ...]:
+        """The names of its detectors, each pattern by itself."""
+        return tuple(self._state["detectors"])
 
     @property
     def supervised(self) -> bool:
+        """Whether it was trained with labels, so that its score is a probability."""
         return self._state["logistic"] is not None
 
+    def options_of(self, detector: str) -> dict[str, Any]:
+        return self._state["detectors"][detector]["options"]
+
     def only(self, detectors: Collection[str]) -> "Model":
-        """The model without its other detectors. It has an id of its own, if any were dropped."""
-        members, blend = self.on(cpu := torch.device("cpu"))
-        if members.trees and members.reporting_threshold and "patterns" not in detectors:
-            detectors = set(detectors) - {"trees"}  # they read the patterns' evidence
-        kept = members.only(detectors)
-        if not kept.signals:
-            raise EddywatchError(
-                f"--detectors names none of the model's: {', '.join(blend.names)}."
-            )
-        if kept.signals == members.signals:
+        """The model without its other detectors. It has an id of its own, if any were dropped.
+
+        Args:
+            detectors: Names as in --detectors. Without the patterns, the trees go too.
+
+        Raises:
+            EddywatchError: If nothing that the score rests on is left.
+        """
+        if (chosen := set(registry.expand(detectors))) >= set(self.detectors):
             return self
-        blend = blend.only(kept.signals)
-        if blend.logistic and not any(blend.logistic.weights) and not kept.reporting_threshold:
+        ensemble, fusion, drift = self.on(torch.device("cpu"))
+        kept = [each for name, each in ensemble.detectors.items() if name in chosen]
+        if any(each.kind == "evidence" and each.name not in chosen for each in fusion.signals):
+            kept = [each for each in kept if not each.reads_patterns]
+        if not kept:
+            raise EddywatchError(
+                f"--detectors names none of the model's: {', '.join(self.detectors)}."
+            )
+        signals = tuple(each.signal for each in kept)
+        fusion, has_patterns = fusion.only(signals), any(each.kind == "evidence" for each in kept)
+        if fusion.logistic and not any(fusion.logistic.weights) and not has_patterns:
             raise EddywatchError(
                 "The model's score rests on detectors that --detectors leaves out."
             )
-        drift = self.drift_on(cpu).only(kept.signals)
-        return self.of(kept, blend, drift, self.window_us, self.label_delay_us, self.memory)
+        parts = Ensemble(kept, ensemble.scaler), fusion, drift.only(signals)
+        return self.of(*parts, self.window_us, self.label_delay_us, self.memory)
 
-    def with_threshold(self, threshold: float) -> "Model":
-        """The model with another threshold for structuring."""
-        if self._state["reporting_threshold"] in (None, threshold):
+    def with_options(self, detector: str, **options: object) -> "Model":
+        """The model with other options for a detector that learns nothing, if it has that one."""
+        saved = self._state["detectors"].get(detector)
+        if not saved or saved["options"] | options == saved["options"]:
             return self
-        return Model(pack(self._state | {"reporting_threshold": threshold}))
+        changed = {detector: saved | {"options": saved["options"] | options}}
+        return Model(pack(self._state | {"detectors": self._state["detectors"] | changed}))
 
-    def on(self, device: torch.device) -> tuple[Members, ScoreFusion]:
-        state = self._state
-        scaling = FeatureScaler(len(ACCOUNT_FEATURES))
-        scaling.load_state_dict(state["scaling"])
-        members = Members(
-            scaling.to(device),
-            state["dyngcn"] and _network(*state["dyngcn"]).to(device),
-            tuple(Detector.from_state(each).to(device) for each in state["static"]),
-            state["trees"] and Trees(state["trees"]),
-            state["reporting_threshold"],
-        )
-        signal_tails, vote_tails = (StreamingECDF(counts.to(device)) for counts in state["tails"])
+    def on(
+        self, device: torch.device, timer: Timer = untimed
+    ) -> tuple[Ensemble, ScoreFusion, Drift]:
+        """Its parts, ready to score on this device, and as they were when training ended."""
+        state, features = self._state, self.features
+        if unknown := features.unknown():
+            raise EddywatchError(
+                f"Model {self.id} reads features that this release does not compute:"
+                f" {', '.join(unknown)}. Use the release that trained it, or train again."
+            )
+        scaler = FeatureScaler(features.accounts)
+        scaler.load_state_dict(state["scaler"])
+        detectors = [new_detector(name, features, self.options_of(name)) for name in self.detectors]
+        for each in detectors:
+            each.load(state["detectors"][each.name]["weights"], device)
+        signals = tuple(each.signal for each in detectors)
         logistic = state["logistic"] and Logistic(**state["logistic"])
-        return members, ScoreFusion(tuple(state["signals"]), signal_tails, vote_tails, logistic)
-
-    def drift_on(self, device: torch.device) -> Drift:
-        """With nothing recent yet."""
-        edges, trained = (each.to(device) for each in self._state["histograms"])
-        return Drift.of(tuple(self._state["signals"]), edges, trained)
+        fusion = ScoreFusion.of(signals, state["calibration"], logistic, device)
+        edges, trained = (state["drift"][name].to(device) for name in ("edges", "trained"))
+        drift = Drift.of(signals, tuple(state["drift"]["features"]), edges, trained)
+        return Ensemble(detectors, scaler.to(device), timer), fusion, drift
 
     @cached_property
     def _state(self) -> State:
-        return unpack(self.data)
-
-
-def _network(architecture: State, tensors: State) -> DynGCN:
-    architecture = architecture | {"inputs": tuple(architecture["inputs"])}
-    with seeded(0):
-        network = DynGCN(Architecture(**architecture))
-    network.load_state_dict(tensors)
-    return network.eval().requires_grad_(False)
+        return upgrade_model(unpack(self.data))

@@ -1,27 +1,25 @@
-"""What the policy asks about a scored window. All workers answer together, for the leader."""
+"""A scored window, and what the alert policy can ask about it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.settings import DETECTOR_NAMES
-from eddywatch.models.ensemble import attribution
+from eddywatch.models.detector import AccountDetector
+from eddywatch.models.ensemble.attribution import attribute
+from eddywatch.models.ensemble.contexts import bandit_contexts
 from eddywatch.models.ensemble.ecdf import histogram
-from eddywatch.models.ensemble.fusion import SUPERVISED
+from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
+from eddywatch.models.ensemble.fusion import FusedScores, ScoreFusion
 from eddywatch.models.model import Model
-from eddywatch.models.patterns import KINDS
-from eddywatch.models.scorer import Scored
-from eddywatch.stream.border import RECEIVER, SENDER
 from eddywatch.stream.edges import Edges
-from eddywatch.stream.features import EDGE_FEATURES, columns
+from eddywatch.stream.features import EDGE_FEATURES
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.graph.subgraph import Subgraph
-
-_SIGNALS = (*(name for name in DETECTOR_NAMES if name != "patterns"), *KINDS)
-_OF_EDGE = columns(("amount", "first_contact", "common_neighbours"), EDGE_FEATURES)
-_ACCOUNT_WEIGHT = 0.25  # there are many such features, and each says little
+from eddywatch.stream.tensors import locate
 
 
 @dataclass(frozen=True)
@@ -29,134 +27,130 @@ class Shortlist:
     """The new transactions that could alert, in time order and on the CPU."""
 
     edges: Edges
-    names: Tensor
+    refs: Tensor
     strength: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        edges = Edges.concat([each.edges for each in parts])
+        refs, strength = [each.refs for each in parts], [each.strength for each in parts]
+        order = edges.in_time_order()
+        return cls(edges[order], torch.cat(refs)[order], torch.cat(strength)[order])
 
 
 @dataclass(frozen=True)
 class ScoreDetails:
-    """What the detectors made of one transaction."""
+    """One transaction's scores, with what lay behind them. The dictionaries are by detector."""
 
-    name: int
+    ref: int
     score: float
     detectors: dict[str, float]
     drivers: dict[str, float]
-    causes: list[float]
-    """See `attribution.attribute`."""
+    """These three are as in `FusedScores`."""
 
-    patterns: dict[str, tuple[float, list[int]]]
-    """For each kind that it is in, the evidence and the legs' names."""
-
+    signals: dict[str, float]
     odds: dict[str, list[float]]
+    """These two are as in `EnsembleOutput`."""
+
+    legs: dict[str, list[int]]
+    """The references of the transactions that each one's reason tells of."""
+
+    causes: list[float]
+    """For each of `attribution.CAUSES`."""
+
     edge_features: dict[str, float]
+    """By feature."""
 
 
-def strengths(scored: Scored) -> Tensor:
-    """The `histogram` of all of them."""
-    counts = histogram(scored.blended.strength.unsqueeze(0))
-    return scored.found.snapshot.border.group.sum(counts).cpu()
+@dataclass(frozen=True)
+class ScoredWindow:
+    """A snapshot with one model's scores. Transactions are asked for by their `Snapshot.refs`."""
 
+    model: Model
+    ensemble: Ensemble
+    fusion: ScoreFusion
+    output: EnsembleOutput
+    fused: FusedScores
 
-def shortlist(scored: Scored, least_score: float, keys: Sequence[int]) -> Shortlist | None:
-    """Those with this score or more, and those with these payment keys. None if there is none."""
-    snapshot, listed = scored.found.snapshot, scored.blended.score >= least_score
-    if keys:
-        new = snapshot.edges[snapshot.new].payment_keys
-        listed |= torch.isin(new, new.new_tensor(keys))
-    part, positions = None, snapshot.new[listed]
-    if len(positions):
-        names, strength = snapshot.border.names(positions), scored.blended.strength[listed]
-        part = snapshot.edges[positions].cpu(), names.cpu(), strength.cpu()
-    if not (parts := [each for each in snapshot.border.group.gather(part) if each]):
-        return None
-    edges, all_names, all_strengths = zip(*parts, strict=True)
-    order = (joined := Edges.concat(edges)).in_time_order()
-    return Shortlist(joined[order], torch.cat(all_names)[order], torch.cat(all_strengths)[order])
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.output.inputs.snapshot
 
+    @cached_property
+    def strengths(self) -> Tensor:
+        """The `histogram` of all the window's strengths."""
+        return self.snapshot.total(histogram(self.fused.strength.unsqueeze(0))).cpu()
 
-def leads(
-    scored: Scored, names: list[int], parties: list[int]
-) -> tuple[list[ScoreDetails], Subgraph | None]:
-    """For these transactions between these accounts. The leader also gets all that their reasons
-    need."""
-    snapshot = scored.found.snapshot
-    group, (_, rows) = snapshot.border.group, _rows(scored, names)
-    found = [lead for each in group.all(_leads(scored, rows)) for lead in each]
-    legs = [leg for lead in found for _, pattern in lead.patterns.values() for leg in pattern]
-    parts = group.gather(Subgraph.of(snapshot, [*names, *legs], parties))
-    return found, Subgraph.join(parts) if parts else None
+    def shortlist(self, least_score: float, payment_keys: list[int]) -> Shortlist | None:
+        """Those with this score or more, and those with these keys. None if there is none."""
+        snapshot, listed = self.snapshot, self.fused.score >= least_score
+        if payment_keys:
+            new = snapshot.edges[snapshot.new].payment_keys
+            listed |= torch.isin(new, new.new_tensor(payment_keys))
+        if not len(positions := snapshot.new[listed]):
+            return None
+        refs, strength = snapshot.refs(positions), self.fused.strength[listed]
+        return Shortlist(snapshot.edges[positions].cpu(), refs.cpu(), strength.cpu())
 
-
-def contexts(scored: Scored, names: list[int]) -> Tensor:
-    """For GraphUCB: [names, 2, features] on the CPU. x has the two accounts' features, the
-    transaction's and the detectors' scores. y has their neighbours' mean features."""
-    snapshot, signals = scored.found.snapshot, scored.found.signals
-    border, (which, rows) = snapshot.border, _rows(scored, names)
-
-    def around(role: int) -> Tensor:
-        held = border.names(snapshot.new[rows], role)
-        smoothed = border.look_up(held, lambda at: snapshot.frames.newest[snapshot.ends[role, at]])
-        return smoothed / smoothed[:, :1]
-
-    own, theirs = (
-        scored.members.scaling(each).mean(0) * _ACCOUNT_WEIGHT
-        for each in (
-            snapshot.features_at_ends(rows),
-            torch.stack([around(SENDER), around(RECEIVER)]),
+    @torch.inference_mode()
+    def details(self, refs: list[int]) -> list[ScoreDetails]:
+        """In any order."""
+        snapshot, inputs, fused = self.snapshot, self.output.inputs, self.fused
+        if not len(rows := self._rows(refs)[1]):
+            return []
+        legs = {
+            name: each.supporting_legs(inputs, inputs.detection(name), rows)
+            for name, each in self.ensemble.detectors.items()
+        }
+        fields = (
+            snapshot.refs(snapshot.new[rows]).tolist(),
+            fused.score[rows].tolist(),
+            _by_row(fused.detectors, rows),
+            _by_row(fused.drivers, rows),
+            _by_row(self.output.signals, rows),
+            _by_row(self.output.odds, rows),
+            [dict(zip(legs, each, strict=True)) for each in zip(*legs.values(), strict=True)],
+            attribute(self.ensemble, self.output, fused.drivers, rows).tolist(),
+            _by_row(dict(zip(EDGE_FEATURES, snapshot.edge_features.T, strict=True)), rows),
         )
-    )
-    scores = [
-        signals[name][rows].asinh() if name in signals else own[:, 0] * 0 for name in _SIGNALS
-    ]
-    of_edge = torch.cat([snapshot.edge_features[rows][:, _OF_EDGE], torch.stack(scores, 1)], 1) / 2
-    found = torch.stack([torch.cat([own, of_edge], 1), torch.cat([theirs, of_edge * 0], 1)], 1)
-    everyones = found.new_zeros(len(names), *found.shape[1:]).index_copy_(0, which, found)
-    return border.group.sum(everyones).cpu()
+        return list(map(ScoreDetails, *fields))
+
+    def subgraph(self, refs: list[int], accounts: list[int]) -> Subgraph:
+        """These transactions, and all those of the accounts with these keys."""
+        return Subgraph.of(self.snapshot, refs, accounts)
+
+    @torch.inference_mode()
+    def contexts(self, refs: list[int], signals: list[str]) -> Tensor:
+        """`bandit_contexts` for these transactions, on the CPU."""
+        which, rows = self._rows(refs)
+        found = bandit_contexts(self.output, rows, signals)
+        in_order = found.new_zeros(len(refs), *found.shape[1:]).index_copy_(0, which, found)
+        return self.snapshot.total(in_order).cpu()
+
+    @torch.inference_mode()
+    def oddest_views(self, accounts: list[int]) -> dict[int, str]:
+        """For each of these distinct keys, the group of features in which the account is oddest.
+        Empty if no detector can tell."""
+        snapshot, views = self.snapshot, [*self.ensemble.features.views]
+        keys = snapshot.keys[: len(snapshot.graph.nodes)]
+        is_held, nodes = locate(keys, keys.new_tensor(accounts))
+        for each in self.ensemble.detectors.values():
+            if not isinstance(each, AccountDetector):
+                continue
+            if (found := each.view_errors(self.output.inputs, nodes[is_held])) is not None:
+                errors = found.new_zeros(len(accounts), len(views))
+                errors[is_held] = found
+                worst = snapshot.total(errors).argmax(1).tolist()
+                return {key: views[view] for key, view in zip(accounts, worst, strict=True)}
+        return {}
+
+    def _rows(self, refs: list[int]) -> tuple[Tensor, Tensor]:
+        """Which of these the snapshot holds, and their rows."""
+        snapshot = self.snapshot
+        which, positions = snapshot.resolve(snapshot.keys.new_tensor(refs))
+        return which, torch.searchsorted(snapshot.new, positions)
 
 
-def translated(contexts: Tensor, old: Model, new: Model) -> Tensor:
-    """One model's `contexts` as another would have given them, as far as that can be known.
-
-    Features are scaled anew. Between a model with labels and one without, the learned detectors'
-    scores mean something else, and are blanked.
-    """
-    was, now = (each.on(torch.device("cpu"))[0].scaling for each in (old, new))
-    accounts, rest = contexts.tensor_split([len(was.mean)], -1)
-    features = (accounts / _ACCOUNT_WEIGHT / was.scale).where(was.scale > 0, 0) + was.mean
-    is_kept = [old.supervised == new.supervised or name not in SUPERVISED for name in _SIGNALS]
-    rest = rest * torch.tensor([True] * len(_OF_EDGE) + is_kept)
-    return torch.cat([now(features) * _ACCOUNT_WEIGHT, rest], -1)
-
-
-def _rows(scored: Scored, names: list[int]) -> tuple[Tensor, Tensor]:
-    """Which of these are at home here, and their rows among the new transactions."""
-    snapshot = scored.found.snapshot
-    which, positions = snapshot.border.find(snapshot.keys.new_tensor(names))
-    return which, torch.searchsorted(snapshot.new, positions)
-
-
-def _leads(scored: Scored, rows: Tensor) -> list[ScoreDetails]:
-    if not len(rows):
-        return []
-
-    def by_row(values: dict[str, Tensor]) -> list[dict[str, Any]]:
-        taken = {name: each.movedim(-1, 0)[rows].tolist() for name, each in values.items()}
-        return [{name: each[row] for name, each in taken.items()} for row in range(len(rows))]
-
-    found, blended, snapshot = scored.found, scored.blended, scored.found.snapshot
-    roots, evidence = snapshot.new[rows], by_row({k: found.signals[k] for k in found.patterns})
-    patterns = [
-        {kind: (value, found.patterns[kind].legs_of(root)) for kind, value in each.items() if value}
-        for root, each in zip(roots.tolist(), evidence, strict=True)
-    ]
-    fields = (
-        snapshot.border.names(roots).tolist(),
-        blended.score[rows].tolist(),
-        by_row(blended.detectors),
-        by_row(blended.drivers),
-        attribution.attribute(scored, rows).tolist(),
-        patterns,
-        by_row(found.odds),
-        by_row(dict(zip(EDGE_FEATURES, snapshot.edge_features.T, strict=True))),
-    )
-    return list(map(ScoreDetails, *fields))
+def _by_row(values: dict[str, Tensor], rows: Tensor) -> list[dict[str, Any]]:
+    taken = {name: each.movedim(-1, 0)[rows].tolist() for name, each in values.items()}
+    return [{name: each[row] for name, each in taken.items()} for row in range(len(rows))]

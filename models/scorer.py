@@ -1,64 +1,56 @@
 """A model at work on a stream of snapshots."""
 
-from dataclasses import dataclass, replace
-
 import torch
 
-from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
-from eddywatch.models.ensemble.ensemble import Findings, Members, Panel, Timer, untimed
-from eddywatch.models.ensemble.fusion import FusedScores
+from eddywatch.models.ensemble.ensemble import EnsembleOutput, Timer, untimed
 from eddywatch.models.model import Model
+from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 
-@dataclass(frozen=True)
-class Scored:
-    members: Members
-    found: Findings
-    blended: FusedScores
-
-
 class Scorer:
-    """`score` is pure. `advance` takes a scored window into the weights and the calibration."""
+    """A running model: its ensemble, the fusion of their scores, and the watch on drift.
+
+    `score` is pure. `advance` takes a scored window into the detectors' state and the calibration.
+    """
 
     def __init__(self, model: Model, device: torch.device, timer: Timer = untimed) -> None:
-        self.model, self._device, self._timer = model, device, timer
-        self.members, self.blend = model.on(device)
-        self.drift = model.drift_on(device)
-        self._panel = Panel(self.members, device, timer)
+        self.model, self._timer = model, timer
+        self.ensemble, self.fusion, self.drift = model.on(device, timer)
 
-    def score(self, snapshot: Snapshot) -> Scored:
-        return self._blended(self._panel.examine(snapshot))
+    def score(self, snapshot: Snapshot) -> ScoredWindow:
+        return self._fused(self.ensemble.score(snapshot))
 
-    def score_if_finite(self, snapshot: Snapshot) -> Scored | None:
-        """For a model that is not yet trusted. None on all workers if any has a bad score."""
-        found, group = self._panel.examine(snapshot), snapshot.border.group
-        scored = self._blended(found) if _are_finite(*found.signals.values()) else None
-        is_sound = scored and _are_finite(scored.blended.strength)
-        return None if group.total(int(not is_sound)) else scored
+    def score_if_finite(self, snapshot: Snapshot) -> ScoredWindow | None:
+        """For a model that is not yet trusted. None if any score in the whole graph is bad."""
+        output = self.ensemble.score(snapshot)
+        scored = self._fused(output) if _are_finite(*output.signals.values()) else None
+        is_sound = scored and _are_finite(scored.fused.strength)
+        return None if snapshot.count(int(not is_sound)) else scored
 
-    def advance(self, scored: Scored) -> None:
-        snapshot, observed = scored.found.snapshot, scored.blended.observed
-        self._panel.advance(scored.found)
-        self.blend = self.blend.learned(snapshot.border.group.sum(histogram(observed)))
-        self.drift = self.drift.learned(snapshot, observed[:-1])
+    def advance(self, scored: ScoredWindow) -> None:
+        snapshot, fused = scored.snapshot, scored.fused
+        self.ensemble.advance(scored.output)
+        self.fusion = self.fusion.learned(snapshot, fused)
+        self.drift = self.drift.learned(snapshot, fused.raw)
 
     def state(self) -> State:
-        tails = [self.blend.signal_tails.counts, self.blend.vote_tails.counts]
-        return {"panel": self._panel.state(), "tails": tails, "drift": self.drift.state()}
+        return {
+            "ensemble": self.ensemble.state(),
+            "fusion": self.fusion.state(),
+            "drift": self.drift.state(),
+        }
 
     def restore(self, state: State) -> None:
-        self._panel.restore(state["panel"])
-        signal_tails, vote_tails = (
-            StreamingECDF(counts.to(self._device)) for counts in state["tails"]
-        )
-        self.blend = replace(self.blend, signal_tails=signal_tails, vote_tails=vote_tails)
+        self.ensemble.restore(state["ensemble"])
+        self.fusion = self.fusion.restored(state["fusion"])
         self.drift = self.drift.restored(state["drift"])
 
-    def _blended(self, found: Findings) -> Scored:
+    def _fused(self, output: EnsembleOutput) -> ScoredWindow:
         with self._timer("blend"):
-            return Scored(self.members, found, self.blend(found.signals))
+            fused = self.fusion(output.signals)
+        return ScoredWindow(self.model, self.ensemble, self.fusion, output, fused)
 
 
 def _are_finite(*values: torch.Tensor) -> bool:

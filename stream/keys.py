@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 
 Keys = TypeVar("Keys", NDArray[np.int64], "Tensor")
 
+SHARD_BITS = 10
+SHARDS = 1 << SHARD_BITS
+
 
 def mix(first: Keys, second: Keys) -> Keys:
     """One key from two, in which their order matters."""
@@ -21,3 +24,8 @@ def payment_key(id_key: Keys, src_key: Keys, dst_key: Keys) -> Keys:
     """What tells one payment from another. The id alone does not: two producers' counters overlap,
     and a fraudster may choose the id."""
     return mix(mix(src_key, dst_key), id_key)
+
+
+def shard_of(keys: Keys) -> Keys:
+    """Each key's virtual shard: one of `SHARDS` fixed ranges, by which saved state is divided."""
+    return (keys >> 64 - SHARD_BITS) + SHARDS // 2

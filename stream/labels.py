@@ -1,22 +1,39 @@
-"""Labels, held back until the window from which they may be known."""
+"""Labels and analysts' verdicts, and the one queue in which they wait until they mature."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 import numpy as np
-import torch
+import pyarrow as pa
 from numpy.typing import NDArray
-from torch import Tensor
 
-from eddywatch.stream.features.table import ExpiringTable
-from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.state import State
-from eddywatch.stream.tensors import run_starts
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window
 
-FRAUD_MEMORY = 1000
-"""The windows for which known fraud is remembered, at the least."""
+MOST_EARLY = 1_000_000
+"""Reading stops this many labels ahead of the windows, shared out among the partitions."""
+
+MOST_WAITING = 5_000_000
+"""And at this many in all, even if they have matured."""
+
+MOST_VERDICTS = 5000
+"""From a topic, for one window. Any may turn out to be a reject, and a commit must end in time."""
+
+DIRECT = ""
+"""The source of labels that come from no partition: from a history's rows, or from a caller."""
+
+SCHEMA = pa.schema(
+    {
+        "known_us": pa.int64(),
+        "fraud": pa.bool_(),
+        **dict.fromkeys(("id", "src", "dst"), pa.int64()),  # keys; null in a verdict
+        "alert_id": pa.string(),  # this and the next are null in a transaction's label
+        "position": pa.string(),
+    }
+)
+_MOST_CHUNKS = 64  # of an Arrow table, each of which costs a call whenever it is read
 
 
 def known_us(transactions: Transactions, delay_us: int) -> NDArray[np.int64]:
@@ -25,117 +42,202 @@ def known_us(transactions: Transactions, delay_us: int) -> NDArray[np.int64]:
     return np.where(stated_us == NO_TIME, transactions["ts_us"] + delay_us, stated_us)
 
 
+def matures_in(known_us: NDArray[np.int64], window_us: int) -> NDArray[np.int64]:
+    """The first window that may use each label: the first that begins after it became known."""
+    return known_us // window_us + 1
+
+
 @dataclass(frozen=True)
 class Labels:
-    """What was found out about some transactions, and when."""
+    """Transactions that were found to be fraud or clean, and when that became known.
+
+    Args:
+        ids: `[n]`, the key of each transaction's id, as in `transactions["id_key"]`.
+        ends: `[2, n]`, the keys of its sender and its receiver.
+        fraud: `[n]`, true for fraud. A later label on a transaction replaces an earlier one.
+        known_us: `[n]`, when each became known, in microseconds since 1970.
+
+    Example:
+        >>> paid = Transactions.of(id=["t-1"], src=["A"], dst=["B"], ts_us=0)
+        >>> ends = np.stack([paid["src_key"], paid["dst_key"]])
+        >>> chargeback = Labels(paid["id_key"], ends, np.array([True]), np.array([5_000_000]))
+        >>> len(chargeback), len(Labels.none())
+        (1, 0)
+    """
 
     ids: NDArray[np.int64]
     ends: NDArray[np.int64]
-    """[2, n]: the keys of the sender and the receiver."""
-
     fraud: NDArray[np.bool_]
     known_us: NDArray[np.int64]
 
-    @property
-    def payment_keys(self) -> NDArray[np.int64]:
-        return payment_key(self.ids, *self.ends)
-
     @classmethod
     def none(cls) -> Self:
+        """No labels, for a call that has only verdicts."""
         nothing = np.zeros(0, np.int64)
         return cls(nothing, nothing.reshape(2, 0), nothing.astype(bool), nothing)
 
     @classmethod
-    def of_history(
-        cls, window: Window, window_us: int, delay_us: int, group: Group = ALONE
-    ) -> Self:
-        """The fraud among a window's own rows. None of it is known before the next window.
+    def of_history(cls, window: Window, window_us: int, delay_us: int) -> Self:
+        """The fraud among a window's own rows. None of it matures before the next window.
 
         Only fraud moves a feature: a transaction that was found clean and one that nobody looked
         at are the same to the graph, as they must be where only chargebacks are reported.
         """
         fraud = window.transactions.take(window.transactions["label"] == 1)
         known = np.maximum(known_us(fraud, delay_us), window.index * window_us)
-        keys = (fraud[name] for name in ("id_key", "src_key", "dst_key"))
-        rows = np.hstack(group.all(np.stack([*keys, known])))
-        rows = rows[:, np.lexsort(rows)]  # of one payment's two rows, the same one always counts
-        return cls(rows[0], rows[1:3], np.ones(rows.shape[1], bool), rows[3])
+        ends = np.stack([fraud["src_key"], fraud["dst_key"]])
+        return cls(fraud["id_key"], ends, np.ones(len(fraud), bool), known)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def payment_keys(self) -> NDArray[np.int64]:
+        return payment_key(self.ids, *self.ends)
+
+    def take(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> Self:
+        return type(self)(self.ids[rows], self.ends[:, rows], self.fraud[rows], self.known_us[rows])
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """An analyst's word on an alert."""
+    """An analyst's judgement of an alert. It labels the alert's transaction, and teaches GraphUCB.
+
+    Args:
+        alert_id: The alert's.
+        fraud: Whether the alert was right.
+        known_us: When the verdict was given, in microseconds since 1970.
+        position: Where it was read, in any form. It only helps to trace an unmatched verdict.
+
+    Example:
+        >>> Verdict("9ff2e15cb73b273e0df31deb", True, 1_772_366_400_000_000, "cases.csv:7").fraud
+        True
+    """
 
     alert_id: str
     fraud: bool
     known_us: int
     position: str
-    """Where it was read, for the reject if there is no such alert."""
 
 
 @dataclass(frozen=True)
-class FraudChanges:
-    """Fraud that was found, or an earlier finding withdrawn."""
+class LabelBatch:
+    """Labels and verdicts in the columns of `SCHEMA`, in the order in which they came."""
 
-    ends: Tensor
-    sign: Tensor
-    """+1 for a finding, -1 for a withdrawal."""
+    table: pa.Table = field(default_factory=SCHEMA.empty_table)
 
-    age: Tensor
-    """Windows since the finding began to count."""
+    @classmethod
+    def of(cls, labels: Labels, verdicts: Sequence[Verdict] = ()) -> Self:
+        nulls = pa.nulls(len(labels), pa.string())
+        columns = [labels.known_us, labels.fraud, labels.ids, *labels.ends, nulls, nulls]
+        of_verdicts = pa.Table.from_pylist([*map(asdict, verdicts)], SCHEMA)
+        return cls(pa.concat_tables([pa.table(columns, schema=SCHEMA), of_verdicts]))
 
-    def __getitem__(self, chosen: Tensor) -> "FraudChanges":
-        return FraudChanges(self.ends[:, chosen], self.sign[chosen], self.age[chosen])
+    @classmethod
+    def from_bytes(cls, data: NDArray[np.uint8]) -> Self:
+        return cls(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
+
+    def to_bytes(self) -> NDArray[np.uint8]:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, SCHEMA) as writer:
+            writer.write_table(self.table.combine_chunks())
+        return np.frombuffer(sink.getvalue(), np.uint8)
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def __add__(self, later: Self) -> Self:
+        table = pa.concat_tables([self.table, later.table])
+        return type(self)(table.combine_chunks() if table[0].num_chunks > _MOST_CHUNKS else table)
+
+    @property
+    def known_us(self) -> NDArray[np.int64]:
+        return self.table["known_us"].to_numpy()
+
+    @property
+    def is_verdict(self) -> NDArray[np.bool_]:
+        return self.table["alert_id"].is_valid().to_numpy()
+
+    def take(self, mask: NDArray[np.bool_]) -> Self:
+        return type(self)(self.table.filter(mask))
+
+    def labels(self) -> Labels:
+        rows = self.table.filter(~self.is_verdict)
+        ids, src, dst, fraud, known = (
+            rows[name].to_numpy() for name in ("id", "src", "dst", "fraud", "known_us")
+        )
+        return Labels(ids, np.stack([src, dst]), fraud, known)
+
+    def verdicts(self) -> list[Verdict]:
+        rows = self.table.filter(self.is_verdict).drop_columns(["id", "src", "dst"])
+        return [Verdict(**row) for row in rows.to_pylist()]
 
 
 class LabelQueue:
-    """Labels that are not yet known, and a ledger through which a later one replaces the first."""
+    """The labels and verdicts that no window has used yet.
 
-    def __init__(self, window_us: int, device: torch.device) -> None:
+    They are kept by source, which is a partition or `DIRECT`, so that their order does not depend
+    on how polls interleaved.
+    """
+
+    def __init__(self, window_us: int) -> None:
         self._window_us = window_us
-        self._waiting = torch.zeros(5, 0, dtype=torch.int64, device=device)
-        blank = {"fraud": torch.tensor(0), "since": torch.tensor(0), "ends": torch.tensor([0, 0])}
-        self._ledger = ExpiringTable(blank, device)
+        self._waiting: dict[str, LabelBatch] = {}
 
-    def add(self, labels: Labels) -> None:
-        if len(labels.ids):
-            columns = np.vstack([labels.known_us, labels.payment_keys, labels.fraud, labels.ends])
-            arrived = torch.from_numpy(columns).to(self._waiting.device)
-            self._waiting = torch.cat([self._waiting, arrived], 1)
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
 
-    def release(self, now: int) -> FraudChanges | None:
-        """What the labels known before window `now` began have changed, if anything."""
-        if not self._waiting.numel() or not (due := self._waiting[0] < now * self._window_us).any():
-            return None
-        labels, self._waiting = self._waiting[:, due], self._waiting[:, ~due]
-        labels = labels[:, labels[0].argsort(stable=True).flip(0)]
-        labels = labels[:, labels[1].argsort(stable=True)]
-        latest = labels[:, run_starts(labels[1])]
-        changed = latest[2] != self._ledger["fraud"][self._ledger.find(latest[1], now)]
-        return self._enter(latest[:, changed], now)
+    def add(self, batch: LabelBatch, source: str = DIRECT) -> None:
+        if len(batch):
+            before = self._waiting.get(source)
+            self._waiting[source] = before + batch if before else batch
+
+    def add_history(self, window: Window, delay_us: int) -> None:
+        """Queues the labels in a window's own rows."""
+        if (window.transactions["label"] == 1).any():
+            self.add(LabelBatch.of(Labels.of_history(window, self._window_us, delay_us)))
+
+    def pop_labels(self, index: int) -> Labels:
+        """Gives up the transactions' labels that have matured by this window."""
+        due = [
+            self._pop(source, self._has_matured(batch, index) & ~batch.is_verdict)
+            for source, batch in sorted(self._waiting.items())
+        ]
+        return sum(due[1:], due[0]).labels() if any(due) else Labels.none()
+
+    def pop_verdicts(self, index: int) -> list[Verdict]:
+        """Gives up the verdicts that have matured by this window, earliest first."""
+        verdicts: list[Verdict] = []
+        for source, batch in sorted(self._waiting.items()):
+            if (due := self._has_matured(batch, index) & batch.is_verdict).any():
+                if source != DIRECT:
+                    due &= due.cumsum() + len(verdicts) <= MOST_VERDICTS
+                verdicts += self._pop(source, due).verdicts()
+        return sorted(verdicts, key=lambda verdict: verdict.known_us)
+
+    def full_partitions(self, index: int, partitions: int) -> set[str]:
+        """Which of so many partitions to read no further for the sake of this window."""
+        return {
+            source
+            for source, batch in self._waiting.items()
+            if len(batch) * partitions >= MOST_WAITING
+            or (~self._has_matured(batch, index)).sum() * partitions >= MOST_EARLY
+        } - {DIRECT}
 
     def state(self) -> State:
-        return {"queue": self._waiting, "ledger": self._ledger.state()}
+        return {source: batch.to_bytes() for source, batch in sorted(self._waiting.items())}
 
     def restore(self, state: State) -> None:
-        state = state if "queue" in state else _from_format_1(state)
-        self._waiting = state["queue"].to(self._waiting.device)
-        self._ledger.restore(state["ledger"])
+        self._waiting = {source: LabelBatch.from_bytes(data) for source, data in state.items()}
 
-    def _enter(self, labels: Tensor, now: int) -> FraudChanges:
-        known_us, keys, fraud, ends = labels[0], labels[1], labels[2], labels[3:]
-        rows, found = self._ledger.claim(keys, now, now + FRAUD_MEMORY), fraud == 1
-        self._ledger["fraud"][rows] = fraud
-        self._ledger["since"][rows[found]] = known_us[found] // self._window_us + 1
-        self._ledger["ends"][rows[found]] = ends.T[found]
-        age = now - self._ledger["since"][rows]
-        return FraudChanges(self._ledger["ends"][rows].T, 2.0 * fraud - 1, age)
+    def _has_matured(self, batch: LabelBatch, index: int) -> NDArray[np.bool_]:
+        return matures_in(batch.known_us, self._window_us) <= index
 
-
-def _from_format_1(state: State) -> State:
-    """It told payments apart by their ids alone."""
-    queue, ledger = state["waiting"].clone(), state["ledger"]
-    queue[1] = payment_key(queue[1], queue[3], queue[4])
-    keys, order = payment_key(ledger["keys"], *ledger["ends"].T).sort()
-    rows = {name: column[order] for name, column in ledger.items()}
-    return {"queue": queue, "ledger": rows | {"keys": keys}}
+    def _pop(self, source: str, due: NDArray[np.bool_]) -> LabelBatch:
+        batch = self._waiting[source]
+        if due.all():
+            return self._waiting.pop(source)
+        if not due.any():
+            return LabelBatch(batch.table.slice(0, 0))
+        self._waiting[source] = batch.take(~due)
+        return batch.take(due)

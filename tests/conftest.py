@@ -5,7 +5,13 @@ import hypothesis
 import pytest
 import torch
 
-pytest_plugins = ["tests.brokers", "tests.object_store", "tests.trained", "tests.workers"]
+pytest_plugins = [
+    "tests.brokers",
+    "tests.example_package",
+    "tests.object_store",
+    "tests.trained",
+    "tests.workers",
+]
 
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None)

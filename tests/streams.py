@@ -46,6 +46,11 @@ def snapshots(windows, device=CPU, memory=None):
     return [graph.advance(window) for window in windows]
 
 
+def advance(graph, queue, window):
+    """The next snapshot, with the labels that have matured by it."""
+    return graph.advance(window, queue.pop_labels(window.index) if graph.moves_on(window) else None)
+
+
 def named(snapshot):
     """Each live account's node, by its name."""
     names = np.concatenate([snapshot.live["src"], snapshot.live["dst"]])

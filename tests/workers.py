@@ -7,41 +7,64 @@ from multiprocessing import get_context
 import pytest
 import torch
 
-from eddywatch.consumers.engine.runner import ModelRunner
+from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.engine.sharded import LocalData, ShardedRunner
 from eddywatch.consumers.workers.joining import joined
+from eddywatch.stream.distributed.procedures import remote
 from eddywatch.stream.distributed.resharding import reshard
 from eddywatch.stream.distributed.shards import shards_of
 from eddywatch.stream.errors import WorkerLost
-from eddywatch.stream.group import ALONE
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Window
 from tests.streams import CPU
 
 MOST_WORKERS = 4
 
 
-class Porter:
-    """Does for the other workers' shards what the service would: brings records, and state."""
+class Worker:
+    """Does for a runner what the service would: brings its records and state, and takes results."""
 
-    def __init__(self, shard=None):
-        self._shard = shard
+    def __init__(self, comm):
+        self.comm, self._local = comm, LocalData()
+        self.runner = ShardedRunner(comm, CPU, local=self._local)
+        comm.expose(self)
 
-    def stage(self, index, stragglers, parts):
-        if self._shard:
-            part = Transactions.from_bytes(parts[self._shard.group.rank])
-            self._shard.stage([Window(index, part, stragglers)])
+    def hand_out(self, parts):
+        """Gives each follower its part of a window. The leader's is for the engine."""
+        self.comm.call_each(self._hold, parts)
+
+    def whole(self, results):
+        """The leader's latest results, with the followers' parts."""
+        _, *others = self.comm.call_each(self._take_results)
+        return [Result.join(parts) for parts in zip(results, *others, strict=True)]
 
     def save(self):
-        return self._shard and pack(self._shard.state())
+        return self.comm.call_each(self._save)
 
     def load(self, saved):
-        if self._shard:
-            self._shard.saved = resharded(saved, self._shard.group)
+        """Gives the leader's runner's state."""
+        self.comm.call_each(self._load, saved)
+        return self._local.checkpoint.pop("runner")
 
+    @remote("test.hold")
+    def _hold(self, parts: list[Window]) -> None:
+        if self.comm.rank:
+            self._local.windows.append(parts[self.comm.rank])
 
-def resharded(saved, group):
-    return reshard([unpack(each) for each in saved], shards_of(group.rank, group.size))
+    @remote("test.take_results")
+    def _take_results(self) -> list[Result]:
+        results, self._local.results = self._local.results, []
+        return results
+
+    @remote("test.save")
+    def _save(self) -> bytes:
+        return pack(self.runner.state())
+
+    @remote("test.load")
+    def _load(self, saved: list[bytes]) -> None:
+        own = shards_of(self.comm.rank, self.comm.size)
+        self._local.checkpoint = {"runner": reshard([unpack(each) for each in saved], own)}
 
 
 @contextmanager
@@ -54,30 +77,31 @@ def _joined(store, rank, size):
             patch.setenv(f"LOCAL_{name}", str(value))
         torch.set_num_threads(1)
         try:
-            with joined(store.as_uri(), "cpu", 90 * SECOND_US) as group:
-                yield group
+            with joined(store.as_uri(), "cpu", 90 * SECOND_US) as comm:
+                yield Worker(comm)
         finally:
             torch.set_num_threads(threads)
 
 
 def _follow(store, rank, size):
-    with _joined(store, rank, size) as group:
-        shard = ModelRunner(CPU, group)
-        group.follow(shard, Porter(shard))
+    with _joined(store, rank, size) as worker:
+        worker.comm.serve()
 
 
 @pytest.fixture(scope="session")
 def group_of(tmp_path_factory):
+    """`with group_of(3) as leader: ...`. A single process has no leader."""
+
     @contextmanager
     def group_of(size):
         if size == 1:
-            yield ALONE
+            yield None
             return
         store = tmp_path_factory.mktemp("group") / "store"
         others = [pool.submit(_follow, store, rank, size) for rank in range(1, size)]
         try:
-            with _joined(store, 0, size) as group:
-                yield group
+            with _joined(store, 0, size) as leader:
+                yield leader
         finally:
             for each in others:
                 with suppress(WorkerLost):  # the cause is the leader's error, or another's

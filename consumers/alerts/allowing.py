@@ -22,6 +22,8 @@ MOST_ALLOWED = 10_000
 
 
 class Allowed(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """One entry of the allow-list."""
+
     account: str = Field(min_length=1)
     reason: str = Field(pattern=r"\S")
     expires: datetime
@@ -43,10 +45,23 @@ class Allowed(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
 
 
 class AllowList(BaseModel, frozen=True, extra="forbid"):
+    """The accounts whose transactions raise no alerts, for `Engine.allow`.
+
+    Args:
+        allow: Up to 10,000 entries, each with an `account`, a `reason` and when it `expires`.
+
+    Example:
+        >>> text = '[[allow]]\\naccount = "A-1"\\nreason = "Ours"\\nexpires = 2027-03-31'
+        >>> _ = Path("allow.toml").write_text(text)
+        >>> [(each.account, str(each.expires)) for each in AllowList.read(Path("allow.toml")).allow]
+        [('A-1', '2027-03-31 23:59:59')]
+    """
+
     allow: Sequence[Allowed] = Field(default=(), max_length=MOST_ALLOWED)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Reads a TOML file, or raises an `EddywatchError` that names the bad entry."""
         try:
             return cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
         except ValidationError as invalid:

@@ -54,7 +54,7 @@ class Budget:
         return self.strengths.share_above(strength[None])[0] <= self.share * (2 + 4 * saved)
 
     def spend(self, alerts: int, strengths: Tensor) -> None:
-        """`strengths` is the `tally` of the whole window's."""
+        """`strengths` is the `histogram` of the whole window's."""
         self._tokens = max(self._tokens - alerts, 0)  # no debt for what other settings let through
         self.strengths = self.strengths.learned(strengths)
 

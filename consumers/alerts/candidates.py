@@ -1,44 +1,27 @@
-"""A scored window as the policy sees it, whichever workers hold it."""
+"""The transactions of one window that could alert, and their explanations."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache, cached_property, partial
-from typing import Concatenate, Protocol
 
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.alerts.explaining import Explanation, Views, explain
-from eddywatch.models import scored_window as inquiries
-from eddywatch.models.ensemble.attribution import oddest_views
-from eddywatch.models.scored_window import ScoreDetails, Shortlist
-from eddywatch.models.scorer import Scored
+from eddywatch.consumers.alerts.explaining import Explanation, OddestViews, explain
+from eddywatch.models.scored_window import ScoreDetails, ScoredWindow, Shortlist
 from eddywatch.stream.graph.subgraph import Subgraph
-from eddywatch.stream.group import Arguments, Value
 
-FEWEST_LEADS, MOST_LEADS = 32, 4096
-"""Fetching one takes a pass over the live graph, so the next strongest come with it: as many as
-have been explained so far, within these bounds."""
-
-
-class Inquire(Protocol):
-    """Has every worker call a function on its own part of the window."""
-
-    def __call__(
-        self,
-        inquiry: Callable[Concatenate[Scored, Arguments], Value],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Value: ...
+FEWEST_FETCHED, MOST_FETCHED = 32, 4096
+"""Fetching a transaction's subgraph takes a pass over the live graph, so the next strongest come
+with it: as many as have been explained so far, within these bounds."""
 
 
 class Candidates:
-    """The transactions that could alert. A row is a position among them."""
+    """A shortlist whose transactions are explained on demand. A row is a place in the shortlist."""
 
-    def __init__(self, listed: Shortlist, inquire: Inquire, threshold: float | None) -> None:
-        self.edges, self.strength, self._names = listed.edges, listed.strength, listed.names
-        self._inquire, self._threshold = inquire, threshold or 0
-        self._leads: dict[int, tuple[ScoreDetails, Subgraph, Views]] = {}
+    def __init__(self, scored: ScoredWindow, listed: Shortlist) -> None:
+        self.scored = scored
+        self.edges, self.strength, self._refs = listed.edges, listed.strength, listed.refs
+        self._fetched: dict[int, tuple[ScoreDetails, Subgraph, OddestViews]] = {}
         self._explanations: dict[int, Explanation] = {}
 
     def strongest_first(self, chosen: Tensor) -> list[int]:
@@ -50,15 +33,15 @@ class Candidates:
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
-            name = int(self._names[row])
-            if name not in self._leads:
+            if (ref := int(self._refs[row])) not in self._fetched:
                 self._fetch_from(row)
-            lead, subgraph, views = self._leads[name]
-            self._explanations[row] = explain(row, lead, subgraph, self._threshold, views)
+            detectors = self.scored.ensemble.detectors
+            self._explanations[row] = explain(row, detectors, *self._fetched[ref])
         return self._explanations[row]
 
-    def contexts(self, rows: list[int]) -> Tensor:
-        return self._inquire(inquiries.contexts, self._names[rows].tolist())
+    def contexts(self, rows: list[int], signals: list[str]) -> Tensor:
+        """GraphUCB's, with these signals."""
+        return self.scored.contexts(self._refs[rows].tolist(), signals)
 
     @cached_property
     def _ranking(self) -> Tensor:
@@ -69,10 +52,11 @@ class Candidates:
         return self._ranking.argsort()
 
     def _fetch_from(self, row: int) -> None:
-        count = min(max(len(self._explanations), FEWEST_LEADS), MOST_LEADS)
+        count = min(max(len(self._explanations), FEWEST_FETCHED), MOST_FETCHED)
         rows = self._ranking[int(self._ranks[row]) :][:count]
-        names, parties = self._names[rows].tolist(), self.edges.ends[:, rows].unique().tolist()
-        leads, subgraph = self._inquire(inquiries.leads, names, parties)
-        assert subgraph
-        views = cache(partial(self._inquire, oddest_views, parties))
-        self._leads |= {lead.name: (lead, subgraph, views) for lead in leads}
+        refs, parties = self._refs[rows].tolist(), self.edges.ends[:, rows].unique().tolist()
+        details = self.scored.details(refs)
+        legs = [leg for each in details for legs in each.legs.values() for leg in legs]
+        subgraph = self.scored.subgraph([*refs, *legs], parties)
+        views = cache(partial(self.scored.oddest_views, parties))
+        self._fetched |= {each.ref: (each, subgraph, views) for each in details}

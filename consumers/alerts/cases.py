@@ -15,7 +15,7 @@ MOST_REMEMBERED = 200_000
 
 
 class Cases:
-    """Which open case each suspect, by its key, belongs to. Cases are never merged."""
+    """The open cases, as a map from each suspect's key to its case. Cases are never merged."""
 
     def __init__(self) -> None:
         # The case and the window, oldest first. A plain dict would search past every deleted key.

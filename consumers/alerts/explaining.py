@@ -1,6 +1,6 @@
 """Why a transaction scored as it did, in order of how much each thing counted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import torch
 from xxhash import xxh3_128_hexdigest
 
-from eddywatch.consumers.alerts.shapes import pattern_reason
+from eddywatch.models.detector import StreamDetector
 from eddywatch.models.ensemble.attribution import CAUSES
 from eddywatch.models.explain.evidence import Account, Leg, Reason, legs_at
 from eddywatch.models.explain.facts import FACTS, overview
-from eddywatch.models.patterns import KINDS
+from eddywatch.models.registry import PATTERNS
 from eddywatch.models.scored_window import ScoreDetails
 from eddywatch.stream.graph.subgraph import Subgraph
 from eddywatch.stream.times import format_instant
@@ -24,17 +24,19 @@ HUB_NEIGHBOURS = 30
 """An account with more counterparties ties alerts into one case only as their first suspect."""
 
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
-_LEAST_EVIDENCE = 3.0  # for a pattern to be named
+_PLAIN_EVIDENCE = 10  # a pattern with this much is taken for all that the trees went by
 _SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for cause in CAUSES])
 
-Views: TypeAlias = Callable[[], dict[int, str]]
-"""Gives `attribution.oddest_views`, which are costly and seldom needed."""
+OddestViews: TypeAlias = Callable[[], dict[int, str]]
+"""Gives `ScoredWindow.oddest_views`, which are costly and seldom needed."""
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """A candidate with its reasons, from which an alert is made."""
+
     row: int
-    lead: ScoreDetails
+    details: ScoreDetails
     leg: Leg
     reasons: list[Reason]
 
@@ -66,7 +68,7 @@ class Explanation:
         """The keys of the accounts through which this belongs to a case."""
         first, *others = self.suspects
         anchors = [first, *(each for each in others if each["neighbours"] <= HUB_NEIGHBOURS)]
-        if self.reasons[0].code in ("cycle", "chain", "scatter_gather") and len(anchors) > 1:
+        if self.reasons[0].is_path and len(anchors) > 1:
             anchors = anchors[first["neighbours"] > HUB_NEIGHBOURS :]  # a hub is only on the way
         return [account.key for account in anchors]
 
@@ -87,43 +89,49 @@ class Explanation:
             "transaction": self.leg.record,
             "accounts": [account.name for account in self.suspects],
             "warm_up": warm_up,
-            "score": self.lead.score,
-            "detectors": {name: round(each, 6) for name, each in self.lead.detectors.items()},
+            "score": self.details.score,
+            "detectors": {name: round(each, 6) for name, each in self.details.detectors.items()},
             "reasons": [reason.record() for reason in self.reasons],
             "evidence": [leg.record for leg in sorted(evidence, key=lambda leg: leg.ts_us)],
         }
 
 
 def explain(
-    row: int, lead: ScoreDetails, subgraph: Subgraph, threshold: float, views: Views
+    row: int,
+    detectors: Mapping[str, StreamDetector],
+    details: ScoreDetails,
+    subgraph: Subgraph,
+    views: OddestViews,
 ) -> Explanation:
-    """`threshold` is structuring's."""
-    (leg,) = legs_at(subgraph, subgraph.positions([lead.name]))
-    leg = replace(leg, features=lead.edge_features)
-    least = _LEAST_PART * sum(max(driver, 0) for driver in lead.drivers.values())
-    parts = (torch.tensor(lead.causes) @ _SPEAKS_FOR).tolist()
-
-    reasons = _patterns(lead, subgraph, threshold)
+    """The detectors' own reasons, and the facts behind the features that counted."""
+    (leg,) = legs_at(subgraph, subgraph.positions([details.ref]))
+    leg = replace(leg, features=details.edge_features)
+    least = _LEAST_PART * sum(max(driver, 0) for driver in details.drivers.values())
+    parts = (torch.tensor(details.causes) @ _SPEAKS_FOR).tolist()
+    reasons = [*_own_reasons(detectors, details, leg, least)]
     for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):
         if part > least and (reason := fact.tell(leg)):
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
     if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(lead, leg, views)]
-    return Explanation(row, lead, leg, chosen)
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(detectors, details, leg, views)]
+    return Explanation(row, details, leg, chosen)
 
 
-def _patterns(
-    lead: ScoreDetails, subgraph: Subgraph, threshold: float
-) -> list[tuple[float, Reason]]:
-    """With labels, the trees read the patterns too, so a pattern shares in their part."""
-    reasons = []
-    for kind, (evidence, names) in lead.patterns.items():
-        part = lead.drivers[kind] + max(lead.drivers.get("trees", 0), 0) * min(evidence / 10, 1)
-        if evidence >= _LEAST_EVIDENCE and part > 0:
-            legs = legs_at(subgraph, subgraph.positions(names))
-            reasons.append((part, pattern_reason(kind, legs, threshold)))
-    return reasons
+def _own_reasons(
+    detectors: Mapping[str, StreamDetector], details: ScoreDetails, leg: Leg, least: float
+) -> Iterator[tuple[float, Reason]]:
+    """Each with its part in the score. A pattern also shares in that of whatever read it."""
+    subgraph, drivers = leg.sender.subgraph, details.drivers
+    of_readers = sum(max(drivers[name], 0) for name, d in detectors.items() if d.reads_patterns)
+    for name, detector in detectors.items():
+        part, signal, refs = drivers[name], details.signals[name], details.legs[name]
+        if is_pattern := detector.kind == "evidence":
+            part += of_readers * min(signal / _PLAIN_EVIDENCE, 1)
+        if part > (0 if is_pattern else least):
+            legs = legs_at(subgraph, subgraph.positions(refs)) if refs else []
+            if reason := detector.reason(leg, signal, legs):
+                yield part, reason
 
 
 def _without_repeats(reasons: list[Reason]) -> list[Reason]:
@@ -139,14 +147,16 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(lead: ScoreDetails, leg: Leg, views: Views) -> Reason:
-    driver = max(lead.drivers, key=lead.drivers.__getitem__)
-    sender, receiver = lead.odds.get(driver) or (
-        sum(part for (who, _), part in zip(CAUSES, lead.causes, strict=True) if who == party)
+def _overview(
+    detectors: Mapping[str, StreamDetector], details: ScoreDetails, leg: Leg, views: OddestViews
+) -> Reason:
+    driver = max(details.drivers, key=details.drivers.__getitem__)
+    sender, receiver = details.odds.get(driver) or (
+        sum(part for (who, _), part in zip(CAUSES, details.causes, strict=True) if who == party)
         for party in ("sender", "receiver")
     )
     role = int(receiver > sender)
-    detector = "patterns" if driver in KINDS else driver
+    detector = PATTERNS if detectors[driver].kind == "evidence" else driver
     if sender == receiver:
         return overview(leg, role, f"{detector} singles out this payment, sent by {leg.sender}")
     text = f"{detector} singles out {leg.party(role)}"

@@ -1,7 +1,7 @@
 """The ids of the alerts that have gone out, so that none goes out twice."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,16 +62,9 @@ class IssuedAlerts:
     def state(self) -> State:
         return {"ids": self._ids, "ts_us": self._ts_us, "dropped": self._dropped_until_us}
 
-    @classmethod
-    def saved_in(cls, policy: State) -> Self:
-        """From the state of a `Policy`. Format 1 knew only the alerts that could get a verdict."""
-        alerts = cls()
-        if state := policy.get("issued"):
-            alerts._ids, alerts._ts_us = state["ids"], state["ts_us"]
-            alerts._dropped_until_us = state["dropped"]
-        else:
-            alerts.add((alert_id, NEVER + 1) for alert_id, *_ in policy["feedback"]["raised"])
-        return alerts
+    def restore(self, state: State) -> None:
+        self._ids, self._ts_us = state["ids"], state["ts_us"]
+        self._dropped_until_us = state["dropped"]
 
 
 def _shortened(alert_id: str) -> np.uint64:

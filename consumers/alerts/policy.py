@@ -10,20 +10,18 @@ from torch import Tensor
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.budget import Budget
-from eddywatch.consumers.alerts.candidates import Candidates, Inquire
+from eddywatch.consumers.alerts.candidates import Candidates
 from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
 from eddywatch.consumers.alerts.issued import IssuedAlerts
 from eddywatch.consumers.alerts.threshold import Threshold
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.models import scored_window as inquiries
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.explain.evidence import Reason
 from eddywatch.models.model import Model
-from eddywatch.models.scorer import Scorer
-from eddywatch.stream.graph.snapshot import Snapshot
+from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.state import State
 
 ALERTS_PER_CASE = 3
@@ -41,12 +39,21 @@ NEAR_MISS_ODDS = 0.05
 
 @dataclass(frozen=True)
 class Decision:
+    """One window's alerts, and the counts of those that were held back, as in `Result`."""
+
     alerts: list[dict[str, Any]] = field(default_factory=list)
     withheld: int = 0
     suppressed: int = 0
 
 
 class Policy:
+    """The alert policy: from one window's scores to its alerts.
+
+    A transaction alerts if its strength is at least `ScoreFusion.least_strength`, none of its
+    accounts is on the allow-list, and the budget and its case have room. With --alert-threshold,
+    only its score and the allow-list decide.
+    """
+
     def __init__(self, settings: EngineSettings, window_us: int) -> None:
         self.allowed = AllowList()
         self.feedback = Feedback(settings.seed)
@@ -57,25 +64,18 @@ class Policy:
         self._swaps = 0.0  # what GraphUCB has left of its share
 
     def decide(
-        self,
-        scorer: Scorer,
-        snapshot: Snapshot,
-        inquire: Inquire,
-        alerted: Collection[int] | None,
-        *,
-        warm_up: bool,
+        self, scored: ScoredWindow, alerted: Collection[int] | None, *, warm_up: bool
     ) -> Decision:
         """With `alerted` it repeats a decision: those payment keys alert, and no others."""
-        self.budget.earn(snapshot.arrived, snapshot.elapsed)
-        self._cases.expire(snapshot.index)
+        self.budget.earn(scored.snapshot.arrived, scored.snapshot.elapsed)
+        self._cases.expire(scored.snapshot.index)
         odds = NEAR_MISS_ODDS if self.feedback.ready else 1
-        threshold = self.threshold.under(scorer.model)
-        least = threshold or -math.expm1(-0.999 * self._least(scorer.blend, odds))
+        threshold = self.threshold.under(scored.model)
+        least = threshold or -math.expm1(-0.999 * self._least(scored.fusion, odds))
         decision = Decision()
-        if listed := inquire(inquiries.shortlist, least, list(alerted or ())):
-            candidates = Candidates(listed, inquire, scorer.members.reporting_threshold)
-            decision = self._decide(scorer, candidates, alerted, warm_up)
-        self.budget.spend(len(decision.alerts), inquire(inquiries.strengths))
+        if listed := scored.shortlist(least, list(alerted or ())):
+            decision = self._decide(Candidates(scored, listed), alerted, warm_up)
+        self.budget.spend(len(decision.alerts), scored.strengths)
         return decision
 
     def change_model(self, old: Model, new: Model, strengths: StreamingECDF) -> StreamingECDF:
@@ -99,21 +99,22 @@ class Policy:
         self.allowed, self._swaps = AllowList.model_validate(state["allowed"]), state["swaps"]
         self.feedback.restore(state["feedback"])
         self.budget.restore(state["budget"])
-        self.issued = IssuedAlerts.saved_in(state)
+        self.issued.restore(state["issued"])
         self._cases.restore(state["cases"])
         self.threshold.restore(state["threshold"])
 
-    def _least(self, blend: ScoreFusion, odds: float = 1) -> float:
-        return blend.least_strength(self.budget.share, odds)
+    def _least(self, fusion: ScoreFusion, odds: float = 1) -> float:
+        return fusion.least_strength(self.budget.share, odds)
 
     def _decide(
-        self, scorer: Scorer, candidates: Candidates, alerted: Collection[int] | None, warm_up: bool
+        self, candidates: Candidates, alerted: Collection[int] | None, warm_up: bool
     ) -> Decision:
+        model, fusion = candidates.scored.model, candidates.scored.fusion
         allowed = self.allowed.covers(candidates.edges.ends, candidates.edges.ts_us).any(0)
-        if (threshold := self.threshold.under(scorer.model)) is None:
-            evident = candidates.strength >= self._least(scorer.blend)
-            chosen = self._within_budget(scorer.blend, candidates, evident & ~allowed)
-            chosen = self._with_bandit_picks(scorer.blend, candidates, chosen, ~allowed)
+        if (threshold := self.threshold.under(model)) is None:
+            evident = candidates.strength >= self._least(fusion)
+            chosen = self._within_budget(fusion, candidates, evident & ~allowed)
+            chosen = self._with_bandit_picks(fusion, candidates, chosen, ~allowed)
         else:
             evident = -(-candidates.strength).expm1() >= threshold
             chosen = list(map(candidates.explain, candidates.strongest_first(evident & ~allowed)))
@@ -126,28 +127,28 @@ class Policy:
         chosen.sort(key=lambda each: each.row)
         self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
         self.feedback.remember(candidates, chosen)
-        alerts = [each.alert(self._file(each), scorer.model.id, warm_up) for each in chosen]
+        alerts = [each.alert(self._file(each), model.id, warm_up) for each in chosen]
         evident[[each.row for each in chosen]] = False
         return Decision(alerts, int((evident & ~allowed).sum()), int((evident & allowed).sum()))
 
     def _within_budget(
-        self, blend: ScoreFusion, candidates: Candidates, evident: Tensor
+        self, fusion: ScoreFusion, candidates: Candidates, evident: Tensor
     ) -> list[Explanation]:
         """Each new case's strongest transaction first. Further alerts on a case may then have half
         of what is left, so that one large case never uses up the budget."""
-        left, stronger = self.budget.left, self._least(blend, FOLLOW_UP_ODDS)
+        left, stronger = self.budget.left, self._least(fusion, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
         following: list[Explanation] = []
-        tally = _Tally(self._cases)
+        counts = _CaseCounts(self._cases)
         rows = candidates.strongest_first(evident & self.budget.worth_it(candidates.strength))
         covered: set[int] = set()  # the accounts behind cases that have candidates enough
         most = 5 * left + 100  # explaining is costly
         for row, ends in zip(rows, candidates.edges.ends[:, rows].T.tolist(), strict=True):
             if not covered.isdisjoint(ends):
                 continue
-            if len(opening) >= left or tally.total >= most or len(covered) >= most + MOST_ACCOUNTS:
+            if len(opening) >= left or counts.total >= most or len(covered) >= most + MOST_ACCOUNTS:
                 break
-            is_open, count = tally.add(each := candidates.explain(row))
+            is_open, count = counts.add(each := candidates.explain(row))
             if count >= ALERTS_PER_CASE:
                 covered.add(each.chief_party.key)
             if not is_open:
@@ -158,7 +159,7 @@ class Policy:
 
     def _with_bandit_picks(
         self,
-        blend: ScoreFusion,
+        fusion: ScoreFusion,
         candidates: Candidates,
         chosen: list[Explanation],
         permitted: Tensor,
@@ -168,22 +169,22 @@ class Policy:
             return chosen
         self._swaps = min(self._swaps, 5) + BANDIT_SHARE * len(chosen)
         rows = [each.row for each in chosen]
-        near = permitted & (candidates.strength >= self._least(blend, NEAR_MISS_ODDS))
+        near = permitted & (candidates.strength >= self._least(fusion, NEAR_MISS_ODDS))
         near[rows] = False
         pool = candidates.strongest_first(near)[: 10 * len(rows) + 20]
         promise = dict(
             zip(rows + pool, self.feedback.promise(candidates, rows + pool), strict=True)
         )
         kept = sorted(chosen, key=lambda each: -promise[each.row])
-        picks, tally = [], _Tally(self._cases)
+        picks, counts = [], _CaseCounts(self._cases)
         for each in kept:
-            tally.add(each)
+            counts.add(each)
         verdicts = f"{self.feedback.verdicts:,} verdicts"
         why = f"GraphUCB picked this for review, going by {verdicts} so far"
         for row in sorted(pool, key=lambda row: -promise[row]):
             if self._swaps < 1 or not kept or promise[row] < promise[kept[-1].row] + 0.2:
                 break
-            if tally.add(each := candidates.explain(row))[1] <= ALERTS_PER_CASE:
+            if counts.add(each := candidates.explain(row))[1] <= ALERTS_PER_CASE:
                 picks.append(replace(each, reasons=[*each.reasons, Reason("verdicts", why, [])]))
                 kept.pop()
                 self._swaps -= 1
@@ -195,8 +196,8 @@ class Policy:
         return case_id
 
 
-class _Tally:
-    """Counts a window's candidates by the case that each would be in, without filing any."""
+class _CaseCounts:
+    """The counts of a window's candidates, by the case that each would be in. It files none."""
 
     def __init__(self, open_cases: Cases) -> None:
         self._open, self._tentative, self._counts = open_cases, Cases(), Counter[str]()

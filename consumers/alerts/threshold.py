@@ -5,7 +5,8 @@ from eddywatch.stream.state import State
 
 
 class Threshold:
-    """It holds for the kind of model that it was chosen for, and the budget for the other kind.
+    """A fixed threshold. It holds for the kind of model that it was chosen for, and the budget
+    holds for the other kind.
 
     With labels a score is a probability, and without them a rank. So a threshold that suits one
     kind would make the other alert on half of everything, or on nothing.
@@ -16,11 +17,11 @@ class Threshold:
         self._supervised: bool | None = None
         self._is_edited = False
 
-    def dedicate(self, wanted: Model, *, replaying: bool) -> None:
-        """It was chosen for the model that is wanted when it first applies. One that was edited
+    def dedicate(self, desired: Model, *, replaying: bool) -> None:
+        """It was chosen for the model that is desired when it first applies. One that was edited
         for a restart did not apply to the commits that the restart replays."""
         if self._supervised is None and self._value and not (replaying and self._is_edited):
-            self._supervised = wanted.supervised
+            self._supervised = desired.supervised
 
     def under(self, model: Model) -> float | None:
         return self._value if self._supervised in (None, model.supervised) else None

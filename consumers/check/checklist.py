@@ -9,7 +9,8 @@ from eddywatch.consumers.check.findings import Finding, attempt
 from eddywatch.consumers.check.records import check_labels, check_transactions
 from eddywatch.consumers.check.state import check_folder, check_resuming
 from eddywatch.consumers.check.topics import check_committing, check_topic
-from eddywatch.consumers.engine.setup import device_of, load_model, model_and_window
+from eddywatch.consumers.engine.devices import device_of
+from eddywatch.consumers.engine.setup import load_model, model_and_window
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import topic_needs
 from eddywatch.consumers.metrics.server import listening

@@ -9,10 +9,10 @@ from itertools import islice
 
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.stream.fields import Fields, flag
-from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading import TransactionDecoder
 from eddywatch.stream.reading.nested import ABSENT, JsonObject, paths_in, values_at
 from eddywatch.stream.reading.records import PUBLISHED
-from eddywatch.stream.reading.rejects import Unusable, show_names
+from eddywatch.stream.reading.rejects import UnusableRecord, show_names
 from eddywatch.stream.reading.topics import parser_for
 
 MAX_FIELDS = 200
@@ -55,7 +55,7 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
     details = [f"nothing is found for {', '.join(map(flag, absent))}"]
     if guesses := _guesses(fields, absent, found):
         flags = shlex.join(word for part, path in guesses.items() for word in (flag(part), path))
-        mapped = Decoder(fields.model_copy(update=guesses))
+        mapped = TransactionDecoder(fields.model_copy(update=guesses))
         usable = len(mapped.decode(values, ["-"] * len(values), [0] * len(values)).kept)
         details.append(f"going by the names, try {flags}")
         details.append(f"with that, {usable:,} of {len(values):,} can be read")
@@ -66,7 +66,7 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
 def _records(fields: Fields, values: Sequence[bytes | None]) -> list[JsonObject]:
     parse, records = parser_for(fields), []
     for value in filter(None, values):
-        with suppress(Unusable):
+        with suppress(UnusableRecord):
             records.append(parse(value))
     return [record for record in records if type(record) is dict]
 

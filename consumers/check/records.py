@@ -13,7 +13,7 @@ from eddywatch.consumers.kafka.interface import Record
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoded, Decoder, Reject
+from eddywatch.stream.reading import DecodedTransactions, Reject, TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.reading.rejects import show
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US, format_instant
@@ -25,7 +25,7 @@ EXAMPLES = 3
 
 def check_transactions(settings: Settings, sample: Sample, now_us: int) -> Iterator[Finding]:
     values, positions, written_us = _columns(sample)
-    decoded = Decoder(settings).decode(values, positions, written_us)
+    decoded = TransactionDecoder(settings).decode(values, positions, written_us)
     if len(decoded.skipped) == len(values):
         yield Finding("warn", "records", "There are none yet, so the field mapping was not tried.")
         return
@@ -38,7 +38,7 @@ def check_transactions(settings: Settings, sample: Sample, now_us: int) -> Itera
     yield _count_usable("records", len(values) - len(decoded.skipped), rejects, _examples(decoded))
     yield from advise_mapping(settings, values)
     try:
-        decoded.survey.check(settings)
+        decoded.profile.check(settings)
     except EddywatchError as error:
         yield Finding("fail", "settings", f"`run` would stop: {error}")
     if len(ts_us):
@@ -78,7 +78,7 @@ def _count_usable(
     )
 
 
-def _examples(decoded: Decoded) -> list[str]:
+def _examples(decoded: DecodedTransactions) -> list[str]:
     rows = decoded.transactions.take(np.arange(len(decoded.kept))[-EXAMPLES:]).records()
     return [
         "read as " + ", ".join(f"{part} {show(value)}" for part, value in row.items())
@@ -92,7 +92,7 @@ def _from_future(position: str, ts_us: int, now_us: int) -> Reject:
     return Reject(position, FUTURE_TIME, text + format_instant(now_us) + way_out)
 
 
-def _repeated_ids(decoded: Decoded) -> Iterator[Finding]:
+def _repeated_ids(decoded: DecodedTransactions) -> Iterator[Finding]:
     """Warns if over a tenth of the records would be dropped as duplicates. Updates may repeat."""
     new = decoded.transactions.take(~decoded.is_update)
     ids = list(zip(new["id"], new["src"], new["dst"], strict=True))

@@ -5,7 +5,6 @@ import shutil
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -18,14 +17,14 @@ from eddywatch.consumers.engine.setup import memory_refusal, model_and_window
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.journal import JournalEntry
 from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.service.recovery.recovery_point import find_recovery_point
-from eddywatch.consumers.service.recovery.resuming import recover
+from eddywatch.consumers.service.recovery.resuming import ResetNeeded, recover
 from eddywatch.consumers.service.recovery.state_folder import state_folder
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import KEEP, Checkpoints
@@ -66,15 +65,15 @@ def _check_disk(folder: Path) -> Iterator[Finding]:
 
 
 class _WouldResume(Exception):
-    pass
+    """The end of a rehearsal that would restore a checkpoint."""
 
 
 class _WouldBegin(Exception):
-    """With an empty graph: for the first time, or to replay all that the journal has."""
+    """The end of one that would begin with an empty graph, at first or to replay the journal."""
 
 
 class _Rehearsal(Pipeline):
-    """Ends a recovery where its checks are done and its work would begin."""
+    """A pipeline that ends a recovery where its checks are done and its work would begin."""
 
     def begin(self, entry: JournalEntry, *_: object, **__: object) -> NoReturn:
         raise _WouldBegin
@@ -92,18 +91,18 @@ def check_resuming(settings: Settings, client: ReadOnlyKafkaClient) -> Iterator[
             context = _context(settings.model_copy(update={"allow_reset": False}), storage)
             yield _rehearse(context, client)
     except EddywatchError as error:
-        will_reset = settings.allow_reset and "--allow-reset" in str(error)
+        will_reset = settings.allow_reset and isinstance(error, ResetNeeded)
         yield Finding("warn" if will_reset else "fail", "start", str(error))
 
 
 def _rehearse(context: Context, client: ReadOnlyKafkaClient) -> Finding:
     point = find_recovery_point(context, client, context.storage.load)
-    offered = ModelFiles(context.settings).wanted(DesiredModels())
+    offered = ModelFiles(context.settings).desired(DesiredModels())
     in_force = (point.checkpoint and point.checkpoint[1]) or offered.model
     if misfit := memory_refusal(context.settings, offered.models, in_force):
         raise EddywatchError(misfit)
     try:
-        recover(context, client, Fetcher(context, lambda: nullcontext(client)), point)
+        recover(context, client, point)
     except _WouldResume as start:
         return Finding("ok", "start", str(start))
     except _WouldBegin:
@@ -117,8 +116,10 @@ def _context(settings: Settings, storage: Checkpoints) -> Context:
     model, window_us = model_and_window(settings)
     assert window_us, "the check of the model comes first"
     metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
-    pipeline = partial(_Rehearsal, window_us=window_us, engine=Engine(settings, window_us, model))
-    never = threading.Event()
-    return Context(
-        PartitionProcessor(settings), pipeline, storage, Executor(), metrics, now_us, never
+    engine, processor = (
+        Engine(settings, window_us, model),
+        PartitionProcessor(settings, metrics, now_us),
     )
+    checkpointer, never = Checkpointer(storage, Executor(), metrics, now_us), threading.Event()
+    pipeline = partial(_Rehearsal, processor, window_us, engine)
+    return Context(settings, processor, checkpointer, pipeline, metrics, now_us, never)

@@ -76,7 +76,7 @@ def run(settings: Settings) -> None:
 @eddywatch.command()
 @settings_from(ClusterSettings, EngineSettings, ServiceSettings, WorkerSettings, Fields)
 def check(settings: Settings) -> None:
-    """Say whether `run` would work, and change nothing."""
+    """Say whether `run` would work, without disturbing one that runs."""
     from eddywatch.consumers.cli.checking import print_checks
 
     print_checks(settings)

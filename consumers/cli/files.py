@@ -7,7 +7,7 @@ from pathlib import Path
 from eddywatch.consumers.cli.screen import say, stderr, track
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import History
-from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import format_duration
 from eddywatch.stream.transactions import Window
 
@@ -31,7 +31,7 @@ def title(history: History) -> str:
     return history.path.name + (f" and {more:,} more" if more else "")
 
 
-def window_for(history: Spooled, window_us: int | None) -> int:
+def window_for(history: SpooledHistory, window_us: int | None) -> int:
     if window_us is None:
         window_us = history.suggest_window_us()
         say(f"Using windows of {format_duration(window_us)}; --window chooses another length.")

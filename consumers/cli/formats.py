@@ -10,16 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from eddywatch.consumers.cli.outputs import Kind
+from eddywatch.consumers.cli.outputs import OutputKind
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report.page import is_report
-from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.models import registry
 from eddywatch.stream.io.lines import bounded_lines
 from eddywatch.stream.io.printable import CONTROLS, to_json, without_controls
 from eddywatch.stream.reading import Reject
 
 _FORMULA = r"^\s*([=@]|[-+].*[^0-9.])"
-_SCORES_HEADER = re.compile(f"id,window,score(,({'|'.join(DETECTOR_NAMES)}))*\n".encode())
+_SCORES_HEADER = re.compile(
+    f"id,window,score(,({'|'.join(map(re.escape, registry.available()))}))*\n".encode()
+)
 _SCORES_ROW = re.compile(rb'(?:"[^"]*")+,-?\d+(?:,(?:[-+.e\d]+|nan))+\n')
 _MAX_MODEL_HEADER_BYTES = 4096  # a model's has about 130
 _REJECTS_A_WRITE = 1000
@@ -71,9 +73,9 @@ def _is_model(file: BinaryIO) -> bool:
         return False
 
 
-SCORES = Kind("a file of scores", _is_scores)
-REJECTS = Kind("a file of rejected rows", _is_rejects)
-REPORT = Kind("a report", is_report)
+SCORES = OutputKind("a file of scores", _is_scores)
+REJECTS = OutputKind("a file of rejected rows", _is_rejects)
+REPORT = OutputKind("a report", is_report)
 # A model names no account, and the service often reads it as another user. A link in its folder
 # points at a model that is kept elsewhere.
-MODEL = Kind("a model", _is_model, private=False, follows_links=False)
+MODEL = OutputKind("a model", _is_model, private=False, follows_links=False)

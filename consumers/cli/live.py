@@ -19,7 +19,7 @@ from eddywatch.consumers.workers.worker import WorkerJob
 from eddywatch.stream.errors import WorkerLost
 
 if TYPE_CHECKING:
-    from eddywatch.stream.group import Group
+    from eddywatch.stream.distributed.communicator import Communicator
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +46,7 @@ def run_service(settings: Settings) -> None:
         job = WorkerJob(work, settings.workers, settings.device, timeout_us, is_service=True)
         launch(job, stop_on_signals())
     else:
-        stop = stop_on_signals()
-        from eddywatch.stream.group import ALONE
-
-        _serve(settings, ALONE, stop)
+        _serve(settings, None, stop_on_signals())
 
 
 def _serve_under_torchrun(settings: Settings) -> None:
@@ -62,8 +59,8 @@ def _serve_under_torchrun(settings: Settings) -> None:
     if stop.is_set():  # while torch was imported
         return
     try:
-        with joined_under_torchrun(settings.device, settings.worker_timeout) as group:
-            _serve(settings, group, stop)
+        with joined_under_torchrun(settings.device, settings.worker_timeout) as comm:
+            _serve(settings, comm, stop)
     except Fenced as error:  # started again, it would fence its successor
         logger.error("%s", error)
         return
@@ -71,20 +68,22 @@ def _serve_under_torchrun(settings: Settings) -> None:
         raise WorkerLost("Another worker was told to stop. torchrun will wait for a new group.")
 
 
-def _serve_until_signalled(settings: Settings, group: "Group") -> None:
-    _serve(settings, group, stop_on_signals())
+def _serve_until_signalled(settings: Settings, comm: "Communicator") -> None:
+    _serve(settings, comm, stop_on_signals())
 
 
-def _serve(settings: Settings, group: "Group", stop: threading.Event) -> None:
-    from eddywatch.consumers.service.serving import serve
-    from eddywatch.stream.distributed.communicator import Communicator
+def _serve(settings: Settings, comm: "Communicator | None", stop: threading.Event) -> None:
+    if comm:
+        from eddywatch.consumers.service.sharded.serving import serve_sharded
 
-    show_logs(timed=True, rank=group.rank if group.size > 1 else None)
-    if isinstance(group, Communicator):
-        group.stop = stop
-    elif stop.is_set():  # while torch was imported
+        show_logs(timed=True, rank=comm.rank)
+        serve_sharded(settings, stop, comm)
         return
-    serve(settings, stop, group)
+    from eddywatch.consumers.service.serving import serve
+
+    show_logs(timed=True)
+    if not stop.is_set():  # as it may have been while torch was imported
+        serve(settings, stop)
 
 
 def publish_file(settings: Settings, paths: Sequence[Path]) -> None:

@@ -23,7 +23,7 @@ _MAX_LINKS = 40  # as Linux follows
 
 
 @dataclass(frozen=True)
-class Kind:
+class OutputKind:
     """A kind of output file, such as scores or a report, and how to recognise one."""
 
     name: str
@@ -67,8 +67,8 @@ class Output:
 
 @contextmanager
 def writing(
-    wanted: Mapping[Kind, Path | None], inputs: Iterable[Path], histories: Sequence[Path] = ()
-) -> Iterator[dict[Kind, Output]]:
+    wanted: Mapping[OutputKind, Path | None], inputs: Iterable[Path], histories: Sequence[Path] = ()
+) -> Iterator[dict[OutputKind, Output]]:
     """Checks every output before the work, and puts them in place once it has all succeeded.
 
     A file is drafted in a hidden folder beside it, and renamed. A pipe, a device or a descriptor
@@ -120,7 +120,7 @@ def make_stdout_private() -> None:
 class _Draft:
     """A temporary file that replaces a regular file once it is complete."""
 
-    def __init__(self, path: Path, kind: Kind, stack: ExitStack) -> None:
+    def __init__(self, path: Path, kind: OutputKind, stack: ExitStack) -> None:
         self._path, self._kind = path, kind
         self._target = Path(os.path.realpath(path)) if kind.follows_links else path
         if path.is_dir() or not self._target.parent.is_dir():
@@ -212,7 +212,7 @@ def _identity(path: Path) -> tuple[int, int] | str | None:
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
 
 
-def _stream(path: Path, kind: Kind) -> Path | int | None:
+def _stream(path: Path, kind: OutputKind) -> Path | int | None:
     """The descriptor, pipe or device that a path names, or None for a regular file.
 
     A descriptor is used as it is, since opening /dev/stdout again would lose its position in a

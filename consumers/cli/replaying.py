@@ -11,12 +11,14 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.formats import REJECTS, REPORT, SCORES, write_rejects, write_scores
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
-from eddywatch.consumers.cli.outputs import Kind, Output, make_stdout_private, writing
+from eddywatch.consumers.cli.outputs import Output, OutputKind, make_stdout_private, writing
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.runner import ModelRunner
-from eddywatch.consumers.engine.setup import device_of, model_and_window, recipe_of
+from eddywatch.consumers.engine.setup import model_and_window, recipe_of
+from eddywatch.consumers.engine.sharded import ShardedRunner
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers import torchrun
@@ -27,7 +29,6 @@ from eddywatch.models.explain.wording import count
 from eddywatch.models.model import FILE_NAME
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.group import ALONE, Group
 from eddywatch.stream.reading import History
 from eddywatch.stream.times import DAY_US, format_instant
 
@@ -48,33 +49,40 @@ def replay_file(
     wanted = {SCORES: scores, REJECTS: rejects, REPORT: report}
     if torchrun.has_started_us(settings.workers):
         with (
-            joined_under_torchrun(settings.device, _PATIENCE_US) as group,
-            writing({} if group.rank else wanted, inputs, histories) as outputs,
+            joined_under_torchrun(settings.device, _PATIENCE_US) as comm,
+            writing({} if comm and comm.rank else wanted, inputs, histories) as outputs,
         ):
-            _work(settings, paths, outputs, group)
+            _work(settings, paths, outputs, comm)
         return
     with writing(wanted, inputs, histories) as outputs:
         work = partial(_work, settings, paths, outputs)
         if settings.workers > 1:
             launch(WorkerJob(work, settings.workers, settings.device, _PATIENCE_US))
         else:
-            work(ALONE)
+            work(None)
 
 
 def _work(
-    settings: Settings, paths: Sequence[Path], outputs: dict[Kind, Output], group: Group
+    settings: Settings,
+    paths: Sequence[Path],
+    outputs: dict[OutputKind, Output],
+    comm: Communicator | None,
 ) -> None:
     """The leader reads the file and writes the outputs."""
     show_logs()
-    if isinstance(group, Communicator) and group.rank:
-        group.follow(ModelRunner(device_of(settings.device), group))
+    runner = ShardedRunner(comm, device_of(settings.device)) if comm else None
+    if comm and comm.rank:
+        comm.serve()
     else:
         with exiting_on_signals():
-            _replay(settings, paths, outputs, group)
+            _replay(settings, paths, outputs, runner)
 
 
 def _replay(
-    settings: Settings, paths: Sequence[Path], outputs: dict[Kind, Output], group: Group
+    settings: Settings,
+    paths: Sequence[Path],
+    outputs: dict[OutputKind, Output],
+    runner: ModelRunner | None,
 ) -> None:
     make_stdout_private()
     model, window_us = model_and_window(settings)
@@ -89,7 +97,7 @@ def _replay(
         if REJECTS in outputs:
             with outputs[REJECTS].open() as file:
                 write_rejects(history.rejects(), file)
-        engine = Engine(settings, window_us, model, track=track, group=group)
+        engine = Engine(settings, window_us, model, track=track, runner=runner)
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))
         if settings.prime:
@@ -102,7 +110,7 @@ def _replay(
                 write_scores(result, score_file, header=not totals)
             if REPORT in outputs:
                 report.add(result)
-            totals.update(_tally(result))
+            totals.update(_counts(result))
         if REPORT in outputs:
             outputs[REPORT].write(report.html().encode())
         _summarise(history, totals)
@@ -123,11 +131,11 @@ def _prime(engine: Engine, path: Path, settings: Settings, window_us: int, until
 
 def _results(engine: Engine, history: History, window_us: int) -> Iterator[Result]:
     for window in files.tracked_windows(history, window_us, "Scoring"):
-        yield from engine.whole(engine.push(window))
-    yield from engine.whole(engine.finish())
+        yield from engine.push(window)
+    yield from engine.finish()
 
 
-def _tally(result: Result) -> dict[str, int]:
+def _counts(result: Result) -> dict[str, int]:
     return {
         "windows": 1,
         "scored": len(result.transactions),

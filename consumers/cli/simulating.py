@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from eddywatch.consumers.cli.outputs import Kind, is_stream, writing
+from eddywatch.consumers.cli.outputs import OutputKind, is_stream, writing
 from eddywatch.consumers.cli.screen import say, track
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.simulator.files import WRITERS, is_simulated
 from eddywatch.stream.simulator.simulation import simulate
 
-_HISTORY = Kind("a simulated history", is_simulated)
+_HISTORY = OutputKind("a simulated history", is_simulated)
 
 
 def simulate_to_file(settings: Settings, out: Path, inputs: list[Path]) -> None:

@@ -16,7 +16,7 @@ from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.io.scratch import ScratchFolder
-from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import format_duration
 
 
@@ -48,7 +48,7 @@ def _model_file(out: Path, inputs: list[Path], histories: Sequence[Path] = ()) -
 
 
 @contextmanager
-def _read_topics(settings: Settings) -> Iterator[Spooled]:
+def _read_topics(settings: Settings) -> Iterator[SpooledHistory]:
     from eddywatch.consumers.kafka.topic_history import TopicHistory
 
     say(f"No FILE, so reading {settings.transactions_topic} at {settings.bootstrap_servers}.")
@@ -61,7 +61,7 @@ def _read_topics(settings: Settings) -> Iterator[Spooled]:
 
 
 @explaining_out_of_memory()
-def _train(history: Spooled, recipe: Recipe, settings: Settings, output: Output) -> Model:
+def _train(history: SpooledHistory, recipe: Recipe, settings: Settings, output: Output) -> Model:
     windows = partial(history.windows, recipe.window_us)
     model = train(windows, recipe, Plan.of(windows, use_labels=not settings.ignore_labels), track)
     with ScratchFolder("eddywatch-") as folder:
@@ -70,7 +70,7 @@ def _train(history: Spooled, recipe: Recipe, settings: Settings, output: Output)
     return model
 
 
-def _tell_saved(model: Model, history: Spooled, out: Path) -> None:
+def _tell_saved(model: Model, history: SpooledHistory, out: Path) -> None:
     say(
         f"Saved model {model.id} in {out}: {history.usable:,} transactions, windows of"
         f" {format_duration(model.window_us)}, {'with' if model.supervised else 'without'} labels."

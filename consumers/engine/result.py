@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from eddywatch.models.scorer import Scored
+from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.transactions import Transactions
@@ -16,25 +16,37 @@ from eddywatch.stream.transactions import Transactions
 
 @dataclass(frozen=True)
 class Result:
-    """Among several workers each has its part, and the leader's has all the alerts."""
+    """One window's scores, alerts and counts. `Engine` has an example."""
 
     index: int
+    """The window's."""
+
     transactions: Transactions
     """Those that were scored, in time order: all but the duplicates."""
 
     duplicates: int
+    """How many were not scored, because they had been before."""
+
     score: NDArray[np.float64]
+    """[transactions], from 0 to 1."""
+
     detectors: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """The same for each detector, by its name."""
+
     late: int = 0
     """Of those that were scored, how many missed their own window."""
 
     live_edges: int = 0
     live_accounts: int = 0
     affected_accounts: int = 0
+    """The size of the live graph, and of the part around this window's transactions."""
+
     payment_memory_shortfall: int = 0
     """For want of capacity, its payments will be forgotten this many windows too soon."""
 
     alerts: list[dict[str, Any]] = field(default_factory=list)
+    """In the format of the alerts topic."""
+
     withheld: int = 0
     """Had the evidence, but not the budget, or their case had alerts enough."""
 
@@ -52,39 +64,37 @@ class Result:
         return self.transactions.take(order[keys.searchsorted(wanted.payment_keys, sorter=order)])
 
     @classmethod
-    def of(cls, scored: Scored) -> Self:
-        snapshot, blended = scored.found.snapshot, scored.blended
+    def of(cls, scored: ScoredWindow) -> Self:
+        snapshot, fused = scored.snapshot, scored.fused
         own_windows = snapshot.edges.ts_us[snapshot.new] // snapshot.window_us
         is_late = (own_windows < snapshot.index) | (not snapshot.elapsed)
         return cls(
             index=snapshot.index,
             transactions=snapshot.transactions,
             duplicates=snapshot.duplicates,
-            score=blended.score.cpu().numpy(),
-            detectors={name: each.cpu().numpy() for name, each in blended.detectors.items()},
+            score=fused.score.cpu().numpy(),
+            detectors={name: each.cpu().numpy() for name, each in fused.detectors.items()},
             late=int(is_late.sum()),
-            live_edges=len(snapshot.border.at_home(snapshot.edges.ids)),
+            live_edges=len(snapshot.once_each(snapshot.edges.ids)),
             live_accounts=len(snapshot.graph.nodes),
-            affected_accounts=len(scored.found.affected.nodes),
+            affected_accounts=len(scored.output.inputs.affected.nodes),
             payment_memory_shortfall=snapshot.payment_memory_shortfall,
         )
 
-    def joined(self, *others: "Result") -> Self:
-        """With the other workers' parts."""
-        if not others:
-            return self
-        parts: list[Result] = [self, *others]
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """One result from those of a window's shards."""
         transactions = Transactions.concat([part.transactions for part in parts])
         order = Edges.of(transactions, 0, 0, torch.device("cpu")).in_time_order().numpy()
         counts = "duplicates", "late", "live_edges", "live_accounts", "affected_accounts"
         totals: dict[str, Any] = {name: sum(getattr(p, name) for p in parts) for name in counts}
         return replace(
-            self,
+            parts[0],
             transactions=transactions.take(order),
             score=np.concatenate([part.score for part in parts])[order],
             detectors={
                 name: np.concatenate([part.detectors[name] for part in parts])[order]
-                for name in self.detectors
+                for name in parts[0].detectors
             },
             **totals,
         )

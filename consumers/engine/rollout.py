@@ -28,6 +28,8 @@ Conflict: TypeAlias = Callable[[Model, Model | None], str | None]
 
 @dataclass(frozen=True)
 class DesiredModels:
+    """The models that the user, or a refit, has asked for."""
+
     model: Model | None = None
     """To alert. None leaves that to the model in force, or to a cold start."""
 
@@ -48,10 +50,10 @@ class DesiredModels:
 
 @dataclass(frozen=True)
 class ShadowScores:
-    """One window, as a model that does not alert saw it."""
+    """A summary of one window's scores under a model that does not alert."""
 
     strengths: Tensor
-    """Their `tally`."""
+    """Their `histogram`."""
 
     tops: list[int]
     """The transactions that it ranks top, those that the alerting model does, and those of both."""
@@ -75,25 +77,28 @@ class Standby:
         own, alerting, both = self.tops
         return min(both / fewer, 1.0) if (fewer := min(own, alerting)) else math.nan
 
-    def learn(self, trial: ShadowScores) -> None:
-        kept = 1 - min(1 / _AGREEMENT_WINDOWS, max(trial.tops) / _AGREEMENT_TOPS)
-        self.tops = [past * kept + now for past, now in zip(self.tops, trial.tops, strict=True)]
-        self.strengths = self.strengths.learned(trial.strengths)
+    def learn(self, shadow: ShadowScores) -> None:
+        kept = 1 - min(1 / _AGREEMENT_WINDOWS, max(shadow.tops) / _AGREEMENT_TOPS)
+        self.tops = [past * kept + now for past, now in zip(self.tops, shadow.tops, strict=True)]
+        self.strengths = self.strengths.learned(shadow.strengths)
 
 
 class Rollout:
-    """The leader's. It only keeps the books: the shards run what is `running`."""
+    """The record of which model alerts, which stand by, and when one takes over.
+
+    It only keeps the books. The engine has its runner run what is `running`.
+    """
 
     def __init__(self, alerting: Model | None = None, conflict: Conflict = lambda *_: None) -> None:
-        self.alerting, self.wanted, self._conflict = alerting, DesiredModels(), conflict
+        self.alerting, self.desired, self._conflict = alerting, DesiredModels(), conflict
         self.standbys: dict[str, Standby] = {}
         self.unfit: list[str] = []
-        """The wanted models that have given a score that is no number, and so do not run."""
+        """The desired models that have given a score that is no number, and so do not run."""
 
         self.remembered: list[str] = []
         """The latest models' ids. Their files are kept, for replays and for going back."""
 
-        self.age = self.wanted_at = 0
+        self.age = self.desired_at = 0
         """The windows so far, and those by when the newest model was trained or asked for."""
 
         self._settle()
@@ -107,43 +112,43 @@ class Rollout:
     @property
     def models(self) -> list[Model]:
         """All that the state names."""
-        return [*{each.id: each for each in (*self.running, *self.wanted.models)}.values()]
+        return [*{each.id: each for each in (*self.running, *self.desired.models)}.values()]
 
     @property
     def refused(self) -> dict[str, str]:
-        """The ids of the wanted models that do not run, each with the cause."""
+        """The ids of the desired models that do not run, each with the cause."""
         return dict.fromkeys(self.unfit, "its scores are not finite") | {
             each.id: cause
-            for each in self.wanted.models
+            for each in self.desired.models
             if (cause := self._conflict(each, self.alerting))
         }
 
     @property
     def challenger(self) -> Standby | None:
         """The incoming model, or else the shadow."""
-        return next((self.standbys[id] for id in self.wanted.ids if id in self.standbys), None)
+        return next((self.standbys[id] for id in self.desired.ids if id in self.standbys), None)
 
     @property
     def successor(self) -> Standby | None:
         """The incoming model, once it is ready."""
-        incoming = self.standbys.get(self.wanted.ids[0] or "")
+        incoming = self.standbys.get(self.desired.ids[0] or "")
         return incoming if incoming and incoming.windows >= TRIAL_WINDOWS else None
 
-    def want(self, wanted: DesiredModels) -> None:
-        if wanted.ids[0] != self.wanted.ids[0]:
-            self.wanted_at = self.age
-        self.wanted, self.alerting = wanted, self.alerting or wanted.model
-        self.unfit = [id for id in self.unfit if id in wanted.ids]
+    def desire(self, desired: DesiredModels) -> None:
+        if desired.ids[0] != self.desired.ids[0]:
+            self.desired_at = self.age
+        self.desired, self.alerting = desired, self.alerting or desired.model
+        self.unfit = [id for id in self.unfit if id in desired.ids]
         self._settle()
 
     def begin_with(self, trained: Model, windows: int) -> None:
         """A cold start's own model, from so many windows."""
-        self.alerting, self.wanted_at = trained, windows
+        self.alerting, self.desired_at = trained, windows
         self._settle()
 
     def postpone_refit(self) -> None:
         """After a window that is not in the topic, where a refit would look for it."""
-        self.wanted_at = max(self.wanted_at, self.age)
+        self.desired_at = max(self.desired_at, self.age)
 
     def promote(self, successor: Standby, strengths: StreamingECDF) -> None:
         """`strengths` are the outgoing model's. Of such models, only the latest is kept."""
@@ -154,19 +159,19 @@ class Rollout:
         self.standbys[self.alerting.id], self.alerting = outgoing, successor.model
         self._settle()
 
-    def record(self, trials: Mapping[str, ShadowScores | None], *, is_new_window: bool) -> None:
-        """Each standby's trial, or None where its scores were not finite."""
+    def record(self, shadows: Mapping[str, ShadowScores | None], *, is_new_window: bool) -> None:
+        """Each standby's scores, or None where its scores were not finite."""
         self.age += is_new_window
-        for id, trial in trials.items():
-            if trial:
-                (standby := self.standbys[id]).learn(trial)
+        for id, shadow in shadows.items():
+            if shadow:
+                (standby := self.standbys[id]).learn(shadow)
                 standby.windows += is_new_window
                 standby.kept_for = max(standby.kept_for - is_new_window, 0)
             else:
                 del self.standbys[id]
-                if id in self.wanted.ids:
+                if id in self.desired.ids:
                     self.unfit = [*self.unfit, id]
-        if trials:
+        if shadows:
             self._settle()
 
     def state(self) -> State:
@@ -175,18 +180,18 @@ class Rollout:
             for id, each in self.standbys.items()
         }
         return {
-            "wanted": self.wanted.ids,
+            "desired": self.desired.ids,
             "standbys": standbys,
             "unfit": self.unfit,
             "remembered": self.remembered,
-            "ages": [self.age, self.wanted_at],
+            "ages": [self.age, self.desired_at],
         }
 
     def restore(self, state: State, alerting: Model | None, find: Find) -> None:
         """It goes on without any other model that is lost."""
-        self.alerting, self.wanted = alerting, DesiredModels.found(state["wanted"], find)
+        self.alerting, self.desired = alerting, DesiredModels.found(state["desired"], find)
         self.unfit, self.remembered = state["unfit"], state["remembered"]
-        self.age, self.wanted_at = state["ages"]
+        self.age, self.desired_at = state["ages"]
         self.standbys = {
             id: Standby(model, windows, kept_for, tops, StreamingECDF(counts))
             for id, (windows, kept_for, tops, counts) in state["standbys"].items()
@@ -195,9 +200,11 @@ class Rollout:
 
     def _settle(self) -> None:
         standbys = {
-            id: each for id, each in self.standbys.items() if each.kept_for or id in self.wanted.ids
+            id: each
+            for id, each in self.standbys.items()
+            if each.kept_for or id in self.desired.ids
         }
-        for model in self.wanted.models:
+        for model in self.desired.models:
             if model.id not in standbys:
                 standbys[model.id] = Standby(model)
         for id in self.refused:

@@ -9,26 +9,13 @@ import torch
 
 from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.settings.engine import DEFAULT_LABEL_DELAY_US, EngineSettings
+from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.validation import validate
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.times import format_duration
-
-__all__ = [
-    "check_fits",
-    "device_of",
-    "explaining_out_of_memory",
-    "label_delay_of",
-    "load_model",
-    "memory_conflict",
-    "memory_of",
-    "memory_refusal",
-    "model_and_window",
-    "recipe_of",
-    "with_memory_of",
-]
 
 AnySettings = TypeVar("AnySettings", bound=EngineSettings)
 
@@ -47,8 +34,10 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
         model = Model.load(folder)
         check_fits(model, settings, window_us, f"The model in {folder}")
         if "reporting_threshold" in settings.model_fields_set:
-            model = model.with_threshold(settings.reporting_threshold)
-        validate(model := model.only(settings.chosen_detectors))
+            model = model.with_options("structuring", threshold=settings.reporting_threshold)
+        if "detectors" in settings.model_fields_set:
+            model = model.only(settings.chosen_detectors)
+        validate(model)
     except EddywatchError:
         raise
     except Exception as error:  # whatever is wrong with the file, it must not stop a service
@@ -58,7 +47,7 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
 
 
 def check_fits(model: Model, settings: EngineSettings, window_us: int | None, name: str) -> None:
-    """Refuses a model that was trained on another window, or with another memory than is set.
+    """Refuses a model that was trained with another window, memory or options than are set.
 
     `name` is what the refusal calls the model.
     """
@@ -68,6 +57,15 @@ def check_fits(model: Model, settings: EngineSettings, window_us: int | None, na
             f"{format_duration(window_us)}. Train a model for that, or start afresh with "
             "the model's window."
         )
+    for detector, options in settings.options_by_detector.items():
+        if detector in model.detectors:
+            saved = model.options_of(detector)
+            changed = new_detector(detector, model.features, saved | options).options
+            if changed.model_dump(mode="json") != saved:
+                raise EddywatchError(
+                    f"{name} was trained with other options for {detector}: {saved}. Train a model"
+                    " with these, or leave --detector-options out to use the model's."
+                )
     trained = _flags_of(memory_of(settings, model))
     for flag, given in _flags_of(memory_of(settings, None)).items():
         if given not in (None, trained[flag]):
@@ -118,7 +116,7 @@ def label_delay_of(settings: EngineSettings, model: Model | None) -> int:
 
 
 def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = None) -> Recipe:
-    return Recipe(
+    recipe = Recipe(
         window_us,
         label_delay_of(settings, model),
         settings.chosen_detectors,
@@ -126,7 +124,11 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         memory_of(settings, model),
         settings.seed,
         device_of(settings.device),
+        options=settings.options_by_detector,
     )
+    if all(each.needs_labels for each in recipe.new_detectors()):
+        raise EddywatchError("--detectors: expected at least one that works without labels.")
+    return recipe
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The windows that a cold start holds until it has enough to train on."""
 
+from typing import Self
+
 import numpy as np
 
 from eddywatch.stream.state import State
@@ -16,13 +18,22 @@ def progress_of(windows: int, transactions: int) -> float:
 
 
 class WarmUp:
+    """The windows that a cold start holds: first any of history, which never alert."""
+
     def __init__(self) -> None:
         self.windows: list[Window] = []
-        self.primed = 0
-        """How many of the first windows are history, which never alerts."""
-
+        self._primed = 0
         self._payments = np.zeros(0, np.int64)
         self._useful_windows = 0
+
+    @property
+    def primed(self) -> list[Window]:
+        return self.windows[: self._primed]
+
+    @property
+    def unscored(self) -> list[Window]:
+        """Those that are still to be scored."""
+        return self.windows[self._primed :]
 
     @property
     def progress(self) -> float:
@@ -32,17 +43,19 @@ class WarmUp:
     def hold(self, window: Window, *, primed: bool = False) -> None:
         if len(window.transactions):
             self.windows.append(window)
-            self.primed += primed
+            self._primed += primed
             before = len(self._payments)
             self._payments = np.union1d(self._payments, window.transactions.payment_keys)
             self._useful_windows += len(self._payments) > before
 
     def state(self) -> State:
         held = [[w.index, w.transactions.to_bytes(), w.stragglers] for w in self.windows]
-        return {"windows": held, "primed": self.primed}
+        return {"windows": held, "primed": self._primed}
 
-    def restore(self, state: State) -> None:
-        """For one that holds nothing."""
-        for index, data, stragglers in state["windows"]:
-            self.hold(Window(index, Transactions.from_bytes(data), stragglers))
-        self.primed = state["primed"]
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        warm_up = cls()
+        for place, (index, data, stragglers) in enumerate(state["windows"]):
+            window = Window(index, Transactions.from_bytes(data), stragglers)
+            warm_up.hold(window, primed=place < state["primed"])
+        return warm_up

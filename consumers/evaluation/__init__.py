@@ -20,7 +20,7 @@ from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, Windows, untracked
 from eddywatch.models.trees import tabulate
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.labels import known_us
+from eddywatch.stream.labels import known_us, matures_in
 from eddywatch.stream.times import DAY_US, format_duration, format_instant
 from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
 
@@ -32,6 +32,8 @@ VALIDATION_MARK, TEST_MARK = 0.70, 0.85
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A backtest's figures."""
+
     test_from: str
     transactions: int
     """Those measured in the test period: the labelled ones, or all if only fraud is labelled."""
@@ -47,7 +49,7 @@ class Evaluation:
 
 
 class Backtest:
-    """Training and every other choice see only the labels known when the test period began."""
+    """A backtest, in which every choice sees only the labels known when the test period began."""
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class Backtest:
         self._test_from_us = self._test_from * window_us
         tallies = [np.bincount(each.transactions["label"] + 1, minlength=3) for each in windows()]
         self._count, self._only_fraud = len(tallies), not any(each[1] for each in tallies)
-        self._past_labels, self._unsettled_from = self._survey_past()
+        self._past_labels, self._unsettled_from = self._labels_before_test()
         self._scores: dict[str, list[Column]] = defaultdict(list)
 
     def run(self, observe: Callable[[Result], object] = id) -> Evaluation:
@@ -117,16 +119,19 @@ class Backtest:
         """The labels as they stood when the test period began. Where only fraud is labelled, a row
         that has waited out the delay passes for clean, even if its fraud comes to light later."""
         delay_us = self._recipe.label_delay_us
-        label = np.where(known_us(rows, delay_us) < self._test_from_us, rows["label"], UNLABELLED)
+        label = np.where(self._in_time(known_us(rows, delay_us)), rows["label"], UNLABELLED)
         if self._only_fraud:
-            label = np.where(rows["ts_us"] + delay_us < self._test_from_us, label.clip(0), label)
+            label = np.where(self._in_time(rows["ts_us"] + delay_us), label.clip(0), label)
         return label.astype(np.int8)
+
+    def _in_time(self, known_us: Column) -> Column:
+        return matures_in(known_us, self._recipe.window_us) <= self._test_from
 
     def _settled(self, index: int, rows: Transactions) -> Column:
         """The known labels, but none where fraud is known ahead of the clean rows around it."""
         return self._known(rows) if index < self._unsettled_from else np.full(len(rows), UNLABELLED)
 
-    def _survey_past(self) -> tuple[dict[int, Column], int]:
+    def _labels_before_test(self) -> tuple[dict[int, Column], int]:
         """Each earlier window's labels to train on, and the first unsettled window.
 
         From that one on, most of each window's clean rows are unknown. Such a window keeps only

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class _AlertTransaction(BaseModel, strict=True):
+    """The transaction in an `_AlertMessage`."""
+
     src: str
     dst: str
     amount: float | None
@@ -23,6 +25,8 @@ class _AlertTransaction(BaseModel, strict=True):
 
 
 class _AlertReason(BaseModel, strict=True):
+    """A reason in an `_AlertMessage`."""
+
     code: str
     text: str
 

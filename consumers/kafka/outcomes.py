@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.kafka.reader import Batch
-from eddywatch.stream.reading import Decoded, Reject
+from eddywatch.stream.reading import DecodedTransactions, Reject
 from eddywatch.stream.reading.label_messages import DecodedLabels
 from eddywatch.stream.times import format_instant
 
@@ -17,6 +17,8 @@ MAX_QUOTED_BYTES = 8 * 1024
 
 
 class RejectedRecord(NamedTuple):
+    """A record that cannot be used, for the topic of rejects."""
+
     reject: Reject
     value: bytes
     """The start of the record."""
@@ -24,21 +26,21 @@ class RejectedRecord(NamedTuple):
 
 @dataclass
 class TopicOutcomes:
-    """One topic's records."""
+    """The counts of one topic's records, and those that were rejected."""
 
     read: int = 0
     skipped: int = 0
-    refusals: list[RejectedRecord] = field(default_factory=list)
+    rejected: list[RejectedRecord] = field(default_factory=list)
 
     def add(self, more: "TopicOutcomes") -> None:
         self.read += more.read
         self.skipped += more.skipped
-        self.refusals += more.refusals
+        self.rejected += more.rejected
 
 
 @dataclass
 class RecordOutcomes:
-    """What has been read since the last commit."""
+    """What became of the records that have been read since the last commit."""
 
     transactions: TopicOutcomes = field(default_factory=TopicOutcomes)
     labels: TopicOutcomes = field(default_factory=TopicOutcomes)
@@ -55,22 +57,22 @@ class RecordOutcomes:
         return self.transactions.read + self.labels.read
 
     @property
-    def refusals(self) -> list[RejectedRecord]:
-        return self.transactions.refusals + self.labels.refusals
+    def rejected(self) -> list[RejectedRecord]:
+        return self.transactions.rejected + self.labels.rejected
 
 
 def account(
     outcomes: RecordOutcomes,
     batch: Batch,
-    decoded: Decoded | DecodedLabels,
+    decoded: DecodedTransactions | DecodedLabels,
     limit_us: int,
     from_future: Collection[int] | None,
 ) -> NDArray[np.bool_]:
-    """Enters a batch in the intake, and says which of the decoded are not from the future."""
-    if isinstance(decoded, Decoded):
-        tally, ts_us = outcomes.transactions, decoded.transactions["ts_us"]
+    """Enters a batch in the outcomes, and says which of the decoded are not from the future."""
+    if isinstance(decoded, DecodedTransactions):
+        counts, ts_us = outcomes.transactions, decoded.transactions["ts_us"]
     else:
-        tally, ts_us = outcomes.labels, decoded.findings.known_us
+        counts, ts_us = outcomes.labels, decoded.batch.known_us
     offsets = batch.offsets[decoded.kept]
     ahead = ts_us > limit_us if from_future is None else np.isin(offsets, list(from_future))
     if ahead.any():
@@ -80,9 +82,11 @@ def account(
     for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True):
         rejects[row] = _from_future(batch.position(batch.offsets[row]), time_us, limit_us)
     for row, reject in sorted(rejects.items()):
-        tally.refusals.append(RejectedRecord(reject, (batch.values[row] or b"")[:MAX_QUOTED_BYTES]))
-    tally.read += len(batch.values)
-    tally.skipped += len(decoded.skipped)
+        counts.rejected.append(
+            RejectedRecord(reject, (batch.values[row] or b"")[:MAX_QUOTED_BYTES])
+        )
+    counts.read += len(batch.values)
+    counts.skipped += len(decoded.skipped)
     return ~ahead
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.kafka.interface import Consumer, Offsets, Record, topic_of
 from eddywatch.consumers.settings import Settings
-from eddywatch.stream.reading import Decoded, Decoder
+from eddywatch.stream.reading import DecodedTransactions, TransactionDecoder
 
 _RECORD_BYTES = 100  # in memory, besides its value
 
@@ -24,7 +24,7 @@ class Batch:
     offsets: NDArray[np.int64]
     values: list[bytes | None]
     times_us: list[int]
-    decoded: Decoded | None = None
+    decoded: DecodedTransactions | None = None
     """Their transactions, where that work is done already."""
 
     @classmethod
@@ -67,7 +67,7 @@ class Reader:
 
     def __init__(self, source: Consumer, settings: Settings) -> None:
         self._consumer, self._topic = source, settings.transactions_topic
-        self._decoder = Decoder(settings)
+        self._decoder = TransactionDecoder(settings)
         self._positions: Offsets = {}
 
     def __call__(self, added: Offsets, paused: Collection[str]) -> Poll:

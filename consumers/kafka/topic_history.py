@@ -18,15 +18,15 @@ from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoder, Survey
-from eddywatch.stream.reading.spooled import Spooled
+from eddywatch.stream.reading import InputProfile, TransactionDecoder
+from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import now_us
 from eddywatch.stream.transactions import NO_TIME, Transactions
 
 logger = logging.getLogger(__name__)
 
 
-class TopicHistory(Spooled):
+class TopicHistory(SpooledHistory):
     """The transactions topic, copied to disk from --start-from to its present end, or to `ends`.
 
     With `most`, each partition gives only its share of so many records, the last ones. The history
@@ -43,7 +43,7 @@ class TopicHistory(Spooled):
         super().__init__(settings.step)
         self._settings, self._progress, self._now_us = settings, progress, now_us()
         self.read, self.whole_from_us, self.rejects = 0, NO_TIME, Counter[str]()
-        self._survey = Survey()
+        self._profile = InputProfile()
         try:
             with closing(ReadOnlyKafkaClient(settings)) as self._client:
                 self._load(ends, most)
@@ -74,7 +74,7 @@ class TopicHistory(Spooled):
         parts = self._transactions(starts | cut, ends, set(cut))
         self._fill(map(labels.attach, parts) if labels else parts)
         try:
-            self._survey.check(settings)
+            self._profile.check(settings)
         except EddywatchError as error:
             raise EddywatchError(f"Cannot use the topic {topic}: {error}") from None
         if not self.usable:
@@ -97,10 +97,13 @@ class TopicHistory(Spooled):
     def _transactions(
         self, starts: Offsets, ends: Offsets, cut: set[str]
     ) -> Iterator[Transactions]:
-        decoder, latest_us = Decoder(self._settings), self._now_us + self._settings.max_clock_skew
+        decoder, latest_us = (
+            TransactionDecoder(self._settings),
+            self._now_us + self._settings.max_clock_skew,
+        )
         for batch in self._batches(starts, ends):
             decoded = decoder.decode(*batch.messages)
-            self._survey += decoded.survey
+            self._profile += decoded.profile
             is_ahead = decoded.transactions["ts_us"] > latest_us
             usable = decoded.transactions.take(~is_ahead)
             self.rejects.update(reject.code for reject in decoded.rejects)

@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 
 
 class TopicLabels:
-    """Labels dated after `latest_us` are rejected. By `settled_us`, all fraud has been reported.
+    """The labels topic's last word on each transaction.
+
+    Labels dated after `latest_us` are rejected. By `settled_us`, all fraud has been reported.
 
     Where few transactions are labelled clean, those few are mostly alerts that proved false, and
     no sample of ordinary traffic. Then every settled transaction that is not fraud counts as clean.
@@ -76,11 +78,11 @@ def _read(
     parts, verdicts, rejected = [np.zeros((3, 0), np.int64)], [], 0
     for batch in batches:
         decoded = decoder.decode(*batch.messages)
-        findings = decoded.findings.take(decoded.findings.known_us <= latest_us)
-        rejected += len(decoded.rejects) + len(decoded.findings) - len(findings)
-        labels = findings.labels()
+        usable = decoded.batch.take(decoded.batch.known_us <= latest_us)
+        rejected += len(decoded.rejects) + len(decoded.batch) - len(usable)
+        labels = usable.labels()
         parts.append(np.stack([labels.payment_keys, labels.fraud, labels.known_us]))
-        verdicts += findings.verdicts()
+        verdicts += usable.verdicts()
     if rejected:
         logger.warning("Rejected %d records of the labels topic.", rejected)
     return np.hstack(parts), verdicts

@@ -6,7 +6,7 @@ from eddywatch.stream.times import SECOND_US
 
 
 class Health:
-    """Healthy means making progress, and ready means past recovery and reading live."""
+    """The state behind /healthz and /ready: making progress, and past recovery and reading live."""
 
     def __init__(self, stall_timeout_us: int, now_us: Callable[[], int]) -> None:
         self.ready = False

@@ -7,13 +7,15 @@ from functools import partial
 from prometheus_client import CollectorRegistry, Counter, Gauge, Info
 
 from eddywatch.consumers.engine.rollout import Standby
-from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.models import registry as detectors
 from eddywatch.models.ensemble.drift import STEADY_FEATURES, Drift
 
 REFIT_OUTCOMES = ("trained", "failed")
 
 
 class ModelMetrics:
+    """The metrics of the running models."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, "eddywatch", registry=registry)
@@ -32,7 +34,7 @@ class ModelMetrics:
 
         for outcome in REFIT_OUTCOMES:
             self.refits.labels(outcome)
-        for name in DETECTOR_NAMES:
+        for name in (*detectors.DETECTOR_NAMES, *detectors.installed()):
             scores.labels(name).set_function(partial(self._index, Drift.of_detector, name))
         for name in STEADY_FEATURES:
             features.labels(name).set_function(partial(self._index, Drift.of_feature, name))

@@ -58,7 +58,7 @@ def listening(host: str, port: int, handler: type[MetricsHandler] = MetricsHandl
 
 
 class _Ipv6Server(ThreadingHTTPServer):
-    """On `::` it answers over IPv4 too, whatever the system's default is."""
+    """A server that on `::` answers over IPv4 too, whatever the system's default is."""
 
     address_family = socket.AF_INET6
 

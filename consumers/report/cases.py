@@ -4,10 +4,12 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
 from eddywatch.consumers.report.precision import LabelCounts
+from eddywatch.models import registry
 
 Alert = dict[str, Any]
 TransactionJson = dict[str, Any]
@@ -38,7 +40,14 @@ _MOST_MARKED = 1000  # alerted transactions, to mark them in the evidence
 
 
 def kind_of(alert: Alert) -> str:
-    return next((KINDS[each["code"]] for each in alert["reasons"] if each["code"] in KINDS), _OTHER)
+    kinds = _all_kinds()
+    return next((kinds[each["code"]] for each in alert["reasons"] if each["code"] in kinds), _OTHER)
+
+
+@cache
+def _all_kinds() -> dict[str, str]:
+    """Another package's detector gives its own name as its reasons' code."""
+    return KINDS | {name: name.replace("_", " ").capitalize() for name in registry.installed()}
 
 
 def accounts_of(records: list[TransactionJson]) -> list[str]:

@@ -12,7 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class AllowFile:
-    """A bad file is an error at first. Later it leaves the last good list in force."""
+    """The allow-list's file. A bad one is an error at first, and later leaves the last good list
+    in force."""
 
     def __init__(self, path: Path | None, metrics: Metrics) -> None:
         self._path, self._metrics = path, metrics

@@ -21,6 +21,8 @@ UNKNOWN_ALERT = "unknown_alert"
 
 @dataclass(frozen=True)
 class Commit:
+    """One journal entry, with the outcomes and the results that are committed with it."""
+
     entry: JournalEntry
     outcomes: RecordOutcomes = field(default_factory=RecordOutcomes)
     results: Sequence[Result] = ()
@@ -31,9 +33,9 @@ class Commit:
         return self.model_before not in (None, self.entry.model)
 
     @property
-    def refusals(self) -> list[RejectedRecord]:
+    def rejected(self) -> list[RejectedRecord]:
         unmatched = [_unknown(verdict) for result in self.results for verdict in result.unmatched]
-        return [*self.outcomes.refusals, *unmatched]
+        return [*self.outcomes.rejected, *unmatched]
 
     def output(self, settings: Settings) -> list[Message]:
         """Alerts, then rejects."""
@@ -44,7 +46,7 @@ class Commit:
         ]
         rejects = [
             Message(settings.rejected_topic, each.reject.position.encode(), to_json(_quoting(each)))
-            for each in self.refusals
+            for each in self.rejected
         ]
         return alerts + rejects
 

@@ -2,64 +2,26 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
+from eddywatch.consumers.service.checkpointing.storage import Storage
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.storage.checkpoints import Checkpoint
 from eddywatch.models.model import Model
-from eddywatch.stream.group import Group
-from eddywatch.stream.state import State
 
 Item = TypeVar("Item")
 
 logger = logging.getLogger(__name__)
 
 
-class Storage(Protocol):
-    """`checkpoints.Checkpoints` is the real one."""
-
-    def names(self) -> list[str]: ...
-
-    def save(self, name: str, state: State, model: Model | None) -> None: ...
-
-    def load(self, name: str) -> Checkpoint | None: ...
-
-    def save_model(self, model: Model) -> None: ...
-
-    def load_model(self, model_id: str) -> Model: ...
-
-    def model_ids(self) -> list[str]: ...
-
-    def remove_model(self, model_id: str) -> None: ...
-
-    def save_part(self, name: str, token: str, shards: range, state: State) -> None: ...
-
-    def has_part(self, name: str, token: str, shards: range) -> bool: ...
-
-    def load_part(self, name: str, token: str, shards: range) -> State | None: ...
-
-    def save_outbox(self, name: str, state: State) -> None: ...
-
-    def has_outbox(self, name: str) -> bool: ...
-
-    def load_outbox(self, name: str) -> State | None: ...
-
-    def remove_outbox(self, name: str) -> None: ...
-
-    def remove(self, names: Iterable[str]) -> None: ...
-
-    def prune(self) -> None: ...
-
-
 class ModelSource:
-    """Asks for no change. `files.ModelFiles` is the real one."""
+    """A source of models that asks for no change. `models.files.ModelFiles` is the real one."""
 
     @property
     def refusal(self) -> str | None:
@@ -75,12 +37,12 @@ class ModelSource:
     def look(self) -> None:
         """Finds out whether anything has changed."""
 
-    def wanted(self, in_force: DesiredModels) -> DesiredModels:
+    def desired(self, in_force: DesiredModels) -> DesiredModels:
         return in_force
 
 
 class Stop(Protocol):
-    """`threading.Event` is the real one."""
+    """A signal to stop. `threading.Event` is the real one."""
 
     def set(self) -> None: ...
 
@@ -95,12 +57,12 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    share: PartitionProcessor
-    new_pipeline: Callable[[PartitionProcessor], Pipeline]
-    storage: Storage
-    background: Executor
-    """Writes checkpoints, one at a time."""
+    """The service's surroundings: its settings, its parts, its clock and its stop signal."""
 
+    settings: Settings
+    processor: PartitionProcessor
+    checkpointer: Checkpointer
+    new_pipeline: Callable[[], Pipeline]
     metrics: Metrics
     now_us: Callable[[], int]
     stop: Stop
@@ -111,18 +73,20 @@ class Context:
     refit: Callable[[Pipeline], Model | None] = lambda _: None
     """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
 
-    @property
-    def settings(self) -> Settings:
-        return self.share.settings
+    keep_alive: Callable[[], object] = lambda: None
+    """Is called now and then during long work, for whoever waits on the service."""
+
+    on_commit: Callable[[int], object] = lambda _: None
+    """Is told of each commit that succeeded, and how many windows' results it had."""
 
     @property
-    def group(self) -> Group:
-        return self.share.group
+    def storage(self) -> Storage:
+        return self.checkpointer.storage
 
     def still(self, doing: str) -> None:
         """Long work calls this, to stay healthy and to notice a stop."""
         self.metrics.health.beat(doing)
-        self.group.keep_alive()
+        self.keep_alive()
         if self.stop.is_set():
             raise Stopped
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 class FileWatcher:
-    """It counts as read when this is made."""
+    """A watch on one file, which counts as read when this is made."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

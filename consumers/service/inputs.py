@@ -12,7 +12,6 @@ from eddywatch.consumers.kafka.interface import (
     topic_of,
 )
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US, format_instant
 from eddywatch.stream.windowing.buffer import Trigger
@@ -26,19 +25,12 @@ logger = logging.getLogger(__name__)
 
 
 class InputTopics:
-    """Feeds the pipeline from where its last entry left off."""
+    """The input topics, read into the pipeline from where its last entry left off."""
 
-    def __init__(
-        self, context: Context, client: Client, pipeline: Pipeline, fetcher: Fetcher
-    ) -> None:
-        self._context, self._client, self._pipeline, self._fetcher = (
-            context,
-            client,
-            pipeline,
-            fetcher,
-        )
+    def __init__(self, context: Context, client: Client, pipeline: Pipeline) -> None:
+        self._context, self._client, self._pipeline = context, client, pipeline
         self.positions: Offsets = {}
-        self._added: Offsets = {}  # the partitions that the feeds have yet to hear of
+        self._added: Offsets = {}  # the partitions that the processor has yet to hear of
         self.topic_ids = pipeline.entry.topic_ids
         self._labels: set[str] = set()  # the partitions of the labels topic
         self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
@@ -51,7 +43,7 @@ class InputTopics:
         self._look()
 
     def read(self) -> None:
-        """One poll. While a cut waits for labels, nothing else is read."""
+        """One poll. While a trigger waits for labels, nothing else is read."""
         if self._held_back:
             paused = self.positions.keys() - self._labels_for(self._held_back)
         else:
@@ -59,26 +51,23 @@ class InputTopics:
             self._label_ends = None
         before, now_us = self.positions, self._context.now_us
         lagging = {name for name, end in self._ends.items() if before[name] < end} - paused
-        busy, closed = set(map(self._context.share.reads, lagging)), self._pipeline.buffer.closed
         added, self._added = self._added, {}
-        for haul in self._context.group.each(self._fetcher.read, added, paused, busy, closed):
-            for summary in haul.summaries:
-                self._late[summary.partition] += self._pipeline.take(summary, now_us())
-            self.positions = self.positions | haul.positions
-            if haul.is_stopping:
-                self._context.stop.set()
+        polled = self._context.processor.poll(added, paused, lagging)
+        for summary in polled.summaries:
+            self._late[summary.partition] += self._pipeline.add(summary, now_us())
+        self.positions = self.positions | polled.positions
         self._note_progress(before, paused)
         self._note_event_time()
         if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
             self._look()
 
     def due(self) -> Trigger | None:
-        """The cut to make now, once the labels that were written before it fell due are read."""
-        cut = self._pipeline.buffer.due()
-        self._held_back = cut if cut and self._labels_for(cut) else None
-        return None if self._held_back else cut
+        """The trigger to fire now, once all labels from before it fell due have been read."""
+        trigger = self._pipeline.buffer.due()
+        self._held_back = trigger if trigger and self._labels_for(trigger) else None
+        return None if self._held_back else trigger
 
-    def _labels_for(self, cut: Trigger) -> set[str]:
+    def _labels_for(self, trigger: Trigger) -> set[str]:
         """The partitions still to read. Any unread label may have an earlier `label_ts`."""
         if self._label_ends is None:
             self._find_partitions(self._context.settings.labels_topic)
@@ -86,10 +75,10 @@ class InputTopics:
                 self._client.offsets_at(self._labels, "latest") if self._labels else {}
             )
         unread = {name for name, end in self._label_ends.items() if self.positions[name] < end}
-        return unread - self._full_of_labels(cut.through * self._pipeline.buffer.window_us)
+        return unread - self._full_of_labels(trigger.through)
 
-    def _full_of_labels(self, due_before_us: int) -> set[str]:
-        return self._pipeline.labels.full(due_before_us, len(self._labels))
+    def _full_of_labels(self, window: int) -> set[str]:
+        return self._pipeline.engine.labels.full_partitions(window, len(self._labels))
 
     def _assign(self, offsets: Offsets) -> None:
         self.positions, self._added = self.positions | offsets, self._added | offsets

@@ -25,7 +25,7 @@ class CannotResume(Exception):
 
 
 class Origin(BaseModel, frozen=True):
-    """What a graph was started with, and must be continued with."""
+    """The settings and the history that a graph was started with, and must go on with."""
 
     settings: dict[str, Any]
     prime_digest: str | None
@@ -36,6 +36,8 @@ class Origin(BaseModel, frozen=True):
 
 
 class JournalEntry(BaseModel, frozen=True):
+    """One commit's record in the journal."""
+
     FIRST_NAME: ClassVar[str] = "0" * 12
     """How the name of a journal's first entry starts."""
 
@@ -69,9 +71,9 @@ class JournalEntry(BaseModel, frozen=True):
     allowed: AllowList | None = None
     """Present where the allow-list changes."""
 
-    cut: Trigger | None = None
-    wanted: tuple[str | None, str | None] = (None, None)
-    """The ids of the models that are wanted from this step on: to alert, and as the shadow."""
+    trigger: Trigger | None = None
+    desired: tuple[str | None, str | None] = (None, None)
+    """The ids of the models that are desired from this step on: to alert, and as the shadow."""
 
     model: str | None = None
     """The one that alerts after this step."""
@@ -114,6 +116,7 @@ def _parse(line: bytearray, offset: int) -> JournalEntry:
         fields = orjson.loads(line)
         if fields["format"] == 1:
             fields["alerted_ids"] = [*chain(fields["alerted_of_held"], *fields["alerted"])]
+            fields |= {"trigger": fields["cut"], "desired": fields["wanted"]}
         if fields["format"] in (1, FORMAT):
             return JournalEntry.model_validate(fields)
         problem = f"has format {fields['format']}, and this version reads up to format {FORMAT}"

@@ -2,23 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 
 from eddywatch.consumers.kafka.interface import Client, ClusterLost
-from eddywatch.consumers.kafka.reader import Read
 from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.context import Context, Stopped
-from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.inputs import InputTopics
 from eddywatch.consumers.service.journal import JournalEntry
 from eddywatch.consumers.service.mapping_check import MappingCheck
 from eddywatch.consumers.service.models.manager import ModelManager
-from eddywatch.consumers.service.recovery.checkpointer import Checkpointer
 from eddywatch.consumers.service.recovery.outbox import Outbox
 from eddywatch.consumers.service.recovery.recovery_point import find_recovery_point
 from eddywatch.consumers.service.recovery.resuming import Recovered, catch_up, recover
-from eddywatch.consumers.service.scorekeeper import Scorekeeper
-from eddywatch.stream.errors import EddywatchError, WorkerLost
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.graph.duplicates import CAPACITY
 from eddywatch.stream.state import State
 from eddywatch.stream.times import MINUTE_US, SECOND_US
@@ -36,33 +32,34 @@ logger = logging.getLogger(__name__)
 
 
 class Service:
-    """Any doubt, about a commit or anything else on the cluster, is settled by recovering.
+    """The loop that turns records into committed alerts, exactly once.
 
-    Of several workers, only the leader runs it. So there is one producer, and one transaction.
+    Any doubt, about a commit or anything else on the cluster, is settled by recovering.
     """
 
     def __init__(
         self,
         context: Context,
         connect: Callable[[], Client],
-        read_ahead: Callable[[], AbstractContextManager[Read]] | None = None,
-        vet: Callable[[Context, Recovered], None] | None = None,
+        preflight: Callable[[Context, Recovered], None] | None = None,
     ) -> None:
-        """`vet` may refuse the start, after its recovery and before it fences anyone."""
+        """`preflight` may refuse the start, after its recovery and before it fences anyone."""
         self._context, self._metrics = context, context.metrics
-        self._connect, self._each = connect, context.group.each
-        self._fetcher = Fetcher(context, lambda: nullcontext(self._client), read_ahead)
-        self._checkpointer, self._scorekeeper = Checkpointer(context), Scorekeeper(context)
+        self._connect, self._preflight, self._checkpointer = (
+            connect,
+            preflight,
+            context.checkpointer,
+        )
         self._in_doubt: Commit | None = None
         self._stuck_at: int | None = None  # the `_progress` of a commit that has failed
         self._forgets_early = False
-        self._models, self._outbox, self._vet = ModelManager(context), Outbox(context), vet
+        self._models, self._outbox = ModelManager(context), Outbox(context)
 
     def run(self) -> None:
         with suppress(Stopped):
             while not self._context.stop.is_set():
                 try:
-                    with closing(self._connect()) as self._client, self._feeding():
+                    with self._connected():
                         self._go_live()
                         self._stream()
                 except ClusterLost as error:
@@ -72,41 +69,35 @@ class Service:
                     self._metrics.health.failing()
                     self._metrics.reconnects.inc()
                     self._context.stop.wait(RECONNECT_AFTER_S)
-                    self._context.group.keep_alive()
+                    self._context.keep_alive()
 
     @contextmanager
-    def _feeding(self) -> Iterator[None]:
-        try:
-            self._each(self._fetcher.open)
-            yield
-        finally:
-            self._fetcher.close()  # even if the group is lost
-            with suppress(WorkerLost):
-                self._each(self._fetcher.close)
+    def _connected(self) -> Iterator[None]:
+        with closing(self._connect()) as self._client:
+            try:
+                self._context.processor.connect(self._client)
+                yield
+            finally:
+                self._context.processor.disconnect()
 
     def _take_over(self) -> Recovered:
         """The order of a start. Whatever can refuse it comes before anyone is fenced."""
         context, client = self._context, self._client
 
         def recover_afresh() -> Recovered:
-            return recover(
-                context,
-                client,
-                self._fetcher,
-                find_recovery_point(context, client, self._checkpointer.load),
-            )
+            point = find_recovery_point(context, client, self._checkpointer.load)
+            return recover(context, client, point)
 
         # 1. A whole recovery, which only reads. A running instance goes on meanwhile.
-        self._checkpointer.check_is_shared()
         so_far = recover_afresh()
-        if self._vet:
-            self._vet(context, so_far)
+        if self._preflight:
+            self._preflight(context, so_far)
         context.still("taking over")
         # 2. From here on, nobody else can commit.
         client.take_over()
-        self._vet = None
+        self._preflight = None
         # 3. What the other instance committed until then, and what it left unsent.
-        caught_up = catch_up(context, client, self._fetcher, so_far)
+        caught_up = catch_up(context, client, so_far)
         del so_far  # or two graphs would be in memory
         recovered = caught_up or recover_afresh()
         if recovered.end.entry and recovered.end.unsent:
@@ -135,10 +126,10 @@ class Service:
             self._stick_at(None)
         self._in_doubt = None
         self._metrics.inherit_waiting(self._pipeline.waiting)
-        self._metrics.waiting_labels.set(len(self._pipeline.labels))
+        self._metrics.waiting_labels.set(len(self._pipeline.engine.labels))
         self._models.show(self._pipeline)
         self._models.tidy(self._pipeline)
-        self._inputs = InputTopics(context, client, self._pipeline, self._fetcher)
+        self._inputs = InputTopics(context, client, self._pipeline)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
 
@@ -150,8 +141,8 @@ class Service:
             self._inputs.read()
             if self._context.now_us() >= proven_us:
                 self._metrics.health.recovered()
-            while (cut := self._inputs.due()) and not self._context.stop.is_set():
-                self._advance(cut)
+            while (trigger := self._inputs.due()) and not self._context.stop.is_set():
+                self._advance(trigger)
             self._models.look(self._pipeline)
             overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
             if overdue or self._has_many_rejects():
@@ -163,9 +154,9 @@ class Service:
         logger.info("Stopped, with everything read committed")
 
     def _has_many_rejects(self) -> bool:
-        refusals = self._pipeline.outcomes.refusals
-        quoted = sum(len(each.value) for each in refusals)
-        return len(refusals) >= MAX_UNCOMMITTED_REJECTS or quoted >= MAX_UNCOMMITTED_QUOTED_BYTES
+        rejected = self._pipeline.outcomes.rejected
+        quoted = sum(len(each.value) for each in rejected)
+        return len(rejected) >= MAX_UNCOMMITTED_REJECTS or quoted >= MAX_UNCOMMITTED_QUOTED_BYTES
 
     def _stick_at(self, progress: int | None) -> None:
         self._stuck_at, self._metrics.health.is_stuck = progress, progress is not None
@@ -175,16 +166,17 @@ class Service:
         if self._stuck_at is not None and _progress(self._pipeline.entry) >= self._stuck_at:
             self._stick_at(None)
 
-    def _advance(self, cut: Trigger | None) -> None:
+    def _advance(self, trigger: Trigger | None) -> None:
         inputs, pipeline = self._inputs, self._pipeline
-        if (mapping_check := pipeline.mapping_check) and (cut or mapping_check.has_enough):
-            self._end(mapping_check)
-        allowed, wanted = inputs.allowed, self._models.wanted(pipeline)
-        has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(wanted))
-        if cut or has_news or inputs.positions != pipeline.entry.offsets:
-            step = pipeline.step(inputs.positions, inputs.topic_ids, allowed, wanted, cut)
-            self._each(self._scorekeeper.seal)
-            self._commit(step, checkpoint_first=bool(step.entry.model and not step.model_before))
+        if (mapping_check := pipeline.mapping_check) and (trigger or mapping_check.has_enough):
+            self._check_mapping(mapping_check)
+        allowed, desired = inputs.allowed, self._models.desired(pipeline)
+        has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(desired))
+        if trigger or has_news or inputs.positions != pipeline.entry.offsets:
+            commit = pipeline.step(inputs.positions, inputs.topic_ids, allowed, desired, trigger)
+            self._commit(
+                commit, checkpoint_first=bool(commit.entry.model and not commit.model_before)
+            )
         else:
             self._client.commit([], inputs.positions)
         self._committed_us = self._context.now_us()
@@ -192,10 +184,10 @@ class Service:
         if not self._checkpointer.is_busy and self._checkpoint_is_due():
             self._checkpoint(wait=False)
 
-    def _end(self, mapping_check: MappingCheck) -> None:
+    def _check_mapping(self, mapping_check: MappingCheck) -> None:
         pipeline, settings = self._pipeline, self._context.settings
         try:
-            mapping_check.survey.check(settings)
+            mapping_check.profile.check(settings)
         except EddywatchError as error:
             way_out = "Nothing was scored, and the next start reads the same records again."
             if pipeline.origin.inherited:  # a start afresh would lose those
@@ -208,7 +200,7 @@ class Service:
             ) from error
         pipeline.mapping_check = None
 
-    def _commit(self, step: Commit, checkpoint_first: bool) -> None:
+    def _commit(self, commit: Commit, checkpoint_first: bool) -> None:
         """The order of a commit. A crash between any two lines loses and repeats nothing."""
         # 1. A replay cannot be trusted to make a new graph or model again, so it is saved first.
         #    Recovery ignores that checkpoint unless the journal has the entry that it names.
@@ -218,32 +210,32 @@ class Service:
             self._checkpoint(wait=True, committed=False)
         # 2. Alerts, rejects, group offsets and the journal entry, all or nothing. Of a flood of
         #    output, the outbox saves what does not fit, and sends it in further transactions.
-        self._in_doubt = step
+        self._in_doubt = commit
         with self._metrics.timer("commit"):
-            self._journal_offset = self._outbox.commit(self._client, step)
+            self._journal_offset = self._outbox.commit(self._client, commit)
         self._in_doubt = None
         # 3. Only what is committed is counted.
-        self._count(step)
+        self._count(commit)
         self._models.tidy(self._pipeline)
 
-    def _count(self, step: Commit) -> None:
-        if refusals := step.refusals:
-            first, topic = refusals[0].reject, self._context.settings.rejected_topic
+    def _count(self, commit: Commit) -> None:
+        if rejected := commit.rejected:
+            first, topic = rejected[0].reject, self._context.settings.rejected_topic
             logger.warning(
-                "Rejected %d to %s; first %s, %s", len(refusals), topic, first.position, first.code
+                "Rejected %d to %s; first %s, %s", len(rejected), topic, first.position, first.code
             )
-        transactions, labels = step.outcomes.transactions, step.outcomes.labels
-        codes = [each.reject.code for each in transactions.refusals]
+        transactions, labels = commit.outcomes.transactions, commit.outcomes.labels
+        codes = [each.reject.code for each in transactions.rejected]
         self._metrics.count_input(transactions.read, transactions.skipped, codes)
-        self._metrics.count_labels(labels.read, labels.skipped, len(labels.refusals))
-        self._metrics.waiting_labels.set(len(self._pipeline.labels))
+        self._metrics.count_labels(labels.read, labels.skipped, len(labels.rejected))
+        self._metrics.waiting_labels.set(len(self._pipeline.engine.labels))
         self._metrics.show_waiting(self._pipeline.waiting)
         self._models.show(self._pipeline)
-        self._metrics.models.changes.inc(step.changes_model)
-        for result in step.results:
+        self._metrics.models.changes.inc(commit.changes_model)
+        for result in commit.results:
             self._metrics.count_result(result)
             self._note_shortfall(result.payment_memory_shortfall)
-        self._each(self._scorekeeper.count)
+        self._context.on_commit(len(commit.results))
 
     def _note_shortfall(self, windows: int) -> None:
         if windows and not self._forgets_early:

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from eddywatch.consumers.service.journal import JournalEntry
-from eddywatch.stream.reading import Survey
+from eddywatch.stream.reading import InputProfile
 from eddywatch.stream.state import State
 
 ENOUGH_RECORDS = 1000
@@ -16,17 +16,17 @@ ENOUGH_UNUSABLE = 20
 
 @dataclass
 class MappingCheck:
-    """The survey of all that has been read since `start`, until there is enough of it to judge.
+    """The profile of all that has been read since `start`, until there is enough of it to judge.
 
     That is at the latest when the first window is due, so nothing misread is ever scored.
     """
 
     start: JournalEntry
-    survey: Survey = field(default_factory=Survey)
+    profile: InputProfile = field(default_factory=InputProfile)
 
     @property
     def has_enough(self) -> bool:
-        return self.survey.records >= (ENOUGH_RECORDS if self.survey.usable else ENOUGH_UNUSABLE)
+        return self.profile.records >= (ENOUGH_RECORDS if self.profile.usable else ENOUGH_UNUSABLE)
 
     def rewind(self, last: JournalEntry) -> JournalEntry:
         """The entry that lets the next start read the same records again, under other settings."""

@@ -1,12 +1,10 @@
 """The `run` command: the service loop, with a real cluster, clock and disk."""
 
 import gc
-import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import get_args
 
@@ -14,84 +12,106 @@ from prometheus_client import CollectorRegistry, Metric
 
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.engine.runner import ModelRunner
-from eddywatch.consumers.engine.setup import device_of
 from eddywatch.consumers.kafka.client import KafkaClient
-from eddywatch.consumers.kafka.connecting import open_consumer
-from eddywatch.consumers.kafka.consumer import PartitionConsumer
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
+from eddywatch.consumers.kafka.reader import Read
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.metrics.server import serving
 from eddywatch.consumers.metrics.settings import show_settings
 from eddywatch.consumers.service.allow_file import AllowFile
-from eddywatch.consumers.service.context import Context, Storage
-from eddywatch.consumers.service.fetcher import Fetcher
+from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
+from eddywatch.consumers.service.checkpointing.storage import Storage
+from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.service.models.refits import Refits
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.processor import PartitionProcessor
-from eddywatch.consumers.service.recovery.checkpointer import Checkpointer
 from eddywatch.consumers.service.recovery.preflight import preflight
 from eddywatch.consumers.service.recovery.state_folder import open_storage
-from eddywatch.consumers.service.scorekeeper import Scorekeeper
 from eddywatch.consumers.settings import Settings
-from eddywatch.consumers.workers.joining import all_or_none
-from eddywatch.stream.distributed.communicator import Communicator
-from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.group import ALONE, Group
-from eddywatch.stream.reading.rejects import Code
+from eddywatch.stream.reading.rejects import RejectCode
 from eddywatch.stream.times import now_us
 
 
-def serve(settings: Settings, stop: threading.Event, group: Group = ALONE) -> None:
+def serve(settings: Settings, stop: threading.Event) -> None:
     """Runs until `stop` is set. The cluster must answer at first; later outages are waited out."""
-    stages = ("decode", *STAGES, "commit", "checkpoint")
-    health = Health(settings.stall_timeout, now_us)
-    metrics = Metrics(stages, (*get_args(Code), FUTURE_TIME), health)
-    metrics.show_worker(group.rank, group.size)
-    read_ahead = partial(reading_ahead, settings) if settings.read_ahead else None
-
-    def new_pipeline(share: PartitionProcessor) -> Pipeline:
-        assert files
-        assert files.window_us
-        shown.replace(files.window_us)
-        timer, track = metrics.timer, context.track
-        engine = Engine(settings, files.window_us, None, timer=timer, track=track, group=group)
-        return Pipeline(share, files.window_us, engine)
-
     with ExitStack() as stack:
-        with all_or_none(group):
-            files = None if group.rank else ModelFiles(settings)
-            shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
-            allowed = AllowFile(None if group.rank else settings.allow_list, metrics).current
-            shard = (
-                ModelRunner(device_of(settings.device), group, metrics.timer)
-                if group.rank
-                else None
-            )
-            stack.enter_context(serving(metrics, settings.metrics_host, _port(settings, group)))
-            background = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))
-            share, storage = PartitionProcessor(settings, group, shard), _storage(settings, files)
-        context = Context(share, new_pipeline, storage, background, metrics, now_us, stop, allowed)
-        if files:
-            refits = stack.enter_context(closing(Refits(settings, metrics, now_us)))
-            context = replace(context, models=files, refit=refits)
-        gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
-        if not shard:
-            Service(context, partial(KafkaClient, settings), read_ahead, preflight).run()
-            return
-        assert isinstance(group, Communicator)
-        fetcher = stack.enter_context(
-            closing(Fetcher(context, partial(_source, settings), read_ahead))
+        process = ServiceProcess(settings, stack, settings.metrics_port)
+        processor = PartitionProcessor(settings, process.metrics, now_us, process.read_ahead)
+        checkpointer = Checkpointer(process.storage, process.background, process.metrics, now_us)
+        process.lead(stop, processor, checkpointer)
+
+
+class ServiceProcess:
+    """One process of the service, with its files, its metrics server and its state folder.
+
+    Args:
+        stack: Closes them.
+        leads: Only a process that runs the loop reads the models' files and the allow-list.
+    """
+
+    def __init__(self, settings: Settings, stack: ExitStack, port: int, leads: bool = True) -> None:
+        self._settings, self._stack = settings, stack
+        stages, health = (
+            ("decode", *STAGES, "commit", "checkpoint"),
+            Health(settings.stall_timeout, now_us),
         )
-        servants = shard, share, fetcher, Checkpointer(context, shard), Scorekeeper(context, shard)
-        group.follow(*servants, heard=partial(health.beat, "following worker 0"))
+        self.metrics = metrics = Metrics(stages, (*get_args(RejectCode), FUTURE_TIME), health)
+        self._files = files = ModelFiles(settings) if leads else None
+        self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
+        self._allow_file = AllowFile(settings.allow_list if leads else None, metrics)
+        stack.enter_context(serving(metrics, settings.metrics_host, port))
+        self.background = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))
+        self.storage = _storage(settings, files)
+        gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
+
+    @property
+    def read_ahead(self) -> Callable[[], AbstractContextManager[Read]] | None:
+        return partial(reading_ahead, self._settings) if self._settings.read_ahead else None
+
+    def lead(
+        self,
+        stop: threading.Event,
+        processor: PartitionProcessor,
+        checkpointer: Checkpointer,
+        runner: ModelRunner | None = None,
+        keep_alive: Callable[[], object] = Context.keep_alive,
+        on_commit: Callable[[int], object] = Context.on_commit,
+    ) -> None:
+        """Runs the loop. The last three are as in `Engine` and `Context`."""
+        settings, metrics, files = self._settings, self.metrics, self._files
+        assert files
+
+        def new_pipeline() -> Pipeline:
+            assert files.window_us
+            self._shown.replace(window_us := files.window_us)
+            timer, track = metrics.timer, context.track
+            engine = Engine(settings, window_us, None, timer=timer, track=track, runner=runner)
+            return Pipeline(processor, window_us, engine)
+
+        context = Context(
+            settings,
+            processor,
+            checkpointer,
+            new_pipeline,
+            metrics,
+            now_us,
+            stop,
+            allow_list=self._allow_file.current,
+            models=files,
+            refit=self._stack.enter_context(closing(Refits(settings, metrics, now_us))),
+            keep_alive=keep_alive,
+            on_commit=on_commit,
+        )
+        Service(context, partial(KafkaClient, settings), preflight).run()
 
 
 class _ShownSettings:
-    """Where a model is refused at a restart, only the checkpoint can tell the window."""
+    """The settings' metrics, which can be replaced: where a model is refused at a restart, only
+    the checkpoint can tell the window."""
 
     def __init__(self, settings: Settings, metrics: Metrics, window_us: int) -> None:
         self._settings = settings
@@ -116,17 +136,3 @@ def _storage(settings: Settings, files: ModelFiles | None) -> Storage:
         if files and not can_resume:
             files.insist()
     return storage
-
-
-def _port(settings: Settings, group: Group) -> int:
-    """The workers on one machine take one port after another."""
-    on_machine = int(os.environ["LOCAL_RANK"]) if group.size > 1 else 0
-    if (port := settings.metrics_port and settings.metrics_port + on_machine) >= 2**16:
-        raise EddywatchError(f"Worker {group.rank} would need port {port}. Lower --metrics-port.")
-    return port
-
-
-@contextmanager
-def _source(settings: Settings) -> Iterator[PartitionConsumer]:
-    with open_consumer(settings) as consumer:
-        yield PartitionConsumer(settings, consumer)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from eddywatch.consumers.settings.engine import (
-    DETECTOR_NAMES,
     AlertSettings,
     EngineSettings,
     ModelSettings,
@@ -14,6 +13,7 @@ from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.consumers.settings.loader import load
 from eddywatch.consumers.settings.service import ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
+from eddywatch.models.registry import DETECTOR_NAMES
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.simulator.settings import SimulationSettings
 

@@ -1,30 +1,24 @@
 """Settings for training, scoring and the alert budget."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
+from eddywatch.models import registry
+from eddywatch.models.registry import DETECTOR_NAMES
 from eddywatch.stream.times import DAY_US, Duration
 
-DETECTOR_NAMES = (
-    "dyngcn",
-    "dominant",
-    "done",
-    "alarm",
-    "specae",
-    "fdgars",
-    "csgnn",
-    "trees",
-    "patterns",
-)
-NEED_LABELS = ("fdgars", "csgnn", "trees")
 DEFAULT_LABEL_DELAY_US = 30 * DAY_US
+"""About as long as most chargebacks take."""
+
+_OPTION = re.compile(r"(\w+)\.(\w+)=([^,]*)")
 
 
 class ModelSettings(BaseModel, frozen=True, validate_default=True):
-    """What training needs."""
+    """The settings that training needs."""
 
     window: Duration | None = Field(
         None,
@@ -40,7 +34,12 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     ignore_labels: bool = Field(False, description="Train as if the history had no labels.")
     detectors: str = Field(
         ",".join(DETECTOR_NAMES),
-        description=f"The detectors that run. {', '.join(NEED_LABELS)} join in only with labels.",
+        description="The detectors that run, of which fdgars, csgnn and trees join in only with "
+        "labels. It also takes installed detectors, and `default` for the built-in ones. "
+        "Unless it is set, a --model runs all of its own.",
+    )
+    detector_options: str | None = Field(
+        None, description="Installed detectors' parameters for training, as NAME.KEY=VALUE,..."
     )
     reporting_threshold: float = Field(
         10_000, gt=0, lt=1e30, description="The amount that structuring stays just under."
@@ -68,21 +67,50 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     def chosen_detectors(self) -> tuple[str, ...]:
         return tuple(self.detectors.split(","))
 
+    @property
+    def options_by_detector(self) -> dict[str, dict[str, str]]:
+        options: dict[str, dict[str, str]] = {}
+        for detector, key, value in _OPTION.findall(self.detector_options or ""):
+            options.setdefault(detector, {})[key] = value
+        return options
+
     @field_validator("detectors", mode="before")
     @classmethod
     def _known_detectors(cls, given: object) -> str:
         listed = given if isinstance(given, list) else str(given).split(",")
-        names = [str(name).strip().lower().replace("-", "") for name in listed]
-        for name in names:
-            if name not in DETECTOR_NAMES:
-                (near,) = get_close_matches(name, DETECTOR_NAMES, 1, 0)
-                raise ValueError(f"there is no detector {name!r}. The nearest is {near}.")
-        if set(names) <= set(NEED_LABELS):
-            raise ValueError("expected at least one detector that works without labels")
-        return ",".join(names)
+        typed = (str(name).strip().lower().replace("-", "") for name in listed)
+        names = [
+            each for name in typed for each in (DETECTOR_NAMES if name == "default" else [name])
+        ]
+        return ",".join(dict.fromkeys(map(_known_detector, names)))
+
+    @field_validator("detector_options", mode="before")
+    @classmethod
+    def _options_in_order(cls, given: object) -> str | None:
+        """TOML may give a table of tables."""
+        if isinstance(given, dict) and all(isinstance(each, dict) for each in given.values()):
+            given = ",".join(
+                f"{d}.{key}={v}" for d, keys in given.items() for key, v in keys.items()
+            )
+        options = sorted(each.strip() for each in str(given).split(",")) if given else []
+        for each in options:
+            if not (match := _OPTION.fullmatch(each)):
+                raise ValueError(f"expected DETECTOR.KEY=VALUE, got {each!r}")
+            if _known_detector(match[1]) == "structuring":
+                raise ValueError("structuring's threshold is set with --reporting-threshold")
+        return ",".join(options) or None
+
+
+def _known_detector(name: str) -> str:
+    if not registry.is_built_in(name) and name not in (known := registry.available()):
+        (near,) = get_close_matches(name, known, 1, 0)
+        raise ValueError(f"there is no detector {name!r}. The nearest is {near}.")
+    return name
 
 
 class AlertSettings(BaseModel, frozen=True, validate_default=True):
+    """The settings of the alert budget and the allow-list."""
+
     alert_rate: float = Field(
         0.001, gt=0, le=1, description="The ceiling on alerts, as a share of transactions."
     )
@@ -101,7 +129,18 @@ class AlertSettings(BaseModel, frozen=True, validate_default=True):
 
 
 class EngineSettings(ModelSettings, AlertSettings, frozen=True):
-    """What scoring needs."""
+    """The settings of an `Engine`: the flags of the model and the budget, by their keys.
+
+    It reads no variable and no file. Durations are given as text, and held in microseconds.
+
+    Raises:
+        pydantic.ValidationError: For a value that the flag would refuse.
+
+    Example:
+        >>> settings = EngineSettings(alert_rate=0.005, label_delay="2d", detectors="done,patterns")
+        >>> settings.label_delay, settings.chosen_detectors
+        (172800000000, ('done', 'patterns'))
+    """
 
     model: Path | None = Field(
         None,

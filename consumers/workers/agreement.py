@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from eddywatch.consumers.engine.devices import failure_of_gpu, gpu_fault, refusal_of_cuda
 
 
-class Offer(BaseModel, frozen=True):
+class Capabilities(BaseModel, frozen=True):
     """One worker's capabilities: the device that it was asked to use, and what it can use."""
 
     device: str
@@ -41,7 +41,7 @@ class Agreement(NamedTuple):
     why_not_gpu: str | None = None
 
 
-def agree(workers: Sequence[Offer]) -> Agreement:
+def agree(workers: Sequence[Capabilities]) -> Agreement:
     """What all can use, from each rank's capabilities. Workers that differed would hang.
 
     If one cannot use a GPU, none does, and if any was told to, all raise the same error.

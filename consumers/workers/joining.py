@@ -12,35 +12,35 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
 from eddywatch.consumers.engine.devices import ruling_out_gpu
 from eddywatch.consumers.workers import torchrun
-from eddywatch.consumers.workers.agreement import Offer, agree
+from eddywatch.consumers.workers.agreement import Capabilities, agree
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError, WorkerLost
-from eddywatch.stream.group import ALONE, Group
 
 
 @contextmanager
-def joined_under_torchrun(device: str, timeout_us: int) -> Iterator[Group]:
+def joined_under_torchrun(device: str, timeout_us: int) -> Iterator[Communicator | None]:
+    """None for a worker that is alone."""
     if os.environ["WORLD_SIZE"] == "1":
-        yield ALONE
+        yield None
         return
     if not os.environ.get("GLOO_SOCKET_IFNAME"):
         os.environ["GLOO_SOCKET_IFNAME"] = torchrun.interface()
-    with joined("env://", device, timeout_us) as group:
-        yield group
+    with joined("env://", device, timeout_us) as comm:
+        yield comm
 
 
 @contextmanager
-def joined_on_this_machine(store: Path, device: str, timeout_us: int) -> Iterator[Group]:
+def joined_on_this_machine(store: Path, device: str, timeout_us: int) -> Iterator[Communicator]:
     os.environ.update(GLOO_SOCKET_IFNAME=torchrun.LOOPBACK, NCCL_SOCKET_IFNAME=torchrun.LOOPBACK)
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // int(os.environ["WORLD_SIZE"]), 1))
-    with joined(f"file://{store}", device, timeout_us) as group:
-        yield group
+    with joined(f"file://{store}", device, timeout_us) as comm:
+        yield comm
 
 
 @contextmanager
@@ -52,41 +52,32 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[Communi
     rank, size, local_rank, local_size = (
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     )
-    offer, timeout = Offer.of(device, local_rank, local_size), timedelta(microseconds=timeout_us)
+    own, timeout = (
+        Capabilities.of(device, local_rank, local_size),
+        timedelta(microseconds=timeout_us),
+    )
     try:
         store, _, _ = next(rendezvous(meeting_place, rank, size, timeout=timeout))
         store.set_timeout(timeout)
         store = _unused_part(store, rank, size, timeout)
-        agreed = agree(_exchanged(offer, store, rank, size))
+        agreed = agree(_exchanged(own, store, rank, size))
         with _threads_that_do_not_preempt():
             dist.init_process_group(agreed.backend, None, timeout, size, rank, store)
     except (RuntimeError, TimeoutError) as error:
         cause = str(error).partition("\n")[0]
         raise WorkerLost(f"Worker {rank} could not join the others: {cause}") from error
-    group, farewell = Communicator(), None
+    comm, farewell = Communicator(), None
     try:
         with ruling_out_gpu(agreed.why_not_gpu):
-            yield group
+            yield comm
     except Exception as error:
         farewell = error if isinstance(error, EddywatchError) else WorkerLost("Worker 0 failed.")
         raise
     finally:
         if not rank:
             with suppress(WorkerLost):
-                group.dismiss(farewell)
+                comm.dismiss(farewell)
         dist.destroy_process_group()
-
-
-@contextmanager
-def all_or_none(group: Group) -> Iterator[None]:
-    """An error that one worker meets in here, all of them raise. So none waits for it in vain."""
-    error = None
-    try:
-        yield
-    except EddywatchError as own:
-        error = own
-    for each in filter(None, group.all(error)):
-        raise each
 
 
 def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
@@ -106,15 +97,17 @@ def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Stor
     raise TimeoutError("not all of them came within --worker-timeout")
 
 
-def _exchanged(own: Offer, store: Store, rank: int, size: int) -> list[Offer]:
-    """Every worker's offer. Worker 0 waits until all have read them: the store may be its own,
-    and it ends if they are refused."""
-    store.set(f"offer/{rank}", own.model_dump_json())
-    offers = [Offer.model_validate_json(store.get(f"offer/{n}")) for n in range(size)]
+def _exchanged(own: Capabilities, store: Store, rank: int, size: int) -> list[Capabilities]:
+    """Every worker's capabilities. Worker 0 waits until all have read them: the store may be
+    its own, and it ends if they are refused."""
+    store.set(f"capabilities/{rank}", own.model_dump_json())
+    workers = [
+        Capabilities.model_validate_json(store.get(f"capabilities/{n}")) for n in range(size)
+    ]
     store.set(f"read/{rank}", "")
     if not rank:
         store.wait([f"read/{n}" for n in range(size)])
-    return offers
+    return workers
 
 
 @contextmanager

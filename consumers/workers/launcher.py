@@ -29,7 +29,7 @@ _GRACE_S = 2
 _CLEAN_UP_S = 30
 """When the launcher is interrupted, workers have this long to remove their temporary files."""
 
-_PRELOADED = ["eddywatch.consumers.service.serving"]
+_PRELOADED = ["eddywatch.consumers.service.sharded.serving"]
 
 logger = logging.getLogger(__name__)
 

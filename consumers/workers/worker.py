@@ -19,7 +19,7 @@ from eddywatch.consumers.workers.signals import admit_signals
 from eddywatch.stream.errors import EddywatchError, WorkerLost
 
 if TYPE_CHECKING:
-    from eddywatch.stream.group import Group
+    from eddywatch.stream.distributed.communicator import Communicator
 
 _HEAD_START_S = 0.5
 """A worker waits this long before it exits for a second-hand reason, so that the launcher first
@@ -37,7 +37,7 @@ _CAUSES = {
 class WorkerJob:
     """The work for a group of workers, and how to run it."""
 
-    work: Callable[["Group"], None]
+    work: Callable[["Communicator"], None]
     """What each worker runs. It must pickle."""
     workers: int
     device: str
@@ -106,8 +106,8 @@ def _work(job: WorkerJob, store: Path) -> None:
 
     if not job.is_service:
         admit_signals()
-    with joined_on_this_machine(store, job.device, job.timeout_us) as group:
-        job.work(group)
+    with joined_on_this_machine(store, job.device, job.timeout_us) as comm:
+        job.work(comm)
 
 
 def _watch_launcher(job: WorkerJob, folder: Path, pipe: StopPipe) -> None:

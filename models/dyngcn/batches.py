@@ -5,12 +5,13 @@ from typing import Self
 
 from torch import Tensor
 
-from eddywatch.models.dyngcn import ReceptiveField
+from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.labelled_rows import stratified
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 FANOUT = 8
+"""In a sampled field, an account keeps this many neighbours, which stand for all of them."""
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from eddywatch.stream.graph.adjacency import Graph
 
 
 class EvolvingWeights(nn.Module):
-    """W_t = GRU(Q_t, W_(t-1)), a step for each output column, with Q = softmax_nodes(H P)ᵀ H.
+    """A layer's weights, W_t = GRU(Q_t, W_(t-1)) with Q = softmax_nodes(H P)ᵀ H.
 
-    The GRU's state [outputs, inputs] is passed in and out, never kept. When `anchored`, it holds
+    The GRU takes a step for each output column.
+    Its state [outputs, inputs] is passed in and out, never kept. When `anchored`, it holds
     Wᵀ - W_0ᵀ and not Wᵀ: the weights then stay within 1 of W_0 however long a service runs, and
     W_0 learns from every window where otherwise it would learn from the first few.
     """

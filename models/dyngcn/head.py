@@ -40,13 +40,13 @@ class Head(nn.Module):
 
         `features` are the sender's, the receiver's and the transaction's, side by side.
         """
-        weights = self.first.weight.T.split(self._parts)
-        weight = torch.cat([weights[2], weights[5], weights[6]])
+        _, _, of_sender, _, _, of_receiver, of_edge = self.first.weight.T.split(self._parts)
+        weight = torch.cat([of_sender, of_receiver, of_edge])
         return self(hidden)[:, None] - self(hidden[:, None] - features[:, :, None] * weight)
 
 
 class LinearHead(nn.Linear):
-    """The paper's: one linear layer on [z_u ; z_v]."""
+    """The paper's head: one linear layer on [z_u ; z_v]."""
 
     def __init__(self, width: int) -> None:
         super().__init__(2 * width, 1)

@@ -16,9 +16,10 @@ from eddywatch.models.dyngcn.tcn import STEPS, TCN
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.stream.features import (
     ACCOUNT_FEATURES,
+    ALL_FEATURES,
+    CONSTANT,
     EDGE_FEATURES,
-    KNOWN_EDGE_FRAUD,
-    KNOWN_FRAUD,
+    FeatureSet,
     columns,
 )
 from eddywatch.stream.graph.frames import Frames
@@ -29,7 +30,11 @@ _CHUNK_NODES = {"cpu": 2048, "cuda": 1 << 19}  # on a CPU, about what its caches
 
 @dataclass(frozen=True)
 class Architecture:
-    """The defaults are the product's. `paper` gives the original's."""
+    """DynGCN's shape. The defaults are the product's, and `paper` gives the original's.
+
+    >>> Architecture.paper().inputs
+    ('one', 'sent_live', 'received_live')
+    """
 
     width: int = 64
     inputs: tuple[str, ...] = ACCOUNT_FEATURES
@@ -43,12 +48,12 @@ class Architecture:
 
     @classmethod
     def paper(cls, width: int = 110) -> "Architecture":
-        degrees = ("one", "sent_live", "received_live")
+        degrees = (CONSTANT, "sent_live", "received_live")
         return cls(width, degrees, linear_head=True, anchored=False, dropout=0.3)
 
 
 class GruState(NamedTuple):
-    """What DynGCN carries from window to window: the states of its two GRUs."""
+    """The states of DynGCN's two GRUs, which are all that it carries from window to window."""
 
     first: Tensor
     """One for each of the last ten windows."""
@@ -60,26 +65,32 @@ class GruState(NamedTuple):
 
 
 class DynGCN(nn.Module):
-    """H_t = ReLU(Â_t X_t W_t);  T = TCN(H_(t-9) .. H_t);  Z = ReLU(Â_t T V_t);  then the head.
+    """DynGCN: an evolving GCN layer, a TCN, a second such layer, and an edge classifier.
+
+        H_t = ReLU(Â_t X_t W_t);  T = TCN(H_(t-9) .. H_t);  Z = ReLU(Â_t T V_t)
 
     W and V change every window, so no embedding can be cached. Â X can, and the graph keeps it.
     From it, T is computed within one hop of the new transactions and Z at their ends, which gives
-    exactly what recomputing ten whole snapshots would.
+    exactly what recomputing ten whole snapshots would. The paper is Li, Liu and Zou, 2021.
+
+    Args:
+        architecture: Its width, and which of the account features it reads.
+        features: Those that it scales. Its head reads all the edge features among them.
     """
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, features: FeatureSet = ALL_FEATURES) -> None:
         super().__init__()
-        self.architecture = architecture
+        self.architecture, self._features = architecture, features
         width, inputs = architecture.width, len(architecture.inputs)
-        self.account_scaling = FeatureScaler(len(ACCOUNT_FEATURES))
-        self.edge_scaling = FeatureScaler(len(EDGE_FEATURES))
+        self.account_scaling = FeatureScaler(features.accounts)
+        self.edge_scaling = FeatureScaler(features.edges, EDGE_FEATURES)
         self.first = EvolvingWeights(inputs, width, anchored=architecture.anchored)
         self.tcn = TCN(width) if architecture.tcn else None
         self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
         self.head = (
             LinearHead(width)
             if architecture.linear_head
-            else Head(width, inputs, len(EDGE_FEATURES), architecture.dropout)
+            else Head(width, inputs, len(features.edges), architecture.dropout)
         )
 
     def fit_scaling(self, fields: Sequence[ReceptiveField]) -> None:
@@ -92,7 +103,7 @@ class DynGCN(nn.Module):
     def forward(
         self, field: ReceptiveField, gru_state: GruState, *, hide_labels: bool = False
     ) -> tuple[Tensor, GruState]:
-        """Each transaction's log-odds, and the evolution to pass in for the next window."""
+        """Each transaction's log-odds, and the GRUs' state to pass in with the next window."""
         hidden, gru_state = self.embed(field, gru_state, hide_labels=hide_labels)
         return self.head(hidden), gru_state
 
@@ -102,8 +113,7 @@ class DynGCN(nn.Module):
         """All but the head's last step."""
         scale, edge_features = self._inputs(field, hide_labels)
         own = field.features @ scale
-        graph, border = field.graph, field.border
-        evolves = self.architecture.gru and field.elapsed and border.group.total(len(own))
+        graph, evolves = field.graph, self.architecture.gru and field.elapsed and field.has_targets
         first, second = gru_state
         if field.elapsed:
             newest = self.first(first[-1], graph, own) if evolves else first[-1]
@@ -114,18 +124,17 @@ class DynGCN(nn.Module):
             second = self.second(second, graph, temporal[: len(own)])
         spread = graph.propagate(dropout(temporal, self.architecture.dropout, self.training))
         embedding = (spread @ self.second.weights(second)).relu_()
-        accounts = [border.at_ends(each) for each in (embedding, temporal[: len(own)], own)]
+        accounts = [field.for_ends(each) for each in (embedding, temporal[: len(own)], own)]
         return self.head.hidden(accounts, field.ends, edge_features), GruState(first, second)
 
     def _inputs(self, field: ReceptiveField, hide_labels: bool) -> tuple[Tensor, Tensor]:
         """The matrix that picks and scales account features, and the scaled edge features."""
-        scale, edge_features = self.account_scaling.matrix(), field.edge_features
+        hidden = self._features.account_fraud if hide_labels else ()
+        edge_features = field.edge_features
         if hide_labels:
-            scale[columns(KNOWN_FRAUD)] = 0
             edge_features = edge_features.clone()
-            edge_features[:, columns(KNOWN_EDGE_FRAUD, EDGE_FEATURES)] = 0
-        if self.architecture.inputs != ACCOUNT_FEATURES:
-            scale = scale[:, columns(self.architecture.inputs)]
+            edge_features[:, columns(self._features.edge_fraud, EDGE_FEATURES)] = 0
+        scale = self.account_scaling.matrix(self.architecture.inputs, hidden)
         return scale, self.edge_scaling(edge_features)
 
     def _temporal(self, frames: Frames, weights: Tensor) -> Tensor:

@@ -1,11 +1,11 @@
 """The part of a snapshot on which the scores of its new transactions depend."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 from torch import Tensor
 
-from eddywatch.stream.border import Border
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.frames import Frames
 from eddywatch.stream.graph.snapshot import Snapshot
@@ -16,7 +16,6 @@ class ReceptiveField:
     """DynGCN's receptive field: the transactions' ends, and their neighbours."""
 
     elapsed: int
-    border: Border
     graph: Graph
     """The ends are its targets."""
 
@@ -27,15 +26,21 @@ class ReceptiveField:
     """X for the targets."""
 
     ends: Tensor
-    """[2, transactions], as positions in `border.at_ends` of the targets."""
+    """[2, transactions], as places in `for_ends` of the targets."""
 
     edge_features: Tensor
+    has_targets: bool
+    """Anywhere in the whole graph."""
+
+    for_ends: Callable[[Tensor], Tensor] = lambda values: values
+    """As in `Snapshot`. Training keeps fields, and must not keep their snapshots with them."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, affected: Graph | None = None) -> Self:
-        """`affected` is the graph around the touched accounts, where it is already at hand."""
+        """For scoring, `affected` is the graph around the touched accounts."""
         graph = affected or snapshot.graph.around(snapshot.touched, 1)
-        return cls._on(snapshot, graph, snapshot.new_ends, snapshot.edge_features)
+        field = cls._on(snapshot, graph, snapshot.new_ends, snapshot.edge_features)
+        return replace(field, for_ends=snapshot.for_ends) if affected else field
 
     @classmethod
     def sampled(cls, snapshot: Snapshot, chosen: Tensor, fanout: int) -> Self:
@@ -48,4 +53,5 @@ class ReceptiveField:
     def _on(cls, snapshot: Snapshot, graph: Graph, ends: Tensor, edge_features: Tensor) -> Self:
         frames = snapshot.frames[graph.nodes[: graph.within(1)]]
         features = snapshot.features.index_select(0, graph.nodes[: graph.within(0)])
-        return cls(snapshot.elapsed, snapshot.border, graph, frames, features, ends, edge_features)
+        has_targets = bool(snapshot.count(len(features)))
+        return cls(snapshot.elapsed, graph, frames, features, ends, edge_features, has_targets)

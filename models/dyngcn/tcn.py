@@ -16,7 +16,7 @@ _OUTPUTS = (5, 4, 2, 1)
 
 
 class TCN(nn.Module):
-    """Causal and residual: h_t ← h_t + ReLU(A h_(t-d) + B h_t + b), for each dilation d."""
+    """A causal, residual TCN: h_t ← h_t + ReLU(A h_(t-d) + B h_t + b), for each dilation d."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

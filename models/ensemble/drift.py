@@ -8,8 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from eddywatch.models.patterns import KINDS
-from eddywatch.stream.features import EDGE_FEATURES, columns
+from eddywatch.models.detector import Signal
+from eddywatch.models.registry import PATTERNS
+from eddywatch.stream.features import EDGE_FEATURES, FeatureSet, select
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME
@@ -41,20 +42,29 @@ MEMORY_WINDOWS, MEMORY_SAMPLED = 20, 5000
 
 _BINS, _LEAST_SHARE = 10, 1e-3
 _TIE = 1e-4  # a value that many share is an edge, and must fall on one side of it on any device
-_COLUMNS = torch.tensor(columns(STEADY_FEATURES, EDGE_FEATURES))
 
 
-def sample(snapshot: Snapshot, signals: Tensor) -> Tensor:
+def drift_sample(snapshot: Snapshot, signals: Tensor, features: tuple[str, ...]) -> Tensor:
     """[signals + features, n] of the new transactions, evenly spread over the window."""
     every = snapshot.arrived // MOST_SAMPLED + 1
-    return torch.cat([signals[:, ::every], snapshot.edge_features[::every, _COLUMNS].T])
+    values = select(snapshot.edge_features[::every], features, EDGE_FEATURES)
+    return torch.cat([signals[:, ::every], values.T])
+
+
+def steady_features(features: FeatureSet) -> tuple[str, ...]:
+    return tuple(name for name in STEADY_FEATURES if name in features.edges)
 
 
 @dataclass(frozen=True)
 class Drift:
-    """Histograms over the training period's deciles. It never changes: see `learned`."""
+    """Histograms over the training period's deciles, of that period and of recent windows.
 
-    signals: tuple[str, ...]
+    They give the population stability index, Σ (recent - trained) log(recent / trained). It never
+    changes: `learned` gives the next one.
+    """
+
+    signals: tuple[Signal, ...]
+    features: tuple[str, ...]
     edges: Tensor
     trained: Tensor
     recent: Tensor
@@ -63,38 +73,44 @@ class Drift:
     windows: int = 0
 
     @classmethod
-    def since(cls, signals: tuple[str, ...], samples: list[Tensor]) -> Self:
+    def since(
+        cls, signals: tuple[Signal, ...], features: tuple[str, ...], samples: list[Tensor]
+    ) -> Self:
         """With these as its training period. Without any, it never gives an index."""
-        rows = len(signals) + len(STEADY_FEATURES)
+        rows = len(signals) + len(features)
         values = torch.cat([torch.zeros(rows, 0), *(each.cpu() for each in samples)], 1)
         edges = torch.zeros(rows, _BINS - 1)
         if values.numel():
             ranks = torch.arange(1, _BINS) * values.shape[1] // _BINS
             edges = values.sort(1).values[:, ranks] + _TIE
-        return cls.of(signals, edges, _tally(edges, values))
+        return cls.of(signals, features, edges, _counts(edges, values))
 
     @classmethod
-    def of(cls, signals: tuple[str, ...], edges: Tensor, trained: Tensor) -> Self:
-        return cls(signals, edges, trained, torch.zeros_like(trained))
+    def of(
+        cls, signals: tuple[Signal, ...], features: tuple[str, ...], edges: Tensor, trained: Tensor
+    ) -> Self:
+        return cls(signals, features, edges, trained, torch.zeros_like(trained))
 
-    def only(self, signals: tuple[str, ...]) -> Self:
+    def only(self, signals: tuple[Signal, ...]) -> Self:
         rows = [*map(self.signals.index, signals), *range(len(self.signals), len(self.edges))]
-        return self.of(signals, self.edges[rows], self.trained[rows])
+        return self.of(signals, self.features, self.edges[rows], self.trained[rows])
 
     def learned(self, snapshot: Snapshot, signals: Tensor) -> Self:
-        """With one more window, which all workers take in together."""
+        """With one more window."""
         recent = self.recent
         if self.windows >= SETTLING_WINDOWS:
-            counts = snapshot.border.group.sum(_tally(self.edges, sample(snapshot, signals)))
+            values = drift_sample(snapshot, signals, self.features)
+            counts = snapshot.total(_counts(self.edges, values))
             faded = min(1 / MEMORY_WINDOWS, snapshot.arrived / MEMORY_SAMPLED)
             recent = counts.add_(recent, alpha=1 - faded)
         return replace(self, recent=recent, windows=self.windows + bool(snapshot.elapsed))
 
     def of_detector(self, name: str) -> float:
         """For `patterns`, that of the kind which has moved most."""
-        if name == "patterns":
-            return max(self._indexes.get(kind, math.nan) for kind in KINDS)
-        return self._indexes.get(name, math.nan)
+        chosen = [
+            s for s in self.signals if s.name == name or (name, s.kind) == (PATTERNS, "evidence")
+        ]
+        return max((self._indexes.get(each, math.nan) for each in chosen), default=math.nan)
 
     def of_feature(self, name: str) -> float:
         return self._indexes.get(name, math.nan)
@@ -106,7 +122,7 @@ class Drift:
         return replace(self, recent=state["recent"].to(self.edges.device), windows=state["windows"])
 
     @cached_property
-    def _indexes(self) -> dict[str, float]:
+    def _indexes(self) -> dict[Signal | str, float]:
         """Each row's population stability index, once there are enough transactions."""
         counts = torch.stack([self.trained, self.recent]).cpu()
         totals = counts.sum(2, keepdim=True)
@@ -114,9 +130,9 @@ class Drift:
             return {}
         trained, recent = counts / totals + _LEAST_SHARE
         indexes = ((recent - trained) * (recent / trained).log()).sum(1)
-        return dict(zip((*self.signals, *STEADY_FEATURES), indexes.tolist(), strict=True))
+        return dict(zip((*self.signals, *self.features), indexes.tolist(), strict=True))
 
 
-def _tally(edges: Tensor, values: Tensor) -> Tensor:
+def _counts(edges: Tensor, values: Tensor) -> Tensor:
     bins = torch.searchsorted(edges, values.to(edges.dtype).contiguous())
     return edges.new_zeros(len(edges), _BINS).scatter_(1, bins, 1, reduce="add")

@@ -1,5 +1,8 @@
 """How rare a score is against its own past, in fixed memory."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -14,17 +17,15 @@ _EDGES = torch.linspace(-_REACH, _REACH, _BINS + 1, dtype=torch.float64)
 _IMAGINARY = (_EDGES.sinh().clamp(min=0) / 15 + 1) ** -4 * (1 - _EDGES / 100)
 
 
+@dataclass(frozen=True, eq=False)
 class StreamingECDF:
-    """A fading histogram for each of several rows of scores. It never changes: see `learned`."""
+    """An empirical distribution for each of several rows of scores, as a histogram that fades.
 
-    def __init__(self, counts: Tensor) -> None:
-        self.counts = counts
-        # The highest score on record gives way to an imaginary one with a smooth tail. So records
-        # rank among themselves, and a score is not made to look common by its own count.
-        up_to = pad(counts, (1, 0)).cumsum(1)
-        self._from_top = up_to[:, -1:] - up_to
-        smoothed = (self._from_top - 1).clamp_(min=0).add_(_IMAGINARY.to(counts.device))
-        self._from = smoothed / smoothed[:, :1]
+    It never changes: `learned` gives the next one.
+    """
+
+    counts: Tensor
+    """[rows, bins]."""
 
     @classmethod
     def of(cls, scores: Tensor) -> "StreamingECDF":
@@ -54,9 +55,21 @@ class StreamingECDF:
         taken = counts.addcmul(top, excess.clamp_(min=0), value=-1)
         return StreamingECDF(taken.add_(self.counts, alpha=kept))
 
+    @cached_property
+    def _from_top(self) -> Tensor:
+        up_to = pad(self.counts, (1, 0)).cumsum(1)
+        return up_to[:, -1:] - up_to
+
+    @cached_property
+    def _from(self) -> Tensor:
+        """The highest score on record gives way to an imaginary one with a smooth tail. So records
+        rank among themselves, and a score is not made to look common by its own count."""
+        smoothed = (self._from_top - 1).clamp_(min=0).add_(_IMAGINARY.to(self.counts.device))
+        return smoothed / smoothed[:, :1]
+
 
 def histogram(scores: Tensor) -> Tensor:
-    """How many of scores [rows, n] fall in each bin. Tallies add up."""
+    """How many of scores [rows, n] fall in each bin. Histograms add up."""
     bins = _position(scores).long()
     counts = scores.new_zeros(len(scores), _BINS, dtype=torch.float64)
     return counts.scatter_add_(1, bins, counts.new_ones(()).expand_as(bins))

@@ -1,150 +1,142 @@
 """All of a model's detectors, run over one snapshot after another."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 
-from eddywatch.models.dyngcn import DynGCN, GruState, ReceptiveField
-from eddywatch.models.ensemble.zscores import Baselines, ZScores, apportion, attributed, errors_of
-from eddywatch.models.patterns import KINDS, Matches, evidence_of, find_patterns
+from eddywatch.models import registry
+from eddywatch.models.detector import AccountDetector, DetectorInput, StreamDetector
+from eddywatch.models.ensemble.zscores import ZScoreBaselines, ZScores, apportion
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.static import Detector
-from eddywatch.models.trees import Trees, tabulate
-from eddywatch.stream.graph.adjacency import Graph
+from eddywatch.models.static.adapter import StaticAdapter
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import FeatureSet
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
+"""Times a block, as a stage of this name."""
 
 
 def untimed(stage: str) -> AbstractContextManager[object]:
     return nullcontext()
 
 
-@dataclass(frozen=True)
-class Members:
-    """The detectors, as they were trained."""
-
-    scaling: FeatureScaler
-    dyngcn: DynGCN | None
-    static: tuple[Detector, ...]
-    trees: Trees | None
-    reporting_threshold: float | None
-    """For structuring. None where patterns are not searched for."""
-
-    @property
-    def signals(self) -> tuple[str, ...]:
-        """The names of what they give for each transaction: one each, but one for each pattern."""
-        return (
-            *(["dyngcn"] if self.dyngcn else []),
-            *(detector.name for detector in self.static),
-            *(["trees"] if self.trees else []),
-            *(KINDS if self.reporting_threshold else ()),
-        )
-
-    def only(self, detectors: Collection[str]) -> "Members":
-        return Members(
-            self.scaling,
-            self.dyngcn if "dyngcn" in detectors else None,
-            tuple(each for each in self.static if each.name in detectors),
-            self.trees if "trees" in detectors else None,
-            self.reporting_threshold if "patterns" in detectors else None,
-        )
+def new_detector(name: str, features: FeatureSet, options: Mapping[str, Any]) -> StreamDetector:
+    """The registry's detector of this name, untrained."""
+    kind = registry.load(name)
+    is_static = issubclass(kind, Detector)
+    try:
+        checked = (StaticAdapter if is_static else kind).Options(**options)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        option = ".".join(map(str, [name, *error["loc"]]))
+        raise EddywatchError(f"--detector-options: {option}: {error['msg']}.") from None
+    return StaticAdapter(kind, features) if is_static else kind(features, checked)
 
 
 @dataclass
-class Findings:
-    """What the detectors made of one snapshot."""
+class EnsembleOutput:
+    """The detectors' scores for one snapshot."""
 
-    snapshot: Snapshot
-    affected: Graph
+    inputs: DetectorInput
+    """It has each one's `detection` too."""
+
     signals: dict[str, Tensor] = field(default_factory=dict)
-    """Raw scores for each new transaction, by the names in `Members.signals`."""
+    """[new]: each detector's raw score of each new transaction, in the ensemble's order."""
 
-    patterns: dict[str, Matches] = field(default_factory=dict)
-    oddness: ZScores | None = None
+    zscores: ZScores | None = None
+    """Of the account detectors that give anomaly scores."""
+
     odds: dict[str, Tensor] = field(default_factory=dict)
-    """[2, new]: each supervised static detector's log-odds for the sender and the receiver."""
-
-    gru_state: GruState | None = None
-    hidden: Tensor | None = None
-    table: Tensor | None = None
+    """[2, new]: of those that give log-odds, the sender's and the receiver's."""
 
 
-class Panel:
-    """The members, with what they carry between windows. Only `advance` changes that."""
+class Ensemble:
+    """Trained detectors, with what they carry between windows. Only `advance` changes that."""
 
-    def __init__(self, members: Members, device: torch.device, timer: Timer = untimed) -> None:
-        self.members, self._device, self._timer = members, device, timer
-        self._unsupervised = [each for each in members.static if not each.supervised]
-        self._supervised = [each for each in members.static if each.supervised]
-        self._hops = max([1, *(detector.hops for detector in members.static)])
-        self._evolution = members.dyngcn.start() if members.dyngcn else None
-        self._baselines = Baselines(len(self._unsupervised), device)
+    def __init__(
+        self,
+        detectors: Sequence[StreamDetector],
+        scaler: FeatureScaler | None = None,
+        timer: Timer = untimed,
+    ) -> None:
+        self.detectors = {each.name: each for each in detectors}
+        self.scaler, self._timer = scaler or FeatureScaler(), timer
+        self.features, self._device = detectors[0].features, self.scaler.mean.device
+        self._stages: dict[str, list[StreamDetector]] = {}
+        for each in sorted(detectors, key=lambda each: each.reads_patterns):
+            self._stages.setdefault(each.stage, []).append(each)
+        of_accounts = [each for each in detectors if isinstance(each, AccountDetector)]
+        self.of_anomalies = [each.name for each in of_accounts if each.kind == "anomaly"]
+        """The account detectors whose scores become z-scores."""
+
+        self._of_odds = [each.name for each in of_accounts if each.kind != "anomaly"]
+        self._baselines = ZScoreBaselines(len(self.of_anomalies), self._device)
+        self._states: dict[str, State] = {}
 
     @torch.no_grad()
-    def examine(self, snapshot: Snapshot) -> Findings:
+    def score(self, snapshot: Snapshot) -> EnsembleOutput:
+        inputs = DetectorInput(snapshot, self.scaler, self.detectors, self._states)
+        output = EnsembleOutput(inputs)
         with self._timer("subgraph"):
-            found = Findings(snapshot, snapshot.graph.around(snapshot.touched, self._hops))
-        with self._timer("dyngcn"):
-            self._run_dyngcn(found)
-        with self._timer("static"):
-            self._run_static(found)
-        with self._timer("patterns"):
-            self._run_patterns(found)
-        with self._timer("trees"):
-            self._run_trees(found)
-        return found
+            _ = inputs.affected
+        for stage, detectors in self._stages.items():
+            with self._timer(stage):
+                output.signals |= {d.name: inputs.detection(d.name).scores for d in detectors}
+                if stage == AccountDetector.stage:
+                    self._lay_on_transactions(output)
+        output.signals = {name: self._checked(name, output) for name in self.detectors}
+        return output
 
-    def advance(self, found: Findings) -> None:
-        self._evolution = found.gru_state
-        if found.oddness:
-            self._baselines.advance(found.oddness, found.snapshot.index)
+    def advance(self, output: EnsembleOutput) -> None:
+        inputs = output.inputs
+        self._states = {name: inputs.detection(name).state for name in self.detectors}
+        if output.zscores:
+            self._baselines.advance(output.zscores, inputs.snapshot.index)
 
     def state(self) -> State:
-        gru_state = list(self._evolution or ())
-        return {"evolution": gru_state, "baselines": self._baselines.state()}
+        states = {name: state for name, state in self._states.items() if state}
+        return {"replicated": states, "baselines": self._baselines.state()}
 
     def restore(self, state: State) -> None:
-        if state["evolution"]:
-            self._evolution = GruState(*(each.to(self._device) for each in state["evolution"]))
+        self._states = _on(self._device, state["replicated"])
         self._baselines.restore(state["baselines"])
 
-    def _run_dyngcn(self, found: Findings) -> None:
-        if (network := self.members.dyngcn) and self._evolution:
-            field = ReceptiveField.of(found.snapshot, found.affected)
-            found.hidden, found.gru_state = network.embed(field, self._evolution)
-            found.signals["dyngcn"] = network.head(found.hidden)
+    def _lay_on_transactions(self, output: EnsembleOutput) -> None:
+        """Replaces the account detectors' signals by signals for the transactions."""
+        snapshot, signals = output.inputs.snapshot, output.signals
+        if names := self.of_anomalies:
+            errors = torch.stack([signals[name] for name in names])
+            output.zscores = self._baselines.compare(errors, snapshot, output.inputs.affected)
+            signals |= zip(names, apportion(output.zscores.at_ends, snapshot), strict=True)
+        if names := self._of_odds:
+            odds = snapshot.for_ends(torch.stack([signals[name] for name in names], 1))
+            output.odds = dict(zip(names, odds.T[:, snapshot.new_ends], strict=True))
+            signals |= {name: of_ends.mean(0) for name, of_ends in output.odds.items()}
 
-    def _run_static(self, found: Findings) -> None:
-        snapshot, affected, scaling = found.snapshot, found.affected, self.members.scaling
-        if detectors := self._unsupervised:
-            part = attributed(snapshot, affected, scaling, supervised=False)
-            found.oddness = self._baselines.compare(errors_of(detectors, part), snapshot, affected)
-            scores = apportion(found.oddness.overall, snapshot)
-            found.signals |= zip((each.name for each in detectors), scores, strict=True)
-        if detectors := self._supervised:
-            odds = errors_of(detectors, attributed(snapshot, affected, scaling, supervised=True))
-            odds = snapshot.border.at_ends(odds.T).T[:, snapshot.new_ends]
-            found.odds = dict(zip((each.name for each in detectors), odds, strict=True))
-            found.signals |= {name: of_ends.mean(0) for name, of_ends in found.odds.items()}
-
-    def _run_patterns(self, found: Findings) -> None:
-        if threshold := self.members.reporting_threshold:
-            found.patterns = find_patterns(found.snapshot, threshold)
-            found.signals |= zip(KINDS, evidence_of(found.patterns, found.snapshot), strict=True)
-
-    def _run_trees(self, found: Findings) -> None:
-        if trees := self.members.trees:
-            found.table = tree_rows(found.snapshot, found.signals)
-            found.signals["trees"] = trees(found.table)
+    def _checked(self, name: str, output: EnsembleOutput) -> Tensor:
+        signal, rows = output.signals[name], len(output.inputs.snapshot.new)
+        if signal.shape != (rows,):
+            raise EddywatchError(
+                f"The detector {name} gave scores of shape {list(signal.shape)} for {rows} new"
+                " transactions. It must give one for each."
+            )
+        return signal.float()
 
 
-def tree_rows(snapshot: Snapshot, signals: dict[str, Tensor]) -> Tensor:
-    """What the trees read: the features, then the patterns' evidence, which needs no training."""
-    evidence = [signals[kind][:, None] for kind in KINDS if kind in signals]
-    return torch.cat([tabulate(snapshot), *evidence], 1)
+def _on(device: torch.device, value: Any) -> Any:
+    match value:
+        case Tensor():
+            return value.to(device)
+        case dict():
+            return {name: _on(device, each) for name, each in value.items()}
+        case list():
+            return [_on(device, each) for each in value]
+    return value

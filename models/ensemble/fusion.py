@@ -9,19 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from eddywatch.models.ensemble.ecdf import StreamingECDF
-from eddywatch.models.patterns import KINDS
+from eddywatch.models.detector import Signal
+from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
+from eddywatch.models.registry import PATTERNS
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.graph.snapshot import Snapshot
+from eddywatch.stream.state import State
 
-SUPERVISED = ("dyngcn", "fdgars", "csgnn", "trees")
-"""With labels, these signals are log-odds."""
-
-_PATTERN_WEIGHT, _PATTERN_CREDIT = 1.3, 2.7
-_EVEN_ODDS_EVIDENCE = 14.5
+# These three were set by hand on the simulator's traffic.
+_PATTERN_WEIGHT = 1.3  # a nat of a pattern's evidence, in nats of an anomaly's rarity
+_PATTERN_CREDIT = 2.7  # evidence counts in full up to its own rarity, and this many nats beyond
+_EVEN_ODDS_EVIDENCE = 14.5  # with labels, this much evidence alone makes fraud as likely as not
 
 
 @dataclass(frozen=True)
 class FusedScores:
-    """The blend's view of each new transaction."""
+    """Each new transaction's score, and each detector's part in it."""
 
     strength: Tensor
     """-log(1 - score), which keeps apart scores that are all nearly 1."""
@@ -32,8 +35,11 @@ class FusedScores:
     drivers: dict[str, Tensor]
     """What each signal added to the strength, or with labels to the log-odds."""
 
-    observed: Tensor
-    """The raw signals, then their vote."""
+    raw: Tensor
+    """[signals, new]."""
+
+    vote: Tensor
+    """[1, new]."""
 
     @cached_property
     def score(self) -> Tensor:
@@ -42,7 +48,10 @@ class FusedScores:
 
 @dataclass(frozen=True)
 class Logistic:
-    """The log-odds of fraud as a weighted sum of the signals' distances from their means."""
+    """The fusion with labels: a logistic regression on the signals, and a second way for patterns.
+
+    strength = softplus(bias + Σ weight (signal - mean)) + softplus(E - `_EVEN_ODDS_EVIDENCE`)
+    """
 
     means: list[float]
     weights: list[float]
@@ -68,81 +77,127 @@ class Logistic:
 
 @dataclass(frozen=True)
 class ScoreFusion:
-    """Without labels, 1 - score is how often ordinary traffic looks this odd. With them, the
-    score is the probability of fraud. A blend never changes: see `learned`."""
+    """The fusion of the detectors' signals into one score, 1 - exp(-strength).
 
-    names: tuple[str, ...]
-    signal_tails: StreamingECDF
-    vote_tails: StreamingECDF
+    Without labels, let r = -log(the share of a signal's past that was as high). The vote is the
+    sum of the r, where detectors that share a vote count once between them, and R is the same
+    rarity of the vote. With E the strongest pattern's evidence,
+
+        strength = R - min(R, E) / 2 + E
+
+    so that 1 - score is about how often ordinary traffic looks this odd. With labels, `Logistic`
+    gives the strength, and the score is the probability of fraud.
+
+    It never changes: `learned` gives the next one.
+    """
+
+    signals: tuple[Signal, ...]
+    signal_ecdf: StreamingECDF
+    vote_ecdf: StreamingECDF
     logistic: Logistic | None = None
 
     @classmethod
-    def calibrated(cls, names: tuple[str, ...], raw: Tensor, logistic: Logistic | None) -> Self:
-        """With these signals [names, transactions] as its past."""
-        signal_tails = StreamingECDF.of(raw)
-        votes = _votes(names, -signal_tails.share_from(raw).log())
-        return cls(names, signal_tails, StreamingECDF.of(votes.sum(0, keepdim=True)), logistic)
+    def calibrated(
+        cls, signals: tuple[Signal, ...], raw: Tensor, logistic: Logistic | None
+    ) -> Self:
+        """With these values [signals, transactions] as its past."""
+        signal_ecdf = StreamingECDF.of(_finite(signals, raw))
+        votes = _votes(signals, -signal_ecdf.share_from(raw).log())
+        return cls(signals, signal_ecdf, StreamingECDF.of(votes.sum(0, keepdim=True)), logistic)
 
-    def __call__(self, signals: dict[str, Tensor]) -> FusedScores:
-        raw = torch.stack([signals[name] for name in self.names])
-        tail = self.signal_tails.share_from(raw)
-        votes = _votes(self.names, -tail.log())
+    @classmethod
+    def of(
+        cls,
+        signals: tuple[Signal, ...],
+        state: State,
+        logistic: Logistic | None,
+        device: torch.device,
+    ) -> Self:
+        """With the past that `state` gave."""
+        of_signals, of_vote = (StreamingECDF(state[key].to(device)) for key in ("signals", "vote"))
+        return cls(signals, of_signals, of_vote, logistic)
+
+    def __call__(self, values: dict[str, Tensor]) -> FusedScores:
+        names = [each.name for each in self.signals]
+        raw = _finite(self.signals, torch.stack([values[name] for name in names]))
+        tail = self.signal_ecdf.share_from(raw)
+        votes = _votes(self.signals, -tail.log())
         vote = votes.sum(0, keepdim=True)
-        scores = dict(zip(self.names, 1 - tail, strict=True))
+        scores = dict(zip(names, 1 - tail, strict=True))
         patterns = self._pattern_evidence(raw, tail)
         strongest = patterns.amax(0)
         if self.logistic:
-            strength, drivers = self.logistic(features_of(self.names, raw).double(), patterns)
-            scores |= {
-                name: signals[name].double().sigmoid() for name in SUPERVISED if name in scores
-            }
+            strength, drivers = self.logistic(features_of(self.signals, raw).double(), patterns)
+            are_odds = (each.name for each in self.signals if each.kind == "log_odds")
+            scores |= {name: values[name].double().sigmoid() for name in are_odds}
         else:
-            oddness = -self.vote_tails.share_from(vote).log()
-            # A pattern is odd by being one, so beside it, oddness is partly the same evidence.
-            oddness -= torch.minimum(oddness, strongest) / 2
-            strength = oddness[0] + strongest
-            drivers = votes * oddness / (vote + 1e-9) + patterns
-        detectors = {name: score for name, score in scores.items() if name not in KINDS}
+            rarity = -self.vote_ecdf.share_from(vote).log()
+            # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
+            rarity -= torch.minimum(rarity, strongest) / 2
+            strength = rarity[0] + strongest
+            drivers = votes * rarity / (vote + 1e-9) + patterns
+        detectors = {s.name: scores[s.name] for s in self.signals if s.kind != "evidence"}
         if len(detectors) < len(scores):
-            detectors["patterns"] = -(-strongest).expm1()
-        named = dict(zip(self.names, drivers, strict=True))
-        return FusedScores(strength, detectors, named, torch.cat([raw, vote]))
+            detectors[PATTERNS] = -(-strongest).expm1()
+        return FusedScores(strength, detectors, dict(zip(names, drivers, strict=True)), raw, vote)
 
-    def learned(self, counts: Tensor) -> "ScoreFusion":
-        """With one more window as part of its past: the `tally` of what was `observed` in it."""
-        tails = self.signal_tails.learned(counts[:-1]), self.vote_tails.learned(counts[-1:])
-        return ScoreFusion(self.names, *tails, self.logistic)
+    def learned(self, snapshot: Snapshot, fused: FusedScores) -> Self:
+        """With one more window as part of its past."""
+        counts = snapshot.total(histogram(torch.cat([fused.raw, fused.vote])))
+        of_signals, of_vote = counts.split([len(fused.raw), 1])
+        ecdfs = self.signal_ecdf.learned(of_signals), self.vote_ecdf.learned(of_vote)
+        return type(self)(self.signals, *ecdfs, self.logistic)
 
-    def only(self, names: tuple[str, ...]) -> "ScoreFusion":
+    def only(self, signals: tuple[Signal, ...]) -> Self:
         """Over some of its signals. The others count as if they were always ordinary."""
-        rows = [self.names.index(name) for name in names]
-        tails = StreamingECDF(self.signal_tails.counts[rows]), self.vote_tails
-        return ScoreFusion(names, *tails, self.logistic and self.logistic.only(rows))
+        rows = [self.signals.index(each) for each in signals]
+        ecdfs = StreamingECDF(self.signal_ecdf.counts[rows]), self.vote_ecdf
+        return type(self)(signals, *ecdfs, self.logistic and self.logistic.only(rows))
 
     def least_strength(self, alert_share: float, times: float = 1) -> float:
-        """What counts as real evidence, or so many times that: chance alone fills a fortieth
-        of such a budget, or with labels, fraud is ten times as likely as usual."""
+        """What counts as real evidence, or so many times that.
+
+        With a budget of 1 in 1,000, a score must be rarer than 1 in 40,000. With labels, fraud
+        must be ten times as likely as usual.
+        """
         if self.logistic:
             return -math.log1p(-min(10 * times * self.logistic.base_rate, 0.5))
         return -math.log(max(alert_share / 40, 2e-5) / times)
 
+    def state(self) -> State:
+        return {"signals": self.signal_ecdf.counts, "vote": self.vote_ecdf.counts}
+
+    def restored(self, state: State) -> Self:
+        return self.of(self.signals, state, self.logistic, self.vote_ecdf.counts.device)
+
     def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
         stream's habits, so its evidence is held near to its rarity."""
-        is_pattern = torch.tensor([name in KINDS for name in self.names], device=raw.device)
         raw = raw * _PATTERN_WEIGHT
         excess = (raw - (_PATTERN_CREDIT - tail.log())).clamp(min=0)
-        return (raw - excess + excess.log1p()).clamp(min=0) * is_pattern[:, None]
+        return (raw - excess + excess.log1p()).clamp(min=0) * _are(self.signals, "evidence", raw)
 
 
-def features_of(names: tuple[str, ...], raw: Tensor) -> Tensor:
-    """The signals as the logistic blend reads them: log-odds as they are, others compressed."""
-    is_odds = torch.tensor([name in SUPERVISED for name in names], device=raw.device)
-    return raw.where(is_odds[:, None], raw.asinh())
+def features_of(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
+    """The signals as `Logistic` reads them: log-odds as they are, and others compressed."""
+    return raw.where(_are(signals, "log_odds", raw), raw.asinh())
 
 
-def _votes(names: tuple[str, ...], surprise: Tensor) -> Tensor:
-    """DynGCN has one vote, and the static detectors, which mostly agree, share another."""
-    static = [name for name in names if name != "dyngcn" and name not in KINDS]
-    weights = [1 / len(static) if name in static else float(name == "dyngcn") for name in names]
-    return surprise * surprise.new_tensor(weights)[:, None]
+def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:
+    return torch.tensor([[each.kind == kind] for each in signals], device=raw.device)
+
+
+def _votes(signals: tuple[Signal, ...], rarity: Tensor) -> Tensor:
+    votes = [None if each.kind == "evidence" else each.vote or each.name for each in signals]
+    weights = [1 / votes.count(vote) if vote else 0.0 for vote in votes]
+    return rarity * rarity.new_tensor(weights)[:, None]
+
+
+def _finite(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
+    if not raw.sum().isfinite():
+        bad = [
+            each.name for each, row in zip(signals, raw, strict=True) if not row.isfinite().all()
+        ]
+        if bad:
+            raise EddywatchError(f"The detector {bad[0]} gave a score that is not a finite number.")
+    return raw

@@ -1,59 +1,38 @@
-"""The static detectors in the stream: from an account's error to a transaction's score."""
+"""From an account's anomaly score to a z-score, and from that to its transactions' scores."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from eddywatch.models.scaling import FeatureScaler
-from eddywatch.models.static import Detector, SubgraphBatch
-from eddywatch.stream.features import ACCOUNT_FEATURES, BEHAVIOUR, VIEWS, columns
 from eddywatch.stream.features.table import ExpiringTable
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import pick
 
-VIEW_COLUMNS = [columns(view, BEHAVIOUR) for view in VIEWS.values()]
-
 _PEER_GROUPS = 16  # by the number of neighbours, doubling
 _PEER_DECAY, _OWN_DECAY = 0.7, 0.8
 _OWN_MEMORY = 40
 
 
-def input_scale(scaling: FeatureScaler, *, supervised: bool) -> Tensor:
-    """The matrix that picks and scales a detector's features. Only supervised ones see fraud."""
-    return scaling.matrix()[:, 1 : len(ACCOUNT_FEATURES) if supervised else len(BEHAVIOUR) + 1]
-
-
-def attributed(
-    snapshot: Snapshot, part: Graph, scaling: FeatureScaler, *, supervised: bool
-) -> SubgraphBatch:
-    """A part of the snapshot as detectors read it."""
-    scale = input_scale(scaling, supervised=supervised)
-    x, smoothed = (
-        values.index_select(0, part.nodes) @ scale
-        for values in (snapshot.features, snapshot.frames.newest)
-    )
-    return SubgraphBatch(part, x, smoothed, snapshot.keys.index_select(0, part.nodes))
-
-
 @dataclass(frozen=True)
 class ZScores:
-    """How odd each detector finds each touched account [detectors, accounts], in deviations."""
+    """Each detector's z-score for each touched account."""
 
     keys: Tensor
     among_peers: Tensor
-    overall: Tensor
-    """Against its peers and its own past, for all the accounts that `new_ends` index."""
+    """[detectors, touched]: against accounts with about as many neighbours."""
+
+    at_ends: Tensor
+    """[detectors, 2, new]: the same, less what is usual for the account itself."""
 
     peers: Tensor
     """The peer groups' moments, with this window in them."""
 
 
-class Baselines:
-    """What errors are usual for accounts with so many neighbours, and for each account.
+class ZScoreBaselines:
+    """Moving moments of the anomaly scores: for each range of degrees, and for each account.
 
     A reconstruction error mostly measures size. Taken raw, it would put every shop on top.
     """
@@ -69,7 +48,7 @@ class Baselines:
         group = (part.degrees() + 1).log2().long().clamp(max=_PEER_GROUPS - 1)
         powers = torch.stack([torch.ones_like(value), value, value * value])
         moments = torch.zeros_like(self._peers).scatter_add_(2, group.expand_as(powers), powers)
-        peers = snapshot.border.group.sum(moments).add_(self._peers, alpha=_PEER_DECAY)
+        peers = snapshot.total(moments).add_(self._peers, alpha=_PEER_DECAY)
         count, total, squares = peers
         mean = total / (count + 1e-9)
         scatter = (squares - total * mean).clamp(min=0)
@@ -82,13 +61,13 @@ class Baselines:
         rows = self._own.find(keys, snapshot.index)
         total, weight = (self._own[name].index_select(0, rows) for name in ("total", "weight"))
         past = total / (weight + 1)
-        overall = snapshot.border.at_ends(among_peers.T - past.clamp(min=0)).T
-        return ZScores(keys, among_peers, overall, peers)
+        overall = snapshot.for_ends(among_peers.T - past.clamp(min=0)).T
+        return ZScores(keys, among_peers, overall[:, snapshot.new_ends], peers)
 
-    def advance(self, oddness: ZScores, now: int) -> None:
-        self._peers = oddness.peers
-        rows = self._own.claim(oddness.keys, now, now + _OWN_MEMORY)
-        for name, added in ("total", oddness.among_peers.T), ("weight", 1):
+    def advance(self, zscores: ZScores, now: int) -> None:
+        self._peers = zscores.peers
+        rows = self._own.claim(zscores.keys, now, now + _OWN_MEMORY)
+        for name, added in ("total", zscores.among_peers.T), ("weight", 1):
             column = self._own[name]
             column.index_copy_(0, rows, column.index_select(0, rows).mul_(_OWN_DECAY).add_(added))
 
@@ -100,20 +79,14 @@ class Baselines:
         self._own.restore(state["own"])
 
 
-def errors_of(detectors: Sequence[Detector], part: SubgraphBatch) -> Tensor:
-    """[detectors, targets]."""
-    return torch.stack([detector(part) for detector in detectors])
+def apportion(zscores: Tensor, snapshot: Snapshot) -> Tensor:
+    """From z-scores [detectors, 2, new], to each transaction's part in that of its odder account.
 
-
-def apportion(oddness: Tensor, snapshot: Snapshot) -> Tensor:
-    """Each transaction's part [detectors, new] in the oddness of the odder of its accounts.
-
-    An account's oddness is split, as a squared error is, among its new transactions, with more
-    for first contacts and unusual amounts. So one odd shop does not taint its customers.
+    An account's z-score is split, as a squared error is, among its new transactions: each gets
+    z √(w / Σw), where w = 1 + (how unusual the amount is)² + 2 (if a first contact). So one odd
+    shop does not taint its customers.
     """
-    ends, unusual = snapshot.new_ends, ("amount_for_sender", "amount_for_receiver")
-    weight = torch.stack([snapshot.edge_feature(name) for name in unusual]).square()
-    weight = weight + 1 + 2 * snapshot.edge_feature("first_contact")
-    totals = weight.new_zeros(oddness.shape[1]).index_add_(0, ends.flatten(), weight.flatten())
-    totals, of_ends = snapshot.border.totals_at_ends(totals), oddness[:, ends]
-    return torch.where(of_ends > 0, of_ends * (weight / pick(totals, ends)).sqrt(), of_ends).amax(1)
+    unusual = [snapshot.edge_feature(f"amount_for_{party}") for party in ("sender", "receiver")]
+    weight = torch.stack(unusual).square() + 1 + 2 * snapshot.edge_feature("first_contact")
+    shares = (weight / snapshot.totals_at_ends(weight)).sqrt()
+    return torch.where(zscores > 0, zscores * shares, zscores).amax(1)

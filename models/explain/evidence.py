@@ -1,4 +1,4 @@
-"""An excerpt as an alert's author needs it: single transactions and accounts, by name."""
+"""The evidence in a subgraph: single transactions and accounts, by name, and reasons."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from torch import Tensor
 
-from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.models.explain.wording import listed, money, span
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.features import ACCOUNT_FEATURES
 from eddywatch.stream.features.accounts import EVER
 from eddywatch.stream.graph.subgraph import Subgraph
@@ -33,6 +34,8 @@ def remembered(figure: _Figure) -> _Figure:
 
 @dataclass(frozen=True)
 class Account:
+    """An account in an alert's subgraph. As text it is its name."""
+
     subgraph: Subgraph = field(compare=False, repr=False)
     key: int
     name: str
@@ -71,7 +74,7 @@ class Account:
 
 @dataclass(frozen=True)
 class Leg:
-    """One live transaction."""
+    """One live transaction, with its two accounts."""
 
     position: int
     sender: Account
@@ -88,12 +91,16 @@ class Leg:
 
 @dataclass(frozen=True)
 class Reason:
+    """One reason for an alert: a code, a sentence, and what it tells of."""
+
     code: str
     text: str
     suspects: Sequence[Account]
     """Most suspicious first."""
 
     evidence: Sequence[Leg] = ()
+    is_path: bool = False
+    """Whether money passed through the suspects, so that a busy one may be only on the way."""
 
     def record(self) -> dict[str, Any]:
         ids = [leg.record["id"] for leg in sorted(self.evidence, key=lambda leg: leg.ts_us)]
@@ -117,3 +124,18 @@ def legs_at(subgraph: Subgraph, positions: Sequence[int]) -> list[Leg]:
             positions, chosen.records(), ends, times_us, strict=True
         )
     ]
+
+
+def sum_of(legs: Sequence[Leg], otherwise: str) -> str:
+    """Their total in words, or `otherwise` if any has no amount."""
+    amounts = [leg.amount for leg in legs if leg.amount is not None]
+    return money(sum(amounts)) if len(amounts) == len(legs) else otherwise
+
+
+def span_of(legs: Sequence[Leg]) -> str:
+    """The time from the first to the last, in words."""
+    return span(max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs))
+
+
+def names_of(accounts: Sequence[Account]) -> str:
+    return listed([account.name for account in accounts])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eddywatch.models.explain.evidence import Account, Leg, Reason, legs_at, remembered
 from eddywatch.models.explain.wording import count, money, roughly, span
-from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 MOST_SHOWN = 12
@@ -22,6 +22,8 @@ _SENT, _PAID, _OTHERS = ("sent", "received"), ("paid", "earned"), ("receiver", "
 
 @dataclass(frozen=True)
 class Fact:
+    """A kind of reason, and the features whose weight in a score calls for it."""
+
     causes: tuple[tuple[str, str], ...]
     """Those of `CAUSES` that it speaks for."""
 
@@ -42,12 +44,12 @@ def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | N
     return f"{hub} {_SENT[role]}{total} {others} {when}{habit}"
 
 
-def overview(leg: Leg, role: int, lead: str) -> Reason:
+def overview(leg: Leg, role: int, opening: str) -> Reason:
     """For when no single figure stands out."""
     account = leg.party(role)
     sent, received = account.legs(SENDER), account.legs(RECEIVER)
     text = (
-        f"{lead}: in the last {span(EDGE_LIFETIME * account.subgraph.window_us)} it sent"
+        f"{opening}: in the last {span(EDGE_LIFETIME * account.subgraph.window_us)} it sent"
         f" {count(len(sent), 'payment')} and received {len(received):,},"
         f" with {count(round(account['neighbours']), 'counterparty')}"
     )

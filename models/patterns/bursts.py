@@ -21,7 +21,7 @@ _BURSTINESS = 1.6  # honest events cluster more than a Poisson process's, so sur
 
 @dataclass(frozen=True)
 class Bursts:
-    """For each root, its legs' positions, newest first. Evidence k is for the latest k + 1."""
+    """Candidate bursts: each root's legs, newest first, with the evidence in each prefix."""
 
     roots: Tensor
     legs: Tensor
@@ -77,14 +77,13 @@ def surprising(
     return Bursts(roots, legs, surprise / _BURSTINESS).where(is_burst)
 
 
-def settled(flows: Flows, found: Matches, role: int) -> Matches:
-    """Each root's best burst, from wherever its hub is to where the root is at home.
+def best_bursts(flows: Flows, found: Matches, role: int) -> Matches:
+    """Each root's best burst, from those whose legs are still positions.
 
     When many accounts burst in the same window, it is rent day or pay day, so each says less.
     """
-    border, found = flows.border, found[found.evidence > 0]
+    found = found[found.evidence > 0]
     legs = pad(found.legs, (0, MOST_LEGS + 1 - found.legs.shape[1]), value=NO_LEG)
     hubs = len(flows.ends[role][legs[found.evidence > 3, 1]].unique()) if len(found) else 0
-    crowding = border.group.total(hubs) / (4 + flows.snapshot.arrived / 1000)
-    evidence = found.evidence - 4 * math.log(max(crowding, 1))
-    return Matches(*border.send_home(found.roots, border.names(legs), evidence)).best()
+    crowding = flows.snapshot.count(hubs) / (4 + flows.snapshot.arrived / 1000)
+    return flows.matches(found.roots, legs, found.evidence - 4 * math.log(max(crowding, 1)))

@@ -6,9 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from eddywatch.models.detector import SharedWork
+from eddywatch.models.patterns.matches import Matches
 from eddywatch.models.patterns.statistics import GraphStatistics, amount_bins
 from eddywatch.models.patterns.temporal_index import TICK_BITS, TemporalIndex
-from eddywatch.stream.border import RECEIVER, SENDER
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.features.memory import WANTED_US
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.tensors import pick, which
@@ -24,22 +26,29 @@ _STRANGERS_IN_SCHEMES = 0.85
 _BATCH_GAP_US = 10 * SECOND_US
 
 
-class Flows:
-    """Columns over the live transactions. Self-transfers and refunds take part in no pattern.
+class Flows(SharedWork):
+    """The live transactions as columns, with the searches and the odds that patterns share.
 
-    A worker has all the transactions of its own accounts only, so it searches only at those.
+    Self-transfers and refunds take part in no pattern. A search starts at `new[role]`, and stays at
+    the account in that role, unless it goes on through `Snapshot.visit`.
+
+    Attributes:
+        src, dst: [live], each transaction's accounts, as nodes.
+        size: [live], the amount, or 0 if there is none.
+        ts_us, ticks: [live], the time, as it is and as `TemporalIndex` takes it.
+        strangers: [live], whether it was the first dealing between its two accounts.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.border, edges = snapshot, snapshot.border, snapshot.edges
+        self.snapshot, edges = snapshot, snapshot.edges
         self.ends = self.src, self.dst = snapshot.ends.unbind()
         self.ts_us, self.strangers, self.acquainted = edges.ts_us, edges.strangers, edges.acquainted
         self.size = edges.size.float()
         usable = (self.src != self.dst) & ~(edges.amount < 0)
-        self._usable = [self.border.own(role, usable) for role in (SENDER, RECEIVER)]
+        self._usable = [snapshot.held(role, usable) for role in (SENDER, RECEIVER)]
         first = snapshot.first_new
         self.new = [which(each[first:]) + first for each in self._usable]
-        """By role: the positions of those that have just come, at accounts of our own."""
+        """By role: the positions of those that have just come."""
 
         # In windows, from twenty before this one. Stragglers from further off stand at the edge.
         time = (edges.ts_us - (snapshot.index - 20) * snapshot.window_us).double()
@@ -52,14 +61,26 @@ class Flows:
 
         self.statistics = GraphStatistics.of(snapshot, self.size, self.fresh)
 
-    def timeline(self, role: int, members: Tensor) -> TemporalIndex:
+    def by_account(self, role: int, members: Tensor) -> TemporalIndex:
         """The transactions under a mask, by sender or by receiver."""
         chosen = which(members & self._usable[role])
         return TemporalIndex(self.ends[role], self.ticks, chosen, len(self.snapshot.keys))
 
     @cached_property
     def inflows(self) -> TemporalIndex:
-        return self.timeline(RECEIVER, self._usable[RECEIVER])
+        """Each account's receipts."""
+        return self.by_account(RECEIVER, self._usable[RECEIVER])
+
+    def matches(self, roots: Tensor, legs: Tensor, evidence: Tensor) -> Matches:
+        """Each root's best instance with evidence above 0.
+
+        Args:
+            roots: [instances], the position of the new transaction that each was found from.
+            legs: [instances, k], the positions of its transactions, padded with `NO_LEG`. k must
+                not depend on the data.
+            evidence: [instances].
+        """
+        return Matches(*self.snapshot.at_senders(roots, self.snapshot.refs(legs), evidence)).best()
 
     def passes_on(self, came: Tensor, left: Tensor) -> Tensor:
         """Whether these amounts could be the same money. A missing amount rules nothing out."""

@@ -15,7 +15,7 @@ NO_LEG = -1
 
 @dataclass(frozen=True)
 class Matches:
-    """Roots are positions among the live transactions, and legs are their `Border.names`."""
+    """Instances of a pattern. Roots are live positions, and legs are `Snapshot.refs`."""
 
     roots: Tensor
     """The new transaction from which each instance was found."""

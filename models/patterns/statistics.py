@@ -1,7 +1,7 @@
 """What is usual among the live transactions, against which a pattern is rare."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ _AMOUNT_BIN, _LAST_BIN = 0.05, 2047
 
 @dataclass(frozen=True)
 class GraphStatistics:
-    """Over the whole graph, whichever workers hold it."""
+    """Counts and shares over all the live transactions."""
 
     live: int
     windows_live: int
@@ -35,21 +35,23 @@ class GraphStatistics:
 
     @classmethod
     def of(cls, snapshot: Snapshot, size: Tensor, fresh: Tensor) -> Self:
-        border = snapshot.border
-        parts = border.group.all(_Counts.of(snapshot, fresh))
-        live, new_strangers, strangers, senders, receivers, acquainted = map(
-            sum, zip(*(part.totals for part in parts), strict=True)
-        )
-        strangers = max(strangers, 1)
-        sizes = amount_bins(border.at_home(size)).bincount(minlength=_LAST_BIN + 1)
+        edges = snapshot.edges
+        kinds = torch.stack([edges.strangers, *fresh, edges.acquainted]) & edges.strangers
+        kinds = snapshot.once_each(kinds).count_nonzero(1)
+        new = pick(edges.strangers, snapshot.new).sum(0, keepdim=True)
+        sizes = amount_bins(snapshot.once_each(size)).bincount(minlength=_LAST_BIN + 1)
+        counts, sizes = snapshot.total(torch.cat([kinds, new, sizes])).tensor_split([-len(sizes)])
+        strangers, senders, receivers, acquainted, new_strangers = counts.tolist()
+        live, strangers = int(sizes.sum()), max(strangers, 1)
+        windows, most_us, minus_least_us = snapshot.maximum(_extremes(snapshot)).tolist()
         return cls(
             live,
-            max(part.windows for part in parts),
+            windows,
             new_strangers / max(snapshot.arrived, 1),
             (senders / strangers, receivers / strangers),
             acquainted / strangers,
-            len(set().union(*(part.past_the_hour_us for part in parts))) <= 1,
-            (border.group.sum(sizes) / (live * _AMOUNT_BIN)).clamp_(min=0.2).log_(),
+            most_us <= -minus_least_us,
+            (sizes / (live * _AMOUNT_BIN)).clamp_(min=0.2).log_(),
         )
 
 
@@ -57,26 +59,12 @@ def amount_bins(size: Tensor) -> Tensor:
     return size.log().div_(_AMOUNT_BIN).add_(512).clamp_(0, _LAST_BIN).long()
 
 
-class _Counts(NamedTuple):
-    """One worker's."""
-
-    totals: list[int]
-    windows: int
-    past_the_hour_us: set[int]
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, fresh: Tensor) -> Self:
-        edges = snapshot.edges
-        if not len(edges):
-            return cls([0] * 6, 0, set())
-        kinds = torch.stack([edges.strangers, *fresh, edges.acquainted]) & edges.strangers
-        kinds = snapshot.border.at_home(kinds)
-        live, new_strangers = kinds.shape[1], int(pick(edges.strangers, snapshot.new).sum())
-        return cls(
-            [live, new_strangers, *kinds.count_nonzero(1).tolist()],
-            snapshot.index - int(edges.window[0]) + 1,
-            set(map(int, _past_the_hour_us(edges.ts_us))),
-        )
+def _extremes(snapshot: Snapshot) -> Tensor:
+    """The windows that the live edges span, and their most and minus their least past the hour."""
+    if not len(edges := snapshot.edges):
+        return edges.ts_us.new_tensor([0, 0, -HOUR_US])
+    least_us, most_us = _past_the_hour_us(edges.ts_us)
+    return torch.stack([snapshot.index - edges.window[0] + 1, most_us, -least_us])
 
 
 def _past_the_hour_us(ts_us: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ TICK_BITS = 36
 
 
 class TemporalIndex:
-    """Some live transactions by the account at one end, and within an account by time."""
+    """An index of some live transactions: by the account at one end, and then by time."""
 
     def __init__(self, accounts: Tensor, ticks: Tensor, members: Tensor, nodes: int) -> None:
         accounts = accounts.index_select(0, members)

@@ -8,13 +8,8 @@ from eddywatch.models.static.done import Done
 from eddywatch.models.static.fdgars import FdGars
 from eddywatch.models.static.specae import SpecAE
 
-DETECTORS: dict[str, type[Detector]] = {
-    kind.name: kind for kind in (Dominant, Done, Alarm, SpecAE, FdGars, CSGNN)
-}
-
 __all__ = [
     "CSGNN",
-    "DETECTORS",
     "Alarm",
     "Detector",
     "Dominant",

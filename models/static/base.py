@@ -11,10 +11,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from eddywatch.models import registry
+from eddywatch.models.scaling import Standardiser
 from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static import checks
 from eddywatch.models.static.batch import SubgraphBatch, SubgraphLoader
-from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State, pack, unpack
 
@@ -264,17 +265,15 @@ class Detector(nn.Module, ABC):
     @classmethod
     def from_state(cls, state: State) -> Self:
         """The detector, of whatever kind, that gave this state. It is on the CPU."""
-        from eddywatch.models.static import DETECTORS
-
         version, name = state.get("format"), state.get("detector", "")
-        kind = DETECTORS.get(name)
-        if version != FORMAT or kind is None or not issubclass(kind, cls):
+        kind = registry.load(name) if version == FORMAT and name else None
+        if kind is None or not issubclass(kind, cls):
             raise EddywatchError(
                 f"expected a saved {cls.__name__} of format {FORMAT}, got {name!r} of format "
                 f"{version}. Use the class and the release that saved it, or fit again."
             )
         with seeded(0):
-            detector = kind(**state["settings"])._allocate(state["features"])
+            detector: Self = kind(**state["settings"])._allocate(state["features"])
         for key, buffer in detector.named_buffers():
             buffer.resize_(state["tensors"][key].shape)
         detector.load_state_dict(state["tensors"])

@@ -1,14 +1,15 @@
 """The input of every static detector: a graph or a subgraph, with its nodes' features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from torch import Tensor
 
+from eddywatch.models.scaling import Standardiser
 from eddywatch.models.static import checks
-from eddywatch.models.static.standardiser import Standardiser
 from eddywatch.stream.graph.adjacency import Graph
+from eddywatch.stream.graph.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -48,6 +49,16 @@ class SubgraphBatch:
         graph = Graph.of(checks.edges(data), len(raw))
         x = (standardise or Standardiser.of(raw))(raw)
         return cls(graph, x, graph.propagate(x), checks.keys(data))
+
+    @classmethod
+    def of_snapshot(cls, snapshot: Snapshot, part: Graph) -> Self:
+        """A part of a snapshot's graph, with all the accounts' features, unscaled."""
+        columns = snapshot.features, snapshot.frames.newest, snapshot.keys
+        return cls(part, *(each.index_select(0, part.nodes) for each in columns))
+
+    def times(self, matrix: Tensor) -> Self:
+        """With its features picked and scaled by a `FeatureScaler.matrix`."""
+        return replace(self, x=self.x @ matrix, smoothed=self.smoothed @ matrix)
 
     @property
     def targets(self) -> int:

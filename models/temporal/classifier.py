@@ -11,7 +11,7 @@ from torch.nn.functional import dropout
 
 from eddywatch.models.dyngcn import Architecture
 from eddywatch.models.scaling import FeatureScaler
-from eddywatch.stream.features import ACCOUNT_FEATURES, KNOWN_FRAUD, columns
+from eddywatch.stream.features import ALL_FEATURES
 from eddywatch.stream.graph.snapshot import Snapshot
 
 
@@ -78,7 +78,7 @@ class RecurrentState(tuple[Tensor, ...]):
         return RecurrentState(each.detach() for each in self)
 
 
-class Comparison(nn.Module, ABC):
+class ComparisonModel(nn.Module, ABC):
     """The base class of the comparison models: two graph layers, then a head on [z_u ; z_v].
 
     Its methods match DynGCN's, so one training loop fits both.
@@ -90,7 +90,7 @@ class Comparison(nn.Module, ABC):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.scaling = FeatureScaler(len(ACCOUNT_FEATURES))
+        self.scaling = FeatureScaler()
         self.head = nn.Linear(2 * architecture.width, 1)
 
     def fit_scaling(self, scenes: Sequence[Scene]) -> None:
@@ -113,10 +113,8 @@ class Comparison(nn.Module, ABC):
         Returns:
             The log-odds of fraud [new transactions], and the state for the next call.
         """
-        scale = self.scaling.matrix()
-        if hide_labels:
-            scale[columns(KNOWN_FRAUD)] = 0
-        inputs = scene.features @ scale[:, columns(self.architecture.inputs)]
+        hidden = ALL_FEATURES.account_fraud if hide_labels else ()
+        inputs = scene.features @ self.scaling.matrix(self.architecture.inputs, hidden)
         embedding, memory = self.embed(inputs, scene, memory)
         sides = [embedding.index_select(0, end) for end in scene.ends]
         return self.head(torch.cat(sides, 1)).flatten(), memory

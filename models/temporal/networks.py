@@ -8,11 +8,16 @@ from torch.nn.functional import pad
 from torch_geometric.nn import GCNConv
 
 from eddywatch.models.dyngcn import Architecture
-from eddywatch.models.temporal.classifier import Comparison, RecurrentState, Scene, WeightedEdges
+from eddywatch.models.temporal.classifier import (
+    ComparisonModel,
+    RecurrentState,
+    Scene,
+    WeightedEdges,
+)
 from eddywatch.models.temporal.package import import_temporal
 
 
-class GCN(Comparison):
+class GCN(ComparisonModel):
     """A static two-layer GCN (Kipf and Welling, 2017), which sees each snapshot by itself.
 
         Z = ReLU(Â ReLU(Â X W) V)
@@ -46,7 +51,7 @@ class GCN(Comparison):
         return self.second(hidden, *scene.into_ends).relu(), memory
 
 
-class GCNGRU(Comparison):
+class GCNGRU(ComparisonModel):
     """A GCN layer, then `TGCN` (Zhao et al., 2019): a GRU whose gates read a second GCN layer.
 
         Z_t = TGCN(Â_t, ReLU(Â_t X_t W), Z_(t-1))
@@ -89,7 +94,7 @@ class GCNGRU(Comparison):
         return states, RecurrentState((scene.keys, states))
 
 
-class EvolveGCN(Comparison):
+class EvolveGCN(ComparisonModel):
     """EvolveGCN (Pareja et al., 2020): two GCN layers whose weights a GRU evolves.
 
         W_t = GRU(top_k(H_t), W_(t-1)) in variant H, or GRU(W_(t-1), W_(t-1)) in variant O

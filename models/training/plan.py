@@ -1,9 +1,9 @@
-"""Which windows teach, which validate, and how much of each fits in memory and time."""
+"""Which windows train a model, and which validate it."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -28,10 +28,27 @@ MOST_WINDOWS = 1200
 
 @dataclass(frozen=True)
 class Plan:
+    """The split of a history into windows that train and, with labels, windows that validate.
+
+    `Plan.of` makes one. The last 15/85 of the labels validate.
+
+    Example:
+        >>> from eddywatch.stream.transactions import Transactions
+        >>> def windows():
+        ...     for day in range(20):
+        ...         ids = [f"{day}.{number}" for number in range(4)]
+        ...         yield Window(day, Transactions.of(ids, ids, ["B"] * 4, 0, label=[0, 0, 1, 1]))
+        >>> plan = Plan.of(windows, use_labels=True)
+        >>> plan.labelled, plan.validation_from
+        (True, 16)
+    """
+
     indexes: list[int]
     """Of every window."""
 
     labelled: bool
+    """Whether there are labels enough to train with them."""
+
     only_fraud_is_labelled: bool
     validation_from: int
     unsettled_from: int
@@ -39,11 +56,20 @@ class Plan:
 
     @classmethod
     def of(cls, windows: Windows, *, use_labels: bool) -> Self:
-        tallies = list(_tallies(windows()))
-        if not any(any(tally[1:]) for tally in tallies):
+        """Plans from one pass over the windows.
+
+        Args:
+            windows: A function that gives the windows afresh, in order.
+            use_labels: If not, or if there are too few, the model is trained without labels.
+
+        Raises:
+            EddywatchError: If there is no transaction.
+        """
+        counts = list(_label_counts(windows()))
+        if not any(each.unknown + each.clean + each.fraud for each in counts):
             raise EddywatchError("There are no transactions to train on.")
-        indexes = [tally[0] for tally in tallies]
-        index, unknown, clean, fraud = np.array(tallies[-MOST_WINDOWS:]).T
+        indexes = [each.window for each in counts]
+        index, unknown, clean, fraud = np.array(counts[-MOST_WINDOWS:]).T
         end = indexes[-1] + 1
         unlabelled = cls(indexes, False, False, end, end)
         if not use_labels or not (clean.any() or fraud.any()):
@@ -72,11 +98,12 @@ class Plan:
         return self.indexes[-MOST_WINDOWS:]
 
     def spread(self, count: int) -> set[int]:
-        """Up to this many teaching windows, evenly spaced and ending with the last."""
+        """Up to this many training windows, evenly spaced and ending with the last."""
         teaching = [index for index in self.studied if index < self.validation_from]
         return {teaching[round(at)] for at in np.linspace(len(teaching) - 1, 0, count)}
 
     def labels_of(self, snapshot: Snapshot) -> Tensor:
+        """[new]: 1 for fraud, 0 for clean, and -1 for a transaction that is not to be learned."""
         labels = torch.tensor(snapshot.transactions["label"], device=snapshot.keys.device).long()
         if snapshot.index >= self.unsettled_from:
             return labels.fill_(UNLABELLED)
@@ -89,12 +116,21 @@ def without_duplicates(windows: Iterable[Window]) -> Iterator[Window]:
     for window in windows:
         seen.expire(window.index)
         arrived = Edges.of(window.transactions, window.index, 0, torch.device("cpu"))
-        novel = window.transactions.take(arrived.novel(seen).numpy())
+        novel = window.transactions.take(seen.novel(arrived).numpy())
         seen.add(novel.payment_keys, window.index, MOST_WINDOWS, len(novel))
         yield replace(window, transactions=novel)
 
 
-def _tallies(windows: Iterable[Window]) -> Iterator[tuple[int, ...]]:
-    """Each window's index, then its unlabelled, clean and fraud rows."""
+class _WindowLabels(NamedTuple):
+    """The number of one window's rows with each label."""
+
+    window: int
+    unknown: int
+    clean: int
+    fraud: int
+
+
+def _label_counts(windows: Iterable[Window]) -> Iterator[_WindowLabels]:
     for window in without_duplicates(windows):
-        yield window.index, *np.bincount(window.transactions["label"] + 1, minlength=3)
+        labels = window.transactions["label"]
+        yield _WindowLabels(window.index, *((labels == each).sum() for each in (UNLABELLED, 0, 1)))

@@ -1,19 +1,21 @@
 """What a training run is asked for."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import torch
 
+from eddywatch.models import registry
+from eddywatch.models.detector import StreamDetector
+from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.training.descent import Descent
-from eddywatch.stream.distributed.communicator import Communicator
-from eddywatch.stream.distributed.live import ShardedLiveGraph
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import ALL_FEATURES, FeatureSet
 from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.graph.snapshot import Snapshot
-from eddywatch.stream.group import ALONE, Group
-from eddywatch.stream.labels import Labels
+from eddywatch.stream.labels import LabelQueue
 from eddywatch.stream.transactions import Window
 
 Item = TypeVar("Item")
@@ -22,7 +24,7 @@ Windows: TypeAlias = Callable[[], Iterable[Window]]
 
 
 class Track(Protocol):
-    """Shows progress through some items."""
+    """A progress display: it gives back the items that it is shown."""
 
     def __call__(self, items: Iterable[Item], task: str, total: int) -> Iterable[Item]: ...
 
@@ -33,6 +35,29 @@ def untracked(items: Iterable[Item], task: str, total: int) -> Iterable[Item]:
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of a training run.
+
+    Args:
+        window_us: A window's length.
+        label_delay_us: How long after its transaction a label without a `label_ts` is known.
+        detectors: Names as in --detectors. Those that need labels are left out if there are none.
+        reporting_threshold: The amount that structuring stays just under.
+        memory: How long the graph remembers accounts and pairs.
+        seed: Seeds the weights and every sample.
+        device: Where to train.
+        descent: The settings of DynGCN's optimiser.
+        options: For any detector, by its name, the values of its `Options`.
+        features: Those that the model is to read. Default: all.
+
+    Raises:
+        EddywatchError: If it names a feature that the graph does not compute.
+
+    Example:
+        >>> recipe = Recipe(60_000_000, 0, ("dyngcn", "structuring"), reporting_threshold=3000)
+        >>> [(each.name, each.options.model_dump()) for each in recipe.new_detectors()]
+        [('dyngcn', {}), ('structuring', {'threshold': 3000.0})]
+    """
+
     window_us: int
     label_delay_us: int
     detectors: tuple[str, ...]
@@ -41,24 +66,30 @@ class Recipe:
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     descent: Descent = field(default_factory=Descent)
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    features: FeatureSet = ALL_FEATURES
 
-    def label_wait(self, *, labelled: bool) -> int:
-        """For a model that uses labels, an account is remembered for as long as they take."""
-        return self.label_delay_us // self.window_us + 2 if labelled else 0
+    def __post_init__(self) -> None:
+        if unknown := self.features.unknown():
+            raise EddywatchError(
+                f"features: expected names from ALL_FEATURES, got {', '.join(unknown)}."
+            )
 
-    def graph(self, *, labelled: bool, group: Group = ALONE) -> LiveGraph:
-        memory = replace(self.memory, label_wait=self.label_wait(labelled=labelled))
-        given = self.window_us, self.device, memory
-        return (
-            ShardedLiveGraph(*given, group)
-            if isinstance(group, Communicator)
-            else LiveGraph(*given)
-        )
+    def new_detectors(self) -> list[StreamDetector]:
+        """Its detectors, untrained."""
+        options = {"structuring": {"threshold": self.reporting_threshold}, **self.options}
+        names = registry.expand(self.detectors)
+        return [new_detector(name, self.features, options.get(name, {})) for name in names]
 
     def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
         """The windows through a new graph, as the engine will take them."""
-        graph = self.graph(labelled=labelled)
+        graph, queue = (
+            LiveGraph(self.window_us, self.device, self.memory),
+            LabelQueue(self.window_us),
+        )
+        graph.wait_for_labels(self.label_delay_us if labelled else None)
         for window in windows:
             if labelled:
-                graph.learn(Labels.of_history(window, self.window_us, self.label_delay_us))
-            yield graph.advance(window)
+                queue.add_history(window, self.label_delay_us)
+            labels = queue.pop_labels(window.index) if graph.moves_on(window) else None
+            yield graph.advance(window, labels)

@@ -1,4 +1,4 @@
-"""Learning the blend from labels, on windows that the detectors were not trained on."""
+"""Learning the score fusion from labels, on windows that the detectors were not trained on."""
 
 from collections.abc import Container
 
@@ -9,27 +9,28 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from eddywatch.models.detector import Signal
 from eddywatch.models.ensemble.fusion import Logistic, features_of
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import average_precision
 
-_TRUSTED = ("dyngcn", "trees")
-"""These share the say equally, as far as the labels do not clearly say otherwise. One period's
-best weights are a poor guide to the next's, so the pull towards this grows with the labels."""
-
 _CLEARLY_BETTER = 0.04  # in average precision; less is noise on a validation period
 
 
-def stack(names: tuple[str, ...], examples: LabelledRows) -> Logistic:
-    """A logistic regression in which no signal counts against fraud. If one signal alone ranks
-    clearly better than that, it is the blend."""
-    columns = features_of(names, examples.rows.T), examples.labels, examples.weights
+def stack(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
+    """A logistic regression in which no signal counts against fraud, or else one signal alone, if
+    that ranks clearly better.
+
+    The weights are pulled towards equal shares for the primary detectors. One period's best
+    weights are a poor guide to the next's, so the pull grows with the labels.
+    """
+    columns = features_of(signals, examples.rows.T), examples.labels, examples.weights
     x, y, w = (column.double().cpu() for column in columns)
     means = x @ w / w.sum()
     x = x - means[:, None]
     best = max(range(len(x)), key=lambda row: average_precision(y, x[row], w))
-    trusted = x.new_tensor([name in _TRUSTED for name in names])
-    slopes, bias = _fit(x, y, w, trusted / trusted.sum().clamp(min=1), range(len(x)))
+    primary = x.new_tensor([each.is_primary for each in signals])
+    slopes, bias = _fit(x, y, w, primary / primary.sum().clamp(min=1), range(len(x)))
     if average_precision(y, x[best], w) > average_precision(y, slopes @ x, w) + _CLEARLY_BETTER:
         slopes, bias = _fit(x, y, w, torch.eye(len(x))[best].double(), [best])
     return Logistic(means.tolist(), slopes.tolist(), bias, float(y @ w / w.sum()))

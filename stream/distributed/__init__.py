@@ -1,1 +1,5 @@
-"""One live graph over several workers: the operations across accounts, on torch.distributed."""
+"""One live graph over several workers, on torch.distributed.
+
+Each class here subclasses the one that a single process uses. Detectors and the alert policy see
+only those base classes, and a single process needs this package only to read what several saved.
+"""

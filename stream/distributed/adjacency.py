@@ -16,7 +16,7 @@ from eddywatch.stream.tensors import contains, locate, pick, which
 
 @dataclass(frozen=True)
 class ShardedGraph(Graph):
-    """Its nodes are the accounts that this worker owns, so each is computed once in the group.
+    """A graph whose nodes are the accounts that this worker owns, so each is computed once.
 
     Their neighbours elsewhere are ghosts: columns without rows, numbered after all the nodes.
     """
@@ -34,22 +34,22 @@ class ShardedGraph(Graph):
         return reached
 
     def attend(self, logits: Tensor, values: Tensor) -> Tensor:
-        group = self.halos[0].group
+        comm = self.halos[0].comm
         # A softmax over all workers' rows is one over theirs, each weighted by its sum.
-        parts = values.new_zeros(group.size, len(logits), 1 + values.shape[1])
+        parts = values.new_zeros(comm.size, len(logits), 1 + values.shape[1])
         if len(values):
             weights = logits.softmax(1)
-            parts[group.rank, :, 0] = logits.amax(1) - weights.amax(1).log()
-            parts[group.rank, :, 1:] = weights @ values
+            parts[comm.rank, :, 0] = logits.amax(1) - weights.amax(1).log()
+            parts[comm.rank, :, 1:] = weights @ values
         else:
-            parts[group.rank, :, 0] = -torch.inf
-        parts = group.sum(parts)
+            parts[comm.rank, :, 0] = -torch.inf
+        parts = comm.sum(parts)
         return (parts[..., :1].softmax(0) * parts[..., 1:]).sum(0)
 
 
 @dataclass(frozen=True)
 class WholeShardedGraph(ShardedGraph):
-    """With a row for every live account that this worker owns."""
+    """A `ShardedGraph` with a row for every live account that this worker owns."""
 
     keys: Tensor
     """Of its nodes, then of its ghosts."""
@@ -62,21 +62,21 @@ class WholeShardedGraph(ShardedGraph):
     """Its entries, with nodes and ghosts numbered by their place in `ordered_keys`."""
 
     @classmethod
-    def of_keys(cls, ends: Tensor, group: Communicator) -> tuple[Self, Tensor]:
+    def of_keys(cls, ends: Tensor, comm: Communicator) -> tuple[Self, Tensor]:
         """From edges [2, E] between keys, each with an end of ours. Also gives them numbered."""
         ordered, ends = ends.unique(return_inverse=True)
-        ranks = torch.arange(group.size + 1, device=ends.device)
-        bounds = torch.searchsorted(owner_of(ordered, group.size), ranks)
-        first, last = bounds[group.rank : group.rank + 2].tolist()
+        ranks = torch.arange(comm.size + 1, device=ends.device)
+        bounds = torch.searchsorted(owner_of(ordered, comm.size), ranks)
+        first, last = bounds[comm.rank : comm.rank + 2].tolist()
         places = torch.arange(len(ordered), device=ends.device)
         nodes = places[: last - first]
         number = torch.cat([places[:first] + len(nodes), nodes, places[last:]])
         keys = torch.cat([ordered[first:last], ordered[:first], ordered[last:]])
 
-        ghosts = bounds.diff().index_fill_(0, ranks[group.rank], 0).tolist()
-        lent = group.counts(ghosts)
-        asked = group.swap(keys[len(nodes) :], ghosts, lent)
-        halo = Route(group, torch.searchsorted(keys[: len(nodes)], asked), lent, ghosts)
+        ghosts = bounds.diff().index_fill_(0, ranks[comm.rank], 0).tolist()
+        lent = comm.counts(ghosts)
+        asked = comm.all_to_all(keys[len(nodes) :], ghosts, lent)
+        halo = Route(comm, torch.searchsorted(keys[: len(nodes)], asked), lent, ghosts)
 
         # In the order of the keys, a row sums its neighbours just as a worker alone would.
         links = pick(codes_of(ends, ends.flip(0)).flatten(), which((ends >= first) & (ends < last)))
@@ -85,7 +85,7 @@ class WholeShardedGraph(ShardedGraph):
         counts = torch.cat([counts, halo.there(counts)])
         scale = counts.rsqrt()
         weights = pick(scale, rows.sub_(first)) * pick(scale, columns)
-        as_graph = offsets, columns, weights, nodes, (len(nodes),), group.total(len(nodes))
+        as_graph = offsets, columns, weights, nodes, (len(nodes),), comm.count(len(nodes))
         graph = cls(*as_graph, (halo,), keys, counts, ordered, codes)
         return graph, pick(number, ends.flatten()).view(2, -1)
 
@@ -114,10 +114,10 @@ class WholeShardedGraph(ShardedGraph):
 
     def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
         """Zero where `near` is not ours."""
-        group, ours = self.halos[0].group, which(near < len(self.nodes))
+        comm, ours = self.halos[0].comm, which(near < len(self.nodes))
         pair, third = self._first_neighbours(near[ours], far[ours], limit)
         asked = self.keys[torch.stack([far[ours][pair], third], 1)]
-        route = Route.to(group, owner_of(asked[:, 0], group.size))
+        route = Route.to(comm, owner_of(asked[:, 0], comm.size))
         known, places = locate(self.ordered_keys, route.there(asked).T.contiguous())
         linked = route.back(known.all(0) & contains(self.codes, codes_of(*places)))
         return ours[pair[route.rows[linked]]].bincount(minlength=len(near))

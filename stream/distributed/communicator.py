@@ -1,132 +1,218 @@
-"""A group of workers on torch.distributed."""
+"""The workers' communicator, on torch.distributed: collectives, and the leader's calls."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from eddywatch.stream.distributed import wire
+from eddywatch.stream.distributed.procedures import (
+    Failure,
+    Procedure,
+    procedure_of,
+    procedures_of,
+    remote,
+)
 from eddywatch.stream.errors import EddywatchError, WorkerLost
-from eddywatch.stream.group import Arguments, Group, Value
 
-_KEEP_ALIVE_EVERY_S = 1
+Arguments = TypeVarTuple("Arguments")
+Value = TypeVar("Value")
+
+_KEEP_ALIVE_EVERY_S = 1  # well under the least --worker-timeout
 
 
-class Communicator(Group):
-    """The default process group, which must have been initialised."""
+@dataclass(frozen=True)
+class _Call:
+    """A message from the leader. Without a procedure, it is the last."""
+
+    procedure: str | None = None
+    arguments: bytes = b""
+    wants_results: bool = False
+    failure: Failure | None = None
+
+
+class Communicator:
+    """The default process group, which must have been initialised.
+
+    Worker 0 leads. It alone decides what happens next, while the others `serve` its calls. Only
+    tensors and `wire` messages pass between them, never a pickle.
+    """
 
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self._is_broken = False
-        self._called_roll_s = monotonic()
+        self.sent_bytes = 0
+        """Of rows, to other workers."""
+
         self.stop = threading.Event()
         """Once it is set on one worker, `keep_alive` sets it on all."""
 
-    def each(
-        self, method: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> list[Value]:
-        outcomes: list[Any] = self._order(self._alone, method, args, kwargs)
-        for outcome in outcomes:
-            if isinstance(outcome, EddywatchError):
-                raise outcome
-        return outcomes
+        self._exposed: dict[str, tuple[Procedure, object]] = {}
+        self._is_broken = False
+        self._kept_alive_s = monotonic()
+        self.expose(self)
 
-    def together(
-        self, method: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Value:
-        return self._order(self._jointly, method, args, kwargs)
+    # For the leader.
+
+    def call_each(
+        self,
+        method: Callable[[*Arguments], Value],
+        *args: *Arguments,
+        own: Callable[[], Value] | None = None,
+    ) -> list[Value]:
+        """Has every worker call a `remote` method by itself, or the leader `own` in its place.
+
+        Gives all their results by rank, or raises the first one's `EddywatchError`, after which the
+        group can go on.
+        """
+        procedure = procedure_of(method)
+        with self._calling(_Call(procedure.name, wire.encode(args), wants_results=True)):
+            result, failure = _attempt(own, ()) if own else _attempt(method, args)
+            replies = self._gather(b"")
+        if failure:
+            raise failure
+        results: list[Any] = [result]
+        for reply in replies[1:]:
+            failed, result = wire.decode(reply, tuple[Failure | None, bytes])
+            if failed:
+                raise failed.error()
+            results.append(wire.decode(result, procedure.result))
+        return results
+
+    @contextmanager
+    def in_step(self, method: Callable[[*Arguments], object], *args: *Arguments) -> Iterator[None]:
+        """The other workers call a `remote` method while the leader runs the block. The two may
+        use the collectives, in the same order. Any error breaks the group."""
+        with self._calling(_Call(procedure_of(method).name, wire.encode(args))):
+            yield
+
+    def call_together(self, method: Callable[[*Arguments], Value], *args: *Arguments) -> Value:
+        """`in_step`, where the leader calls the same method. Gives the leader's result."""
+        with self.in_step(method, *args):
+            return method(*args)
 
     def keep_alive(self) -> None:
-        if monotonic() - self._called_roll_s > _KEEP_ALIVE_EVERY_S:
-            self.together(self._call_roll)
+        """Tells the others that the leader is busy, not hung."""
+        if monotonic() - self._kept_alive_s > _KEEP_ALIVE_EVERY_S:
+            self.call_together(self._share_stop)
 
     def dismiss(self, error: EddywatchError | None = None) -> None:
-        """Ends the others' `follow`, with this error if any, unless they are past hearing."""
+        """Ends the others' `serve`, with this error if any, unless the group is broken."""
         if not self._is_broken:
-            self._broadcast(error)
+            self._broadcast(wire.encode(_Call(failure=Failure.of(error) if error else None)))
 
-    def follow(self, *objects: object, heard: Callable[[], object] = lambda: None) -> None:
-        """For all but the leader: calls these objects' methods as it says, until dismissed."""
-        by_class = {type(each).__name__: each for each in (self, *objects)}
-        while (order := self._broadcast(None)) is not None:
-            if isinstance(order, EddywatchError):
-                raise order
-            heard()
-            manner, owner, name, args, kwargs = order
-            getattr(self, manner)(getattr(by_class[owner], name), args, kwargs)
+    # For the others.
+
+    def expose(self, target: object) -> None:
+        """From now on, calls of this object's `remote` methods go to it."""
+        self._exposed |= {each.name: (each, target) for each in procedures_of(type(target))}
+
+    def withdraw(self, kind: type) -> None:
+        """Lets go of the exposed object of this class."""
+        for each in procedures_of(kind):
+            self._exposed.pop(each.name, None)
+
+    def serve(self, on_call: Callable[[], object] = lambda: None) -> None:
+        """Answers the leader's calls until it is dismissed."""
+        while (call := wire.decode(self._broadcast(b""), _Call)).procedure:
+            on_call()
+            self._answer(call)
+        if call.failure:
+            raise call.failure.error()
+
+    # Collectives: for all workers at once, in the same order on each.
 
     def sum(self, values: Tensor) -> Tensor:
-        values = values.clone(memory_format=torch.contiguous_format)
-        with self._in_step():
-            dist.all_reduce(values)
-        return values
+        return self._reduce(values, dist.ReduceOp.SUM)
 
-    def total(self, count: int) -> int:
-        return int(self.sum(torch.tensor(count)))
+    def maximum(self, values: Tensor) -> Tensor:
+        return self._reduce(values, dist.ReduceOp.MAX)
 
-    def all(self, value: Value) -> list[Value]:
-        values: list[Any] = [None] * self.size
-        with self._in_step():
-            dist.all_gather_object(values, value)
-        return values
-
-    def gather(self, value: Value) -> list[Value]:
-        values: list[Any] = [None] * self.size
-        with self._in_step():
-            dist.gather_object(value if self.rank else None, None if self.rank else values, dst=0)
-        return [] if self.rank else [value, *values[1:]]
+    def count(self, number: int) -> int:
+        return int(self.sum(torch.tensor(number)))
 
     def counts(self, sent: Sequence[int]) -> list[int]:
         """How many rows will come from each worker, given how many go to each."""
         one = [1] * self.size
-        return self.swap(torch.tensor(sent), one, one).tolist()
+        return self.all_to_all(torch.tensor(sent), one, one).tolist()
 
-    def swap(
+    def all_to_all(
         self, rows: Tensor, sent: Sequence[int], received: Sequence[int], out: Tensor | None = None
     ) -> Tensor:
         """Gives each worker its run of these rows, and returns their runs for us, end to end."""
         out = rows.new_empty(sum(received), *rows.shape[1:]) if out is None else out
-        with self._in_step():
+        with self._noticing_loss():
             dist.all_to_all_single(out, rows.contiguous(), list(received), list(sent))
         self.sent_bytes += rows.nbytes // max(len(rows), 1) * (len(rows) - sent[self.rank])
         return out
 
-    def _call_roll(self) -> None:
-        self._called_roll_s = monotonic()
-        if self.total(int(self.stop.is_set())):
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """All workers raise an error that one meets in here, so that none waits for it in vain."""
+        own = None
+        try:
+            yield
+        except EddywatchError as error:
+            own = error
+        first = next(filter(None, self._gather(wire.encode(Failure.of(own)) if own else b"")), b"")
+        if failure := self._broadcast(first):
+            raise own or wire.decode(failure, Failure).error()
+
+    @remote("communicator.share_stop")
+    def _share_stop(self) -> None:
+        self._kept_alive_s = monotonic()
+        if self.count(int(self.stop.is_set())):
             self.stop.set()
 
-    def _order(self, manner: Callable[..., Any], method: Any, *arguments: Any) -> Any:
-        owner = type(method.__self__).__name__
-        self._broadcast((manner.__name__, owner, method.__name__, *arguments))
+    def _answer(self, call: _Call) -> None:
+        procedure, target = self._exposed[call.procedure or ""]
+        args = target, *wire.decode(call.arguments, procedure.arguments)
+        if not call.wants_results:
+            procedure.function(*args)
+            return
+        result, failure = _attempt(procedure.function, args)
+        self._gather(wire.encode((failure and Failure.of(failure), wire.encode(result))))
+
+    @contextmanager
+    def _calling(self, call: _Call) -> Iterator[None]:
+        self._broadcast(wire.encode(call))
         try:
-            return manner(method, *arguments)
+            yield
         except BaseException:  # the others are somewhere in the middle of it
             self._is_broken = True
             raise
 
-    def _alone(self, method: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
-        try:
-            outcome = method(*args, **kwargs)
-        except EddywatchError as error:
-            outcome = error
-        return self.gather(outcome)
+    def _reduce(self, values: Tensor, operation: Any) -> Tensor:
+        values = values.clone(memory_format=torch.contiguous_format)
+        with self._noticing_loss():
+            dist.all_reduce(values, operation)
+        return values
 
-    def _jointly(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        return method(*args, **kwargs)
+    def _broadcast(self, data: bytes) -> bytes:
+        """The leader's."""
+        with self._noticing_loss():
+            dist.broadcast(length := torch.tensor(len(data)), 0)
+            buffer = torch.empty(int(length), dtype=torch.uint8) if self.rank else _tensor_of(data)
+            if length:
+                dist.broadcast(buffer, 0)
+        return buffer.numpy().tobytes()
 
-    def _broadcast(self, order: object) -> Any:
-        orders = [order]
-        with self._in_step():
-            dist.broadcast_object_list(orders, src=0)
-        return orders[0]
+    def _gather(self, data: bytes) -> list[bytes]:
+        """For the leader, every worker's by rank. The others get nothing."""
+        sent, sent_bytes = [len(data), *[0] * (self.size - 1)], self.sent_bytes
+        received = self.counts(sent)
+        parts = self.all_to_all(_tensor_of(data), sent, received).split(received)
+        self.sent_bytes = sent_bytes
+        return [each.numpy().tobytes() for each in parts]
 
     @contextmanager
-    def _in_step(self) -> Iterator[None]:
+    def _noticing_loss(self) -> Iterator[None]:
         lost = f"Worker {self.rank} has lost touch with another, which died, hung or was cut off."
         if self._is_broken:
             raise WorkerLost(lost)
@@ -137,3 +223,14 @@ class Communicator(Group):
         except RuntimeError as error:
             self._is_broken = True
             raise WorkerLost(f"{lost} torch says: {str(error).splitlines()[0]}") from error
+
+
+def _attempt(function: Callable[..., Any], args: Any) -> tuple[Any, EddywatchError | None]:
+    try:
+        return function(*args), None
+    except EddywatchError as error:
+        return None, error
+
+
+def _tensor_of(data: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())

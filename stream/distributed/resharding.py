@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eddywatch.stream.distributed.shards import shard_of
 from eddywatch.stream.edges import Edges
+from eddywatch.stream.keys import shard_of
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import run_starts, which
 from eddywatch.stream.transactions import Transactions

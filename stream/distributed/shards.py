@@ -1,20 +1,12 @@
-"""Virtual shards: fixed ranges of keys, of which each worker owns a run.
-
-So whatever is sorted by key is also sorted by owner.
-"""
+"""Which worker owns which virtual shards. Each owns a run, so key order is also owner order."""
 
 from torch import Tensor
 
-_BITS = 10
-SHARDS = 1 << _BITS
-
-
-def shard_of(keys: Tensor) -> Tensor:
-    return (keys >> 64 - _BITS) + SHARDS // 2
+from eddywatch.stream.keys import SHARD_BITS, SHARDS, shard_of
 
 
 def owner_of(keys: Tensor, workers: int) -> Tensor:
-    return shard_of(keys) * workers >> _BITS
+    return shard_of(keys) * workers >> SHARD_BITS
 
 
 def shards_of(rank: int, workers: int) -> range:

@@ -1,56 +1,85 @@
-"""One worker's reach into the others' snapshots."""
+"""One worker's snapshot, which reaches the others' through halo exchanges."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from eddywatch.stream.border import SENDER, Answer, Border
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.distributed.exchange import Route
+from eddywatch.stream.edges import SENDER
+from eddywatch.stream.graph.snapshot import Snapshot, Visitor
 from eddywatch.stream.tensors import which
 
 
-class ShardBorder(Border):
-    group: Communicator
+@dataclass(frozen=True)
+class ShardedSnapshot(Snapshot):
+    """A snapshot of the accounts that one worker owns.
 
-    def __init__(self, ours: Tensor, names: Tensor, dropped: int, to_ends: Route) -> None:
-        """`ours` and `names` are [role, live]. A name counts the transactions that its worker has
-        `dropped` too, so that it lasts. `to_ends` lends rows of the touched accounts."""
-        self.group, self._ours, self._to_ends = to_ends.group, ours, to_ends
-        self._names, self._dropped = pad(names, (0, 1), value=-1), dropped
-        self._at_home = which(ours[SENDER])
+    A transaction lies with the owners of both its accounts, and its sender's owner scores it.
+    A reference is (transactions that the worker had taken in before it) * workers + rank, so it
+    says which worker to ask, and outlasts the window.
+    """
 
-    def own(self, role: int, chosen: Tensor) -> Tensor:
-        return chosen & self._ours[role]
+    comm: Communicator
+    is_owned: Tensor
+    """[role, live]."""
 
-    def at_home(self, values: Tensor) -> Tensor:
-        return values.index_select(-1, self._at_home)
+    references: Tensor
+    """[role, live + 1]. The last column is -1, for the position -1."""
 
-    def at_ends(self, values: Tensor) -> Tensor:
-        return torch.cat([values, self._to_ends.there(values)])
+    dropped: int
+    """The transactions that this worker had before its oldest live one."""
+
+    to_ends: Route
+    """Lends the touched accounts' rows to the workers that score transactions to them."""
+
+    def total(self, values: Tensor) -> Tensor:
+        return self.comm.sum(values)
+
+    def count(self, number: int) -> int:
+        return self.comm.count(number)
+
+    def maximum(self, values: Tensor) -> Tensor:
+        return self.comm.maximum(values)
+
+    def held(self, role: int, chosen: Tensor) -> Tensor:
+        return chosen & self.is_owned[role]
+
+    def once_each(self, values: Tensor) -> Tensor:
+        return values.index_select(-1, self._sent_here)
+
+    def for_ends(self, values: Tensor) -> Tensor:
+        return torch.cat([values, self.to_ends.there(values)])
 
     def totals_at_ends(self, values: Tensor) -> Tensor:
-        touched = len(values) - sum(self._to_ends.received)
-        elsewhere = self._to_ends.back(values[touched:])
-        return self.at_ends(values[:touched].index_add(0, self._to_ends.rows, elsewhere))
+        route, touched = self.to_ends, len(self.touched)
+        totals = values.new_zeros(touched + sum(route.received))
+        totals.index_add_(0, self.new_ends.flatten(), values.flatten())
+        own = totals[:touched].index_add(0, route.rows, route.back(totals[touched:]))
+        return self.for_ends(own).take(self.new_ends)
 
-    def names(self, positions: Tensor, role: int = SENDER) -> Tensor:
-        return self._names[role][positions]
+    def refs(self, positions: Tensor, role: int = SENDER) -> Tensor:
+        return self.references[role][positions]
 
-    def find(self, names: Tensor) -> tuple[Tensor, Tensor]:
-        here = which(names % self.group.size == self.group.rank)
-        return here, self._positions(names[here])
+    def resolve(self, refs: Tensor) -> tuple[Tensor, Tensor]:
+        here = which(refs % self.comm.size == self.comm.rank)
+        return here, self._positions(refs[here])
 
-    def follow(self, names: Tensor, answer: Answer) -> Sequence[Tensor]:
-        route = Route.to(self.group, names % self.group.size)
-        return route.answered(*answer(self._positions(route.there(names))))
+    def visit(self, refs: Tensor, visitor: Visitor) -> Sequence[Tensor]:
+        route = Route.to(self.comm, refs % self.comm.size)
+        return route.answered(*visitor(self._positions(route.there(refs))))
 
-    def send_home(self, positions: Tensor, *columns: Tensor) -> Sequence[Tensor]:
-        names = self.names(positions)
-        names, *came = Route.to(self.group, names % self.group.size).there_all(names, *columns)
-        return self._positions(names), *came
+    def at_senders(self, positions: Tensor, *columns: Tensor) -> Sequence[Tensor]:
+        refs = self.refs(positions)
+        refs, *came = Route.to(self.comm, refs % self.comm.size).there_all(refs, *columns)
+        return self._positions(refs), *came
 
-    def _positions(self, names: Tensor) -> Tensor:
-        return names // self.group.size - self._dropped
+    @cached_property
+    def _sent_here(self) -> Tensor:
+        return which(self.is_owned[SENDER])
+
+    def _positions(self, refs: Tensor) -> Tensor:
+        return refs // self.comm.size - self.dropped

@@ -1,8 +1,61 @@
-"""The names of the features, in the order of their columns. `docs/features.md` defines each."""
+"""The features of accounts and transactions: their names here, and their sums in the modules.
+
+`ACCOUNT_FEATURES` and `EDGE_FEATURES` are the columns that a snapshot has. A model reads the ones
+in its own `FeatureSet`, by name, so a release can add a feature and still run older models.
+
+>>> ACCOUNT_FEATURES[:3], EDGE_FEATURES[:2]
+(('one', 'sent_now', 'received_now'), ('amount', 'refund'))
+"""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-VIEWS = {
+if TYPE_CHECKING:
+    from torch import Tensor
+
+CONSTANT = "one"
+"""An account feature that is always 1. Through it, standardising is a linear map, which commutes
+with Â."""
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """A description of features, by name. A model saves the one that it reads."""
+
+    views: dict[str, tuple[str, ...]]
+    """An account's behaviour, in the groups that ALARM tells apart."""
+
+    account_fraud: tuple[str, ...]
+    edge_behaviour: tuple[str, ...]
+    edge_fraud: tuple[str, ...]
+    """The two `_fraud` groups come from labels, and only detectors that use labels see them."""
+
+    @cached_property
+    def account_behaviour(self) -> tuple[str, ...]:
+        return tuple(name for view in self.views.values() for name in view)
+
+    @cached_property
+    def measured(self) -> tuple[str, ...]:
+        """An account's, without the constant."""
+        return *self.account_behaviour, *self.account_fraud
+
+    @cached_property
+    def accounts(self) -> tuple[str, ...]:
+        return CONSTANT, *self.measured
+
+    @cached_property
+    def edges(self) -> tuple[str, ...]:
+        return *self.edge_behaviour, *self.edge_fraud
+
+    def unknown(self) -> list[str]:
+        """Those that this release does not compute."""
+        accounts = [name for name in self.accounts if name not in ACCOUNT_FEATURES]
+        return accounts + [name for name in self.edges if name not in EDGE_FEATURES]
+
+
+_VIEWS = {
     "activity": (
         "sent_now",
         "received_now",
@@ -31,8 +84,7 @@ VIEWS = {
         "neighbours",
     ),
 }
-BEHAVIOUR = tuple(name for view in VIEWS.values() for name in view)
-KNOWN_FRAUD = (
+_ACCOUNT_FRAUD = (
     "fraud_sent_ever",
     "fraud_received_ever",
     "fraud_sent_lately",
@@ -42,11 +94,7 @@ KNOWN_FRAUD = (
     "fraud_share_sent_lately",
     "fraud_share_received_lately",
 )
-ACCOUNT_FEATURES = ("one", *BEHAVIOUR, *KNOWN_FRAUD)
-"""`one` is constant. Through it, standardising becomes a linear map that commutes with Â."""
-
-KNOWN_EDGE_FRAUD = ("pair_fraud", "reverse_fraud")
-EDGE_FEATURES = (
+_EDGE_BEHAVIOUR = (
     "amount",
     "refund",
     "self_transfer",
@@ -62,10 +110,24 @@ EDGE_FEATURES = (
     "reverse_now",
     "pair_pause",
     "amount_for_pair",
-    *KNOWN_EDGE_FRAUD,
 )
+
+ALL_FEATURES = FeatureSet(_VIEWS, _ACCOUNT_FRAUD, _EDGE_BEHAVIOUR, ("pair_fraud", "reverse_fraud"))
+"""All that the live graph computes."""
+
+ACCOUNT_FEATURES, EDGE_FEATURES = ALL_FEATURES.accounts, ALL_FEATURES.edges
 
 
 def columns(names: Iterable[str], among: tuple[str, ...] = ACCOUNT_FEATURES) -> list[int]:
     """Where these features stand."""
     return [among.index(name) for name in names]
+
+
+def select(
+    values: "Tensor", names: tuple[str, ...], among: tuple[str, ...] = ACCOUNT_FEATURES
+) -> "Tensor":
+    """From values [..., among], to [..., names]. It copies only if the names are not one run."""
+    start = among.index(names[0]) if names else 0
+    if among[start : start + len(names)] == names:
+        return values[..., start : start + len(names)]
+    return values[..., columns(names, among)]

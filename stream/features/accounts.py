@@ -1,11 +1,15 @@
 """What is remembered of each account, and the features that follow from it."""
 
+from itertools import chain
+
 import torch
 from torch import Tensor
 
-from eddywatch.stream.edges import Edges, pauses
+from eddywatch.stream.edges import Edges
+from eddywatch.stream.features import ACCOUNT_FEATURES, CONSTANT
+from eddywatch.stream.features.known_fraud import FRAUD_MEMORY, FraudChanges
+from eddywatch.stream.features.pauses import pauses
 from eddywatch.stream.features.table import ExpiringTable
-from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import pick
 
@@ -13,6 +17,7 @@ EVER, LATELY = 0.98, 0.7
 """What a window leaves of a sum. Even "ever" fades, so that features do not grow with uptime."""
 
 OLDEST_AGE = 100
+"""In windows. Ages stop here, for the same reason."""
 
 # Each sum has a value as sender and a value as receiver.
 _SUMS = {
@@ -26,6 +31,15 @@ _SUMS = {
     "fraud": EVER,
     "fraud_lately": LATELY,
 }
+
+
+def _sums_from(first: str, last: str) -> slice:
+    return slice([*_SUMS].index(first), [*_SUMS].index(last) + 1)
+
+
+_OF_AMOUNTS = _sums_from("count", "log_amount_squared")
+_OF_TRANSACTIONS = _sums_from("count", "new_now")
+_OF_LABELS = _sums_from("fraud", "fraud_lately")
 
 
 class AccountFeatures:
@@ -54,11 +68,11 @@ class AccountFeatures:
 
         sums, log_amount = self._sums(rows, now), pick(edges.size.log1p().float(), edge)
         slots = 2 * account + (legs & 1)
-        habit = sums[:, :3].transpose(0, 1).flatten(1).index_select(1, slots)
+        habit = sums[:, _OF_AMOUNTS].transpose(0, 1).flatten(1).index_select(1, slots)
         unusual = _standard_score(log_amount, *habit)
         one, new = torch.ones_like(log_amount), pick(edges.strangers, edge).float()
         added = torch.stack([one, log_amount, log_amount.square(), one, new, new, new])
-        sums[:, :-2] += _by_role(slots, added, len(rows))
+        sums[:, _OF_TRANSACTIONS] += _by_role(slots, added, len(rows))
         self._store(rows, sums, now)
 
         rows, is_known = pick(rows, account), pick(is_known, account)
@@ -70,8 +84,8 @@ class AccountFeatures:
         keys, account = changes.ends.T.take(legs).unique(return_inverse=True)
         rows = self._table.claim(keys, since, now + FRAUD_MEMORY)
         sums, slots = self._sums(rows, now), 2 * account + (legs & 1)
-        added = (changes.sign * self._decay[-2:, None] ** changes.age)[:, legs >> 1]
-        sums[:, -2:] = (sums[:, -2:] + _by_role(slots, added, len(rows))).clamp(min=0)
+        added = (changes.sign * self._decay[_OF_LABELS, None] ** changes.age)[:, legs >> 1]
+        sums[:, _OF_LABELS] = (sums[:, _OF_LABELS] + _by_role(slots, added, len(rows))).clamp(min=0)
         self._store(rows, sums, now)
 
     def rows_of(self, keys: Tensor, now: int) -> Tensor:
@@ -87,20 +101,42 @@ class AccountFeatures:
         `live` [4, 2, accounts] holds totals by role over the live graph: transactions in this
         window, in all ten, and then their amounts likewise.
         """
-        sums = self._sums(rows, now).permute(1, 2, 0).contiguous()
-        count, log_amount, _, count_lately, new, new_lately, new_now, fraud, fraud_lately = sums
+        sums = dict(zip(_SUMS, self._sums(rows, now).permute(1, 2, 0).contiguous(), strict=True))
+        count_now, count_live, amount_now, amount_live = live
         born, seen, before = (
             self._table[clock].index_select(0, rows) for clock in ("born", "seen", "seen_before")
         )
         clocks = (now - torch.stack([born, seen.where(seen < now, before)])).clamp(max=OLDEST_AGE)
-        logged = [live[0], live[1], count, clocks, live[2], live[3]]
-        logged += [new_now, new_lately, new, degrees[None], fraud, fraud_lately]
-        logs = torch.cat(logged).log1p_()
-        earlier = (torch.cat([count, count_lately]) - live[0].repeat(2, 1)).clamp(min=0)
-        shares = (torch.cat([fraud, fraud_lately]) / (earlier + 1)).clamp(max=1)
-        usual = log_amount / (count + 1e-6)
-        one = torch.ones_like(usual[:1])
-        return torch.cat([one, logs[:12], usual, logs[12:], shares]).T
+        logged = {
+            ("sent_now", "received_now"): count_now,
+            ("sent_live", "received_live"): count_live,
+            ("sent_ever", "received_ever"): sums["count"],
+            ("age", "quiet"): clocks,
+            ("paid_now", "earned_now"): amount_now,
+            ("paid_live", "earned_live"): amount_live,
+            ("new_receivers_now", "new_senders_now"): sums["new_now"],
+            ("new_receivers_lately", "new_senders_lately"): sums["new_lately"],
+            ("new_receivers_ever", "new_senders_ever"): sums["new"],
+            ("neighbours",): degrees[None],
+            ("fraud_sent_ever", "fraud_received_ever"): sums["fraud"],
+            ("fraud_sent_lately", "fraud_received_lately"): sums["fraud_lately"],
+        }
+        fraud = torch.cat([sums["fraud"], sums["fraud_lately"]])
+        earlier = torch.cat([sums["count"], sums["count_lately"]]) - count_now.repeat(2, 1)
+        usual = sums["log_amount"] / (sums["count"] + 1e-6)
+        groups = {
+            tuple(chain(*logged)): torch.cat([*logged.values()]).log1p_(),
+            ("usual_paid", "usual_earned"): usual,
+            (
+                "fraud_share_sent_ever",
+                "fraud_share_received_ever",
+                "fraud_share_sent_lately",
+                "fraud_share_received_lately",
+            ): (fraud / (earlier.clamp(min=0) + 1)).clamp(max=1),
+            (CONSTANT,): torch.ones_like(usual[:1]),
+        }
+        named = dict(zip(chain(*groups), chain(*groups.values()), strict=True))
+        return torch.stack([named[name] for name in ACCOUNT_FEATURES]).T
 
     def state(self) -> State:
         return self._table.state()

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eddywatch.stream.distributed.shards import shard_of
-from eddywatch.stream.edges import PAUSE_UNITS, Edges, pauses
+from eddywatch.stream.edges import Edges
+from eddywatch.stream.features.known_fraud import FRAUD_MEMORY, FraudChanges
+from eddywatch.stream.features.pauses import PAUSE_UNITS, pauses
 from eddywatch.stream.features.table import ExpiringTable
-from eddywatch.stream.keys import mix
-from eddywatch.stream.labels import FRAUD_MEMORY, FraudChanges
+from eddywatch.stream.keys import mix, shard_of
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import pick, run_starts
 
@@ -18,7 +18,7 @@ _ROUTINE_PAUSE = math.log1p(5 * PAUSE_UNITS)  # five windows
 
 
 class PairFeatures:
-    """A row for each pair, with a value for either direction in each column."""
+    """A table with a row for each pair of accounts, and in each column a value for either way."""
 
     def __init__(self, window_us: int, device: torch.device) -> None:
         self._window_us = window_us

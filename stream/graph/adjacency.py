@@ -14,6 +14,8 @@ from eddywatch.stream.tensors import ascending, contains, pick, repeats, spans, 
 
 
 class CsrRows(NamedTuple):
+    """Some rows of a sparse matrix: the length of each, then their entries end to end."""
+
     counts: Tensor
     columns: Tensor
     weights: Tensor
@@ -21,12 +23,13 @@ class CsrRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """Â = D^(-1/2) (A + I) D^(-1/2) by rows, for a whole graph or the part around some targets.
+    """A normalised adjacency matrix in CSR form, Â = D^(-1/2) (A + I) D^(-1/2), for a whole graph
+    or the part around some targets.
 
     A part numbers its nodes by their distance from the targets, so "the nodes within k hops" is
     always a prefix, and each layer of a network computes only the rows that the next one reads.
     In a whole graph every node is a target. Code written against one gives the same numbers on
-    the other, and on a `sharded.ShardGraph`.
+    the other, and on a `distributed.adjacency.ShardedGraph`.
     """
 
     offsets: Tensor

@@ -5,8 +5,11 @@ from collections import defaultdict
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from eddywatch.stream.edges import Edges
 from eddywatch.stream.state import State
+from eddywatch.stream.tensors import pick, run_starts, which
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 CAPACITY = 100_000_000
@@ -33,6 +36,14 @@ class SeenPayments:
             for run in filter(len, runs):
                 found |= run.take(run.searchsorted(keys), mode="clip") == keys
         return found
+
+    def novel(self, edges: Edges) -> Tensor:
+        """The positions of the first edge of each payment that it does not have, in time order."""
+        order = edges.in_time_order()
+        keys, by_key = pick(edges.payment_keys, order).sort(stable=True)
+        is_new = torch.from_numpy(~self.contains(keys.cpu().numpy())).to(keys.device)
+        first = run_starts(keys) & is_new
+        return pick(order, which(torch.empty_like(first).scatter_(0, by_key, first)))
 
     def add(self, keys: NDArray[np.int64], now: int, memory: int, per_window: float) -> int:
         """Remembers these new keys for `memory` windows after window `now`, or for fewer if at

@@ -16,7 +16,7 @@ from eddywatch.stream.transactions import EDGE_LIFETIME
 
 @dataclass(frozen=True)
 class Frames:
-    """S over the last ten windows, oldest first, for the accounts that are live now."""
+    """The smoothed features S = Â X of the last ten windows, oldest first."""
 
     values: tuple[Tensor, ...]
     """One row for each account that was live then, after a row of zeros for all the others."""
@@ -50,13 +50,15 @@ class Frames:
 
 
 class _Frame(NamedTuple):
+    """One window's S, with its accounts' keys and their rows in the table of features."""
+
     keys: Tensor
     rows: Tensor
     values: Tensor
 
 
 class FrameRing:
-    """Keeps each frame as small as its window's live graph, and an account's places by its row."""
+    """A ring buffer of the last ten frames. Each is as small as its window's live graph."""
 
     def __init__(self, device: torch.device) -> None:
         nobody = torch.zeros(0, dtype=torch.int64, device=device)

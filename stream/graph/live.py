@@ -1,29 +1,29 @@
 """The live graph: windows go in, snapshots come out."""
 
 from collections import deque
-from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from eddywatch.stream.border import SENDER, Border
-from eddywatch.stream.edges import Edges
+from eddywatch.stream.edges import SENDER, Edges
 from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.features.accounts import AccountFeatures
+from eddywatch.stream.features.known_fraud import FraudLedger
 from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.features.pairs import PairFeatures
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.duplicates import SeenPayments
 from eddywatch.stream.graph.frames import FrameRing, Frames
 from eddywatch.stream.graph.snapshot import Snapshot
-from eddywatch.stream.group import ALONE
-from eddywatch.stream.labels import LabelQueue, Labels
+from eddywatch.stream.labels import Labels, matures_in
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import pick, which
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
 
 COMMON_NEIGHBOUR_LIMIT = 32
+"""Only this many of an account's neighbours are tried, so that a hub costs no more."""
+
 STRAGGLER_LIMIT = 1_000_000
 """Stragglers never age the graph, so past this many for one window the oldest edges make room."""
 
@@ -33,8 +33,6 @@ _OF_ACCOUNTS = ("amount_for_sender", "sender_pause", "amount_for_receiver", "rec
 class LiveGraph:
     """The edges of the last ten windows, and what is remembered of their accounts."""
 
-    _group = ALONE
-
     def __init__(
         self, window_us: int, device: torch.device, memory: GraphMemory | None = None
     ) -> None:
@@ -43,7 +41,7 @@ class LiveGraph:
         self._window_us, self._device, self._memory = window_us, device, memory or GraphMemory()
         self._accounts = AccountFeatures(window_us, device)
         self._pairs = PairFeatures(window_us, device)
-        self._labels = LabelQueue(window_us, device)
+        self._ledger = FraudLedger(window_us, device)
         self._frames = FrameRing(device)
         self._seen = SeenPayments()
         self._live = Transactions.concat([])
@@ -53,17 +51,20 @@ class LiveGraph:
         self._arrivals: deque[tuple[int, int]] = deque()  # of each live step, with its window
         self._limit = STRAGGLER_LIMIT
 
-    def learn(self, labels: Labels) -> None:
-        """Take in labels. Each counts from the first window that begins after it is known."""
-        self._labels.add(labels)
+    def wait_for_labels(self, delay_us: int | None) -> None:
+        """From now on, accounts are remembered for as long as labels take. None is for none."""
+        self._memory = self._memory.waiting_for_labels(delay_us, self._window_us)
 
-    def wait_for_labels(self, windows: int) -> None:
-        """From now on, an account outlasts so many silent windows, whatever else is set."""
-        self._memory = replace(self._memory, label_wait=windows)
+    def moves_on(self, window: Window) -> bool:
+        """Whether this window will age the graph. If not, its transactions join the current one."""
+        return self.index is None or (window.index > self.index and not window.stragglers)
 
-    def advance(self, window: Window) -> Snapshot:
-        """Move on to this window, over any gap. Stragglers join the current one instead."""
-        now, elapsed = self._move_to(window)
+    def advance(self, window: Window, labels: Labels | None = None) -> Snapshot:
+        """Moves on to this window, over any gap.
+
+        `labels` are those that have matured by it. They count only if the graph `moves_on`.
+        """
+        now, elapsed = self._move_to(window, labels or Labels.none())
         transactions, edges, novel_keys, duplicates = self._receive(window.transactions, now)
         arrived = self._count_in(edges, now, elapsed)
         shortfall = self._remember(novel_keys, now)
@@ -84,13 +85,12 @@ class LiveGraph:
         is_end.index_fill_(0, latest.flatten(), True)[own:] = False
         is_end.index_fill_(0, new_ends.flatten(), True)
         by_edge = torch.stack([edge_features[name] for name in EDGE_FEATURES], 1)
-        return Snapshot(
+        snapshot = Snapshot(
             index=now,
             window_us=self._window_us,
             elapsed=elapsed,
             watched=self._watched,
             account_memory=self._memory.least_for_accounts,
-            border=self._border(graph, ends, is_end),
             keys=keys,
             graph=graph,
             features=features,
@@ -108,13 +108,14 @@ class LiveGraph:
             duplicates=duplicates,
             payment_memory_shortfall=shortfall,
         )
+        return self._connected(snapshot, is_end)
 
     def state(self) -> State:
         return {
             "replicated": {
                 "counts": [self.index, self._watched, self._limit, self._admitted],
                 "arrivals": [*self._arrivals],
-                "labels": self._labels.state(),
+                "ledger": self._ledger.state(),
             },
             "accounts": self._accounts.state(),
             "pairs": self._pairs.state(),
@@ -127,7 +128,7 @@ class LiveGraph:
         replicated = state["replicated"]
         self.index, self._watched, self._limit, self._admitted = replicated["counts"]
         self._arrivals = deque(map(tuple, replicated["arrivals"]))
-        self._labels.restore(replicated["labels"])
+        self._ledger.restore(replicated["ledger"])
         self._accounts.restore(state["accounts"])
         self._pairs.restore(state["pairs"])
         rows_of = partial(self._accounts.rows_of, now=self.index or 0)
@@ -135,8 +136,8 @@ class LiveGraph:
         self._live = Transactions.from_bytes(state["live"]["transactions"])
         self._edges = Edges.from_state(state["live"]["edges"], self._device)
         self._rows = rows_of(self._edges.ends)
-        self._seen.restore(state.get("seen", {}))
-        if "seen" not in state and self.index is not None:  # format 1 knew only the live payments
+        self._seen.restore(state["seen"] or {})
+        if state["seen"] is None and self.index is not None:  # format 1 knew only live payments
             self._remember(self._live_keys(), self.index)
 
     @property
@@ -153,33 +154,37 @@ class LiveGraph:
         memory, _ = self._memory.spans(self._window_us, self._per_window)
         return self._seen.add(payment_keys.cpu().numpy(), now, memory, self._per_window)
 
-    def _move_to(self, window: Window) -> tuple[int, int]:
+    def _move_to(self, window: Window, labels: Labels) -> tuple[int, int]:
         """Gives the index that the window is scored under, and how many have passed."""
         before = window.index - 1 if self.index is None else self.index
-        now = before if window.stragglers and self.index is not None else max(window.index, before)
+        if not self.moves_on(window):
+            return before, 0
+        now = window.index
         for empty in range(max(before + 1, now - EDGE_LIFETIME + 1), now):
-            self._begin(empty)
+            is_due = matures_in(labels.known_us, self._window_us) <= empty
+            self._begin(empty, labels.take(is_due))
             self._draw(empty, again=False)
-        if now > before:
-            self._begin(now)
-            self._watched += min(now - before, EDGE_LIFETIME)
+            labels = labels.take(~is_due)
+        self._begin(now, labels)
+        self._watched += min(now - before, EDGE_LIFETIME)
         return now, now - before
 
-    def _begin(self, now: int) -> None:
+    def _begin(self, now: int, labels: Labels) -> None:
         """Over a gap, a label finds its accounts as they were when the gap began."""
         since, self.index = now if self.index is None else self.index + 1, now
         while self._arrivals and self._arrivals[0][1] <= now - EDGE_LIFETIME:
             self._arrivals.popleft()
         self._drop_before(self._oldest)
         self._seen.expire(now)
-        if changes := self._labels.release(now):
+        if labels:
+            changes = self._ledger.enter(labels, now)
             ours = self._owns(changes.ends)
             self._accounts.learn(changes, which(ours.T), since, now)
             self._pairs.learn(changes[ours.any(0)], since, now)
 
     def _count_in(self, edges: Edges, now: int, elapsed: int) -> int:
         """Makes room for all workers' new edges, and gives their number."""
-        arrived = self._group.total(int(self._owns(edges.ends[SENDER]).sum()))
+        arrived = self._count(int(self._owns(edges.ends[SENDER]).sum()))
         if arrived:
             self._arrivals.append((self._admitted, now))
             self._admitted += arrived
@@ -223,7 +228,7 @@ class LiveGraph:
         frames = self._frames.push(keys[:own], rows, graph.sum(features), replace=again)
         return keys, ends, graph, features, self._accounts.ages(rows, now), frames
 
-    # What `sharded.LiveShard` does otherwise.
+    # The steps that `distributed.live.ShardedLiveGraph` takes differently.
 
     def _receive(
         self, transactions: Transactions, now: int
@@ -231,7 +236,7 @@ class LiveGraph:
         """Those that are not duplicates, in time order; the payment keys that this worker is to
         remember; and the number of duplicates."""
         arrived = Edges.of(transactions, now, self._admitted, self._device)
-        edges = arrived[novel := arrived.novel(self._seen)]
+        edges = arrived[novel := self._seen.novel(arrived)]
         duplicates = len(arrived) - len(edges)
         return transactions.take(novel.cpu().numpy()), edges, edges.payment_keys, duplicates
 
@@ -256,8 +261,11 @@ class LiveGraph:
         keys, ends = ends.unique(return_inverse=True)
         return keys, ends, Graph.of(ends, len(keys))
 
-    def _border(self, graph: Graph, ends: Tensor, is_end: Tensor) -> Border:
-        return Border()
+    def _count(self, number: int) -> int:
+        return number
+
+    def _connected(self, snapshot: Snapshot, is_end: Tensor) -> Snapshot:
+        return snapshot
 
 
 def _totals(ends: Tensor, edges: Edges, nodes: int, now: int) -> Tensor:

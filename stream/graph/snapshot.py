@@ -1,23 +1,34 @@
-"""The graph at the end of one window: all that a model sees."""
+"""The graph at the end of one window: all that a detector sees."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
+import torch
 from torch import Tensor
 
-from eddywatch.stream.border import Border
-from eddywatch.stream.edges import Edges
-from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
+from eddywatch.stream.edges import SENDER, Edges
+from eddywatch.stream.features import ACCOUNT_FEATURES, CONSTANT, EDGE_FEATURES
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.frames import Frames
 from eddywatch.stream.transactions import Transactions
 
+Visitor: TypeAlias = Callable[[Tensor], Sequence[Tensor]]
+"""From live positions to any number of rows for each: first the index of the position that each
+row is for, in order, and then any columns."""
+
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Nodes are the accounts with a live edge, in the order of their keys. It never changes.
+    """The live graph at the end of one window. It never changes.
 
-    One of several workers sees its own accounts and their transactions. Their counterparties
-    elsewhere are numbered after them, and have only `keys` and `features`.
+    Its nodes are the accounts with a live edge, in the order of their keys. A *position* counts
+    the live transactions, and a *row* counts the new ones, which are those to be scored.
+
+    A snapshot may hold only some accounts, each with all of its transactions. Their other
+    counterparties are numbered after them, and have only `keys` and `features`. Code gives the
+    same result either way if it reaches past an account's own transactions only through `graph`
+    and the methods below, and calls those whether or not it has any rows.
     """
 
     index: int
@@ -31,17 +42,17 @@ class Snapshot:
     account_memory: int
     """An account that was silent for no longer than this is still known."""
 
-    border: Border
     keys: Tensor
+    """[nodes]: each account's."""
+
     graph: Graph
     features: Tensor
     """X [nodes, `ACCOUNT_FEATURES`], unscaled."""
 
     ages: Tensor
-    """[own nodes]: the windows since each account was first seen."""
+    """[graph.nodes]: the windows since each account was first seen."""
 
     frames: Frames
-
     live: Transactions
     """Every live transaction. Those that have just come are last and in time order."""
 
@@ -55,34 +66,23 @@ class Snapshot:
     """The position of the first that has just come."""
 
     new: Tensor
-    """The positions of those to be scored: all from `first_new` on that are at home here."""
+    """The position of each row."""
 
     touched: Tensor
     """The nodes at either end of the transactions that have just come."""
 
     new_ends: Tensor
-    """[2, new]: each new transaction's ends, as positions in `border.at_ends(touched)`."""
+    """[2, new]: each row's ends, as places in `for_ends` of the touched accounts."""
 
     edge_features: Tensor
     """[new, `EDGE_FEATURES`], unscaled."""
 
     arrived: int
-    """The new transactions of all workers."""
+    """The number of new transactions in the whole graph."""
 
     duplicates: int
     payment_memory_shortfall: int
     """For want of capacity, the new payments will be forgotten this many windows too soon."""
-
-    def feature(self, name: str) -> Tensor:
-        """One column of X."""
-        return self.features[:, ACCOUNT_FEATURES.index(name)]
-
-    def features_at_ends(self, rows: Tensor | slice = slice(None)) -> Tensor:
-        """X [2, rows, features] for the senders and the receivers of these new transactions."""
-        return self.features[self.ends[:, self.new[rows]]]
-
-    def edge_feature(self, name: str) -> Tensor:
-        return self.edge_features[:, EDGE_FEATURES.index(name)]
 
     @property
     def transactions(self) -> Transactions:
@@ -91,3 +91,77 @@ class Snapshot:
         if len(latest) == len(self.new):
             return latest
         return latest.take(self.new.cpu().numpy() - self.first_new)
+
+    def feature(self, name: str) -> Tensor:
+        """[nodes]: one column of X."""
+        return self.features[:, ACCOUNT_FEATURES.index(name)]
+
+    def edge_feature(self, name: str) -> Tensor:
+        """[new]: one column of `edge_features`."""
+        return self.edge_features[:, EDGE_FEATURES.index(name)]
+
+    def features_at_ends(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        """X [2, rows, features] for the senders and the receivers of these rows."""
+        return self.features[self.ends[:, self.new[rows]]]
+
+    def neighbour_means(self, nodes: Tensor) -> Tensor:
+        """[nodes, features]: the mean X over each account and its neighbours, weighted by Â."""
+        smoothed = self.frames.newest[nodes]
+        return smoothed / smoothed[:, ACCOUNT_FEATURES.index(CONSTANT), None]
+
+    # Over the whole graph.
+
+    def total(self, values: Tensor) -> Tensor:
+        """From sums over this snapshot's accounts or rows, to the sums over the whole graph's."""
+        return values
+
+    def count(self, number: int) -> int:
+        """`total`, for one number."""
+        return number
+
+    def maximum(self, values: Tensor) -> Tensor:
+        """From maxima over this snapshot, to those over the whole graph."""
+        return values
+
+    def held(self, role: int, chosen: Tensor) -> Tensor:
+        """Of a mask over the positions, those whose account in this role is in `graph.nodes`."""
+        return chosen
+
+    def once_each(self, values: Tensor) -> Tensor:
+        """Of values [..., live], those that enter a `total` that counts each transaction once."""
+        return values
+
+    # From accounts to the transactions at them.
+
+    def for_ends(self, values: Tensor) -> Tensor:
+        """From values [touched, ...], to those that `new_ends` index."""
+        return values
+
+    def totals_at_ends(self, values: Tensor) -> Tensor:
+        """For values [2, new], each end's sum of them over all its account's new transactions."""
+        totals = values.new_zeros(len(self.touched))
+        return totals.index_add_(0, self.new_ends.flatten(), values.flatten()).take(self.new_ends)
+
+    # From a transaction to the others at its accounts.
+
+    def refs(self, positions: Tensor, role: int = SENDER) -> Tensor:
+        """References that lead to these transactions, at their account in this role, from
+        anywhere in the whole graph. -1 stays -1."""
+        return positions
+
+    def resolve(self, refs: Tensor) -> tuple[Tensor, Tensor]:
+        """The indexes of the references that lead into this snapshot, and their positions."""
+        return torch.arange(len(refs), device=refs.device), refs
+
+    def visit(self, refs: Tensor, visitor: Visitor) -> Sequence[Tensor]:
+        """Runs `visitor` on the positions that these references lead to, and gives its rows."""
+        return visitor(refs)
+
+    def look_up(self, refs: Tensor, row_of: Callable[[Tensor], Tensor]) -> Tensor:
+        """`visit`, where there is exactly one row for each."""
+        return self.visit(refs, lambda at: (torch.arange(len(at)).to(at), row_of(at)))[1]
+
+    def at_senders(self, positions: Tensor, *columns: Tensor) -> Sequence[Tensor]:
+        """Takes rows about transactions that were found at either of their accounts. Gives all such
+        rows whose sender is held, with their positions first."""
+        return positions, *columns

@@ -8,8 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from eddywatch.stream.border import SENDER
-from eddywatch.stream.edges import Edges
+from eddywatch.stream.edges import SENDER, Edges
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.tensors import contains, which
 from eddywatch.stream.transactions import Transactions
@@ -17,7 +16,7 @@ from eddywatch.stream.transactions import Transactions
 
 @dataclass(frozen=True)
 class Subgraph:
-    """On the CPU, with its transactions in the order of the live graph."""
+    """Some accounts and transactions of a snapshot, on the CPU and in the live graph's order."""
 
     index: int
     window_us: int
@@ -30,21 +29,21 @@ class Subgraph:
 
     live: Transactions
     edges: Edges
-    names: Tensor
+    refs: Tensor
     features: dict[int, list[float]]
-    """X by key, for the accounts of the transactions that were named."""
+    """X by key, for the accounts of the transactions that were asked for."""
 
     ages: dict[int, int]
-    """Windows since each was first seen, by key, for the accounts that were named."""
+    """Windows since each was first seen, by key, for the accounts that were asked for."""
 
     @classmethod
-    def of(cls, snapshot: Snapshot, names: Sequence[int], accounts: Sequence[int]) -> Self:
-        """A worker's part of the named transactions, and of all those of these accounts."""
-        border, keys = snapshot.border, snapshot.keys
-        _, named = border.find(keys.new_tensor(names))
+    def of(cls, snapshot: Snapshot, refs: Sequence[int], accounts: Sequence[int]) -> Self:
+        """The transactions with these references, and all those of these accounts."""
+        keys = snapshot.keys
+        _, named = snapshot.resolve(keys.new_tensor(refs))
         is_named = contains(keys.new_tensor(sorted(accounts)), keys)
         is_wanted, own = is_named.take(snapshot.ends).any(0), which(is_named[: len(snapshot.ages)])
-        chosen = which(border.own(SENDER, is_wanted.index_fill_(0, named, True)))
+        chosen = which(snapshot.held(SENDER, is_wanted.index_fill_(0, named, True)))
         nodes = snapshot.ends[:, named].flatten()
         return cls(
             snapshot.index,
@@ -54,15 +53,13 @@ class Subgraph:
             bool(snapshot.edges.amount.isnan().any()),
             snapshot.live.take(chosen.cpu().numpy()),
             snapshot.edges[chosen].cpu(),
-            border.names(chosen).cpu(),
+            snapshot.refs(chosen).cpu(),
             dict(zip(keys[nodes].tolist(), snapshot.features[nodes].tolist(), strict=True)),
             dict(zip(keys[own].tolist(), snapshot.ages[own].tolist(), strict=True)),
         )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
         edges = Edges.concat([part.edges for part in parts])
         order = edges.in_live_order()
         return replace(
@@ -70,14 +67,14 @@ class Subgraph:
             lacks_amounts=any(part.lacks_amounts for part in parts),
             live=Transactions.concat([part.live for part in parts]).take(order.numpy()),
             edges=edges[order],
-            names=torch.cat([part.names for part in parts])[order],
+            refs=torch.cat([part.refs for part in parts])[order],
             features={key: row for part in parts for key, row in part.features.items()},
             ages={key: age for part in parts for key, age in part.ages.items()},
         )
 
-    def positions(self, names: Sequence[int]) -> list[int]:
-        ordered, order = self._by_name
-        return order[torch.searchsorted(ordered, torch.tensor(names))].tolist()
+    def positions(self, refs: Sequence[int]) -> list[int]:
+        ordered, order = self._by_ref
+        return order[torch.searchsorted(ordered, torch.tensor(refs))].tolist()
 
     def legs(self, key: int, role: int) -> Tensor:
         """The positions of an account's transactions as sender or as receiver, in order."""
@@ -87,12 +84,12 @@ class Subgraph:
 
     @cached_property
     def memo(self) -> dict[object, Any]:
-        """See `dossier.remembered`."""
+        """See `evidence.remembered`."""
         return {}
 
     @cached_property
-    def _by_name(self) -> tuple[Tensor, Tensor]:
-        return self.names.sort()
+    def _by_ref(self) -> tuple[Tensor, Tensor]:
+        return self.refs.sort()
 
     @cached_property
     def _by_account(self) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,17 @@ for topics and files.
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.history import History
 from eddywatch.stream.reading.listing import files_of
+from eddywatch.stream.reading.profile import InputProfile
 from eddywatch.stream.reading.rejects import Reject
-from eddywatch.stream.reading.survey import Survey
-from eddywatch.stream.reading.topics import Decoded, Decoder, encode
+from eddywatch.stream.reading.topics import DecodedTransactions, TransactionDecoder, encode
 
-__all__ = ["Decoded", "Decoder", "Fields", "History", "Reject", "Survey", "encode", "files_of"]
+__all__ = [
+    "DecodedTransactions",
+    "Fields",
+    "History",
+    "InputProfile",
+    "Reject",
+    "TransactionDecoder",
+    "encode",
+    "files_of",
+]

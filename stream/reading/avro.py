@@ -20,7 +20,7 @@ from eddywatch.stream.reading.debezium import ENVELOPE_KEYS
 from eddywatch.stream.reading.logical_types import is_known, of_type
 from eddywatch.stream.reading.nested import follow
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_json
-from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, show, too_large
+from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, UnusableRecord, show, too_large
 
 TIMEOUT_S = 5
 CACHED_SCHEMAS = 1000
@@ -60,7 +60,7 @@ class SchemaRegistryDeserializer:
         if len(data) > MAX_RECORD_BYTES:
             raise too_large()
         if len(data) < _HEADER_BYTES or data[1] >= 0x80:  # a registry's numbers are positive
-            raise Unusable("bad_avro", "expected a schema's number after the first byte")
+            raise UnusableRecord("bad_avro", "expected a schema's number after the first byte")
         number = int.from_bytes(data[1:_HEADER_BYTES])
         return self._parser_during(number, int(monotonic()))(data[_HEADER_BYTES:])
 
@@ -72,7 +72,7 @@ class SchemaRegistryDeserializer:
         """
         try:
             return self._parser(number)
-        except Unusable as problem:
+        except UnusableRecord as problem:
             return partial(_refuse, problem.message)
 
     def _fetch_parser(self, number: int) -> Callable[[bytes], Any]:
@@ -122,7 +122,7 @@ class SchemaRegistryDeserializer:
             case {"schema": str()} as entry if response.ok:
                 return dict(entry)
             case {"error_code": code} if code in _NOT_FOUND:
-                raise Unusable("unknown_schema", f"the Schema Registry has no {path}")
+                raise UnusableRecord("unknown_schema", f"the Schema Registry has no {path}")
         denied = response.status_code in (401, 403)
         flags = "--schema-registry" + (
             "-user and EDDYWATCH_SCHEMA_REGISTRY_PASSWORD" if denied else ""
@@ -141,7 +141,7 @@ def _json_or_none(data: bytes) -> Any:
 
 
 def _refuse(message: str, _: bytes) -> None:
-    raise Unusable("unknown_schema", message)
+    raise UnusableRecord("unknown_schema", message)
 
 
 def _parse_avro(schema: Any, number: int, data: bytes) -> Any:
@@ -152,9 +152,11 @@ def _parse_avro(schema: Any, number: int, data: bytes) -> Any:
         )
     except Exception as error:  # fastavro has no one exception for bad data
         cause = type(error).__name__
-        raise Unusable("bad_avro", f"the data does not fit schema {number} ({cause})") from None
+        raise UnusableRecord(
+            "bad_avro", f"the data does not fit schema {number} ({cause})"
+        ) from None
     if stream.read(1):
-        raise Unusable("bad_avro", f"the data goes on after the end of schema {number}")
+        raise UnusableRecord("bad_avro", f"the data goes on after the end of schema {number}")
     if type(record := wrapper["value"]) is dict and not ENVELOPE_KEYS.isdisjoint(record):
         record.setdefault("schema", {})  # its values have their types, as with Connect's envelope
     return record

@@ -10,9 +10,9 @@ from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
 from eddywatch.stream.reading.debezium import DELETE, NO_ROW
 from eddywatch.stream.reading.logical_types import unwrap
 from eddywatch.stream.reading.nested import ABSENT, follow, is_number
+from eddywatch.stream.reading.profile import Unmapped
 from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import show, show_names
-from eddywatch.stream.reading.survey import Unmapped
 
 PARTS = (*REQUIRED, *OPTIONAL, *LABELS)
 MAP_THEM = "Map them with --src, --dst, --ts, --amount, --id and --label"

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from typing import TypeVar
 
 from eddywatch.stream.fields import flag
-from eddywatch.stream.reading.rejects import Code, NeedsSetting, show
+from eddywatch.stream.reading.rejects import NeedsSetting, RejectCode, show
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ class Convention:
     setting once it has read a file to its end.
     """
 
-    def __init__(self, setting: str, chosen: str, code: Code, question: str) -> None:
+    def __init__(self, setting: str, chosen: str, code: RejectCode, question: str) -> None:
         self.setting = setting
         self.chosen = chosen
         self.code = code

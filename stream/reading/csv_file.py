@@ -16,7 +16,7 @@ from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.nested import is_number
 from eddywatch.stream.reading.raw_batch import RawBatch
-from eddywatch.stream.reading.rejects import Unusable, unexpected
+from eddywatch.stream.reading.rejects import UnusableRecord, unexpected
 
 HEAD_ROWS = 100
 """The header is looked for in this many rows."""
@@ -68,7 +68,7 @@ class CsvFile:
         for lines, rows in batched(each for each in every_row if each[0] > self._header_line):
             raw, kept = RawBatch(), []
             for index, row in enumerate(rows):
-                if isinstance(row, Unusable):
+                if isinstance(row, UnusableRecord):
                     raw.unusable[index] = row
                     continue
                 is_whole = len(row) == self._width or self._only_ends_differently(row)

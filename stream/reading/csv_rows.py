@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from typing import TypeAlias
 
-from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, Unusable, too_large, unexpected
+from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, UnusableRecord, too_large, unexpected
 
 MAX_ROW_LINES = 100
 
@@ -25,7 +25,7 @@ Row: TypeAlias = list[str]
 
 def rows_of(
     text: Iterable[str], separator: str, widths: Collection[int] = (), used: Collection[int] = ()
-) -> Iterator[tuple[int, Row | Unusable, int]]:
+) -> Iterator[tuple[int, Row | UnusableRecord, int]]:
     """The first line, cells and size of each row that is not blank.
 
     `widths` are those of a whole row, and `used` are the columns that will be read.
@@ -113,7 +113,7 @@ def _has_lost_a_quote(row: Row, lines: list[str], used: Collection[int]) -> bool
     )
 
 
-def _bad_row(line: str, error: csv.Error) -> Unusable:
+def _bad_row(line: str, error: csv.Error) -> UnusableRecord:
     if len(line) > MAX_RECORD_BYTES:
         return too_large()
     return unexpected("bad_row", "a row of CSV", line.rstrip(), str(error))

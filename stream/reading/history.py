@@ -25,10 +25,10 @@ from eddywatch.stream.reading.files import HistoryFile, extension_of, is_empty
 from eddywatch.stream.reading.jsonl_file import JsonLinesFile
 from eddywatch.stream.reading.listing import Paths, UnusablePath, as_paths, files_of, name_of
 from eddywatch.stream.reading.parquet_file import ParquetFile
+from eddywatch.stream.reading.profile import InputProfile, Unmapped
 from eddywatch.stream.reading.rejects import Reject
-from eddywatch.stream.reading.rules import Rules
-from eddywatch.stream.reading.spooled import Spooled
-from eddywatch.stream.reading.survey import Survey, Unmapped
+from eddywatch.stream.reading.spooled import SpooledHistory
+from eddywatch.stream.reading.transaction_parser import TransactionParser
 from eddywatch.stream.transactions import UNLABELLED, Transactions
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
@@ -36,7 +36,7 @@ _FORMATS |= {".parquet": "parquet", ".pq": "parquet"}
 _FAILURES = (OSError, EOFError, UnicodeError, BadZipFile, zlib.error, pa.ArrowException)
 
 
-class History(Spooled):
+class History(SpooledHistory):
     r"""The transactions of some CSV, JSON lines or Parquet files, in time order.
 
     The constructor reads every file into a private temporary folder, so a history may be larger
@@ -136,16 +136,16 @@ class History(Spooled):
     def _load(self, fields: Fields) -> None:
         """Reads the files, and reads them again each time that their content decides a setting."""
         while True:
-            rules = Rules(fields)
+            rules = TransactionParser(fields)
             self._fill(self._convert(fields, rules))
             if not (settled := self._settle_spellings(rules) or self._settle_signs(fields)):
                 break
             self.settled |= settled
             fields = fields.model_copy(update=settled)
-        self._survey.check_mapping(fields)
+        self._profile.check_mapping(fields)
         if not self.usable:
-            raise Unmapped(self._why_unusable(), self._survey.unseen or PARTS)
-        self._survey.check(fields)
+            raise Unmapped(self._why_unusable(), self._profile.unseen or PARTS)
+        self._profile.check(fields)
 
     def _why_unusable(self) -> str:
         if first := next(self.rejects(), None):
@@ -176,9 +176,9 @@ class History(Spooled):
                 self._may_have_decimal_commas |= file.separator in (";", "\t")
                 return file
 
-    def _convert(self, fields: Fields, rules: Rules) -> Iterator[Transactions]:
+    def _convert(self, fields: Fields, rules: TransactionParser) -> Iterator[Transactions]:
         self.read = self.skipped = self.rejected = self.labelled = self.with_amount = 0
-        self._survey, self._advice, self._may_have_decimal_commas = Survey(), "", False
+        self._profile, self._advice, self._may_have_decimal_commas = InputProfile(), "", False
         with (self._scratch / "rejects.jsonl").open("wb") as self._rejects:
             for path in self.files:
                 with _naming(str(path)):
@@ -187,7 +187,9 @@ class History(Spooled):
                         where = "" if self.files == [self.path] else f"{path}, "
                         yield from self._convert_file(file, rules, where)
 
-    def _convert_file(self, file: HistoryFile, rules: Rules, where: str) -> Iterator[Transactions]:
+    def _convert_file(
+        self, file: HistoryFile, rules: TransactionParser, where: str
+    ) -> Iterator[Transactions]:
         fingerprint, first_row = "", 1
         for raw, positions in file.batches():
             fingerprint = fingerprint or _fingerprint(rules.apply(raw, str).transactions)
@@ -196,7 +198,7 @@ class History(Spooled):
             for at, problem in batch.unusable.items():
                 reject = problem.at(printable(f"{where}{file.unit} {positions[at]}"))
                 self._rejects.write(orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE))
-            self._survey += batch.survey
+            self._profile += batch.profile
             self.read += len(batch.kept) + len(batch.skipped) + len(batch.unusable)
             self.skipped += len(batch.skipped)
             self.rejected += len(batch.unusable)
@@ -205,7 +207,7 @@ class History(Spooled):
             self._progress(self.read)
             yield batch.transactions
 
-    def _settle_spellings(self, rules: Rules) -> dict[str, str]:
+    def _settle_spellings(self, rules: TransactionParser) -> dict[str, str]:
         """Infers the date order and the decimal mark from the unambiguous values, if needed."""
         settled = {}
         safe_to_assume = set() if self._may_have_decimal_commas else {"point"}
@@ -221,7 +223,7 @@ class History(Spooled):
 
     def _settle_signs(self, fields: Fields) -> dict[str, str]:
         """Infers --negative debit if every amount is negative, as banks write payments."""
-        are_debits = self._survey.is_mostly_negative and not self._survey.positive
+        are_debits = self._profile.is_mostly_negative and not self._profile.positive
         return {"negative": "debit"} if are_debits and fields.negative == "auto" else {}
 
 

@@ -9,7 +9,7 @@ import orjson
 from eddywatch.stream.reading.rejects import (
     MAX_NESTING,
     MAX_RECORD_BYTES,
-    Unusable,
+    UnusableRecord,
     too_large,
     unexpected,
 )
@@ -37,9 +37,9 @@ def parse_exactly(data: bytes) -> Any:
     that Python's producers write, so that a reject can name the field.
     """
     if not data.strip():
-        raise Unusable("empty", "expected a JSON object, got an empty record")
+        raise UnusableRecord("empty", "expected a JSON object, got an empty record")
     if data.startswith(_AVRO_MAGICS):
-        raise Unusable(
+        raise UnusableRecord(
             "unexpected_avro",
             "expected JSON, got what looks like Avro; "
             "for Avro in a Schema Registry's framing, set --schema-registry",
@@ -61,5 +61,5 @@ def _depth_at_end(text: str) -> int:
     return bare.count("[") + bare.count("{") - bare.count("]") - bare.count("}")
 
 
-def _too_deep() -> Unusable:
-    return Unusable("too_deep", f"expected JSON nested at most {MAX_NESTING:,} deep")
+def _too_deep() -> UnusableRecord:
+    return UnusableRecord("too_deep", f"expected JSON nested at most {MAX_NESTING:,} deep")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eddywatch.stream.reading.debezium import UPDATE
-from eddywatch.stream.reading.names import is_blank
-from eddywatch.stream.reading.rejects import Unusable
+from eddywatch.stream.reading.identifiers import is_blank
+from eddywatch.stream.reading.rejects import UnusableRecord
 
 
 @dataclass
@@ -21,7 +21,7 @@ class RawBatch:
 
     found: list[int] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
-    unusable: dict[int, Unusable] = field(default_factory=dict)
+    unusable: dict[int, UnusableRecord] = field(default_factory=dict)
 
     published: list[int] = field(default_factory=list)
     """The inputs that `eddywatch publish` wrote. --negative has been applied to them already."""
@@ -34,7 +34,7 @@ class RawBatch:
 
     unseen: frozenset[str] | None = None
     example: str = ""
-    """`unseen` and `example` are passed on to the batch's `Survey`, which describes them."""
+    """`unseen` and `example` are passed on to the batch's `InputProfile`."""
 
     def updates_without_id(self) -> list[int]:
         if UPDATE not in self.operations.values():

@@ -12,7 +12,7 @@ from eddywatch.stream.reading.logical_types import Instant, LogicalTime, as_time
 from eddywatch.stream.reading.nested import ABSENT, JsonObject, paths_in, values_at
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
 from eddywatch.stream.reading.raw_batch import RawBatch
-from eddywatch.stream.reading.rejects import Unusable, show, show_names, unexpected
+from eddywatch.stream.reading.rejects import UnusableRecord, show, show_names, unexpected
 
 PUBLISHED = "eddywatch"
 """A record with this key set to 1 has been mapped already, and uses the default names."""
@@ -67,8 +67,10 @@ class RecordExtractor:
         for index, value in enumerate(values):
             try:
                 record = None if value is None else self._parse(value)
-            except Unusable as problem:
-                raw.unusable[index] = Unusable(problem.code, problem.message)  # frees its frames
+            except UnusableRecord as problem:
+                raw.unusable[index] = UnusableRecord(
+                    problem.code, problem.message
+                )  # frees its frames
                 continue
             if type(record) is dict:
                 if self._envelope or not debezium.ENVELOPE_KEYS.isdisjoint(record):
@@ -154,7 +156,7 @@ class RecordExtractor:
 
     def _restore_digits(
         self, columns: dict[str, list[Any]], values: list[bytes]
-    ) -> dict[int, Unusable]:
+    ) -> dict[int, UnusableRecord]:
         """Parses a record again where orjson may have rounded a long id or account to a float."""
         problems = {}
         for part in _NAMES:
@@ -166,16 +168,16 @@ class RecordExtractor:
                     try:
                         record = (self._constants or {}) | parse_exactly(values[row])
                         [column[row]] = self._column(part, [record])
-                    except Unusable as problem:
+                    except UnusableRecord as problem:
                         problems[row] = problem
         return problems
 
-    def _missing(self, part: str, record: JsonObject, on_topic: bool) -> Unusable:
+    def _missing(self, part: str, record: JsonObject, on_topic: bool) -> UnusableRecord:
         way_out = f"map it with {flag(part)}"
         if part == "ts" and on_topic:
             way_out += ", or use Kafka's record time with --kafka-time"
         wanted, found = show(getattr(self._fields, part)), _show_paths(record)
-        return Unusable("missing_field", f"no field {wanted} among {found}; {way_out}")
+        return UnusableRecord("missing_field", f"no field {wanted} among {found}; {way_out}")
 
 
 def _by_schema(records: list[JsonObject]) -> list[tuple[Any, list[int]]]:
@@ -184,7 +186,7 @@ def _by_schema(records: list[JsonObject]) -> list[tuple[Any, list[int]]]:
     return [(records[rows[0]].get("schema"), rows) for rows in (list(run) for _, run in runs)]
 
 
-def _not_an_object(value: object) -> Unusable:
+def _not_an_object(value: object) -> UnusableRecord:
     if type(value) is str and value.lstrip().startswith("{"):
         way_out = "it is JSON inside a string, so its producer has serialised it twice"
         return unexpected("not_object", "an object", value, way_out)

@@ -12,7 +12,7 @@ MAX_VALUE_CHARS = 100  # of a time or an amount that is written as text
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-Code = Literal[
+RejectCode = Literal[
     "empty",
     "too_large",
     "too_deep",
@@ -52,24 +52,24 @@ class Reject:
     message: str
 
 
-class Unusable(Exception):
+class UnusableRecord(Exception):
     """A parser's error about one record. The caller adds its position to make a `Reject`."""
 
-    def __init__(self, code: Code, message: str) -> None:
+    def __init__(self, code: RejectCode, message: str) -> None:
         self.code = code
         self.message = message
 
     def at(self, position: str) -> Reject:
         return Reject(position, self.code, self.message)
 
-    def about(self, field: str) -> "Unusable":
-        return Unusable(self.code, f"{field}: {self.message}")
+    def about(self, field: str) -> "UnusableRecord":
+        return UnusableRecord(self.code, f"{field}: {self.message}")
 
 
-class NeedsSetting(Unusable):
+class NeedsSetting(UnusableRecord):
     """An error about a value that a setting would make readable. The message names the setting."""
 
-    def __init__(self, code: Code, message: str, advice: str) -> None:
+    def __init__(self, code: RejectCode, message: str, advice: str) -> None:
         super().__init__(code, message)
         self.advice = advice
         """The message without the value, for a log."""
@@ -78,17 +78,19 @@ class NeedsSetting(Unusable):
         return NeedsSetting(self.code, f"{field}: {self.message}", f"{field}: {self.advice}")
 
 
-def needs_setting(code: Code, expected: str, value: object, way_out: str) -> NeedsSetting:
+def needs_setting(code: RejectCode, expected: str, value: object, way_out: str) -> NeedsSetting:
     message = unexpected(code, expected, value, way_out).message
     return NeedsSetting(code, message, f"expected {expected}; {way_out}")
 
 
-def unexpected(code: Code, expected: str, value: object, way_out: str = "") -> Unusable:
-    return Unusable(code, f"expected {expected}, got {show(value)}" + (way_out and f"; {way_out}"))
+def unexpected(code: RejectCode, expected: str, value: object, way_out: str = "") -> UnusableRecord:
+    return UnusableRecord(
+        code, f"expected {expected}, got {show(value)}" + (way_out and f"; {way_out}")
+    )
 
 
-def too_large() -> Unusable:
-    return Unusable("too_large", f"expected a record of at most {MAX_RECORD_BYTES:,} bytes")
+def too_large() -> UnusableRecord:
+    return UnusableRecord("too_large", f"expected a record of at most {MAX_RECORD_BYTES:,} bytes")
 
 
 def check_encoding(text: str) -> None:

@@ -24,7 +24,7 @@ MAX_WINDOW_TRANSACTIONS = 5_000_000
 _WANTED_WINDOWS = 141  # the geometric mean of 100 and 200
 
 
-class Spooled:
+class SpooledHistory:
     """A history whose transactions are spooled to a private temporary folder, in time order.
 
     A subclass reads them from files or from a topic, and passes them to `_fill`. Leaving a `with`

@@ -12,17 +12,17 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import OPTIONAL, REQUIRED, Fields
 from eddywatch.stream.reading.debezium import SNAPSHOT, UPDATE
 from eddywatch.stream.reading.parsing import parse_json
+from eddywatch.stream.reading.profile import InputProfile
 from eddywatch.stream.reading.records import PUBLISHED, RecordExtractor
 from eddywatch.stream.reading.rejects import Reject
-from eddywatch.stream.reading.rules import Rules
-from eddywatch.stream.reading.survey import Survey
+from eddywatch.stream.reading.transaction_parser import TransactionParser
 from eddywatch.stream.transactions import Transactions
 
 _PARTS = (*REQUIRED, *OPTIONAL)
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedTransactions:
     """A decoded batch of messages.
 
     Each message's index is in exactly one of `kept`, `rejected` and `skipped`, which ascend.
@@ -45,11 +45,11 @@ class Decoded:
     is_snapshot: NDArray[np.bool_]
     """For each transaction, whether it is a row of a Debezium snapshot (op `r`)."""
 
-    survey: Survey
+    profile: InputProfile
     """The batch's profile. Add these up, and `check` the sum before relying on the transactions."""
 
 
-class Decoder:
+class TransactionDecoder:
     """A decoder of transaction messages. A message's meaning never depends on earlier ones."""
 
     def __init__(self, fields: Fields) -> None:
@@ -58,7 +58,7 @@ class Decoder:
 
     def decode(
         self, values: Sequence[bytes | None], positions: Sequence[str], record_ts_us: Sequence[int]
-    ) -> Decoded:
+    ) -> DecodedTransactions:
         """Decodes a batch. A bad message becomes a reject, and never raises.
 
         Args:
@@ -70,8 +70,10 @@ class Decoder:
             EddywatchError: If the Schema Registry fails to answer.
         """
         raw = self._records.find(values, record_ts_us)
-        read = Rules(self._fields, on_topic=True).apply(raw, default_id=positions.__getitem__)
-        return Decoded(
+        read = TransactionParser(self._fields, on_topic=True).apply(
+            raw, default_id=positions.__getitem__
+        )
+        return DecodedTransactions(
             read.transactions,
             read.kept,
             rejects=[problem.at(positions[index]) for index, problem in read.unusable.items()],
@@ -79,7 +81,7 @@ class Decoder:
             skipped=np.array(read.skipped, np.int64),
             is_update=_where(UPDATE, raw.operations, read.kept),
             is_snapshot=_where(SNAPSHOT, raw.operations, read.kept),
-            survey=read.survey,
+            profile=read.profile,
         )
 
 

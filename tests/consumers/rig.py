@@ -15,6 +15,7 @@ from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import OUTCOMES, Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service.allow_file import AllowFile
+from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.pipeline import Pipeline
@@ -39,11 +40,11 @@ def payment(second):
     return orjson.dumps({"id": f"t{second}", "src": "A", "dst": "B", "ts": START_S + second})
 
 
-def undisturbed(seconds, primed=(), findings=None):
+def undisturbed(seconds, primed=(), labels=None):
     """The ids of the alerts that these payments give, in windows of ten seconds."""
     engine, alerts = ToyEngine(), []
-    if findings:
-        engine.learn(findings.labels(), findings.verdicts())
+    if labels:
+        engine.learn(labels.labels(), labels.verdicts())
     for index in sorted({second // 10 for second in [*primed, *seconds]}):
         ids = [f"t{second}" for second in [*primed, *seconds] if second // 10 == index]
         window = Window(START_S // 10 + index, Transactions.of(ids, ids, ids, 0))
@@ -71,24 +72,19 @@ class Running:
     def __init__(self, settings, pool, client, storage):
         self.metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
         self.stop = threading.Event()
-
-        def new_pipeline(share):
-            return Pipeline(share, settings.window, ToyEngine())
-
-        storage = storage(settings.state_dir, ToyModel.load)
-        allowed = AllowFile(settings.allow_list, self.metrics).current
+        ahead = partial(reading_ahead, settings) if settings.read_ahead else None
+        processor = PartitionProcessor(settings, self.metrics, now_us, ahead)
         context = Context(
-            PartitionProcessor(settings),
-            new_pipeline,
-            storage,
-            pool,
+            settings,
+            processor,
+            Checkpointer(storage(settings.state_dir, ToyModel.load), pool, self.metrics, now_us),
+            lambda: Pipeline(processor, settings.window, ToyEngine()),
             self.metrics,
             now_us,
             self.stop,
-            allowed,
+            allow_list=AllowFile(settings.allow_list, self.metrics).current,
         )
-        ahead = partial(reading_ahead, settings) if settings.read_ahead else None
-        self.outcome = pool.submit(Service(context, lambda: client(settings), ahead).run)
+        self.outcome = pool.submit(Service(context, lambda: client(settings)).run)
 
     def value(self, name, **labels):
         return self.metrics.registry.get_sample_value(f"eddywatch_{name}", labels)

@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from eddywatch.consumers.cli import eddywatch
+from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import DETECTOR_NAMES, EngineSettings, Settings
-from eddywatch.consumers.settings.engine import NEED_LABELS
-from eddywatch.models.static import DETECTORS
+from eddywatch.models import static
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import HOUR_US
 
@@ -47,7 +47,13 @@ def test_flags_come_before_the_environment_and_that_before_the_file(gather):
         ({"flags": {"alert_rate": "nan"}}, "--alert-rate"),
         ({"flags": {"window": "0s"}}, "--window: .* greater than 0"),
         ({"flags": {"detectors": "dominent"}}, "The nearest is dominant"),
-        ({"flags": {"detectors": "trees"}}, "works without labels"),
+        ({"flags": {"detector_options": "threshold=1"}}, "expected DETECTOR.KEY=VALUE, got 'thr"),
+        ({"flags": {"detector_options": "cycle.legs"}}, "--detector-options: expected DETECTOR"),
+        ({"EDDYWATCH_DETECTOR_OPTIONS": "cycle.a=1,2"}, "_OPTIONS: expected .*, got '2'"),
+        ({"flags": {"detector_options": "cylce.legs=3"}}, "The nearest is cycle"),
+        ({"flags": {"detector_options": "structuring.threshold=1"}}, "--reporting-threshold"),
+        ({"toml": "[detector-options]\nlegs = 3"}, "detector.options in .*: expected DETECTOR"),
+        ({"toml": "[detector-options.cycle]\nlegs = [3, 4]"}, "expected DETECTOR.KEY=VALUE"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(gather, given, message):
@@ -82,6 +88,53 @@ def test_help_puts_every_setting_of_run_under_its_subject():
     assert "--tls-ca" in flags["TLS and signing in"]
 
 
-def test_every_static_detector_can_be_chosen():
-    assert set(DETECTORS) <= set(DETECTOR_NAMES)
-    assert all(kind.supervised == (name in NEED_LABELS) for name, kind in DETECTORS.items())
+def test_every_static_detector_can_be_chosen_and_needs_labels_if_it_is_supervised():
+    kinds = {getattr(static, name) for name in static.__all__}
+    kinds -= {static.Detector, static.SubgraphBatch}
+    chosen = recipe_of(EngineSettings(device="cpu"), HOUR_US).new_detectors()
+    needs_labels = {each.name: each.needs_labels for each in chosen}
+    assert {kind.name: kind.supervised for kind in kinds}.items() <= needs_labels.items()
+
+
+@pytest.mark.parametrize("detectors", ["trees", "fdgars,csgnn,trees"])
+def test_one_detector_must_work_without_labels(detectors):
+    with pytest.raises(EddywatchError, match=r"--detectors: .* works without labels"):
+        recipe_of(EngineSettings(detectors=detectors, device="cpu"), HOUR_US)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"flags": {"detectors": "cycle, Default,done"}}, {"toml": 'detectors = ["cycle", "default"]'}],
+)
+def test_default_stands_for_the_built_in_detectors(gather, given):
+    assert gather(**given).chosen_detectors == ("cycle", *DETECTOR_NAMES)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"flags": {"detector_options": "done.rate=0.5, cycle.note=a=b,cycle.legs=3"}},
+        {"EDDYWATCH_DETECTOR_OPTIONS": "cycle.legs=3,cycle.note=a=b,done.rate=0.5"},
+        {"toml": 'detector-options = "cycle.note=a=b,done.rate=0.5,cycle.legs=3"'},
+        {"toml": '[detector-options]\ndone.rate = 0.5\ncycle = {note = "a=b", legs = 3}'},
+    ],
+)
+def test_detector_options_are_the_same_in_any_form_and_order(gather, given):
+    settings = gather(**given)
+    assert settings.detector_options == "cycle.legs=3,cycle.note=a=b,done.rate=0.5"
+    assert settings.options_by_detector == {
+        "cycle": {"legs": "3", "note": "a=b"},
+        "done": {"rate": "0.5"},
+    }
+
+
+@pytest.mark.parametrize("toml", ["", 'detector-options = ""', "[detector-options]"])
+def test_detector_options_may_be_empty(gather, toml):
+    assert gather(toml).options_by_detector == {}
+
+
+@pytest.mark.parametrize("detector", ["cycle", "done"])
+def test_an_option_that_the_detector_lacks_is_named(detector):
+    settings = EngineSettings(detector_options=f"{detector}.legs=3", device="cpu")
+    with pytest.raises(EddywatchError, match=rf"--detector-options: {detector}\.legs"):
+        recipe_of(settings, HOUR_US)

@@ -18,7 +18,7 @@ from eddywatch.stream.errors import EddywatchError
 THREADS_STARTED = """
 import sys
 import lightgbm, psutil, sklearn.cluster, torch
-from eddywatch.models.labelled_rows import Examples
+from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.graphucb import GraphUCB
 from eddywatch.models.trees import Trees
 
@@ -29,7 +29,7 @@ def started_on(system):
     return psutil.Process().num_threads() - before
 
 rows = torch.rand(600, 4)
-examples = Examples(rows, (rows[:, 0] > 0.5).long(), torch.ones(len(rows)))
+examples = LabelledRows(rows, (rows[:, 0] > 0.5).long(), torch.ones(len(rows)))
 print(started_on("darwin"), started_on("linux"))
 """
 

@@ -1,17 +1,18 @@
 """A quick engine, whose every alert depends on all the windows and labels before it."""
 
 import secrets
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.rollout import Rollout, ShadowScores
+from eddywatch.consumers.engine.warm_up import WarmUp
 from eddywatch.models.ensemble.ecdf import histogram
-from eddywatch.stream.labels import Verdict
+from eddywatch.stream.labels import LabelBatch, LabelQueue
 from eddywatch.stream.times import SECOND_US
-from eddywatch.stream.transactions import Transactions, Window
 
 WARM_UP_WINDOWS = 3
 WINDOW_US = 10 * SECOND_US
@@ -40,8 +41,8 @@ class ToyEngine:
     device, drift, threshold_is_set_aside = "cpu", None, False
 
     def __init__(self):
-        self.rollout, self._held, self._digest = Rollout(), [], 0
-        self._labels, self._verdicts, self._raised, self._allowed = [], [], [], []
+        self.rollout, self.warm_up, self.labels = Rollout(), WarmUp(), LabelQueue(WINDOW_US)
+        self.allow_list, self._digest, self._raised = AllowList(), 0, []
 
     @property
     def model(self):
@@ -49,52 +50,49 @@ class ToyEngine:
 
     @property
     def warm_up_progress(self):
-        return 1 if self.model else len(self._held) / WARM_UP_WINDOWS
+        return 1 if self.model else len(self.warm_up.windows) / WARM_UP_WINDOWS
 
     def learn(self, labels, verdicts=()):
-        self._labels += np.stack([labels.known_us, labels.ids, labels.fraud], 1).tolist()
-        self._verdicts += verdicts
+        self.labels.add(LabelBatch.of(labels, verdicts))
 
     def never_repeat(self, alerts, state):
         """Its alerts' ids do not come from their transactions alone."""
 
     def allow(self, allowed):
-        self._allowed = [entry.account for entry in allowed.allow]
+        self.allow_list = allowed
 
     def prime(self, window):
         self._stir(window.index + sum(window.transactions["id_key"].tolist()))
 
     def push(self, window, alerted=None):
-        self._held.append(window)
-        if not self.model and len(self._held) < WARM_UP_WINDOWS:
-            return []
-        return self.finish(alerted)
+        if self.model:
+            return [self._score(window, alerted)]
+        self.warm_up.hold(window)
+        return self.finish(alerted) if self.warm_up_progress >= 1 else []
 
-    def want(self, wanted, alerted=None):
-        self.rollout.want(wanted)
+    def set_models(self, desired, alerted=None):
+        self.rollout.desire(desired)
         return self.finish(alerted) if self.model else []
 
     def finish(self, alerted=None):
-        if self._held and not self.model:
-            self.rollout.begin_with(ToyModel(secrets.token_hex(4)), len(self._held))
-        held, self._held = self._held, []
+        held, self.warm_up = self.warm_up.unscored, WarmUp()
+        if held and not self.model:
+            self.rollout.begin_with(ToyModel(secrets.token_hex(4)), len(held))
         return [self._score(each, alerted) for each in held]
 
     def _stir(self, number):
         self._digest = (self._digest * 31 + number) % 1_000_003
 
-    def _release(self, start_us):
-        labels = [each for each in self._labels if each[0] < start_us]
-        verdicts = [each for each in self._verdicts if each.known_us < start_us]
-        self._labels = [each for each in self._labels if each[0] >= start_us]
-        self._verdicts = [each for each in self._verdicts if each.known_us >= start_us]
-        for label in sorted(labels, key=lambda each: each[0]):
+    def _use_labels(self, index):
+        """Gives the verdicts that have no alert."""
+        labels, verdicts = self.labels.pop_labels(index), self.labels.pop_verdicts(index)
+        for label in sorted(np.stack([labels.known_us, labels.ids, labels.fraud], 1).tolist()):
             self._stir(sum(label))
         self._stir(sum(1 + each.fraud for each in verdicts if each.alert_id in self._raised))
         return [each for each in verdicts if each.alert_id not in self._raised]
 
     def _score(self, window, alerted):
-        unmatched = self._release(window.index * WINDOW_US)
+        unmatched = self._use_labels(window.index)
         if successor := self.rollout.successor:
             self.rollout.promote(successor, successor.strengths)
         trials = dict.fromkeys(
@@ -105,8 +103,9 @@ class ToyEngine:
         keys = window.transactions.payment_keys.tolist()
         paid = {each["id"]: each for each in window.transactions.records()}
         ids = sorted(paid)
+        allowed = {entry.account for entry in self.allow_list.allow}
         evident = ids[self._digest % 3 :: 3]
-        chosen = [id for id in evident if id not in self._allowed]
+        chosen = [id for id in evident if id not in allowed]
         suppressed = len(evident) - len(chosen)
         if alerted is not None:
             pairs = zip(window.transactions["id"], keys, strict=True)
@@ -127,19 +126,18 @@ class ToyEngine:
         return Result(window.index, window.transactions, 0, score, **decided)
 
     def state(self):
-        held = [[each.index, each.transactions.to_bytes()] for each in self._held]
-        lists = [self._labels, map(astuple, self._verdicts), self._raised, self._allowed]
-        lists = [list(each) for each in lists]
         return {
             "digest": self._digest,
-            "held": held,
-            "lists": lists,
-            "roster": self.rollout.state(),
+            "raised": [*self._raised],
+            "allowed": self.allow_list.model_dump(mode="json"),
+            "labels": self.labels.state(),
+            "warm_up": self.warm_up.state(),
+            "rollout": self.rollout.state(),
         }
 
     def restore(self, state, model, find):
-        self.rollout.restore(state["roster"], model, find)
-        self._digest = state["digest"]
-        self._held = [Window(index, Transactions.from_bytes(data)) for index, data in state["held"]]
-        self._labels, verdicts, self._raised, self._allowed = state["lists"]
-        self._verdicts = [Verdict(*each) for each in verdicts]
+        self._digest, self._raised = state["digest"], state["raised"]
+        self.allow_list = AllowList.model_validate(state["allowed"])
+        self.labels.restore(state["labels"])
+        self.warm_up = WarmUp.restored(state["warm_up"])
+        self.rollout.restore(state["rollout"], model, find)

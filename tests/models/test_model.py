@@ -56,5 +56,6 @@ def test_so_is_a_folder_without_one(tmp_path):
 def test_the_threshold_for_structuring_can_be_changed_in_a_trained_model(plain_model, tmp_path):
     plain_model.save(tmp_path)
     changed, _ = model_and_window(EngineSettings(model=tmp_path, reporting_threshold=3000))
-    assert changed.on(CPU)[0].reporting_threshold == 3000
+    ensemble, _, _ = changed.on(CPU)
+    assert ensemble.detectors["structuring"].options.threshold == 3000
     assert model_and_window(EngineSettings(model=tmp_path))[0] == plain_model

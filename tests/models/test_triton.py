@@ -8,10 +8,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.static_data import STATIC_DETECTORS
 from eddywatch.models.device_trial import try_device
 from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
 from eddywatch.models.graphucb import GraphUCB
-from eddywatch.models.static import DETECTORS, SubgraphBatch
+from eddywatch.models.static import SubgraphBatch
 from eddywatch.models.temporal import Scene
 from tests.models.static.graphs import VIEWS, random_graph
 from tests.models.temporal.test_networks import MODELS, built
@@ -52,9 +53,9 @@ def test_the_search_sees_a_gradient_and_an_inference():
 
 
 @pytest.mark.parametrize("targets", [1, 120])
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", STATIC_DETECTORS)
 def test_static_detectors(name, targets):
-    detector, data = replace(DETECTORS[name].for_stream(VIEWS), steps=1), random_graph()
+    detector, data = replace(STATIC_DETECTORS[name].for_stream(VIEWS), steps=1), random_graph()
     whole = replace(SubgraphBatch.of(data), y=data.y)
     parts = [whole.around(torch.arange(count), detector.hops) for count in (targets, 2)]
     with WithoutTriton():

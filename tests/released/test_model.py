@@ -12,6 +12,7 @@ from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.times import DAY_US
+from tests.streams import FIRST, day
 from tests.trained import engine_for, run
 
 RELEASED = Path(__file__).parent / "model-1"
@@ -23,19 +24,50 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_it_keeps_its_id_and_so_do_the_models_made_from_it(folder):
-    """A journal names them by these."""
-    model = Model.load(folder)
-    ids = model.id, model.only(["specae"]).id, model.with_threshold(500.0).id
-    assert ids == ("98a19522226b", "a9614155898f", "e5d43a803a4e")
-    model.save(folder / "again")
-    assert Model.load(folder / "again") == model
-
-
-def test_it_scores_as_it_did_with_the_memory_that_is_set(folder):
-    model = load_model(folder, EngineSettings(pair_memory=10), DAY_US)
+@pytest.fixture(scope="module")
+def windows():
     with History(RELEASED / "history.csv", Fields()) as history:
-        windows = list(history.windows(DAY_US))
+        return list(history.windows(DAY_US))
+
+
+def scores_of(model, windows):
+    """Each detector's, and under `score` the fused one."""
+    results = [{"score": each.score, **each.detectors} for each in run(engine_for(model), windows)]
+    return {name: np.concatenate([each[name] for each in results]) for name in results[0]}
+
+
+def saved_and_loaded(model, folder):
+    model.save(folder / "again")
+    return Model.load(folder / "again")
+
+
+def test_it_keeps_its_id(folder):
+    """A journal names it by this."""
+    model = Model.load(folder)
+    assert model.id == "98a19522226b"
+    assert saved_and_loaded(model, folder) == model
+
+
+def test_a_detector_that_is_taken_from_it_scores_as_it_did_beside_the_others(folder, windows):
+    model = Model.load(folder)
+    fewer = saved_and_loaded(model.only(["specae"]), folder)
+    whole, alone = (scores_of(each, windows) for each in (model, fewer))
+    assert (fewer.id != model.id, [*alone]) == (True, ["score", "specae"])
+    np.testing.assert_allclose(alone["specae"], whole["specae"], atol=1e-6)
+
+
+def test_another_threshold_changes_only_what_is_taken_for_structuring(folder, windows):
+    model = Model.load(folder)
+    lower = saved_and_loaded(model.with_options("structuring", threshold=500.0), folder)
+    parts = day(windows[-1].index + 1 - FIRST, *(f"X>Y {490 + n}" for n in range(5)))
+    before, after = (scores_of(each, [*windows, parts]) for each in (model, lower))
+    assert lower.id != model.id
+    assert after["patterns"][-1] > 0.9 > before["patterns"][-1]
+    np.testing.assert_array_equal(after["specae"], before["specae"])
+
+
+def test_it_scores_as_it_did_with_the_memory_that_is_set(folder, windows):
+    model = load_model(folder, EngineSettings(pair_memory=10), DAY_US)
     as_set, by_default = (
         np.concatenate([each.score for each in run(engine_for(model, **memory), windows)])
         for memory in ({"pair_memory": 10}, {})

@@ -89,10 +89,10 @@ def test_it_goes_on_and_loses_and_repeats_no_alert(world, has_checkpoint, caplog
     assert ("No usable checkpoint" in caplog.text) != has_checkpoint
     assert 0 < len(before) < len(ideal)
     assert committed(world) == alert_ids(ideal)
-    policy, graph = state["engine"]["policy"], state["engine"]["shard"]["graph"]
+    policy, graph = state["engine"]["policy"], state["engine"]["runner"]["graph"]
     assert len(policy["issued"]["ids"]) == len(ideal)
-    ledger = engine.state()["shard"]["graph"]["replicated"]["labels"]["ledger"]
-    assert graph["replicated"]["labels"]["ledger"]["keys"].tolist() == ledger["keys"].tolist()
+    ledger = engine.state()["runner"]["graph"]["replicated"]["ledger"]
+    assert graph["replicated"]["ledger"]["keys"].tolist() == ledger["keys"].tolist()
 
 
 def test_what_it_had_alerted_on_does_not_alert_again(world):

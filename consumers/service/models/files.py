@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 
 
 class ModelFiles(ModelSource):
-    """A bad file is an error, unless there is a model from before to go on with."""
+    """The models in --model and --shadow-model. A bad file is an error, unless there is a model
+    from before to go on with."""
 
     def __init__(self, settings: Settings) -> None:
         if not (settings.window or settings.model):
@@ -52,7 +53,7 @@ class ModelFiles(ModelSource):
                 each.read(self.window_us)
                 each.tell_refusal()
 
-    def wanted(self, in_force: DesiredModels) -> DesiredModels:
+    def desired(self, in_force: DesiredModels) -> DesiredModels:
         shadow = (self._shadow.model or in_force.shadow) if self._shadow.watcher else None
         return DesiredModels(self._main.model or in_force.model, shadow)
 
@@ -69,6 +70,8 @@ class ModelFiles(ModelSource):
 
 
 class _File:
+    """One model's file, with the last good model that it held."""
+
     def __init__(self, folder: Path | None, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
         self.watcher = FileWatcher(folder / FILE_NAME) if folder else None

@@ -1,4 +1,4 @@
-"""The service's dealings with models: which are wanted, keeping them, and telling how they do."""
+"""The service's dealings with models: which are desired, keeping them, and telling how they do."""
 
 import logging
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 class ModelManager:
+    """The service's keeper of models: it follows their sources, saves them and reports on them."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._source, self._metrics = context, context.models, context.metrics
         self._looked_us = 0
@@ -29,10 +31,12 @@ class ModelManager:
             self._refitted = self._context.refit(pipeline) or self._refitted
             self._show_refusal(pipeline)
 
-    def wanted(self, pipeline: Pipeline) -> DesiredModels:
+    def desired(self, pipeline: Pipeline) -> DesiredModels:
         """What the next step should ask for."""
-        in_force = pipeline.engine.rollout.wanted
-        return self._source.wanted(DesiredModels(self._refitted or in_force.model, in_force.shadow))
+        in_force = pipeline.engine.rollout.desired
+        return self._source.desired(
+            DesiredModels(self._refitted or in_force.model, in_force.shadow)
+        )
 
     def keep(self, pipeline: Pipeline) -> None:
         """Saves each model that the state names, unless it is saved already."""
@@ -73,7 +77,7 @@ def find_model(context: Context, model_id: str) -> Model | None:
     try:
         return context.storage.load_model(model_id)
     except Damaged:
-        offered = {each.id: each for each in context.models.wanted(DesiredModels()).models}
+        offered = {each.id: each for each in context.models.desired(DesiredModels()).models}
     if model_id not in offered:
         logger.warning("Model %s is not in --state-dir, so this goes on without it", model_id)
     return offered.get(model_id)
@@ -91,7 +95,7 @@ def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
         )
         return
     yield f"Scoring with model {model.id} on {engine.device}", logging.INFO
-    incoming, shadow = rollout.wanted.ids
+    incoming, shadow = rollout.desired.ids
     if incoming in rollout.standbys:
         yield f"Model {incoming} takes over once it has run {TRIAL_WINDOWS} windows", logging.INFO
     if shadow in rollout.standbys:

@@ -36,7 +36,8 @@ _ERROR_FILE = "error.txt"
 
 @dataclass(frozen=True)
 class RefitJob:
-    """It stops where the service was, so no window is scored by a model that knows later ones."""
+    """What to refit on. It ends where the service was, so no window is scored by a model that
+    knows later ones."""
 
     settings: Settings
     window_us: int
@@ -45,6 +46,8 @@ class RefitJob:
 
 
 class RefitProcess:
+    """A child process that runs one `RefitJob`."""
+
     def __init__(self, job: RefitJob) -> None:
         prefix = f"eddywatch-refit-{os.getuid()}-"
         with suppress(PermissionError):  # a container that is killed leaves its records behind

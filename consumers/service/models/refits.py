@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class Refits:
-    """The schedule counts windows, which the roster does, so it goes on across restarts."""
+    """The schedule of refits. It counts the rollout's windows, so it goes on across restarts."""
 
     def __init__(self, settings: Settings, metrics: Metrics, now_us: Callable[[], int]) -> None:
         self._settings, self._outcomes, self._now_us = settings, metrics.models.refits, now_us
@@ -36,7 +36,7 @@ class Refits:
         self._process: RefitProcess | None = None
         self._started_us = self._ended_us = now_us()
         self._failures = 0
-        self._not_before = 0  # in windows, like the roster's age
+        self._not_before = 0  # in windows, like the rollout's age
 
     def __call__(self, pipeline: Pipeline) -> Model | None:
         """Never waits. Gives a model once, when it has just been trained."""
@@ -82,12 +82,12 @@ class Refits:
 
     def _is_due(self, rollout: Rollout, window_us: int) -> bool:
         """A model that was trained with labels is never replaced by one that was not."""
-        newest = rollout.wanted.model or rollout.alerting
+        newest = rollout.desired.model or rollout.alerting
         if self._settings.model or not self._every_us or not newest or newest.supervised:
             return False
-        due_at = max(rollout.wanted_at + self._interval(rollout, window_us), self._not_before)
+        due_at = max(rollout.desired_at + self._interval(rollout, window_us), self._not_before)
         return rollout.age >= due_at and abs(self._now_us() - self._ended_us) >= self._rest_us
 
     def _interval(self, rollout: Rollout, window_us: int) -> int:
         """At first as long as the stream was then, so each model sees twice what the last did."""
-        return max(min(rollout.wanted_at, self._every_us // window_us), ENOUGH_WINDOWS)
+        return max(min(rollout.desired_at, self._every_us // window_us), ENOUGH_WINDOWS)

@@ -1,1 +1,1 @@
-"""Checkpoints and the journal, from which the service resumes exactly."""
+"""From a checkpoint and the journal, back to the exact state of the last commit."""

@@ -20,7 +20,7 @@ from eddywatch.stream.fields import MEANING, Fields, flag
 from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration
 
-_GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed"}
+_GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed", "detector_options"}
 
 
 def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def check_topics(settings: Settings, topics: Mapping[str, Topic], last: JournalE
 
 
 class Extent:
-    """The offsets that the topics hold."""
+    """The range of offsets that each partition still holds."""
 
     def __init__(self, client: ReadOnlyClient, topics: Mapping[str, Topic]) -> None:
         self._topics = topics

@@ -58,9 +58,9 @@ class Outbox:
         self._commit_bytes = MAX_COMMIT_BYTES
         self._message_bytes: dict[str, int] = {}  # for topics that have refused a larger one
 
-    def commit(self, client: Client, step: Commit) -> int:
+    def commit(self, client: Client, commit: Commit) -> int:
         """Returns the entry's offset in the journal, once all of the output is committed."""
-        entry, output = step.entry, step.output(self._settings)
+        entry, output = commit.entry, commit.output(self._settings)
         parts, offsets = self._parts(client, entry), []
         while (count := self._fitting(parts)) < len(parts):
             offsets.append(self._commit(client, parts[:count], {}))
@@ -98,7 +98,7 @@ class Outbox:
 
     def _commit(self, client: Client, messages: list[Message], offsets: Offsets) -> int:
         """A commit that fails is not tried again unchanged, if it can be made smaller."""
-        self._context.group.keep_alive()
+        self._context.keep_alive()
         messages = [
             shortened(each, self._room(client, each.topic)) if each.topic in self._topics else each
             for each in messages

@@ -10,7 +10,7 @@ from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.recovery.resuming import Recovered
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoder, Survey
+from eddywatch.stream.reading import InputProfile, TransactionDecoder
 
 WATCH_S = 5
 """A healthy instance commits every two seconds, even in a lull."""
@@ -26,8 +26,8 @@ def preflight(context: Context, recovered: Recovered) -> None:
     """Refuses such a fault while another instance is at work. After a crash, to go on with it is
     better than to stay down."""
     settings, engine = context.settings, recovered.pipeline.engine
-    wanted = context.models.wanted(engine.rollout.wanted)
-    misfit = memory_refusal(settings, wanted.models, engine.model or wanted.model)
+    desired = context.models.desired(engine.rollout.desired)
+    misfit = memory_refusal(settings, desired.models, engine.model or desired.model)
     if misfit and recovered.is_new:  # there is no model from before to go on with
         raise EddywatchError(misfit)
     if not recovered.end.entry:
@@ -56,15 +56,15 @@ def _fault_in(
 ) -> str | None:
     """It quotes no record, since it goes to the log. A Schema Registry that refuses, raises.
 
-    A new graph's `Probation` would stop the service after the takeover, so it is judged here too.
+    A new graph's `MappingCheck` would stop the service after the takeover, so it is made here too.
     """
     rows = [(record.value, position, record.timestamp * 1000) for position, record in sample]
     if not rows:
         return None
-    decoded = Decoder(settings).decode(*map(list, zip(*rows, strict=True)))
+    decoded = TransactionDecoder(settings).decode(*map(list, zip(*rows, strict=True)))
     rejects = [each for each in decoded.rejects if each.code not in _GARBAGE]
     if len(rejects) < MIN_REJECTS or len(rejects) <= len(decoded.kept):
-        return _misreading(decoded.survey, settings) if checks_mapping else None
+        return _misreading(decoded.profile, settings) if checks_mapping else None
     return (
         f"These settings would reject {len(rejects):,} of the latest {len(rows):,} records of"
         f" {settings.transactions_topic}, such as {rejects[-1].position} as {rejects[-1].code}."
@@ -72,9 +72,9 @@ def _fault_in(
     )
 
 
-def _misreading(survey: Survey, settings: Settings) -> str | None:
+def _misreading(profile: InputProfile, settings: Settings) -> str | None:
     try:
-        survey.check(settings)
+        profile.check(settings)
     except EddywatchError as error:
         return f"Cannot use the topic {settings.transactions_topic}: {str(error).rstrip('.')}."
     return None

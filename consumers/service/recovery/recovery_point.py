@@ -14,7 +14,7 @@ from eddywatch.stream.errors import EddywatchError
 
 @dataclass
 class JournalEnd:
-    """The last entry that has been read, and its offset."""
+    """A cursor on the journal: the last entry that has been read, and its offset."""
 
     entry: JournalEntry | None = None
     offset: int = 0
@@ -39,6 +39,8 @@ class JournalEnd:
 
 @dataclass
 class RecoveryPoint:
+    """Where a recovery starts, and the journal's entries from there to its end."""
+
     entries: list[JournalEntry] = field(default_factory=list)
     """From the checkpoint's own, or from the one that has the origin. Empty if there is neither."""
 

@@ -8,7 +8,6 @@ from functools import partial
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.journal import CannotResume, JournalEntry
 from eddywatch.consumers.service.models.manager import find_model
 from eddywatch.consumers.service.pipeline import Pipeline
@@ -19,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 def replay(
     context: Context,
-    fetcher: Fetcher,
     pipeline: Pipeline,
     entries: Sequence[JournalEntry],
     start: Offsets,
@@ -27,39 +25,36 @@ def replay(
     """Brings the pipeline from its own entry, which left off at `start`, through the others."""
     if not entries:
         return
-    context.group.each(fetcher.rewind, start)
+    context.processor.rewind(start)
     # Format 1 could hold a record back for a later window than it joins now.
     alerted_ids = keys_of([id for entry in entries for id in entry.alerted_ids])
     for entry in entries:
         if entry.number != pipeline.entry.number + 1:
             raise CannotResume(f"the journal lacks entry {pipeline.entry.number + 1}")
-        _read_through(entry, context, fetcher, pipeline)
+        _read_through(entry, context, pipeline)
         _check(entry, pipeline)
-        is_change = entry.wanted != pipeline.entry.wanted
-        pipeline.repeat(entry, wanted_in(entry, context) if is_change else None, alerted_ids)
+        is_change = entry.desired != pipeline.entry.desired
+        pipeline.repeat(entry, desired_in(entry, context) if is_change else None, alerted_ids)
         context.still("replaying")
     if pipeline.model_id != entries[-1].model:
         logger.warning("Model %s was lost; %s replaces it", entries[-1].model, pipeline.model_id)
 
 
-def wanted_in(entry: JournalEntry, context: Context) -> DesiredModels:
+def desired_in(entry: JournalEntry, context: Context) -> DesiredModels:
     """The model that is offered now stands in for one that is lost."""
-    found = DesiredModels.found(entry.wanted, partial(find_model, context))
-    if entry.wanted[0] and not found.model:
-        return replace(found, model=context.models.wanted(DesiredModels()).model)
+    found = DesiredModels.found(entry.desired, partial(find_model, context))
+    if entry.desired[0] and not found.model:
+        return replace(found, model=context.models.desired(DesiredModels()).model)
     return found
 
 
-def _read_through(
-    entry: JournalEntry, context: Context, fetcher: Fetcher, pipeline: Pipeline
-) -> None:
-    each, now_us = context.group.each, context.now_us()
-    while not (context.stop.is_set() or all(each(fetcher.fetch_towards, entry.offsets))):
+def _read_through(entry: JournalEntry, context: Context, pipeline: Pipeline) -> None:
+    processor, now_us = context.processor, context.now_us()
+    while not (context.stop.is_set() or processor.fetch_towards(entry.offsets)):
         pass
     context.still("replaying")
-    for summaries in each(fetcher.retake, entry.offsets, entry.from_future, pipeline.buffer.closed):
-        for summary in summaries:
-            pipeline.take(summary, now_us)
+    for summary in processor.replay(entry.offsets, entry.from_future):
+        pipeline.add(summary, now_us)
 
 
 def _check(entry: JournalEntry, pipeline: Pipeline) -> None:
@@ -69,7 +64,7 @@ def _check(entry: JournalEntry, pipeline: Pipeline) -> None:
             f" {pipeline.outcomes.read} there, as if some had expired or been compacted"
         )
     # Format 1 was written under other rules for reading.
-    if (rejected := len(pipeline.outcomes.refusals)) != entry.rejected and entry.format > 1:
+    if (rejected := len(pipeline.outcomes.rejected)) != entry.rejected and entry.format > 1:
         raise CannotResume(
             f"commit {entry.number} rejected {entry.rejected} records and would now reject"
             f" {rejected}, as if --schema-registry or the release had changed"

@@ -12,7 +12,6 @@ from functools import partial
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import ReadOnlyClient, Topic
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.fetcher import Fetcher
 from eddywatch.consumers.service.journal import CannotResume, JournalEntry, Origin
 from eddywatch.consumers.service.models.manager import find_model
 from eddywatch.consumers.service.pipeline import Pipeline
@@ -29,7 +28,7 @@ from eddywatch.consumers.service.recovery.recovery_point import (
     RecoveryPoint,
     unrepeatable,
 )
-from eddywatch.consumers.service.recovery.replay import replay, wanted_in
+from eddywatch.consumers.service.recovery.replay import desired_in, replay
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
 from eddywatch.stream.state import State
@@ -39,8 +38,14 @@ from eddywatch.stream.transactions import Window
 logger = logging.getLogger(__name__)
 
 
+class ResetNeeded(EddywatchError):
+    """The refusal of a start that could go on only with --allow-reset."""
+
+
 @dataclass(frozen=True)
 class Recovered:
+    """A pipeline in the state of the last commit, and where the journal ends."""
+
     pipeline: Pipeline
     end: JournalEnd
     is_new: bool
@@ -52,16 +57,12 @@ class Recovered:
     is_reset: bool = False
 
 
-def recover(
-    context: Context, client: ReadOnlyClient, fetcher: Fetcher, point: RecoveryPoint
-) -> Recovered:
-    """The trail is found first, so that it names no partition newer than those seen here."""
-    return _Recovery(context, client, fetcher, point).run()
+def recover(context: Context, client: ReadOnlyClient, point: RecoveryPoint) -> Recovered:
+    """`point` is found first, so that it names no partition newer than those seen here."""
+    return _Recovery(context, client, point).run()
 
 
-def catch_up(
-    context: Context, client: ReadOnlyClient, fetcher: Fetcher, so_far: Recovered
-) -> Recovered | None:
+def catch_up(context: Context, client: ReadOnlyClient, so_far: Recovered) -> Recovered | None:
     """Replays what has been committed since. None if that takes another recovery."""
     end, pipeline = JournalEnd(), so_far.pipeline
     entries = list(end.read_from(so_far.end.offset, context, client))
@@ -77,7 +78,7 @@ def catch_up(
         check_topics(context.settings, topics, entries[-1])
         if extent.gaps(entries[0], entries[-1]):
             return None
-        replay(context, fetcher, pipeline, entries[1:], extent.nearest(entries[0]))
+        replay(context, pipeline, entries[1:], extent.nearest(entries[0]))
     except CannotResume:
         return None
     _note_topic_ids(pipeline, topics)
@@ -98,16 +99,16 @@ def _note_topic_ids(pipeline: Pipeline, topics: Mapping[str, Topic]) -> None:
 
 
 class _Recovery:
-    def __init__(
-        self, context: Context, client: ReadOnlyClient, fetcher: Fetcher, point: RecoveryPoint
-    ) -> None:
+    """One attempt to resume from a recovery point, or else to begin with an empty graph."""
+
+    def __init__(self, context: Context, client: ReadOnlyClient, point: RecoveryPoint) -> None:
         self._context, self._settings, self._client = context, context.settings, client
         self._start_from = self._settings.start_from
         saved = point.origin.settings if point.origin and point.checkpoint else None
         context.models.open(parse_duration(saved["window"]) if saved else None)
-        self._pipeline = context.new_pipeline(context.share)
+        self._pipeline = context.new_pipeline()
         self._fixed = fixed_settings(self._settings, self._pipeline)
-        self._fetcher, self._point, self._last = fetcher, point, point.end.entry
+        self._point, self._last = point, point.end.entry
         self._topics, self._is_reset = self._await_inputs(), False
         self._extent = Extent(client, self._topics)
 
@@ -119,7 +120,7 @@ class _Recovery:
                 return self._resume(self._last)
         except CannotResume as cause:
             if not self._settings.allow_reset:
-                raise EddywatchError(
+                raise ResetNeeded(
                     f"Cannot resume exactly: {cause}. Undo that if you can. Otherwise --allow-reset"
                     f" goes on with an empty graph: {self._cost_of_reset()}."
                     " Another --name starts afresh at --start-from."
@@ -127,7 +128,7 @@ class _Recovery:
             logger.warning("Cannot resume exactly: %s", cause)
             logger.warning("--allow-reset goes on with an empty graph: %s", self._cost_of_reset())
             self._is_reset = True
-            self._pipeline = self._context.new_pipeline(self._context.share)
+            self._pipeline = self._context.new_pipeline()
         return self._begin()
 
     def _check_is_first_start(self) -> None:
@@ -182,10 +183,10 @@ class _Recovery:
             raise CannotResume(f"{no_checkpoint}, and --prime {fault}")
         else:
             logger.warning("No usable checkpoint: replaying all %d commits", len(later))
-            history, wanted = self._history(point.origin), wanted_in(first, self._context)
-            self._pipeline.begin(first, point.origin, history, wanted)
+            history, desired = self._history(point.origin), desired_in(first, self._context)
+            self._pipeline.begin(first, point.origin, history, desired)
             self._recall_alerts()
-        replay(self._context, self._fetcher, self._pipeline, later, self._extent.nearest(first))
+        replay(self._context, self._pipeline, later, self._extent.nearest(first))
         _note_topic_ids(self._pipeline, self._topics)
         return Recovered(self._pipeline, point.end, False, point.passed_over)
 
@@ -211,17 +212,17 @@ class _Recovery:
             logger.info("A first start, reading from %s", self._start_from)
         state, digest = self._last_state, prime_digest(self._settings.prime)
         origin = Origin(settings=self._fixed, prime_digest=digest, inherited=bool(state))
-        wanted = self._context.models.wanted(DesiredModels())
+        desired = self._context.models.desired(DesiredModels())
         entry = JournalEntry(
             number=number,
             offsets=offsets,
             topic_ids={name: topic.id for name, topic in self._topics.items()},
             origin=origin,
             waiting=last.waiting if last and state else 0,
-            wanted=wanted.ids,
-            model=wanted.ids[0] or self._pipeline.model_id,
+            desired=desired.ids,
+            model=desired.ids[0] or self._pipeline.model_id,
         )
-        self._pipeline.begin(entry, origin, self._history(origin), wanted)
+        self._pipeline.begin(entry, origin, self._history(origin), desired)
         if state:
             self._pipeline.inherit(state)
         self._recall_alerts()

@@ -1,13 +1,12 @@
 """Nearly every transaction alerts. The work has to grow with their number, not with its square."""
 
-import time
-from collections import Counter
+from collections import Counter, OrderedDict
 
 import pytest
 
 from eddywatch.consumers.alerts import candidates, cases
-from eddywatch.models import scored_window as inquiries
 from eddywatch.models.explain.evidence import Account
+from eddywatch.models.scored_window import ScoredWindow
 from tests.streams import day
 from tests.trained import alerts_of, engine_for, run
 
@@ -41,29 +40,31 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(owner, name, counted)
 
-    count(inquiries, "leads")
-    count(candidates, "oddest_views")
+    count(ScoredWindow, "subgraph")
+    count(ScoredWindow, "oddest_views")
     count(Account, "usual_rate")
     return counts
 
 
 def test_neither_the_graph_nor_a_hub_is_gone_through_for_each_alert(flood, calls):
     assert len(flood()) == FLOOD
-    assert calls["oddest_views"] <= calls["leads"] <= 8
+    assert calls["oddest_views"] <= calls["subgraph"] <= 8
     assert calls["usual_rate"] < 2 * FLOOD + 60  # each customer's own, and the shop's few
 
 
-def test_alerts_do_not_depend_on_how_many_leads_come_at_once(monkeypatch, flood):
+def test_alerts_do_not_depend_on_how_many_are_fetched_at_once(monkeypatch, flood):
     expected = flood()
-    monkeypatch.setattr(candidates, "MOST_LEADS", 7)
+    monkeypatch.setattr(candidates, "MOST_FETCHED", 7)
     assert flood() == expected
 
 
-def test_many_cases_close_at_once_about_as_fast_as_they_opened():
-    known, start_s = cases.Cases(), time.process_time()
+def test_many_cases_close_at_once_without_a_search_past_the_closed_ones():
+    """A plain dict would make that search, and take minutes."""
+    known, restored = cases.Cases(), cases.Cases()
     for key in range(100_000):
         known.file(str(key), [key], now=0)
-    filed_s = time.process_time()
-    known.expire(now=cases.OPEN_WINDOWS)
-    assert time.process_time() - filed_s < 5 * (filed_s - start_s)
-    assert not known.state()["members"]
+    restored.restore(known.state())
+    for each in known, restored:
+        assert isinstance(each._members, OrderedDict)
+        each.expire(now=cases.OPEN_WINDOWS)
+        assert not each.state()["members"]

@@ -12,6 +12,7 @@ def test_past_its_capacity_no_transaction_as_old_as_a_dropped_one_may_alert(monk
     alerts = IssuedAlerts()
     for number in range(25):
         alerts.add([(alert_id(number), number)])
-    alerts = IssuedAlerts.saved_in({"issued": unpack(pack(alerts.state()))})
+    state, alerts = unpack(pack(alerts.state())), IssuedAlerts()
+    alerts.restore(state)
     assert all(alerts.may_have(alert_id(number), number) for number in range(25))
     assert [alerts.may_have(alert_id(99), ts_us) for ts_us in (14, 15)] == [True, False]

@@ -10,13 +10,11 @@ import pytest
 import torch
 
 from eddywatch.consumers.alerts.candidates import Candidates
-from eddywatch.models.ensemble.zscores import attributed
 from eddywatch.models.explain.evidence import legs_at
 from eddywatch.models.explain.facts import FACTS, strangers_text
 from eddywatch.models.explain.wording import listed, money, roughly, span
-from eddywatch.models.scored_window import shortlist
 from eddywatch.models.scorer import Scorer
-from eddywatch.stream.border import RECEIVER
+from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.graph.subgraph import Subgraph
@@ -274,17 +272,15 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
 ):
     scorer, snapshot = Scorer(labelled_model, CPU), snapshots(village[0][:12])[-1]
     scored = scorer.score(snapshot)
-    drivers = {name: torch.full_like(each, -2) for name, each in scored.blended.drivers.items()}
+    drivers = {name: torch.full_like(each, -2) for name, each in scored.fused.drivers.items()}
     drivers[driver] += 1
-    scored = replace(scored, blended=replace(scored.blended, drivers=drivers))
-    candidates = Candidates(
-        shortlist(scored, 0, []), lambda ask, *given: ask(scored, *given), 10_000
-    )
+    scored = replace(scored, fused=replace(scored.fused, drivers=drivers))
+    candidates = Candidates(scored, scored.shortlist(0, []))
     explanations = [candidates.explain(row) for row in range(20)]
     named = ["this payment"] * 20
-    for detector in (each for each in scorer.members.static if each.name == driver):
-        part = attributed(snapshot, scored.found.affected, scorer.members.scaling, supervised=True)
-        roles = detector(part)[snapshot.new_ends].argmax(0).tolist()
+    if driver != "dyngcn":
+        of_accounts = scored.output.inputs.detection(driver).scores
+        roles = of_accounts[snapshot.new_ends].argmax(0).tolist()
         named = [each.leg.party(roles[each.row]) for each in explanations]
         assert set(roles[:20]) == {0, 1}
     for each, name in zip(explanations, named, strict=True):

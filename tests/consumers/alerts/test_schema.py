@@ -12,8 +12,8 @@ from jsonschema import Draft202012Validator
 
 from eddywatch.consumers.alerts import explaining
 from eddywatch.consumers.settings import DETECTOR_NAMES
+from eddywatch.models import registry
 from eddywatch.models.explain import facts
-from eddywatch.models.patterns import KINDS
 from tests.trained import alerts_of, engine_for, run
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -56,9 +56,9 @@ def test_alerts_fit_in_the_warm_up_and_without_amounts(village):
     [
         {"surplus": 1},
         {"score": 1.5},
-        {"detectors": {"other": 0.5}},
+        {"detectors": {"An other": 0.5}},
         {"transaction": EXAMPLE["transaction"] | {"ts": "2026-03-01 12:00"}},
-        {"reasons": [EXAMPLE["reasons"][0] | {"code": "other"}]},
+        {"reasons": [EXAMPLE["reasons"][0] | {"code": "An other"}]},
     ],
 )
 def test_the_schema_is_strict(change):
@@ -66,8 +66,8 @@ def test_the_schema_is_strict(change):
 
 
 def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain():
-    computed = {"kind": KINDS, "f'new_{_OTHERS[role]}s'": ("new_senders", "new_receivers")}
-    given = set()
+    computed = {"f'new_{_OTHERS[role]}s'": ("new_senders", "new_receivers")}
+    given = set(registry.expand(["patterns"]))
     for path in [*Path(explaining.__file__).parent.glob("*.py"), Path(facts.__file__)]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
@@ -77,12 +77,14 @@ def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain(
                     given.update(computed[ast.unparse(arguments[0])])
     table = PAGE.partition("| Code |")[2].partition("\n\n")[0]
     documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE)))
-    assert set(SCHEMA["$defs"]["reason"]["properties"]["code"]["enum"]) == given == set(documented)
+    assert (
+        set(SCHEMA["$defs"]["reason"]["properties"]["code"]["examples"]) == given == set(documented)
+    )
 
 
 def test_so_are_its_detectors_and_limits():
     fields = SCHEMA["properties"]
-    assert set(fields["detectors"]["propertyNames"]["enum"]) == set(DETECTOR_NAMES)
+    assert set(fields["detectors"]["propertyNames"]["examples"]) == set(DETECTOR_NAMES)
     assert fields["accounts"]["maxItems"] == explaining.MOST_ACCOUNTS
     assert fields["evidence"]["maxItems"] == explaining.MOST_EVIDENCE
     assert fields["reasons"]["maxItems"] == explaining.MOST_REASONS + 1

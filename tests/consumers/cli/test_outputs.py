@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from eddywatch.consumers.cli.outputs import Kind, writing
+from eddywatch.consumers.cli.outputs import OutputKind, writing
 from eddywatch.consumers.cli.screen import show_logs
 from eddywatch.stream.errors import EddywatchError
 
@@ -28,7 +28,7 @@ WRITERS = {
     "evaluate": f"{EVALUATE} --report",
     "simulate": f"{SIMULATE} --out",
 }
-NOTES = Kind("notes", lambda file: file.read().startswith(b"notes"))
+NOTES = OutputKind("notes", lambda file: file.read().startswith(b"notes"))
 
 each_writer = pytest.mark.parametrize("command", WRITERS.values(), ids=WRITERS)
 

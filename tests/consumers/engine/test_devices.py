@@ -10,10 +10,11 @@ from eddywatch.consumers.engine.devices import device_of, ruling_out_gpu
 from eddywatch.models import device_trial
 from eddywatch.models.device_trial import try_device
 from eddywatch.models.dyngcn import DynGCN
-from eddywatch.models.static import DETECTORS
+from eddywatch.models.static import CSGNN, Alarm, Dominant, Done, FdGars, SpecAE
 from eddywatch.stream.errors import EddywatchError
 from tests.streams import CPU
 
+DETECTORS = {kind.name: kind for kind in (Dominant, Done, Alarm, SpecAE, FdGars, CSGNN)}
 TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
 
 

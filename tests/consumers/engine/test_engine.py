@@ -106,7 +106,7 @@ def test_scoring_changes_nothing(village, model):
     for snapshot in earlier:
         scorer.advance(scorer.score(snapshot))
     before = pack(scorer.state())
-    assert torch.equal(scorer.score(last).blended.score, scorer.score(last).blended.score)
+    assert torch.equal(scorer.score(last).fused.score, scorer.score(last).fused.score)
     assert pack(scorer.state()) == before
 
 

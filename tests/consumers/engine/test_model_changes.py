@@ -8,18 +8,17 @@ import pytest
 import torch
 
 from eddywatch.consumers.engine.rollout import MOST_REMEMBERED, DesiredModels, Rollout
-from eddywatch.models import scored_window as inquiries
-from eddywatch.models.model import Model
+from eddywatch.models.ensemble.contexts import translated
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.transactions import Transactions
 from tests.consumers.alerts.test_feedback import review
-from tests.consumers.engine.test_sharding import assert_same, engine_in
+from tests.consumers.engine.test_sharding import assert_same, engine_in, resharded, saved
 from tests.consumers.engine.test_sharding import run as run_in
+from tests.consumers.service.damaged_models import with_infinite_scores
 from tests.consumers.toys import ToyModel
 from tests.streams import CPU, snapshots
 from tests.trained import alerts_of, engine_for, remembering, run
-from tests.workers import Porter, resharded
 
 EVERYTHING = {"alert_threshold": 1e-9}
 """So that each window has alerts, which name its model."""
@@ -54,7 +53,7 @@ def alerting(engine, days, count):
 
 def test_a_new_model_takes_over_after_ten_windows_and_not_among_stragglers(days, plain, other):
     engine = engine_for(plain, **EVERYTHING)
-    engine.want(DesiredModels(other))
+    engine.set_models(DesiredModels(other))
     assert alerting(engine, days, 10) == [plain.id] * 10
     assert alerting(engine, iter([replace(next(days), stragglers=True)]), 1) == [plain.id]
     assert alerting(engine, days, 2) == [other.id] * 2
@@ -63,9 +62,9 @@ def test_a_new_model_takes_over_after_ten_windows_and_not_among_stragglers(days,
 @pytest.mark.parametrize(("shadowed", "waits"), [(10, 0), (7, 3)])
 def test_windows_as_the_shadow_count(days, plain, other, shadowed, waits):
     engine = engine_for(plain, **EVERYTHING)
-    engine.want(DesiredModels(plain, other))
+    engine.set_models(DesiredModels(plain, other))
     assert set(alerting(engine, days, shadowed)) == {plain.id}
-    engine.want(DesiredModels(other))
+    engine.set_models(DesiredModels(other))
     assert alerting(engine, days, waits + 1) == [plain.id] * waits + [other.id]
 
 
@@ -76,27 +75,27 @@ def test_going_back_is_immediate_while_the_old_model_is_warm(
     days, plain, other, after, as_shadow, waits
 ):
     engine = engine_for(plain, **EVERYTHING)
-    engine.want(DesiredModels(other, plain if as_shadow else None))
+    engine.set_models(DesiredModels(other, plain if as_shadow else None))
     assert alerting(engine, days, 10 + after)[10:] == [other.id] * after
-    engine.want(DesiredModels(plain))
+    engine.set_models(DesiredModels(plain))
     assert alerting(engine, days, waits + 1) == [other.id] * waits + [plain.id]
 
 
 def test_only_the_latest_models_are_remembered_and_those_at_work():
     rollout = Rollout(ToyModel("first"))
     for number in range(2 * MOST_REMEMBERED):
-        rollout.want(DesiredModels(ToyModel(str(number))))
+        rollout.desire(DesiredModels(ToyModel(str(number))))
     assert len(rollout.remembered) == MOST_REMEMBERED
     assert {"first", str(number), str(number - 1)} <= {*rollout.remembered}
 
 
 def test_a_shadow_changes_no_score_and_scores_as_it_would_alone(village, plain_model, labelled):
     windows, engine = village[0][:13], engine_for(plain_model, alert_rate=0.02)
-    engine.want(DesiredModels(shadow=labelled))
+    engine.set_models(DesiredModels(shadow=labelled))
     assert_same(
         run(engine, windows[:11]), run(engine_for(plain_model, alert_rate=0.02), windows[:11])
     )
-    engine.want(DesiredModels(labelled))
+    engine.set_models(DesiredModels(labelled))
     for got, alone in zip(
         run(engine, windows[11:]), run(engine_for(labelled), windows)[11:], strict=True
     ):
@@ -106,12 +105,12 @@ def test_a_shadow_changes_no_score_and_scores_as_it_would_alone(village, plain_m
 def test_agreement_is_high_for_a_like_model_and_low_for_another(village, plain, other):
     def agreement(shadow):
         engine = engine_for(plain, alert_rate=0.02)
-        engine.want(DesiredModels(shadow=shadow))
+        engine.set_models(DesiredModels(shadow=shadow))
         assert math.isnan(engine.rollout.challenger.agreement)
         run(engine, village[0][10:22])
         return engine.rollout.challenger.agreement
 
-    assert agreement(plain.with_threshold(10_001)) > 0.95
+    assert agreement(plain.with_options("structuring", threshold=10_001)) > 0.95
     assert 0 <= agreement(other) < 0.6
 
 
@@ -121,7 +120,7 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
     (old, new), windows = [plain, labelled][::order], village[0][5:35]
     engine, alone = engine_for(old, **TIGHT), engine_for(new, **TIGHT)
     before = run(engine, windows[:10])
-    engine.want(DesiredModels(new))
+    engine.set_models(DesiredModels(new))
     before += run(engine, windows[10:20])
     after, expected = run(engine, windows[20:]), run(alone, windows)[20:]
     assert {alert["model"] for alert in alerts_of(after)} == {new.id}
@@ -138,7 +137,7 @@ def test_cases_carry_over(village, plain, other):
         replace(day, index=day.index + n, transactions=Transactions.of([str(n)], ["A"], ["B"], 0))
         for n in range(12)
     )
-    engine.want(DesiredModels(other))
+    engine.set_models(DesiredModels(other))
     alerts = alerts_of(run(engine, days))
     assert {alert["model"] for alert in alerts} == {plain.id, other.id}
     assert len({alert["case_id"] for alert in alerts}) == 1
@@ -150,7 +149,7 @@ def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     """Without labels, half of all scores are over 0.5."""
     windows, engine = village[0][20:], engine_for(labelled, alert_threshold=0.5, alert_rate=0.01)
     run(engine, windows[:1])
-    engine.want(DesiredModels(plain))
+    engine.set_models(DesiredModels(plain))
     after = run(engine, windows[1:16])[10:]
     assert engine.threshold_is_set_aside
     assert 0 < len(alerts_of(after)) < 0.03 * sum(len(each.score) for each in after)
@@ -166,7 +165,7 @@ def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village,
     run(engine, village[0][:2])
     restarted.restore(unpack(pack(engine.state())), plain)
     restarted.push(village[0][2], alerted=[])
-    restarted.want(DesiredModels(labelled))
+    restarted.set_models(DesiredModels(labelled))
     *before, last = run(restarted, village[0][3:14])
     assert len(alerts_of(before)) < 10
     assert len(last.alerts) == (last.score >= 0.5).sum() > 0
@@ -174,22 +173,23 @@ def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village,
 
 def test_contexts_are_translated_into_the_new_models_terms(village, plain_model, labelled_model):
     snapshot = snapshots(village[0][:3])[-1]
-    names = snapshot.border.names(snapshot.new[:9]).tolist()
-    old, new = (
-        inquiries.contexts(Scorer(each, CPU).score(snapshot), names)
-        for each in (labelled_model, plain_model)
-    )
-    got, dyngcn = inquiries.translated(old, labelled_model, plain_model), 33
-    torch.testing.assert_close(got[..., :dyngcn], new[..., :dyngcn], atol=1e-4, rtol=0)
-    assert old[..., dyngcn].any()
+    refs, signals = snapshot.new[:9].tolist(), ["dyngcn", "dominant"]
+    old, new = (Scorer(each, CPU).score(snapshot) for each in (labelled_model, plain_model))
+    was, expected = (each.contexts(refs, signals) for each in (old, new))
+    got, now = translated(was, signals, old.ensemble, new.ensemble, same_kind=False)
+    dyngcn = was.shape[-1] - len(signals)
+    torch.testing.assert_close(got[..., :dyngcn], expected[..., :dyngcn], atol=1e-4, rtol=0)
+    assert now == [*signals, *(name for name in plain_model.detectors if name not in signals)]
+    assert was[..., dyngcn].any()
     assert not got[..., dyngcn].any()
+    assert torch.equal(got[..., dyngcn + 1], was[..., dyngcn + 1])
 
 
 def test_verdicts_carry_over(village, plain, labelled):
     (windows, schemes), engine = village, engine_for(plain, alert_rate=0.03)
-    engine.want(DesiredModels(shadow=labelled))
+    engine.set_models(DesiredModels(shadow=labelled))
     results = list(review(engine, windows[:16], schemes))
-    engine.want(DesiredModels(labelled))
+    engine.set_models(DesiredModels(labelled))
     results += review(engine, windows[16:20], schemes)
     assert not any(each.unmatched for each in results)
     assert engine.state()["policy"]["feedback"]["verdicts"] == len(alerts_of(results[:-2])) > 10
@@ -200,12 +200,12 @@ def test_accounts_outlast_the_label_delay_while_a_labelled_model_runs(days, plai
     engine = engine_for(plain, label_delay="50d", **EVERYTHING)
 
     def memory():
-        return engine._shard._graph.advance(next(days)).account_memory
+        return engine._runner._graph.advance(next(days)).account_memory
 
     assert memory() == 20
-    engine.want(DesiredModels(labelled))
+    engine.set_models(DesiredModels(labelled))
     assert memory() == 52
-    engine.want(DesiredModels(plain))
+    engine.set_models(DesiredModels(plain))
     assert memory() == 20
 
 
@@ -213,7 +213,8 @@ def test_a_model_ends_a_warm_up_at_once(village, labelled):
     engine, windows = engine_for(alert_rate=0.02), village[0][:6]
     assert not any(engine.push(each) for each in windows)
     assert_same(
-        engine.want(DesiredModels(labelled)), run(engine_for(labelled, alert_rate=0.02), windows)
+        engine.set_models(DesiredModels(labelled)),
+        run(engine_for(labelled, alert_rate=0.02), windows),
     )
 
 
@@ -222,21 +223,15 @@ def test_primed_windows_do_not_bring_a_refit_nearer(days, plain):
     for _ in range(3):
         engine.prime(next(days))
     engine.push(next(days))
-    assert (engine.rollout.wanted_at, engine.rollout.age) == (3, 4)
-
-
-def with_infinite_scores(model):
-    state = unpack(model.data)
-    state["scaling"]["scale"] *= 1e30
-    return Model(pack(state))
+    assert (engine.rollout.desired_at, engine.rollout.age) == (3, 4)
 
 
 def test_a_model_whose_scores_are_not_finite_never_takes_over(days, plain, other):
     engine, broken = engine_for(plain, **EVERYTHING), with_infinite_scores(other)
-    engine.want(DesiredModels(broken))
+    engine.set_models(DesiredModels(broken))
     assert set(alerting(engine, days, 12)) == {plain.id}
     assert (engine.rollout.unfit, engine.rollout.running) == ([broken.id], [plain])
-    engine.want(DesiredModels(other))
+    engine.set_models(DesiredModels(other))
     assert (engine.rollout.unfit, engine.rollout.running) == ([], [plain, other])
 
 
@@ -246,18 +241,16 @@ def test_two_workers_change_models_as_one_does_and_can_hand_over_midway(
     windows, find = village[0][20:44], {plain.id: plain, labelled.id: labelled}.get
 
     def changed(*groups):
-        results, state, saved = [], None, None
+        results, state = [], None
         for workers, part in zip(groups, [windows[:6], windows[6:]], strict=True):
             with group_of(workers) as group:
                 engine = engine_in(group, plain)
                 if state:
-                    group.each(Porter().load, saved)
-                    engine.restore(state | {"shard": resharded(saved, group)}, plain, find)
+                    engine.restore(resharded(group, *state), plain, find)
                 else:
-                    engine.want(DesiredModels(labelled, plain))
+                    engine.set_models(DesiredModels(labelled, plain))
                 results += run_in(group, engine, part)
-                state = unpack(pack(engine.state()))
-                saved = [pack(state["shard"]), *group.each(Porter().save)[1:]]
+                state = saved(group, engine)
         return results, [engine.rollout.challenger.agreement, engine.drift.of_feature("amount")]
 
     (results, figures), (expected, expected_figures) = changed(1, 2), changed(1, 1)

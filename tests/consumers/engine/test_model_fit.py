@@ -52,7 +52,7 @@ def test_training_records_the_memory(windows, tmp_path, given, memory):
     engine.model.save(tmp_path)
     model = Model.load(tmp_path)
     assert model.memory == model.only(["patterns"]).memory == memory
-    assert model.with_threshold(5).memory == memory
+    assert model.with_options("structuring", threshold=5).memory == memory
 
 
 def test_a_model_brings_its_memory(usual, short, windows, as_trained):
@@ -63,7 +63,7 @@ def test_a_model_brings_its_memory(usual, short, windows, as_trained):
 def test_also_into_a_warm_up_and_out_of_a_checkpoint(short, windows, as_trained):
     engine, restarted = engine_for(alert_rate=0.02), engine_for(alert_rate=0.02)
     engine.push(windows[0])
-    results = engine.want(DesiredModels(short)) + run(engine, windows[1:3])
+    results = engine.set_models(DesiredModels(short)) + run(engine, windows[1:3])
     restarted.restore(unpack(pack(engine.state())), short)
     assert_same(results + run(restarted, windows[3:]), as_trained)
 
@@ -86,7 +86,7 @@ def test_labels_that_came_before_the_model_are_kept(labelled_model, windows):
     late, early = engine_for(), engine_for(model)
     for engine in late, early:
         engine.learn(labels)
-        engine.want(DesiredModels(model))
+        engine.set_models(DesiredModels(model))
     assert_same(run(late, windows[:3]), expected := run(early, windows[:3]))
     assert not np.allclose(run(engine_for(model), windows[:3])[-1].score, expected[-1].score)
 
@@ -100,12 +100,12 @@ def constructed(settings, window_us, model, _):
     Engine(settings, window_us, model)
 
 
-def wanted(settings, window_us, model, _):
-    Engine(settings, window_us, None).want(DesiredModels(model))
+def desired(settings, window_us, model, _):
+    Engine(settings, window_us, None).set_models(DesiredModels(model))
 
 
 def shadowing(settings, window_us, model, _):
-    Engine(settings, window_us, None).want(DesiredModels(shadow=model))
+    Engine(settings, window_us, None).set_models(DesiredModels(shadow=model))
 
 
 def restored(settings, window_us, model, _):
@@ -113,11 +113,11 @@ def restored(settings, window_us, model, _):
 
 
 def found(settings, window_us, model, _):
-    (engine := engine_for()).want(DesiredModels(shadow=model))
+    (engine := engine_for()).set_models(DesiredModels(shadow=model))
     Engine(settings, window_us, None).restore(engine.state(), None, lambda _: model)
 
 
-@pytest.mark.parametrize("enter", [loaded, constructed, wanted, shadowing, restored, found])
+@pytest.mark.parametrize("enter", [loaded, constructed, desired, shadowing, restored, found])
 @pytest.mark.parametrize(
     ("given", "window_us", "cause"),
     [
@@ -139,12 +139,14 @@ def test_a_model_with_another_memory_than_the_graphs_does_not_run(
     usual, short, windows, as_trained, role
 ):
     engine = engine_for(short, alert_rate=0.02)
-    engine.want(DesiredModels(**{role: (other := remembering(usual, accounts=20))}))
+    engine.set_models(DesiredModels(**{role: (other := remembering(usual, accounts=20))}))
     assert_same(run(engine, windows), as_trained)
     assert engine.rollout.running == [short]
     cause = "it needs the default --pair-memory, and the graph is kept with --pair-memory 10."
     assert engine.rollout.refused[other.id].startswith(cause)
-    engine.want(DesiredModels(**{role: (fitting := short.with_threshold(5))}))
+    engine.set_models(
+        DesiredModels(**{role: (fitting := short.with_options("structuring", threshold=5))})
+    )
     assert (engine.rollout.running, engine.rollout.refused) == ([short, fitting], {})
 
 
@@ -165,7 +167,7 @@ def test_a_successor_is_trained_with_the_memory_in_force(short):
 
 def test_a_shadow_in_a_warm_up_must_fit_the_model_that_ends_it(usual, short):
     engine = engine_for()
-    engine.want(DesiredModels(shadow=usual))
+    engine.set_models(DesiredModels(shadow=usual))
     assert not engine.rollout.refused
-    engine.want(DesiredModels(short, usual))
+    engine.set_models(DesiredModels(short, usual))
     assert (engine.rollout.running, [*engine.rollout.refused]) == ([short], [usual.id])

@@ -7,34 +7,48 @@ import pytest
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import EngineSettings
-from eddywatch.stream.group import ALONE
+from eddywatch.stream.distributed.resharding import reshard
+from eddywatch.stream.distributed.shards import shards_of
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window, keys_of
 from tests.streams import day, random_days, window_of
 from tests.trained import alerts_of
-from tests.workers import Porter, resharded
 
 
-def engine_in(group, model, **settings):
+def engine_in(leader, model, **settings):
+    """`leader` is None for a single process."""
     settings = EngineSettings(**{"device": "cpu", "alert_rate": 0.02} | settings)
-    return Engine(settings, DAY_US, model, group=group)
+    return Engine(settings, DAY_US, model, runner=leader and leader.runner)
 
 
-def run(group, engine, windows):
+def run(leader, engine, windows):
     """Each worker is dealt some of each window at random, and an analyst answers every alert."""
     random, results = np.random.default_rng(0), []
     for window in windows:
-        if engine.model:
-            to = random.integers(group.size, size=len(window.transactions))
-            parts = [window.transactions.take(to == rank) for rank in range(group.size)]
-            packed = [part.to_bytes() for part in parts]
-            group.each(Porter().stage, window.index, window.stragglers, packed)
-            window = replace(window, transactions=parts[0])
-        results += (new := engine.whole(engine.push(window)))
+        if leader and engine.model:
+            to = random.integers(leader.comm.size, size=len(window.transactions))
+            to *= window.transactions["label"] != 1  # only the leader is given a history's labels
+            rows = (window.transactions.take(to == rank) for rank in range(leader.comm.size))
+            leader.hand_out(parts := [replace(window, transactions=each) for each in rows])
+            window = parts[0]
+        new = engine.push(window)
+        results += leader.whole(new) if leader else new
         engine.learn(Labels.none(), [verdict_on(each, window) for each in alerts_of(new)])
     return results
+
+
+def saved(leader, engine):
+    """The engine's state, and each worker's runner's."""
+    state = unpack(pack(engine.state()))
+    return state, leader.save() if leader else [pack(state["runner"])]
+
+
+def resharded(leader, state, runners):
+    """What `saved` gave, for the engine of another group."""
+    own = leader.load(runners) if leader else reshard([*map(unpack, runners)], shards_of(0, 1))
+    return state | {"runner": own}
 
 
 def verdict_on(alert, window):
@@ -43,7 +57,7 @@ def verdict_on(alert, window):
 
 
 def alone(model, windows, **settings):
-    return run(ALONE, engine_in(ALONE, model, **settings), windows)
+    return run(None, engine_in(None, model, **settings), windows)
 
 
 def assert_same(results, expected):
@@ -132,19 +146,17 @@ def test_a_cold_start_gives_the_same_model_and_alerts(group_of, village):
 
 
 def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_model):
-    windows, results, state, saved = village[0][10:30], [], None, None
+    windows, results, state = village[0][10:30], [], None
     for workers, start in zip([1, 3, 2, 4, 1], range(0, 20, 4), strict=True):
         with group_of(workers) as group:
             engine = engine_in(group, labelled_model)
             if state:
-                group.each(Porter().load, saved)
-                engine.restore(state | {"shard": resharded(saved, group)}, labelled_model)
+                engine.restore(resharded(group, *state), labelled_model)
             again = replace(windows[start - 1], stragglers=True)
             for result in run(group, engine, [again] if state else []):
                 assert result.duplicates == len(again.transactions)
             results += run(group, engine, windows[start : start + 4])
-            state = unpack(pack(engine.state()))
-            saved = [pack(state["shard"]), *group.each(Porter().save)[1:]]
+            state = saved(group, engine)
     repeated = [
         [replace(windows[n - 1], stragglers=True)] * (n > 0 and n % 4 == 0) + [window]
         for n, window in enumerate(windows)

@@ -8,10 +8,11 @@ import pytest
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading.rules import Rules
+from eddywatch.stream.reading.transaction_parser import TransactionParser
 from eddywatch.stream.times import DAY_US, SECOND_US
 from tests.consumers.service.simulation.cluster import JOURNAL
-from tests.consumers.service.simulation.stories import START_US, town_story, toy_story
+from tests.consumers.service.simulation.real_stories import town_story
+from tests.consumers.service.simulation.stories import START_US, toy_story
 from tests.consumers.service.simulation.world import Process, World
 from tests.consumers.toys import ToyEngine
 
@@ -19,11 +20,11 @@ pytestmark = pytest.mark.usefixtures("short_look_ahead")
 
 
 def interrupted(story, folder, how, windows):
-    """A world whose process was stopped or killed after that many cuts, with records waiting."""
+    """A world whose process was stopped or killed after so many triggers, with records waiting."""
 
     def fault(step):
-        cuts = [entry for entry in world.cluster.entries() if entry.cut]
-        is_time = len(cuts) >= windows and world.cluster.entries()[-1].waiting
+        triggers = [entry for entry in world.cluster.entries() if entry.trigger]
+        is_time = len(triggers) >= windows and world.cluster.entries()[-1].waiting
         return how if step == "after a commit" and is_time else None
 
     story.settings = story.settings.model_copy(update={"checkpoint_interval": 1000 * DAY_US})
@@ -153,9 +154,9 @@ def test_a_stop_does_not_wait_for_the_history_to_be_read(tmp_path, monkeypatch):
         batches.append(arguments)
         return original(rules, *arguments)
 
-    batches, original = [], Rules.apply
+    batches, original = [], TransactionParser.apply
     monkeypatch.setattr("eddywatch.stream.reading.files.BATCH_ROWS", 1)
-    monkeypatch.setattr(Rules, "apply", apply)
+    monkeypatch.setattr(TransactionParser, "apply", apply)
     monkeypatch.setattr(Process, "is_set", is_set)
     World(primed(tmp_path, range(-90, -30)), 0, tmp_path / "state").live()
     assert len(batches) == 2
@@ -194,7 +195,7 @@ def test_a_reset_that_kept_records_is_not_replayed_without_them(tmp_path):
 
 @pytest.mark.parametrize("lost", ["nothing", "the folder", "the journal's start"])
 def test_payments_sent_again_after_a_reset_do_not_alert_again(village, plain_model, tmp_path, lost):
-    story = town_story((village[0][:12], None), plain_model)
+    story = town_story(village[0][:12], plain_model)
     world = World(story, 0, tmp_path).run()
     cluster, before = world.cluster, len(world.cluster.output["alerts"])
     if lost == "the folder":
@@ -209,7 +210,7 @@ def test_payments_sent_again_after_a_reset_do_not_alert_again(village, plain_mod
 
 
 def test_the_budget_may_change_and_what_has_alerted_stands(village, plain_model, tmp_path):
-    story = town_story(village, plain_model)
+    story = town_story(village[0][:40], plain_model)
     world = interrupted(story, tmp_path, "kill", windows=20)
     before = list(world.cluster.output["alerts"])
     change(world, alert_rate=0.002)

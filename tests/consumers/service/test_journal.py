@@ -7,7 +7,7 @@ from eddywatch.stream.times import NEVER
 from eddywatch.stream.windowing.buffer import Trigger
 
 SMALL = JournalEntry(
-    number=8, offsets={"in:0": 5}, cut=Trigger(NEVER, 3), alerts=[Issued("a\nb", -1, 2)]
+    number=8, offsets={"in:0": 5}, trigger=Trigger(NEVER, 3), alerts=[Issued("a\nb", -1, 2)]
 )
 LARGE = JournalEntry(
     number=7, offsets={"in:0": 4}, alerts=[Issued(f"é{n:0100}", 0, 0) for n in range(12_000)]

@@ -6,7 +6,6 @@ import orjson
 import pytest
 
 from eddywatch.consumers.kafka import consumer as source
-from eddywatch.consumers.service import held_labels
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.label_messages import LabelDecoder
@@ -18,20 +17,20 @@ def label(second, **fields):
     return orjson.dumps(message | {"label_ts": START_S + second} | fields)
 
 
-def findings(values):
-    return LabelDecoder(Fields()).decode(values, [""] * len(values), [0] * len(values)).findings
+def decoded(values):
+    return LabelDecoder(Fields()).decode(values, [""] * len(values), [0] * len(values)).batch
 
 
 def test_a_backlog_waits_for_its_labels_and_holds_only_so_many_early_ones(rig, monkeypatch):
     monkeypatch.setattr(source, "MAX_POLL_RECORDS", 10)
-    monkeypatch.setattr(held_labels, "MOST_EARLY", 20)
+    monkeypatch.setattr("eddywatch.stream.labels.MOST_EARLY", 20)
     labels = [label(second) for second in range(400)]
     rig.create()
     rig.create(partitions=2, suffix="labels")
     rig.send(range(60))
     rig.send(labels, partitions=(0, 1), suffix="labels")
     service = rig.run_until_scored(60)
-    assert rig.alert_ids() == undisturbed(range(60), findings=findings(labels))
+    assert rig.alert_ids() == undisturbed(range(60), labels=decoded(labels))
     assert rig.alert_ids() != undisturbed(range(60))
     assert 20 <= service.value("waiting_labels") < 40
     assert service.value("labels_total", outcome="accepted") == 50 + service.value("waiting_labels")
@@ -63,7 +62,7 @@ def test_a_topic_that_appears_later_is_read_and_bad_labels_are_rejected(rig):
     shutil.rmtree(rig.options["state_dir"])
     rig.send(range(70, 90))
     rig.run_until_scored(20)
-    assert rig.alert_ids() == undisturbed(range(90), findings=findings(good))
+    assert rig.alert_ids() == undisturbed(range(90), labels=decoded(good))
     assert len(rig.rejects()) == 3
 
 

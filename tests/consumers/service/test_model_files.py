@@ -7,7 +7,7 @@ from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
-from tests.consumers.engine.test_model_changes import with_infinite_scores
+from tests.consumers.service.damaged_models import with_infinite_scores
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def opened(saved_window_us=None, **settings):
 def after_looking(files, in_force=None):
     for _ in range(4):
         files.look()
-    return files.wanted(in_force or DesiredModels())
+    return files.desired(in_force or DesiredModels())
 
 
 def test_a_file_moved_in_and_a_link_pointed_elsewhere_are_followed(old, new, tmp_path):
@@ -51,7 +51,7 @@ def edited(**changes):
 
 def with_a_bad_weight(model, folder):
     state = unpack(model.data)
-    state["scaling"]["mean"][-1] = float("nan")
+    state["scaler"]["mean"][-1] = float("nan")
     Model(pack(state)).save(folder)
 
 
@@ -66,8 +66,8 @@ def written(data):
         (written(pack({"format": 99})), "has format 99"),
         (written(pack({"format": 1, "model": None})), "is damaged"),
         (lambda _, folder: (folder / FILE_NAME).unlink(), "Cannot read a model"),
-        (edited(static=[]), "names none"),
-        (edited(tails=[]), "is damaged"),
+        (edited(detectors={}), "is damaged"),
+        (edited(calibration=[]), "is damaged"),
         (with_a_bad_weight, "weights are not finite"),
         (lambda model, folder: with_infinite_scores(model).save(folder), "scores are not finite"),
         (edited(window_us=HOUR_US), "windows of 1h"),
@@ -90,6 +90,16 @@ def test_a_bad_model_is_refused_once_and_is_an_error_only_at_a_first_start(
 
     new.save(tmp_path)
     assert (after_looking(files), bool(files.refusal)) == (DesiredModels(new), False)
+
+
+def test_a_model_with_none_of_the_chosen_detectors_is_refused(old, new, tmp_path):
+    old.save(tmp_path)
+    files = opened(model=tmp_path, detectors="dominant")
+    new.save(tmp_path)
+    assert after_looking(files) == DesiredModels(old)
+    assert "names none" in files.refusal
+    with pytest.raises(EddywatchError, match="names none"):
+        opened(model=tmp_path, detectors="dominant")
 
 
 def test_a_reset_may_take_a_model_with_another_window(old, tmp_path):

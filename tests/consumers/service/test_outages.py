@@ -16,16 +16,16 @@ QUICK_TO_RETURN = {"broker.heartbeat.interval.ms": "500", "broker.session.timeou
 
 
 class Machine:
-    """The broker's Java process, under the tether that ends it with the tests."""
+    """The broker's Java process, under the child process that ends it with the tests."""
 
     def __init__(self, stack):
         self._stack, before = stack, psutil.Process().children()
         self.address = stack.enter_context(local_broker(more=QUICK_TO_RETURN))
-        [self._tether] = [each for each in psutil.Process().children() if each not in before]
+        [self._wrapper] = [each for each in psutil.Process().children() if each not in before]
 
     @contextmanager
     def frozen(self):
-        [java] = self._tether.children()
+        [java] = self._wrapper.children()
         java.suspend()
         try:
             yield
@@ -35,16 +35,16 @@ class Machine:
     @contextmanager
     def killed(self):
         command, folder, [java] = (
-            self._tether.cmdline(),
-            self._tether.cwd(),
-            self._tether.children(),
+            self._wrapper.cmdline(),
+            self._wrapper.cwd(),
+            self._wrapper.children(),
         )
         java.kill()
         java.wait()
         yield
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         again = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, **quiet)
-        self._tether = psutil.Process(self._stack.enter_context(again).pid)
+        self._wrapper = psutil.Process(self._stack.enter_context(again).pid)
 
 
 @pytest.fixture(scope="module")

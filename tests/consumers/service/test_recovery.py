@@ -109,7 +109,7 @@ def test_a_replay_follows_the_journal_and_not_the_clock(rig):
 
 def saved_engine(rig):
     storage = Checkpoints(rig.options["state_dir"], ToyModel.load)
-    return storage.load(storage.names()[0])[0]["engine"] | {"roster": None}  # has a random id
+    return storage.load(storage.names()[0])[0]["engine"] | {"rollout": None}  # has a random id
 
 
 def test_a_corrupt_checkpoint_falls_back_to_the_one_before(rig, small_polls, caplog):
@@ -128,7 +128,7 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before(rig, small_polls, cap
 def test_a_checkpoint_that_cannot_be_written_stops_the_service(rig):
     class Full(Checkpoints):
         def save(self, name, state, model):
-            if state["windower"]["open"]:
+            if state["buffer"]["open"]:
                 raise EddywatchError("No space left on device")
             super().save(name, state, model)
 

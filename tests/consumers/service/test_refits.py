@@ -44,7 +44,7 @@ class Stream:
         )
         while self.rollout.age < age:
             if model := refit(pipeline):
-                self.rollout.want(DesiredModels(model))
+                self.rollout.desire(DesiredModels(model))
             self.rollout.age += 1
         return self.started
 
@@ -81,7 +81,7 @@ def test_refits_come_ever_later_up_to_a_week_also_across_restarts(monkeypatch):
 
 def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplog):
     stream = Stream(monkeypatch, fails=True)
-    stream.rollout.wanted_at = 100
+    stream.rollout.desired_at = 100
     assert stream.until(500) == [200, 221, 262, 343, 444]
     assert (stream.count("trained"), stream.count("failed")) == (0, 5)
     assert "goes on: No luck." in caplog.text

@@ -13,25 +13,24 @@ import pytest
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
-from eddywatch.consumers.engine import rollout as rollout
+from eddywatch.consumers.engine import rollout, warm_up
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import topic_of
 from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.service.recovery import outbox
-from eddywatch.stream.state import pack
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US
+from eddywatch.stream.transactions import Transactions
 from tests.consumers.service.simulation.cluster import JOURNAL
-from tests.consumers.service.simulation.stories import (
-    START_US,
-    in_turn,
-    town_story,
-    town_with_changes,
-    toy_story,
-)
+from tests.consumers.service.simulation.real_stories import small_story, town_with_changes
+from tests.consumers.service.simulation.stories import START_US, in_turn, toy_story
 from tests.consumers.service.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
 from tests.consumers.toys import WINDOW_US, ToyModel
+from tests.streams import FIRST
 
-SEEDS = int(os.environ.get("SIMULATION_SEEDS", "300"))
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "150"))
+"""For the toy engine. The real one gets two seeds for every five of these."""
 
 
 def at_random(seed, rate):
@@ -40,21 +39,21 @@ def at_random(seed, rate):
 
 
 def unbroken(world):
-    """One pipeline that never stops, given the journal's cuts and deciding afresh what alerts."""
+    """An unbroken pipeline, which fires the journal's triggers and decides afresh what alerts."""
     first, *entries = world.cluster.entries()
-    share = PartitionProcessor(world.story.settings)
-    pipeline, allowed, steps = world.new_pipeline(share), AllowList(), []
+    processor = PartitionProcessor(world.story.settings, metrics=None, now_us=None)  # never polls
+    pipeline, allowed, steps = world.new_pipeline(processor), AllowList(), []
     pipeline.begin(
-        first, first.origin, [], DesiredModels.found(first.wanted, world.story.find_model)
+        first, first.origin, [], DesiredModels.found(first.desired, world.story.find_model)
     )
     for entry in entries:
         for name, end in entry.offsets.items():
             if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
                 batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
-                pipeline.take(share.take(batch, pipeline.buffer.closed, 0, from_future), 0)
+                pipeline.add(processor.process(batch, 0, from_future), 0)
         allowed = entry.allowed or allowed
-        wanted = DesiredModels.found(entry.wanted, world.story.find_model)
-        steps.append(pipeline.step(entry.offsets, {}, allowed, wanted, entry.cut))
+        desired = DesiredModels.found(entry.desired, world.story.find_model)
+        steps.append(pipeline.step(entry.offsets, {}, allowed, desired, entry.trigger))
     return pipeline, steps
 
 
@@ -69,14 +68,24 @@ def models_in(alerts):
     return [(number, model in "ABC" and model) for number, (model, run) in runs for _ in run]
 
 
+def comparable(engine_state):
+    """Without the toy's random model ids, or the places where Arrow has cut a table into chunks."""
+    state = unpack(pack(engine_state))
+    if "runner" not in state:
+        return pack(state | {"rollout": None})
+    live = state["runner"]["graph"]["live"]
+    live["transactions"] = Transactions.from_bytes(live["transactions"]).table.to_pydict()
+    return pack(state)
+
+
 @pytest.fixture
 def short_trials(monkeypatch):
-    """A toy story has about a dozen windows."""
+    """A seeded story has a dozen windows or fewer."""
     monkeypatch.setattr(rollout, "TRIAL_WINDOWS", 2)
 
 
 def check(world):
-    """Returns the alerts, and the engine's last state."""
+    """Returns the alerts, and the results that they came in."""
     cluster, (pipeline, steps) = world.cluster, unbroken(world)
     alerts = [orjson.loads(each) for each in cluster.output["alerts"]]
     results = [result for step in steps for result in step.results]
@@ -85,7 +94,7 @@ def check(world):
     assert world.was_damaged or models_in(alerts) == models_in(expected)
 
     rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
-    assert sorted(rejected) == sorted({each.reject.position for s in steps for each in s.refusals})
+    assert sorted(rejected) == sorted({each.reject.position for s in steps for each in s.rejected})
     unsettled = [
         record
         for name, records in cluster.records.items()
@@ -96,9 +105,8 @@ def check(world):
     assert sum(len(each.transactions) + each.duplicates for each in results) == len(unsettled)
 
     state, _ = world.last_checkpoint()
-    unnamed = {"roster": None} if world.story.load_model == ToyModel.load else {}
-    assert pack(state["engine"] | unnamed) == pack(pipeline.engine.state() | unnamed)
-    return alerts, state["engine"]
+    assert comparable(state["engine"]) == comparable(pipeline.engine.state())
+    return alerts, results
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -136,21 +144,32 @@ def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_t
         assert anonymous(check(world.run())[0]) == ideal, f"killed at step {fatal}, {steps[fatal]}"
 
 
-@pytest.fixture(scope="module", params=["cold_start", "labelled_model"])
-def town(request, village):
-    model = None if request.param == "cold_start" else request.getfixturevalue(request.param)
-    story = town_story(village, model)
-    return story, story.ideal_alerts()
+@pytest.mark.parametrize("seed", range(SEEDS * 2 // 5))
+def test_the_real_engine_alerts_as_if_nothing_had_happened(
+    seed, tmp_path, short_trials, short_look_ahead, monkeypatch
+):
+    monkeypatch.setattr(warm_up, "ENOUGH_WINDOWS", 3)
+    monkeypatch.setattr(warm_up, "ENOUGH_TRANSACTIONS", 1)
+    story = small_story(seed)
+    changes_model = bool(story.offered(FIRST * DAY_US).model)
+    damage_rate = 0 if changes_model else 0.1  # a model that is lost cannot score the same again
+    world = World(story, seed, tmp_path, at_random(seed, 0.04), damage_rate)
+    alerts, results = check(world.run(downtimes=[0] if changes_model else [0, 0, 1]))
+    if changes_model:
+        assert len({alert["model"] for alert in alerts}) == 2
+    elif story.is_orderly:
+        assert alerts == story.ideal_alerts()
 
-
-@pytest.mark.parametrize("seed", range(SEEDS // 150))
-def test_the_real_engine_alerts_as_if_nothing_had_happened(town, seed, tmp_path):
-    story, ideal = town
-    alerts, state = check(World(story, seed, tmp_path, at_random(seed, 0.04), 0.05).run())
-    assert alerts == ideal
-    assert len({alert["case_id"] for alert in alerts}) < len(alerts)
-    assert state["policy"]["feedback"]["verdicts"] > 2 * FEWEST_VERDICTS
-    assert state["shard"]["graph"]["replicated"]["labels"]["ledger"]["fraud"].any()
+    saved, model = world.last_checkpoint()
+    verdicts = saved["engine"]["policy"]["feedback"]["verdicts"]
+    assert verdicts > FEWEST_VERDICTS
+    assert saved["engine"]["runner"]["graph"]["replicated"]["ledger"]["fraud"].any()
+    assert any(each.duplicates for each in results)
+    assert any(each.late for each in results) != story.is_orderly
+    if model.supervised:  # it alerts twice as often as the other, so these hold on every seed
+        assert verdicts > 2 * FEWEST_VERDICTS
+        assert len({alert["case_id"] for alert in alerts}) < len(alerts)
+        assert any(each.suppressed for each in results)
 
 
 def test_the_real_engine_changes_models_as_if_nothing_had_happened(

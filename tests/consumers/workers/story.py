@@ -17,6 +17,7 @@ from eddywatch.stream.transactions import Transactions, Window
 
 # No partition is ever idle, so the last day sent is always waiting, and all before it are scored.
 _SCORING = {"window": "1d", "alert_rate": 0.05, "device": "cpu", "idle_timeout": "1h"}
+_FROM_FUTURE = {"src": "A", "dst": "B", "amount": 5, "ts": "2150-01-01T00:00:00Z"}
 
 
 @contextmanager
@@ -74,18 +75,20 @@ class Story:
         values = [*map(orjson.dumps, labels)]
         self.labels += values
         decoded = LabelDecoder(self._settings).decode(values, [""] * len(values), [0] * len(values))
-        self._engine.learn(decoded.findings.labels(), decoded.findings.verdicts())
+        self._engine.learn(decoded.batch.labels(), decoded.batch.verdicts())
         return before
 
     def flags(self, **changes):
-        options = self.options | changes
+        """A change to None leaves the flag out."""
+        options = {k: v for k, v in (self.options | changes).items() if v is not None}
         return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
 
     def send(self, days):
-        """With a bad record on each partition."""
+        """With two bad records on each partition: one that is no JSON, and one from the future."""
         if not self._sent:
             self._rig.create(len(self._partitions))
         junk = [f"junk {self._sent} {each}" for each in self._partitions]
+        junk += [orjson.dumps(_FROM_FUTURE | {"id": each}).decode() for each in junk]
         self._rig.send([each.encode() for each in junk], self._partitions)
         self.junk += junk
         with Publisher(self._settings) as publisher:
@@ -116,4 +119,6 @@ class Story:
             each | {name: pytest.approx(each[name], abs=2e-4) for name in ("score", "detectors")}
             for each in self.alerts
         ]
-        assert sorted(each["value"] for each in self._rig.rejects()) == sorted(self.junk)
+        assert sorted((each["value"], each["code"]) for each in self._rig.rejects()) == sorted(
+            (each, "future_time" if each.startswith("{") else "not_json") for each in self.junk
+        )

@@ -9,13 +9,13 @@ import torch.distributed as dist
 
 from eddywatch.consumers.engine import devices
 from eddywatch.consumers.workers import agreement
-from eddywatch.consumers.workers.agreement import Offer, agree
+from eddywatch.consumers.workers.agreement import Capabilities, agree
 from eddywatch.consumers.workers.joining import joined
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US
 
-OWN, SHARED = Offer(device="auto", has_nccl=True), Offer(device="auto")
-NONE = Offer(device="auto", why_not_gpu="torch finds no CUDA GPU")
+OWN, SHARED = Capabilities(device="auto", has_nccl=True), Capabilities(device="auto")
+NONE = Capabilities(device="auto", why_not_gpu="torch finds no CUDA GPU")
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ NONE = Offer(device="auto", why_not_gpu="torch finds no CUDA GPU")
         ([OWN, OWN], ("cpu:gloo,cuda:nccl", None)),
         ([OWN, SHARED, SHARED], ("gloo", None)),
         ([OWN, NONE], ("gloo", "on worker 1, torch finds no CUDA GPU")),
-        ([Offer.of("cpu", 0, 1), OWN], ("gloo", "on worker 0, --device is cpu")),
+        ([Capabilities.of("cpu", 0, 1), OWN], ("gloo", "on worker 0, --device is cpu")),
     ],
 )
 def test_all_do_what_the_least_can(offers, agreed):
@@ -38,9 +38,9 @@ def test_each_worker_tries_the_gpu_that_it_will_use(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", taken.append)
     monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
     monkeypatch.setattr(agreement, "gpu_fault", lambda: "it is old" if taken[-1] else None)
-    assert Offer.of("auto", local_rank=0, local_size=2) == OWN
-    assert Offer.of("auto", local_rank=2, local_size=3) == SHARED
-    assert Offer.of("auto", local_rank=1, local_size=2).why_not_gpu == "it is old"
+    assert Capabilities.of("auto", local_rank=0, local_size=2) == OWN
+    assert Capabilities.of("auto", local_rank=2, local_size=3) == SHARED
+    assert Capabilities.of("auto", local_rank=1, local_size=2).why_not_gpu == "it is old"
 
 
 def join(store, rank, name):
@@ -49,12 +49,14 @@ def join(store, rank, name):
         variables = {"RANK": rank, "WORLD_SIZE": 2, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
         for variable, value in (variables | {"GLOO_SOCKET_IFNAME": "lo"}).items():
             patch.setenv(variable, str(value))
-        patch.setattr(Offer, "of", lambda *_: [OWN, NONE][rank].model_copy(update={"device": name}))
+        patch.setattr(
+            Capabilities, "of", lambda *_: [OWN, NONE][rank].model_copy(update={"device": name})
+        )
         patch.setattr(devices, "gpu_fault", lambda: [OWN, NONE][rank].why_not_gpu)
         try:
-            with joined(store.as_uri(), name, 90 * SECOND_US) as group:
+            with joined(store.as_uri(), name, 90 * SECOND_US) as comm:
                 if rank:
-                    group.follow()
+                    comm.serve()
                 return devices.device_of(name).type, dist.get_backend()
         except EddywatchError as error:
             return str(error)

@@ -132,6 +132,28 @@ def parts_of_whole_checkpoints(folder):
     return [part for each in parts if len(each) == 2 for part in each]
 
 
+def test_each_worker_counts_its_share_of_the_windows_that_a_late_model_scores(
+    rig, run, village, plain_model, tmp_path
+):
+    """The restart finds a backlog, so one commit has both the held windows and new ones."""
+    plain_model.save(model := tmp_path / "model")
+    story = Story(rig, village[0][30:42], partitions=2, model=model, detectors="patterns")
+    story.send(6)
+    with run(2, *story.flags(model=None)) as cold:
+        cold.until(lambda: all(cold.values("ready")) and story.is_committed())
+        cold.until(lambda: sum(cold.values("waiting_records", place="warm_up")) == story.scored)
+        cold.process.terminate()
+        assert cold.status() == 0
+
+    story.send(6)
+    at_once = story.flags(max_waiting=story.scored)  # a low limit shortens the look-ahead
+    with run(2, *at_once, EDDYWATCH_READ_AHEAD="false") as group:
+        group.until_caught_up(story)
+        group.until(lambda: group.values("affected_accounts_count") == [11, 11])
+        group.until(lambda: sum(group.values("records_total", outcome="scored")) == story.scored)
+    story.assert_nothing_is_lost_or_repeated()
+
+
 def test_one_workers_port_in_use_ends_all_with_one_message(rig, run):
     port, flags = free_ports(2), [f"--bootstrap-servers={rig.broker}", "--window=1d"]
     with (

@@ -70,7 +70,7 @@ def test_paying_strangers_drifts_the_scores(drift_over, village):
 
 def test_the_index_of_a_value_that_most_share_by_hand():
     values = (torch.arange(1000) >= 950).float().expand(len(STEADY_FEATURES), -1)
-    trained = Drift.since((), [values])
+    trained = Drift.since((), STEADY_FEATURES, [values])
     recent = torch.zeros_like(trained.recent)
     recent[:, 0], recent[:, -1] = 1500, 1500
     index = (0.5 - 0.95) * math.log(0.5 / 0.95) + (0.5 - 0.05) * math.log(0.5 / 0.05)

@@ -3,19 +3,25 @@ import pytest
 import torch
 
 from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
+from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import precision_at
 from eddywatch.models.training.stacking import stack
+from eddywatch.stream.features import ALL_FEATURES
 
 STATIC = ("dominant", "done", "alarm", "specae")
+
+
+def signals_of(names):
+    return tuple(new_detector(name, ALL_FEATURES, {}).signal for name in names)
 
 
 def noise(*shape, seed=0):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def test_tails_estimate_the_share_as_high_or_higher():
+def test_the_ecdf_estimates_the_share_as_high_or_higher():
     shares = StreamingECDF.of(noise(1, 100_000)).share_from(torch.tensor([[0.0, 1.645, 3.09]]))
     assert shares[0].tolist() == pytest.approx([0.5, 0.05, 0.001], rel=0.2)
 
@@ -27,27 +33,27 @@ def test_scores_past_any_seen_still_rank():
 
 
 def test_mostly_zero_scores():
-    tails, scores = StreamingECDF.of((noise(1, 10_000) > 2.33) * 4.0), torch.tensor([[0.0, 4.0]])
-    assert tails.share_from(scores)[0, 0] == pytest.approx(1, abs=1e-3)
-    assert tails.share_above(scores)[0].tolist() == pytest.approx([0.01, 0], abs=0.003)
+    ecdf, scores = StreamingECDF.of((noise(1, 10_000) > 2.33) * 4.0), torch.tensor([[0.0, 4.0]])
+    assert ecdf.share_from(scores)[0, 0] == pytest.approx(1, abs=1e-3)
+    assert ecdf.share_above(scores)[0].tolist() == pytest.approx([0.01, 0], abs=0.003)
 
 
 def test_an_attack_does_not_teach_the_tail_but_a_lasting_change_does():
-    tails, shares = StreamingECDF.of(noise(1, 50_000)), []
+    ecdf, shares = StreamingECDF.of(noise(1, 50_000)), []
     for window in range(200):
-        tails = tails.learned(
+        ecdf = ecdf.learned(
             histogram(noise(1, 2000, seed=window) + 6 * (torch.arange(2000) < 1000))
         )
-        shares.append(float(tails.share_from(torch.tensor([[4.0]]))))
+        shares.append(float(ecdf.share_from(torch.tensor([[4.0]]))))
     assert shares[2] < 0.003
     assert shares[-1] > 0.2
 
 
 def test_four_static_detectors_do_not_outvote_dyngcn():
     past = torch.cat([noise(1, 20_000), noise(1, 20_000, seed=1).expand(4, -1)])
-    blend = ScoreFusion.calibrated(("dyngcn", *STATIC), past, None)
+    fusion = ScoreFusion.calibrated(signals_of(["dyngcn", *STATIC]), past, None)
     signals = {"dyngcn": torch.tensor([3.0, 0])} | dict.fromkeys(STATIC, torch.tensor([0, 2.5]))
-    first, second = blend(signals).score
+    first, second = fusion(signals).score
     assert first > second
 
 
@@ -58,8 +64,9 @@ def test_stacking_learns_a_probability_and_gives_noise_no_say():
         ("dyngcn", "trees", "done"),
         torch.stack([3 * signal, -signal, noise(20_000, seed=1)]),
     )
-    logistic = stack(names, LabelledRows(raw.T, labels.long(), torch.ones(20_000)))
-    score = ScoreFusion.calibrated(names, raw, logistic)(dict(zip(names, raw, strict=True))).score
+    logistic = stack(signals_of(names), LabelledRows(raw.T, labels.long(), torch.ones(20_000)))
+    fusion = ScoreFusion.calibrated(signals_of(names), raw, logistic)
+    score = fusion(dict(zip(names, raw, strict=True))).score
     np.testing.assert_allclose(score, (signal - 2).sigmoid(), atol=0.04)
     assert min(logistic.weights) >= 0
 
@@ -77,7 +84,8 @@ def test_precision_at_a_budget_is_of_the_labelled_rows_that_it_pays_for():
 
 def test_labels_that_never_covered_a_pattern_do_not_silence_it():
     names, past = ("trees", "cycle"), torch.cat([noise(1, 50_000), torch.zeros(1, 50_000)])
-    blend = ScoreFusion.calibrated(names, past, Logistic([0, 0], [1, 0], -6, base_rate=0.004))
-    blended = blend({"trees": torch.zeros(3), "cycle": torch.tensor([0.0, 4, 25])})
-    assert (blended.strength > blend.least_strength(0.001)).tolist() == [False, False, True]
-    assert blended.drivers["cycle"][2] > blended.drivers["trees"][2]
+    logistic = Logistic([0, 0], [1, 0], -6, base_rate=0.004)
+    fusion = ScoreFusion.calibrated(signals_of(names), past, logistic)
+    fused = fusion({"trees": torch.zeros(3), "cycle": torch.tensor([0.0, 4, 25])})
+    assert (fused.strength > fusion.least_strength(0.001)).tolist() == [False, False, True]
+    assert fused.drivers["cycle"][2] > fused.drivers["trees"][2]

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from eddywatch.models.patterns import KINDS, evidence_of, find_patterns
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.times import DAY_US, HOUR_US
+from tests.models.patterns.built_in import KINDS, detections
 from tests.streams import CPU, FIRST, Row, window_of
 
 STRONG, WEAK = 7, 4
@@ -49,8 +49,8 @@ def evidence(payments, hours_apart=1.0, earlier_on=()):
         snapshot = graph.advance(window_of(FIRST + number, background(number) + rows))
         if rows and number > max(earlier_on, default=0):
             own = np.isin(snapshot.transactions["id"], [row.id for row in rows])
-            found = evidence_of(find_patterns(snapshot, 10_000), snapshot)[:, own]
-            strongest = np.maximum(strongest, found.amax(1).numpy())
+            found = [float(each.scores[own].max()) for each in detections(snapshot).values()]
+            strongest = np.maximum(strongest, found)
     return dict(zip(KINDS, strongest, strict=True))
 
 
@@ -107,7 +107,7 @@ def test_one_accounts_flood_does_not_hide_anothers_structuring():
         rows = [Row(f"f{n}", "BIG", f"m{n}", start_us + n, 9000 + n) for n in range(flood)]
         rows += [Row(f"s{n}", "p5", "T", start_us + (n + 1) * HOUR_US, 9900) for n in range(4)]
         snapshot = graph.advance(window_of(FIRST + 20, background(20) + rows))
-        found = evidence_of(find_patterns(snapshot, 10_000), snapshot)[KINDS.index("structuring")]
+        found = detections(snapshot)["structuring"].scores
         return float(found[snapshot.transactions["id"] == "s3"])
 
     assert of_the_few(flood=900) == pytest.approx(of_the_few(flood=0), abs=0.1)

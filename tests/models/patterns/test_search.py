@@ -1,19 +1,19 @@
 """The array search against brute force, on graphs small enough that no bound applies."""
 
 import itertools
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from eddywatch.models.patterns import find_patterns, paths
+from eddywatch.models.patterns import fans, structuring, trails
 from eddywatch.models.patterns.bursts import Bursts
 from eddywatch.models.patterns.flows import Flows
 from eddywatch.models.patterns.matches import NO_LEG
 from eddywatch.models.patterns.statistics import GraphStatistics
 from eddywatch.stream.times import DAY_US, HOUR_US
+from tests.models.patterns.built_in import detections
 from tests.streams import FIRST, Row, snapshots, window_of
 
 SEEDS = range(12)
@@ -72,6 +72,10 @@ def acts(burst, end):
     return len(burst if end == DST else {each.ts_us for each in burst})
 
 
+def matches_in(snapshot):
+    return {kind: each.working for kind, each in detections(snapshot).items()}
+
+
 def by_root(matches):
     return dict(zip(matches.roots.tolist(), matches.evidence.tolist(), strict=True))
 
@@ -83,7 +87,7 @@ def positive(evidence):
 @pytest.fixture
 def unbounded(monkeypatch):
     for name, value in {"BEAM": 10**6, "RECEIPTS": 100, "HOPELESS": -np.inf}.items():
-        monkeypatch.setattr(paths, name, value)
+        monkeypatch.setattr(trails, name, value)
 
 
 @pytest.mark.usefixtures("unbounded")
@@ -98,7 +102,7 @@ def test_the_strongest_chain_and_cycle_from_each_new_transaction(device):
                 best = expected["cycle" if closed else "chain"]
                 evidence = weigh(flows, legs) + closed * origin_weight(flows, legs[-1])
                 best[root] = max(best.get(root, 0), evidence)
-        found = find_patterns(snapshot, 10_000)
+        found = matches_in(snapshot)
         for kind, evidence in expected.items():
             assert by_root(found[kind]) == positive(evidence)
             for root in found[kind].roots.tolist():
@@ -130,7 +134,7 @@ def test_the_strongest_scatter_gather_from_each_new_transaction(device):
             if any(mules.values()):
                 evidence = weigh(flows, [root, came]) + sum(mules.values())
                 expected[root] = max(expected.get(root, 0), evidence)
-        assert by_root(find_patterns(snapshot, 10_000)["scatter_gather"]) == positive(expected)
+        assert by_root(matches_in(snapshot)["scatter_gather"]) == positive(expected)
         total += len(expected)
     assert total > 5
 
@@ -147,10 +151,8 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
     def surprising(flows, roots, legs, hubs, *_):
         return Bursts(roots, legs, 30.0 ** torch.ones_like(legs).cumsum(1)).where(legs != NO_LEG)
 
-    for module in "fans", "structuring":
-        monkeypatch.setattr(
-            sys.modules[f"eddywatch.models.patterns.{module}"], "surprising", surprising
-        )
+    for module in fans, structuring:
+        monkeypatch.setattr(module, "surprising", surprising)
     statistics = GraphStatistics.of
     monkeypatch.setattr(
         GraphStatistics, "of", lambda *given: replace(statistics(*given), fresh_shares=(1, 1))
@@ -165,7 +167,7 @@ def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
             if row.src != row.dst
             and (7_000 <= row.amount < 10_000 if kind == "structuring" else row in firsts)
         ]
-        found = find_patterns(snapshot, 10_000)[kind]
+        found = matches_in(snapshot)[kind]
         for root, row in enumerate(rows[snapshot.first_new :], snapshot.first_new):
             before = [each for each in counted if each.ts_us <= row.ts_us and row in counted]
             bursts = [{each for each in before if each[end] == row[end]} for end in ends]

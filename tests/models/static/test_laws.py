@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from benchmarks.static_data import planted
-from eddywatch.models.static import DETECTORS, Detector, SubgraphBatch, base
+from benchmarks.static_data import STATIC_DETECTORS, planted
+from eddywatch.models.static import Detector, SubgraphBatch, base
 from tests.models.static.graphs import VIEWS, random_graph
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -18,8 +18,8 @@ CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 def make(name, preset, seed=0):
     if preset == "stream":
-        return replace(DETECTORS[name].for_stream(VIEWS, seed), steps=4)
-    return DETECTORS[name](width=12, steps=4, seed=seed)
+        return replace(STATIC_DETECTORS[name].for_stream(VIEWS, seed), steps=4)
+    return STATIC_DETECTORS[name](width=12, steps=4, seed=seed)
 
 
 @cache
@@ -27,7 +27,7 @@ def fit(name, preset):
     return make(name, preset).fit(random_graph())
 
 
-@pytest.fixture(params=DETECTORS)
+@pytest.fixture(params=STATIC_DETECTORS)
 def name(request):
     return request.param
 
@@ -133,10 +133,10 @@ def test_awkward_graphs_give_finite_scores(name, preset, fitted, case):
 
 def test_it_learns_from_sampled_parts_even_of_one_class_or_none(name):
     data = planted(1200, 3000, 6)
-    if DETECTORS[name].supervised:
+    if STATIC_DETECTORS[name].supervised:
         data.x[data.y == 1] += 2
     whole = replace(SubgraphBatch.of(data), y=data.y)
-    detector = replace(DETECTORS[name].for_stream(VIEWS), steps=80)
+    detector = replace(STATIC_DETECTORS[name].for_stream(VIEWS), steps=80)
     groups = [*torch.arange(1200).split(400), (data.y == 0).nonzero()[:50, 0], torch.arange(0)]
     parts = [whole.around(group, detector.hops, fanout=4) for group in groups]
     detector.learn([*parts, replace(parts[0], y=torch.full((400,), -1))])

@@ -11,7 +11,7 @@ from eddywatch.models.dyngcn import Architecture
 from eddywatch.models.quality import average_precision
 from eddywatch.models.seeding import seeded
 from eddywatch.models.temporal import GCN, GCNGRU, EvolveGCN, Scene, import_temporal
-from eddywatch.stream.features import KNOWN_FRAUD, columns
+from eddywatch.stream.features import ALL_FEATURES, columns
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -148,7 +148,7 @@ def test_it_learns_to_find_the_collector(name, snapshots):
 def test_hiding_labels_hides_known_fraud(snapshots):
     network = built("gcn", Architecture(width=WIDTH))
     [tainted] = snapshots_of({1: 15})
-    tainted.features[:, columns(KNOWN_FRAUD)] = 1
+    tainted.features[:, columns(ALL_FEATURES.account_fraud)] = 1
     [clean] = scores(network, snapshots[:1])
     assert not torch.allclose(scores(network, [tainted])[0], clean)
     torch.testing.assert_close(scores(network, [tainted], hide_labels=True)[0], clean)

@@ -11,7 +11,7 @@ from eddywatch.models.dyngcn.corruption import corrupted
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
-from eddywatch.models.training.samples import account_labels
+from eddywatch.models.training.subgraphs import account_labels
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
@@ -22,7 +22,7 @@ from tests.trained import engine_for, run
 def unseen(model, windows):
     """Labels, and each detector's scores, for the days that the model was not trained on."""
     results = run(engine_for(model), windows)[30:]
-    scores = [{"blend": result.score, **result.detectors} for result in results]
+    scores = [{"fused": result.score, **result.detectors} for result in results]
     labels = np.concatenate([result.transactions["label"] for result in results])
     return labels, {name: np.concatenate([each[name] for each in scores]) for name in scores[0]}
 
@@ -39,24 +39,25 @@ def test_without_labels_dyngcn_learns_to_tell_false_transactions_from_real(villa
     assert roc_auc_score(labels, scores["dyngcn"]) > 0.7
 
 
-def test_with_labels_the_supervised_detectors_and_the_blend_find_fraud(village, labelled_model):
+def test_with_labels_the_supervised_detectors_and_their_fusion_find_fraud(village, labelled_model):
     labels, scores = unseen(labelled_model, village[0])
     for name in "dyngcn", "fdgars", "csgnn", "trees":
         assert roc_auc_score(labels, scores[name]) > 0.75, name
-    assert average_precision_score(labels, scores["blend"]) > 10 * labels.mean()
+    assert average_precision_score(labels, scores["fused"]) > 10 * labels.mean()
 
 
 def test_a_model_still_works_when_labels_stop_coming(village, labelled_model):
     labels, scores = unseen(labelled_model, village[0])
     _, starved = unseen(labelled_model, with_labels(village[0], lambda label: label * 0 - 1))
-    assert roc_auc_score(labels, starved["blend"]) > roc_auc_score(labels, scores["blend"]) - 0.05
+    assert roc_auc_score(labels, starved["fused"]) > roc_auc_score(labels, scores["fused"]) - 0.05
 
 
 @torch.no_grad()
 def test_quality_holds_after_the_weights_have_evolved_for_thousands_of_windows(
     village, labelled_model
 ):
-    network, seen = labelled_model.on(CPU)[0].dyngcn, snapshots(village[0])
+    ensemble, _, _ = labelled_model.on(CPU)
+    network, seen = ensemble.detectors["dyngcn"].network, snapshots(village[0])
     fields = [ReceptiveField.of(snapshot) for snapshot in seen]
     small = [ReceptiveField.sampled(snapshot, torch.arange(20), 2) for snapshot in seen]
     labels = np.concatenate([snapshot.transactions["label"] for snapshot in seen[30:]])
@@ -90,9 +91,9 @@ def test_corruption_changes_what_it_labels_and_nothing_else(village):
 def test_a_large_window_is_sampled_and_keeps_its_fraud(village):
     snapshot = snapshots(village[0][:12])[-1]
     labels = (torch.arange(len(snapshot.transactions)) < 5).long()
-    lesson = TrainingBatch.of(snapshot, labels, node_limit=160)
-    assert (len(lesson.labels), lesson.labels.sum()) == (20, 5)
-    assert float(lesson.weights.sum()) == pytest.approx(len(labels))
+    batch = TrainingBatch.of(snapshot, labels, node_limit=160)
+    assert (len(batch.labels), batch.labels.sum()) == (20, 5)
+    assert float(batch.weights.sum()) == pytest.approx(len(labels))
 
 
 def test_an_account_is_fraud_when_half_of_its_labelled_transactions_are():

@@ -4,11 +4,11 @@ import torch
 from eddywatch.stream.distributed.resharding import reshard
 from eddywatch.stream.distributed.shards import SHARDS, shards_of
 from eddywatch.stream.graph.live import LiveGraph
-from eddywatch.stream.labels import Labels
+from eddywatch.stream.labels import LabelQueue
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
-from tests.streams import CPU, random_days, window_of
+from tests.streams import CPU, advance, random_days, window_of
 
 LOW, HIGH = -(2**62), 2**62  # keys of the first and of the second of two workers
 
@@ -33,12 +33,12 @@ def plain(state):
 
 @pytest.fixture(scope="module")
 def saved():
-    """With expired edges, stragglers that are older than their window, and labels that wait."""
-    graph = LiveGraph(DAY_US, CPU)
+    """With expired edges, stragglers that are older than their window, and known fraud."""
+    graph, queue = LiveGraph(DAY_US, CPU), LabelQueue(DAY_US)
     for index, rows in random_days(0, [1, 1, 9, 1, 1], [25] * 5, accounts=40).items():
         for window in window_of(index, rows[5:]), window_of(index, rows[:5], stragglers=True):
-            graph.learn(Labels.of_history(window, DAY_US, DAY_US))
-            graph.advance(window)
+            queue.add_history(window, DAY_US)
+            advance(graph, queue, window)
     return unpack(pack(graph.state()))
 
 

@@ -4,17 +4,28 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eddywatch.stream.edges import PAUSE_UNITS
 from eddywatch.stream.features import EDGE_FEATURES
 from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.features.pauses import PAUSE_UNITS
 from eddywatch.stream.graph import live
 from eddywatch.stream.graph.live import LiveGraph
-from eddywatch.stream.labels import Labels
+from eddywatch.stream.labels import LabelBatch, LabelQueue, Labels
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import keys_of
 from tests.stream.reference import MEMORY, Reference
-from tests.streams import CPU, FIRST, Row, day, named, random_days, snapshots, streams, window_of
+from tests.streams import (
+    CPU,
+    FIRST,
+    Row,
+    advance,
+    day,
+    named,
+    random_days,
+    snapshots,
+    streams,
+    window_of,
+)
 
 
 def feature(snapshot, account, name):
@@ -24,18 +35,19 @@ def feature(snapshot, account, name):
 def label(id, src, dst, fraud, known_day):
     ends = keys_of([src, dst])[:, None]
     known_us = np.array([int((FIRST + known_day) * DAY_US)])
-    return Labels(keys_of([id]), ends, np.array([fraud]), known_us)
+    return LabelBatch.of(Labels(keys_of([id]), ends, np.array([fraud]), known_us))
 
 
 @settings(max_examples=20)
 @given(streams, st.booleans())
 def test_features_kept_up_incrementally_equal_those_worked_out_from_scratch(days, labelled):
     reference, graph = Reference(days, labelled), LiveGraph(DAY_US, CPU, MEMORY)
+    queue = LabelQueue(DAY_US)
     for index, rows in days.items():
         window = window_of(index, rows)
         if labelled:
-            graph.learn(Labels.of_history(window, DAY_US, 0))
-        snapshot = graph.advance(window)
+            queue.add_history(window, 0)
+        snapshot = advance(graph, queue, window)
         nodes = named(snapshot)
         expected = reference.features(index)[[reference.accounts.index(name) for name in nodes]]
         np.testing.assert_allclose(snapshot.features[list(nodes.values())], expected, atol=1e-4)
@@ -88,11 +100,11 @@ def test_payments_between_other_accounts_may_share_an_id():
 
 
 def test_a_label_is_for_one_of_the_payments_that_share_an_id():
-    graph = LiveGraph(DAY_US, CPU)
-    graph.learn(label("1", "A", "B", True, 0.5))
-    graph.learn(label("1", "C", "D", False, 0.6))
-    graph.advance(day(0, "A>B", "C>D"))
-    assert feature(graph.advance(day(1, "A>B")), "B", "fraud_received_ever") == 1
+    graph, queue = LiveGraph(DAY_US, CPU), LabelQueue(DAY_US)
+    queue.add(label("1", "A", "B", True, 0.5))
+    queue.add(label("1", "C", "D", False, 0.6))
+    advance(graph, queue, day(0, "A>B", "C>D"))
+    assert feature(advance(graph, queue, day(1, "A>B")), "B", "fraud_received_ever") == 1
 
 
 def last_pauses(*times_us):
@@ -147,20 +159,20 @@ def test_endless_stragglers_cannot_fill_memory(monkeypatch):
 
 
 def test_a_label_counts_from_the_window_after_it_is_known_and_a_second_replaces_it():
-    graph = LiveGraph(DAY_US, CPU)
-    graph.learn(label("0.0", "A", "B", True, 2.5))
-    graph.learn(label("0.0", "A", "B", True, 3.5))
-    graph.learn(label("0.0", "A", "B", False, 5))
-    seen = [graph.advance(day(number, "A>B")) for number in range(8)]
+    graph, queue = LiveGraph(DAY_US, CPU), LabelQueue(DAY_US)
+    queue.add(label("0.0", "A", "B", True, 2.5))
+    queue.add(label("0.0", "A", "B", True, 3.5))
+    queue.add(label("0.0", "A", "B", False, 5))
+    seen = [advance(graph, queue, day(number, "A>B")) for number in range(8)]
     known = [feature(each, "B", "fraud_received_ever") for each in seen]
     assert known == [0, 0, 0, 1, 0.98, 0.98**2, 0, 0]
 
 
 def test_known_fraud_is_remembered_after_other_accounts_are_forgotten():
-    graph = LiveGraph(DAY_US, CPU, MEMORY)
-    graph.advance(day(0, "A>B", "C>D"))
-    graph.learn(label("0.0", "A", "B", True, 0.5))
-    later = graph.advance(day(40, "A>B", "C>D"))
+    graph, queue = LiveGraph(DAY_US, CPU, MEMORY), LabelQueue(DAY_US)
+    advance(graph, queue, day(0, "A>B", "C>D"))
+    queue.add(label("0.0", "A", "B", True, 0.5))
+    later = advance(graph, queue, day(40, "A>B", "C>D"))
     assert (feature(later, "A", "age"), feature(later, "C", "age")) == (40, 0)
 
 
@@ -176,14 +188,16 @@ def test_state_levels_off_with_ever_new_accounts():
 def test_a_restored_graph_goes_on_as_the_saved_one_does(device):
     windows = [window_of(*each) for each in random_days(2, [1, 3] * 8, [20] * 16).items()]
     graph, restored = LiveGraph(DAY_US, CPU, MEMORY), LiveGraph(DAY_US, device, MEMORY)
+    queue, restored_queue = LabelQueue(DAY_US), LabelQueue(DAY_US)
     for window in windows[:9]:
-        graph.learn(Labels.of_history(window, DAY_US, 3 * DAY_US))
-        graph.advance(window)
+        queue.add_history(window, 3 * DAY_US)
+        advance(graph, queue, window)
     state = graph.state()
-    expected = [graph.advance(window) for window in windows[9:]]
+    restored_queue.restore(queue.state())
+    expected = [advance(graph, queue, window) for window in windows[9:]]
     restored.restore(unpack(pack(state)))
     for window, want in zip(windows[9:], expected, strict=True):
-        got = restored.advance(window)
+        got = advance(restored, restored_queue, window)
         torch.testing.assert_close(got.frames.gather().cpu(), want.frames.gather())
         torch.testing.assert_close(got.edge_features.cpu(), want.edge_features)
 

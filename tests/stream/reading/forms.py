@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eddywatch.stream.reading import Decoder, Fields, History
+from eddywatch.stream.reading import Fields, History, TransactionDecoder
 
 NOON = "2026-03-01T12:00:00Z"
 NOON_US = 1_772_366_400_000_000
@@ -28,7 +28,9 @@ class Outcome:
 def decode(*values, record_ts_us=NOON_US, **settings):
     values = [json.dumps(each).encode() if isinstance(each, dict) else each for each in values]
     positions = [f"transactions/0/{offset}" for offset in range(len(values))]
-    return Decoder(Fields(**settings)).decode(values, positions, [record_ts_us] * len(values))
+    return TransactionDecoder(Fields(**settings)).decode(
+        values, positions, [record_ts_us] * len(values)
+    )
 
 
 def write(path, records):

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoder, Fields
+from eddywatch.stream.reading import Fields, TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from tests.stream.reading.forms import CLEAN, NOON_US, decode
 
@@ -144,7 +144,7 @@ def test_damaged_avro_is_accounted_for(registry, offset, noise):
 
 
 def test_a_missing_schema_is_asked_for_once_a_second(registry, monkeypatch):
-    decoder, early = Decoder(Fields(**registry.settings)), framed(99, avro(TYPED))
+    decoder, early = TransactionDecoder(Fields(**registry.settings)), framed(99, avro(TYPED))
     registry.asked.clear()
     monkeypatch.setattr("eddywatch.stream.reading.avro.monotonic", lambda: 0)
     assert len(decoder.decode([early] * 50, ["0"] * 50, [0] * 50).rejects) == 50
@@ -162,7 +162,7 @@ def test_a_passing_failure_is_retried(registry):
 @pytest.mark.parametrize("failures", [[500] * 3, [404], [200]])
 def test_a_failing_registry_stops_decoding_and_is_not_remembered(registry, failures):
     registry.failures = list(failures)
-    decoder = Decoder(Fields(**registry.settings))
+    decoder = TransactionDecoder(Fields(**registry.settings))
     with pytest.raises(EddywatchError, match="--schema-registry"):
         decoder.decode([GOOD], ["0"], [0])
     assert decoder.decode([GOOD], ["0"], [0]).kept.tolist() == [0]
@@ -181,7 +181,7 @@ def test_a_wrong_password_is_named_but_not_shown(registry):
     assert "hunter" not in str(error.value)
 
 
-@pytest.mark.parametrize("decoder", [Decoder, LabelDecoder])
+@pytest.mark.parametrize("decoder", [TransactionDecoder, LabelDecoder])
 def test_without_the_extra(registry, monkeypatch, decoder):
     monkeypatch.delitem(sys.modules, "eddywatch.stream.reading.avro", raising=False)
     monkeypatch.setitem(sys.modules, "fastavro", None)

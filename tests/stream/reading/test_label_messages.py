@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.labels import Verdict
-from eddywatch.stream.reading import Decoder
-from eddywatch.stream.reading.label_messages import LabelBatch, LabelDecoder
+from eddywatch.stream.labels import LabelBatch, Verdict
+from eddywatch.stream.reading import TransactionDecoder
+from eddywatch.stream.reading.label_messages import LabelDecoder
 
 KAFKA_US = 1_700_000_000_000_000
 LABEL = {"id": "t-81", "src": "A", "dst": "B", "label": 1}
@@ -21,10 +21,10 @@ def decode(*messages, **fields):
 def test_labels_and_verdicts_count_from_their_own_time_or_else_kafkas():
     stated = LABEL | {"label": "false", "label_ts": "1970-01-01T00:00:01Z"}
     decoded = decode(LABEL, {"alert_id": " a1 ", "label": 0}, None, stated)
-    findings = LabelBatch.from_bytes(decoded.findings.to_bytes())
-    assert findings.labels().fraud.tolist() == [True, False]
-    assert findings.labels().known_us.tolist() == [KAFKA_US, 1_000_000]
-    assert findings.verdicts() == [Verdict("a1", False, KAFKA_US, "labels:0:1")]
+    batch = LabelBatch.from_bytes(decoded.batch.to_bytes())
+    assert batch.labels().fraud.tolist() == [True, False]
+    assert batch.labels().known_us.tolist() == [KAFKA_US, 1_000_000]
+    assert batch.verdicts() == [Verdict("a1", False, KAFKA_US, "labels:0:1")]
     assert (decoded.kept.tolist(), decoded.skipped.tolist()) == ([0, 1, 3], [2])
 
 
@@ -32,8 +32,8 @@ def test_labels_and_verdicts_count_from_their_own_time_or_else_kafkas():
 def test_names_get_the_keys_that_they_have_in_a_transaction(name):
     message = f'{{"id": {name}, "src": {name}, "dst": {name}, "label": 1, "ts": 1700000000}}'
     fields = {"src_namespace": "user", "dst_namespace": "shop"}
-    labels = decode(message.encode(), **fields).findings.labels()
-    paid = Decoder(Fields(**fields)).decode([message.encode()], [""], [0]).transactions
+    labels = decode(message.encode(), **fields).batch.labels()
+    paid = TransactionDecoder(Fields(**fields)).decode([message.encode()], [""], [0]).transactions
     assert [*labels.ids, *labels.ends[:, 0]] == [paid[f"{n}_key"][0] for n in ("id", "src", "dst")]
 
 
@@ -54,7 +54,7 @@ def test_names_get_the_keys_that_they_have_in_a_transaction(name):
 def test_a_bad_message_is_rejected_with_its_position_and_a_code(message, code, text):
     decoded = decode(LABEL, message)
     [reject] = decoded.rejects
-    assert (len(decoded.findings), reject.position, reject.code) == (1, "labels:0:1", code)
+    assert (len(decoded.batch), reject.position, reject.code) == (1, "labels:0:1", code)
     assert text in reject.message
 
 
@@ -67,6 +67,4 @@ VALUES = st.recursive(
 def test_no_message_makes_it_raise(message):
     decoded = decode(message, LABEL | message if isinstance(message, dict) else None)
     assert sorted([*decoded.kept, *decoded.rejected, *decoded.skipped]) == [0, 1]
-    assert len(decoded.findings.labels().ids) + len(decoded.findings.verdicts()) == len(
-        decoded.kept
-    )
+    assert len(decoded.batch.labels().ids) + len(decoded.batch.verdicts()) == len(decoded.kept)

@@ -57,7 +57,7 @@ def test_a_published_record_is_not_turned_round_again(negative):
     first = decode(*(CLEAN | each for each in amounts(-3, -2, 9)), negative=negative).transactions
     for settings in ({}, {"negative": negative}):
         again = decode(*encode(first, Fields(negative=negative)), **settings)
-        again.survey.check(Fields(**settings))
+        again.profile.check(Fields(**settings))
         assert again.transactions.records() == first.records()
 
 

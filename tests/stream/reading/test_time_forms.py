@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, encode
-from eddywatch.stream.reading.instants import Instants
-from eddywatch.stream.reading.rejects import Unusable
+from eddywatch.stream.reading.rejects import UnusableRecord
+from eddywatch.stream.reading.timestamps import TimestampParser
 from tests.stream.reading.forms import CLEAN, FILE_FORMS, NOON, decode, load, write
 
 IN_DIGITS = [
@@ -31,7 +31,7 @@ IN_DIGITS = [
 def test_a_format_reads_a_time_that_is_refused_without_it(tmp_path, format, ts):
     records = [CLEAN | {"ts": ts}] * 3
     with pytest.raises(EddywatchError, match="--ts-format"):
-        decode(*records).survey.check(Fields())
+        decode(*records).profile.check(Fields())
     assert decode(*records, ts_format=format).transactions.records() == [CLEAN] * 3
     for form in FILE_FORMS:
         path = write(tmp_path / f"a.{form}", records)
@@ -121,8 +121,8 @@ USUAL = [NOON, "2026-03-01 12:00", 1772366400, 1772366400000, "1772366400000000"
 @settings(max_examples=500, deadline=None)
 @given(st.sampled_from(USUAL), iso | epochs | epochs.map("{:013}".format) | st.none())
 def test_a_time_does_not_depend_on_the_batch_that_it_comes_in(usual, other):
-    instants, alone = Instants(Fields()), None
-    with suppress(Unusable):
+    instants, alone = TimestampParser(Fields()), None
+    with suppress(UnusableRecord):
         alone = instants.read(other)
     assert instants.read_at_once([usual] * 50) == [instants.read(usual)] * 50
     together = instants.read_at_once([usual] * 50 + [other])

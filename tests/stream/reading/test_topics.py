@@ -10,8 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.reading import Fields, History, encode
-from eddywatch.stream.reading.names import Names
-from eddywatch.stream.reading.rejects import MAX_NESTING, MAX_RECORD_BYTES, Code, Unusable
+from eddywatch.stream.reading.identifiers import IdentifierParser
+from eddywatch.stream.reading.rejects import (
+    MAX_NESTING,
+    MAX_RECORD_BYTES,
+    RejectCode,
+    UnusableRecord,
+)
 from eddywatch.stream.transactions import UNLABELLED
 from tests.stream.reading.forms import CLEAN, NOON_US, decode, load, write
 
@@ -221,8 +226,8 @@ def test_any_message_is_accounted_for_and_survives_publishing(values, mapping):
 
 @given(st.lists(st.text(max_size=3) | spelled("1|.|.0|5E|+|19| "), max_size=3))
 def test_the_quick_test_for_names_agrees_with_the_rule(values):
-    names, read = Names("bad_account"), None
-    with suppress(Unusable):
+    names, read = IdentifierParser("bad_account"), None
+    with suppress(UnusableRecord):
         read = [names.read(value) for value in values]
     assert read == values or not names.leaves_as_is(values)
 
@@ -245,7 +250,7 @@ def test_a_file_is_published_to_the_microsecond_without_labels(mapping, tmp_path
 
 def test_every_reject_code_is_documented():
     page = (Path(__file__).parents[3] / "docs" / "data.md").read_text(encoding="utf-8")
-    assert [code for code in get_args(Code) if f"| `{code}` |" not in page] == []
+    assert [code for code in get_args(RejectCode) if f"| `{code}` |" not in page] == []
 
 
 def test_updates_and_snapshots_are_marked():

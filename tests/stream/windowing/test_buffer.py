@@ -8,38 +8,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.holding import Holding
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
 from eddywatch.stream.windowing import buffer as windowing
-from eddywatch.stream.windowing.buffer import MAX_WINDOWS_PER_CUT, RecordTimes, WindowBuffer
+from eddywatch.stream.windowing.buffer import MAX_WINDOWS_PER_TRIGGER, RecordTimes, WindowBuffer
 
 LONG_AFTER = 10**9
 DAY = 86_400
 
 
-class Windows(WindowBuffer):
-    """With the one holding of a worker alone."""
+class Buffer(WindowBuffer):
+    """The buffer of a worker alone, which both holds and observes every batch."""
 
     def __init__(self, max_waiting=10**6, idle=3):
         super().__init__(10 * SECOND_US, 2 * SECOND_US, idle * SECOND_US, max_waiting)
-        self.holding = Holding(self.window_us)
 
     def add(self, partition, transactions, now_us, op="c"):
-        self.holding.add(transactions, self.closed)
+        self.hold(transactions)
         kinds = (np.full(len(transactions), op == each) for each in "ur")
-        return super().add(partition, RecordTimes(transactions["ts_us"], *kinds), now_us)
-
-    def cut(self, cut):
-        return [self.holding.take(each) for each in super().cut(cut)]
-
-    def state(self):
-        return {"windower": super().state(), "holding": self.holding.state()}
-
-    def restore(self, state):
-        super().restore(state["windower"])
-        self.holding.restore([state["holding"]])
+        return self.observe(partition, RecordTimes(transactions["ts_us"], *kinds), now_us)
 
 
 def at(times):
@@ -52,10 +40,10 @@ def times_in(window):
 
 
 class Timeline:
-    """A windower with a wall clock, which by default is long past all event times."""
+    """A window buffer with a wall clock, which by default is long past all event times."""
 
     def __init__(self, partitions="a", now=LONG_AFTER, **options):
-        self.buffer, self.partitions, self.now = Windows(**options), partitions, now
+        self.buffer, self.partitions, self.now = Buffer(**options), partitions, now
         self.options = options
         self.closed, self.stragglers, self.late, self.left_behind = {}, [], 0, []
         for partition in partitions:
@@ -92,8 +80,8 @@ class Timeline:
         for partition in set(self.partitions) - set(lagging):
             self.buffer.caught_up(partition, self.now * SECOND_US)
         self.left_behind += self.buffer.tick(self.now * SECOND_US)
-        while cut := self.buffer.due():
-            for window in self.buffer.cut(cut):
+        while trigger := self.buffer.due():
+            for window in self.buffer.close(trigger):
                 if window.stragglers:
                     self.stragglers.append((window.index, times_in(window)))
                 else:
@@ -429,17 +417,17 @@ def test_too_many_waiting_records_force_the_oldest_window_out():
 
 
 @pytest.mark.usefixtures("short_look_ahead")
-def test_a_long_backlog_is_cut_in_pieces():
-    buffer = Windows()
+def test_a_long_backlog_closes_in_pieces():
+    buffer = Buffer()
     buffer.add("a", at(list(range(0, 1000, 5))), LONG_AFTER * SECOND_US)
-    assert len(buffer.cut(buffer.due())) == MAX_WINDOWS_PER_CUT
+    assert len(buffer.close(buffer.due())) == MAX_WINDOWS_PER_TRIGGER
 
 
 def test_a_trickle_is_kept_in_few_pieces():
-    buffer = Windows()
+    buffer = Buffer()
     for _ in range(300):
         buffer.add("a", at([1]), 0)
-    assert len(buffer.holding._open[0]) < 10
+    assert len(buffer._held[0]) < 10
 
 
 def interleaved(line, queues, random):
@@ -482,7 +470,7 @@ def test_disorder_in_a_backlog_makes_nothing_late(seed):
 
 
 @pytest.mark.usefixtures("short_look_ahead")
-def test_a_restored_windower_goes_on_as_the_saved_one_does():
+def test_a_restored_buffer_goes_on_as_the_saved_one_does():
     saved, restored = Timeline(), Timeline()
     saved.read("a", [*range(35), 2, DAY])
     restored.buffer.restore(unpack(pack(saved.buffer.state())))

@@ -100,7 +100,7 @@ class Worker:
 
 
 class Connection(Source):
-    """A `Log`."""
+    """A `Client`."""
 
     def __init__(self, cluster, process):
         super().__init__(cluster, process)

@@ -7,13 +7,11 @@ from random import Random
 import orjson
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.settings import Settings
-from eddywatch.models.model import Model
-from eddywatch.stream.reading import Decoder
+from eddywatch.stream.reading import TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
-from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
+from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Window
 from tests.consumers.service.simulation.cluster import Arrival
 from tests.consumers.toys import WINDOW_US, ToyEngine, ToyModel
@@ -42,9 +40,10 @@ class Story:
     def ideal_alerts(self):
         """What the engine says to whole windows, with no service around it."""
         engine, window_us = self.new_engine(), self.settings.window
-        findings = self._decoded(LabelDecoder, "labels").findings
-        engine.learn(findings.labels(), findings.verdicts())
-        transactions = self._decoded(Decoder, "transactions").transactions
+        labels = self._decoded(LabelDecoder, "labels").batch
+        engine.learn(labels.labels(), labels.verdicts())
+        engine.allow(self.allow_list(self.script[0].at_us))
+        transactions = self._decoded(TransactionDecoder, "transactions").transactions
         indexes = transactions["ts_us"] // window_us
         windows = [Window(i, transactions.take(indexes == i)) for i in sorted({*indexes.tolist()})]
         return [
@@ -103,56 +102,3 @@ def _toy_label(random, number, ts_us):
 def _every_fifth(first):
     entry = {"reason": "known", "expires": "2100-01-01"}
     return AllowList(allow=[entry | {"account": f"t{number}"} for number in range(first, 80, 5)])
-
-
-def town_story(village, model):
-    """The real engine. Chargebacks take three days, and an analyst answers each alert in one."""
-    windows, _ = village
-    fraud = {id for w in windows for id in w.transactions["id"][w.transactions["label"] == 1]}
-    settings = Settings(
-        window="1d",
-        grace="1h",
-        idle_timeout="2h",
-        checkpoint_interval="4d",
-        detectors="patterns,trees",
-        alert_rate=0.02,
-        device="cpu",
-    )
-    model = model and model.only(settings.chosen_detectors)
-    story = Story(settings, lambda: Engine(settings, DAY_US, model), Model.load)
-    random, engine = Random(0), story.new_engine()
-    for window in windows[:40]:
-        paid = window.transactions
-        for record, ts_us in zip(paid.records(), paid["ts_us"].tolist(), strict=True):
-            for _ in range(random.choice([1] * 49 + [2])):
-                partition = f"transactions:{random.randrange(3)}"
-                story.add(ts_us + random.randrange(HOUR_US), partition, record)
-            if record["id"] in fraud:
-                story.add(ts_us + 3 * DAY_US, "labels:0", record | {"label": 1})
-        results = engine.push(Window(window.index, paid.without_labels()))
-        for alert in (alert for result in results for alert in result.alerts):
-            is_fraud = alert["transaction"]["id"] in fraud
-            verdict = {"alert_id": alert["alert_id"], "label": int(is_fraud)}
-            story.add((window.index + 1) * DAY_US + random.randrange(DAY_US), "labels:1", verdict)
-    return story
-
-
-def town_with_changes(village, plain_model, labelled_model):
-    """The labelled model is the shadow from day 4, is asked for on day 8, and gives way again."""
-    story = town_story(village, None)
-    old, new = (
-        each.only(story.settings.chosen_detectors) for each in (plain_model, labelled_model)
-    )
-    phases = [
-        DesiredModels(old),
-        DesiredModels(old, new),
-        *[DesiredModels(new)] * 3,
-        DesiredModels(new, old),
-    ]
-    story.offered = in_turn(
-        [*phases, DesiredModels(new, old), DesiredModels(old)],
-        village[0][0].index * DAY_US,
-        4 * DAY_US,
-    )
-    story.find_model = {old.id: old, new.id: new}.get
-    return story

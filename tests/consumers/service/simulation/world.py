@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from functools import partial
 from random import Random
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Reader
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.context import Context, ModelSource
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.pipeline import Pipeline
@@ -76,8 +78,8 @@ class World:
     def storage(self):
         return checkpoints.Checkpoints(self.folder, self.story.load_model)
 
-    def new_pipeline(self, share):
-        return Pipeline(share, share.settings.window, self.story.new_engine())
+    def new_pipeline(self, processor):
+        return Pipeline(processor, self.story.settings.window, self.story.new_engine())
 
     def _damage(self):
         self.was_damaged = True
@@ -96,23 +98,28 @@ class Process:
         self._world, self._cluster = world, world.cluster
         self._is_dead = self._is_stopping = False
         self._writing = None
-        self._health = Health(world.story.settings.stall_timeout, lambda: self._cluster.now_us)
+        self._health = Health(world.story.settings.stall_timeout, self.now_us)
 
     def run(self):
         world, cluster, story = self._world, self._cluster, self._world.story
+        metrics = Metrics((), (), self._health)
+        read_ahead = world.random.choice([self.reading_ahead, None])
+        processor = PartitionProcessor(story.settings, metrics, self.now_us, read_ahead)
         context = Context(
-            PartitionProcessor(story.settings),
-            world.new_pipeline,
-            world.storage(),
-            background=self,
-            metrics=Metrics((), (), self._health),
-            now_us=lambda: cluster.now_us,
+            story.settings,
+            processor,
+            Checkpointer(world.storage(), self, metrics, self.now_us),
+            partial(world.new_pipeline, processor),
+            metrics,
+            self.now_us,
             stop=self,
             allow_list=lambda: story.allow_list(cluster.now_us),
             models=_Offers(story, cluster),
         )
-        read_ahead = world.random.choice([self.reading_ahead, None])
-        Service(context, lambda: Connection(cluster, self), read_ahead).run()
+        Service(context, lambda: Connection(cluster, self)).run()
+
+    def now_us(self):
+        return self._cluster.now_us
 
     def reading_ahead(self):
         read = Reader(Source(self._cluster, self), self._world.story.settings)
@@ -166,7 +173,7 @@ class _Offers(ModelSource):
     def __init__(self, story, cluster):
         self._story, self._cluster = story, cluster
 
-    def wanted(self, in_force):
+    def desired(self, in_force):
         offered = self._story.offered(self._cluster.now_us)
         return DesiredModels(offered.model or in_force.model, offered.shadow)
 

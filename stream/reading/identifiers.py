@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, Code, check_encoding, unexpected
+from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, RejectCode, check_encoding, unexpected
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a column with gaps
@@ -16,13 +16,13 @@ _UUID_BYTES = 16  # as Avro's fixed(16) and MySQL's BINARY(16) hold one
 _NOT_PLAIN = (*_PADDING, "+", ".0")
 
 
-class Names:
+class IdentifierParser:
     """A parser of identifiers: senders, receivers or transaction ids.
 
     A tuple is an identifier that was mapped from several fields, which are joined by `/`.
     """
 
-    def __init__(self, code: Code, namespace: str = "") -> None:
+    def __init__(self, code: RejectCode, namespace: str = "") -> None:
         self._code = code
         self._prefix = namespace and f"{namespace}:"
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Fields, Survey
+from eddywatch.stream.reading import Fields, InputProfile
 from tests.stream.reading.forms import CLEAN, decode
 
 
@@ -13,10 +13,10 @@ def having(part, *values):
     return [CLEAN | {part: value} for value in values]
 
 
-def surveys(records, settings):
+def profiles(records, settings):
     """Of one batch, and of one batch for each record."""
-    each = (pickle.loads(pickle.dumps(decode(one, **settings).survey)) for one in records)
-    return decode(*records, **settings).survey, sum(each, Survey())
+    each = (pickle.loads(pickle.dumps(decode(one, **settings).profile)) for one in records)
+    return decode(*records, **settings).profile, sum(each, InputProfile())
 
 
 @pytest.mark.parametrize(
@@ -36,9 +36,9 @@ def surveys(records, settings):
     ],
 )
 def test_the_setting_is_named(records, settings, said):
-    for survey in surveys(records, settings):
+    for profile in profiles(records, settings):
         with pytest.raises(EddywatchError, match=said):
-            survey.check(Fields(**settings))
+            profile.check(Fields(**settings))
 
 
 @pytest.mark.parametrize(
@@ -55,14 +55,14 @@ def test_the_setting_is_named(records, settings, said):
     ],
 )
 def test_nothing_stops_for_these(records, settings, count):
-    for survey in surveys(records, settings):
-        survey.check(Fields(**settings))
-        assert survey.records == count
+    for profile in profiles(records, settings):
+        profile.check(Fields(**settings))
+        assert profile.records == count
 
 
 def test_a_survey_stays_small():
     records = [CLEAN | {"src": f"a{n}", "dst": f"b{n}", "ts": n % 2 or 10**9} for n in range(500)]
-    assert all(len(pickle.dumps(each)) < 2000 for each in surveys(records, {"id": "nothing"}))
+    assert all(len(pickle.dumps(each)) < 2000 for each in profiles(records, {"id": "nothing"}))
 
 
 @pytest.mark.parametrize(
@@ -78,5 +78,5 @@ def test_a_survey_stays_small():
 )
 def test_a_topics_refusal_quotes_no_value_since_the_service_logs_it(part, values):
     with pytest.raises(EddywatchError, match=r"--|decimal.handling.mode") as refusal:
-        decode(*having(part, *values)).survey.check(Fields())
+        decode(*having(part, *values)).profile.check(Fields())
     assert str(values[0]) not in str(refusal.value)

@@ -21,7 +21,7 @@ class Unmapped(EddywatchError):
 
 
 @dataclass(frozen=True)
-class Survey:
+class InputProfile:
     """A profile of the records read so far, from which `check` finds wrong settings.
 
     The profiles of batches add up with `+`. How a record is decoded never depends on one.
@@ -66,9 +66,9 @@ class Survey:
             return True
         return self.negative > max(self.positive, 1)
 
-    def __add__(self, later: "Survey") -> "Survey":
+    def __add__(self, later: "InputProfile") -> "InputProfile":
         unseen = [each for each in (self.unseen, later.unseen) if each is not None]
-        return Survey(
+        return InputProfile(
             records=self.records + later.records,
             usable=self.usable + later.usable,
             unseen=frozenset.intersection(*unseen) if unseen else None,

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.conventions import DateOrder
+from eddywatch.stream.reading.identifiers import is_blank
 from eddywatch.stream.reading.logical_types import Instant, WallClock
-from eddywatch.stream.reading.names import is_blank
 from eddywatch.stream.reading.rejects import (
     MAX_VALUE_CHARS,
-    Unusable,
+    UnusableRecord,
     needs_setting,
     show,
     unexpected,
@@ -62,7 +62,7 @@ _MIN_ARROW_ROWS = 32  # below this, a call to Arrow costs more than it saves
 _SET_FORMAT = "for another form, set --ts-format, as in %y%m%d%H%M%S"
 
 
-class Instants:
+class TimestampParser:
     """A parser of times, which gives microseconds since 1970.
 
     A tuple is a time that was mapped from several fields, such as a date and a time of day.
@@ -255,7 +255,7 @@ class Instants:
             return _date("mdy" if first.isalpha() else "dmy", first, second, third)
         return self.convention.day(text, dict(_readings(first, second, third)))
 
-    def _no_time(self, value: object) -> Unusable:
+    def _no_time(self, value: object) -> UnusableRecord:
         expected = "a time such as 2026-03-01T12:00:00Z or 1772366400"
         if is_blank(value):
             return unexpected("missing_field", expected, value)
@@ -302,7 +302,7 @@ def _with_t(digits: str) -> str:
     return f"{digits[:8]}T{digits[8:] or '00'}"
 
 
-def _date_in_digits(value: object) -> Unusable:
+def _date_in_digits(value: object) -> UnusableRecord:
     way_out = (
         "if it is a date in digits, set --ts-format, as in %y%m%d%H%M%S; "
         "if it is an epoch time, give its unit, as in --step 1ms"

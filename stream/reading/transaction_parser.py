@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading.amounts import AmountParser
-from eddywatch.stream.reading.instants import Instants
-from eddywatch.stream.reading.names import Names, is_blank
+from eddywatch.stream.reading.identifiers import IdentifierParser, is_blank
+from eddywatch.stream.reading.profile import InputProfile
 from eddywatch.stream.reading.raw_batch import RawBatch
-from eddywatch.stream.reading.rejects import NeedsSetting, Unusable, unexpected
-from eddywatch.stream.reading.survey import Survey
+from eddywatch.stream.reading.rejects import NeedsSetting, UnusableRecord, unexpected
+from eddywatch.stream.reading.timestamps import TimestampParser
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
 _SCALARS = (str, int, float)
@@ -34,11 +34,11 @@ class ParsedBatch:
     transactions: Transactions
     kept: NDArray[np.int64]
     skipped: list[int]
-    unusable: dict[int, Unusable]
-    survey: Survey
+    unusable: dict[int, UnusableRecord]
+    profile: InputProfile
 
 
-class Rules:
+class TransactionParser:
     """A parser of raw batches into transactions, made of one parser for each part.
 
     With `on_topic`, a date such as 14/03/2026 needs --date-order. A topic has no end, so its order
@@ -46,14 +46,14 @@ class Rules:
     """
 
     def __init__(self, fields: Fields, *, on_topic: bool = False) -> None:
-        amounts, instants = AmountParser(fields), Instants(fields, on_topic=on_topic)
+        amounts, instants = AmountParser(fields), TimestampParser(fields, on_topic=on_topic)
         self._amounts, self._instants = amounts, instants
         self.conventions = (instants.convention, amounts.convention)
         self._fields, self._on_topic = fields, on_topic
         self._names = {
-            "src": Names("bad_account", fields.src_namespace),
-            "dst": Names("bad_account", fields.dst_namespace),
-            "id": Names("bad_id"),
+            "src": IdentifierParser("bad_account", fields.src_namespace),
+            "dst": IdentifierParser("bad_account", fields.dst_namespace),
+            "id": IdentifierParser("bad_id"),
         }
         self._rules: dict[str, Callable[[Any], Any]] = {
             "src": self._names["src"].read,
@@ -90,9 +90,9 @@ class Rules:
             label=np.array(columns.get("label", UNLABELLED), np.int8),
             label_ts_us=np.array(columns.get("label_ts", NO_TIME), np.int64),
         )
-        survey = self._survey(len(raw.found), read, signed)
+        profile = self._profile(len(raw.found), read, signed)
         return ParsedBatch(
-            transactions, np.array(kept, np.int64), raw.skipped, read.unusable, survey
+            transactions, np.array(kept, np.int64), raw.skipped, read.unusable, profile
         )
 
     def _without_repeats(self, raw: RawBatch) -> RawBatch:
@@ -110,7 +110,7 @@ class Rules:
 
     def _read(self, raw: RawBatch) -> RawBatch:
         """The batch with each value parsed, and the rows that fail moved to `unusable`."""
-        failed: dict[int, Unusable] = {}
+        failed: dict[int, UnusableRecord] = {}
         columns = {
             part: self._column(part, raw.columns[part], failed)
             for part in self._rules
@@ -122,7 +122,7 @@ class Rules:
         return read
 
     def _column(
-        self, part: str, values: Sequence[Any], failed: dict[int, Unusable]
+        self, part: str, values: Sequence[Any], failed: dict[int, UnusableRecord]
     ) -> Sequence[Any]:
         """Parses one part's values. A row's first failure goes into `failed`."""
         if part in self._names and self._names[part].leaves_as_is(values):
@@ -134,15 +134,15 @@ class Rules:
         for value in values:
             try:
                 column.append(rule(value))
-            except Unusable as problem:
+            except UnusableRecord as problem:
                 failed.setdefault(len(column), problem.about(self._title(part)))
                 column.append(None)
         return column
 
-    def _survey(self, records: int, read: RawBatch, signed: NDArray[Any]) -> Survey:
+    def _profile(self, records: int, read: RawBatch, signed: NDArray[Any]) -> InputProfile:
         undecided = [each for each in read.unusable.values() if isinstance(each, NeedsSetting)]
         marks = self._amounts.convention
-        return Survey(
+        return InputProfile(
             records=records,
             usable=len(read.found),
             unseen=read.unseen,

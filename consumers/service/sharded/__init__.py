@@ -1,0 +1,1 @@
+"""The service over several workers. Each class here stands in for the one that it subclasses."""

@@ -1,0 +1,117 @@
+"""DynGCN as a detector of the ensemble."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddywatch.models.detector import Attribution, Detection, DetectorInput, StreamDetector
+from eddywatch.models.dyngcn.batches import TrainingBatch
+from eddywatch.models.dyngcn.corruption import corrupted
+from eddywatch.models.dyngcn.head import Head
+from eddywatch.models.dyngcn.network import Architecture, DynGCN, GruState
+from eddywatch.models.dyngcn.optimiser import descend
+from eddywatch.models.dyngcn.receptive_field import ReceptiveField
+from eddywatch.models.seeding import seeded
+from eddywatch.stream.graph.snapshot import Snapshot
+from eddywatch.stream.state import State
+
+if TYPE_CHECKING:
+    from eddywatch.models.training.run import TrainingRun
+
+# Training's memory and time follow the nodes in the receptive fields, so those are budgeted.
+_NODES_KEPT = {False: 100_000, True: 400_000}  # without labels and with them
+_NODES_COMPUTED = {False: 800_000, True: 5_000_000}  # over all epochs
+_WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
+_CORRUPTIONS = 3  # epochs take turns on these, so that no one draw is learned by heart
+_FEWEST_EPOCHS = 4
+
+
+class DynGCNDetector(StreamDetector):
+    """DynGCN's log-odds for each transaction: of fraud, or without labels of having been swapped.
+
+    Its state is that of the two GRUs.
+    """
+
+    name = stage = "dyngcn"
+    kind = "log_odds"
+    is_primary = True
+    network: DynGCN
+
+    def score(self, inputs: DetectorInput, state: State) -> Detection:
+        field = ReceptiveField.of(inputs.snapshot, inputs.affected)
+        hidden, after = self.network.embed(
+            field, GruState(**state) if state else self.network.start()
+        )
+        return Detection(self.network.head(hidden), after._asdict(), hidden)
+
+    def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch | None:
+        return _batch(inputs.snapshot, run) if run.plan.labelled else None
+
+    def fit(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> bool:
+        if run.plan.labelled:
+            passes = [[each for each in samples if each.index < run.plan.validation_from]]
+            validation = samples[len(passes[0]) :]
+        else:
+            passes, validation = _corrupted_passes(run), []
+        nodes = sum(len(batch.field.frames) + _WINDOW_NODES for batch in passes[0])
+        affordable = max(_NODES_COMPUTED[run.plan.labelled] // nodes, _FEWEST_EPOCHS)
+        usual = run.recipe.descent
+        span = min(usual.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
+        descent = replace(usual, epochs=min(affordable, usual.epochs), span=span)
+        network = DynGCN(Architecture(inputs=self.features.accounts), self.features)
+        network.to(run.recipe.device).fit_scaling([batch.field for batch in passes[0]])
+        self.network = descend(
+            network, passes, validation, descent, _epochs(run, "Training DynGCN")
+        )
+        return True
+
+    def catch_up(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> None:
+        descent = replace(run.recipe.descent, epochs=_FEWEST_EPOCHS)
+        self.network = descend(self.network, [samples], [], descent, _epochs(run, "Catching up"))
+
+    def weights(self) -> State:
+        network = self.network
+        return {"architecture": asdict(network.architecture), "tensors": network.state_dict()}
+
+    def load(self, weights: State, device: torch.device) -> None:
+        saved = weights["architecture"]
+        with seeded(0):
+            network = DynGCN(Architecture(**saved | {"inputs": (*saved["inputs"],)}), self.features)
+        network.load_state_dict(weights["tensors"])
+        self.network = network.eval().requires_grad_(False).to(device)
+
+    def attribute(self, inputs: DetectorInput, found: Detection, rows: Tensor) -> Attribution:
+        """By occlusion: how far the head's log-odds fall when a feature is set to its mean."""
+        network, snapshot = self.network, inputs.snapshot
+        assert isinstance(network.head, Head)
+        sender, receiver = network.account_scaling(snapshot.features_at_ends(rows))
+        values = torch.cat(
+            [sender, receiver, network.edge_scaling(snapshot.edge_features[rows])], 1
+        )
+        names = (
+            *((party, name) for party in ("sender", "receiver") for name in self.features.accounts),
+            *(("transaction", name) for name in self.features.edges),
+        )
+        return Attribution(names, network.head.occlusion(found.working[rows], values))
+
+
+def _batch(snapshot: Snapshot, run: "TrainingRun") -> TrainingBatch:
+    node_limit = int(np.clip(_NODES_KEPT[run.plan.labelled] / len(run.plan.studied), 400, 6000))
+    return TrainingBatch.of(snapshot, run.plan.labels_of(snapshot), node_limit)
+
+
+def _corrupted_passes(run: "TrainingRun") -> list[list[TrainingBatch]]:
+    random, passes = np.random.default_rng(run.recipe.seed), []
+    for _ in range(_CORRUPTIONS):
+        windows = corrupted(run.windows_without_duplicates(), random)
+        snapshots = run.snapshots("Planting false transactions", windows=windows)
+        passes.append([_batch(snapshot, run) for snapshot in snapshots])
+    return passes
+
+
+def _epochs(run: "TrainingRun", task: str) -> Callable[[range], Iterable[int]]:
+    return lambda epochs: run.track(epochs, task, len(epochs))

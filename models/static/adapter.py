@@ -1,0 +1,75 @@
+"""A static detector in the stream: it re-scores the subgraph that each window affects."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from eddywatch.models.detector import AccountDetector, Detection, DetectorInput
+from eddywatch.models.static.alarm import Alarm
+from eddywatch.models.static.base import Detector, Views
+from eddywatch.models.static.batch import SubgraphBatch
+from eddywatch.stream.features import FeatureSet, columns
+from eddywatch.stream.graph.adjacency import Graph
+from eddywatch.stream.state import State
+
+if TYPE_CHECKING:
+    from eddywatch.models.training.run import TrainingRun
+
+
+class StaticAdapter(AccountDetector):
+    """Any `Detector` of one attributed graph, as a `StreamDetector`."""
+
+    vote = "static"
+
+    def __init__(self, network: type[Detector], features: FeatureSet) -> None:
+        super().__init__(features, self.Options())
+        self.name, self.needs_labels = network.name, network.supervised
+        self.kind = "log_odds" if network.supervised else "anomaly"
+        # Only a detector that learns from labels sees the features that come from them.
+        self._inputs = features.measured if network.supervised else features.account_behaviour
+        self.network = network.for_stream(self._views)
+        self.hops = self.network.hops
+
+    def score(self, inputs: DetectorInput, state: State) -> Detection:
+        scaled = inputs.shared(_scaled_parts)
+        if self._inputs not in scaled:
+            scaled[self._inputs] = self.read(inputs, inputs.affected)
+        return Detection(self.network(scaled[self._inputs]))
+
+    def read(self, inputs: DetectorInput, part: Graph) -> SubgraphBatch:
+        """A part of the window's graph, with the features that this detector reads."""
+        scale = inputs.scaler.matrix(self._inputs)
+        return SubgraphBatch.of_snapshot(inputs.snapshot, part).times(scale)
+
+    def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:
+        parts = run.subgraphs.labelled if self.needs_labels else run.subgraphs.unlabelled
+        if not parts:
+            return False
+        scale = run.scaler.matrix(self._inputs)
+        self.network = self.network.for_stream(self._views, run.recipe.seed)
+        self.network.learn([part.times(scale) for part in parts])
+        return True
+
+    def weights(self) -> State:
+        return self.network.state()
+
+    def load(self, weights: State, device: torch.device) -> None:
+        self.network = self.network.from_state(weights).to(device)
+        self.hops = self.network.hops
+
+    def view_errors(self, inputs: DetectorInput, nodes: Tensor) -> Tensor | None:
+        if not isinstance(self.network, Alarm):
+            return None
+        around = inputs.snapshot.graph.around(nodes, self.hops)
+        return self.network.view_errors(self.read(inputs, around))
+
+    @property
+    def _views(self) -> Views:
+        return [columns(view, self._inputs) for view in self.features.views.values()]
+
+
+def _scaled_parts(inputs: DetectorInput) -> dict[tuple[str, ...], SubgraphBatch]:
+    """The affected subgraph, for all the detectors that read the same features."""
+    return {}

@@ -1,0 +1,73 @@
+"""What workers send each other, as MessagePack.
+
+The receiver says which type it expects, and a message only fills in that type's fields. It names
+no class and no function, so, unlike a pickle, it cannot run code.
+"""
+
+from collections import Counter
+from functools import cache
+from typing import Any, get_origin
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import torch
+
+_NUMBER_KINDS = "biuf"  # of NumPy's dtypes: all that hold no pointer
+
+
+def encode(value: object) -> bytes:
+    """Takes dataclasses, containers, tensors, arrays and Arrow tables."""
+    return msgspec.msgpack.encode(value, enc_hook=_to_builtins)
+
+
+def decode(data: bytes | memoryview, expected: Any) -> Any:
+    """Raises `msgspec.DecodeError` if the data is not of the expected type. Tensors come on the
+    CPU."""
+    return _decoder(expected).decode(data)
+
+
+@cache
+def _decoder(expected: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(expected, dec_hook=_from_builtins)
+
+
+def _to_builtins(value: object) -> object:
+    match value:
+        case torch.Tensor():
+            return _to_builtins(value.numpy(force=True))
+        case np.ndarray() if value.dtype.kind in _NUMBER_KINDS:
+            return value.dtype.str, value.shape, value.tobytes()
+        case np.number() | np.bool_():
+            return value.item()
+        case pa.Table():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, value.schema) as writer:
+                writer.write_table(value)
+            return sink.getvalue().to_pybytes()
+    raise NotImplementedError(f"a {type(value).__name__} cannot be sent to another worker")
+
+
+def _from_builtins(expected: Any, value: Any) -> object:
+    kind = get_origin(expected) or expected
+    if kind is Counter:
+        return Counter(msgspec.convert(value, dict[str, int]))
+    if kind is pa.Table:
+        return _table_of(value)
+    if kind is np.ndarray or kind is torch.Tensor:
+        dtype, shape, data = value
+        if np.dtype(dtype).kind not in _NUMBER_KINDS:
+            raise ValueError(f"expected an array of numbers, got {dtype}")
+        array = np.frombuffer(data, dtype).reshape(shape).copy()
+        return torch.from_numpy(array) if kind is torch.Tensor else array
+    raise NotImplementedError(f"a {expected} cannot come from another worker")
+
+
+def _table_of(data: bytes) -> pa.Table:
+    """Arrow's reader trusts the offsets in a stream, and a wrong one would read other memory."""
+    try:
+        table = pa.ipc.open_stream(data).read_all()
+        table.validate(full=True)
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"expected an Arrow table: {error}") from error
+    return table

@@ -1,0 +1,134 @@
+"""Stories for the real engine: a small one for each seed, and a simulated town's."""
+
+from functools import cache, partial
+from random import Random
+
+from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.settings import Settings
+from eddywatch.models.model import Model
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.transactions import Window
+from tests.consumers.service.simulation.stories import Story, in_turn
+from tests.streams import FIRST, Row, window_of
+
+DAYS, ACCOUNTS = 8, 40
+DETECTORS = "cycle,trees"
+
+
+def small_story(seed):
+    """Eight days of random payments and rings. Odd seeds add late records and allow-list edits.
+
+    Of every five seeds, one starts cold, one changes its model, and the rest keep one model.
+    """
+    random, plain, labelled = Random(seed), *_small_models()
+    starts_cold, changes_model = seed % 5 == 3, seed % 5 == 4
+    interval = random.choice(["0s", "2d", "4d"])
+    settings = _settings(checkpoint_interval=interval, detectors=DETECTORS, alert_rate=0.3)
+    model = None if starts_cold else random.choice([plain, labelled])
+    story = _story(settings, None if changes_model else model, is_orderly=seed % 2 == 0)
+    story.allow_list = lambda now_us: _allowing(0 if story.is_orderly else now_us // (2 * DAY_US))
+    if changes_model:
+        other = plain if model == labelled else labelled
+        phases = [DesiredModels(model), DesiredModels(model, other), DesiredModels(other)]
+        _offer(story, phases, FIRST * DAY_US, DAY_US)
+    _tell(story, _days_with_rings(random, DAYS), model, random)
+    return story
+
+
+def town_story(windows, model):
+    settings = _settings(checkpoint_interval="4d", detectors="patterns,trees", alert_rate=0.02)
+    story = _story(settings, model := model.only(settings.chosen_detectors))
+    _tell(story, windows, model, Random(0))
+    return story
+
+
+def town_with_changes(village, plain_model, labelled_model):
+    """The labelled model is the shadow from day 4, is asked for on day 8, and gives way again."""
+    story = town_story(windows := village[0][:40], plain_model)
+    story.new_engine = partial(Engine, settings := story.settings, DAY_US, None)
+    old, new = (each.only(settings.chosen_detectors) for each in (plain_model, labelled_model))
+    phases = [
+        DesiredModels(old),
+        DesiredModels(old, new),
+        *[DesiredModels(new)] * 3,
+        *[DesiredModels(new, old)] * 2,
+        DesiredModels(old),
+    ]
+    _offer(story, phases, windows[0].index * DAY_US, 4 * DAY_US)
+    return story
+
+
+def _settings(**options):
+    return Settings(window="1d", grace="1h", idle_timeout="2h", device="cpu", **options)
+
+
+def _story(settings, model, **options):
+    return Story(settings, partial(Engine, settings, DAY_US, model), Model.load, **options)
+
+
+def _offer(story, phases, start_us, each_us):
+    story.offered = in_turn(phases, start_us, each_us)
+    story.find_model = {model.id: model for each in phases for model in each.models}.get
+
+
+def _tell(story, windows, model, random):
+    """Chargebacks take three days, and an analyst answers in one each alert that `model` gives."""
+    fraud = {id for w in windows for id in w.transactions["id"][w.transactions["label"] == 1]}
+    late_by_days = [0] if story.is_orderly else [0] * 20 + [2, 15]
+    engine = Engine(story.settings, DAY_US, model)
+    for window in windows:
+        paid = window.transactions
+        for record, ts_us in zip(paid.records(), paid["ts_us"].tolist(), strict=True):
+            for _ in range(random.choice([1] * 19 + [2])):  # a producer that tries again
+                delay_us = random.randrange(HOUR_US) + random.choice(late_by_days) * DAY_US
+                story.add(ts_us + delay_us, f"transactions:{random.randrange(3)}", record)
+            if record["id"] in fraud:
+                story.add(ts_us + 3 * DAY_US, "labels:0", record | {"label": 1})
+        results = engine.push(Window(window.index, paid.without_labels()))
+        for alert in (alert for result in results for alert in result.alerts):
+            is_fraud = alert["transaction"]["id"] in fraud
+            verdict = {"alert_id": alert["alert_id"], "label": int(is_fraud)}
+            story.add((window.index + 1) * DAY_US + random.randrange(DAY_US), "labels:1", verdict)
+
+
+def _days_with_rings(random, days):
+    """Each has twenty small payments, and six large sums that go round three accounts."""
+    windows = []
+    for index in range(FIRST, FIRST + days):
+        payments = [
+            (*(f"a{n}" for n in random.sample(range(ACCOUNTS), 2)), random.randint(5, 200), 0)
+            for _ in range(20)
+        ]
+        for _ in range(6):
+            ring = [f"m{n}" for n in random.sample(range(10 * ACCOUNTS), 3)]
+            amount, at = random.randint(5000, 9000), random.randrange(len(payments))
+            payments[at:at] = [(ring[n - 1], ring[n], amount, 1) for n in range(3)]
+        times_us = sorted(random.sample(range(index * DAY_US, (index + 1) * DAY_US), len(payments)))
+        rows = [
+            Row(f"t{ts_us}", src, dst, ts_us, amount, label)
+            for ts_us, (src, dst, amount, label) in zip(times_us, payments, strict=True)
+        ]
+        windows.append(window_of(index, rows))
+    return windows
+
+
+@cache
+def _small_models():
+    """One trained without labels, and one with."""
+    windows = _days_with_rings(Random("history"), 20)
+    recipe = Recipe(DAY_US, 2 * DAY_US, tuple(DETECTORS.split(",")))
+    plans = (Plan.of(lambda: windows, use_labels=each) for each in (False, True))
+    return [train(lambda: windows, recipe, plan) for plan in plans]
+
+
+@cache
+def _allowing(turn):
+    """One in twenty of the rings' accounts."""
+    entry = {"reason": "known", "expires": "2100-01-01"}
+    listed = range(turn % 20, 10 * ACCOUNTS, 20)
+    return AllowList(allow=[entry | {"account": f"m{number}"} for number in listed])
