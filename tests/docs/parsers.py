@@ -41,7 +41,7 @@ def parse(words, config):
         case ["pytest", *arguments]:
             _pytest(arguments, config)
         case ["torchrun", *arguments]:
-            given = parse_torchrun(arguments)
+            given = parse_torchrun([each.replace("$NODE_RANK", "0") for each in arguments])
             parse([given.training_script, *given.training_script_args], config)
         case ["docker", "build", *arguments]:
             _docker_build(arguments)

@@ -15,12 +15,13 @@ from jsonschema import validate
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.reading import Decoder, Fields
+from eddywatch.stream.reading import Fields, TransactionDecoder
 from tests.consumers.rig import until
 from tests.deploy.files import DEPLOY, output
 from tests.docs.pages import BLOCKS, PAGES, ROOT, TUTORIAL, blocks, code_spans
 from tests.docs.parsers import parse
 from tests.docs.shell import commands_in
+from tests.example_package import EXAMPLE
 
 ILLUSTRATIONS = {
     ("README.md", "Kafka is ready on"),
@@ -36,7 +37,7 @@ def each(language):
 
 
 def decode(text):
-    return Decoder(Fields()).decode([text.encode()], ["transactions:0:20"], [0])
+    return TransactionDecoder(Fields()).decode([text.encode()], ["transactions:0:20"], [0])
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
@@ -49,7 +50,9 @@ def test_every_block_is_of_a_kind_that_is_tested(block):
 
 
 @each("sh")
-def test_sh(block, shell):
+def test_sh(block, shell, request):
+    if block.page.name == "extending.md":
+        request.getfixturevalue("example_installed")
     commands = list(commands_in(block.text))
     assert commands
     for words in commands:
@@ -115,7 +118,9 @@ def test_json(block):
 @each("toml")
 def test_toml(block):
     (path := Path("example.toml")).write_text(block.text)
-    if "[[allow]]" in block.text:
+    if "entry-points" in block.text:
+        assert block.text in (EXAMPLE / "pyproject.toml").read_text()
+    elif "[[allow]]" in block.text:
         assert len(AllowList.read(path).allow) == block.text.count("[[allow]]")
     else:
         assert Settings.gather({}, {}, path).model_fields_set

@@ -49,7 +49,7 @@ def test_every_field_of_a_result_is_explained():
 
 def test_every_setting_is_listed_once_with_its_default():
     def shown(key, default):
-        if default is None:
+        if default in (None, ""):
             return key
         return f"{key}={str(default).lower() if isinstance(default, bool) else default}"
 

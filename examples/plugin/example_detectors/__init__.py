@@ -1,0 +1,1 @@
+"""Two detectors that eddywatch finds through their entry points."""

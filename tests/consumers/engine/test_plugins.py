@@ -1,0 +1,189 @@
+"""Another package's detector and pattern: examples/plugin, installed as a user would."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, EntryPoints
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from jsonschema import Draft202012Validator
+
+from eddywatch.consumers.engine.setup import load_model
+from eddywatch.consumers.settings import EngineSettings
+from eddywatch.models import registry
+from eddywatch.models.detector import Detection, StreamDetector
+from eddywatch.models.static import Detector, Dominant
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.transactions import Transactions
+from tests.consumers.alerts.test_feedback import review
+from tests.consumers.engine.test_sharding import assert_same
+from tests.trained import engine_for, run
+
+ROOT = Path(__file__).parents[3]
+DETECTORS = "dominant,patterns,round_trip,odd_hour"
+
+
+@pytest.fixture(scope="module")
+def command(example_site, village, tmp_path_factory):
+    """Runs eddywatch beside a history in which X lends Y 7,000 for an hour, and a model of it."""
+    folder, windows = tmp_path_factory.mktemp("commands"), village[0][:24]
+    ts_us = windows[-1].index * DAY_US + np.array([3, 4]) * HOUR_US
+    trip = Transactions.of(["out", "back"], ["X", "Y"], ["Y", "X"], ts_us, [7000, 6990])
+    records = Transactions.concat([*(each.transactions for each in windows), trip]).records()
+    (folder / "history.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+
+    def command(line):
+        path = os.pathsep.join(filter(None, [str(example_site), os.environ.get("PYTHONPATH")]))
+        start = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
+        options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": path}, "text": True}
+        return subprocess.run([*start, *line.split()], capture_output=True, **options)
+
+    options = "--detector-options round_trip.least_amount=500"
+    trained = command(
+        f"train history.jsonl --window 1d --out model --detectors {DETECTORS} {options}"
+    )
+    assert trained.returncode == 0, trained.stderr
+    command.folder = folder
+    return command
+
+
+def test_they_score_and_explain_alike_alone_and_with_two_workers(command):
+    outcomes = []
+    for workers in 1, 2:
+        flags = f"--alert-rate 0.02 --workers {workers} --scores scores.csv --report report.html"
+        replayed = command(f"replay history.jsonl --model model {flags}")
+        assert replayed.returncode == 0, replayed.stderr
+        with (command.folder / "scores.csv").open() as file:
+            header, *rows = csv.reader(file)
+        alerts = [json.loads(line) for line in replayed.stdout.splitlines()]
+        outcomes.append((np.array([row[2:] for row in rows], float), alerts))
+    (scores, alerts), (sharded_scores, sharded_alerts) = outcomes
+
+    assert header == ["id", "window", "score", "dominant", "odd_hour", "patterns"]
+    np.testing.assert_allclose(sharded_scores, scores, atol=1e-4)
+    assert [each["reasons"] for each in sharded_alerts] == [each["reasons"] for each in alerts]
+    (alert,) = (each for each in alerts if each["transaction"]["id"] == "back")
+    assert alert["reasons"][0] == {
+        "code": "round_trip",
+        "text": "X sent 7,000.00 to Y, and had 6,990.00 back within 1 hour",
+        "evidence_ids": ["out", "back"],
+    }
+    assert any(reason["code"] == "odd_hour" for each in alerts for reason in each["reasons"])
+    assert "Round trip" in (command.folder / "report.html").read_text("utf-8")
+    validator = Draft202012Validator(json.loads((ROOT / "docs" / "alert.schema.json").read_bytes()))
+    assert all(map(validator.is_valid, alerts))
+
+
+def test_without_the_package_its_model_is_refused_by_name(command):
+    with pytest.raises(EddywatchError, match=r"no detector 'odd_hour'\. Install the package"):
+        load_model(command.folder / "model", EngineSettings(), None)
+
+
+@pytest.mark.usefixtures("example_installed")
+class TestOnceInstalled:
+    def test_the_model_keeps_their_options_and_refuses_others(self, command):
+        folder, same = command.folder / "model", "round_trip.least_amount=500.0"
+        model = load_model(folder, EngineSettings(detector_options=same), None)
+        assert model.options_of("round_trip") == {"least_amount": 500, "tolerance": 0.02}
+        with pytest.raises(EddywatchError, match="trained with other options for round_trip"):
+            load_model(folder, EngineSettings(detector_options="round_trip.tolerance=0.5"), None)
+
+    @pytest.mark.parametrize("option", ["round_trip.tolerance=2", "round_trip.tolerence=0"])
+    def test_a_bad_option_is_named(self, option):
+        with pytest.raises(EddywatchError, match=f"--detector-options: {option[:-2]}"):
+            engine_for(detectors=DETECTORS, detector_options=option)
+
+    def test_they_run_only_when_they_are_named(self):
+        assert registry.expand(EngineSettings().chosen_detectors)[-1] == "structuring"
+        assert EngineSettings(detectors="default,odd_hour").chosen_detectors[-1] == "odd_hour"
+
+    def test_their_state_and_the_verdicts_on_them_survive_a_restart(self, command, village):
+        model, (windows, schemes) = (
+            load_model(command.folder / "model", EngineSettings(), None),
+            village,
+        )
+        engine, restored = (engine_for(model, alert_rate=0.03) for _ in range(2))
+        list(review(engine, windows[:20], schemes))
+        restored.restore(unpack(pack(engine.state())), model)
+        assert_same(*(list(review(each, windows[20:25], schemes)) for each in (restored, engine)))
+
+    def test_with_labels_the_trees_read_the_new_pattern(self, village):
+        windows = village[0][:30]
+        recipe = Recipe(DAY_US, 0, ("trees", "patterns", "round_trip", "odd_hour"))
+        model = train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=True))
+        assert [*run(engine_for(model), windows[:1])[0].detectors] == [
+            "trees",
+            "odd_hour",
+            "patterns",
+        ]
+        assert "trees" not in model.only(["trees", "patterns"]).detectors
+
+
+@dataclass(eq=False, kw_only=True)
+class Shallow(Dominant):
+    name = "shallow"
+
+
+class Faulty(StreamDetector):
+    name = "faulty"
+
+    def score(self, inputs, state):
+        return Detection(self.scores(len(inputs.snapshot.new)))
+
+
+@pytest.fixture
+def register(monkeypatch):
+    def register(**paths):
+        found = EntryPoints(EntryPoint(name, path, registry.GROUP) for name, path in paths.items())
+        monkeypatch.setattr(registry, "entry_points", found.select)
+
+    return register
+
+
+def test_a_static_detector_needs_only_its_entry_point(register, village, tmp_path):
+    register(shallow=f"{__name__}:Shallow")
+    results = run(engine := engine_for(detectors="dominant,shallow"), village[0][:3])
+    np.testing.assert_allclose(*results[-1].detectors.values())
+    engine.model.on(torch.device("cpu"))[0].detectors["shallow"].network.save(tmp_path / "saved")
+    assert type(Detector.load(tmp_path / "saved")) is Shallow
+
+
+@pytest.mark.parametrize(
+    ("scores", "fault"),
+    [
+        (lambda rows: torch.zeros(rows + 1), "must give one for each"),
+        (lambda rows: torch.zeros(rows) / 0, "not a finite number"),
+    ],
+)
+def test_a_detector_that_breaks_its_contract_is_named(
+    register, monkeypatch, village, scores, fault
+):
+    register(faulty=f"{__name__}:Faulty")
+    monkeypatch.setattr(Faulty, "scores", staticmethod(scores), raising=False)
+    with pytest.raises(EddywatchError, match=f"The detector faulty .*{fault}"):
+        run(engine_for(detectors="faulty"), village[0][:2])
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "cause"),
+    [
+        ("other", f"{__name__}:Faulty", "need the same name"),
+        ("faulty", f"{__name__}:Missing", "Cannot load the detector 'faulty'"),
+        ("faulty", f"{__name__}:DETECTORS", "need the same name"),
+    ],
+)
+def test_a_bad_entry_point_is_named(register, name, path, cause):
+    register(**{name: path})
+    with pytest.raises(EddywatchError, match=cause):
+        engine_for(detectors=name)
