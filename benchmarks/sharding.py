@@ -17,11 +17,12 @@ from benchmarks.measurements import SETTLING
 from benchmarks.service_process import Running, until_killed
 from benchmarks.speed import apart
 from benchmarks.tables import header, row
-from benchmarks.through_kafka import cluster
+from benchmarks.through_kafka import PARTITIONS, cluster
 from benchmarks.workload import SIZES
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.tuning import tune_process
+from eddywatch.stream.windowing.watermark import LOOK_AHEAD
 
 TIMED, LAST_WINDOWS = 14, 3
 
@@ -45,13 +46,15 @@ class Runner:
 
 
 def compare(settings: Settings, size: str) -> None:
-    backlog = SETTLING + TIMED + 1
+    # The backlog goes on for as long as its watermarks look ahead, or the last windows would wait.
+    timed_until = SETTLING + TIMED + 1
+    backlog = timed_until + 2 + PARTITIONS * LOOK_AHEAD // SIZES[size].per_window
     _publish(settings, size, 0, backlog)
     with _service(settings, "several", 2) as two, _service(settings, "one", 1) as one:
         runners = [Runner(two), Runner(one)]
         _take_turns(runners, range(1, SETTLING + 1))
         settled = [replace(each) for each in runners]
-        _take_turns(runners, range(SETTLING + 1, backlog))
+        _take_turns(runners, range(SETTLING + 1, timed_until))
         together, alone = (
             (each.windows - then.windows) * SIZES[size].per_window / (each.seconds - then.seconds)
             for each, then in zip(runners, settled, strict=True)
