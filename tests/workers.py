@@ -1,5 +1,6 @@
 """Groups of workers that the test's own process leads. The others' processes serve every test."""
 
+import gc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing import get_context
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from eddywatch.consumers.engine.result import Result
-from eddywatch.consumers.engine.sharded import LocalData, ShardedRunner
+from eddywatch.consumers.engine.sharded import LocalData, ShardedRunner, ShardedScoredWindow
 from eddywatch.consumers.workers.joining import joined
 from eddywatch.stream.distributed.procedures import remote
 from eddywatch.stream.distributed.resharding import reshard
@@ -46,6 +47,12 @@ class Worker:
         """Gives the leader's runner's state."""
         self.comm.call_each(self._load, saved)
         return self._local.checkpoint.pop("runner")
+
+    @remote("test.scored_windows")
+    def scored_windows(self) -> int:
+        """How many are in this worker's memory."""
+        mine = (each for each in gc.get_objects() if type(each) is ShardedScoredWindow)
+        return sum(each.comm is self.comm for each in mine)
 
     @remote("test.hold")
     def _hold(self, parts: list[Window]) -> None:

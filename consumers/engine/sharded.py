@@ -113,7 +113,7 @@ class ShardedRunner(ModelRunner):
     def _follow_score(
         self, index: int, stragglers: bool, labels: Labels, query: ShadowQuery | None
     ) -> None:
-        self._comm.withdraw(ShardedScoredWindow)  # or two snapshots would be in memory
+        self._comm.withdraw(ShardedScoredWindow)  # a primed window has had no `result`
         scored, _ = self._score(self._local.take_window(index, stragglers), labels, query)
         self._comm.expose(scored)
 
@@ -147,11 +147,13 @@ class ShardedScoredWindow(ScoredWindow):
 
     @remote("window.result")
     def own_result(self) -> Result:
+        """The leader's last call about a window, so a follower lets go of its snapshot."""
+        self.comm.withdraw(ShardedScoredWindow)
         return Result.of(self)
 
     @remote("window.keep_result")
     def keep_result(self) -> None:
-        self.local.results.append(Result.of(self))
+        self.local.results.append(self.own_result())
 
     @remote("window.shortlist")
     def _shortlist(self, least_score: float, payment_keys: list[int]) -> Shortlist | None:

@@ -74,3 +74,16 @@ def test_graphucb_scores_as_it_did():
     bandit.restore(unpack((STATIC / "graphucb.state").read_bytes()))
     released = json.loads(unzipped(STATIC / "scores.json.gz"))["graphucb"]
     np.testing.assert_allclose(bandit.score(*contexts(story.graph())), released, atol=1e-4)
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_an_engine_leaves_alone_the_state_that_it_is_given(released_model, days, saved_again):
+    engine = Engine(SETTINGS, DAY_US, released_model)
+    state = unpack(unzipped(LABELLED / "engine.state.gz"))
+    if saved_again:
+        engine.restore(state, released_model)
+        state = engine.state()
+    before = pack(state)
+    engine.restore(state, released_model)
+    story.score(engine, days[SAVED_AFTER:])
+    assert pack(state) == before

@@ -163,3 +163,9 @@ def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_
     ]
     expected = alone(labelled_model, [window for each in repeated for window in each])
     assert_same(results, [each for each in expected if len(each.transactions)])
+
+
+def test_no_worker_keeps_a_snapshot_between_windows(group_of, village, plain_model):
+    with group_of(2) as leader:
+        assert alerts_of(run(leader, engine_in(leader, plain_model), village[0][:12]))
+        assert leader.comm.call_each(leader.scored_windows) == [0, 0]
