@@ -12,6 +12,7 @@ from torch import Tensor
 
 from eddywatch.models.explain.evidence import Leg, Reason
 from eddywatch.models.scaling import FeatureScaler
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import FeatureSet
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.snapshot import Snapshot
@@ -83,7 +84,12 @@ class SharedWork:
 
 
 class DetectorInput(SharedWork):
-    """One window as the detectors see it."""
+    """One window as the detectors see it.
+
+    Attributes:
+        snapshot: The live graph, with the window's new transactions.
+        scaler: Standardises account features, as in `scaler(snapshot.features)`.
+    """
 
     def __init__(
         self,
@@ -98,7 +104,10 @@ class DetectorInput(SharedWork):
 
     @cached_property
     def affected(self) -> Graph:
-        """The subgraph around the touched accounts, as far out as any detector's `hops`."""
+        """The subgraph around the touched accounts, as far out as any detector's `hops`.
+
+        Its first nodes are the touched accounts, in their order.
+        """
         hops = max(each.hops for each in self._detectors.values())
         return self.snapshot.graph.around(self.snapshot.touched, max(hops, 1))
 
@@ -110,8 +119,25 @@ class DetectorInput(SharedWork):
     def detection(self, name: str) -> Detection:
         """This detector's result, which is worked out once."""
         if name not in self._detections:
-            self._detections[name] = self._detectors[name].score(self, self._states.get(name, {}))
+            found = self._detectors[name].score(self, self._states.get(name, {}))
+            self._detections[name] = self._checked(name, found)
         return self._detections[name]
+
+    def _checked(self, name: str, found: object) -> Detection:
+        if not isinstance(found, Detection) or not isinstance(found.scores, Tensor):
+            came = type(found.scores if isinstance(found, Detection) else found).__name__
+            raise EddywatchError(
+                f"The detector {name} must give Detection(scores) with a tensor, and gave {came}."
+            )
+        count, scored = len(self.snapshot.new), "new transactions"
+        if isinstance(self._detectors[name], AccountDetector):
+            count, scored = len(self.snapshot.touched), "touched accounts"
+        if found.scores.shape != (count,):
+            raise EddywatchError(
+                f"The detector {name} gave scores of shape {list(found.scores.shape)} for {count}"
+                f" {scored}. It must give one for each."
+            )
+        return found
 
 
 class StreamDetector(ABC):
@@ -169,7 +195,7 @@ class StreamDetector(ABC):
 
     @abstractmethod
     def score(self, inputs: DetectorInput, state: State) -> Detection:
-        """Scores a window, and changes nothing.
+        """Scores a window. It must change neither the detector nor `state`.
 
         Args:
             inputs: The window.
@@ -184,14 +210,14 @@ class StreamDetector(ABC):
         return None
 
     def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:
-        """Learns from each window's sample. False if it cannot, and the model goes without it."""
+        """Learns from each window's sample. If it returns False, the model goes without it."""
         return True
 
     def catch_up(self, samples: Sequence[Any], run: "TrainingRun") -> None:  # noqa: B027
         """With labels, once the fusion is fixed: learns from the validation windows too."""
 
     def weights(self) -> State:
-        """All that it has learned, as tensors and JSON values."""
+        """All that it has learned, as tensors and JSON values. Nothing else of `fit` is saved."""
         return {}
 
     def load(self, weights: State, device: torch.device) -> None:  # noqa: B027
@@ -216,17 +242,37 @@ class StreamDetector(ABC):
 
         Args:
             leg: The transaction that alerts.
-            signal: Its score for that transaction.
+            signal: Its score for that transaction. For an `AccountDetector`, it is the one that
+                the transaction got from its two accounts.
             legs: Its `supporting_legs`.
         """
         return None
 
 
 class AccountDetector(StreamDetector):
-    """A detector that scores the touched accounts, which the ensemble then lays on transactions.
+    """A detector that scores the accounts in a window's new transactions: `snapshot.touched`.
 
-    An `anomaly` becomes a z-score among accounts of like degree, and is shared out among the
-    account's new transactions. Of `log_odds`, a transaction gets the mean of its two ends.
+    The ensemble turns those scores into the transactions'. An `anomaly` becomes a z-score among
+    accounts of like degree, and is shared out among the account's new transactions. Of `log_odds`,
+    a transaction gets the mean of its two ends.
+
+    Example:
+        >>> from eddywatch.models.ensemble.ensemble import Ensemble
+        >>> from eddywatch.stream.features import ALL_FEATURES
+        >>> from eddywatch.stream.graph.live import LiveGraph
+        >>> from eddywatch.stream.transactions import Transactions, Window
+        >>> class NearMoney(AccountDetector):
+        ...     name = "near_money"
+        ...     def score(self, inputs, state):
+        ...         paid = inputs.snapshot.feature("paid_now")[inputs.affected.nodes, None]
+        ...         return Detection(inputs.affected.propagate(paid)[:, 0])
+        >>> paid = Transactions.of([*"123"], [*"ACE"], [*"BDF"], [1, 2, 3], [5.0, 9e4, 5.0])
+        >>> snapshot = LiveGraph(60_000_000, torch.device("cpu")).advance(Window(0, paid))
+        >>> output = Ensemble([NearMoney(ALL_FEATURES, NearMoney.Options())]).score(snapshot)
+        >>> output.inputs.detection("near_money").scores.shape
+        torch.Size([6])
+        >>> output.signals["near_money"] > 0
+        tensor([False,  True, False])
     """
 
     stage = "static"

@@ -27,6 +27,9 @@ def pack(state: State) -> bytes:
     Returns:
         The file's bytes, which `unpack` reads.
 
+    Raises:
+        TypeError: If the state holds any other object.
+
     Example:
         >>> import safetensors.torch, torch
         >>> from eddywatch.stream.state import pack
@@ -80,6 +83,10 @@ def _flatten(state: State) -> dict[str, NDArray[Any]]:
         name, is_tensor = str(len(arrays)), isinstance(value, torch.Tensor)
         array = value.numpy(force=True) if isinstance(value, torch.Tensor) else value
         arrays[name] = np.asarray(array, order="C")
+        if arrays[name].dtype.hasobject:
+            raise TypeError(
+                f"expected tensors, arrays of numbers and JSON values, got {type(value).__name__}"
+            )
         return {"$tensor" if is_tensor else "$array": name}
 
     outline = json.dumps(state, default=set_aside).encode()

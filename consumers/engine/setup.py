@@ -9,6 +9,7 @@ import torch
 
 from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.settings.engine import DEFAULT_LABEL_DELAY_US, EngineSettings
+from eddywatch.models import registry
 from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
@@ -30,8 +31,10 @@ def model_and_window(settings: EngineSettings) -> tuple[Model | None, int | None
 
 def load_model(folder: Path, settings: EngineSettings, window_us: int | None) -> Model:
     """As the settings would have it, and tried on a few transactions."""
+    plugins: list[str] = []
     try:
         model = Model.load(folder)
+        plugins = [name for name in model.detectors if not registry.is_built_in(name)]
         check_fits(model, settings, window_us, f"The model in {folder}")
         if "reporting_threshold" in settings.model_fields_set:
             model = model.with_options("structuring", threshold=settings.reporting_threshold)
@@ -42,7 +45,8 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
         raise
     except Exception as error:  # whatever is wrong with the file, it must not stop a service
         cause = str(error).partition("\n")[0].rstrip(".:")
-        raise EddywatchError(f"The model in {folder} is damaged: {cause}.") from error
+        other = f", or the code of {' or '.join(plugins)} cannot run it" if plugins else ""
+        raise EddywatchError(f"The model in {folder} is damaged{other}: {cause}.") from error
     return model
 
 

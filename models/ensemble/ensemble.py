@@ -31,14 +31,20 @@ def untimed(stage: str) -> AbstractContextManager[object]:
 def new_detector(name: str, features: FeatureSet, options: Mapping[str, Any]) -> StreamDetector:
     """The registry's detector of this name, untrained."""
     kind = registry.load(name)
-    is_static = issubclass(kind, Detector)
+    if not (isinstance(kind, type) and issubclass(kind, StreamDetector | Detector)):
+        raise EddywatchError(
+            f"The detector {name} must be a subclass of StreamDetector or of static.Detector."
+        )
+    schema = StaticAdapter.Options if issubclass(kind, Detector) else kind.Options
     try:
-        checked = (StaticAdapter if is_static else kind).Options(**options)
+        checked = schema(**options)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        option = ".".join(map(str, [name, *error["loc"]]))
-        raise EddywatchError(f"--detector-options: {option}: {error['msg']}.") from None
-    return StaticAdapter(kind, features) if is_static else kind(features, checked)
+        option, cause = ".".join(map(str, [name, *error["loc"]])), error["msg"]
+        if error["type"] == "extra_forbidden":
+            cause = f"there is no such option. It has {', '.join(schema.model_fields) or 'none'}"
+        raise EddywatchError(f"--detector-options: {option}: {cause}.") from None
+    return StaticAdapter(kind, features) if issubclass(kind, Detector) else kind(features, checked)
 
 
 @dataclass
@@ -78,6 +84,8 @@ class Ensemble:
         """The account detectors whose scores become z-scores."""
 
         self._of_odds = [each.name for each in of_accounts if each.kind != "anomaly"]
+        account_stages = (each.stage for each in of_accounts)
+        self._last_account_stage = max(account_stages, key=[*self._stages].index, default=None)
         self._baselines = ZScoreBaselines(len(self.of_anomalies), self._device)
         self._states: dict[str, State] = {}
 
@@ -90,9 +98,9 @@ class Ensemble:
         for stage, detectors in self._stages.items():
             with self._timer(stage):
                 output.signals |= {d.name: inputs.detection(d.name).scores for d in detectors}
-                if stage == AccountDetector.stage:
+                if stage == self._last_account_stage:
                     self._lay_on_transactions(output)
-        output.signals = {name: self._checked(name, output) for name in self.detectors}
+        output.signals = {name: output.signals[name].float() for name in self.detectors}
         return output
 
     def advance(self, output: EnsembleOutput) -> None:
@@ -120,15 +128,6 @@ class Ensemble:
             odds = snapshot.for_ends(torch.stack([signals[name] for name in names], 1))
             output.odds = dict(zip(names, odds.T[:, snapshot.new_ends], strict=True))
             signals |= {name: of_ends.mean(0) for name, of_ends in output.odds.items()}
-
-    def _checked(self, name: str, output: EnsembleOutput) -> Tensor:
-        signal, rows = output.signals[name], len(output.inputs.snapshot.new)
-        if signal.shape != (rows,):
-            raise EddywatchError(
-                f"The detector {name} gave scores of shape {list(signal.shape)} for {rows} new"
-                " transactions. It must give one for each."
-            )
-        return signal.float()
 
 
 def _on(device: torch.device, value: Any) -> Any:

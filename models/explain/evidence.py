@@ -11,7 +11,7 @@ from torch import Tensor
 
 from eddywatch.models.explain.wording import listed, money, span
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.features import column
 from eddywatch.stream.features.accounts import EVER
 from eddywatch.stream.graph.subgraph import Subgraph
 
@@ -45,7 +45,7 @@ class Account:
 
     def __getitem__(self, feature: str) -> float:
         """A feature in its natural unit: a count, an amount or a number of windows."""
-        return math.expm1(self.subgraph.features[self.key][ACCOUNT_FEATURES.index(feature)])
+        return math.expm1(self.subgraph.features[self.key][column(feature)])
 
     def legs(self, role: int) -> Tensor:
         """The positions of its live transactions as sender or as receiver."""

@@ -37,6 +37,7 @@ class Flows(SharedWork):
         size: [live], the amount, or 0 if there is none.
         ts_us, ticks: [live], the time, as it is and as `TemporalIndex` takes it.
         strangers: [live], whether it was the first dealing between its two accounts.
+        new: For `SENDER` and `RECEIVER`, the positions of the transactions that have just come.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -48,7 +49,6 @@ class Flows(SharedWork):
         self._usable = [snapshot.held(role, usable) for role in (SENDER, RECEIVER)]
         first = snapshot.first_new
         self.new = [which(each[first:]) + first for each in self._usable]
-        """By role: the positions of those that have just come."""
 
         # In windows, from twenty before this one. Stragglers from further off stand at the edge.
         time = (edges.ts_us - (snapshot.index - 20) * snapshot.window_us).double()
@@ -72,7 +72,7 @@ class Flows(SharedWork):
         return self.by_account(RECEIVER, self._usable[RECEIVER])
 
     def matches(self, roots: Tensor, legs: Tensor, evidence: Tensor) -> Matches:
-        """Each root's best instance with evidence above 0.
+        """Each root's best instance with evidence above 0, for a search that stayed at one account.
 
         Args:
             roots: [instances], the position of the new transaction that each was found from.

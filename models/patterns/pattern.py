@@ -48,7 +48,12 @@ class Pattern(StreamDetector):
 
     @abstractmethod
     def find(self, flows: Flows) -> Matches:
-        """Each new transaction's best instance, if it has one. `Flows.matches` gives them so."""
+        """Each new transaction's best instance, if it has one.
+
+        Where all its legs are at one account, give their positions to `Flows.matches`. A search
+        that goes on through `Snapshot.visit` has references instead. It starts from
+        `flows.new[SENDER]`, and returns `Matches(roots, references, evidence).best()`.
+        """
 
     @abstractmethod
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
@@ -66,7 +71,7 @@ class Pattern(StreamDetector):
         evidence = snapshot.features.new_zeros(len(snapshot.edges) - snapshot.first_new)
         if not len(matches):
             return Detection(evidence[: len(snapshot.new)], working=matches)
-        evidence[matches.roots - snapshot.first_new] = matches.evidence
+        evidence[matches.roots - snapshot.first_new] = matches.evidence.to(evidence)
         return Detection(evidence[snapshot.new - snapshot.first_new], working=matches)
 
     def supporting_legs(

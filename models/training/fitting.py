@@ -1,5 +1,6 @@
 """Training a whole model, through the same graph and the same detectors that serve it."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from eddywatch.models.training.stacking import stack
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME
+
+log = logging.getLogger(__name__)
 
 _CALIBRATION_WINDOWS = 100  # several times as many as a calibration remembers
 _LEAD_IN_WINDOWS = 2 * EDGE_LIFETIME  # for the detectors' state to settle before scores count
@@ -51,6 +54,8 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
     detectors = [each for each in recipe.new_detectors() if plan.labelled or not each.needs_labels]
     if not detectors:
         raise EddywatchError("Without labels, none of these detectors can learn. Name another.")
+    for name in sorted(recipe.options.keys() - {each.name for each in detectors}):
+        log.warning("The options for %s are ignored: it is not among the detectors to train.", name)
     hops = max((each.hops for each in detectors if isinstance(each, AccountDetector)), default=0)
     run = TrainingRun(windows, recipe, plan, track, hops)
     latest = plan.studied[-_CALIBRATION_WINDOWS:][0]
@@ -91,7 +96,12 @@ def _fit(
     tracked = run.track(quick, "Fitting the static detectors", len(quick))
     has_learned = {each.name: each.fit(samples[each.name], run) for each in tracked}
     has_learned |= {d.name: d.fit(samples[d.name], run) for d in detectors if d not in quick}
-    return [each for each in detectors if has_learned[each.name]]
+    failed = [name for name, outcome in has_learned.items() if outcome is False]
+    if len(failed) == len(detectors):
+        raise EddywatchError(f"No detector could learn from this history: {', '.join(failed)}.")
+    for name in failed:
+        log.warning("%s could not learn from this history, so the model goes without it.", name)
+    return [each for each in detectors if each.name not in failed]
 
 
 def _calibrate(

@@ -9,6 +9,7 @@ in its own `FeatureSet`, by name, so a release can add a feature and still run o
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -118,9 +119,17 @@ ALL_FEATURES = FeatureSet(_VIEWS, _ACCOUNT_FRAUD, _EDGE_BEHAVIOUR, ("pair_fraud"
 ACCOUNT_FEATURES, EDGE_FEATURES = ALL_FEATURES.accounts, ALL_FEATURES.edges
 
 
+def column(name: str, among: tuple[str, ...] = ACCOUNT_FEATURES) -> int:
+    """Where this feature stands."""
+    if name not in among:
+        (near,) = get_close_matches(name, among, 1, 0)
+        raise ValueError(f"there is no feature {name!r} here. The nearest is {near}.")
+    return among.index(name)
+
+
 def columns(names: Iterable[str], among: tuple[str, ...] = ACCOUNT_FEATURES) -> list[int]:
     """Where these features stand."""
-    return [among.index(name) for name in names]
+    return [column(name, among) for name in names]
 
 
 def select(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.stream.edges import SENDER, Edges
-from eddywatch.stream.features import ACCOUNT_FEATURES, CONSTANT, EDGE_FEATURES
+from eddywatch.stream.features import CONSTANT, EDGE_FEATURES, column
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.frames import Frames
 from eddywatch.stream.transactions import Transactions
@@ -93,12 +93,12 @@ class Snapshot:
         return latest.take(self.new.cpu().numpy() - self.first_new)
 
     def feature(self, name: str) -> Tensor:
-        """[nodes]: one column of X."""
-        return self.features[:, ACCOUNT_FEATURES.index(name)]
+        """[nodes]: one column of X. Counts, amounts and ages are log(1 + x)."""
+        return self.features[:, column(name)]
 
     def edge_feature(self, name: str) -> Tensor:
         """[new]: one column of `edge_features`."""
-        return self.edge_features[:, EDGE_FEATURES.index(name)]
+        return self.edge_features[:, column(name, EDGE_FEATURES)]
 
     def features_at_ends(self, rows: Tensor | slice = slice(None)) -> Tensor:
         """X [2, rows, features] for the senders and the receivers of these rows."""
@@ -107,7 +107,7 @@ class Snapshot:
     def neighbour_means(self, nodes: Tensor) -> Tensor:
         """[nodes, features]: the mean X over each account and its neighbours, weighted by Â."""
         smoothed = self.frames.newest[nodes]
-        return smoothed / smoothed[:, ACCOUNT_FEATURES.index(CONSTANT), None]
+        return smoothed / smoothed[:, column(CONSTANT), None]
 
     # Over the whole graph.
 
@@ -154,7 +154,17 @@ class Snapshot:
         return torch.arange(len(refs), device=refs.device), refs
 
     def visit(self, refs: Tensor, visitor: Visitor) -> Sequence[Tensor]:
-        """Runs `visitor` on the positions that these references lead to, and gives its rows."""
+        """Goes to the account that each reference leads to, where all its transactions are held.
+
+        Args:
+            refs: [n], from `refs`. None may be -1.
+            visitor: It runs on the worker that holds the account, and gets the transactions'
+                positions there. So it must read only those and the snapshot, and give back
+                references and keys, never positions or nodes.
+
+        Returns:
+            The visitor's columns. The first says which of `refs` each row is for.
+        """
         return visitor(refs)
 
     def look_up(self, refs: Tensor, row_of: Callable[[Tensor], Tensor]) -> Tensor:

@@ -17,17 +17,23 @@ from jsonschema import Draft202012Validator
 from eddywatch.consumers.engine.setup import load_model
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models import registry
-from eddywatch.models.detector import Detection, StreamDetector
+from eddywatch.models.detector import AccountDetector, Detection, StreamDetector
+from eddywatch.models.ensemble.ensemble import Ensemble
+from eddywatch.models.patterns import Pattern
 from eddywatch.models.static import Detector, Dominant
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import ALL_FEATURES
+from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
-from eddywatch.stream.transactions import Transactions
+from eddywatch.stream.transactions import Transactions, Window
 from tests.consumers.alerts.test_feedback import review
 from tests.consumers.engine.test_sharding import assert_same
+from tests.docs.pages import blocks
+from tests.streams import CPU
 from tests.trained import engine_for, run
 
 ROOT = Path(__file__).parents[3]
@@ -99,10 +105,17 @@ class TestOnceInstalled:
         with pytest.raises(EddywatchError, match="trained with other options for round_trip"):
             load_model(folder, EngineSettings(detector_options="round_trip.tolerance=0.5"), None)
 
-    @pytest.mark.parametrize("option", ["round_trip.tolerance=2", "round_trip.tolerence=0"])
-    def test_a_bad_option_is_named(self, option):
-        with pytest.raises(EddywatchError, match=f"--detector-options: {option[:-2]}"):
+    @pytest.mark.parametrize(
+        ("option", "cause"),
+        [("round_trip.tolerance=2", "less than"), ("round_trip.tolerence=0", "has least_amount")],
+    )
+    def test_a_bad_option_is_named(self, option, cause):
+        with pytest.raises(EddywatchError, match=f"--detector-options: {option[:-2]}: .*{cause}"):
             engine_for(detectors=DETECTORS, detector_options=option)
+
+    def test_options_for_one_that_is_not_named_bring_a_warning(self, village, caplog):
+        run(engine_for(detectors="cycle", detector_options="odd_hour.decay=0.5"), village[0][:2])
+        assert "The options for odd_hour are ignored" in caplog.text
 
     def test_they_run_only_when_they_are_named(self):
         assert registry.expand(EngineSettings().chosen_detectors)[-1] == "structuring"
@@ -142,6 +155,53 @@ class Faulty(StreamDetector):
         return Detection(self.scores(len(inputs.snapshot.new)))
 
 
+class Learner(StreamDetector):
+    """Its author has forgotten `weights` and `load`, and that `fit` returns something."""
+
+    name = "learner"
+
+    def fit(self, samples, run):
+        self.usual = 3.0
+
+    def score(self, inputs, state):
+        return Detection(inputs.snapshot.edge_feature("amount") - self.usual)
+
+
+class Age(AccountDetector):
+    name = "age"
+
+    def score(self, inputs, state):
+        return Detection(inputs.snapshot.feature("age")[inputs.snapshot.touched])
+
+
+class Large(Pattern):
+    name = "large"
+
+    def find(self, flows):
+        new = flows.new[0]
+        return flows.matches(new, new[:, None], flows.size[new].double().log1p())
+
+    def describe(self, legs):
+        return "A large payment", []
+
+
+class Baseless:
+    name = "baseless"
+
+
+def signals_of(detectors, windows):
+    graph = LiveGraph(DAY_US, CPU)
+    *_, snapshot = map(graph.advance, windows)
+    return (
+        Ensemble([kind(ALL_FEATURES, kind.Options()) for kind in detectors]).score(snapshot).signals
+    )
+
+
+def trained(windows, *detectors):
+    recipe = Recipe(DAY_US, 0, detectors)
+    return train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=False))
+
+
 @pytest.fixture
 def register(monkeypatch):
     def register(**paths):
@@ -163,6 +223,7 @@ def test_a_static_detector_needs_only_its_entry_point(register, village, tmp_pat
     ("scores", "fault"),
     [
         (lambda rows: torch.zeros(rows + 1), "must give one for each"),
+        (np.zeros, "with a tensor, and gave ndarray"),
         (lambda rows: torch.zeros(rows) / 0, "not a finite number"),
     ],
 )
@@ -181,9 +242,66 @@ def test_a_detector_that_breaks_its_contract_is_named(
         ("other", f"{__name__}:Faulty", "need the same name"),
         ("faulty", f"{__name__}:Missing", "Cannot load the detector 'faulty'"),
         ("faulty", f"{__name__}:DETECTORS", "need the same name"),
+        ("baseless", f"{__name__}:Baseless", "must be a subclass"),
     ],
 )
 def test_a_bad_entry_point_is_named(register, name, path, cause):
     register(**{name: path})
     with pytest.raises(EddywatchError, match=cause):
         engine_for(detectors=name)
+
+
+def test_an_account_detector_must_score_the_touched_accounts(village):
+    class Everyone(Age):
+        def score(self, inputs, state):
+            return Detection(inputs.snapshot.feature("age"))
+
+    with pytest.raises(EddywatchError, match=r"touched accounts\. It must give one for each"):
+        signals_of([Everyone], village[0][:3])
+
+
+def test_a_stage_is_only_a_label(village):
+    class Staged(Age):
+        name = stage = "staged"
+
+    signals = signals_of([Age, Staged], village[0][:3])
+    assert signals["age"].any()
+    assert signals["staged"].equal(signals["age"])
+
+
+def test_a_pattern_may_give_its_evidence_in_any_precision(village):
+    assert signals_of([Large], village[0][:1])["large"].max() > 3
+
+
+def test_a_misspelt_feature_is_named(village):
+    with pytest.raises(ValueError, match=r"no feature 'amont' here\. The nearest is amount"):
+        LiveGraph(DAY_US, CPU).advance(village[0][0]).edge_feature("amont")
+
+
+def test_one_that_saves_nothing_is_named_when_its_model_is_loaded(register, village, tmp_path):
+    register(learner=f"{__name__}:Learner")
+    trained(village[0][:2], "learner").save(tmp_path)
+    with pytest.raises(EddywatchError, match=r"the code of learner cannot run it: .*'usual'"):
+        load_model(tmp_path, EngineSettings(), None)
+
+
+def test_weights_that_cannot_be_saved_are_named():
+    with pytest.raises(TypeError, match="JSON values, got Baseless"):
+        pack({"weights": Baseless()})
+
+
+def test_one_that_cannot_learn_is_left_out_aloud(register, monkeypatch, village, caplog):
+    register(learner=f"{__name__}:Learner")
+    monkeypatch.setattr(Learner, "fit", lambda *_: False)
+    assert trained(village[0][:2], "learner", "cycle").detectors == ("cycle",)
+    assert "learner could not learn" in caplog.text
+    with pytest.raises(EddywatchError, match="No detector could learn from this history: learner"):
+        trained(village[0][:2], "learner")
+
+
+def test_the_manuals_pattern_follows_a_payment_through_two_accounts():
+    (block,) = (each for each in blocks("python") if each.page.name == "extending.md")
+    exec(block.text, names := {})
+    paid = Transactions.of([*"1234"], [*"ABCX"], [*"BCDY"], [1, 2, 3, 4], [900, 890, 880, 870])
+    evidence = signals_of([names["Relay"]], [Window(0, paid)])["relay"]
+    assert (evidence > 0).tolist() == [False, False, True, False]
