@@ -116,10 +116,8 @@ def _context(settings: Settings, storage: Checkpoints) -> Context:
     model, window_us = model_and_window(settings)
     assert window_us, "the check of the model comes first"
     metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
-    engine, processor = (
-        Engine(settings, window_us, model),
-        PartitionProcessor(settings, metrics, now_us),
-    )
+    engine = Engine(settings, window_us, model)
+    processor = PartitionProcessor(settings, metrics, now_us)
     checkpointer, never = Checkpointer(storage, Executor(), metrics, now_us), threading.Event()
     pipeline = partial(_Rehearsal, processor, window_us, engine)
     return Context(settings, processor, checkpointer, pipeline, metrics, now_us, never)

@@ -40,7 +40,7 @@ class TopicOutcomes:
 
 @dataclass
 class RecordOutcomes:
-    """What became of the records that have been read since the last commit."""
+    """The outcomes of the records that have been read since the last commit."""
 
     transactions: TopicOutcomes = field(default_factory=TopicOutcomes)
     labels: TopicOutcomes = field(default_factory=TopicOutcomes)

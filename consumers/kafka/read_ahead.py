@@ -41,10 +41,8 @@ class ReadAhead:
         self._ask(added)
         is_due = any(batch.partition not in paused for batch in self._buffered)
         poll = Poll() if is_due else self._answer()
-        self._buffered, self._positions = (
-            self._buffered + poll.batches,
-            self._positions | poll.positions,
-        )
+        self._buffered = self._buffered + poll.batches
+        self._positions = self._positions | poll.positions
         given = self._release(paused)
         withheld = {*paused, *(batch.partition for batch in self._buffered)}
         positions = {batch.partition: int(batch.offsets[-1]) + 1 for batch in given}

@@ -22,6 +22,7 @@ from eddywatch.stream.reading import InputProfile, TransactionDecoder
 from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import now_us
 from eddywatch.stream.transactions import NO_TIME, Transactions
+from eddywatch.stream.windowing.watermark import LATEST
 
 logger = logging.getLogger(__name__)
 
@@ -97,10 +98,8 @@ class TopicHistory(SpooledHistory):
     def _transactions(
         self, starts: Offsets, ends: Offsets, cut: set[str]
     ) -> Iterator[Transactions]:
-        decoder, latest_us = (
-            TransactionDecoder(self._settings),
-            self._now_us + self._settings.max_clock_skew,
-        )
+        decoder = TransactionDecoder(self._settings)
+        latest_us = self._now_us + self._settings.max_clock_skew
         for batch in self._batches(starts, ends):
             decoded = decoder.decode(*batch.messages)
             self._profile += decoded.profile
@@ -112,7 +111,7 @@ class TopicHistory(SpooledHistory):
             self._progress(self.read)
             if batch.partition in cut and len(usable):
                 cut.remove(batch.partition)
-                first_us = int(np.median(usable["ts_us"][:15]))  # a few clocks may be wrong
+                first_us = int(np.median(usable["ts_us"][:LATEST]))  # a few clocks may be wrong
                 self.whole_from_us = max(self.whole_from_us, first_us)
             yield usable
 
@@ -120,9 +119,8 @@ class TopicHistory(SpooledHistory):
         if not (topic := self._client.topic(name)):
             return {}, {}
         partitions = partitions_of(name, topic)
-        return self._client.offsets_at(partitions, start), self._client.offsets_at(
-            partitions, "latest"
-        )
+        starts = self._client.offsets_at(partitions, start)
+        return starts, self._client.offsets_at(partitions, "latest")
 
     def _batches(self, starts: Offsets, ends: Offsets) -> Iterator[Batch]:
         """One partition after another, so that the same topics are always read in one order."""

@@ -75,6 +75,6 @@ def _unknown(verdict: Verdict) -> RejectedRecord:
     return RejectedRecord(Reject(verdict.position, UNKNOWN_ALERT, message), value)
 
 
-def _quoting(refusal: RejectedRecord) -> dict[str, Any]:
-    value = refusal.value.decode(errors="backslashreplace")
-    return {"schema": 1, **asdict(refusal.reject), "value": value}
+def _quoting(record: RejectedRecord) -> dict[str, Any]:
+    value = record.value.decode(errors="backslashreplace")
+    return {"schema": 1, **asdict(record.reject), "value": value}

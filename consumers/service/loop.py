@@ -45,11 +45,8 @@ class Service:
     ) -> None:
         """`preflight` may refuse the start, after its recovery and before it fences anyone."""
         self._context, self._metrics = context, context.metrics
-        self._connect, self._preflight, self._checkpointer = (
-            connect,
-            preflight,
-            context.checkpointer,
-        )
+        self._connect, self._preflight = connect, preflight
+        self._checkpointer = context.checkpointer
         self._in_doubt: Commit | None = None
         self._stuck_at: int | None = None  # the `_progress` of a commit that has failed
         self._forgets_early = False

@@ -55,10 +55,8 @@ class ServiceProcess:
 
     def __init__(self, settings: Settings, stack: ExitStack, port: int, leads: bool = True) -> None:
         self._settings, self._stack = settings, stack
-        stages, health = (
-            ("decode", *STAGES, "commit", "checkpoint"),
-            Health(settings.stall_timeout, now_us),
-        )
+        stages = "decode", *STAGES, "commit", "checkpoint"
+        health = Health(settings.stall_timeout, now_us)
         self.metrics = metrics = Metrics(stages, (*get_args(RejectCode), FUTURE_TIME), health)
         self._files = files = ModelFiles(settings) if leads else None
         self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)

@@ -52,10 +52,8 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[Communi
     rank, size, local_rank, local_size = (
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     )
-    own, timeout = (
-        Capabilities.of(device, local_rank, local_size),
-        timedelta(microseconds=timeout_us),
-    )
+    own = Capabilities.of(device, local_rank, local_size)
+    timeout = timedelta(microseconds=timeout_us)
     try:
         store, _, _ = next(rendezvous(meeting_place, rank, size, timeout=timeout))
         store.set_timeout(timeout)

@@ -36,8 +36,8 @@ _ERROR_FILE = "error.txt"
 
 @dataclass(frozen=True)
 class RefitJob:
-    """What to refit on. It ends where the service was, so no window is scored by a model that
-    knows later ones."""
+    """The records and settings for a refit. The records end where the service was, so no window
+    is scored by a model that knows later ones."""
 
     settings: Settings
     window_us: int

@@ -39,7 +39,7 @@ class JournalEnd:
 
 @dataclass
 class RecoveryPoint:
-    """Where a recovery starts, and the journal's entries from there to its end."""
+    """The start of a recovery, with the journal's entries from there to its end."""
 
     entries: list[JournalEntry] = field(default_factory=list)
     """From the checkpoint's own, or from the one that has the origin. Empty if there is neither."""

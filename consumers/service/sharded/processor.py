@@ -142,6 +142,7 @@ class ShardedProcessor(PartitionProcessor):
         """Also gives whether this worker has been told to stop, so that all should."""
         self._buffer.closed, self._metrics.health.ready = closed, True
         self._local.results = []  # any that are left will never be committed
+        self._local.checkpoint = {}  # a start may have loaded one, and then gone on without it
         self._has_partitions |= bool(added := self._own(added))
         # A poll that finds nothing waits, and the workers that have a backlog must not.
         is_idle = lagging and self._comm.rank not in map(self._reader_of, lagging)
