@@ -7,10 +7,13 @@ import numpy as np
 import pyarrow.csv
 import pytest
 
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.engine.setup import load_model
-from eddywatch.consumers.settings import EngineSettings
+from eddywatch.consumers.service.models.files import ModelFiles
+from eddywatch.consumers.settings import EngineSettings, Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.reading import Fields, History
+from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
 from tests.streams import FIRST, day
 from tests.trained import engine_for, run
@@ -75,3 +78,13 @@ def test_it_scores_as_it_did_with_the_memory_that_is_set(folder, windows):
     released = pyarrow.csv.read_csv(RELEASED / "scores.csv")["score"]
     np.testing.assert_allclose(as_set, released, atol=1e-4)
     assert not np.allclose(by_default, released, atol=1e-4)
+
+
+@pytest.mark.parametrize("threshold", [5000, 6000])
+def test_a_service_keeps_the_model_that_the_release_derived_unless_it_differs(folder, threshold):
+    state = unpack(Model.load(folder).data) | {"reporting_threshold": 5000.0}
+    in_force = DesiredModels(derived := Model(pack(state)), derived)
+    files = ModelFiles(Settings(model=folder, shadow_model=folder, reporting_threshold=threshold))
+    offered = files.desired(DesiredModels())
+    assert offered.model.id != derived.id
+    assert files.desired(in_force) == (in_force if threshold == 5000 else offered)

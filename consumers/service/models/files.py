@@ -1,7 +1,10 @@
 """The files of --model and --shadow-model, followed while the service runs."""
 
 import logging
+from functools import lru_cache
 from pathlib import Path
+
+import torch
 
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.engine.setup import load_model
@@ -54,8 +57,8 @@ class ModelFiles(ModelSource):
                 each.tell_refusal()
 
     def desired(self, in_force: DesiredModels) -> DesiredModels:
-        shadow = (self._shadow.model or in_force.shadow) if self._shadow.watcher else None
-        return DesiredModels(self._main.model or in_force.model, shadow)
+        shadow = _chosen(self._shadow.model, in_force.shadow) if self._shadow.watcher else None
+        return DesiredModels(_chosen(self._main.model, in_force.model), shadow)
 
     @property
     def refusal(self) -> str | None:
@@ -90,3 +93,20 @@ class _File:
     def tell_refusal(self) -> None:
         if self.refusal:
             logger.error("%s The model from before goes on.", self.refusal)
+
+
+def _chosen(offered: Model | None, in_force: Model | None) -> Model | None:
+    """The offered model, unless it is the one in force under another id.
+
+    --detectors and --reporting-threshold derive a model from the file's, and each release packs
+    that in its own format. Changing over to the copy would calibrate it afresh, and move alerts.
+    """
+    if offered and in_force and offered.id != in_force.id:
+        return in_force if _repacked_id(offered) == _repacked_id(in_force) else offered
+    return offered or in_force
+
+
+@lru_cache(maxsize=4)  # the offered model and the one in force, to alert and as the shadow
+def _repacked_id(model: Model) -> str:
+    parts = model.on(torch.device("cpu"))
+    return Model.of(*parts, model.window_us, model.label_delay_us, model.memory).id
