@@ -43,7 +43,7 @@ def step(model: Path, options: argparse.Namespace) -> None:
 
 def stages(model: Path, options: argparse.Namespace) -> None:
     """A window through the engine, in ms. Memory is the peak beyond an idle process's."""
-    shown = [stage for stage in STAGES if stage not in ("trees", "train")]
+    shown = [stage for stage in STAGES if stage not in ("trees", "custom", "train")]
     header("Size", *shown, "All", "µs each", "Memory, MB", "kB each", "GPU, MB")
     for size in options.sizes or ["tiny", "small", "medium"]:
         found, count = (

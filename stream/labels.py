@@ -198,10 +198,14 @@ class LabelQueue:
             self.add(LabelBatch.of(Labels.of_history(window, self._window_us, delay_us)))
 
     def pop_labels(self, index: int) -> Labels:
-        """Gives up the transactions' labels that have matured by this window."""
+        """Gives up the transactions' labels that have matured by this window.
+
+        `DIRECT` ones come last, so a verdict overrules a topic's label of the same instant.
+        """
+        in_order = sorted(self._waiting.items(), key=lambda each: (each[0] == DIRECT, each[0]))
         due = [
             self._pop(source, self._has_matured(batch, index) & ~batch.is_verdict)
-            for source, batch in sorted(self._waiting.items())
+            for source, batch in in_order
         ]
         return sum(due[1:], due[0]).labels() if any(due) else Labels.none()
 

@@ -39,6 +39,7 @@ STAGES = (
     "static",
     "patterns",
     "trees",
+    "custom",
     "blend",
     "alerts",
     "learn",

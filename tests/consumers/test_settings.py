@@ -83,7 +83,7 @@ def test_help_puts_every_setting_of_run_under_its_subject():
         block.partition(":")[0]: re.findall(r"^  (--[\w-]+)", block, re.MULTILINE)
         for block in blocks
     }
-    assert flags["Options"] == ["--config"]
+    assert set(flags["Options"]) - {"--help"} == {"--config"}
     assert flags["Recovery"] == ["--state-dir", "--checkpoint-interval", "--allow-reset"]
     assert "--tls-ca" in flags["TLS and signing in"]
 

@@ -43,11 +43,11 @@ def test_each_matures_once_in_the_first_window_that_begins_after_it_is_known(kno
     assert (len(queue), popped(queue, window + 1)) == (0, ([], []))
 
 
-def test_labels_come_out_by_source_however_the_polls_interleaved():
+def test_labels_come_out_by_source_and_direct_ones_last_however_the_polls_interleaved():
     a, more_a, b = ("a", labels_at(10, 1)), ("a", labels_at(3)), ("b", labels_at(2, 19))
     direct = DIRECT, labels_at(9)
     for queue in queue_of(a, more_a, b, direct), queue_of(b, a, direct, more_a):
-        assert queue.pop_labels(1).known_us.tolist() == [9, 1, 3, 2]
+        assert queue.pop_labels(1).known_us.tolist() == [1, 3, 2, 9]
         assert len(queue) == 2
 
 
