@@ -20,7 +20,7 @@ from eddywatch.consumers.metrics.server import serving
 from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
-from eddywatch.consumers.workers.signals import stop_on_signals
+from eddywatch.consumers.workers.signals import stop_on_signals, wait_for
 from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, now_us
 from eddywatch.stream.transactions import Transactions, Window
@@ -76,7 +76,7 @@ def _through_kafka(settings: Settings, stop: threading.Event) -> None:
         for each in running:
             each.add_done_callback(lambda _: stop.set())
         try:
-            stop.wait()
+            wait_for(stop)
         finally:
             stop.set()
     for each in running:

@@ -14,7 +14,7 @@ from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.launcher import launch
-from eddywatch.consumers.workers.signals import stop_on_signals
+from eddywatch.consumers.workers.signals import stop_on_signals, wait_for
 from eddywatch.consumers.workers.worker import WorkerJob
 from eddywatch.stream.errors import WorkerLost
 
@@ -33,7 +33,7 @@ def run_broker(port: int) -> None:
     with local_broker(port) as address:
         stop = stop_on_signals()
         say(f"Kafka is ready on {address}. Ctrl-C stops it and removes its data.")
-        stop.wait()
+        wait_for(stop)
 
 
 def run_service(settings: Settings) -> None:

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 
 from eddywatch.consumers.systems import refuse_on_windows
-from eddywatch.consumers.workers.signals import holding_signals
+from eddywatch.consumers.workers.signals import WAKE_EVERY_S, holding_signals
 from eddywatch.consumers.workers.worker import StopPipe, WorkerJob, cause_of, run_worker
 from eddywatch.stream.errors import WorkerLost
 
@@ -83,7 +83,7 @@ def _run_workers(job: WorkerJob, folder: Path, restarts: int, pipe: StopPipe) ->
         run_worker, arguments, job.workers, join=False, start_method="forkserver"
     )
     try:
-        while not workers.join(grace_period=_GRACE_S):
+        while not workers.join(WAKE_EVERY_S, _GRACE_S):
             pass
     except (ProcessExitedException, ProcessRaisedException) as failure:
         return cause_of(failure.error_index, workers.processes[failure.error_index].exitcode)

@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 _STOPPING = signal.SIGINT, signal.SIGTERM
 
+WAKE_EVERY_S = 0.2
+"""The main thread must not wait for longer at a time. The system may hand a signal to any thread,
+and Python runs its handler only once the main thread is awake."""
+
 
 def stop_on_signals(also: threading.Event | None = None) -> threading.Event:
     """Set by Ctrl-C or SIGTERM, even by one that was held until now."""
@@ -20,6 +24,12 @@ def stop_on_signals(also: threading.Event | None = None) -> threading.Event:
         signal.signal(each, handle)
     admit_signals()
     return stop
+
+
+def wait_for(stop: threading.Event) -> None:
+    """For the main thread: see `WAKE_EVERY_S`."""
+    while not stop.wait(WAKE_EVERY_S):
+        pass
 
 
 @contextmanager
