@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from eddywatch.stream.io.arrow import from_ipc, to_ipc
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window
@@ -135,13 +136,10 @@ class LabelBatch:
 
     @classmethod
     def from_bytes(cls, data: NDArray[np.uint8]) -> Self:
-        return cls(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
+        return cls(from_ipc(data))
 
     def to_bytes(self) -> NDArray[np.uint8]:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, SCHEMA) as writer:
-            writer.write_table(self.table.combine_chunks())
-        return np.frombuffer(sink.getvalue(), np.uint8)
+        return to_ipc(self.table.combine_chunks())
 
     def __len__(self) -> int:
         return self.table.num_rows

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
+from eddywatch.stream.io.arrow import from_ipc, to_ipc
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.times import format_instant
 
@@ -118,14 +119,11 @@ class Transactions:
 
     @classmethod
     def from_bytes(cls, data: NDArray[np.uint8]) -> Self:
-        return cls(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
+        return cls(from_ipc(data))
 
     def to_bytes(self) -> NDArray[np.uint8]:
         """The columns as an Arrow stream, for saving beside tensors."""
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, SCHEMA) as writer:
-            writer.write_table(self.table)
-        return np.frombuffer(sink.getvalue(), np.uint8).copy()
+        return to_ipc(self.table)
 
     def __len__(self) -> int:
         return self.table.num_rows

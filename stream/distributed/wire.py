@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from eddywatch.stream.io.arrow import from_ipc, to_ipc
+
 _NUMBER_KINDS = "biuf"  # of NumPy's dtypes: all that hold no pointer
 
 
@@ -41,10 +43,7 @@ def _to_builtins(value: object) -> object:
         case np.number() | np.bool_():
             return value.item()
         case pa.Table():
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, value.schema) as writer:
-                writer.write_table(value)
-            return sink.getvalue().to_pybytes()
+            return to_ipc(value).tobytes()
     raise NotImplementedError(f"a {type(value).__name__} cannot be sent to another worker")
 
 
@@ -66,7 +65,7 @@ def _from_builtins(expected: Any, value: Any) -> object:
 def _table_of(data: bytes) -> pa.Table:
     """Arrow's reader trusts the offsets in a stream, and a wrong one would read other memory."""
     try:
-        table = pa.ipc.open_stream(data).read_all()
+        table = from_ipc(data)
         table.validate(full=True)
     except (OSError, pa.ArrowException) as error:
         raise ValueError(f"expected an Arrow table: {error}") from error
