@@ -64,8 +64,8 @@ class Backtest:
         self._recipe = recipe_of(settings, window_us)
         self._validation_from, self._test_from = split
         self._test_from_us = self._test_from * window_us
-        tallies = [np.bincount(each.transactions["label"] + 1, minlength=3) for each in windows()]
-        self._count, self._only_fraud = len(tallies), not any(each[1] for each in tallies)
+        has_clean = [(each.transactions["label"] == 0).any() for each in windows()]
+        self._count, self._only_fraud = len(has_clean), not any(has_clean)
         self._past_labels, self._unsettled_from = self._labels_before_test()
         self._scores: dict[str, list[Column]] = defaultdict(list)
 

@@ -69,7 +69,7 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
             for each in detectors:
                 each.catch_up(samples[each.name], run)
             passed = _signals("Taking histograms", detectors, run, latest)
-            settled = [part for _, _, parts in passed for part in parts]
+            settled = [part for _, _, part in passed if part is not None]
             drift = Drift.since(drift.signals, drift.features, settled)
     ensemble = Ensemble(detectors, run.scaler)
     return Model.of(ensemble, fusion, drift, recipe.window_us, recipe.label_delay_us, recipe.memory)
@@ -111,9 +111,10 @@ def _calibrate(
     plan, signals = run.plan, tuple(each.signal for each in detectors)
     limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
     past, labelled, for_drift = [], [], []
-    for snapshot, raw, parts in _signals("Calibrating", detectors, run, start):
+    for snapshot, raw, sample in _signals("Calibrating", detectors, run, start):
         past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
-        for_drift += parts
+        if sample is not None:
+            for_drift.append(sample)
         if plan.labelled:
             labelled.append(LabelledRows.drawn(raw.T, plan.labels_of(snapshot), limit))
     logistic = stack(signals, LabelledRows.join(labelled)) if plan.labelled else None
@@ -123,14 +124,14 @@ def _calibrate(
 
 def _signals(
     task: str, detectors: Sequence[StreamDetector], run: TrainingRun, start: int
-) -> Iterator[tuple[Snapshot, Tensor, list[Tensor]]]:
+) -> Iterator[tuple[Snapshot, Tensor, Tensor | None]]:
     """Each snapshot from `start` on, its signals [detectors, new], and its sample for drift, if
     the detectors have settled."""
-    ensemble = Ensemble(detectors, run.scaler)
+    ensemble, features = Ensemble(detectors, run.scaler), steady_features(run.recipe.features)
     for count, snapshot in enumerate(run.snapshots(task, start - _LEAD_IN_WINDOWS)):
         output = ensemble.score(snapshot)
         ensemble.advance(output)
         if snapshot.index >= start:
             raw = torch.stack([*output.signals.values()])
-            sample = drift_sample(snapshot, raw, steady_features(run.recipe.features))
-            yield snapshot, raw, [sample] if count >= SETTLING_WINDOWS else []
+            has_settled = count >= SETTLING_WINDOWS
+            yield snapshot, raw, drift_sample(snapshot, raw, features) if has_settled else None

@@ -5,16 +5,15 @@ from functools import cache
 import pytest
 import torch
 
+from benchmarks.static_data import STATIC_DETECTORS
 from eddywatch.consumers.engine import devices
 from eddywatch.consumers.engine.devices import device_of, ruling_out_gpu
 from eddywatch.models import device_trial
 from eddywatch.models.device_trial import try_device
 from eddywatch.models.dyngcn import DynGCN
-from eddywatch.models.static import CSGNN, Alarm, Dominant, Done, FdGars, SpecAE
 from eddywatch.stream.errors import EddywatchError
 from tests.streams import CPU
 
-DETECTORS = {kind.name: kind for kind in (Dominant, Done, Alarm, SpecAE, FdGars, CSGNN)}
 TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
 
 
@@ -83,9 +82,9 @@ def with_wrong_gradients(values):
     [
         *(
             (kind, "loss", with_wrong_gradients, f"{name}'s gradients")
-            for name, kind in DETECTORS.items()
+            for name, kind in STATIC_DETECTORS.items()
         ),
-        *((kind, "forward", torch.neg, f"{name}'s") for name, kind in DETECTORS.items()),
+        *((kind, "forward", torch.neg, f"{name}'s") for name, kind in STATIC_DETECTORS.items()),
         (DynGCN, "_temporal", with_wrong_gradients, "dyngcn's gradients"),
         (DynGCN, "_temporal", lambda values: values * torch.nan, "dyngcn's gradients"),
     ],
