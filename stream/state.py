@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 State: TypeAlias = dict[str, Any]
@@ -71,22 +72,34 @@ def unpack(data: bytes) -> State:
                 return tensors[name]
             case {"$array": name}:
                 return tensors[name].numpy()
+            case {"$records": name, "fields": fields}:
+                return tensors[name].numpy().view(descr_to_dtype(_as_descr(fields)))
         return value
 
     return json.loads(tensors["outline"].numpy().tobytes(), object_hook=put_back)
 
 
+def _as_descr(fields: Any) -> Any:
+    """NumPy's description of a record's fields, with the tuples that JSON has made lists."""
+    if isinstance(fields, str):
+        return fields
+    return [(name, _as_descr(kind), *map(tuple, shape)) for name, kind, *shape in fields]
+
+
 def _flatten(state: State) -> dict[str, NDArray[Any]]:
     arrays: dict[str, NDArray[Any]] = {}
 
-    def set_aside(value: torch.Tensor | NDArray[Any]) -> dict[str, str]:
+    def set_aside(value: torch.Tensor | NDArray[Any]) -> dict[str, Any]:
         name, is_tensor = str(len(arrays)), isinstance(value, torch.Tensor)
         array = value.numpy(force=True) if isinstance(value, torch.Tensor) else value
-        arrays[name] = np.asarray(array, order="C")
-        if arrays[name].dtype.hasobject:
+        arrays[name] = array = np.asarray(array, order="C")
+        if array.dtype.hasobject:
             raise TypeError(
                 f"expected tensors, arrays of numbers and JSON values, got {type(value).__name__}"
             )
+        if array.dtype.names:
+            arrays[name] = array.view(np.uint8)
+            return {"$records": name, "fields": dtype_to_descr(array.dtype)}
         return {"$tensor" if is_tensor else "$array": name}
 
     outline = json.dumps(state, default=set_aside).encode()

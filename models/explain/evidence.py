@@ -1,92 +1,50 @@
-"""The evidence in a subgraph: single transactions and accounts, by name, and reasons."""
+"""Evidence from the log of edges: single transactions and accounts, by name, and reasons."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import wraps
-from typing import Any, TypeVar, cast
-
-import numpy as np
-from torch import Tensor
+from typing import Any
 
 from eddywatch.models.explain.wording import listed, money, span
-from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.features import column
-from eddywatch.stream.features.accounts import EVER
-from eddywatch.stream.graph.subgraph import Subgraph
-
-_Figure = TypeVar("_Figure", bound=Callable[..., Any])
-
-
-def remembered(figure: _Figure) -> _Figure:
-    """For a figure of an account that takes a pass over its legs. In a flood, one account may
-    have a million legs and be in thousands of alerts."""
-
-    @wraps(figure)
-    def recall(account: "Account", *args: object) -> Any:
-        memo, question = account.subgraph.memo, (figure, account.key, *args)
-        if question not in memo:
-            memo[question] = figure(account, *args)
-        return memo[question]
-
-    return cast(_Figure, recall)
+from eddywatch.stream.store.log import EdgeLog
+from eddywatch.stream.store.table import Record
+from eddywatch.stream.times import format_instant
 
 
 @dataclass(frozen=True)
 class Account:
-    """An account in an alert's subgraph. As text it is its name."""
+    """An account, as one of its transactions found it. As text it is its name."""
 
-    subgraph: Subgraph = field(compare=False, repr=False)
     key: int
     name: str
+    counterparties: float = field(compare=False)
+    """The strangers that it had dealt with by then, halving in a month."""
 
     def __str__(self) -> str:
         return self.name
 
-    def __getitem__(self, feature: str) -> float:
-        """A feature in its natural unit: a count, an amount or a number of windows."""
-        return math.expm1(self.subgraph.features[self.key][column(feature)])
-
-    def legs(self, role: int) -> Tensor:
-        """The positions of its live transactions as sender or as receiver."""
-        return self.subgraph.legs(self.key, role)
-
-    @remembered
-    def recent_legs(self, role: int, windows: int) -> Tensor:
-        """Those of the last so many windows."""
-        legs = self.legs(role)
-        return legs[self.subgraph.edges.window[legs] > self.subgraph.index - windows]
-
-    def leg_before(self, position: int) -> int | None:
-        """Its last in either role."""
-        both = (self.legs(role).numpy() for role in (SENDER, RECEIVER))
-        earlier = (legs[: legs.searchsorted(position)] for legs in both)
-        return max((int(legs[-1]) for legs in earlier if len(legs)), default=None)
-
-    def usual_rate(self, feature: str, legs: Tensor, windows: int) -> float | None:
-        """A long-run count for each window before the last `windows`, in which it counted `legs`.
-        None if the account was first seen in those."""
-        if (age := self.subgraph.ages[self.key]) < windows:
-            return None
-        recent = float((EVER ** (self.subgraph.index - self.subgraph.edges.window[legs])).sum())
-        return max(self[feature] - recent, 0) * (1 - EVER) / (EVER**windows - EVER ** (age + 1))
-
 
 @dataclass(frozen=True)
 class Leg:
-    """One live transaction, with its two accounts."""
+    """One transaction in the log, with its two accounts."""
 
     position: int
+    id: str
     sender: Account
     receiver: Account
     amount: float | None
     ts_us: int
-    record: dict[str, Any]
-    features: dict[str, float] = field(default_factory=dict)
-    """As the models read them, if it is the one that alerts."""
+    edge: Record = field(compare=False, repr=False)
+    """Its record in the log, with the fields of `edge.EDGE` as items."""
 
     def party(self, role: int) -> Account:
         return self.receiver if role else self.sender
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """As alerts show it."""
+        names = {"id": self.id, "src": self.sender.name, "dst": self.receiver.name}
+        return names | {"amount": self.amount, "ts": format_instant(self.ts_us)}
 
 
 @dataclass(frozen=True)
@@ -103,27 +61,22 @@ class Reason:
     """Whether money passed through the suspects, so that a busy one may be only on the way."""
 
     def record(self) -> dict[str, Any]:
-        ids = [leg.record["id"] for leg in sorted(self.evidence, key=lambda leg: leg.ts_us)]
+        ids = [leg.id for leg in sorted(self.evidence, key=lambda leg: leg.ts_us)]
         return {"code": self.code, "text": self.text, "evidence_ids": ids}
 
 
-def legs_at(subgraph: Subgraph, positions: Sequence[int]) -> list[Leg]:
-    """These live transactions, in the order given."""
-    chosen = subgraph.live.take(np.array(positions, np.int64))
-    ends, times_us = subgraph.edges.ends[:, list(positions)].T.tolist(), chosen["ts_us"].tolist()
-    return [
-        Leg(
-            position,
-            Account(subgraph, sender, record["src"]),
-            Account(subgraph, receiver, record["dst"]),
-            record["amount"],
-            ts_us,
-            record,
-        )
-        for position, record, (sender, receiver), ts_us in zip(
-            positions, chosen.records(), ends, times_us, strict=True
-        )
-    ]
+def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
+    """The transactions at these positions, in the order given."""
+    edges = log.edges[list(positions)]
+    columns = edges["ends"].tolist(), edges["strangers"].sum(2).tolist(), edges["ts_us"].tolist()
+    legs = []
+    for position, edge, (id, *names, amount), keys, counterparties, ts_us in zip(
+        positions, edges, log.records(positions), *columns, strict=True
+    ):
+        sender, receiver = map(Account, keys, names, counterparties)
+        known_amount = None if math.isnan(amount) else amount
+        legs.append(Leg(position, id, sender, receiver, known_amount, ts_us, edge))
+    return legs
 
 
 def sum_of(legs: Sequence[Leg], otherwise: str) -> str:

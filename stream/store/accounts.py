@@ -1,0 +1,136 @@
+"""What the store remembers of each account: fading sums, and its latest edges."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.store.edge import link_to
+from eddywatch.stream.store.features import COUNT, HALF_LIVES_US, MONTH, STRANGERS, VOLUME, WEEK
+from eddywatch.stream.store.memory import MONTH_US
+from eddywatch.stream.store.table import Record, Records, Table, claim, touch
+from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
+
+ACCOUNT = [
+    ("born_us", "i8"),
+    ("latest", "i8", 2),  # by role, as are all dimensions of two: the number of its latest edge
+    ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
+    ("fraud", "f4", (2, 2)),  # halving in a week, and in a month
+    ("moments", "f4", (2, 3)),  # of log amounts: their count, sum and sum of squares
+    ("hours", "f4", 2),  # the sum of its times of day, as points on a circle
+]
+
+_MOST_HALVINGS = 60.0  # beyond this a sum is dropped, since arithmetic on tiny floats is slow
+
+
+@compiled
+def record_accounts(
+    table: Table, edges: Records, number: int, until_us: int, features: Records
+) -> None:
+    """Takes new edges into their accounts' rows, links them, and writes the accounts' features.
+
+    `number` is the first one's. Their accounts are kept until `until_us`.
+    """
+    for row in range(len(edges)):
+        edge, own = edges[row], features[row]
+        angle = 2 * math.pi * (edge.ts_us % DAY_US) / DAY_US
+        hour = math.cos(angle), math.sin(angle)
+        for role in range(2):
+            account = claim(table, edge.ends[role], edge.ts_us, until_us)
+            party = own.receiver if role else own.sender
+            _age(account, party, edge.ts_us)
+            _compare(account, party, role, own.amount, hour)
+            _add(account, party, role, edge, own.amount, hour)
+            edge.age_s[role] = max(edge.ts_us - account.born_us, 0) / SECOND_US
+            for side in range(2):
+                edge.strangers[role, side] = account.sums[STRANGERS, side, MONTH]
+            edge.previous[role] = link_to(number + row, account.latest[role])
+            edge.opposite[role] = link_to(number + row, account.latest[1 - role])
+            account.latest[role] = number + row
+
+
+@compiled
+def record_fraud(
+    table: Table,
+    ends: NDArray[np.int64],
+    signs: NDArray[np.float32],
+    since_us: NDArray[np.int64],
+    now_us: int,
+    until_us: int,
+) -> None:
+    """Adds findings of fraud to both accounts, or with a sign of -1 withdraws them."""
+    for row in range(len(signs)):
+        for role in range(2):
+            account = claim(table, ends[role, row], now_us, until_us)
+            if account.last_us == NEVER:
+                account.born_us = account.last_us = now_us
+            for scale in range(2):  # the row's sums stand as of its last transaction
+                halvings = (account.last_us - since_us[row]) / HALF_LIVES_US[WEEK + scale]
+                added = signs[row] * 2 ** -max(halvings, -_MOST_HALVINGS / 2)
+                account.fraud[role, scale] = max(account.fraud[role, scale] + added, 0)
+
+
+@inlined
+def _age(account: Record, party: Record, ts_us: int) -> None:
+    """Fades the sums up to this time. Times stop at a month, so that none grows with uptime."""
+    if account.last_us == NEVER:
+        account.born_us = ts_us
+    pause_us = touch(account, ts_us)
+    party.pause_s = min(abs(pause_us), MONTH_US) / SECOND_US
+    party.age_s = min(max(ts_us - account.born_us, 0), MONTH_US) / SECOND_US
+    for scale in range(len(HALF_LIVES_US)):
+        halvings = max(pause_us, 0) / HALF_LIVES_US[scale]
+        left = np.float32(np.exp2(-halvings) if halvings < _MOST_HALVINGS else 0)
+        for role in range(2):
+            for kind in range(3):
+                account.sums[kind, role, scale] *= left
+            if scale >= WEEK:
+                account.fraud[role, scale - WEEK] *= left
+            if scale == MONTH:
+                account.hours[role] *= left
+                for power in range(3):
+                    account.moments[role, power] *= left
+
+
+@inlined
+def _compare(
+    account: Record, party: Record, role: int, log_amount: float, hour: tuple[float, float]
+) -> None:
+    """The transaction against the account's habits, before it becomes one of them."""
+    moments = account.moments
+    for side in range(2):
+        party.usual[side] = moments[side, 1] / moments[side, 0]
+    count, mean = moments[role, 0], party.usual[role] if moments[role, 0] else 0.0
+    # A short history counts for less, and never looks very steady.
+    variance = (max(moments[role, 2] - moments[role, 1] * mean, 0) + 1) / (count + 1) + 0.01
+    party.unusual_amount = (log_amount - mean) / math.sqrt(variance) * count / (count + 1)
+    dealings = account.sums[COUNT, 0, MONTH] + account.sums[COUNT, 1, MONTH]
+    party.usual_hour = (account.hours[0] * hour[0] + account.hours[1] * hour[1]) / (dealings + 1)
+
+
+@inlined
+def _add(
+    account: Record,
+    party: Record,
+    role: int,
+    edge: Record,
+    log_amount: float,
+    hour: tuple[float, float],
+) -> None:
+    has_amount = not math.isnan(edge.amount)
+    for scale in range(len(HALF_LIVES_US)):
+        account.sums[COUNT, role, scale] += 1
+        account.sums[STRANGERS, role, scale] += edge.stranger
+        account.sums[VOLUME, role, scale] += abs(edge.amount) if has_amount else 0
+    if has_amount:
+        account.moments[role, 0] += 1
+        account.moments[role, 1] += log_amount
+        account.moments[role, 2] += log_amount * log_amount
+    for side in range(2):
+        account.hours[side] += hour[side]
+        for scale in range(2):
+            party.fraud[side, scale] = account.fraud[side, scale]
+        for kind in range(3):
+            for scale in range(len(HALF_LIVES_US)):
+                party.sums[kind, side, scale] = account.sums[kind, side, scale]

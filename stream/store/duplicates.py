@@ -1,0 +1,74 @@
+"""The payments that have been seen, so that one that is sent again is known for a duplicate."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.state import State
+from eddywatch.stream.times import NEVER
+
+_GENERATIONS = 8
+"""Keys expire a generation at a time, and so outlast their memory by up to an eighth."""
+
+_RUN_RATIO = 8
+"""Each sorted run is this many times as long as the next, so that a look-up searches few."""
+
+
+@dataclass
+class _Generation:
+    """Keys that expire together, as sorted runs, longest first. A run never changes."""
+
+    opened_us: int
+    latest_us: int = NEVER
+    runs: list[NDArray[np.int64]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.runs))
+
+
+class SeenPayments:
+    """An expiring set of up to `capacity` payment keys, at eight bytes each."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._generations = capacity, [_Generation(NEVER)]
+        self.shortfall_us = 0
+        """How much too soon the last generation went, for want of capacity."""
+
+    def add(self, keys: NDArray[np.int64], latest_us: int) -> NDArray[np.bool_]:
+        """Takes the keys of payments up to this time. Gives a mask of the first of each new one."""
+        distinct, firsts = np.unique(keys, return_index=True)
+        is_new = np.ones(len(distinct), bool)
+        for run in (run for each in self._generations for run in each.runs):
+            is_new &= run.take(run.searchsorted(distinct), mode="clip") != distinct
+        newest, run = self._generations[-1], distinct[is_new]
+        newest.latest_us = max(newest.latest_us, newest.opened_us, latest_us)
+        while newest.runs and len(newest.runs[-1]) <= _RUN_RATIO * len(run):
+            run = np.concatenate([newest.runs.pop(), run])
+            run.sort(kind="stable")  # which takes linear time for two sorted runs
+        newest.runs += [run] if len(run) else []
+        novel = np.zeros(len(keys), bool)
+        novel[firsts[is_new]] = True
+        return novel
+
+    def expire(self, now_us: int, memory_us: int) -> None:
+        """Forgets the generations that are this old, and the oldest if there are too many keys."""
+        *older, newest = self._generations
+        if (
+            now_us - newest.opened_us >= memory_us / _GENERATIONS
+            or len(newest) >= self._capacity / _GENERATIONS
+        ):
+            older, newest = [*older, newest], _Generation(now_us)
+        kept = [each for each in older if each.runs and each.latest_us > now_us - memory_us]
+        self.shortfall_us *= len(kept) == len(older)
+        while sum(map(len, kept)) > self._capacity:
+            self.shortfall_us = kept.pop(0).latest_us + memory_us - now_us
+        self._generations = [*kept, newest]
+
+    def state(self) -> State:
+        generations = [[g.opened_us, g.latest_us, [*g.runs]] for g in self._generations]
+        return {"generations": generations, "shortfall_us": self.shortfall_us}
+
+    def restore(self, state: State) -> None:
+        self._generations = [_Generation(*times, [*runs]) for *times, runs in state["generations"]]
+        self.shortfall_us = state["shortfall_us"]

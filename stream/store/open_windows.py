@@ -1,0 +1,134 @@
+"""Transactions between their arrival and their window's close, and the cut that closes it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+
+from eddywatch.stream.edges import Edges
+from eddywatch.stream.state import State
+from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.known_fraud import FraudChanges
+from eddywatch.stream.store.log import EdgeLog
+from eddywatch.stream.times import NEVER
+from eddywatch.stream.transactions import Transactions
+
+_MERGED_ROWS = 1024  # smaller parts of a window are merged, larger ones left as they came
+_NO_LOG = EdgeLog()  # a waiting batch must not keep an outgrown array alive
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One window, cut from the store. It never changes, so any thread may read it."""
+
+    index: int
+    moves_on: bool
+    """False for stragglers, which join the last window and do not age the graph."""
+
+    parts: Sequence[Batch]
+    log: EdgeLog
+    horizon_us: int
+    duplicates: int
+    changes: FraudChanges
+    """To the known fraud, that count from this window on."""
+
+    account_windows: int = 0
+    """For how long the store now remembers an account."""
+
+    shortfall_us: dict[str, int] = field(default_factory=dict)
+    """See `GraphStore.shortfall_us`."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    @cached_property
+    def batch(self) -> Batch:
+        """Its transactions, in time order."""
+        batch = Batch.join(self.parts, self.log, self.horizon_us)
+        ts_us = batch.transactions["ts_us"]
+        if (ts_us[1:] > ts_us[:-1]).all():
+            return batch
+        return batch.take(Edges.of(batch.transactions, torch.device("cpu")).in_time_order().numpy())
+
+
+class OpenWindows:
+    """The batches that wait in each open window, and the labels that wait with them."""
+
+    def __init__(self, horizon_us: int) -> None:
+        self.closed = NEVER
+        """The index of the last window that closed."""
+
+        self._horizon_us = horizon_us
+        self._parts: dict[int, list[Batch]] = defaultdict(list)
+        self._duplicates = Counter[int]()
+        self._changes: list[FraudChanges] = []
+
+    @property
+    def waiting(self) -> int:
+        return sum(len(part) for parts in self._parts.values() for part in parts)
+
+    @property
+    def oldest_number(self) -> int | None:
+        """Of the edges that wait."""
+        return min((int(parts[0].numbers[0]) for parts in self._parts.values()), default=None)
+
+    def hold(self, index: int, batch: Batch, duplicates: int) -> None:
+        """Merges parts of like size, so that a long trickle does not leave a batch a record."""
+        self._duplicates[index] += duplicates
+        if not len(batch):
+            return
+        parts, merged = self._parts[index], [replace(batch, log=_NO_LOG)]
+        while parts and len(parts[-1]) <= min(2 * sum(map(len, merged)), _MERGED_ROWS):
+            merged.insert(0, parts.pop())
+        parts.append(Batch.join(merged, _NO_LOG, self._horizon_us) if merged[1:] else merged[0])
+
+    def note(self, changes: FraudChanges) -> None:
+        self._changes.append(changes)
+
+    def moves_on(self, index: int, sweep: int | None) -> bool:
+        return self.closed == NEVER or (index > self.closed and sweep is None)
+
+    def cut(self, index: int, sweep: int | None, log: EdgeLog) -> Cut:
+        """See `GraphStore.cut`."""
+        changes = FraudChanges.join([])
+        if moves_on := self.moves_on(index, sweep):
+            self.closed = index
+            if self._changes:
+                known = FraudChanges.join(self._changes)
+                changes, later = known[known.due <= index], known[known.due > index]
+                self._changes = [later] if later else []
+        last = max(self.closed, index if sweep is None else sweep)
+        indexes = sorted(each for each in self._duplicates if each <= last)
+        parts = [part for each in indexes for part in self._parts.pop(each, ())]
+        duplicates = sum(map(self._duplicates.pop, indexes))
+        return Cut(self.closed, moves_on, parts, log, self._horizon_us, duplicates, changes)
+
+    def begin_state(self) -> Callable[[], State]:
+        """Gives a function that saves them as they are now, on any thread."""
+        parts = {index: [*each] for index, each in self._parts.items()}
+        small = {
+            "closed": self.closed,
+            "duplicates": [*self._duplicates.items()],
+            "changes": vars(FraudChanges.join(self._changes)),
+        }
+
+        def finish() -> State:
+            joined = ((i, Batch.join(each, _NO_LOG, self._horizon_us)) for i, each in parts.items())
+            return small | {"batches": [[index, batch.state()] for index, batch in joined]}
+
+        return finish
+
+    def restore(self, state: State) -> None:
+        self.closed, self._duplicates = state["closed"], Counter(dict(state["duplicates"]))
+        self._changes = [FraudChanges(**state["changes"])]
+        self._parts.clear()
+        for index, saved in state["batches"]:
+            self._parts[index] = [Batch.restored(saved, self._horizon_us)]
+
+
+def waiting_in(state: State) -> Transactions:
+    """The transactions in saved `OpenWindows`."""
+    saved = (batch["transactions"] for _, batch in state["batches"])
+    return Transactions.concat([*map(Transactions.from_bytes, saved)])

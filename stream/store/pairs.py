@@ -1,0 +1,70 @@
+"""What the store remembers of each pair of accounts: their dealings in either direction."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.keys import mix
+from eddywatch.stream.store.edge import link_to
+from eddywatch.stream.store.table import Records, Table, claim, touch
+from eddywatch.stream.times import SECOND_US
+
+PAIR = [
+    # Each is by direction: from the lower key to the higher, and back.
+    ("latest", "i8", 2),  # the number of the latest edge
+    ("count", "f4", 2),
+    ("log_amount", "f4", 2),
+    ("fraud", "f4", 2),
+]
+
+
+def pair_keys(ends: NDArray[np.int64]) -> NDArray[np.int64]:
+    """From accounts' keys [2, n], to a key that is the same in either direction."""
+    return mix(np.minimum(*ends), np.maximum(*ends))
+
+
+@compiled
+def record_pairs(
+    table: Table,
+    keys: NDArray[np.int64],
+    edges: Records,
+    number: int,
+    until_us: int,
+    features: Records,
+) -> None:
+    """Takes new edges into their pairs' rows, links them, and writes the pairs' features.
+
+    `number` is the first one's. Their pairs are kept until `until_us`.
+    """
+    for row in range(len(edges)):
+        edge, own = edges[row], features[row]
+        pair = claim(table, keys[row], edge.ts_us, until_us)
+        ahead = int(edge.ends[0] > edge.ends[1])
+        own.pair_count, own.reverse_count = pair.count[ahead], pair.count[1 - ahead]
+        own.pair_fraud, own.reverse_fraud = pair.fraud[ahead], pair.fraud[1 - ahead]
+        own.pair_usual = pair.log_amount[ahead] / pair.count[ahead]
+        own.amount_for_pair = own.amount - own.pair_usual
+        is_known, pause_us = own.pair_count + own.reverse_count > 0, touch(pair, edge.ts_us)
+        own.pair_pause_s = pause_us / SECOND_US if is_known else math.nan
+        edge.stranger = not is_known and edge.ends[0] != edge.ends[1]
+        edge.previous_in_pair = link_to(number + row, pair.latest[ahead])
+        pair.latest[ahead] = number + row
+        pair.count[ahead] += 1
+        pair.log_amount[ahead] += 0 if math.isnan(own.amount) else own.amount
+
+
+@compiled
+def record_pair_fraud(
+    table: Table,
+    keys: NDArray[np.int64],
+    ends: NDArray[np.int64],
+    signs: NDArray[np.float32],
+    now_us: int,
+    until_us: int,
+) -> None:
+    """Adds findings of fraud to their pairs, or with a sign of -1 withdraws them."""
+    for row in range(len(keys)):
+        pair, ahead = claim(table, keys[row], now_us, until_us), int(ends[0, row] > ends[1, row])
+        pair.fraud[ahead] = max(pair.fraud[ahead] + signs[row], 0)

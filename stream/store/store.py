@@ -1,0 +1,223 @@
+"""The graph store."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from eddywatch.stream.labels import LabelQueue
+from eddywatch.stream.state import State
+from eddywatch.stream.store.accounts import ACCOUNT, record_accounts, record_fraud
+from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.duplicates import SeenPayments
+from eddywatch.stream.store.features import new_features
+from eddywatch.stream.store.known_fraud import FINDING, FRAUD_MEMORY, enter
+from eddywatch.stream.store.log import EdgeLog
+from eddywatch.stream.store.memory import (
+    DEFAULT_CAPACITY,
+    PAIRS_EACH,
+    PAYMENT_KEYS_EACH,
+    GraphMemory,
+)
+from eddywatch.stream.store.open_windows import Cut, OpenWindows
+from eddywatch.stream.store.order import in_arrival_order
+from eddywatch.stream.store.pairs import PAIR, pair_keys, record_pair_fraud, record_pairs
+from eddywatch.stream.store.table import HashTable
+from eddywatch.stream.store.trails import extend_trails
+from eddywatch.stream.times import NEVER
+from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
+
+BLOCK = 4096
+"""The store tidies up after each so many transactions. So what it has forgotten follows from the
+order of the transactions alone, and not from how they were cut into batches."""
+
+_CLOCK_EDGES = 65_536  # its clock is the median of so many times, which wrong clocks seldom move
+
+
+class GraphStore:
+    """All that is remembered of the transactions so far: a log of edges, accounts and pairs.
+
+    Transactions go in by `add`, wait in their window once they are given to `hold`, and come out
+    for the window pass by `cut`. It holds no learned value, and so outlasts any model.
+
+    Args:
+        window_us: A window's length.
+        memory: For how long it remembers.
+        capacity: The most accounts, and the most edges. Past it, the oldest give way.
+        labels: Where labels wait until they mature.
+
+    Example:
+        >>> store = GraphStore(window_us=60_000_000)
+        >>> paid = Transactions.of(["t1", "t2", "t1"], [*"ABA"], [*"BAB"], [1, 2, 1], 50.0)
+        >>> cut = store.push(Window(0, paid))
+        >>> cut.duplicates, cut.batch.features["reverse_count"].tolist()
+        (1, [0.0, 1.0])
+    """
+
+    def __init__(
+        self,
+        window_us: int,
+        memory: GraphMemory | None = None,
+        capacity: int = DEFAULT_CAPACITY,
+        labels: LabelQueue | None = None,
+    ) -> None:
+        self.window_us, self.memory, self._capacity = window_us, memory or GraphMemory(), capacity
+        self.labels = LabelQueue(window_us) if labels is None else labels
+        self.wait_for_labels(None)
+        self.log, self.windows = EdgeLog(), OpenWindows(self.spans.horizon_us)
+        self.accounts = HashTable(ACCOUNT, capacity)
+        self.pairs = HashTable(PAIR, capacity * PAIRS_EACH)
+        self.ledger = HashTable(FINDING, capacity)
+        self._seen = SeenPayments(capacity * PAYMENT_KEYS_EACH)
+        self._received = 0  # duplicates too
+        self._clock_us, self._log_shortfall_us = NEVER, 0
+
+    @property
+    def ends_block(self) -> bool:
+        """Whether the last batch was the last of a `BLOCK`."""
+        return self._received % BLOCK == 0
+
+    @property
+    def shortfall_us(self) -> dict[str, int]:
+        """By how much the capacity cuts each memory short."""
+        return {
+            "accounts": self.accounts.shortfall_us,
+            "pairs": self.pairs.shortfall_us,
+            "transactions": self._log_shortfall_us,
+            "payments": self._seen.shortfall_us,
+        }
+
+    def wait_for_labels(self, delay_us: int | None) -> None:
+        """From now on, labels in the transactions' own rows count after this delay, and accounts
+        are remembered for as long. With None, those labels are ignored."""
+        self._label_delay_us = delay_us
+        self.spans = self.memory.waiting_for_labels(delay_us, self.window_us).spans(self.window_us)
+
+    def split(self, transactions: Transactions, index: int | None = None) -> Iterator[Window]:
+        """The pieces in which to `add` these, each within one window and one block.
+
+        A transaction joins window `index`. Without that it joins its own or, if its own has closed,
+        the next open one.
+        """
+        if not len(transactions):
+            return
+        if index is None:
+            indexes = np.maximum(transactions["ts_us"] // self.window_us, self.windows.closed + 1)
+        else:
+            indexes = np.full(len(transactions), max(index, self.windows.closed))
+        blocks = (self._received + np.arange(len(indexes))) // BLOCK
+        ends = [*(np.flatnonzero(np.diff(indexes) | np.diff(blocks)) + 1).tolist(), len(indexes)]
+        for start, end in zip([0, *ends], ends, strict=False):
+            yield Window(int(indexes[start]), Transactions(transactions.table[start:end]))
+
+    def add(self, piece: Window) -> Batch:
+        """Takes in a piece from `split`, and gives those of it that are not duplicates."""
+        if self.ends_block:
+            self._tidy()
+        self._learn(piece.index)
+        if self._label_delay_us is not None:
+            self.labels.add_history(piece, self._label_delay_us)
+        transactions = piece.transactions
+        self._received += len(transactions)
+        is_new = self._seen.add(transactions.payment_keys, int(transactions["ts_us"].max()))
+        return self._record(
+            transactions if is_new.all() else transactions.take(is_new), piece.index
+        )
+
+    def hold(self, piece: Window, batch: Batch) -> None:
+        """Keeps what `add` gave for this piece, with any scores, until its window is cut."""
+        self.windows.hold(piece.index, batch, len(piece.transactions) - len(batch))
+
+    def cut(self, index: int, sweep: int | None = None) -> Cut:
+        """Closes a window, and gives all that waits in it or in any before it.
+
+        With `sweep`, or if the window has closed before, they are stragglers: all that waits in
+        windows up to `sweep` joins the last window that closed.
+        """
+        if self.windows.moves_on(index, sweep):
+            self._learn(index)
+        account_windows = self.spans.account_windows - self.accounts.shortfall_us // self.window_us
+        cut = self.windows.cut(index, sweep, self.log)
+        return replace(cut, account_windows=account_windows, shortfall_us=self.shortfall_us)
+
+    def push(self, window: Window) -> Cut:
+        """A whole window, with no arrival pass."""
+        for piece in self.split(in_arrival_order(window.transactions), window.index):
+            self.hold(piece, self.add(piece))
+        return self.cut(window.index, window.last_swept)
+
+    def begin_state(self) -> Callable[[], State]:
+        """Gives a function that saves the store as it is now. Call it once, on any thread."""
+        tables = {name: table.begin_state() for name, table in self._tables.items()}
+        log, windows = self.log, self.windows.begin_state()
+        small = {
+            "counts": [self._received, self._clock_us, self._log_shortfall_us],
+            "seen": self._seen.state(),
+        }
+        return lambda: (
+            {name: finish() for name, finish in tables.items()}
+            | {"log": log.state(), "windows": windows()}
+            | small
+        )
+
+    def restore(self, state: State) -> None:
+        for name, table in self._tables.items():
+            table.restore(state[name])
+        self.log = EdgeLog.restored(state["log"])
+        self.windows.restore(state["windows"])
+        self._received, self._clock_us, self._log_shortfall_us = state["counts"]
+        self._seen.restore(state["seen"])
+
+    @property
+    def _tables(self) -> dict[str, HashTable]:
+        return {"accounts": self.accounts, "pairs": self.pairs, "ledger": self.ledger}
+
+    def _record(self, transactions: Transactions, index: int) -> Batch:
+        first, number, count = self.log.length, self.log.end, len(transactions)
+        self.log = log = self.log.extended(transactions)
+        new = log.edges[first:]
+        features, keys = new_features(new), pair_keys(new["ends"].T)
+        with self.pairs.open(count) as table:
+            until_us = self._until_us(index, self.spans.pair_windows + 1)
+            record_pairs(table, keys, new, number, until_us, features)
+        with self.accounts.open(2 * count) as table:
+            until_us = self._until_us(index, self.spans.account_windows + 1)
+            record_accounts(table, new, number, until_us, features)
+        extend_trails(log.edges, first, self.spans.horizon_us, features)
+        return Batch(transactions, np.arange(number, log.end), features, log, self.spans.horizon_us)
+
+    def _learn(self, index: int) -> None:
+        """Takes in the labels that have matured by this window. After a gap in the windows, they
+        find their accounts as those were when the gap began."""
+        if not (labels := self.labels.pop_labels(index)):
+            return
+        closed = self.windows.closed
+        now_us = (index if closed == NEVER else min(index, closed + 1)) * self.window_us
+        until_us = self._until_us(index, FRAUD_MEMORY)
+        with self.ledger.open(len(labels)) as table:
+            changes = enter(table, labels, self.window_us, now_us, until_us)
+        ends, signs = changes.ends, changes.sign
+        with self.pairs.open(len(changes)) as table:
+            record_pair_fraud(table, pair_keys(ends), ends, signs, now_us, until_us)
+        with self.accounts.open(2 * len(changes)) as table:
+            record_fraud(table, ends, signs, changes.since * self.window_us, now_us, until_us)
+        self.windows.note(changes)
+
+    def _until_us(self, index: int, windows: int) -> int:
+        return min((index + windows) * self.window_us, -NEVER)
+
+    def _tidy(self) -> None:
+        """Moves the clock, and drops what is too old or does not fit."""
+        if not self.log.length:
+            return
+        log, spans = self.log.sealed(), self.spans
+        self._clock_us = now_us = int(np.median(log.edges["ts_us"][-_CLOCK_EDGES::16]))
+        for table in self._tables.values():
+            table.free_expired_by(now_us)
+        self._seen.expire(now_us, spans.account_windows * self.window_us)
+        since_us = now_us - max(spans.horizon_us, EDGE_LIFETIME * self.window_us)
+        wanted = min(log.needed_from(since_us), self.windows.oldest_number or log.end)
+        fitting = log.end - self._capacity - self.windows.waiting
+        self.log = log.dropping_before(max(wanted, fitting))
+        oldest_us = int(self.log.edges["ts_us"][0])
+        self._log_shortfall_us = max(oldest_us - since_us, 0) if fitting > wanted else 0

@@ -1,0 +1,247 @@
+"""A hash table of records by 64-bit key, whose rows expire, for compiled loops."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Lock
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.state import State
+from eddywatch.stream.times import NEVER
+
+Records: TypeAlias = NDArray[np.void]
+Record: TypeAlias = Any
+"""One item of `Records`. Compiled code reads and writes its fields as attributes."""
+
+_HEADER = [("key", "i8"), ("expires_us", "i8"), ("last_us", "i8"), ("next", "i4"), ("late", "?")]
+_BOOKS = ("size", "free", "hand", "capacity", "clock_us", "shortfall_us", "changed")
+_FREE = NEVER  # as a row's expiry
+
+_SWEPT = 2  # for each new key, so that expired rows are freed faster than rows are taken
+_SAMPLED = 8  # in a full table, the row that expires soonest among so many gives way
+_GROWTH = 1.5
+
+
+class Table(NamedTuple):
+    """A `HashTable`'s arrays, as `claim` takes them.
+
+    Each bucket heads a chain of rows, and so do the free rows. Row 0 ends every chain, and stays
+    blank.
+    """
+
+    rows: Records
+    buckets: NDArray[np.int32]
+    books: Records
+    """One record, of `_BOOKS`."""
+
+    changed: NDArray[np.int32]
+    before: Records
+    """While a copy is being made, these two note each row that changes, and what it was."""
+
+
+class HashTable:
+    """A table of rows that expire, by keys that are hashes already.
+
+    What a key finds depends only on the claims so far, and never on when the arrays grew.
+
+    Args:
+        columns: The NumPy fields of a row, besides `key`, `expires_us` and `last_us`.
+        capacity: The most rows. Past it, one that is near its expiry gives way to each new key.
+    """
+
+    def __init__(self, columns: list[Any], capacity: int) -> None:
+        self._books = np.zeros(1, [(name, "i8") for name in _BOOKS])
+        self._books[["size", "capacity", "clock_us"]] = 1, capacity, NEVER
+        self._use(np.zeros(1, np.dtype([*_HEADER, *columns], align=True)))
+        self._undo_logs: dict[object, list[tuple[NDArray[np.int32], Records]]] = {}
+        self._lock = Lock()
+
+    @property
+    def shortfall_us(self) -> int:
+        """How much too soon a row went, to make room for the latest new key."""
+        return self._book("shortfall_us")
+
+    def free_expired_by(self, clock_us: int) -> None:
+        """From now on, new keys reuse the rows that have expired by this time."""
+        self._books["clock_us"] = clock_us
+
+    @contextmanager
+    def open(self, claims: int) -> Iterator[Table]:
+        """For a compiled loop that makes up to so many claims."""
+        size, most = self._book("size"), self._book("capacity") + 1
+        if (needed := min(size + claims, most)) > len(self._rows):
+            self._use(grown(self._rows[:size], min(int(needed * _GROWTH), most)))
+        with self._lock:
+            noted = claims * (_SWEPT + 1) if self._undo_logs else 0
+            changed, before = np.empty(noted, np.int32), np.empty(noted, self._rows.dtype)
+            yield Table(self._rows, self._buckets, self._books, changed, before)
+            count, self._books["changed"] = self._book("changed"), 0
+            for undo_log in self._undo_logs.values():
+                undo_log.append((changed[:count], before[:count]))
+
+    def begin_state(self) -> Callable[[], State]:
+        """Gives a function that copies the table as it is now. Call it once, on any thread.
+
+        Claims go on meanwhile, and the copy undoes them.
+        """
+        rows, books, token = self._rows[: self._book("size")], self._books.copy(), object()
+        with self._lock:
+            self._undo_logs[token] = []
+
+        def finish() -> State:
+            copy = grown(rows, len(rows))
+            with self._lock:
+                undo_log = self._undo_logs.pop(token)
+            for changed, before in reversed(undo_log):
+                _undo(copy, changed, before)
+            return {"rows": copy, "books": books}
+
+        return finish
+
+    def restore(self, state: State) -> None:
+        """It keeps its own capacity. If it is over that, it grows no further."""
+        for name in set(_BOOKS) - {"capacity"}:
+            self._books[name] = state["books"][name]
+        self._use(state["rows"].astype(self._rows.dtype))
+
+    def _book(self, name: str) -> int:
+        return int(self._books[name][0])
+
+    def _use(self, rows: Records) -> None:
+        self._rows, self._buckets = rows, np.zeros(1 << len(rows).bit_length(), np.int32)
+        _link_all(Table(rows, self._buckets, self._books, self._buckets[:0], rows[:0]))
+
+
+def grown(records: Records, length: int) -> Records:
+    """A copy, with blank records after it. NumPy itself would copy them a field at a time."""
+    copy = np.zeros(length, records.dtype)
+    copy[: len(records)].view(np.uint8)[:] = records.view(np.uint8)
+    return copy
+
+
+@compiled
+def _undo(rows: Records, changed: NDArray[np.int32], before: Records) -> None:
+    for note in range(len(changed) - 1, -1, -1):
+        if changed[note] < len(rows):
+            rows[changed[note]] = before[note]
+
+
+@compiled
+def _link_all(table: Table) -> None:
+    for at in range(1, table.books[0].size):
+        if table.rows[at].expires_us != _FREE:
+            _link(table, at)
+
+
+@inlined
+def find(table: Table, key: int) -> int:
+    """The index of the key's row, which may have expired, or 0."""
+    at = table.buckets[_bucket(table, key)]
+    while at and table.rows[at].key != key:
+        at = table.rows[at].next
+    return at
+
+
+@inlined
+def claim(table: Table, key: int, now_us: int, until_us: int) -> Record:
+    """The key's row, which is kept until then at least. It is blank if it had expired by now."""
+    rows, at = table.rows, find(table, key)
+    if at:
+        _note_change(table, at)
+        if rows[at].expires_us <= now_us:
+            _blank(rows, at, key)
+    else:
+        at = _insert(table, key, now_us)
+    rows[at].expires_us = max(rows[at].expires_us, until_us)
+    return rows[at]
+
+
+@inlined
+def touch(row: Record, ts_us: int) -> int:
+    """Notes a transaction at this time, and gives the time since the row's last one.
+
+    A late one gives a negative time, and leaves the last as it is. If two in a row are late, it
+    was the last one's clock that was wrong.
+    """
+    pause_us = ts_us - row.last_us
+    row.late = pause_us < 0 and not row.late and row.last_us != NEVER
+    if not row.late:
+        row.last_us = ts_us
+    return pause_us
+
+
+@compiled
+def _insert(table: Table, key: int, now_us: int) -> int:
+    rows, books = table.rows, table.books[0]
+    for _ in range(min(_SWEPT, books.size - 1)):
+        at = _next_in_turn(books)
+        if _FREE < rows[at].expires_us <= books.clock_us:
+            _note_change(table, at)
+            _unlink(table, at)
+            rows[at].expires_us, rows[at].next, books.free = _FREE, books.free, at
+    books.shortfall_us = 0
+    if books.free:
+        at = books.free
+        books.free = rows[at].next
+    elif books.size <= books.capacity:
+        at = books.size
+        books.size += 1
+    else:
+        at = _next_in_turn(books)
+        for _ in range(_SAMPLED - 1):
+            other = _next_in_turn(books)
+            at = other if rows[other].expires_us < rows[at].expires_us else at
+        books.shortfall_us = max(rows[at].expires_us - now_us, 0)
+        _unlink(table, at)
+    _note_change(table, at)
+    _blank(rows, at, key)
+    _link(table, at)
+    return at
+
+
+@inlined
+def _note_change(table: Table, at: int) -> None:
+    if len(table.changed):
+        books = table.books[0]
+        table.changed[books.changed], table.before[books.changed] = at, table.rows[at]
+        books.changed += 1
+
+
+@inlined
+def _blank(rows: Records, at: int, key: int) -> None:
+    following = rows[at].next
+    rows[at] = rows[0]
+    row = rows[at]
+    row.key, row.next, row.last_us, row.expires_us = key, following, NEVER, NEVER + 1
+
+
+@inlined
+def _next_in_turn(books: Record) -> int:
+    books.hand = books.hand + 1 if books.hand + 1 < books.size else 1
+    return books.hand
+
+
+@inlined
+def _bucket(table: Table, key: int) -> int:
+    return (key ^ key >> 32) & (len(table.buckets) - 1)
+
+
+@inlined
+def _link(table: Table, at: int) -> None:
+    bucket = _bucket(table, table.rows[at].key)
+    table.rows[at].next, table.buckets[bucket] = table.buckets[bucket], at
+
+
+@inlined
+def _unlink(table: Table, at: int) -> None:
+    rows, bucket = table.rows, _bucket(table, table.rows[at].key)
+    before = table.buckets[bucket]
+    if before == at:
+        table.buckets[bucket] = rows[at].next
+    else:
+        while rows[before].next != at:
+            before = rows[before].next
+        rows[before].next = rows[at].next
