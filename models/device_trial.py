@@ -1,4 +1,4 @@
-"""A trial of a device: a few transactions through every detector, there and on the CPU."""
+"""A trial of a device: a few transactions through the window pass, there and on the CPU."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eddywatch.models.detector import DetectorInput
 from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField
 from eddywatch.models.dyngcn.detector import DynGCNDetector
 from eddywatch.models.ensemble.ensemble import Ensemble
@@ -19,6 +18,7 @@ from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.trees import TreesDetector
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.graph.snapshot import Snapshot
+from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -26,8 +26,7 @@ TOLERANCE = 0.02
 """Of a result's length. Sums in another order, even in TF32, differ by far less."""
 
 _NEGLIGIBLE = 1e-3  # a difference that is rounding, where the result itself is nearly zero
-_WINDOWS, _TRANSACTIONS, _ACCOUNTS = 3, 80, 40  # enough for cycles and flows to turn up
-_REPORTING_THRESHOLD = 1000.0
+_WINDOWS, _TRANSACTIONS, _ACCOUNTS = 3, 80, 40
 
 
 def try_device(device: torch.device) -> None:
@@ -44,8 +43,8 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     """Each built-in detector's gradients and scores. Its weights are drawn on the CPU, and so are
     the same on any device."""
     snapshot, scaler = _snapshot(device), FeatureScaler().to(device)
-    detectors = Recipe(DAY_US, 0, DETECTOR_NAMES, _REPORTING_THRESHOLD).new_detectors()
-    inputs = DetectorInput(snapshot, scaler, {each.name: each for each in detectors}, {})
+    detectors = Ensemble(Recipe(DAY_US, 0, DETECTOR_NAMES).new_detectors()).of_window
+    inputs = Ensemble(detectors, scaler).inputs(snapshot)
     for each in detectors:
         if isinstance(each, DynGCNDetector):
             with seeded(0):
@@ -68,13 +67,14 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
 
 
 def _snapshot(device: torch.device) -> Snapshot:
-    graph, random = LiveGraph(DAY_US, device), np.random.default_rng(0)
+    store, graph, random = GraphStore(DAY_US), LiveGraph(DAY_US, device), np.random.default_rng(0)
     for index in range(_WINDOWS):
         ids = [f"{index}.{number}" for number in range(_TRANSACTIONS)]
         src, dst = random.integers(_ACCOUNTS, size=(2, _TRANSACTIONS)).astype(str).tolist()
         ts_us = index * DAY_US + random.integers(DAY_US, size=_TRANSACTIONS)
-        amounts = random.uniform(0.8, 1, _TRANSACTIONS) * _REPORTING_THRESHOLD
-        snapshot = graph.advance(Window(index, Transactions.of(ids, src, dst, ts_us, amounts)))
+        amounts = random.uniform(800, 1000, _TRANSACTIONS)
+        window = Window(index, Transactions.of(ids, src, dst, ts_us, amounts))
+        snapshot = graph.advance(store.push(window))
     return snapshot
 
 

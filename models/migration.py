@@ -28,7 +28,8 @@ _DRIFT_FEATURES_1 = (
 
 
 def upgrade_model(state: State) -> State:
-    """Format 1 had a fixed slot for each kind of detector, and recorded no memory."""
+    """Format 1 had a fixed slot for each kind of detector, recorded no memory, and had no
+    arrival pass."""
     if "format" in state:
         return state
     threshold = state["reporting_threshold"]
@@ -52,6 +53,7 @@ def upgrade_model(state: State) -> State:
         },
         "calibration": _calibration(state["tails"]),
         "logistic": state["logistic"],
+        "arrival": None,
         "drift": {"features": _DRIFT_FEATURES_1.split(), "edges": edges, "trained": trained},
     }
 

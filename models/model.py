@@ -13,18 +13,26 @@ import torch
 from safetensors import SafetensorError
 
 from eddywatch.models import registry
+from eddywatch.models.arrival.detector import ArrivalDetector
+from eddywatch.models.arrival.ensemble import ArrivalEnsemble
+from eddywatch.models.arrival.scorer import ArrivalScorer
+from eddywatch.models.base_detector import BaseDetector, Signal
 from eddywatch.models.ensemble.drift import Drift
-from eddywatch.models.ensemble.ensemble import Ensemble, Timer, new_detector, untimed
+from eddywatch.models.ensemble.ensemble import Ensemble, new_detector
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
 from eddywatch.models.migration import upgrade_model
 from eddywatch.models.scaling import FeatureScaler
+from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import FeatureSet
-from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.state import State, pack, unpack
+from eddywatch.stream.store.memory import GraphMemory
 
 FORMAT = 2
 FILE_NAME = "model.safetensors"
+
+_OF_MEMORY = ("accounts", "pairs", "horizon_us")
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -55,10 +63,12 @@ class Model:
         ensemble: Ensemble,
         fusion: ScoreFusion,
         drift: Drift,
+        arrival: ScoreFusion | None,
         window_us: int,
         label_delay_us: int,
         memory: GraphMemory | None,
     ) -> Self:
+        """`arrival` is the arrival pass's fusion."""
         detectors = {
             name: {"options": each.options.model_dump(mode="json"), "weights": each.weights()}
             for name, each in ensemble.detectors.items()
@@ -67,12 +77,12 @@ class Model:
             "format": FORMAT,
             "window_us": window_us,
             "label_delay_us": label_delay_us,
-            "memory": memory and {"accounts": memory.accounts, "pairs": memory.pairs},
+            "memory": memory and {name: getattr(memory, name) for name in _OF_MEMORY},
             "features": asdict(ensemble.features),
             "scaler": ensemble.scaler.state_dict(),
             "detectors": detectors,
-            "calibration": fusion.state(),
-            "logistic": fusion.logistic and asdict(fusion.logistic),
+            **_saved(fusion),
+            "arrival": arrival and _saved(arrival),
             "drift": {"features": drift.features, "edges": drift.edges, "trained": drift.trained},
         }
         return cls(pack(state))
@@ -146,6 +156,11 @@ class Model:
         """Whether it was trained with labels, so that its score is a probability."""
         return self._state["logistic"] is not None
 
+    @property
+    def scores_on_arrival(self) -> bool:
+        """If not, it scores only when windows close, as a model of format 1 does."""
+        return self._state["arrival"] is not None
+
     def options_of(self, detector: str) -> dict[str, Any]:
         return self._state["detectors"][detector]["options"]
 
@@ -153,14 +168,14 @@ class Model:
         """The model without its other detectors. It has an id of its own, if any were dropped.
 
         Args:
-            detectors: Names as in --detectors. Without the patterns, the trees go too.
+            detectors: Names as in --detectors. Whatever reads the patterns goes with them.
 
         Raises:
             EddywatchError: If nothing that the score rests on is left.
         """
         if (chosen := set(registry.expand(detectors))) >= set(self.detectors):
             return self
-        ensemble, fusion, drift = self.on(torch.device("cpu"))
+        ensemble, fusion, drift = self.on(_CPU)
         kept = [each for name, each in ensemble.detectors.items() if name in chosen]
         if any(each.kind == "evidence" and each.name not in chosen for each in fusion.signals):
             kept = [each for each in kept if not each.reads_patterns]
@@ -174,7 +189,9 @@ class Model:
             raise EddywatchError(
                 "The model's score rests on detectors that --detectors leaves out."
             )
-        parts = Ensemble(kept, ensemble.scaler), fusion, drift.only(signals)
+        arrival, on_arrival = self.arrival_scorer(), ArrivalEnsemble(kept).signals
+        of_arrivals = arrival.fusion.only(on_arrival) if arrival and on_arrival else None
+        parts = Ensemble(kept, ensemble.scaler), fusion, drift.only(signals), of_arrivals
         return self.of(*parts, self.window_us, self.label_delay_us, self.memory)
 
     def with_options(self, detector: str, **options: object) -> "Model":
@@ -197,16 +214,37 @@ class Model:
             )
         scaler = FeatureScaler(features.accounts)
         scaler.load_state_dict(state["scaler"])
-        detectors = [new_detector(name, features, self.options_of(name)) for name in self.detectors]
-        for each in detectors:
-            each.load(state["detectors"][each.name]["weights"], device)
+        detectors = self._loaded(BaseDetector, device)
         signals = tuple(each.signal for each in detectors)
-        logistic = state["logistic"] and Logistic(**state["logistic"])
-        fusion = ScoreFusion.of(signals, state["calibration"], logistic, device)
+        fusion = _fusion(signals, state, device)
         edges, trained = (state["drift"][name].to(device) for name in ("edges", "trained"))
         drift = Drift.of(signals, tuple(state["drift"]["features"]), edges, trained)
         return Ensemble(detectors, scaler.to(device), timer), fusion, drift
 
+    def arrival_scorer(self, timer: Timer = untimed) -> ArrivalScorer | None:
+        """Its arrival pass, as it was when training ended, if it `scores_on_arrival`."""
+        if not (saved := self._state["arrival"]):
+            return None
+        ensemble = ArrivalEnsemble(self._loaded(ArrivalDetector, _CPU), timer)
+        return ArrivalScorer(ensemble, _fusion(ensemble.signals, saved, _CPU), timer)
+
     @cached_property
     def _state(self) -> State:
         return upgrade_model(unpack(self.data))
+
+    def _loaded(self, kind: type, device: torch.device) -> list[BaseDetector]:
+        """Its detectors of this kind."""
+        made = (new_detector(name, self.features, self.options_of(name)) for name in self.detectors)
+        detectors = [each for each in made if isinstance(each, kind)]
+        for each in detectors:
+            each.load(self._state["detectors"][each.name]["weights"], device)
+        return detectors
+
+
+def _saved(fusion: ScoreFusion) -> State:
+    return {"calibration": fusion.state(), "logistic": fusion.logistic and asdict(fusion.logistic)}
+
+
+def _fusion(signals: tuple[Signal, ...], saved: State, device: torch.device) -> ScoreFusion:
+    logistic = saved["logistic"] and Logistic(**saved["logistic"])
+    return ScoreFusion.of(signals, saved["calibration"], logistic, device)

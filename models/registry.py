@@ -22,6 +22,7 @@ _DETECTORS = {
     "fdgars": "static.fdgars:FdGars",
     "csgnn": "static.csgnn:CSGNN",
     "trees": "trees:TreesDetector",
+    "arrival": "arrival.model:ArrivalModel",
 }
 _PATTERNS = {
     "cycle": "patterns.cycle:Cycle",
@@ -30,6 +31,8 @@ _PATTERNS = {
     "fan_in": "patterns.fan_in:FanIn",
     "fan_out": "patterns.fan_out:FanOut",
     "structuring": "patterns.structuring:Structuring",
+    "pass_through": "patterns.pass_through:PassThrough",
+    "gather_scatter": "patterns.gather_scatter:GatherScatter",
 }
 _BUILT_IN = _DETECTORS | _PATTERNS
 
@@ -40,7 +43,8 @@ DETECTOR_NAMES = (*_DETECTORS, PATTERNS)
 """The built-in detectors, which are the default."""
 
 # A name is a column of --scores, a row of `evaluate` and a word in --detectors.
-_NAME = re.compile(r"(?!(id|window|score|blend|degree|lightgbm|default|patterns)$)[a-z][a-z0-9_]*")
+_TAKEN = "id|window|score|arrival_score|blend|degree|lightgbm|default|patterns"
+_NAME = re.compile(rf"(?!({_TAKEN})$)[a-z][a-z0-9_]*")
 
 
 def available() -> list[str]:
@@ -66,7 +70,7 @@ def expand(names: Iterable[str]) -> list[str]:
 
 
 def load(name: str) -> type[Any]:
-    """The class: a `detector.StreamDetector`, or a `static.Detector`."""
+    """The class: a `StreamDetector`, an `ArrivalDetector` or a `static.Detector`."""
     if name in _BUILT_IN:
         return EntryPoint(name, f"eddywatch.models.{_BUILT_IN[name]}", GROUP).load()
     found = {each.value: each for each in entry_points(group=GROUP, name=name)}

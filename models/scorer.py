@@ -2,15 +2,17 @@
 
 import torch
 
-from eddywatch.models.ensemble.ensemble import EnsembleOutput, Timer, untimed
+from eddywatch.models.ensemble.ecdf import histogram
+from eddywatch.models.ensemble.ensemble import EnsembleOutput
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
+from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 
 class Scorer:
-    """A running model: its ensemble, the fusion of their scores, and the watch on drift.
+    """A running model's window pass: its ensemble, the fusion of their scores, and the watch on drift.
 
     `score` is pure. `advance` takes a scored window into the detectors' state and the calibration.
     """
@@ -19,12 +21,15 @@ class Scorer:
         self.model, self._timer = model, timer
         self.ensemble, self.fusion, self.drift = model.on(device, timer)
 
-    def score(self, snapshot: Snapshot) -> ScoredWindow:
-        return self._fused(self.ensemble.score(snapshot))
+    def score(self, snapshot: Snapshot, arrived: torch.Tensor | None = None) -> ScoredWindow:
+        """`arrived` is as in `Ensemble.inputs`."""
+        return self._fused(self.ensemble.score(snapshot, arrived))
 
-    def score_if_finite(self, snapshot: Snapshot) -> ScoredWindow | None:
+    def score_if_finite(
+        self, snapshot: Snapshot, arrived: torch.Tensor | None = None
+    ) -> ScoredWindow | None:
         """For a model that is not yet trusted. None if any score in the whole graph is bad."""
-        output = self.ensemble.score(snapshot)
+        output = self.ensemble.score(snapshot, arrived)
         scored = self._fused(output) if _are_finite(*output.signals.values()) else None
         is_sound = scored and _are_finite(scored.fused.strength)
         return None if snapshot.count(int(not is_sound)) else scored
@@ -32,7 +37,9 @@ class Scorer:
     def advance(self, scored: ScoredWindow) -> None:
         snapshot, fused = scored.snapshot, scored.fused
         self.ensemble.advance(scored.output)
-        self.fusion = self.fusion.learned(snapshot, fused)
+        self.fusion = self.fusion.learned(
+            snapshot.total(histogram(torch.cat([fused.raw, fused.vote])))
+        )
         self.drift = self.drift.learned(snapshot, fused.raw)
 
     def state(self) -> State:

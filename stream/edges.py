@@ -37,26 +37,14 @@ class Edges:
     arrival: Tensor
     """The same for those that came in one step, and higher for each step."""
 
-    strangers: Tensor
-    """True for the first dealing between two accounts, either way, that the graph remembers."""
-
-    routine: Tensor
-    """True where this sender pays this receiver about the usual amount again, after a while."""
-
-    acquainted: Tensor
-    """Whether the two had a neighbour in common when it arrived."""
-
     @classmethod
-    def of(
-        cls, transactions: Transactions, window: int, arrival: int, device: torch.device
-    ) -> Self:
+    def of(cls, transactions: Transactions, device: torch.device) -> Self:
+        """Their `window` and `arrival` are 0, until the live graph takes them."""
         keys = np.stack([transactions[name] for name in ("id_key", "src_key", "dst_key", "ts_us")])
         ids, _, _, ts_us = columns = torch.from_numpy(keys).to(device)
         amount = torch.tensor(transactions["amount"], device=device)
         amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
-        unknown = torch.zeros_like(ids, dtype=torch.bool)
-        when = torch.full_like(ids, window), torch.full_like(ids, arrival)
-        return cls(ids, columns[1:3], ts_us, amount, *when, *[unknown] * 3)
+        return cls(ids, columns[1:3], ts_us, amount, *[torch.zeros_like(ids)] * 2)
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
@@ -76,8 +64,8 @@ class Edges:
     def __getitem__(self, items: Tensor | slice | list[int]) -> Self:
         return type(self)(*(column[..., items] for column in self.state().values()))
 
-    def cpu(self) -> Self:
-        return self.from_state(self.state(), torch.device("cpu"))
+    def to(self, device: torch.device) -> Self:
+        return self.from_state(self.state(), device)
 
     @cached_property
     def size(self) -> Tensor:

@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError, field_validator
-from torch import Tensor
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.tensors import locate
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import keys_of
 
@@ -77,13 +74,12 @@ class AllowList(BaseModel, frozen=True, extra="forbid"):
             "Each entry is an [[allow]] table with account, reason and expires."
         )
 
-    def covers(self, accounts: Tensor, ts_us: Tensor) -> Tensor:
+    def covers(self, accounts: NDArray[np.int64], ts_us: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Whether each account, by its key, was listed at that event time."""
         if not self.allow:
-            return torch.zeros_like(accounts, dtype=torch.bool)
-        keys, last_us = torch.from_numpy(self._columns).to(accounts.device)
-        listed, place = locate(keys, accounts.contiguous())
-        return listed & (ts_us <= last_us[place])
+            return np.zeros(accounts.shape, bool)
+        keys, last_us = self._columns.take(self._columns[0].searchsorted(accounts), 1, mode="clip")
+        return (keys == accounts) & (ts_us <= last_us)
 
     @cached_property
     def _columns(self) -> NDArray[np.int64]:

@@ -1,62 +1,186 @@
-"""The transactions of one window that could alert, and their explanations."""
+"""Scored transactions that could alert, in either pass, and their explanations."""
 
-from collections.abc import Collection
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, partial
+from typing import Literal, TypeAlias
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from eddywatch.consumers.alerts.explaining import Explanation, OddestViews, explain
-from eddywatch.models.scored_window import ScoreDetails, ScoredWindow, Shortlist
-from eddywatch.stream.graph.subgraph import Subgraph
+from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
+from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector
+from eddywatch.models.arrival.scorer import ArrivalScorer, ScoredBatch
+from eddywatch.models.base_detector import BaseDetector
+from eddywatch.models.ensemble.attribution import CAUSES, share_out
+from eddywatch.models.ensemble.details import ScoreDetails
+from eddywatch.models.ensemble.fusion import ScoreFusion
+from eddywatch.models.explain.evidence import legs_at
+from eddywatch.models.explain.history import Appearance, Subject
+from eddywatch.models.model import Model
+from eddywatch.models.scored_window import ScoredWindow
+from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.store.batch import Batch
 
-FEWEST_FETCHED, MOST_FETCHED = 32, 4096
-"""Fetching a transaction's subgraph takes a pass over the live graph, so the next strongest come
-with it: as many as have been explained so far, within these bounds."""
+Stage: TypeAlias = Literal["arrival", "window"]
+
+FEWEST_FETCHED, MOST_FETCHED = 16, 4096
+"""Asking the window pass about one transaction costs as much as about many. So the next strongest
+come with it: as many as have been explained so far, within these bounds."""
 
 
-class Candidates:
-    """A shortlist whose transactions are explained on demand. A row is a place in the shortlist."""
+class Candidates(ABC):
+    """A batch's scores under the model that alerts. Its rows are explained on demand.
 
-    def __init__(self, scored: ScoredWindow, listed: Shortlist) -> None:
-        self.scored = scored
-        self.edges, self.strength, self._refs = listed.edges, listed.strength, listed.refs
-        self._fetched: dict[int, tuple[ScoreDetails, Subgraph, OddestViews]] = {}
+    Attributes:
+        index: That of the window which the batch is in.
+        strength: [rows], -log(1 - score).
+    """
+
+    stage: Stage
+
+    def __init__(
+        self,
+        index: int,
+        batch: Batch,
+        strength: NDArray[np.float64],
+        model: Model,
+        fusion: ScoreFusion,
+        detectors: Mapping[str, BaseDetector],
+    ) -> None:
+        self.index, self.batch, self.strength = index, batch, strength
+        self.model, self.fusion, self._detectors = model, fusion, detectors
+        self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
 
-    def strongest_first(self, chosen: Tensor) -> list[int]:
-        return self._ranking[chosen[self._ranking]].tolist()
+    @cached_property
+    def ends(self) -> NDArray[np.int64]:
+        """[2, rows]: the keys of the senders and the receivers."""
+        return np.stack([self.batch.transactions[name] for name in ("src_key", "dst_key")])
 
-    def rows_of(self, payment_keys: Collection[int]) -> list[int]:
-        own = self.edges.payment_keys
-        return self.strongest_first(torch.isin(own, own.new_tensor([*payment_keys])))
+    def rows_of(self, alerted: Mapping[int, str]) -> list[int]:
+        """Those whose payment keys are named here with this stage."""
+        keys = [key for key, stage in alerted.items() if stage == self.stage]
+        if not keys:
+            return []
+        is_named = np.isin(self.batch.transactions.payment_keys, keys)
+        return np.flatnonzero(is_named & (self.batch.positions >= 0)).tolist()
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
-            if (ref := int(self._refs[row])) not in self._fetched:
-                self._fetch_from(row)
-            detectors = self.scored.ensemble.detectors
-            self._explanations[row] = explain(row, detectors, *self._fetched[ref])
+            if row not in self._grounds:
+                self._fetch(self._fetched_with(row))
+            self._explanations[row] = explain(self._grounds[row], self._detectors)
         return self._explanations[row]
 
-    def contexts(self, rows: list[int], signals: list[str]) -> Tensor:
-        """GraphUCB's, with these signals."""
-        return self.scored.contexts(self._refs[rows].tolist(), signals)
+    @abstractmethod
+    def _details(self, rows: list[int]) -> list[ScoreDetails]:
+        """In any order."""
 
-    @cached_property
-    def _ranking(self) -> Tensor:
-        return self.strength.argsort(descending=True, stable=True)
+    def _fetched_with(self, row: int) -> list[int]:
+        return [row]
 
-    @cached_property
-    def _ranks(self) -> Tensor:
-        return self._ranking.argsort()
+    def _latest(self, rows: list[int]) -> list[tuple[Appearance, ...]]:
+        """For each row, its `Subject.latest`."""
+        positions = self.batch.positions[rows].tolist()
+        return [(Appearance(each, SENDER), Appearance(each, RECEIVER)) for each in positions]
 
-    def _fetch_from(self, row: int) -> None:
+    def _views(self, rows: list[int]) -> OddestViews:
+        return dict
+
+    def _fetch(self, rows: list[int]) -> None:
+        by_row = {each.row: each for each in self._details(rows)}
+        details, batch = [by_row[row] for row in rows], self.batch.take(np.array(rows))
+        on_arrival = [
+            each for each in self._detectors.values() if isinstance(each, ArrivalDetector)
+        ]
+        legs = {each.name: each.supporting_legs(batch) for each in on_arrival}
+        causes, views = _causes(on_arrival, batch, details), self._views(rows)
+        subjects = legs_at(batch.log, batch.positions.tolist()), batch.features, self._latest(rows)
+        for at, (leg, features, latest) in enumerate(zip(*subjects, strict=True)):
+            subject = Subject(leg, features, batch.log, batch.horizon_us, latest)
+            own_legs = {name: each[at] for name, each in legs.items()}
+            self._grounds[rows[at]] = Grounds(subject, details[at], causes[at], own_legs, views)
+
+
+class ArrivalCandidates(Candidates):
+    """Transactions that have just arrived."""
+
+    stage: Stage = "arrival"
+
+    def __init__(
+        self, index: int, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
+    ) -> None:
+        strength, ensemble = scored.fused.strength.numpy(), scorer.ensemble
+        super().__init__(index, scored.batch, strength, model, scorer.fusion, ensemble.detectors)
+        self.past, self._scored, self._ensemble = scorer.strengths, scored, ensemble
+
+    def strongest_pattern(self, row: int) -> str:
+        """Its name, or nothing if none has the evidence to be named."""
+        raw = dict(zip(self._ensemble.detectors, self._scored.raw[row].tolist(), strict=True))
+        named = [name for name in self._ensemble.patterns if raw[name] >= LEAST_EVIDENCE]
+        return max(named, key=raw.__getitem__, default="")
+
+    def _details(self, rows: list[int]) -> list[ScoreDetails]:
+        return ScoreDetails.of(self._scored.fused, torch.tensor(rows))
+
+
+class WindowCandidates(Candidates):
+    """The transactions of a window that has closed, in time order.
+
+    Attributes:
+        is_open: [rows], whether each may still alert. It may not if it did on arrival, or if its
+            edge has left the log.
+    """
+
+    stage: Stage = "window"
+
+    def __init__(self, batch: Batch, scored: ScoredWindow, has_alerted: NDArray[np.bool_]) -> None:
+        parts = scored.scores.strength, scored.model, scored.fusion, scored.ensemble.detectors
+        super().__init__(scored.snapshot.index, batch, *parts)
+        self.scored, self.has_alerted = scored, has_alerted
+        self.is_open = ~has_alerted & (batch.positions >= 0)
+
+    def strongest_first(self, chosen: NDArray[np.bool_]) -> list[int]:
+        rows = np.flatnonzero(chosen & self.is_open)
+        return rows[np.argsort(-self.strength[rows], kind="stable")].tolist()
+
+    def _details(self, rows: list[int]) -> list[ScoreDetails]:
+        return self.scored.details(rows)
+
+    def _fetched_with(self, row: int) -> list[int]:
         count = min(max(len(self._explanations), FEWEST_FETCHED), MOST_FETCHED)
-        rows = self._ranking[int(self._ranks[row]) :][:count]
-        refs, parties = self._refs[rows].tolist(), self.edges.ends[:, rows].unique().tolist()
-        details = self.scored.details(refs)
-        legs = [leg for each in details for legs in each.legs.values() for leg in legs]
-        subgraph = self.scored.subgraph([*refs, *legs], parties)
-        views = cache(partial(self.scored.oddest_views, parties))
-        self._fetched |= {each.ref: (each, subgraph, views) for each in details}
+        weaker = np.flatnonzero(self.is_open & (self.strength <= self.strength[row]))
+        strongest = weaker[np.argsort(-self.strength[weaker], kind="stable")[:count]]
+        return [*dict.fromkeys([row, *strongest.tolist()])]
+
+    def _latest(self, rows: list[int]) -> list[tuple[Appearance, ...]]:
+        parties, positions = self.ends[:, rows], self.batch.positions
+        roles, found = np.nonzero(np.isin(self.ends, parties))
+        order = positions[found].argsort()
+        columns = (
+            each[order].tolist() for each in (self.ends[roles, found], positions[found], roles)
+        )
+        last = {key: (position, role) for key, position, role in zip(*columns, strict=True)}
+        return [tuple(Appearance(*last[key]) for key in keys) for keys in parties.T.tolist()]
+
+    def _views(self, rows: list[int]) -> OddestViews:
+        return cache(partial(self.scored.oddest_views, np.unique(self.ends[:, rows]).tolist()))
+
+
+def _causes(
+    detectors: Sequence[ArrivalDetector], batch: Batch, details: Sequence[ScoreDetails]
+) -> Tensor:
+    """[rows, `CAUSES`]: those of the window pass, if any, and these detectors' own."""
+    total = torch.tensor([each.causes or [0.0] * len(CAUSES) for each in details])
+    patterns = {
+        each.name: np.array([row.signals[each.name] for row in details], np.float32)
+        for each in detectors
+        if each.kind == "evidence"
+    }
+    for each in detectors:
+        if found := each.attribute(batch, patterns):
+            share_out(found, torch.tensor([row.drivers[each.name] for row in details]), total)
+    return total

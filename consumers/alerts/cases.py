@@ -1,12 +1,15 @@
 """Cases: alerts about the same accounts, across windows."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from eddywatch.stream.state import State
 
-OPEN_WINDOWS = 20
-"""An account leaves its case after this many windows without an alert about it."""
+ALERTS_PER_CASE = 3
+"""In one period, under a budget."""
+
+OPEN_PERIODS = 20
+"""An account leaves its case after this many periods without an alert about it."""
 
 MOST_ACCOUNTS = 200
 """A case takes in no further accounts past this many, so that it cannot creep over the graph."""
@@ -15,21 +18,43 @@ MOST_REMEMBERED = 200_000
 
 
 class Cases:
-    """The open cases, as a map from each suspect's key to its case. Cases are never merged."""
+    """The open cases, as a map from each suspect's key to its case. Cases are never merged.
+
+    Attributes:
+        period: The windows over which a case's alerts are limited: a tenth of the horizon's, or one.
+    """
 
     def __init__(self) -> None:
+        self.period = 1
         # The case and the window, oldest first. A plain dict would search past every deleted key.
         self._members = OrderedDict[int, tuple[str, int]]()
         self._sizes: Counter[str] = Counter()
+        self._alerts: dict[int, dict[str, list[str]]] = {}  # their kinds, by period and by case
+        self._follow_ups: Counter[int] = Counter()  # by period
 
     def find(self, suspects: Sequence[int]) -> str | None:
         """The case that has the first of these suspects, or two others. One more account in common
         is as likely a bystander."""
-        votes = [*suspects[:1], *suspects]
-        cases = Counter(self._members[key][0] for key in votes if key in self._members)
+        cases = Counter(self.of_accounts([*suspects[:1], *suspects]))
         return next((case for case, count in cases.most_common(1) if count > 1), None)
 
-    def file(self, case: str, suspects: Sequence[int], now: int) -> None:
+    def of_accounts(self, keys: Iterable[int]) -> list[str]:
+        """The case of each that is in one."""
+        return [self._members[key][0] for key in keys if key in self._members]
+
+    def recent_kinds(self, case: str, now: int) -> Sequence[str]:
+        """The kind of each of its alerts in this window's period."""
+        return self._alerts.get(now // self.period, {}).get(case, ())
+
+    def recent_follow_ups(self, now: int) -> int:
+        """The alerts of this window's period that joined an open case."""
+        return self._follow_ups[now // self.period]
+
+    def file(self, case: str, suspects: Sequence[int], now: int, kind: str = "") -> None:
+        """Adds an alert. Its `kind` is the pattern that it was raised for on arrival, if any."""
+        self._follow_ups[now // self.period] += case in self._sizes
+        kinds = self._alerts.setdefault(now // self.period, {}).setdefault(case, [])
+        kinds += [kind] * (len(kinds) < ALERTS_PER_CASE)
         for key in suspects:
             current, _ = self._members.get(key, (None, 0))
             if current == case or (current is None and self._sizes[case] < MOST_ACCOUNTS):
@@ -37,9 +62,11 @@ class Cases:
                 self._members[key] = case, now
 
     def expire(self, now: int) -> None:
+        for period in [each for each in self._alerts if each < now // self.period]:
+            del self._alerts[period], self._follow_ups[period]
         while self._members:
             key, (case, window) = next(iter(self._members.items()))
-            if window > now - OPEN_WINDOWS and len(self._members) <= MOST_REMEMBERED:
+            if window > now - OPEN_PERIODS * self.period and len(self._members) <= MOST_REMEMBERED:
                 return
             del self._members[key]
             self._sizes[case] -= 1
@@ -47,8 +74,17 @@ class Cases:
                 del self._sizes[case]
 
     def state(self) -> State:
-        return {"members": [[key, *entry] for key, entry in self._members.items()]}
+        recent = [
+            [period, self._follow_ups[period], [[case, *kinds] for case, kinds in alerts.items()]]
+            for period, alerts in self._alerts.items()
+        ]
+        return {"members": [[key, *each] for key, each in self._members.items()], "recent": recent}
 
     def restore(self, state: State) -> None:
         self._members = OrderedDict((key, (case, at)) for key, case, at in state["members"])
         self._sizes = Counter(case for case, _ in self._members.values())
+        self._follow_ups = Counter({period: count for period, count, _ in state["recent"]})
+        self._alerts = {
+            period: {case: kinds for case, *kinds in alerts}
+            for period, _, alerts in state["recent"]
+        }

@@ -1,26 +1,27 @@
 """Why a transaction scored as it did, in order of how much each thing counted."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
 from xxhash import xxh3_128_hexdigest
 
-from eddywatch.models.detector import StreamDetector
+from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.attribution import CAUSES
-from eddywatch.models.explain.evidence import Account, Leg, Reason, legs_at
+from eddywatch.models.ensemble.details import ScoreDetails
+from eddywatch.models.explain.evidence import Account, Leg, Reason, in_time_order, legs_at
 from eddywatch.models.explain.facts import FACTS, overview
+from eddywatch.models.explain.history import Subject
 from eddywatch.models.registry import PATTERNS
-from eddywatch.models.scored_window import ScoreDetails
-from eddywatch.stream.graph.subgraph import Subgraph
 from eddywatch.stream.times import format_instant
 
 SCHEMA = 1
 MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS = 4, 40, 30
 
-HUB_NEIGHBOURS = 30
+HUB_COUNTERPARTIES = 30
 """An account with more counterparties ties alerts into one case only as their first suspect."""
 
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
@@ -32,20 +33,35 @@ OddestViews: TypeAlias = Callable[[], dict[int, str]]
 
 
 @dataclass(frozen=True)
+class Grounds:
+    """All that a candidate's reasons are drawn from."""
+
+    subject: Subject
+    details: ScoreDetails
+    causes: Tensor
+    """The part of each of `CAUSES` in its score."""
+
+    legs: dict[str, list[int]]
+    """The `supporting_legs` of each detector that scored it on arrival."""
+
+    views: OddestViews
+
+
+@dataclass(frozen=True)
 class Explanation:
     """A candidate with its reasons, from which an alert is made."""
 
-    row: int
     details: ScoreDetails
     leg: Leg
     reasons: list[Reason]
 
+    @property
+    def row(self) -> int:
+        return self.details.row
+
     @cached_property
     def alert_id(self) -> str:
-        """From the transaction alone, so that it is the same from a file or a topic."""
-        record = self.leg.record
-        identity = repr([record["id"], record["src"], record["dst"], record["ts"]])
-        return xxh3_128_hexdigest(identity.encode())[:24]
+        return alert_id_of(self.leg.record)
 
     @property
     def new_case_id(self) -> str:
@@ -67,14 +83,15 @@ class Explanation:
     def anchors(self) -> list[int]:
         """The keys of the accounts through which this belongs to a case."""
         first, *others = self.suspects
-        anchors = [first, *(each for each in others if each["neighbours"] <= HUB_NEIGHBOURS)]
+        anchors = [first, *(each for each in others if each.counterparties <= HUB_COUNTERPARTIES)]
         if self.reasons[0].is_path and len(anchors) > 1:
-            anchors = anchors[first["neighbours"] > HUB_NEIGHBOURS :]  # a hub is only on the way
+            anchors = anchors[first.counterparties > HUB_COUNTERPARTIES :]  # only on the way
         return [account.key for account in anchors]
 
-    def alert(self, case_id: str, model_id: str, warm_up: bool) -> dict[str, Any]:
-        subgraph = self.leg.sender.subgraph
-        start_us = subgraph.index * subgraph.window_us
+    def alert(
+        self, case_id: str, model_id: str, stage: str, window_us: tuple[int, int], warm_up: bool
+    ) -> dict[str, Any]:
+        """`window_us` is the start and the end of the window that the transaction is in."""
         legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
         evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
         return {
@@ -82,55 +99,52 @@ class Explanation:
             "alert_id": self.alert_id,
             "case_id": case_id,
             "model": model_id,
-            "window": {
-                "start": format_instant(start_us),
-                "end": format_instant(start_us + subgraph.window_us),
-            },
+            "stage": stage,
+            "window": dict(zip(("start", "end"), map(format_instant, window_us), strict=True)),
             "transaction": self.leg.record,
             "accounts": [account.name for account in self.suspects],
             "warm_up": warm_up,
             "score": self.details.score,
             "detectors": {name: round(each, 6) for name, each in self.details.detectors.items()},
             "reasons": [reason.record() for reason in self.reasons],
-            "evidence": [leg.record for leg in sorted(evidence, key=lambda leg: leg.ts_us)],
+            "evidence": [leg.record for leg in in_time_order(evidence)],
         }
 
 
-def explain(
-    row: int,
-    detectors: Mapping[str, StreamDetector],
-    details: ScoreDetails,
-    subgraph: Subgraph,
-    views: OddestViews,
-) -> Explanation:
+def alert_id_of(record: dict[str, Any]) -> str:
+    """From the transaction alone, so that it is the same from a file or a topic."""
+    identity = repr([record["id"], record["src"], record["dst"], record["ts"]])
+    return xxh3_128_hexdigest(identity.encode())[:24]
+
+
+def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanation:
     """The detectors' own reasons, and the facts behind the features that counted."""
-    (leg,) = legs_at(subgraph, subgraph.positions([details.ref]))
-    leg = replace(leg, features=details.edge_features)
+    subject, details = grounds.subject, grounds.details
     least = _LEAST_PART * sum(max(driver, 0) for driver in details.drivers.values())
-    parts = (torch.tensor(details.causes) @ _SPEAKS_FOR).tolist()
-    reasons = [*_own_reasons(detectors, details, leg, least)]
+    parts = (grounds.causes @ _SPEAKS_FOR).tolist()
+    reasons = [*_own_reasons(grounds, detectors, least)]
     for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):
-        if part > least and (reason := fact.tell(leg)):
+        if part > least and (reason := fact.tell(subject)):
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
     if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(detectors, details, leg, views)]
-    return Explanation(row, details, leg, chosen)
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(grounds, detectors)]
+    return Explanation(details, subject.leg, chosen)
 
 
 def _own_reasons(
-    detectors: Mapping[str, StreamDetector], details: ScoreDetails, leg: Leg, least: float
+    grounds: Grounds, detectors: Mapping[str, BaseDetector], least: float
 ) -> Iterator[tuple[float, Reason]]:
     """Each with its part in the score. A pattern also shares in that of whatever read it."""
-    subgraph, drivers = leg.sender.subgraph, details.drivers
+    subject, drivers = grounds.subject, grounds.details.drivers
     of_readers = sum(max(drivers[name], 0) for name, d in detectors.items() if d.reads_patterns)
     for name, detector in detectors.items():
-        part, signal, refs = drivers[name], details.signals[name], details.legs[name]
+        part, signal = drivers[name], grounds.details.signals[name]
         if is_pattern := detector.kind == "evidence":
             part += of_readers * min(signal / _PLAIN_EVIDENCE, 1)
         if part > (0 if is_pattern else least):
-            legs = legs_at(subgraph, subgraph.positions(refs)) if refs else []
-            if reason := detector.reason(leg, signal, legs):
+            legs = legs_at(subject.log, positions) if (positions := grounds.legs.get(name)) else []
+            if reason := detector.reason(subject.leg, signal, legs):
                 yield part, reason
 
 
@@ -147,19 +161,18 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(
-    detectors: Mapping[str, StreamDetector], details: ScoreDetails, leg: Leg, views: OddestViews
-) -> Reason:
+def _overview(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Reason:
+    subject, details, causes = grounds.subject, grounds.details, grounds.causes.tolist()
     driver = max(details.drivers, key=details.drivers.__getitem__)
     sender, receiver = details.odds.get(driver) or (
-        sum(part for (who, _), part in zip(CAUSES, details.causes, strict=True) if who == party)
+        sum(part for (who, _), part in zip(CAUSES, causes, strict=True) if who == party)
         for party in ("sender", "receiver")
     )
-    role = int(receiver > sender)
+    account = subject.leg.party(role := int(receiver > sender))
     detector = PATTERNS if detectors[driver].kind == "evidence" else driver
     if sender == receiver:
-        return overview(leg, role, f"{detector} singles out this payment, sent by {leg.sender}")
-    text = f"{detector} singles out {leg.party(role)}"
-    if driver != "dyngcn" and (view := views().get(leg.party(role).key)):
+        return overview(subject, role, f"{detector} singles out this payment, sent by {account}")
+    text = f"{detector} singles out {account}"
+    if driver not in ("dyngcn", "arrival") and (view := grounds.views().get(account.key)):
         text += f", which is oddest in its {view}"
-    return overview(leg, role, text)
+    return overview(subject, role, text)

@@ -1,20 +1,22 @@
 """Analysts' verdicts: each becomes a label on its transaction, and a reward for GraphUCB."""
 
+from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.alerts.candidates import Candidates
-from eddywatch.consumers.alerts.explaining import Explanation
+from eddywatch.consumers.alerts.candidates import WindowCandidates
+from eddywatch.consumers.alerts.explaining import Explanation, alert_id_of
 from eddywatch.models.ensemble.contexts import translated
 from eddywatch.models.graphucb import GraphUCB
 from eddywatch.models.model import Model
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import State
+from eddywatch.stream.transactions import keys_of
 
 MOST_REMEMBERED = 50_000
 """A verdict can be given on this many of the latest alerts."""
@@ -30,10 +32,9 @@ class _Raised:
     keys: list[int]
     """Of the transaction, its sender and its receiver."""
 
-    context: Tensor
-    """GraphUCB's x and y, as they were when the alert went out."""
-
     fraud: bool | None = None
+    context: Tensor = field(default_factory=lambda: torch.zeros(0))
+    """GraphUCB's x and y, as they were when its window closed."""
 
 
 class Feedback:
@@ -44,24 +45,34 @@ class Feedback:
 
     def __init__(self, seed: int) -> None:
         self.verdicts = 0
+        """Those on alerts that have a context."""
+
         self._bandit = GraphUCB(arms=2, alpha=0.2, ridge=3.0, seed=seed)
         self._raised: dict[str, _Raised] = {}
+        self._open: dict[str, _Raised] = {}  # those whose windows have yet to give their contexts
         self._signals: list[str] = []  # the detectors that the contexts have columns for
 
     @property
     def ready(self) -> bool:
         return self.verdicts >= FEWEST_VERDICTS
 
-    def remember(self, candidates: Candidates, alerts: Sequence[Explanation]) -> None:
-        if not alerts:
+    def remember(self, alerts: Sequence[Explanation]) -> None:
+        """From now on each can get a verdict."""
+        for each, id_key in zip(alerts, keys_of([a.leg.id for a in alerts]).tolist(), strict=True):
+            self._open[each.alert_id] = _Raised(
+                [id_key, each.leg.sender.key, each.leg.receiver.key]
+            )
+
+    def add_contexts(self, candidates: WindowCandidates, rows: list[int]) -> None:
+        """For the rows of a window that alerted, in either pass."""
+        if not rows:
             return
-        edges = candidates.edges[rows := [each.row for each in alerts]]
-        keys, contexts = (
-            torch.cat([edges.ids[None], edges.ends]).T.tolist(),
-            self._contexts(candidates, rows),
-        )
-        for each, own_keys, context in zip(alerts, keys, contexts, strict=True):
-            self._raised[each.alert_id] = _Raised(own_keys, context.clone())
+        records, early = candidates.batch.transactions.take(np.array(rows)).records(), []
+        for record, context in zip(records, self._contexts(candidates, rows), strict=True):
+            if raised := self._open.pop(alert_id := alert_id_of(record), None):
+                self._raised[alert_id] = _Raised(raised.keys, None, context.clone())
+                early += [] if raised.fraud is None else [(alert_id, raised.fraud)]
+        self._learn(early)
         for oldest in list(islice(self._raised, max(len(self._raised) - MOST_REMEMBERED, 0))):
             del self._raised[oldest]
 
@@ -69,15 +80,20 @@ class Feedback:
         """Takes verdicts that have matured. Gives their labels, and those that have no alert."""
         if not verdicts:
             return Labels.none(), []
-        unmatched = [verdict for verdict in verdicts if verdict.alert_id not in self._raised]
-        due = [verdict for verdict in verdicts if verdict.alert_id in self._raised]
-        self._learn(due)
-        keys = np.array([self._raised[each.alert_id].keys for each in due], np.int64).reshape(-1, 3)
+        known = ChainMap(self._open, self._raised)
+        due = [verdict for verdict in verdicts if verdict.alert_id in known]
+        for each in due:
+            if each.alert_id in self._open:
+                self._open[each.alert_id].fraud = each.fraud
+        self._learn(
+            [(each.alert_id, each.fraud) for each in due if each.alert_id not in self._open]
+        )
+        keys = np.array([known[each.alert_id].keys for each in due], np.int64).reshape(-1, 3)
         fraud, known_us = [each.fraud for each in due], [each.known_us for each in due]
         labels = Labels(keys[:, 0], keys.T[1:], np.array(fraud, bool), np.array(known_us, np.int64))
-        return labels, unmatched
+        return labels, [verdict for verdict in verdicts if verdict.alert_id not in known]
 
-    def promise(self, candidates: Candidates, rows: list[int]) -> list[float]:
+    def promise(self, candidates: WindowCandidates, rows: list[int]) -> list[float]:
         """GraphUCB's optimistic guess at the verdict on each."""
         return self._bandit.score(*self._contexts(candidates, rows).unbind(1)).tolist()
 
@@ -101,6 +117,7 @@ class Feedback:
             "verdicts": self.verdicts,
             "bandit": self._bandit.state() if self.ready else None,
             "raised": [[name, each.keys, each.fraud] for name, each in self._raised.items()],
+            "open": [[name, each.keys, each.fraud] for name, each in self._open.items()],
             "contexts": torch.stack([each.context for each in raised]) if raised else [],
             "signals": self._signals,
         }
@@ -111,23 +128,24 @@ class Feedback:
             self._bandit.restore(state["bandit"])
         raised = zip(state["raised"], state["contexts"], strict=True)
         self._raised = {
-            name: _Raised(keys, context, fraud) for (name, keys, fraud), context in raised
+            name: _Raised(keys, fraud, context) for (name, keys, fraud), context in raised
         }
+        self._open = {name: _Raised(keys, fraud) for name, keys, fraud in state["open"]}
 
-    def _contexts(self, candidates: Candidates, rows: list[int]) -> Tensor:
+    def _contexts(self, candidates: WindowCandidates, rows: list[int]) -> Tensor:
         if not self._raised:
             self._signals = [*candidates.scored.ensemble.detectors]
-        return candidates.contexts(rows, self._signals)
+        return candidates.scored.contexts(rows, self._signals)
 
-    def _learn(self, verdicts: Sequence[Verdict]) -> None:
+    def _learn(self, verdicts: Sequence[tuple[str, bool]]) -> None:
         """A verdict that overturns an earlier one cannot be subtracted, so all are learned anew."""
         afresh, judged = not self.ready, []
-        for verdict in verdicts:
-            raised = self._raised[verdict.alert_id]
+        for alert_id, fraud in verdicts:
+            raised = self._raised[alert_id]
             if raised.fraud is None:
                 judged.append(raised)
-            afresh |= raised.fraud not in (None, verdict.fraud)
-            raised.fraud = verdict.fraud
+            afresh |= raised.fraud not in (None, fraud)
+            raised.fraud = fraud
         self.verdicts += len(judged)
         if self.ready and afresh:
             self._learn_afresh()

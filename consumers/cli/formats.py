@@ -20,7 +20,7 @@ from eddywatch.stream.reading import Reject
 
 _FORMULA = r"^\s*([=@]|[-+].*[^0-9.])"
 _SCORES_HEADER = re.compile(
-    f"id,window,score(,({'|'.join(map(re.escape, registry.available()))}))*\n".encode()
+    f"id,window,score(,({'|'.join(map(re.escape, registry.available()))}|arrival_score))*\n".encode()
 )
 _SCORES_ROW = re.compile(rb'(?:"[^"]*")+,-?\d+(?:,(?:[-+.e\d]+|nan))+\n')
 _MAX_MODEL_HEADER_BYTES = 4096  # a model's has about 130
@@ -30,10 +30,11 @@ _REJECTS_A_WRITE = 1000
 def write_scores(result: Result, file: BinaryIO, *, header: bool) -> None:
     ids = _as_plain_text(result.transactions.table["id"])
     columns = {"id": ids, "window": pa.repeat(result.index, len(ids)), "score": result.score}
+    columns |= {**result.detectors, "arrival_score": result.arrival_score}
     if header:
-        file.write(",".join([*columns, *result.detectors]).encode() + b"\n")
+        file.write(",".join(columns).encode() + b"\n")
     options = pyarrow.csv.WriteOptions(include_header=False)
-    pyarrow.csv.write_csv(pa.table(columns | result.detectors), file, options)
+    pyarrow.csv.write_csv(pa.table(columns), file, options)
 
 
 def write_rejects(rejects: Iterable[Reject], file: BinaryIO) -> None:

@@ -1,14 +1,18 @@
-"""The engine: windows in, scores and alerts out. It has no clock and does no I/O."""
+"""The engine: transactions in, scores and alerts out. It has no clock and does no I/O."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import astuple, replace
 from functools import partial
+
+import numpy as np
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
-from eddywatch.consumers.alerts.policy import Policy
+from eddywatch.consumers.alerts.policy import Alerted, Policy
+from eddywatch.consumers.engine.arrival_pass import ArrivalPass, arrival_score, with_alerts
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
-from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
 from eddywatch.consumers.engine.setup import (
@@ -20,19 +24,26 @@ from eddywatch.consumers.engine.setup import (
     recipe_of,
 )
 from eddywatch.consumers.engine.warm_up import WarmUp
+from eddywatch.consumers.engine.window_pass import ScoredCut, WindowPass
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.ensemble.drift import Drift
-from eddywatch.models.ensemble.ensemble import Timer, untimed
 from eddywatch.models.model import Model
-from eddywatch.models.scored_window import ScoredWindow
+from eddywatch.models.timing import Timer, untimed
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, untracked
+from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import LabelBatch, LabelQueue, Labels, Verdict
 from eddywatch.stream.state import State
-from eddywatch.stream.transactions import Window
+from eddywatch.stream.store import open_windows
+from eddywatch.stream.store.migration import rebuild
+from eddywatch.stream.store.order import in_arrival_order
+from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.transactions import Transactions, Window
 
 STAGES = (
+    "store",
+    "arrival",
     "graph",
     "subgraph",
     "dyngcn",
@@ -48,10 +59,11 @@ STAGES = (
 
 
 class Engine:
-    """The detector as a whole: it takes windows in order, and gives scores and alerts.
+    """The detector as a whole. It scores each transaction twice: on arrival, and with its window.
 
-    The same windows give the same results. The graph remembers accounts and pairs for as long as
-    the model's did in training.
+    `score` is the arrival pass, `close` begins the window pass, and `decide` ends it. `push` does
+    all three. The same transactions in the same order give the same results, however they are cut
+    into batches.
 
     Args:
         settings: Those of the model and the budget. The engine opens no file, so it ignores
@@ -60,14 +72,15 @@ class Engine:
         model: The model that alerts. With None, the engine trains one on its first windows.
         timer: Times each of the `STAGES`, as `with timer(stage): ...`.
         track: Shows the progress of a cold start's training.
-        runner: Runs the graph and the models. Default: in this process, on the settings' device.
+        runner: Runs the window pass. Default: in this process, on the settings' device.
+        background: An executor with one thread, on which the window pass runs while arrivals go
+            on. Default: the caller's thread.
 
     Raises:
         EddywatchError: If the model's window, memory or options contradict those given here.
 
     Example:
         >>> from eddywatch.stream.times import DAY_US
-        >>> from eddywatch.stream.transactions import Transactions
         >>> settings = EngineSettings(detectors="patterns", alert_threshold=0.5, device="cpu")
         >>> engine = Engine(settings, DAY_US, None)
         >>> ring = Transactions.of(["t1", "t2", "t3"], [*"ABC"], [*"BCA"], [1, 2, 3], 9e4)
@@ -87,6 +100,7 @@ class Engine:
         timer: Timer = untimed,
         track: Track = untracked,
         runner: ModelRunner | None = None,
+        background: Executor | None = None,
     ) -> None:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self.device = timer, track, self._recipe.device
@@ -94,9 +108,12 @@ class Engine:
         self.warm_up = WarmUp()
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
         self._policy = Policy(settings, window_us)
-        self._runner = runner or ModelRunner(self.device, timer)
-        self._runner.reset(window_us, memory_of(settings, model))
-        self._update_runner()
+        self._unmatched: list[Verdict] = []  # for the next result
+        self._store, self._arrivals = self._new_store(), ArrivalPass(timer)
+        runner = runner or ModelRunner(self.device, timer)
+        self._windows = WindowPass(runner, background, self._policy.has_evidence)
+        self._windows.call(partial(runner.reset, window_us))
+        self._update_models()
 
     @property
     def model(self) -> Model | None:
@@ -105,7 +122,7 @@ class Engine:
 
     @property
     def drift(self) -> Drift | None:
-        return self._runner.drift
+        return self._windows.runner.drift
 
     @property
     def allow_list(self) -> AllowList:
@@ -119,39 +136,105 @@ class Engine:
     def warm_up_progress(self) -> float:
         return 1.0 if self.model else self.warm_up.progress
 
+    @property
+    def undecided(self) -> int:
+        """The number of windows that have closed, and have yet to be decided."""
+        return len(self._windows.closed)
+
+    @property
+    def undecided_transactions(self) -> int:
+        """Theirs, duplicates included."""
+        return sum(len(cut) + cut.duplicates for cut in self._windows.closed)
+
+    @property
+    def can_decide(self) -> bool:
+        """Whether the oldest of them has been scored, so that `decide` will not wait."""
+        return self._windows.is_ready
+
+    def score(self, transactions: Transactions, alerted: Alerted | None = None) -> Arrivals:
+        """The arrival pass: scores each transaction from those before it, and alerts at once.
+
+        Each then waits for the close of its window or, if that has closed, of the next.
+
+        Args:
+            transactions: One or more, in the order of their arrival.
+            alerted: Repeats a recorded decision: the transactions with these `payment_keys` alert,
+                each in the stage named, and no others.
+
+        Raises:
+            EddywatchError: During a cold start, which takes whole windows by `push`.
+
+        Example:
+            >>> settings = EngineSettings(detectors="patterns", alert_threshold=0.999, device="cpu")
+            >>> engine = Engine(settings, 60_000_000, None)
+            >>> _ = engine.push(Window(0, Transactions.of(["t0"], ["X"], ["Y"], 0))), engine.finish()
+            >>> arrivals = engine.score(Transactions.of(["t1"], ["A"], ["B"], 61_000_000, 9.5))
+            >>> arrivals.score.shape, arrivals.alerts
+            ((1,), [])
+        """
+        if not self.model:
+            raise EddywatchError(
+                "There is no model to score with yet. Give the engine one, or push windows until"
+                " its cold start ends."
+            )
+        pieces = self._store.split(transactions)
+        return Arrivals.join([self._arrive(each, alerted, warm_up=False) for each in pieces])
+
     @explaining_out_of_memory()
-    def push(self, window: Window, alerted: Collection[int] | None = None) -> list[Result]:
-        """Scores the next window.
+    def close(self, index: int, sweep: int | None = None) -> None:
+        """Cuts a window from the store, and begins its window pass. `decide` gives the result.
+
+        Args:
+            index: The window's. All that waits in it, or in any before it, is taken.
+            sweep: For stragglers. What waits in windows up to this one joins the last that closed.
+        """
+        self._take_verdicts(index)
+        self._windows.closed.append(self._store.cut(index, sweep))
+        self._begin_next()
+
+    def decide(self, alerted: Alerted | None = None) -> Result:
+        """The result of the oldest window that is `undecided`. `alerted` is as in `score`."""
+        return self._decide(alerted, warm_up=False)
+
+    def push(self, window: Window, alerted: Alerted | None = None) -> list[Result]:
+        """Scores a window's transactions on arrival, in time order, then closes and decides it.
 
         Args:
             window: Its index must not be below the last one's, or its transactions count as late.
-            alerted: Repeats a recorded decision: the transactions with these `payment_keys`
-                alert, and no others.
+                Those that `score` has taken into it belong to it too, and need not come again.
+            alerted: As in `score`.
 
         Returns:
-            The window's result. A cold start gives none at first, then all that it held at once.
+            The window's result, after those of any that were undecided. A cold start gives none at
+            first, then all that it held at once.
         """
         if self.model:
-            return [self._step(window, alerted, warm_up=False)]
+            earlier = [self.decide(alerted) for _ in range(self.undecided)]
+            return [*earlier, self._step(window, alerted, warm_up=False)]
         self.warm_up.hold(window)
         return self.finish(alerted) if self.warm_up.progress >= 1 else []
 
     @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
         """Takes in a window of history, without scores or alerts."""
-        if self.model:
-            self._score(window)
-            self.rollout.postpone_refit()
+        if not self.model:
+            self.warm_up.hold(window, primed=True)
+            if self.warm_up.progress >= 1:
+                self.finish()
             return
-        self.warm_up.hold(window, primed=True)
-        if self.warm_up.progress >= 1:
-            self.finish()
+        for piece in self._store.split(in_arrival_order(window.transactions), window.index):
+            self._arrive(piece, None, warm_up=None)
+        self._windows.closed.append(self._store.cut(window.index, window.last_swept))
+        self._begin_next()
+        self._policy.budget.skip(len(self._next_scored().cut))
+        self._update_models()
+        self.rollout.postpone_refit()
 
     @explaining_out_of_memory()
-    def finish(self, alerted: Collection[int] | None = None) -> list[Result]:
+    def finish(self, alerted: Alerted | None = None) -> list[Result]:
         """Ends a cold start now: trains on the held windows, and gives their results.
 
-        With a model, it does nothing. `alerted` is as in `push`.
+        With a model, it does nothing. `alerted` is as in `score`.
         """
         if not (held := self.warm_up.windows):
             return []
@@ -159,14 +242,14 @@ class Engine:
             plan = Plan.of(lambda: held, use_labels=False)
             model = train(lambda: held, self._recipe, plan, self._track)
         self.rollout.begin_with(model, len(held))
-        self._update_runner()
+        self._update_models()
         return self._score_held(alerted, warm_up=True)
 
     def learn(self, labels: Labels, verdicts: Sequence[Verdict] = ()) -> None:
         """Queues labels on transactions, and verdicts on alerts.
 
-        Each counts from the first window pushed from now on that begins after it was known. Labels
-        in a window's own rows need no call.
+        Each counts, in both passes, from the first window that begins after it was known. Labels in
+        the transactions' own rows need no call.
         """
         self.labels.add(LabelBatch.of(labels, verdicts))
 
@@ -181,31 +264,39 @@ class Engine:
         self._policy.issued.add((each.alert_id, each.ts_us) for each in alerts)
 
     @explaining_out_of_memory()
-    def set_models(
-        self, desired: DesiredModels, alerted: Collection[int] | None = None
-    ) -> list[Result]:
+    def set_models(self, desired: DesiredModels, alerted: Alerted | None = None) -> list[Result]:
         """Begins a rollout: a new model runs beside the one in force, and takes over when ready.
 
         During a cold start it takes over at once, and this gives the results of what was held.
         A model whose memory is not the graph's does not run, and `rollout.refused` says so.
         """
+        self._check_is_decided()
         for model in desired.models:
             self._checked(model)
         self.rollout.desire(desired)
-        self._update_runner()
+        self._promote_if_ready()
+        self._update_models()
         return self._score_held(alerted, warm_up=False) if self.model else []
 
     @explaining_out_of_memory()
     def state(self) -> State:
         """All that it remembers but its models, as tensors and JSON values, for `state.pack`."""
-        return {
+        return self.begin_state().result()
+
+    def begin_state(self) -> Future[State]:
+        """`state` as it is now. The large parts are copied in the background, as arrivals go on."""
+        self._check_is_decided()
+        store, runner = self._store.begin_state(), self._windows.runner
+        small = {
             "format": FORMAT,
-            "runner": self._runner.state(),
+            "arrival": self._arrivals.state(),
             "labels": self.labels.state(),
+            "unmatched": [*map(astuple, self._unmatched)],
             "policy": self._policy.state(),
             "warm_up": self.warm_up.state(),
             "rollout": self.rollout.state(),
         }
+        return self._windows.submit(lambda: small | {"store": store(), "runner": runner.state()})
 
     @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None, find: Find = lambda _: None) -> None:
@@ -216,66 +307,149 @@ class Engine:
             model: The model that alerted when the state was taken.
             find: Gives any other model that ran then, by its id, or None if that is lost.
         """
+        self._check_is_decided()
         state = upgrade_engine(state)
         self.rollout.restore(
             state["rollout"], self._checked(model), lambda id: self._checked(find(id))
         )
-        self._update_runner()
-        self._runner.restore(state["runner"])
-        self.labels.restore(state["labels"])
+        self._store = self._new_store()
+        self._update_models()
+        self._windows.call(partial(self._windows.runner.restore, state["runner"]))
+        self._arrivals.restore(state["arrival"])
         self._policy.restore(state["policy"])
+        if state["store"]:
+            self._store.restore(state["store"])
+        else:
+            self.labels.restore({})  # or the transactions that come again would let some mature
+            rebuild(self._store, state["released_graphs"])
+            self._policy.budget.skip(self._store.log.end - 1)
+        self.labels.restore(state["labels"])
+        self._unmatched = [Verdict(*each) for each in state["unmatched"]]
         self.warm_up = WarmUp.restored(state["warm_up"])
 
-    def _step(self, window: Window, alerted: Collection[int] | None, *, warm_up: bool) -> Result:
-        """One window's whole way: verdicts, then scores, then alerts."""
-        labels, unmatched = self._policy.feedback.learn(self.labels.pop_verdicts(window.index))
-        if labels:
-            self.learn(labels)
-        self._choose_model(window, replaying=alerted is not None)
-        scored = self._score(window)
-        with self._timer("alerts"):
-            decision = self._policy.decide(scored, alerted, warm_up=warm_up)
-        return replace(self._runner.result(scored), **vars(decision), unmatched=unmatched)
+    def _step(self, window: Window, alerted: Alerted | None, *, warm_up: bool) -> Result:
+        """One window's whole way."""
+        pieces = self._store.split(in_arrival_order(window.transactions), window.index)
+        arrivals = Arrivals.join([self._arrive(each, alerted, warm_up=warm_up) for each in pieces])
+        self.close(window.index, window.last_swept)
+        result = self._decide(alerted, warm_up=warm_up)
+        return replace(result, arrivals=arrivals, alerts=[*arrivals.alerts, *result.alerts])
 
-    def _score(self, window: Window) -> ScoredWindow:
-        if self._label_delay_us is not None:
-            self.labels.add_history(window, self._label_delay_us)
-        moves_on, budget = self._runner.moves_on(window), self._policy.budget
-        labels = self.labels.pop_labels(window.index) if moves_on else Labels.none()
+    def _arrive(self, piece: Window, alerted: Alerted | None, *, warm_up: bool | None) -> Arrivals:
+        """One piece's way on arrival. `warm_up` is None for history, which raises no alerts."""
+        if not self._store.windows.is_open(piece.index):
+            self._take_verdicts(piece.index)
+        with self._timer("store"):
+            batch = self._store.add(piece)
+        batch, candidates = self._arrivals.score(piece.index, batch)
+        alerts = {}
+        if candidates and warm_up is not None:
+            self._dedicate_threshold(alerted)
+            with self._timer("alerts"):
+                alerts = self._policy.decide_arrivals(candidates, alerted, warm_up=warm_up)
+        self._store.hold(piece, with_alerts(batch, [*alerts]) if alerts else batch)
+        if self._store.ends_block:
+            self._arrivals.end_block()
+        duplicates = len(piece.transactions) - len(batch)
+        return Arrivals(batch.transactions, arrival_score(batch), duplicates, [*alerts.values()])
+
+    @explaining_out_of_memory()
+    def _decide(self, alerted: Alerted | None, *, warm_up: bool) -> Result:
+        scored = self._next_scored()
+        cut, batch, scores = scored.cut, scored.cut.batch, scored.candidates.scored.scores
+        self._dedicate_threshold(alerted)
+        with self._timer("alerts"):
+            decide = partial(
+                self._policy.decide_window, scored.candidates, alerted, warm_up=warm_up
+            )
+            decision = self._windows.call(decide)
+        if self._promote_if_ready() or scored.shadows:
+            self._update_models()
+        self._begin_next()
+        is_late = batch.transactions["ts_us"] // self._recipe.window_us < cut.index
+        unmatched, self._unmatched = self._unmatched, []
+        return Result(
+            index=cut.index,
+            transactions=batch.transactions,
+            duplicates=cut.duplicates,
+            score=-np.expm1(-scores.strength),
+            detectors=scores.detectors,
+            arrival_score=arrival_score(batch),
+            late=int(is_late.sum()) if cut.moves_on else len(batch),
+            live_edges=scores.live_edges,
+            live_accounts=scores.live_accounts,
+            affected_accounts=scores.affected_accounts,
+            shortfall_us=cut.shortfall_us,
+            unmatched=unmatched,
+            **vars(decision),
+        )
+
+    def _begin_next(self) -> None:
         pasts = {model_id: each.strengths for model_id, each in self.rollout.standbys.items()}
-        query = ShadowQuery(pasts, budget.strengths, budget.share) if pasts else None
-        scored, shadows = self._runner.score(window, labels, query)
-        self.rollout.record(shadows, is_new_window=moves_on)
-        if len(self.rollout.standbys) != len(pasts):
-            self._update_runner()
+        budget = self._policy.budget
+        self._windows.begin_next(
+            ShadowQuery(pasts, budget.strengths, budget.share) if pasts else None
+        )
+
+    def _next_scored(self) -> ScoredCut:
+        if not self.undecided:
+            raise EddywatchError("No window is undecided. Close one first.")
+        scored = self._windows.pop()
+        self.rollout.record(scored.shadows, is_new_window=scored.cut.moves_on)
         return scored
 
-    def _score_held(self, alerted: Collection[int] | None, *, warm_up: bool) -> list[Result]:
+    def _take_verdicts(self, index: int) -> None:
+        labels, unmatched = self._policy.feedback.learn(self.labels.pop_verdicts(index))
+        self._unmatched += unmatched
+        if labels:
+            self.learn(labels)
+
+    def _score_held(self, alerted: Alerted | None, *, warm_up: bool) -> list[Result]:
         held, self.warm_up = self.warm_up, WarmUp()
         for window in held.primed:
             self.prime(window)
         return [self._step(each, alerted, warm_up=warm_up) for each in held.unscored]
 
-    def _choose_model(self, window: Window, *, replaying: bool) -> None:
-        """Stragglers belong to the window before, and so to its model."""
-        rollout, policy, model = self.rollout, self._policy, self.model
-        assert model
-        policy.threshold.dedicate(rollout.desired.model or model, replaying=replaying)
-        if (successor := rollout.successor) and not window.stragglers:
-            outgoing = policy.change_model(model, successor.model, successor.strengths)
-            rollout.promote(successor, outgoing)
-            self._update_runner()
+    def _dedicate_threshold(self, alerted: Alerted | None) -> None:
+        assert self.model
+        desired = self.rollout.desired.model or self.model
+        self._policy.threshold.dedicate(desired, replaying=alerted is not None)
 
-    def _update_runner(self) -> None:
-        """Only a first model can bring another memory, and the graph is empty until then."""
-        running = self.rollout.running
-        if (memory := memory_of(self._settings, self.model)) != self._runner.memory:
-            self._runner.reset(self._recipe.window_us, memory)
+    def _promote_if_ready(self) -> bool:
+        if (successor := self.rollout.successor) and self.model:
+            outgoing = self._policy.change_model(self.model, successor.model, successor.strengths)
+            self.rollout.promote(successor, outgoing)
+        return bool(successor)
+
+    def _new_store(self) -> GraphStore:
+        memory, recipe = memory_of(self._settings, self.model), self._recipe
+        return GraphStore(recipe.window_us, memory, recipe.capacity, self.labels)
+
+    def _update_models(self) -> None:
+        """Only a first model can bring another memory, and the store is empty until then."""
+        running, window_us = self.rollout.running, self._recipe.window_us
+        if memory_of(self._settings, self.model).spans(window_us) != self._store.memory.spans(
+            window_us
+        ):
+            self._store = self._new_store()
         delays_us = (label_delay_of(self._settings, each) for each in running if each.supervised)
-        self._label_delay_us = max(delays_us, default=None)
-        self._runner.set_models(running, self._label_delay_us)
+        self._store.wait_for_labels(max(delays_us, default=None))
+        self._policy.cases.period = max(self._store.spans.horizon_us // (10 * window_us), 1)
+        self._arrivals.set_models(running)
+        if [each.id for each in running] != self._windows.runner.model_ids:
+            self._windows.call(partial(self._windows.runner.set_models, running))
+
+    def _check_is_decided(self) -> None:
+        if self.undecided:
+            raise EddywatchError("A window has closed and is undecided. Call `decide` first.")
 
     def _checked(self, model: Model | None) -> Model | None:
         if model:
             check_fits(model, self._settings, self._recipe.window_us, f"Model {model.id}")
         return model
+
+
+def waiting_in(state: State) -> Transactions:
+    """Those in an engine's state that were scored on arrival, and wait for their window."""
+    store = state["store"]
+    return open_windows.waiting_in(store["windows"]) if store else Transactions.concat([])

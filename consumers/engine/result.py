@@ -1,16 +1,13 @@
-"""What came of one window."""
+"""What came of some arrivals, and of one window."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from eddywatch.models.scored_window import ScoredWindow
-from eddywatch.stream.edges import Edges
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.transactions import Transactions
 
@@ -28,6 +25,15 @@ class Arrivals:
     duplicates: int = 0
     alerts: list[dict[str, Any]] = field(default_factory=list)
     """In the format of the alerts topic."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Arrivals"]) -> Self:
+        return cls(
+            Transactions.concat([part.transactions for part in parts]),
+            np.concatenate([np.zeros(0), *(part.score for part in parts)]),
+            sum(part.duplicates for part in parts),
+            [alert for part in parts for alert in part.alerts],
+        )
 
     def records(self) -> list[dict[str, Any]]:
         """A dictionary for each transaction, in the format of the scores topic."""
@@ -99,38 +105,3 @@ class Result:
         wanted = Transactions.from_records([alert["transaction"] for alert in self.alerts])
         order = (keys := self.transactions.payment_keys).argsort()
         return self.transactions.take(order[keys.searchsorted(wanted.payment_keys, sorter=order)])
-
-    @classmethod
-    def of(cls, scored: ScoredWindow) -> Self:
-        snapshot, fused = scored.snapshot, scored.fused
-        own_windows = snapshot.edges.ts_us[snapshot.new] // snapshot.window_us
-        is_late = (own_windows < snapshot.index) | (not snapshot.elapsed)
-        return cls(
-            index=snapshot.index,
-            transactions=snapshot.transactions,
-            duplicates=snapshot.duplicates,
-            score=fused.score.cpu().numpy(),
-            detectors={name: each.cpu().numpy() for name, each in fused.detectors.items()},
-            late=int(is_late.sum()),
-            live_edges=len(snapshot.once_each(snapshot.edges.ids)),
-            live_accounts=len(snapshot.graph.nodes),
-            affected_accounts=len(scored.output.inputs.affected.nodes),
-        )
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        """One result from those of a window's shards."""
-        transactions = Transactions.concat([part.transactions for part in parts])
-        order = Edges.of(transactions, 0, 0, torch.device("cpu")).in_time_order().numpy()
-        counts = "duplicates", "late", "live_edges", "live_accounts", "affected_accounts"
-        totals: dict[str, Any] = {name: sum(getattr(p, name) for p in parts) for name in counts}
-        return replace(
-            parts[0],
-            transactions=transactions.take(order),
-            score=np.concatenate([part.score for part in parts])[order],
-            detectors={
-                name: np.concatenate([part.detectors[name] for part in parts])[order]
-                for name in parts[0].detectors
-            },
-            **totals,
-        )

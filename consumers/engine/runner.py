@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.ensemble.ecdf import StreamingECDF
-from eddywatch.models.ensemble.ensemble import Timer, untimed
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.models.scorer import Scorer
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.models.timing import Timer, untimed
+from eddywatch.stream.graph.closed import ClosedWindow
 from eddywatch.stream.graph.live import LiveGraph
-from eddywatch.stream.labels import Labels
 from eddywatch.stream.state import State
-from eddywatch.stream.transactions import Window
+from eddywatch.stream.store.open_windows import Cut
 
 
 @dataclass(frozen=True)
@@ -48,26 +47,24 @@ class ModelRunner:
         """That of the model which alerts."""
         return next((each.drift for each in self._scorers.values()), None)
 
-    def reset(self, window_us: int, memory: GraphMemory) -> None:
-        """Begins with an empty graph, and no model."""
-        self.memory, self._graph = memory, self._new_graph(window_us, memory)
-        self._scorers: dict[str, Scorer] = {}
+    @property
+    def model_ids(self) -> list[str]:
+        return [*self._scorers]
 
-    def set_models(self, models: Sequence[Model], label_delay_us: int | None) -> None:
+    def reset(self, window_us: int) -> None:
+        """Begins with an empty graph, and no model."""
+        self._graph, self._scorers = self._new_graph(window_us), dict[str, Scorer]()
+
+    def set_models(self, models: Sequence[Model]) -> None:
         """The first alerts. Those that were running already go on as they were."""
         self._scorers = {
             each.id: self._scorers.get(each.id) or Scorer(each, self.device, self._timer)
             for each in models
         }
-        self._graph.wait_for_labels(label_delay_us)
-
-    def moves_on(self, window: Window) -> bool:
-        """See `LiveGraph.moves_on`."""
-        return self._graph.moves_on(window)
 
     @torch.inference_mode()
     def score(
-        self, window: Window, labels: Labels, query: ShadowQuery | None
+        self, cut: Cut, query: ShadowQuery | None
     ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
         """Takes a window into the graph and through every model.
 
@@ -75,17 +72,11 @@ class ModelRunner:
             The scores of the model that alerts, and each standby's, or None if its scores are not
             finite.
         """
-        with self._timer("graph"):
-            snapshot = self._graph.advance(window, labels)
-        scorer = next(iter(self._scorers.values()))
-        scored = scorer.score(snapshot)
-        with self._timer("learn"):
-            scorer.advance(scored)
-        return scored, self._score_standbys(scored, query) if query else {}
-
-    def result(self, scored: ScoredWindow) -> Result:
-        """The window's scores and counts, still without alerts."""
-        return Result.of(scored)
+        batch, arrived = cut.batch, {}
+        for model_id, scorer in self._scorers.items():
+            raw = scorer.ensemble.on_arrival.completed(batch, batch.scores.get(model_id))
+            arrived[model_id] = torch.from_numpy(raw)
+        return self._score(ClosedWindow.of(cut), arrived, query)
 
     def state(self) -> State:
         scorers = {model_id: each.state() for model_id, each in self._scorers.items()}
@@ -97,23 +88,36 @@ class ModelRunner:
         for model_id, scorer in self._scorers.items():
             scorer.restore(state["scorers"][model_id])
 
-    def _new_graph(self, window_us: int, memory: GraphMemory) -> LiveGraph:
-        return LiveGraph(window_us, self.device, memory)
+    def _new_graph(self, window_us: int) -> LiveGraph:
+        return LiveGraph(window_us, self.device)
+
+    @torch.inference_mode()
+    def _score(
+        self, window: ClosedWindow, arrived: dict[str, Tensor], query: ShadowQuery | None
+    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
+        """`arrived` has the raw scores from each model's arrival pass."""
+        with self._timer("graph"):
+            snapshot = self._graph.take(window)
+        scorer = next(iter(self._scorers.values()))
+        scored = scorer.score(snapshot, arrived[scorer.model.id])
+        with self._timer("learn"):
+            scorer.advance(scored)
+        return scored, self._score_standbys(scored, arrived, query) if query else {}
 
     def _score_standbys(
-        self, alerting: ScoredWindow, query: ShadowQuery
+        self, alerting: ScoredWindow, arrived: dict[str, Tensor], query: ShadowQuery
     ) -> dict[str, ShadowScores | None]:
         snapshot, theirs = alerting.snapshot, _is_top(alerting, query.alerting, query.share)
         shadows: dict[str, ShadowScores | None] = dict.fromkeys(query.standbys)
         for model_id, past in query.standbys.items():
             scorer = self._scorers[model_id]
-            if scored := scorer.score_if_finite(snapshot):
+            if scored := scorer.score_if_finite(snapshot, arrived[model_id]):
                 scorer.advance(scored)
                 own = _is_top(scored, past, query.share)
                 tops = snapshot.total(torch.stack([own, theirs, own & theirs]).sum(1))
-                shadows[model_id] = ShadowScores(scored.strengths, tops.tolist())
+                shadows[model_id] = ShadowScores(scored.scores.histogram, tops.tolist())
         return shadows
 
 
-def _is_top(scored: ScoredWindow, past: StreamingECDF, share: float) -> torch.Tensor:
+def _is_top(scored: ScoredWindow, past: StreamingECDF, share: float) -> Tensor:
     return (past.share_above(scored.fused.strength[None].cpu())[0] <= share) & past.counts.any()

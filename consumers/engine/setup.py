@@ -15,7 +15,7 @@ from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.validation import validate
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.times import format_duration
 
 AnySettings = TypeVar("AnySettings", bound=EngineSettings)
@@ -70,7 +70,10 @@ def check_fits(model: Model, settings: EngineSettings, window_us: int | None, na
                     f"{name} was trained with other options for {detector}: {saved}. Train a model"
                     " with these, or leave --detector-options out to use the model's."
                 )
-    trained = _flags_of(memory_of(settings, model))
+    memory = memory_of(settings, model)
+    trained = _flags_of(memory)
+    if settings.horizon == memory.spans(model.window_us).horizon_us:
+        settings = settings.model_copy(update={"horizon": None})
     for flag, given in _flags_of(memory_of(settings, None)).items():
         if given not in (None, trained[flag]):
             raise EddywatchError(
@@ -81,21 +84,24 @@ def check_fits(model: Model, settings: EngineSettings, window_us: int | None, na
 
 def memory_of(settings: EngineSettings, model: Model | None) -> GraphMemory:
     """The model's. Without a model that records one, the settings'."""
-    return (model and model.memory) or GraphMemory(settings.account_memory, settings.pair_memory)
+    given = GraphMemory(settings.account_memory, settings.pair_memory, settings.horizon)
+    return (model and model.memory) or given
 
 
 def with_memory_of(settings: AnySettings, model: Model | None) -> AnySettings:
     """The settings that train a model which can take this one's place."""
     memory = memory_of(settings, model)
     changes = {"account_memory": memory.accounts, "pair_memory": memory.pairs}
-    return settings.model_copy(update=changes)
+    return settings.model_copy(update=changes | {"horizon": memory.horizon_us})
 
 
 def memory_conflict(settings: EngineSettings, model: Model, in_force: Model | None) -> str | None:
     """Why a model cannot share a graph with the one in force, or with a cold start's, if so."""
-    needed, kept = (_flags_of(memory_of(settings, each)) for each in (model, in_force))
-    if not (flags := [flag for flag in needed if needed[flag] != kept[flag]]):
+    memories = [memory_of(settings, each) for each in (model, in_force)]
+    if memories[0].spans(model.window_us) == memories[1].spans(model.window_us):
         return None
+    needed, kept = map(_flags_of, memories)
+    flags = [flag for flag in needed if needed[flag] != kept[flag]]
     own, other = (" and ".join(_shown(f, each[f]) for f in flags) for each in (needed, kept))
     return (
         f"it needs {own}, and the graph is kept with {other}. "
@@ -129,6 +135,7 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         settings.seed,
         device_of(settings.device),
         options=settings.options_by_detector,
+        capacity=settings.capacity,
     )
     if all(each.needs_labels for each in recipe.new_detectors()):
         raise EddywatchError("--detectors: expected at least one that works without labels.")
@@ -146,9 +153,14 @@ def explaining_out_of_memory() -> Iterator[None]:
         ) from error
 
 
-def _flags_of(memory: GraphMemory) -> dict[str, int | None]:
-    return {"--account-memory": memory.accounts, "--pair-memory": memory.pairs}
+def _flags_of(memory: GraphMemory) -> dict[str, object]:
+    horizon = memory.horizon_us and format_duration(memory.horizon_us)
+    return {
+        "--account-memory": memory.accounts,
+        "--pair-memory": memory.pairs,
+        "--horizon": horizon,
+    }
 
 
-def _shown(flag: str, windows: int | None) -> str:
-    return f"{flag} {windows}" if windows else f"the default {flag}"
+def _shown(flag: str, value: object) -> str:
+    return f"{flag} {value}" if value else f"the default {flag}"

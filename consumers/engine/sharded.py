@@ -1,125 +1,85 @@
 """The engine's door to several workers. Each class here stands in for the one that it subclasses.
 
 Every worker has a `ShardedRunner`. The leader's is given to its `Engine`, and passes each call on.
+The store and the arrival pass are the leader's alone.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
-from eddywatch.models.ensemble.ensemble import Timer, untimed
+from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.model import Model
-from eddywatch.models.scored_window import ScoreDetails, ScoredWindow, Shortlist
+from eddywatch.models.scored_window import ScoredWindow
+from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.distributed.live import ShardedLiveGraph
 from eddywatch.stream.distributed.procedures import remote
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.graph.closed import ClosedWindow
 from eddywatch.stream.graph.live import LiveGraph
-from eddywatch.stream.graph.subgraph import Subgraph
-from eddywatch.stream.labels import Labels
 from eddywatch.stream.state import State
-from eddywatch.stream.transactions import Transactions, Window
-
-
-@dataclass
-class LocalData:
-    """A follower's own records, checkpoint and results, which never pass through the leader."""
-
-    windows: list[Window] = field(default_factory=list)
-    """Its records in the windows that have closed, and are about to be scored."""
-
-    checkpoint: State = field(default_factory=dict)
-    """Its part of the checkpoint that was last loaded."""
-
-    results: list[Result] = field(default_factory=list)
-    """Its part of the latest results, until they are committed."""
-
-    def take_window(self, index: int, stragglers: bool) -> Window:
-        for place, window in enumerate(self.windows):
-            if (window.index, window.stragglers) == (index, stragglers):
-                return self.windows.pop(place)
-        return Window(index, Transactions.concat([]), stragglers)
 
 
 class ShardedRunner(ModelRunner):
     """One worker's shard of the live graph, with all the models.
 
-    Args:
-        local: Where followers have records and metrics of their own. Without it, the leader is
-            given whole windows, and its results are whole too.
+    Attributes:
+        saved: A follower's own part of a checkpoint. Set it before the leader calls `restore`.
     """
 
-    def __init__(
-        self,
-        comm: Communicator,
-        device: torch.device,
-        timer: Timer = untimed,
-        local: LocalData | None = None,
-    ) -> None:
+    def __init__(self, comm: Communicator, device: torch.device, timer: Timer = untimed) -> None:
         super().__init__(device, timer)
-        self._comm, self._local, self._joins_results = comm, local or LocalData(), not local
+        self._comm, self.saved = comm, State()
         comm.expose(self)
 
-    def reset(self, window_us: int, memory: GraphMemory) -> None:
-        self._comm.call_each(self._reset, window_us, memory)
+    def reset(self, window_us: int) -> None:
+        self._comm.call_each(self._reset, window_us)
 
-    def set_models(self, models: Sequence[Model], label_delay_us: int | None) -> None:
-        self._comm.call_each(self._set_models, models, label_delay_us)
-
-    def score(
-        self, window: Window, labels: Labels, query: ShadowQuery | None
-    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
-        with self._comm.in_step(self._follow_score, window.index, window.stragglers, labels, query):
-            return self._score(window, labels, query)
-
-    def result(self, scored: ScoredWindow) -> Result:
-        assert isinstance(scored, ShardedScoredWindow)
-        if self._joins_results:
-            return Result.join(self._comm.call_each(scored.own_result))
-        with self._comm.in_step(scored.keep_result):
-            return scored.own_result()
+    def set_models(self, models: Sequence[Model]) -> None:
+        self._comm.call_each(self._set_models, models)
 
     def restore(self, state: State) -> None:
         with self._comm.in_step(self._follow_restore):
             super().restore(state)
 
-    def _new_graph(self, window_us: int, memory: GraphMemory) -> LiveGraph:
-        return ShardedLiveGraph(window_us, self.device, memory, self._comm)
+    def _new_graph(self, window_us: int) -> LiveGraph:
+        return ShardedLiveGraph(window_us, self.device, self._comm)
 
     def _score(
-        self, window: Window, labels: Labels, query: ShadowQuery | None
+        self, window: ClosedWindow, arrived: dict[str, Tensor], query: ShadowQuery | None
     ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
-        own, shadows = super().score(window, labels, query)
-        parts = own.model, own.ensemble, own.fusion, own.output, own.fused
-        scored = ShardedScoredWindow(*parts, self._comm, self._local)
-        _ = scored.strengths  # a sum over all workers, so it is taken while they are in step
-        return scored, shadows
+        return self._comm.call_together(self._score_together, window, arrived, query)
 
     @remote("runner.reset")
-    def _reset(self, window_us: int, memory: GraphMemory) -> None:
+    def _reset(self, window_us: int) -> None:
         self._comm.withdraw(ShardedScoredWindow)
-        super().reset(window_us, memory)
+        super().reset(window_us)
 
     @remote("runner.set_models")
-    def _set_models(self, models: Sequence[Model], label_delay_us: int | None) -> None:
-        super().set_models(models, label_delay_us)
+    def _set_models(self, models: Sequence[Model]) -> None:
+        super().set_models(models)
 
     @remote("runner.score")
-    def _follow_score(
-        self, index: int, stragglers: bool, labels: Labels, query: ShadowQuery | None
-    ) -> None:
-        self._comm.withdraw(ShardedScoredWindow)  # a primed window has had no `result`
-        scored, _ = self._score(self._local.take_window(index, stragglers), labels, query)
-        self._comm.expose(scored)
+    def _score_together(
+        self, window: ClosedWindow, arrived: dict[str, Tensor], query: ShadowQuery | None
+    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
+        self._comm.withdraw(ShardedScoredWindow)  # or two snapshots would be in memory
+        own, shadows = super()._score(window, arrived, query)
+        parts = own.model, own.ensemble, own.fusion, own.output, own.fused
+        scored = ShardedScoredWindow(*parts, self._comm)
+        _ = scored.scores  # they are gathered from all workers, so while those are in step
+        if self._comm.rank:
+            self._comm.expose(scored)
+        return scored, shadows
 
     @remote("runner.restore")
     def _follow_restore(self) -> None:
-        super().restore(self._local.checkpoint.pop("runner"))
+        saved, self.saved = self.saved, {}
+        super().restore(saved)
 
 
 @dataclass(frozen=True)
@@ -127,49 +87,23 @@ class ShardedScoredWindow(ScoredWindow):
     """One worker's part of a scored window. The leader's answers for all of them."""
 
     comm: Communicator
-    local: LocalData
 
-    def shortlist(self, least_score: float, payment_keys: list[int]) -> Shortlist | None:
-        parts = [*filter(None, self.comm.call_each(self._shortlist, least_score, payment_keys))]
-        return Shortlist.join(parts) if parts else None
+    def details(self, window_rows: list[int]) -> list[ScoreDetails]:
+        return [each for part in self.comm.call_each(self._details, window_rows) for each in part]
 
-    def details(self, refs: list[int]) -> list[ScoreDetails]:
-        return [each for part in self.comm.call_each(self._details, refs) for each in part]
-
-    def subgraph(self, refs: list[int], accounts: list[int]) -> Subgraph:
-        return Subgraph.join(self.comm.call_each(self._subgraph, refs, accounts))
-
-    def contexts(self, refs: list[int], signals: list[str]) -> Tensor:
-        return self.comm.call_together(self._contexts, refs, signals)
+    def contexts(self, window_rows: list[int], signals: list[str]) -> Tensor:
+        return self.comm.call_together(self._contexts, window_rows, signals)
 
     def oddest_views(self, accounts: list[int]) -> dict[int, str]:
         return self.comm.call_together(self._oddest_views, accounts)
 
-    @remote("window.result")
-    def own_result(self) -> Result:
-        """The leader's last call about a window, so a follower lets go of its snapshot."""
-        self.comm.withdraw(ShardedScoredWindow)
-        return Result.of(self)
-
-    @remote("window.keep_result")
-    def keep_result(self) -> None:
-        self.local.results.append(self.own_result())
-
-    @remote("window.shortlist")
-    def _shortlist(self, least_score: float, payment_keys: list[int]) -> Shortlist | None:
-        return super().shortlist(least_score, payment_keys)
-
     @remote("window.details")
-    def _details(self, refs: list[int]) -> list[ScoreDetails]:
-        return super().details(refs)
-
-    @remote("window.subgraph")
-    def _subgraph(self, refs: list[int], accounts: list[int]) -> Subgraph:
-        return super().subgraph(refs, accounts)
+    def _details(self, window_rows: list[int]) -> list[ScoreDetails]:
+        return super().details(window_rows)
 
     @remote("window.contexts")
-    def _contexts(self, refs: list[int], signals: list[str]) -> Tensor:
-        return super().contexts(refs, signals)
+    def _contexts(self, window_rows: list[int], signals: list[str]) -> Tensor:
+        return super().contexts(window_rows, signals)
 
     @remote("window.oddest_views")
     def _oddest_views(self, accounts: list[int]) -> dict[int, str]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
+from eddywatch.models.boosting import Trees
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.quality import Column, has_both_classes
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
-from eddywatch.models.trees import Trees, tabulate
+from eddywatch.models.trees import tabulate
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import Window
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from eddywatch.models import registry
 from eddywatch.models.registry import DETECTOR_NAMES
+from eddywatch.stream.store.memory import DEFAULT_CAPACITY
 from eddywatch.stream.times import DAY_US, Duration
 
 DEFAULT_LABEL_DELAY_US = 30 * DAY_US
@@ -23,8 +24,14 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     window: Duration | None = Field(
         None,
         gt=0,
-        description="A window's length. Alerts wait for its end, and the graph remembers ten. "
-        "Default: the model's, or for a file one that gives one or two hundred windows.",
+        description="How often the window pass runs. Its graph has the last ten windows. Default: "
+        "the model's, else for a file one that gives one or two hundred windows, else 10m.",
+    )
+    horizon: Duration | None = Field(
+        None,
+        gt=0,
+        description="How far back the arrival pass looks. Default: the model's, else 10d, or ten "
+        "windows if that is longer.",
     )
     label_delay: Duration | None = Field(
         None,
@@ -49,14 +56,21 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
         ge=20,
         le=10**9,
         description="Silent windows before an account is forgotten. Default: 35 days' worth, "
-        "or fewer in heavy traffic, and at least 100.",
+        "and at least 100.",
     )
     pair_memory: int | None = Field(
         None,
         ge=10,
         le=10**9,
         description="Silent windows before two accounts are strangers again. Default: 35 days' "
-        "worth, or fewer in heavy traffic, and at least 40.",
+        "worth, and at least 40.",
+    )
+    capacity: int = Field(
+        DEFAULT_CAPACITY,
+        ge=1000,
+        le=400_000_000,
+        description="The most accounts that are remembered, and the most transactions. Five times "
+        "as many pairs are. Past that, the oldest are forgotten early.",
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="Where to compute. auto takes a CUDA GPU if there is one."

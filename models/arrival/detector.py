@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 Evidence: TypeAlias = Mapping[str, NDArray[np.float32]]
 """Each pattern's score for each row of a batch, by the pattern's name."""
 
+LEAST_EVIDENCE = 3.0
+"""For a pattern to be named: it is then twenty times likelier than chance."""
+
 
 class ArrivalDetector(BaseDetector, ABC):
     """A detector that scores each transaction as it arrives, on the CPU.
 
     A row's score must follow from that row's features, and from the edges that its own edge leads
-    back to. It is then the same however the stream is cut into batches, and whenever it is asked for.
+    back to. It is then the same however the stream is cut into batches, and at any later time.
 
     Example:
         >>> from eddywatch.stream.features import ALL_FEATURES

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.models.detector import Attribution, Detection, DetectorInput, StreamDetector
+from eddywatch.models.base_detector import Attribution
+from eddywatch.models.detector import Detection, DetectorInput, StreamDetector
 from eddywatch.models.dyngcn.batches import TrainingBatch
 from eddywatch.models.dyngcn.corruption import corrupted
 from eddywatch.models.dyngcn.head import Head

@@ -6,34 +6,42 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from eddywatch.models.detector import Attribution
+from eddywatch.models.base_detector import Attribution
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
 from eddywatch.stream.features import ALL_FEATURES, select
+from eddywatch.stream.store.features import ARRIVAL_FEATURES
 
-CAUSES = (
+_OF_WINDOWS = (
     *((party, name) for party in ("sender", "receiver") for name in ALL_FEATURES.measured),
     *(("transaction", name) for name in ALL_FEATURES.edges),
 )
+CAUSES = (*dict.fromkeys([*_OF_WINDOWS, *(each.partition(".")[::2] for each in ARRIVAL_FEATURES)]),)
+"""The features of both passes, each with its party."""
 
 
 @torch.no_grad()
 def attribute(
     ensemble: Ensemble, output: EnsembleOutput, drivers: dict[str, Tensor], rows: Tensor
 ) -> Tensor:
-    """[rows, `CAUSES`]: each detector's part in the score, shared out among the features.
+    """[rows, `CAUSES`]: the parts of the window pass's detectors in the score, by feature.
 
     The part of a detector that names no features goes to none.
     """
     inputs = output.inputs
     total = inputs.snapshot.features.new_zeros(len(rows), len(CAUSES))
     outlying = _outlying(ensemble, output, rows) if output.zscores else None
-    for name, detector in ensemble.detectors.items():
-        found = detector.attribute(inputs, inputs.detection(name), rows)
-        if found := found or (outlying if name in ensemble.of_anomalies else None):
-            own, causes = _places(found.features)
-            shares = normalize(found.values[:, own].clamp(min=0), p=1)
-            total[:, causes] += (shares * drivers[name][rows, None].clamp(min=0)).to(total)
+    for each in ensemble.of_window:
+        found = each.attribute(inputs, inputs.detection(each.name), rows)
+        if found := found or (outlying if each.name in ensemble.of_anomalies else None):
+            share_out(found, drivers[each.name][rows], total)
     return total
+
+
+def share_out(found: Attribution, parts: Tensor, total: Tensor) -> None:
+    """Adds one detector's parts [rows] in the score to `total` [rows, `CAUSES`]."""
+    own, causes = _places(found.features)
+    shares = normalize(found.values[:, own].clamp(min=0), p=1)
+    total[:, causes] += (shares * parts[:, None].clamp(min=0)).to(total)
 
 
 def _outlying(ensemble: Ensemble, output: EnsembleOutput, rows: Tensor) -> Attribution:

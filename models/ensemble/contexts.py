@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
-from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.features import EDGE_FEATURES, select
 
 _OF_EDGE = ("amount", "first_contact", "common_neighbours")
@@ -20,18 +19,8 @@ def bandit_contexts(output: EnsembleOutput, rows: Tensor, signals: Sequence[str]
     the model has no such detector.
     """
     snapshot, scaler = output.inputs.snapshot, output.inputs.scaler
-
-    def around(role: int) -> Tensor:
-        refs = snapshot.refs(snapshot.new[rows], role)
-        return snapshot.look_up(refs, lambda at: snapshot.neighbour_means(snapshot.ends[role, at]))
-
-    own, theirs = (
-        scaler(each).mean(0) * _ACCOUNT_WEIGHT
-        for each in (
-            snapshot.features_at_ends(rows),
-            torch.stack([around(SENDER), around(RECEIVER)]),
-        )
-    )
+    at_ends = snapshot.features_at_ends(rows), snapshot.neighbour_means_at_ends(rows)
+    own, theirs = (scaler(each).mean(0) * _ACCOUNT_WEIGHT for each in at_ends)
     scores = [
         output.signals[name][rows].asinh() if name in output.signals else own.new_zeros(len(rows))
         for name in signals

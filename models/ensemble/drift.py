@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from eddywatch.models.detector import Signal
+from eddywatch.models.base_detector import Signal
 from eddywatch.models.registry import PATTERNS
 from eddywatch.stream.features import EDGE_FEATURES, FeatureSet, select
 from eddywatch.stream.graph.snapshot import Snapshot

@@ -1,39 +1,38 @@
 """All of a model's detectors, run over one snapshot after another."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from pydantic import ValidationError
 from torch import Tensor
 
 from eddywatch.models import registry
+from eddywatch.models.arrival.detector import ArrivalDetector
+from eddywatch.models.arrival.ensemble import ArrivalEnsemble
+from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.detector import AccountDetector, DetectorInput, StreamDetector
 from eddywatch.models.ensemble.zscores import ZScoreBaselines, ZScores, apportion
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.static import Detector
 from eddywatch.models.static.adapter import StaticAdapter
+from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import FeatureSet
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
-Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
-"""Times a block, as a stage of this name."""
 
-
-def untimed(stage: str) -> AbstractContextManager[object]:
-    return nullcontext()
-
-
-def new_detector(name: str, features: FeatureSet, options: Mapping[str, Any]) -> StreamDetector:
+def new_detector(name: str, features: FeatureSet, options: Mapping[str, Any]) -> BaseDetector:
     """The registry's detector of this name, untrained."""
     kind = registry.load(name)
-    if not (isinstance(kind, type) and issubclass(kind, StreamDetector | Detector)):
+    if not (
+        isinstance(kind, type) and issubclass(kind, StreamDetector | ArrivalDetector | Detector)
+    ):
         raise EddywatchError(
-            f"The detector {name} must be a subclass of StreamDetector or of static.Detector."
+            f"The detector {name} must be a subclass of StreamDetector, of ArrivalDetector or of"
+            " static.Detector."
         )
     schema = StaticAdapter.Options if issubclass(kind, Detector) else kind.Options
     try:
@@ -52,7 +51,7 @@ class EnsembleOutput:
     """The detectors' scores for one snapshot."""
 
     inputs: DetectorInput
-    """It has each one's `detection` too."""
+    """It has the `detection` of each of the window pass's too."""
 
     signals: dict[str, Tensor] = field(default_factory=dict)
     """[new]: each detector's raw score of each new transaction, in the ensemble's order."""
@@ -69,15 +68,17 @@ class Ensemble:
 
     def __init__(
         self,
-        detectors: Sequence[StreamDetector],
+        detectors: Sequence[BaseDetector],
         scaler: FeatureScaler | None = None,
         timer: Timer = untimed,
     ) -> None:
         self.detectors = {each.name: each for each in detectors}
         self.scaler, self._timer = scaler or FeatureScaler(), timer
         self.features, self._device = detectors[0].features, self.scaler.mean.device
+        self.on_arrival = ArrivalEnsemble(detectors, timer)
+        self.of_window = [each for each in detectors if isinstance(each, StreamDetector)]
         self._stages: dict[str, list[StreamDetector]] = {}
-        for each in sorted(detectors, key=lambda each: each.reads_patterns):
+        for each in self.of_window:
             self._stages.setdefault(each.stage, []).append(each)
         of_accounts = [each for each in detectors if isinstance(each, AccountDetector)]
         self.of_anomalies = [each.name for each in of_accounts if each.kind == "anomaly"]
@@ -89,10 +90,20 @@ class Ensemble:
         self._baselines = ZScoreBaselines(len(self.of_anomalies), self._device)
         self._states: dict[str, State] = {}
 
+    def inputs(self, snapshot: Snapshot, arrived: Tensor | None = None) -> DetectorInput:
+        """`arrived` is what `on_arrival` gave for the whole window. Default: it is asked now."""
+        if arrived is None:
+            assert snapshot.batch is not None
+            arrived = torch.from_numpy(self.on_arrival.completed(snapshot.batch, None))
+        own = arrived.to(self._device).T.index_select(1, snapshot.window_rows)
+        by_name = dict(zip(self.on_arrival.detectors, own, strict=True))
+        return DetectorInput(snapshot, self.scaler, by_name, self.detectors, self._states)
+
     @torch.no_grad()
-    def score(self, snapshot: Snapshot) -> EnsembleOutput:
-        inputs = DetectorInput(snapshot, self.scaler, self.detectors, self._states)
-        output = EnsembleOutput(inputs)
+    def score(self, snapshot: Snapshot, arrived: Tensor | None = None) -> EnsembleOutput:
+        """`arrived` is as in `inputs`."""
+        inputs = self.inputs(snapshot, arrived)
+        output = EnsembleOutput(inputs, {**inputs.arrived})
         with self._timer("subgraph"):
             _ = inputs.affected
         for stage, detectors in self._stages.items():
@@ -105,7 +116,7 @@ class Ensemble:
 
     def advance(self, output: EnsembleOutput) -> None:
         inputs = output.inputs
-        self._states = {name: inputs.detection(name).state for name in self.detectors}
+        self._states = {each.name: inputs.detection(each.name).state for each in self.of_window}
         if output.zscores:
             self._baselines.advance(output.zscores, inputs.snapshot.index)
 

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from eddywatch.models.detector import Signal
-from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
+from eddywatch.models.base_detector import Signal
+from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.registry import PATTERNS
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 # These three were set by hand on the simulator's traffic.
@@ -73,6 +72,11 @@ class Logistic:
     def only(self, rows: list[int]) -> "Logistic":
         means, weights = ([each[row] for row in rows] for each in (self.means, self.weights))
         return replace(self, means=means, weights=weights)
+
+    def among(self, own: tuple[Signal, ...], signals: tuple[Signal, ...]) -> "Logistic":
+        """Over more signals than its `own`, which have no weight."""
+        padded = replace(self, means=[*self.means, 0.0], weights=[*self.weights, 0.0])
+        return padded.only([own.index(each) if each in own else -1 for each in signals])
 
 
 @dataclass(frozen=True)
@@ -141,10 +145,9 @@ class ScoreFusion:
             detectors[PATTERNS] = -(-strongest).expm1()
         return FusedScores(strength, detectors, dict(zip(names, drivers, strict=True)), raw, vote)
 
-    def learned(self, snapshot: Snapshot, fused: FusedScores) -> Self:
-        """With one more window as part of its past."""
-        counts = snapshot.total(histogram(torch.cat([fused.raw, fused.vote])))
-        of_signals, of_vote = counts.split([len(fused.raw), 1])
+    def learned(self, counts: Tensor) -> Self:
+        """With more scores as part of its past: the `histogram` of their `raw` and their `vote`."""
+        of_signals, of_vote = counts.split([len(self.signals), 1])
         ecdfs = self.signal_ecdf.learned(of_signals), self.vote_ecdf.learned(of_vote)
         return type(self)(self.signals, *ecdfs, self.logistic)
 

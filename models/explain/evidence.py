@@ -61,7 +61,7 @@ class Reason:
     """Whether money passed through the suspects, so that a busy one may be only on the way."""
 
     def record(self) -> dict[str, Any]:
-        ids = [leg.id for leg in sorted(self.evidence, key=lambda leg: leg.ts_us)]
+        ids = [leg.id for leg in in_time_order(self.evidence)]
         return {"code": self.code, "text": self.text, "evidence_ids": ids}
 
 
@@ -77,6 +77,11 @@ def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
         known_amount = None if math.isnan(amount) else amount
         legs.append(Leg(position, id, sender, receiver, known_amount, ts_us, edge))
     return legs
+
+
+def in_time_order(legs: Sequence[Leg]) -> list[Leg]:
+    """Those with one time stand as they arrived."""
+    return sorted(legs, key=lambda leg: (leg.ts_us, leg.position))
 
 
 def sum_of(legs: Sequence[Leg], otherwise: str) -> str:

@@ -6,17 +6,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from eddywatch.models.explain.evidence import Account, Leg, Reason, legs_at, remembered
+from eddywatch.models.explain.evidence import Leg, Reason, legs_at
+from eddywatch.models.explain.history import MOST_COUNTED, Subject, usual_count
 from eddywatch.models.explain.wording import count, money, roughly, span
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.transactions import EDGE_LIFETIME
+from eddywatch.stream.store.features import COUNT, MONTH, SCALES
+from eddywatch.stream.times import HOUR_US, MINUTE_US, SECOND_US
 
 MOST_SHOWN = 12
-"""A reason shows the latest so many of its transactions, and counts them all."""
+"""A reason shows the latest so many of its transactions, and counts the rest."""
 
-_RECENT_WINDOWS = 3
+# As shares of the horizon. By default they are three days, one day and three minutes.
+_RECENT, _BRIEF, _HASTY = 0.3, 0.1, 0.0002
+
 _SENT, _PAID, _OTHERS = ("sent", "received"), ("paid", "earned"), ("receiver", "sender")
 
 
@@ -27,192 +32,171 @@ class Fact:
     causes: tuple[tuple[str, str], ...]
     """Those of `CAUSES` that it speaks for."""
 
-    tell: Callable[[Leg], Reason | None]
+    tell: Callable[[Subject], Reason | None]
 
 
-def strangers_text(hub: Account, role: int, legs: Sequence[Leg], number: int | None = None) -> str:
-    """Of a burst of first contacts. `legs` are all of them, or include the first and the last."""
+def strangers_text(role: int, legs: Sequence[Leg], number: int | None = None) -> str:
+    """Of a burst of first contacts at the account in this role. `legs` are all of them, or include
+    the first and the last."""
     number, amounts = number or len(legs), [leg.amount for leg in legs if leg.amount is not None]
     total = f" {money(sum(amounts))}" if len(amounts) == number else ""
+    first = min(legs, key=lambda leg: leg.position)
     span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
-    lately = len(_recent_strangers(hub, role, _RECENT_WINDOWS))
-    more = f", and {lately:,} within {span(_RECENT_WINDOWS * hub.subgraph.window_us)}"
-    first = min(leg.position for leg in legs)
-    habit = _habit(hub, role, first, span_us, flood=lately > 2 * number)
-    others = f"{'from' if role else 'to'} {count(number, f'new {_OTHERS[role]}')}"
-    when = f"within {span(span_us)}{more if lately > number else ''}"
-    return f"{hub} {_SENT[role]}{total} {others} {when}{habit}"
+    habit = ""
+    if (usual := _usual_strangers(first, role, span_us)) is not None:
+        habit = f"; usually {roughly(usual)}"
+    elif not (first.edge["previous"][role] or first.edge["opposite"][role]):
+        habit = "; it has no earlier history on record"
+    others = f"{'from' if role else 'to'} {_counted(number, f'new {_OTHERS[role]}')}"
+    return f"{first.party(role)} {_SENT[role]}{total} {others} within {span(span_us)}{habit}"
 
 
-def overview(leg: Leg, role: int, opening: str) -> Reason:
+def overview(subject: Subject, party: int, opening: str) -> Reason:
     """For when no single figure stands out."""
-    account = leg.party(role)
-    sent, received = account.legs(SENDER), account.legs(RECEIVER)
+    ends, horizon_us = subject.log.edges["ends"], subject.horizon_us
+    sent, received = (subject.recent(party, role, horizon_us) for role in (SENDER, RECEIVER))
+    account = subject.leg.party(party)
+    others = len({*ends[sent, RECEIVER].tolist(), *ends[received, SENDER].tolist()} - {account.key})
+    is_cut = MOST_COUNTED in (len(sent), len(received))
     text = (
-        f"{opening}: in the last {span(EDGE_LIFETIME * account.subgraph.window_us)} it sent"
-        f" {count(len(sent), 'payment')} and received {len(received):,},"
-        f" with {count(round(account['neighbours']), 'counterparty')}"
+        f"{opening}: in the last {span(horizon_us)} it sent {_counted(len(sent), 'payment')} and"
+        f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,},"
+        f" with {'at least ' * is_cut}{count(others, 'counterparty')}"
     )
-    latest = sorted({*sent[-MOST_SHOWN:].tolist(), *received[-MOST_SHOWN:].tolist()})
-    return Reason(
-        "unusual_account", text, [account], legs_at(account.subgraph, latest[-MOST_SHOWN:])
-    )
+    return Reason("unusual_account", text, [account], _shown(subject, np.union1d(sent, received)))
 
 
-def _habit(hub: Account, role: int, first: int, span_us: int, *, flood: bool) -> str:
-    """Its strangers in such a span, before the windows of a burst that began with leg `first`.
-    A `flood` fills the recent windows too. Empty if it has some history, but none before them."""
-    subgraph = hub.subgraph
-    windows = subgraph.index - int(subgraph.edges.window[first]) + 1
-    windows = max(windows, _RECENT_WINDOWS) if flood else windows
-    if (usual := _usual_strangers(hub, role, windows)) is not None:
-        return f"; usually {roughly(usual * max(span_us / subgraph.window_us, 1))}"
-    if hub.leg_before(first) is not None:
-        return ""
-    if (memory := subgraph.account_memory) < subgraph.watched:
-        return f"; it had no history in the {span(memory * subgraph.window_us, math.floor)} before"
-    return "; it has no earlier history"
+def _counted(number: int, noun: str) -> str:
+    return "at least " * (number == MOST_COUNTED) + count(number, noun)
 
 
-@remembered
-def _recent_strangers(account: Account, role: int, windows: int) -> Tensor:
-    """In time order."""
-    legs, edges = account.recent_legs(role, windows), account.subgraph.edges
-    legs = legs[edges.strangers[legs]]
-    return legs[edges.ts_us[legs].argsort(stable=True)]
+def _shown(subject: Subject, positions: NDArray[np.int64], most: int = MOST_SHOWN) -> list[Leg]:
+    return legs_at(subject.log, positions[-most:].tolist())
 
 
-@remembered
-def _usual_strangers(account: Account, role: int, windows: int) -> float | None:
-    legs = _recent_strangers(account, role, windows)
-    return account.usual_rate(f"new_{_OTHERS[role]}s_ever", legs, windows)
+def _spans_us(subject: Subject, share: float) -> list[int]:
+    """Over which to look for a burst: at a busy account, only a short one stands out."""
+    longest_us = int(share * subject.horizon_us)
+    return [longest_us, *(each for each in (HOUR_US, 5 * MINUTE_US) if each < longest_us)]
 
 
-def _strangers(leg: Leg, role: int) -> Reason | None:
-    account = leg.party(role)
-    legs = _recent_strangers(account, role, _RECENT_WINDOWS)
-    usual = _usual_strangers(account, role, _RECENT_WINDOWS) or 0
-    if len(legs) < 3 + 2 * usual * _RECENT_WINDOWS:
+def _usual_strangers(first: Leg, role: int, span_us: int) -> float | None:
+    """In such a span, before this leg. None if the account had not been known for as long."""
+    age_us, edge = float(first.edge["age_s"][role]) * SECOND_US, first.edge
+    before = float(edge["strangers"][role, role]) - bool(edge["stranger"])
+    return usual_count(before, age_us, span_us) if age_us > span_us else None
+
+
+def _strangers(subject: Subject, role: int) -> Reason | None:
+    for span_us in _spans_us(subject, _RECENT):
+        legs = subject.recent(role, role, span_us)
+        if len(legs := legs[subject.log.edges["stranger"][legs]]) < 3:
+            return None
+        shown = _shown(subject, legs[:1]) + _shown(subject, legs[1:], MOST_SHOWN - 1)
+        span_us = span_us if len(legs) < MOST_COUNTED else shown[-1].ts_us - shown[0].ts_us
+        if len(legs) >= 3 + 2 * (_usual_strangers(shown[0], role, span_us) or 0):
+            text = strangers_text(role, shown, len(legs))
+            return Reason(f"new_{_OTHERS[role]}s", text, [subject.leg.party(role)], shown)
+    return None
+
+
+def _volume(subject: Subject, role: int) -> Reason | None:
+    leg, ts_us = subject.leg, subject.log.edges["ts_us"]
+    ever = float(subject.of_party(role)["sums"][COUNT, role, MONTH])
+    for span_us in _spans_us(subject, _BRIEF):
+        if len(legs := subject.recent(role, role, span_us)) < 3:
+            return None
+        age_us = float(leg.edge["age_s"][role]) * SECOND_US - (leg.ts_us - int(ts_us[legs[0]]))
+        before, took_us = ever - (legs <= leg.position).sum(), int(np.ptp(ts_us[legs]))
+        span_us = max(span_us, took_us)
+        if age_us > span_us and len(legs) >= 3 + 3 * usual_count(before, age_us, span_us):
+            text = f"{leg.party(role)} {_SENT[role]} {_counted(len(legs), 'payment')}"
+            text += (
+                f" within {span(took_us)}; usually {roughly(usual_count(before, age_us, took_us))}"
+            )
+            return Reason("burst", text, [leg.party(role)], _shown(subject, legs))
+    return None
+
+
+def _amount(subject: Subject, role: int) -> Reason | None:
+    account, amount, own = subject.leg.party(role), subject.leg.amount, subject.of_party(role)
+    usual = math.expm1(own["usual"][role])
+    if not amount or own["sums"][COUNT, role, MONTH] < 2.5 or not usual >= 0.01:
         return None
-    shown = legs_at(account.subgraph, [int(legs[0]), *legs[1:][1 - MOST_SHOWN :].tolist()])
-    text = strangers_text(account, role, shown, len(legs))
-    return Reason(f"new_{_OTHERS[role]}s", text, [account], shown)
-
-
-@remembered
-def _usual_volume(account: Account, role: int) -> float | None:
-    return account.usual_rate(f"{_SENT[role]}_ever", account.recent_legs(role, 1), 1)
-
-
-def _volume(leg: Leg, role: int) -> Reason | None:
-    account = leg.party(role)
-    legs, usual = account.recent_legs(role, 1), _usual_volume(account, role)
-    if usual is None or len(legs) < 3 + 3 * usual:
-        return None
-    text = f"{account} {_SENT[role]} {count(len(legs), 'payment')} in this window"
-    shown = legs_at(account.subgraph, legs[-MOST_SHOWN:].tolist())
-    return Reason("burst", f"{text}; usually {roughly(usual)}", [account], shown)
-
-
-@remembered
-def _earlier_with_amounts(account: Account, role: int) -> Tensor:
-    legs, edges = account.legs(role), account.subgraph.edges
-    return legs[(edges.window[legs] < account.subgraph.index) & ~edges.amount[legs].isnan()]
-
-
-@remembered
-def _usual_amount(account: Account, role: int) -> float | None:
-    """Before this window. The long-run feature takes a missing amount for zero, so where any is
-    missing, or the feature is below all the earlier live amounts, those alone count."""
-    edges, ever = account.subgraph.edges, account[f"{_SENT[role]}_ever"]
-    current, earlier = account.recent_legs(role, 1), _earlier_with_amounts(account, role)
-    if ever - len(current) < 1.5:
-        return None
-    logs, live = (edges.size[legs].log1p() for legs in (current, earlier))
-    total = math.log1p(account[f"usual_{_PAID[role]}"]) * ever - float(logs.sum())
-    usual = total / (ever - len(current))
-    if account.subgraph.lacks_amounts or (len(live) > 1 and usual < live.min()):
-        return math.expm1(live.mean()) if len(live) > 1 else None
-    return math.expm1(usual)
-
-
-def _amount(leg: Leg, role: int) -> Reason | None:
-    account = leg.party(role)
-    if not leg.amount or not (usual := _usual_amount(account, role)):
-        return None
-    if usual < 0.01 or 1 / 3 < (ratio := abs(leg.amount) / usual) < 3:
+    if 1 / 3 < (ratio := abs(amount) / usual) < 3:
         return None
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
-    text = f"{money(leg.amount)} is {how} what {account} usually"
+    text = f"{money(amount)} is {how} what {account} usually"
     text += f" {'receives' if role else 'sends'}, which is about {money(usual)}"
-    shown = _earlier_with_amounts(account, role)[-MOST_SHOWN // 2 :].tolist()
-    return Reason("unusual_amount", text, [account], legs_at(account.subgraph, shown))
+    earlier = subject.earlier(role)
+    with_amounts = earlier[~np.isnan(subject.log.edges["amount"][earlier])]
+    return Reason("unusual_amount", text, [account], _shown(subject, with_amounts, MOST_SHOWN // 2))
 
 
-def _known_fraud(leg: Leg, role: int) -> Reason | None:
-    account = leg.party(role)
-    if not (known := round(account[f"fraud_{_SENT[role]}_ever"])):
+def _known_fraud(subject: Subject, role: int) -> Reason | None:
+    account = subject.leg.party(role)
+    if not (known := round(float(subject.of_party(role)["fraud"][role, -1]))):
         return None
     text = f"{account} has {_SENT[role]} about {count(known, 'payment')} known to be fraud"
     return Reason("known_fraud", f"{text}, with older ones counting for less", [account])
 
 
-def _timing(leg: Leg, role: int) -> Reason | None:
-    account, window_us = leg.party(role), leg.sender.subgraph.window_us
-    if (age := round(account["age"])) < _RECENT_WINDOWS:
-        when = f"within the last {span((age + 1) * window_us)}" if age else "in this window"
-        if (memory := account.subgraph.account_memory) < account.subgraph.watched:
-            when += f", or is back after {span(memory * window_us, math.floor)} or more"
-        return Reason("new_account", f"{account} was first seen {when}", [account])
-    if (quiet := round(account["quiet"]) - 1) >= EDGE_LIFETIME:
-        text = f"{account} had been silent for at least {span(quiet * window_us, math.floor)}"
+def _timing(subject: Subject, role: int) -> Reason | None:
+    account, edge = subject.leg.party(role), subject.leg.edge
+    if not (edge["previous"][role] or edge["opposite"][role]) and not edge["age_s"][role]:
+        return Reason("new_account", f"{account} has no earlier history on record", [account])
+    if (age_us := round(float(edge["age_s"][role]) * SECOND_US)) < _RECENT * subject.horizon_us:
+        text = f"{account}'s history on record began within {span(age_us)} of this"
+        return Reason("new_account", text, [account])
+    pause_us = round(float(subject.of_party(role)["pause_s"]) * SECOND_US)
+    if pause_us >= subject.horizon_us:
+        text = f"{account} had been silent for at least {span(pause_us, math.floor)}"
         return Reason("dormant_account", text, [account])
     return None
 
 
-def _haste(leg: Leg, role: int) -> Reason | None:
-    account, subgraph = leg.party(role), leg.sender.subgraph
-    if (position := account.leg_before(leg.position)) is None:
+def _haste(subject: Subject, role: int) -> Reason | None:
+    account, before = subject.leg.party(role), subject.previous(role)
+    if not before or not 0 < subject.leg.ts_us - before.ts_us < _HASTY * subject.horizon_us:
         return None
-    (before,) = legs_at(subgraph, [position])
-    if not 0 < (pause_us := leg.ts_us - before.ts_us) < subgraph.window_us / 500:
-        return None
-    text = f"This came within {span(pause_us)} of {account}'s previous transaction"
+    pause = span(subject.leg.ts_us - before.ts_us)
+    text = f"This came within {pause} of {account}'s previous transaction"
     return Reason("rapid", text, [account], [before])
 
 
-def _first_contact(leg: Leg) -> Reason | None:
-    if not leg.sender.subgraph.edges.strangers[leg.position]:
+def _first_contact(subject: Subject) -> Reason | None:
+    if not (leg := subject.leg).edge["stranger"]:
         return None
     text = f"No earlier payment between {leg.sender} and {leg.receiver} is remembered"
     return Reason("first_contact", text, [])
 
 
-def _pair_fraud(leg: Leg) -> Reason | None:
-    known = sum(math.expm1(leg.features[f"{way}_fraud"]) for way in ("pair", "reverse"))
-    if not (known := round(known)):
+def _pair_fraud(subject: Subject) -> Reason | None:
+    leg, features = subject.leg, subject.features
+    if not (known := round(float(features["pair_fraud"] + features["reverse_fraud"]))):
         return None
     text = f"{count(known, 'earlier payment')} between {leg.sender} and {leg.receiver}"
     return Reason("known_fraud", f"{text} turned out to be fraud", [])
 
 
 def _facts_of(role: int) -> list[Fact]:
+    """Each list has the window pass's features, and then the arrival pass's."""
     party, sent, paid, others = _OTHERS[1 - role], _SENT[role], _PAID[role], _OTHERS[role]
+
+    def over(name: str, *spans: str) -> list[str]:
+        return [f"{name}_{each}" for each in (*spans, *SCALES[:MONTH])]
+
+    amounts = [f"amount_for_{party}", "amount", "amount_for_pair", "unusual_amount"]
     spoken_for: dict[Callable[..., Reason | None], list[str]] = {
-        _strangers: [f"new_{others}s_now", f"new_{others}s_lately", "neighbours"],
-        _volume: [f"{sent}_now", f"{sent}_live"],
-        _amount: [
-            f"{paid}_now",
-            f"{paid}_live",
-            f"amount_for_{party}",
-            "amount",
-            "amount_for_pair",
-        ],
+        _strangers: ["neighbours", *over(f"new_{others}s", "now", "lately")],
+        _volume: over(sent, "now", "live"),
+        _amount: [*amounts, *over(paid, "now", "live")],
         _known_fraud: [
-            f"fraud_{share}{sent}_{when}" for share in ("", "share_") for when in ("ever", "lately")
+            *over(f"fraud_{sent}", "ever", "lately", SCALES[MONTH]),
+            *(f"fraud_share_{sent}_{when}" for when in ("ever", "lately")),
         ],
-        _timing: ["age", "quiet", f"{sent}_ever"],
-        _haste: [f"{party}_pause"],
+        _timing: ["age", "quiet", f"{sent}_ever", "age_s", f"{sent}_{SCALES[MONTH]}"],
+        _haste: [f"{party}_pause", "pause_s"],
     }
     return [
         Fact(
@@ -223,8 +207,8 @@ def _facts_of(role: int) -> list[Fact]:
     ]
 
 
-def _of_transaction(*names: str) -> tuple[tuple[str, str], ...]:
-    return tuple(("transaction", name) for name in names)
+def _of_transaction(names: str) -> tuple[tuple[str, str], ...]:
+    return tuple(("transaction", name) for name in names.split())
 
 
 FACTS = (
@@ -232,9 +216,10 @@ FACTS = (
     *_facts_of(RECEIVER),
     Fact(
         _of_transaction(
-            "first_contact", "pair_before", "pair_pause", "reverse_before", "common_neighbours"
+            "first_contact pair_before pair_pause reverse_before common_neighbours"
+            " pair_count pair_pause_s reverse_count"
         ),
         _first_contact,
     ),
-    Fact(_of_transaction("pair_fraud", "reverse_fraud"), _pair_fraud),
+    Fact(_of_transaction("pair_fraud reverse_fraud"), _pair_fraud),
 )

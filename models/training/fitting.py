@@ -2,18 +2,23 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from eddywatch.models.detector import AccountDetector, DetectorInput, StreamDetector
+from eddywatch.models.arrival.ensemble import ArrivalEnsemble
+from eddywatch.models.arrival.model import ArrivalModel
+from eddywatch.models.base_detector import BaseDetector
+from eddywatch.models.detector import AccountDetector, StreamDetector
 from eddywatch.models.ensemble.drift import SETTLING_WINDOWS, Drift, drift_sample, steady_features
 from eddywatch.models.ensemble.ensemble import Ensemble
 from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.model import Model
 from eddywatch.models.seeding import seeded
+from eddywatch.models.training.arrival import ArrivalTraining
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.run import TrainingRun
@@ -56,46 +61,55 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         raise EddywatchError("Without labels, none of these detectors can learn. Name another.")
     for name in sorted(recipe.options.keys() - {each.name for each in detectors}):
         log.warning("The options for %s are ignored: it is not among the detectors to train.", name)
+    if plan.latest and not any(each.name == ArrivalModel.name for each in detectors):
+        plan = plan.latest
+    detectors = [each for each in detectors if plan.of_latest.labelled or not each.needs_labels]
     hops = max((each.hops for each in detectors if isinstance(each, AccountDetector)), default=0)
-    run = TrainingRun(windows, recipe, plan, track, hops)
-    latest = plan.studied[-_CALIBRATION_WINDOWS:][0]
+    run, on_arrival = TrainingRun(windows, recipe, plan, track, hops), ArrivalEnsemble(detectors)
+    arrival = ArrivalTraining(on_arrival, windows, recipe, plan, track)
+    labelled, latest = run.plan.labelled, run.plan.studied[-_CALIBRATION_WINDOWS:][0]
     with seeded(recipe.seed), torch.enable_grad():
+        of_arrivals = arrival.fit() if on_arrival.detectors else None
         samples = _sample(detectors, run)
         detectors = _fit(detectors, samples, run)
-        fusion, drift = _calibrate(
-            detectors, run, plan.validation_from if plan.labelled else latest
-        )
+        fusion, drift = _calibrate(detectors, run, run.plan.validation_from if labelled else latest)
+        if of_arrivals and of_arrivals.logistic and not labelled:
+            logistic = of_arrivals.logistic.among(of_arrivals.signals, fusion.signals)
+            fusion = replace(fusion, logistic=logistic)
+        ensemble = Ensemble(detectors, run.scaler)
         if plan.labelled:
-            for each in detectors:
+            arrival.catch_up()
+            for each in ensemble.of_window if labelled else ():
                 each.catch_up(samples[each.name], run)
             passed = _signals("Taking histograms", detectors, run, latest)
             settled = [part for _, _, part in passed if part is not None]
             drift = Drift.since(drift.signals, drift.features, settled)
+    parts = ensemble, fusion, drift, of_arrivals
+    return Model.of(*parts, recipe.window_us, recipe.label_delay_us, recipe.memory)
+
+
+def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, list[Any]]:
+    """One pass, from which each detector of the window pass keeps what it needs."""
     ensemble = Ensemble(detectors, run.scaler)
-    return Model.of(ensemble, fusion, drift, recipe.window_us, recipe.label_delay_us, recipe.memory)
-
-
-def _sample(detectors: Sequence[StreamDetector], run: TrainingRun) -> dict[str, list[Any]]:
-    """One pass, from which every detector keeps what it needs."""
-    by_name = {each.name: each for each in detectors}
-    samples: dict[str, list[Any]] = {name: [] for name in by_name}
+    samples: dict[str, list[Any]] = {each.name: [] for each in ensemble.of_window}
     for snapshot in run.snapshots("Building the graph"):
         run.subgraphs.take(snapshot)
-        inputs = DetectorInput(snapshot, run.scaler, by_name, {})
-        for each in detectors:
+        inputs = ensemble.inputs(snapshot)
+        for each in ensemble.of_window:
             samples[each.name].append(each.sample(inputs, run))
     run.scaler.fit(torch.cat([part.own() for part in run.subgraphs.unlabelled]))
     return samples
 
 
 def _fit(
-    detectors: Sequence[StreamDetector], samples: dict[str, list[Any]], run: TrainingRun
-) -> list[StreamDetector]:
+    detectors: Sequence[BaseDetector], samples: dict[str, list[Any]], run: TrainingRun
+) -> list[BaseDetector]:
     """Gives those that could learn. Account detectors are quick, and share one progress bar."""
     quick = [each for each in detectors if isinstance(each, AccountDetector)]
     tracked = run.track(quick, "Fitting the static detectors", len(quick))
     has_learned = {each.name: each.fit(samples[each.name], run) for each in tracked}
-    has_learned |= {d.name: d.fit(samples[d.name], run) for d in detectors if d not in quick}
+    slow = [each for each in detectors if isinstance(each, StreamDetector) and each not in quick]
+    has_learned |= {each.name: each.fit(samples[each.name], run) for each in slow}
     failed = [name for name, outcome in has_learned.items() if outcome is False]
     if len(failed) == len(detectors):
         raise EddywatchError(f"No detector could learn from this history: {', '.join(failed)}.")
@@ -105,7 +119,7 @@ def _fit(
 
 
 def _calibrate(
-    detectors: Sequence[StreamDetector], run: TrainingRun, start: int
+    detectors: Sequence[BaseDetector], run: TrainingRun, start: int
 ) -> tuple[ScoreFusion, Drift]:
     """On the windows from `start` on. With labels those are the ones that validate."""
     plan, signals = run.plan, tuple(each.signal for each in detectors)
@@ -123,7 +137,7 @@ def _calibrate(
 
 
 def _signals(
-    task: str, detectors: Sequence[StreamDetector], run: TrainingRun, start: int
+    task: str, detectors: Sequence[BaseDetector], run: TrainingRun, start: int
 ) -> Iterator[tuple[Snapshot, Tensor, Tensor | None]]:
     """Each snapshot from `start` on, its signals [detectors, new], and its sample for drift, if
     the detectors have settled."""

@@ -7,14 +7,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from eddywatch.models.training.recipe import Windows
-from eddywatch.stream.edges import Edges
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.graph.duplicates import SeenPayments
 from eddywatch.stream.graph.snapshot import Snapshot
-from eddywatch.stream.transactions import UNLABELLED, Window
+from eddywatch.stream.store.duplicates import SeenPayments
+from eddywatch.stream.store.memory import DEFAULT_CAPACITY, PAYMENT_KEYS_EACH
+from eddywatch.stream.store.order import in_arrival_order
+from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ FEWEST_TO_TEACH, FEWEST_TO_VALIDATE = 10, 5
 """Of each class. With fewer, a model learns better without the labels."""
 
 MOST_WINDOWS = 1200
-"""Windows before the last so many only fill the graph."""
+"""The window pass learns from the last so many, and the arrival pass from all."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,13 @@ class Plan:
     unsettled_from: int
     """From this window on, clean labels have yet to come. Its fraud only feeds the features."""
 
+    clean: int
+    fraud: int
+    """The transactions to learn from. Without labels, all count as clean."""
+
+    latest: "Plan | None" = None
+    """The window pass's own, where the history has more windows than that can study."""
+
     @classmethod
     def of(cls, windows: Windows, *, use_labels: bool) -> Self:
         """Plans from one pass over the windows.
@@ -69,14 +78,34 @@ class Plan:
         if not any(each.unknown + each.clean + each.fraud for each in counts):
             raise EddywatchError("There are no transactions to train on.")
         indexes = [each.window for each in counts]
-        index, unknown, clean, fraud = np.array(counts[-MOST_WINDOWS:]).T
-        end = indexes[-1] + 1
-        unlabelled = cls(indexes, False, False, end, end)
-        if not use_labels or not (clean.any() or fraud.any()):
-            return unlabelled
-        if only_fraud := not clean.any():
+        only_fraud = not any(each.clean for each in counts)
+        use_labels &= any(each.clean + each.fraud for each in counts)
+        if use_labels and only_fraud:
             log.warning("Only fraud is labelled, so training takes the other rows for clean.")
-            clean = unknown
+        plan, shortage = cls._split(indexes, counts, use_labels, only_fraud)
+        if shortage:
+            log.warning("Training without labels. %s", shortage)
+        if not plan.labelled or len(counts) <= MOST_WINDOWS:
+            return plan
+        latest, shortage = cls._split(indexes, counts[-MOST_WINDOWS:], True, only_fraud)
+        if shortage:
+            log.warning(
+                f"Only the arrival model learns from the labels, since the window pass studies the"
+                f" last {MOST_WINDOWS:,} windows. {shortage} A longer --window takes in more."
+            )
+        return replace(plan, latest=latest)
+
+    @classmethod
+    def _split(
+        cls, indexes: list[int], counts: "list[_WindowLabels]", use_labels: bool, only_fraud: bool
+    ) -> tuple[Self, str | None]:
+        """The plan for the windows with these counts, and why it has no labels, if they are few."""
+        index, unknown, clean, fraud = np.array(counts).T
+        end = indexes[-1] + 1
+        unlabelled = cls(indexes, False, False, end, end, int((unknown + clean + fraud).sum()), 0)
+        if not use_labels:
+            return unlabelled, None
+        clean = unknown if only_fraud else clean
         past_last_clean = clean[::-1].cumsum()[::-1] == 0
         unsettled_from = int(index[past_last_clean & (unknown > 0)].min(initial=end))
         fraud = fraud * (index < unsettled_from)
@@ -85,13 +114,17 @@ class Plan:
         later = index >= validation_from
         teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
         if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:
-            return cls(indexes, True, only_fraud, validation_from, unsettled_from)
-        log.warning(
-            f"Training without labels. Of the rarer class there are {teach} to learn from and "
-            f"{validate} in the last windows to validate on; {FEWEST_TO_TEACH} and "
-            f"{FEWEST_TO_VALIDATE} are needed."
+            totals = int(clean.sum()), int(fraud.sum())
+            return cls(indexes, True, only_fraud, validation_from, unsettled_from, *totals), None
+        return unlabelled, (
+            f"Of the rarer class there are {teach} to learn from and {validate} in the last windows"
+            f" to validate on; {FEWEST_TO_TEACH} and {FEWEST_TO_VALIDATE} are needed."
         )
-        return unlabelled
+
+    @property
+    def of_latest(self) -> "Plan":
+        """The window pass's plan."""
+        return self.latest or self
 
     @property
     def studied(self) -> list[int]:
@@ -102,23 +135,26 @@ class Plan:
         teaching = [index for index in self.studied if index < self.validation_from]
         return {teaching[round(at)] for at in np.linspace(len(teaching) - 1, 0, count)}
 
+    def targets(self, index: int, transactions: Transactions) -> NDArray[np.int64]:
+        """For one window: 1 for fraud, 0 for clean, and -1 for what is not to be learned."""
+        labels = transactions["label"].astype(np.int64)
+        if index >= self.unsettled_from:
+            return np.full_like(labels, UNLABELLED)
+        return labels.clip(0) if self.only_fraud_is_labelled else labels
+
     def labels_of(self, snapshot: Snapshot) -> Tensor:
-        """[new]: 1 for fraud, 0 for clean, and -1 for a transaction that is not to be learned."""
-        labels = torch.tensor(snapshot.transactions["label"], device=snapshot.keys.device).long()
-        if snapshot.index >= self.unsettled_from:
-            return labels.fill_(UNLABELLED)
-        return labels.clamp(min=0) if self.only_fraud_is_labelled else labels
+        """[new]: the `targets` of its window."""
+        targets = self.targets(snapshot.index, snapshot.transactions)
+        return torch.from_numpy(targets).to(snapshot.keys.device)
 
 
 def without_duplicates(windows: Iterable[Window]) -> Iterator[Window]:
-    """For what reads windows before the graph has dropped their duplicates."""
-    seen = SeenPayments()
+    """For what reads windows before the store has dropped their duplicates."""
+    seen = SeenPayments(DEFAULT_CAPACITY * PAYMENT_KEYS_EACH)
     for window in windows:
-        seen.expire(window.index)
-        arrived = Edges.of(window.transactions, window.index, 0, torch.device("cpu"))
-        novel = window.transactions.take(seen.novel(arrived).numpy())
-        seen.add(novel.payment_keys, window.index, MOST_WINDOWS, len(novel))
-        yield replace(window, transactions=novel)
+        arrived = in_arrival_order(window.transactions)
+        yield replace(window, transactions=arrived.take(seen.add(arrived.payment_keys, 0)))
+        seen.expire(0, memory_us=1)  # time stands still, so only its capacity makes it forget
 
 
 class _WindowLabels(NamedTuple):

@@ -7,15 +7,16 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import torch
 
 from eddywatch.models import registry
-from eddywatch.models.detector import StreamDetector
+from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.training.descent import Descent
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ALL_FEATURES, FeatureSet
-from eddywatch.stream.features.memory import GraphMemory
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.graph.snapshot import Snapshot
-from eddywatch.stream.labels import LabelQueue
+from eddywatch.stream.store.memory import DEFAULT_CAPACITY, GraphMemory
+from eddywatch.stream.store.open_windows import Cut
+from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.transactions import Window
 
 Item = TypeVar("Item")
@@ -42,12 +43,13 @@ class Recipe:
         label_delay_us: How long after its transaction a label without a `label_ts` is known.
         detectors: Names as in --detectors. Those that need labels are left out if there are none.
         reporting_threshold: The amount that structuring stays just under.
-        memory: How long the graph remembers accounts and pairs.
+        memory: The horizon, and how long the graph remembers accounts and pairs.
         seed: Seeds the weights and every sample.
         device: Where to train.
         descent: The settings of DynGCN's optimiser.
         options: For any detector, by its name, the values of its `Options`.
         features: Those that the model is to read. Default: all.
+        capacity: As in `GraphStore`.
 
     Raises:
         EddywatchError: If it names a feature that the graph does not compute.
@@ -68,6 +70,7 @@ class Recipe:
     descent: Descent = field(default_factory=Descent)
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     features: FeatureSet = ALL_FEATURES
+    capacity: int = DEFAULT_CAPACITY
 
     def __post_init__(self) -> None:
         if unknown := self.features.unknown():
@@ -75,21 +78,19 @@ class Recipe:
                 f"features: expected names from ALL_FEATURES, got {', '.join(unknown)}."
             )
 
-    def new_detectors(self) -> list[StreamDetector]:
+    def new_detectors(self) -> list[BaseDetector]:
         """Its detectors, untrained."""
         options = {"structuring": {"threshold": self.reporting_threshold}, **self.options}
         names = registry.expand(self.detectors)
         return [new_detector(name, self.features, options.get(name, {})) for name in names]
 
+    def cuts(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Cut]:
+        """The windows through a new store, as the engine will take them."""
+        store = GraphStore(self.window_us, self.memory, self.capacity)
+        store.wait_for_labels(self.label_delay_us if labelled else None)
+        return map(store.push, windows)
+
     def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
-        """The windows through a new graph, as the engine will take them."""
-        graph, queue = (
-            LiveGraph(self.window_us, self.device, self.memory),
-            LabelQueue(self.window_us),
-        )
-        graph.wait_for_labels(self.label_delay_us if labelled else None)
-        for window in windows:
-            if labelled:
-                queue.add_history(window, self.label_delay_us)
-            labels = queue.pop_labels(window.index) if graph.moves_on(window) else None
-            yield graph.advance(window, labels)
+        """The same, and then through a new live graph."""
+        graph = LiveGraph(self.window_us, self.device)
+        return map(graph.advance, self.cuts(windows, labelled=labelled))

@@ -15,7 +15,7 @@ class TrainingRun:
 
     Attributes:
         recipe: What was asked for: the seed and the device, among others.
-        plan: Which windows train and which validate, and `labels_of` a snapshot.
+        plan: Which windows train the window pass and which validate, and `labels_of` a snapshot.
         track: Shows progress through some items. Long work must call it, or it looks hung.
         subgraphs: Sampled parts of the snapshots. They are complete by the time of `fit`.
         scaler: The scaler of account features, which is fitted by then too.
@@ -24,8 +24,9 @@ class TrainingRun:
     def __init__(
         self, windows: Windows, recipe: Recipe, plan: Plan, track: Track, hops: int
     ) -> None:
-        self._windows, self.recipe, self.plan, self.track = windows, recipe, plan, track
-        self.subgraphs = SubgraphSamples(plan, hops)
+        self._windows, self.recipe, self.plan, self.track = windows, recipe, plan.of_latest, track
+        self._knows_fraud = plan.labelled
+        self.subgraphs = SubgraphSamples(self.plan, hops)
         self.scaler = FeatureScaler(recipe.features.accounts).to(recipe.device)
 
     def snapshots(
@@ -36,11 +37,12 @@ class TrainingRun:
         Args:
             task: What the progress display calls it.
             start: Earlier windows only fill the graph. Default: the first of `plan.studied`.
-            windows: To pass in place of the history's own.
+            windows: To pass in place of the history's own. Their labels move no feature.
         """
         start = self.plan.studied[0] if start is None else start
+        labelled = self._knows_fraud and windows is None
         windows = self.track(windows or self._windows(), task, len(self.plan.indexes))
-        snapshots = self.recipe.snapshots(windows, labelled=self.plan.labelled)
+        snapshots = self.recipe.snapshots(windows, labelled=labelled)
         return (snapshot for snapshot in snapshots if snapshot.index >= start)
 
     def windows_without_duplicates(self) -> Iterator[Window]:

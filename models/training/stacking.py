@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from eddywatch.models.detector import Signal
+from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.fusion import Logistic, features_of
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import average_precision

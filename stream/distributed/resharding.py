@@ -10,7 +10,6 @@ from eddywatch.stream.edges import Edges
 from eddywatch.stream.keys import shard_of
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import run_starts, which
-from eddywatch.stream.transactions import Transactions
 
 
 def reshard(states: Sequence[Any], shards: range) -> Any:
@@ -22,7 +21,7 @@ def reshard(states: Sequence[Any], shards: range) -> Any:
     match first := states[0]:
         case {"keys": _}:
             return _rows(states, shards)
-        case {"transactions": _, "edges": _}:
+        case {"ends": _}:
             return _live(states, shards)
         case dict():
             return first | {
@@ -35,30 +34,25 @@ def reshard(states: Sequence[Any], shards: range) -> Any:
 
 
 def _rows(tables: Sequence[State], shards: range) -> State:
-    """A row that has `shards` is wanted by the owner of any of them, and so may come twice."""
-    wanted = [
-        _among(each["shards"].T if "shards" in each else shard_of(each["keys"])[None], shards)
-        for each in tables
-    ]
+    wanted = [_among(each["keys"], shards) for each in tables]
     rows = {
         name: torch.cat([each[name][mask] for each, mask in zip(tables, wanted, strict=True)])
         for name in tables[0]
     }
-    once = _once(rows["keys"])
-    return {name: column[once] for name, column in rows.items()}
+    order = rows["keys"].argsort()
+    return {name: column[order] for name, column in rows.items()}
 
 
 def _live(states: Sequence[State], shards: range) -> State:
-    edges = Edges.concat([Edges(**each["edges"]) for each in states])
-    wanted = which(_among(shard_of(edges.ends), shards))
+    """An edge is wanted by the owner of either end, and so may have been saved twice."""
+    edges = Edges.concat([Edges(**each) for each in states])
+    wanted = which(_among(edges.ends, shards).any(0))
     wanted = wanted[_once(edges.payment_keys[wanted])]
-    wanted = wanted[edges[wanted].in_live_order()]
-    live = Transactions.concat([Transactions.from_bytes(each["transactions"]) for each in states])
-    return {"transactions": live.take(wanted.numpy()).to_bytes(), "edges": edges[wanted].state()}
+    return edges[wanted[edges[wanted].in_live_order()]].state()
 
 
-def _among(of_rows: Tensor, shards: range) -> Tensor:
-    return ((of_rows >= shards.start) & (of_rows < shards.stop)).any(0)
+def _among(keys: Tensor, shards: range) -> Tensor:
+    return (shard_of(keys) >= shards.start) & (shard_of(keys) < shards.stop)
 
 
 def _once(keys: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What is remembered of each account, and the features that follow from it."""
+"""Each account's sums by window, and the features of a snapshot that follow from them."""
 
 from itertools import chain
 
@@ -7,11 +7,11 @@ from torch import Tensor
 
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.features import ACCOUNT_FEATURES, CONSTANT
-from eddywatch.stream.features.known_fraud import FRAUD_MEMORY, FraudChanges
 from eddywatch.stream.features.pauses import pauses
 from eddywatch.stream.features.table import ExpiringTable
 from eddywatch.stream.state import State
-from eddywatch.stream.tensors import pick
+from eddywatch.stream.store.known_fraud import FRAUD_MEMORY, FraudChanges
+from eddywatch.stream.tensors import pick, run_starts, which
 
 EVER, LATELY = 0.98, 0.7
 """What a window leaves of a sum. Even "ever" fades, so that features do not grow with uptime."""
@@ -53,7 +53,9 @@ class AccountFeatures:
         self._decay = torch.tensor(list(_SUMS.values()), device=device)
         self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
 
-    def record(self, edges: Edges, legs: Tensor, now: int, memory: int) -> tuple[Tensor, Tensor]:
+    def record(
+        self, edges: Edges, strangers: Tensor, legs: Tensor, now: int, memory: int
+    ) -> tuple[Tensor, Tensor]:
         """Take in some ends of new edges, each given as twice its edge's position plus its role.
 
         Gives their rows, and [legs, 2]: how unusual the amount is for each, and its pause.
@@ -70,30 +72,36 @@ class AccountFeatures:
         slots = 2 * account + (legs & 1)
         habit = sums[:, _OF_AMOUNTS].transpose(0, 1).flatten(1).index_select(1, slots)
         unusual = _standard_score(log_amount, *habit)
-        one, new = torch.ones_like(log_amount), pick(edges.strangers, edge).float()
+        one, new = torch.ones_like(log_amount), pick(strangers, edge).float()
         added = torch.stack([one, log_amount, log_amount.square(), one, new, new, new])
         sums[:, _OF_TRANSACTIONS] += _by_role(slots, added, len(rows))
         self._store(rows, sums, now)
 
         rows, is_known = pick(rows, account), pick(is_known, account)
-        last_us, ts_us = self._table["last_us"], pick(edges.ts_us, edge)
-        pause = pauses(last_us, rows, is_known, order, ts_us, now, self._window_us)
+        last_us, ts_us = pick(self._table["last_us"], rows), pick(edges.ts_us, edge)
+        pause = pauses(last_us, rows, is_known, order, ts_us, self._window_us)
+        # A late one leaves the last time as it is, unless that came from a clock that ran ahead.
+        stands = (ts_us < last_us) & (last_us < (now + 1) * self._window_us)
+        latest = pick(order, which(run_starts(group).roll(-1)))
+        last_us = pick(last_us.where(stands, ts_us), latest)
+        self._table["last_us"].index_copy_(0, pick(rows, latest), last_us)
         return rows, torch.stack([unusual, pause], 1)
 
     def learn(self, changes: FraudChanges, legs: Tensor, since: int, now: int) -> None:
-        keys, account = changes.ends.T.take(legs).unique(return_inverse=True)
+        """Takes in some ends of these changes. They find their accounts as of window `since`."""
+        ends, sign, age = (
+            torch.tensor(each, device=legs.device)
+            for each in (changes.ends, changes.sign, now - changes.since)
+        )
+        keys, account = ends.T.take(legs).unique(return_inverse=True)
         rows = self._table.claim(keys, since, now + FRAUD_MEMORY)
         sums, slots = self._sums(rows, now), 2 * account + (legs & 1)
-        added = (changes.sign * self._decay[_OF_LABELS, None] ** changes.age)[:, legs >> 1]
+        added = (sign * self._decay[_OF_LABELS, None] ** age)[:, legs >> 1]
         sums[:, _OF_LABELS] = (sums[:, _OF_LABELS] + _by_role(slots, added, len(rows))).clamp(min=0)
         self._store(rows, sums, now)
 
     def rows_of(self, keys: Tensor, now: int) -> Tensor:
         return self._table.find(keys, now)
-
-    def ages(self, rows: Tensor, now: int) -> Tensor:
-        """The windows since each was first seen. The feature stops at `OLDEST_AGE`."""
-        return now - pick(self._table["born"], rows)
 
     def features(self, rows: Tensor, live: Tensor, degrees: Tensor, now: int) -> Tensor:
         """X [accounts, `ACCOUNT_FEATURES`].

@@ -1,79 +1,70 @@
-"""What each pair of accounts has done with each other, for longer than their edges live."""
-
-import math
-from dataclasses import replace
+"""A window's features of pairs of accounts, from what the store knew as each edge arrived."""
 
 import torch
 from torch import Tensor
 
 from eddywatch.stream.edges import Edges
-from eddywatch.stream.features.known_fraud import FRAUD_MEMORY, FraudChanges
-from eddywatch.stream.features.pauses import PAUSE_UNITS, pauses
-from eddywatch.stream.features.table import ExpiringTable
-from eddywatch.stream.keys import mix, shard_of
-from eddywatch.stream.state import State
+from eddywatch.stream.features.pauses import pauses
+from eddywatch.stream.keys import mix
 from eddywatch.stream.tensors import pick, run_starts
+from eddywatch.stream.times import SECOND_US
 
-_ROUTINE_PAUSE = math.log1p(5 * PAUSE_UNITS)  # five windows
+PAIR_PAST = (
+    "pair_count",
+    "reverse_count",
+    "pair_usual",
+    "pair_pause_s",
+    "pair_fraud",
+    "reverse_fraud",
+)
+"""The arrival features that these follow from."""
 
 
-class PairFeatures:
-    """A table with a row for each pair of accounts, and in each column a value for either way."""
+def pair_features(
+    edges: Edges, numbers: Tensor, past: Tensor, window_us: int
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """A pair's past, for all its edges in a window, is what the first of them to arrive found.
 
-    def __init__(self, window_us: int, device: torch.device) -> None:
-        self._window_us = window_us
-        blank = {name: torch.zeros(2) for name in ("count", "log_amount", "fraud")}
-        blank |= {"last_us": torch.tensor(0), "shards": torch.zeros(2, dtype=torch.int16)}
-        self._table = ExpiringTable(blank, device)
+    Args:
+        edges: One window's, in time order, with all those of each pair.
+        numbers: [edges], which rise in the order of their arrival.
+        past: [`PAIR_PAST`, edges].
 
-    def record(self, edges: Edges, now: int, memory: int) -> tuple[Edges, dict[str, Tensor]]:
-        """Take in new edges. Gives them with what their pairs' past says, and their features."""
-        rows, order, ahead = self._claim(edges.ends, now, now + memory + 1)
-        back = ahead ^ 1
-        count, total, fraud = (self._table[c].view(-1) for c in ("count", "log_amount", "fraud"))
-        log_amount = edges.size.log1p().float()
-        before, reverse_before = pick(count, ahead), pick(count, back)
-        total_before = pick(total, ahead)
-        count.index_add_(0, ahead, torch.ones_like(log_amount))
-        total.index_add_(0, ahead, log_amount)
-        repeats = pick(count, ahead) - before
-        is_known, last_us = before + reverse_before > 0, self._table["last_us"]
-        features = {
-            "first_contact": (before == 0).float(),
-            "pair_before": before.log1p(),
-            "reverse_before": reverse_before.log1p(),
-            "pair_now": repeats.log1p(),
-            "reverse_now": (pick(count, back) - reverse_before).log1p(),
-            "pair_pause": pauses(last_us, rows, is_known, order, edges.ts_us, now, self._window_us),
-            "amount_for_pair": (log_amount - total_before / before).where(before > 0, 0),
-            "pair_fraud": pick(fraud, ahead).log1p(),
-            "reverse_fraud": pick(fraud, back).log1p(),
-        }
-        firsts = run_starts(pick(rows, order))
-        earliest = torch.empty_like(firsts).scatter_(0, order, firsts)
-        strangers = earliest & ~is_known & (edges.ends[0] != edges.ends[1])
-        routine = (before > 0) & (features["amount_for_pair"].abs() < 0.1)
-        routine &= features["pair_pause"] > _ROUTINE_PAUSE
-        return replace(edges, strangers=strangers, routine=routine), features
+    Returns:
+        Whether each is the first dealing between strangers, and the features by name.
+    """
+    count, reverse_count, usual, pause_s, fraud, reverse_fraud = past
+    keys, order = mix(torch.minimum(*edges.ends), torch.maximum(*edges.ends)).sort(stable=True)
+    starts = run_starts(keys)
+    pair = torch.empty_like(order).scatter_(0, order, starts.cumsum(0) - 1)
+    ahead = 2 * pair + (edges.ends[0] > edges.ends[1])
+    repeats = ahead.bincount(minlength=2 * len(edges)).float()
+    first_ahead, first_of_pair = _first_to_arrive(ahead, numbers), _first_to_arrive(pair, numbers)
 
-    def learn(self, changes: FraudChanges, since: int, now: int) -> None:
-        _, _, ahead = self._claim(changes.ends, since, now + FRAUD_MEMORY)
-        fraud = self._table["fraud"].view(-1).index_add_(0, ahead, changes.sign)
-        fraud[ahead] = pick(fraud, ahead).clamp(min=0)
+    before = pick(count, first_ahead)
+    reverse_before = pick(count + reverse_count, first_of_pair) - before
+    is_known = before + reverse_before > 0
+    last_us = edges.ts_us - (pause_s.nan_to_num().double() * SECOND_US).round().long()
+    pause = pauses(pick(last_us, first_of_pair), pair, is_known, order, edges.ts_us, window_us)
+    unusual = edges.size.log1p().float() - pick(usual, first_ahead)
+    features = {
+        "first_contact": (before == 0).float(),
+        "pair_before": before.log1p(),
+        "reverse_before": reverse_before.log1p(),
+        "pair_now": pick(repeats, ahead).log1p(),
+        "reverse_now": pick(repeats, ahead ^ 1).log1p(),
+        "pair_pause": pause,
+        "amount_for_pair": unusual.where(before > 0, 0),
+        "pair_fraud": fraud.log1p(),
+        "reverse_fraud": reverse_fraud.log1p(),
+    }
+    is_earliest = torch.empty_like(starts).scatter_(0, order, starts)
+    return is_earliest & ~is_known & (edges.ends[0] != edges.ends[1]), features
 
-    def state(self) -> State:
-        return self._table.state()
 
-    def restore(self, state: State) -> None:
-        self._table.restore(state)
-
-    def _claim(self, ends: Tensor, now: int, until: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Each edge's row, a stable order that groups them, and its direction's flat position."""
-        lower, higher = torch.minimum(*ends), torch.maximum(*ends)
-        keys, order = mix(lower, higher).sort(stable=True)
-        keys, pair = keys.unique_consecutive(return_inverse=True)
-        rows = pick(self._table.claim(keys, now, until), pair)
-        rows = torch.empty_like(rows).scatter_(0, order, rows)
-        # A pair's key does not tell whose it is, should the number of workers change.
-        self._table["shards"][rows] = shard_of(torch.stack([lower, higher], 1)).short()
-        return rows, order, 2 * rows + (ends[0] > ends[1])
+def _first_to_arrive(groups: Tensor, numbers: Tensor) -> Tensor:
+    """For each edge, the position of the first in its group. Groups are under twice as many."""
+    least = numbers.new_zeros(2 * len(groups))
+    coded = (numbers - numbers[:1]) * len(groups) + torch.arange(len(groups)).to(groups)
+    least.scatter_reduce_(0, groups, coded, "amin", include_self=False)
+    return pick(least, groups) % max(len(groups), 1)

@@ -1,21 +1,15 @@
-"""The graph at the end of one window: all that a detector sees."""
+"""The graph at the end of one window: all that a detector of the window pass sees."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
-import torch
 from torch import Tensor
 
-from eddywatch.stream.edges import SENDER, Edges
+from eddywatch.stream.edges import Edges
 from eddywatch.stream.features import CONSTANT, EDGE_FEATURES, column
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.frames import Frames
+from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.transactions import Transactions
-
-Visitor: TypeAlias = Callable[[Tensor], Sequence[Tensor]]
-"""From live positions to any number of rows for each: first the index of the position that each
-row is for, in order, and then any columns."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +30,6 @@ class Snapshot:
     elapsed: int
     """Windows since the snapshot before: 0 where stragglers have joined the same window."""
 
-    watched: int
-    """The windows that the graph has seen, this one included. A gap counts for ten at most."""
-
-    account_memory: int
-    """An account that was silent for no longer than this is still known."""
-
     keys: Tensor
     """[nodes]: each account's."""
 
@@ -49,24 +37,18 @@ class Snapshot:
     features: Tensor
     """X [nodes, `ACCOUNT_FEATURES`], unscaled."""
 
-    ages: Tensor
-    """[graph.nodes]: the windows since each account was first seen."""
-
     frames: Frames
-    live: Transactions
-    """Every live transaction. Those that have just come are last and in time order."""
-
     edges: Edges
-    """The same as tensors."""
+    """The live transactions. Those that have just come are last and in time order."""
 
     ends: Tensor
     """[2, live]: the sender's and the receiver's node."""
 
-    first_new: int
-    """The position of the first that has just come."""
-
     new: Tensor
     """The position of each row."""
+
+    window_rows: Tensor
+    """Each row's place among all the window's transactions, of which a worker has only some."""
 
     touched: Tensor
     """The nodes at either end of the transactions that have just come."""
@@ -78,19 +60,17 @@ class Snapshot:
     """[new, `EDGE_FEATURES`], unscaled."""
 
     arrived: int
-    """The number of new transactions in the whole graph."""
+    live: int
+    """These two are the numbers of new transactions, and of live ones, in the whole graph."""
 
-    duplicates: int
-    payment_memory_shortfall: int
-    """For want of capacity, the new payments will be forgotten this many windows too soon."""
+    batch: Batch | None
+    """The new transactions as the store has them. It is for training: workers have none."""
 
     @property
     def transactions(self) -> Transactions:
-        """The new transactions."""
-        latest = Transactions(self.live.table.slice(self.first_new))
-        if len(latest) == len(self.new):
-            return latest
-        return latest.take(self.new.cpu().numpy() - self.first_new)
+        """The new transactions, of `batch`."""
+        assert self.batch is not None
+        return self.batch.transactions
 
     def feature(self, name: str) -> Tensor:
         """[nodes]: one column of X. Counts, amounts and ages are log(1 + x)."""
@@ -109,6 +89,10 @@ class Snapshot:
         smoothed = self.frames.newest[nodes]
         return smoothed / smoothed[:, column(CONSTANT), None]
 
+    def neighbour_means_at_ends(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        """[2, rows, features]: the same for the senders and the receivers of these rows."""
+        return self.for_ends(self.neighbour_means(self.touched))[self.new_ends[:, rows]]
+
     # Over the whole graph.
 
     def total(self, values: Tensor) -> Tensor:
@@ -119,16 +103,8 @@ class Snapshot:
         """`total`, for one number."""
         return number
 
-    def maximum(self, values: Tensor) -> Tensor:
-        """From maxima over this snapshot, to those over the whole graph."""
-        return values
-
-    def held(self, role: int, chosen: Tensor) -> Tensor:
-        """Of a mask over the positions, those whose account in this role is in `graph.nodes`."""
-        return chosen
-
-    def once_each(self, values: Tensor) -> Tensor:
-        """Of values [..., live], those that enter a `total` that counts each transaction once."""
+    def joined(self, values: Tensor) -> Tensor:
+        """From values [..., new], to those for all the window's transactions."""
         return values
 
     # From accounts to the transactions at them.
@@ -141,37 +117,3 @@ class Snapshot:
         """For values [2, new], each end's sum of them over all its account's new transactions."""
         totals = values.new_zeros(len(self.touched))
         return totals.index_add_(0, self.new_ends.flatten(), values.flatten()).take(self.new_ends)
-
-    # From a transaction to the others at its accounts.
-
-    def refs(self, positions: Tensor, role: int = SENDER) -> Tensor:
-        """References that lead to these transactions, at their account in this role, from
-        anywhere in the whole graph. -1 stays -1."""
-        return positions
-
-    def resolve(self, refs: Tensor) -> tuple[Tensor, Tensor]:
-        """The indexes of the references that lead into this snapshot, and their positions."""
-        return torch.arange(len(refs), device=refs.device), refs
-
-    def visit(self, refs: Tensor, visitor: Visitor) -> Sequence[Tensor]:
-        """Goes to the account that each reference leads to, where all its transactions are held.
-
-        Args:
-            refs: [n], from `refs`. None may be -1.
-            visitor: It runs on the worker that holds the account, and gets the transactions'
-                positions there. So it must read only those and the snapshot, and give back
-                references and keys, never positions or nodes.
-
-        Returns:
-            The visitor's columns. The first says which of `refs` each row is for.
-        """
-        return visitor(refs)
-
-    def look_up(self, refs: Tensor, row_of: Callable[[Tensor], Tensor]) -> Tensor:
-        """`visit`, where there is exactly one row for each."""
-        return self.visit(refs, lambda at: (torch.arange(len(at)).to(at), row_of(at)))[1]
-
-    def at_senders(self, positions: Tensor, *columns: Tensor) -> Sequence[Tensor]:
-        """Takes rows about transactions that were found at either of their accounts. Gives all such
-        rows whose sender is held, with their positions first."""
-        return positions, *columns

@@ -8,7 +8,6 @@ them as a row of numbers, by name.
 """
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,7 +82,7 @@ def _describe(edges: Records, features: Records) -> None:
         own.weekday = (edge.ts_us // DAY_US + 3) % 7  # 1970 began on a Thursday
 
 
-def as_rows(features: Records, names: Iterable[str] = ARRIVAL_FEATURES) -> NDArray[np.float32]:
+def as_rows(features: Records, names: tuple[str, ...] = ARRIVAL_FEATURES) -> NDArray[np.float32]:
     """[transactions, names]."""
     rows = features.view(np.float32).reshape(-1, len(ARRIVAL_FEATURES))
     return rows if names == ARRIVAL_FEATURES else rows[:, columns(names, ARRIVAL_FEATURES)]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import EDGE_LIFETIME
 
 DEFAULT_HORIZON_US = 10 * DAY_US
 """Long enough for layering that takes a week."""
@@ -51,7 +50,7 @@ class GraphMemory:
     label_wait: int = 0
 
     def spans(self, window_us: int) -> Spans:
-        horizon_us = self.horizon_us or max(DEFAULT_HORIZON_US, EDGE_LIFETIME * window_us)
+        horizon_us = self.horizon_us or max(DEFAULT_HORIZON_US, 10 * window_us)
         wanted = -(-max(MONTH_US, horizon_us) // window_us)
         accounts = max(self.accounts or max(wanted, LEAST_ACCOUNT_WINDOWS), self.label_wait)
         return Spans(accounts, self.pairs or max(wanted, LEAST_PAIR_WINDOWS), horizon_us)

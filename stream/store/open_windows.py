@@ -84,6 +84,10 @@ class OpenWindows:
             merged.insert(0, parts.pop())
         parts.append(Batch.join(merged, _NO_LOG, self._horizon_us) if merged[1:] else merged[0])
 
+    def is_open(self, index: int) -> bool:
+        """Whether anything has arrived in it."""
+        return index in self._duplicates
+
     def note(self, changes: FraudChanges) -> None:
         self._changes.append(changes)
 

@@ -114,7 +114,8 @@ class GraphStore:
         """Takes in a piece from `split`, and gives those of it that are not duplicates."""
         if self.ends_block:
             self._tidy()
-        self._learn(piece.index)
+        if not self.windows.is_open(piece.index):
+            self._learn(piece.index)
         if self._label_delay_us is not None:
             self.labels.add_history(piece, self._label_delay_us)
         transactions = piece.transactions

@@ -82,6 +82,14 @@ class HashTable:
             for undo_log in self._undo_logs.values():
                 undo_log.append((changed[:count], before[:count]))
 
+    @contextmanager
+    def editing(self, keys: NDArray[np.int64], until_us: NDArray[np.int64]) -> Iterator[Records]:
+        """A copy of these keys' rows, each kept until its time, which is written back at the end."""
+        with self.open(len(keys)) as table:
+            places = _claim_all(table, keys, until_us)
+            yield (rows := table.rows[places])
+            table.rows[places[places > 0]] = rows[places > 0]
+
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that copies the table as it is now. Call it once, on any thread.
 
@@ -120,6 +128,16 @@ def grown(records: Records, length: int) -> Records:
     copy = np.zeros(length, records.dtype)
     copy[: len(records)].view(np.uint8)[:] = records.view(np.uint8)
     return copy
+
+
+@compiled
+def _claim_all(
+    table: Table, keys: NDArray[np.int64], until_us: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """Gives their rows' indexes, or 0 for any that had to make room for a later one."""
+    for row in range(len(keys)):
+        claim(table, keys[row], NEVER, until_us[row])
+    return np.array([find(table, key) for key in keys], np.int64)
 
 
 @compiled

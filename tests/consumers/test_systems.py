@@ -20,7 +20,7 @@ import sys
 import lightgbm, psutil, sklearn.cluster, torch
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.graphucb import GraphUCB
-from eddywatch.models.trees import Trees
+from eddywatch.models.boosting import Trees
 
 def started_on(system):
     sys.platform, before = system, psutil.Process().num_threads()

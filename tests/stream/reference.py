@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.times import DAY_US
 
 MEMORY = GraphMemory(accounts=20, pairs=12)

@@ -16,7 +16,7 @@ from eddywatch.models.explain.wording import listed, money, roughly, span
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.features import EDGE_FEATURES
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.graph.subgraph import Subgraph
 from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.streams import CPU, day, snapshots

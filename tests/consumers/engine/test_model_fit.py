@@ -11,7 +11,7 @@ from eddywatch.consumers.engine.setup import load_model, memory_refusal, recipe_
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.labels import Labels
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US

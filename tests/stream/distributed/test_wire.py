@@ -27,7 +27,7 @@ from eddywatch.models.scored_window import ScoreDetails, Shortlist
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.distributed import wire
 from eddywatch.stream.distributed.procedures import procedures_of
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.fields import MEANING
 from eddywatch.stream.graph.subgraph import Subgraph
 from eddywatch.stream.labels import LabelBatch, Labels, Verdict

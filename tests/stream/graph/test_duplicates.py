@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from eddywatch.stream.graph import duplicates
-from eddywatch.stream.graph.duplicates import SeenPayments
+from eddywatch.stream.store.duplicates import SeenPayments
 from eddywatch.stream.state import pack, unpack
 
 

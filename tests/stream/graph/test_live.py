@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.features import EDGE_FEATURES
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.features.pauses import PAUSE_UNITS
 from eddywatch.stream.graph import live
 from eddywatch.stream.graph.live import LiveGraph

@@ -1,0 +1,92 @@
+"""The window pass, which may run on a thread of its own while arrivals go on."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.consumers.alerts.candidates import Candidates, WindowCandidates
+from eddywatch.consumers.engine.arrival_pass import has_alerted
+from eddywatch.consumers.engine.rollout import ShadowScores
+from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
+from eddywatch.stream.store.open_windows import Cut
+
+Value = TypeVar("Value")
+
+EXPLAINED_AHEAD = 64
+"""In the background, so many of a window's strongest are explained before the policy asks."""
+
+
+@dataclass(frozen=True)
+class ScoredCut:
+    """A window that is ready for the policy."""
+
+    cut: Cut
+    candidates: WindowCandidates
+    shadows: dict[str, ShadowScores | None]
+    """As `ModelRunner.score` gives them."""
+
+
+class WindowPass:
+    """The queue of closed windows, and the one way to the runner.
+
+    One window is scored at a time, and the next only once that has been decided. So what the runner
+    is asked, and in what order, never depends on how long anything took.
+
+    Args:
+        background: An executor with one thread. Without it, the caller's thread does the work.
+        has_evidence: Tells which of a window's transactions are worth explaining ahead.
+    """
+
+    def __init__(
+        self,
+        runner: ModelRunner,
+        background: Executor | None,
+        has_evidence: Callable[[Candidates], NDArray[np.bool_]],
+    ) -> None:
+        self.runner, self._background, self._has_evidence = runner, background, has_evidence
+        self.closed: deque[Cut] = deque()
+        """Those that have not been decided, oldest first."""
+
+        self._scoring: Future[ScoredCut] | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self._scoring and self._scoring.done())
+
+    def begin_next(self, query: ShadowQuery | None) -> None:
+        """Begins on the oldest closed window, unless there is none or that has begun."""
+        if self.closed and not self._scoring:
+            cut = self.closed[0]
+            self._scoring = self.submit(lambda: self._score(cut, query))
+
+    def pop(self) -> ScoredCut:
+        """The oldest closed window, once it has been scored."""
+        assert self._scoring
+        scored, self._scoring = self._scoring.result(), None
+        self.closed.popleft()
+        return scored
+
+    def call(self, work: Callable[[], Value]) -> Value:
+        """Does work that uses the runner, and waits for it."""
+        return self.submit(work).result()
+
+    def submit(self, work: Callable[[], Value]) -> Future[Value]:
+        """The same without waiting."""
+        if self._background:
+            return self._background.submit(work)
+        done = Future[Value]()
+        done.set_result(work())
+        return done
+
+    def _score(self, cut: Cut, query: ShadowQuery | None) -> ScoredCut:
+        scored, shadows = self.runner.score(cut, query)
+        candidates = WindowCandidates(cut.batch, scored, has_alerted(cut.batch))
+        if self._background:
+            for row in candidates.strongest_first(self._has_evidence(candidates))[:EXPLAINED_AHEAD]:
+                candidates.explain(row)
+        return ScoredCut(cut, candidates, shadows)

@@ -1,0 +1,79 @@
+"""Gradient-boosted trees, from LightGBM."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from eddywatch.models.labelled_rows import LabelledRows
+from eddywatch.models.threads import openmp_threads
+
+if TYPE_CHECKING:
+    from lightgbm import Dataset
+
+_PARAMETERS: dict[str, Any] = {
+    "objective": "binary",
+    "learning_rate": 0.04,
+    "num_leaves": 15,
+    "feature_fraction": 0.3,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 10.0,
+    "max_delta_step": 2.0,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+_MOST_ROUNDS, _PATIENCE = 600, 60
+
+
+class Trees:
+    """A LightGBM booster. The library is imported only by a model that has labels."""
+
+    def __init__(self, text: str) -> None:
+        from lightgbm import Booster
+
+        self.text = text
+        with openmp_threads():
+            self._booster: Booster = Booster(model_str=text)
+
+    @classmethod
+    def fit(cls, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Self:
+        """For so many rounds, or for as long as they rank these other examples better."""
+        import lightgbm
+
+        with openmp_threads() as threads:
+            parameters = _PARAMETERS | {"seed": seed, "num_threads": threads}
+            if isinstance(until, int):
+                return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())
+            booster = lightgbm.train(
+                parameters | {"metric": "binary_logloss"},
+                _dataset(examples),
+                _MOST_ROUNDS,
+                valid_sets=[_dataset(until)],
+                callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+            )
+            return cls(booster.model_to_string())
+
+    @property
+    def rounds(self) -> int:
+        return self._booster.num_trees()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """Each row's log-odds."""
+        return self._predict(rows, raw_score=True) if len(rows) else rows.new_zeros(0)
+
+    def contributions(self, rows: Tensor) -> Tensor:
+        """What each column adds to each row's log-odds: its Shapley value."""
+        return self._predict(rows, pred_contrib=True)[:, : rows.shape[1]]  # less the bias
+
+    def _predict(self, rows: Tensor, **what: Any) -> Tensor:
+        with openmp_threads() as threads:
+            predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
+        return torch.as_tensor(predicted).to(rows)
+
+
+def _dataset(examples: LabelledRows) -> "Dataset":
+    from lightgbm import Dataset
+
+    return Dataset(examples.rows.numpy(), examples.labels.numpy(), weight=examples.weights.numpy())

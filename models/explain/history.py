@@ -1,0 +1,84 @@
+"""A transaction that may alert, and the past of its two accounts."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.models.explain.evidence import Leg, legs_at
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.store.edge import NONE, follow, latest_of
+from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
+from eddywatch.stream.store.log import EdgeLog
+from eddywatch.stream.store.table import Record, Records
+
+MOST_COUNTED = 2000
+"""Of one account's transactions, so that an alert on a hub costs no more than any other."""
+
+
+class Appearance(NamedTuple):
+    """An account in one edge of the log."""
+
+    position: int
+    role: int
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The transaction that a reason is about. A *party* is its sender or its receiver."""
+
+    leg: Leg
+    features: Record
+    """As it arrived: a record of the type `features.FEATURES`."""
+
+    log: EdgeLog
+    horizon_us: int
+    latest: tuple[Appearance, ...]
+    """Each party's last transaction that may be told of: this one, or its last in the window."""
+
+    def of_party(self, party: int) -> Record:
+        """That account's features."""
+        return self.features["receiver" if party else "sender"]
+
+    def recent(self, party: int, role: int, span_us: int) -> NDArray[np.int64]:
+        """The positions of a party's transactions in this role, in time order. They go back this
+        far from its latest, or to the subject if that is further."""
+        edges, last = self.log.edges, self.latest[party]
+        since_us = min(int(edges["ts_us"][last.position]) - span_us, self.leg.ts_us)
+        found = _walk(edges, *last, role, since_us)[::-1]
+        return found[edges["ts_us"][found].argsort(kind="stable")]
+
+    def earlier(self, party: int) -> NDArray[np.int64]:
+        """The positions of those that a party had before this one, in the same role."""
+        since_us = self.leg.ts_us - self.horizon_us
+        return _walk(self.log.edges, self.leg.position, party, party, since_us)[:0:-1]
+
+    def previous(self, party: int) -> Leg | None:
+        """A party's transaction just before this one, in either role."""
+        position, edge = self.leg.position, self.leg.edge
+        links = [int(edge[name][party]) for name in ("previous", "opposite")]
+        nearest = min((each for each in links if 0 < each <= position), default=None)
+        return legs_at(self.log, [position - nearest])[0] if nearest else None
+
+
+def usual_count(faded_count: float, age_us: float, span_us: int) -> float:
+    """The number in such a span, at the rate of a sum that has halved each month over this age."""
+    lifetime_us = HALF_LIVES_US[MONTH] / math.log(2)
+    return max(faded_count, 0) * span_us / (lifetime_us * -math.expm1(-age_us / lifetime_us))
+
+
+@compiled
+def _walk(edges: Records, last: int, party: int, role: int, since_us: int) -> NDArray[np.int64]:
+    """Newest first."""
+    found, count = np.empty(MOST_COUNTED, np.int64), 0
+    position = latest_of(edges, last, party, role)
+    for _ in range(MOST_COUNTED):
+        if position == NONE or edges[position].clock_us < since_us:
+            break
+        if edges[position].ts_us >= since_us:
+            found[count] = position
+            count += 1
+        position = follow(position, edges[position].previous[role])
+    return found[:count]

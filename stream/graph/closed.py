@@ -1,0 +1,52 @@
+"""A cut from the store, as the tensors that the live graph takes."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddywatch.stream.edges import Edges
+from eddywatch.stream.features.pairs import PAIR_PAST
+from eddywatch.stream.store.known_fraud import FraudChanges
+from eddywatch.stream.store.open_windows import Cut
+
+
+@dataclass(frozen=True)
+class ClosedWindow:
+    """All that the live graph needs of a `Cut`. It has no text, and can go to another worker."""
+
+    index: int
+    moves_on: bool
+    changes: FraudChanges
+    account_windows: int
+    """These four are the cut's."""
+
+    edges: Edges
+    """In time order."""
+
+    rows: Tensor
+    """Each edge's row in the cut's batch."""
+
+    numbers: Tensor
+    pair_past: Tensor
+    """These two are as `pair_features` takes them."""
+
+    @classmethod
+    def of(cls, cut: Cut) -> Self:
+        batch = cut.batch
+        edges = Edges.of(batch.transactions, torch.device("cpu"))
+        past = np.stack([batch.features[name] for name in PAIR_PAST])
+        columns = torch.arange(len(batch)), torch.from_numpy(batch.numbers), torch.from_numpy(past)
+        return cls(cut.index, cut.moves_on, cut.changes, cut.account_windows, edges, *columns)
+
+    def part(self, rows: Tensor | slice, device: torch.device) -> Self:
+        """With only these edges, on this device."""
+        return replace(
+            self,
+            edges=self.edges[rows].to(device),
+            rows=self.rows[rows].to(device),
+            numbers=self.numbers[rows].to(device),
+            pair_past=self.pair_past[:, rows].to(device),
+        )
