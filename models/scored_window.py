@@ -38,7 +38,7 @@ class WindowScores:
 
 @dataclass(frozen=True)
 class ScoredWindow:
-    """A snapshot with one model's scores. Transactions are asked for by their rows in the window."""
+    """A snapshot with one model's scores. A transaction is asked for by its row in the window."""
 
     model: Model
     ensemble: Ensemble

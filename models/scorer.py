@@ -12,7 +12,7 @@ from eddywatch.stream.state import State
 
 
 class Scorer:
-    """A running model's window pass: its ensemble, the fusion of their scores, and the watch on drift.
+    """A running model's window pass: its ensemble, their fusion, and the watch on drift.
 
     `score` is pure. `advance` takes a scored window into the detectors' state and the calibration.
     """

@@ -21,7 +21,7 @@ class Cases:
     """The open cases, as a map from each suspect's key to its case. Cases are never merged.
 
     Attributes:
-        period: The windows over which a case's alerts are limited: a tenth of the horizon's, or one.
+        period: The windows over which a case's alerts are limited: a tenth of the horizon, or one.
     """
 
     def __init__(self) -> None:

@@ -138,7 +138,8 @@ class Policy:
         self.threshold.restore(state["threshold"])
 
     def _allows(self, candidates: Candidates) -> NDArray[np.bool_]:
-        return self.allowed.covers(candidates.ends, candidates.batch.transactions["ts_us"]).any(0)
+        ts_us = candidates.batch.transactions["ts_us"]
+        return np.logical_or(*self.allowed.covers(candidates.ends, ts_us))
 
     def _is_new(self, candidates: Candidates, row: int) -> bool:
         each = candidates.explain(row)

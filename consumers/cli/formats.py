@@ -19,9 +19,8 @@ from eddywatch.stream.io.printable import CONTROLS, to_json, without_controls
 from eddywatch.stream.reading import Reject
 
 _FORMULA = r"^\s*([=@]|[-+].*[^0-9.])"
-_SCORES_HEADER = re.compile(
-    f"id,window,score(,({'|'.join(map(re.escape, registry.available()))}|arrival_score))*\n".encode()
-)
+_SCORES_COLUMNS = "|".join(map(re.escape, [*registry.available(), "arrival_score"]))
+_SCORES_HEADER = re.compile(f"id,window,score(,({_SCORES_COLUMNS}))*\n".encode())
 _SCORES_ROW = re.compile(rb'(?:"[^"]*")+,-?\d+(?:,(?:[-+.e\d]+|nan))+\n')
 _MAX_MODEL_HEADER_BYTES = 4096  # a model's has about 130
 _REJECTS_A_WRITE = 1000

@@ -167,7 +167,8 @@ class Engine:
         Example:
             >>> settings = EngineSettings(detectors="patterns", alert_threshold=0.999, device="cpu")
             >>> engine = Engine(settings, 60_000_000, None)
-            >>> _ = engine.push(Window(0, Transactions.of(["t0"], ["X"], ["Y"], 0))), engine.finish()
+            >>> history = Window(0, Transactions.of(["t0"], ["X"], ["Y"], 0))
+            >>> results = engine.push(history) + engine.finish()
             >>> arrivals = engine.score(Transactions.of(["t1"], ["A"], ["B"], 61_000_000, 9.5))
             >>> arrivals.score.shape, arrivals.alerts
             ((1,), [])

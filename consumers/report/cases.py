@@ -28,6 +28,8 @@ MOST_COUNTED_CASES = 100_000
 KINDS = {
     "cycle": "Cycle",
     "scatter_gather": "Scatter-gather",
+    "gather_scatter": "Gather-scatter",
+    "pass_through": "Pass-through",
     "chain": "Pass-through chain",
     "fan_in": "Fan-in",
     "fan_out": "Fan-out",

@@ -46,9 +46,9 @@ class ArrivalEnsemble:
         """
         if raw is None:
             raw = np.full((len(batch), len(self.detectors)), np.nan, np.float32)
-        if (is_missing := np.isnan(raw).any(1)).any():
-            raw = np.where(is_missing[:, None], np.float32(0), raw)
-            rows = np.flatnonzero(is_missing & (batch.positions >= 0))
+        if np.isnan(raw).any():
+            rows = np.flatnonzero(np.isnan(raw).any(1) & (batch.positions >= 0))
+            raw = np.where(np.isnan(raw), np.float32(0), raw)
             raw[rows] = self.score(batch if len(rows) == len(batch) else batch.take(rows))
         return raw
 

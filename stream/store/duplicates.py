@@ -70,5 +70,8 @@ class SeenPayments:
         return {"generations": generations, "shortfall_us": self.shortfall_us}
 
     def restore(self, state: State) -> None:
-        self._generations = [_Generation(*times, [*runs]) for *times, runs in state["generations"]]
+        self._generations = [
+            _Generation(opened_us, latest_us, [*runs])
+            for opened_us, latest_us, runs in state["generations"]
+        ]
         self.shortfall_us = state["shortfall_us"]

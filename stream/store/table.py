@@ -84,7 +84,7 @@ class HashTable:
 
     @contextmanager
     def editing(self, keys: NDArray[np.int64], until_us: NDArray[np.int64]) -> Iterator[Records]:
-        """A copy of these keys' rows, each kept until its time, which is written back at the end."""
+        """A copy of these keys' rows, each kept until its time, that is then written back."""
         with self.open(len(keys)) as table:
             places = _claim_all(table, keys, until_us)
             yield (rows := table.rows[places])
