@@ -24,7 +24,8 @@ from eddywatch.models.dyngcn import ReceptiveField
 from eddywatch.models.model import Model
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import pack
-from eddywatch.stream.transactions import Window, keys_of
+from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.transactions import Transactions, Window, keys_of
 
 SETTLING, TIMED = 20, 10
 """The windows before the timing starts, and those whose median is taken."""
@@ -46,6 +47,15 @@ class Stopwatch:
         yield
         self._settle()
         self.laps_ms[stage].append(1000 * (time.perf_counter() - start))
+
+    @contextmanager
+    def adding_up(self, name: str) -> Iterator[None]:
+        """Times a block, in which all the laps of each stage count as one."""
+        before = {stage: len(laps) for stage, laps in self.laps_ms.items()}
+        with self(name):
+            yield
+        for stage, laps in self.laps_ms.items():
+            laps[before.get(stage, 0) :] = [sum(laps[before.get(stage, 0) :])]
 
     def medians(self, last: int = TIMED) -> Figures:
         return {stage: median(laps[-last:]) for stage, laps in self.laps_ms.items()}
@@ -71,9 +81,9 @@ def dyngcn_step(model: Path, device: str, size: str) -> Figures:
     network, watch = ensemble.detectors["dyngcn"].network, Stopwatch(device)
     keys = torch.from_numpy(np.sort(keys_of([f"a{n}" for n in range(SIZES[size].accounts)])))
     graph, plain = LiveGraph(WINDOW_US, torch.device(device)), PlainDynGCN(network, keys.to(device))
-    gru_state, error = network.start(), 0.0
+    store, gru_state, error = GraphStore(WINDOW_US), network.start(), 0.0
     for number, window in enumerate(workload.windows(size, SETTLING + TIMED)):
-        snapshot, second = graph.advance(window), gru_state.second
+        snapshot, second = graph.advance(store.push(window)), gru_state.second
         with watch("incremental_ms"):
             snapshot.graph.propagate(snapshot.features)
             logits, gru_state = network(ReceptiveField.of(snapshot), gru_state)
@@ -97,7 +107,7 @@ def engine_steps(
         for window in workload.windows(Size(10**15, dormant // 20), 10, start=1000):
             engine.prime(Window(window.index - 1011, window.transactions))
     for window in workload.windows(size, count):
-        with watch("step"):
+        with watch.adding_up("step"):
             engine.push(window)
         resident_mb.append(process.memory_info().rss / 2**20)
     around_30 = slice(SETTLING, SETTLING + 2 * TIMED)
@@ -110,6 +120,42 @@ def engine_steps(
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
         "gpu_peak_mb": torch.cuda.max_memory_allocated() / 2**20 if device == "cuda" else 0,
     }
+
+
+def one_more(model: Path, device: str, size: str) -> Figures:
+    """The arrival pass alone, for each transaction, by the size of its batch."""
+    engine, found = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model)), {}
+    for window in workload.windows(size, SETTLING):
+        engine.push(window)
+    later = workload.windows(size, TIMED, start=SETTLING)
+    table, start = pa.concat_tables([each.transactions.table for each in later]), 0
+    for batch, count in (1, 2000), (100, 200), (10_000, 7):
+        watch = Stopwatch("cpu")
+        for _ in range(count):
+            transactions, start = Transactions(table[start : start + batch]), start + batch
+            with watch("ms"):
+                engine.score(transactions)
+        found[f"{batch:,}"] = 1000 * watch.medians(count)["ms"] / batch
+    return found
+
+
+def equal_payments(model: Path, device: str, count: int = 50_000) -> Figures:
+    """One window of ordinary transactions, then the same times among 200 accounts."""
+    watch, (window,) = Stopwatch(device), workload.windows(Size(1_000_000, count), 1)
+    src, dst = np.random.default_rng(0).integers(200, size=(2, count)).astype(str).tolist()
+    ordinary, ts_us = window.transactions, window.transactions["ts_us"]
+    shapes = {
+        "Warming": ordinary,
+        "Ordinary": ordinary,
+        "Equal, among 200 accounts": Transactions.of(ordinary["id"], src, dst, ts_us, 9500.0),
+        "The same without amounts": Transactions.of(ordinary["id"], src, dst, ts_us),
+    }
+    for name, transactions in shapes.items():
+        engine = Engine(EngineSettings(device=device), WINDOW_US, Model.load(model))
+        with watch(name):
+            engine.push(Window(window.index, transactions))
+    del watch.laps_ms["Warming"]
+    return watch.medians()
 
 
 def one_hub(model: Path, device: str, count: int = 1_000_000) -> Figures:
@@ -140,15 +186,18 @@ def soak(model: Path, device: str, count: int = 2000) -> Figures:
     for window in workload.windows("small", count, drift=2000):
         (result,) = engine.push(window)
         resident_mb.append(psutil.Process().memory_info().rss / 2**20)
-    state = engine.state()["runner"]
-    graph, (scorer,) = state["graph"], state["scorers"].values()
+    state = engine.state()
+    store, graph = state["store"], state["runner"]["graph"]
+    (scorer,) = state["runner"]["scorers"].values()
     own = scorer["ensemble"]["baselines"]["own"]
+    accounts = {"store": store["accounts"], "graph": graph["accounts"]}
     parts = {
-        "remembered account": (graph["accounts"], len(graph["accounts"]["keys"])),
+        "remembered account": (accounts, len(graph["accounts"]["keys"])),
         "account touched in the last 40 windows": (own, len(own["keys"])),
         "live account": ({"frames": graph["frames"]}, result.live_accounts),
-        "remembered pair": (graph["pairs"], len(graph["pairs"]["keys"])),
-        "live edge": (graph["live"], result.live_edges),
+        "remembered pair": (store["pairs"], len(store["pairs"]["rows"])),
+        "transaction within the horizon": (store["log"], len(store["log"]["edges"])),
+        "live edge": (graph["edges"], result.live_edges),
     }
     tenths = enumerate(np.array_split(resident_mb, 10), 1)
     return {f"MB in tenth {number}": float(np.median(part)) for number, part in tenths} | {

@@ -34,7 +34,7 @@ class PlainDynGCN:
         self._snapshots.append((to_torch_csr_tensor(*edges, size=count), x))
         self._touched, self._ends = (
             nodes[snapshot.touched],
-            nodes[snapshot.ends[:, snapshot.first_new :]],
+            nodes[snapshot.ends[:, snapshot.new]],
         )
         self._graph = snapshot.graph
         self._edge_features = self._network.edge_scaling(snapshot.edge_features)

@@ -91,11 +91,24 @@ def pipeline(model: Path, options: argparse.Namespace) -> None:
         row("Snap ML's features alone", "not installed", "")
     live = apart(through_kafka.rate, model, options.device)["per_s"]
     row("`run`: a topic to committed alerts", f"{live:,.0f}", f"{live / ours:.2f} of the file's")
-    waits = apart(through_kafka.latency, model, options.device, live / 2)
-    print(
-        "\nAt half that load, from a window's close to its alerts, over {windows} windows:"
-        " median {median_ms:.0f} ms, 99th percentile {p99_ms:.0f} ms".format_map(waits)
+
+
+def arrival(model: Path, options: argparse.Namespace) -> None:
+    """`Engine.score` after twenty windows, in µs for each transaction."""
+    small, medium = (
+        apart(measurements.one_more, model, options.device, size) for size in ("small", "medium")
     )
+    header("In batches of", "Small", "Medium: ten times the graph", "Ratio")
+    for batch, took_us in small.items():
+        row(batch, f"{took_us:,.1f}", f"{medium[batch]:,.1f}", f"{medium[batch] / took_us:.2f}")
+
+
+def dense(model: Path, options: argparse.Namespace) -> None:
+    """A window of 50,000 transactions, through both passes."""
+    found = apart(measurements.equal_payments, model, options.device)
+    header("", "ms", "Ratio")
+    for name, time_ms in found.items():
+        row(name, f"{time_ms:,.0f}", f"{time_ms / found['Ordinary']:.2f}")
 
 
 def hub(model: Path, options: argparse.Namespace) -> None:
@@ -114,7 +127,8 @@ def soak(model: Path, options: argparse.Namespace) -> None:
 
 
 SECTIONS = {
-    section.__name__: section for section in (step, stages, flat, dormant, pipeline, hub, soak)
+    section.__name__: section
+    for section in (step, stages, flat, dormant, pipeline, arrival, dense, hub, soak)
 }
 
 

@@ -31,6 +31,8 @@ COPY --from=build /opt/eddywatch /opt/eddywatch
 ENV PATH=/opt/eddywatch/bin:$PATH \
     EDDYWATCH_METRICS_HOST=0.0.0.0 \
     EDDYWATCH_STATE_DIR=/var/lib/eddywatch
+# Numba compiles at the first start, and keeps its machine code on the volume for the next.
+ENV NUMBA_CACHE_DIR=/var/lib/eddywatch/compiled
 USER 10001:10001
 WORKDIR /tmp
 # A missing library should fail the build, not the first start.

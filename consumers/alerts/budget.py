@@ -45,6 +45,10 @@ class Budget:
         index, into_us = divmod(ts_us, self._window_us)
         return self._balance(number - self._settled, index, into_us / self._window_us)
 
+    def at_close(self, index: int, transactions: int) -> float:
+        """The balance once the next window, with so many transactions, has earned its part."""
+        return self._balance(transactions, index, 1)
+
     def spend(self, balance: float) -> None:
         """On one alert, from this balance. What other settings let through leaves no debt."""
         self._spent += min(max(balance, 0), 1)
@@ -54,7 +58,7 @@ class Budget:
         is_new = self._settled_window is None or index > self._settled_window
         self._earned = self._earned * _SHARE_MEMORY + self._per_window * is_new
         self._seen = self._seen * _SHARE_MEMORY + transactions
-        self._tokens, self._spent = self._balance(transactions, index, 1), 0.0
+        self._tokens, self._spent = self.at_close(index, transactions), 0.0
         self.skip(transactions)
         self._settled_window = index if is_new else self._settled_window
         return self._tokens

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,10 +81,16 @@ class Chooser:
         left -= (
             left > 1 and candidates.model.scores_on_arrival
         )  # for the next arrival that needs it
-        rows = np.array(candidates.strongest_first(evident & permitted), np.int64)
-        ranks = share_above(self._budget.strengths, candidates.strength[rows])
-        rows = rows[ranks <= self._top_share(candidates, balance)]
+        rows = candidates.strongest_first(evident & permitted)
+        rows = self.among_the_top(candidates, rows, balance)
         return self._with_bandit_picks(candidates, self._by_case(candidates, rows, left), permitted)
+
+    def among_the_top(
+        self, candidates: WindowCandidates, rows: list[int], balance: float
+    ) -> list[int]:
+        """Those of these rows that are within `TOP_BUDGETS`."""
+        ranks = share_above(self._budget.strengths, candidates.strength[rows])
+        return [*compress(rows, ranks <= self._top_share(candidates, balance))]
 
     def state(self) -> State:
         return {"swaps": self._swaps, "in_vain": [*self._in_vain]}
@@ -107,7 +114,7 @@ class Chooser:
         )
 
     def _by_case(
-        self, candidates: WindowCandidates, rows: NDArray[np.int64], left: int
+        self, candidates: WindowCandidates, rows: list[int], left: int
     ) -> list[Explanation]:
         stronger = self.least_strength(candidates, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
@@ -115,7 +122,7 @@ class Chooser:
         counts = _CaseCounts(self._cases, candidates.index)
         covered: set[int] = set()  # the accounts behind cases that have candidates enough
         most = 5 * left + 100  # explaining is costly
-        for row, ends in zip(rows.tolist(), candidates.ends[:, rows].T.tolist(), strict=True):
+        for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
             if not covered.isdisjoint(ends):
                 continue
             if len(opening) >= left or counts.total >= most or len(covered) >= most + MOST_ACCOUNTS:

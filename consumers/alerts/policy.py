@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.budget import Budget, share_above
+from eddywatch.consumers.alerts.budget import Budget, share_above, whole_alerts
 from eddywatch.consumers.alerts.candidates import ArrivalCandidates, Candidates, WindowCandidates
-from eddywatch.consumers.alerts.cases import Cases
+from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE, Cases
 from eddywatch.consumers.alerts.choosing import Chooser
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
@@ -52,11 +52,20 @@ class Policy:
         self.cases = Cases()
         self._chooser, self._window_us = Chooser(self.budget, self.cases, self.feedback), window_us
 
-    def has_evidence(self, candidates: Candidates) -> NDArray[np.bool_]:
-        """[rows]: whether each scores high enough to alert."""
-        if (threshold := self.threshold.under(candidates.model)) is None:
-            return candidates.strength >= self._chooser.least_strength(candidates)
-        return -np.expm1(-candidates.strength) >= threshold
+    def prepare(self, candidates: WindowCandidates) -> None:
+        """Explains those that `decide_window` is likely to ask about, so that it will be quick.
+
+        It changes no decision, and so may run beside `decide_arrivals`.
+        """
+        rows = candidates.strongest_first(
+            self._has_evidence(candidates) & ~self._allows(candidates)
+        )
+        if self.threshold.under(candidates.model) is None:
+            balance = self.budget.at_close(candidates.index, len(candidates.batch))
+            rows = self._chooser.among_the_top(candidates, rows, balance)
+            rows = rows[: ALERTS_PER_CASE * whole_alerts(balance)]
+        for row in rows:
+            candidates.explain(row)
 
     def decide_arrivals(
         self, candidates: ArrivalCandidates, alerted: Alerted | None, *, warm_up: bool
@@ -66,7 +75,7 @@ class Policy:
         With `alerted` it repeats a decision: those alert, and no others.
         """
         batch, has_ceiling = candidates.batch, self.threshold.under(candidates.model) is None
-        evident, forced = self.has_evidence(candidates), {*candidates.rows_of(alerted or {})}
+        evident, forced = self._has_evidence(candidates), {*candidates.rows_of(alerted or {})}
         if not (forced or evident.any()):
             return {}
         rows = sorted({*np.flatnonzero(evident & ~self._allows(candidates)).tolist(), *forced})
@@ -91,7 +100,7 @@ class Policy:
         """`alerted` is as in `decide_arrivals`."""
         balance = self.budget.settle(candidates.index, len(candidates.batch))
         self.cases.expire(candidates.index)
-        evident, allowed = self.has_evidence(candidates), self._allows(candidates)
+        evident, allowed = self._has_evidence(candidates), self._allows(candidates)
         if self.threshold.under(candidates.model) is None:
             chosen = self._chooser.of_window(candidates, evident, ~allowed, balance)
         else:
@@ -136,6 +145,12 @@ class Policy:
         self.cases.restore(state["cases"])
         self._chooser.restore(state["chooser"])
         self.threshold.restore(state["threshold"])
+
+    def _has_evidence(self, candidates: Candidates) -> NDArray[np.bool_]:
+        """[rows]: whether each scores high enough to alert."""
+        if (threshold := self.threshold.under(candidates.model)) is None:
+            return candidates.strength >= self._chooser.least_strength(candidates)
+        return -np.expm1(-candidates.strength) >= threshold
 
     def _allows(self, candidates: Candidates) -> NDArray[np.bool_]:
         ts_us = candidates.batch.transactions["ts_us"]

@@ -111,7 +111,7 @@ class Engine:
         self._unmatched: list[Verdict] = []  # for the next result
         self._store, self._arrivals = self._new_store(), ArrivalPass(timer)
         runner = runner or ModelRunner(self.device, timer)
-        self._windows = WindowPass(runner, background, self._policy.has_evidence)
+        self._windows = WindowPass(runner, background, self._policy.prepare)
         self._windows.call(partial(runner.reset, window_us))
         self._update_models()
 

@@ -6,19 +6,13 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from eddywatch.consumers.alerts.candidates import Candidates, WindowCandidates
+from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.engine.arrival_pass import has_alerted
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
 from eddywatch.stream.store.open_windows import Cut
 
 Value = TypeVar("Value")
-
-EXPLAINED_AHEAD = 64
-"""In the background, so many of a window's strongest are explained before the policy asks."""
 
 
 @dataclass(frozen=True)
@@ -39,16 +33,16 @@ class WindowPass:
 
     Args:
         background: An executor with one thread. Without it, the caller's thread does the work.
-        has_evidence: Tells which of a window's transactions are worth explaining ahead.
+        prepare: Is called in the background, with each window's scores.
     """
 
     def __init__(
         self,
         runner: ModelRunner,
         background: Executor | None,
-        has_evidence: Callable[[Candidates], NDArray[np.bool_]],
+        prepare: Callable[[WindowCandidates], None],
     ) -> None:
-        self.runner, self._background, self._has_evidence = runner, background, has_evidence
+        self.runner, self._background, self._prepare = runner, background, prepare
         self.closed: deque[Cut] = deque()
         """Those that have not been decided, oldest first."""
 
@@ -87,6 +81,5 @@ class WindowPass:
         scored, shadows = self.runner.score(cut, query)
         candidates = WindowCandidates(cut.batch, scored, has_alerted(cut.batch))
         if self._background:
-            for row in candidates.strongest_first(self._has_evidence(candidates))[:EXPLAINED_AHEAD]:
-                candidates.explain(row)
+            self._prepare(candidates)
         return ScoredCut(cut, candidates, shadows)
