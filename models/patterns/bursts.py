@@ -1,89 +1,64 @@
-"""An account's latest transactions of some kind, and how unlike it so many so soon are."""
+"""How unlike an account it is to have so many transactions of some kind so soon."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
 
-import torch
-from torch import Tensor
-from torch.nn.functional import pad
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.store.features import MONTH
+from eddywatch.stream.store.memory import MONTH_US
+from eddywatch.stream.store.odds import (
+    exposure_us,
+)
+from eddywatch.stream.store.table import Record
+from eddywatch.stream.store.traffic import UNITS, is_coarse
+from eddywatch.stream.times import SECOND_US
 
-from eddywatch.models.patterns.flows import Flows
-from eddywatch.models.patterns.matches import NO_LEG, Matches
-from eddywatch.stream.features.accounts import EVER
-from eddywatch.stream.tensors import pick, which
-
-MOST_LEGS = 24
+BURST_LEGS = 24
 """At a hub only the latest legs count, and only they are shown."""
+
+LOOKED_AT = 48
+"""They are looked for among so many of its latest transactions, dust aside."""
 
 _BURSTINESS = 1.6  # honest events cluster more than a Poisson process's, so surprise is tempered
 
 
-@dataclass(frozen=True)
-class Bursts:
-    """Candidate bursts: each root's legs, newest first, with the evidence in each prefix."""
+@compiled
+def surprise(events: int, span: float, habit: float, watched: float) -> float:
+    """How far so many events in a span exceed an account's own rate, or -inf if they do not.
 
-    roots: Tensor
-    legs: Tensor
-    evidence: Tensor
-
-    def __len__(self) -> int:
-        return len(self.roots)
-
-    def __getitem__(self, chosen: Tensor) -> Self:
-        rows = which(chosen)
-        return type(self)(*(column.index_select(0, rows) for column in vars(self).values()))
-
-    def plus(self, evidence: Tensor) -> Self:
-        return type(self)(self.roots, self.legs, self.evidence + evidence)
-
-    def where(self, holds: Tensor) -> Self:
-        return type(self)(self.roots, self.legs, self.evidence.masked_fill(~holds, -math.inf))
-
-    def with_root(self) -> Self:
-        """Only the lengths that take in the root, which ties in time may put further back."""
-        return self.where((self.legs == self.roots[:, None]).cumsum(1) > 0)
-
-    def strongest(self) -> Matches:
-        """Each root with as many of its latest legs as give the most evidence."""
-        evidence, last = self.evidence.max(1)
-        beyond = torch.arange(self.legs.shape[1], device=last.device) > last[:, None]
-        return Matches(self.roots, self.legs.masked_fill(beyond, NO_LEG), evidence)
-
-
-def surprising(
-    flows: Flows,
-    roots: Tensor,
-    legs: Tensor,
-    hubs: Tensor,
-    counts: Tensor,
-    habit: Tensor,
-    apart: Tensor | float = 0,
-) -> Bursts:
-    """How far `counts` [roots, k] in the legs' span exceed each hub's own rate.
-
-    `habit` [roots, k] is its other events, with a prior's worth added, from before the span or
-    the last `apart` windows. The rate is then gamma distributed and the count negative binomial,
-    which gives a new account room to be a shop.
+    `habit` is its other events, with a prior's worth added, over the time `watched` before the
+    span. The rate is then gamma distributed and the count negative binomial, which gives a new
+    account room to be a shop. Times are in units.
     """
-    more = counts - 1.0  # the root itself is given
-    span = pick(flows.time, roots).unsqueeze(1) - pick(flows.time, legs)
-    span += 0.5 if flows.statistics.coarse else 0.2
-    watched = (1 - EVER ** (pick(flows.ages, hubs) + 1)) / (1 - EVER)
-    odds = span / (watched.unsqueeze(1) - span.clamp(min=apart)).clamp_(min=0).add_(1)
-    ways = (both := more + habit).lgamma() - habit.lgamma() - counts.lgamma()
-    surprise = both * odds.log1p() - more * odds.log() - ways
-    is_burst = (more > habit * odds) & (legs != NO_LEG)
-    return Bursts(roots, legs, surprise / _BURSTINESS).where(is_burst)
+    more, odds = events - 1.0, span / (max(watched, 0.0) + 1)  # the last event itself is given
+    if more <= habit * odds:
+        return -math.inf
+    ways = math.lgamma(more + habit) - math.lgamma(habit) - math.lgamma(more + 1)
+    return ((more + habit) * math.log1p(odds) - more * math.log(odds) - ways) / _BURSTINESS
 
 
-def best_bursts(flows: Flows, found: Matches, role: int) -> Matches:
-    """Each root's best burst, from those whose legs are still positions.
+@compiled
+def span_between(first: Record, last: Record, horizon_us: int) -> float:
+    """In units. None is taken for an instant: honest errands cluster too, and times are rounded."""
+    slack = 0.5 if is_coarse(last.traffic) else 0.2
+    return float((last.ts_us - first.ts_us) * UNITS / horizon_us + slack)
 
-    When many accounts burst in the same window, it is rent day or pay day, so each says less.
-    """
-    found = found[found.evidence > 0]
-    legs = pad(found.legs, (0, MOST_LEGS + 1 - found.legs.shape[1]), value=NO_LEG)
-    hubs = len(flows.ends[role][legs[found.evidence > 3, 1]].unique()) if len(found) else 0
-    crowding = flows.snapshot.count(hubs) / (4 + flows.snapshot.arrived / 1000)
-    return flows.matches(found.roots, legs, found.evidence - 4 * math.log(max(crowding, 1)))
+
+@compiled
+def watched_for(edge: Record, party: int, horizon_us: int) -> float:
+    """The units of time that an account's habits are known from."""
+    unit_us = horizon_us / UNITS
+    return exposure_us(edge.age_s[party] * SECOND_US + unit_us / 2, MONTH) / unit_us
+
+
+@compiled
+def maturity(traffic: Record, horizon_us: int) -> float:
+    """From 0 to 1. At first every shop is a burst, and for a month so is every landlord."""
+    units = traffic.watched_us * UNITS / horizon_us
+    return float(min(units / 4, 0.8 + 0.2 * traffic.watched_us / MONTH_US, 1.0))
+
+
+@compiled
+def crowding(traffic: Record, role: int) -> float:
+    """The evidence in many accounts' bursting at once: it is rent day or pay day."""
+    usual = 4 + traffic.live / UNITS / 1000
+    return -4 * math.log(max(traffic.crowd[role] / usual, 1.0))

@@ -2,27 +2,49 @@
 
 from collections.abc import Sequence
 
-from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of, sum_of
-from eddywatch.models.explain.wording import money
-from eddywatch.models.patterns.flows import Flows
-from eddywatch.models.patterns.matches import Matches
+from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of
+from eddywatch.models.patterns.matches import add_leg, improve
+from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
-from eddywatch.models.patterns.trails import trace
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.store.edge import NONE, follow
+from eddywatch.stream.store.sizes import Positions
+from eddywatch.stream.store.table import Records
+from eddywatch.stream.store.trails import FEWEST_HOPS
+
+
+@compiled
+def _search(
+    edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
+) -> None:
+    for row, at in enumerate(positions):
+        if edges[at].hops < FEWEST_HOPS or features[row].trail_evidence <= 0:
+            continue
+        hops, evidence = features[row].trail_hops, features[row].trail_evidence
+        if hops < FEWEST_HOPS:  # its strongest stretch is too short, so it takes a weak hop too
+            if (before := follow(at, edges[at].funding)) == NONE:
+                continue
+            hops, evidence = FEWEST_HOPS, evidence + edges[before].hop_evidence
+        if improve(matches[row], evidence):
+            leg = at
+            while leg != NONE and matches[row].count < hops:
+                add_leg(matches[row], leg)
+                leg = follow(leg, edges[leg].funding)
 
 
 class Chain(Pattern):
-    """An open trail of three to six payments. Its legs are newest first."""
+    """An open trail of three to twelve payments. Its legs are newest first."""
 
     name = "chain"
     is_path = True
-
-    def find(self, flows: Flows) -> Matches:
-        return flows.shared(trace).open
+    search = _search
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
-        (origin, *mules), last = (leg.sender for leg in reversed(legs)), legs[0]
-        text = f"{sum_of(legs[-1:], 'Money')} from {origin} passed through {names_of(mules)}"
+        hops = hops_of(legs)
+        origin, last, mules = hops[-1].sender, hops[0], [hop.receiver for hop in hops[:0:-1]]
+        through = names_of(mules or [last.receiver])
+        text = f"{total_of(hops[-1:], 'Money')} from {origin} passed through {through}"
         text += f" to {last.receiver} within {span_of(legs)}"
         if last.amount is not None:
-            text += f", arriving as {money(last.amount)}"
+            text += f", arriving as {total_of([last], '')}"
         return text, [*mules, origin, last.receiver]

@@ -1,19 +1,69 @@
 """The fan-in: strangers pay one account in a burst."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-import torch
+import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, sum_of
 from eddywatch.models.explain.facts import strangers_text
-from eddywatch.models.patterns.bursts import Bursts, best_bursts
-from eddywatch.models.patterns.fans import bursts_of_strangers, new_with_strangers
-from eddywatch.models.patterns.flows import Flows
-from eddywatch.models.patterns.matches import Matches
+from eddywatch.models.patterns.bursts import (
+    BURST_LEGS,
+    LOOKED_AT,
+)
+from eddywatch.models.patterns.fans import FAN, FEWEST_LEGS, add_fan, fan_of, may_burst
+from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
+from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.tensors import pick
+from eddywatch.stream.store.edge import DUST, is_first_contact
+from eddywatch.stream.store.odds import (
+    BROAD_DENSITY,
+    amount_evidence,
+    passes_on,
+    rivals,
+    time_evidence,
+)
+from eddywatch.stream.store.sizes import Positions, recent
+from eddywatch.stream.store.table import Record, Records
+
+
+@compiled
+def _search(
+    edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
+) -> None:
+    room, fan_room = np.empty(LOOKED_AT, np.int64), np.empty(BURST_LEGS, FAN)
+    for row, at in enumerate(positions):
+        edge, match = edges[at], matches[row]
+        for party in (RECEIVER, SENDER):
+            hub = features[row].receiver if party == RECEIVER else features[row].sender
+            is_root = is_first_contact(edge) if party == RECEIVER else edge.parts > 0
+            size = edge.amount if party == RECEIVER else edge.amount / (2 * FEWEST_LEGS)
+            if not is_root or not may_burst(hub, RECEIVER, size, edge.traffic):
+                continue
+            legs = recent(edges, at, party, RECEIVER, DUST * size, horizon_us, room)
+            fan = fan_of(edges, legs, at, party, RECEIVER, hub, FEWEST_LEGS, horizon_us, fan_room)
+            for last in range(FEWEST_LEGS - 1, len(fan)):
+                evidence = fan[last].evidence
+                if party == SENDER:
+                    evidence += _passed_on(
+                        fan[last].total, edges[fan[0].leg], edge, hub, horizon_us
+                    )
+                if improve(match, evidence):
+                    if party == SENDER:
+                        add_leg(match, at)
+                    add_fan(match, fan, last)
+
+
+@compiled
+def _passed_on(came: float, newest: Record, payment: Record, hub: Record, horizon_us: int) -> float:
+    """The evidence that a payment is the sum of a burst of receipts."""
+    if math.isnan(came + payment.amount) or not passes_on(came, payment.amount):
+        return -math.inf
+    others = rivals(hub, SENDER, payment.novel, payment.amount, 0)
+    wait_us = payment.ts_us - newest.ts_us
+    promptness = time_evidence(wait_us, payment.novel, others, payment.traffic, horizon_us)
+    return promptness + amount_evidence(came, payment.amount, BROAD_DENSITY)
 
 
 class FanIn(Pattern):
@@ -23,36 +73,14 @@ class FanIn(Pattern):
     """
 
     name = "fan_in"
-
-    def find(self, flows: Flows) -> Matches:
-        spends, receipts = flows.new[SENDER], new_with_strangers(flows, RECEIVER)
-        hubs = torch.cat([pick(flows.dst, receipts), pick(flows.src, spends)])
-        bursts = bursts_of_strangers(flows, RECEIVER, torch.cat([receipts, spends]), hubs)
-        found = [Matches.none(hubs.device)]
-        if len(bursts):
-            is_spend = pick(flows.src, bursts.roots) == pick(flows.dst, bursts.legs[:, 0])
-            found = [bursts[~is_spend].with_root().strongest(), _passed_on(flows, bursts[is_spend])]
-        return best_bursts(flows, Matches.join(found), RECEIVER)
+    search = _search
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         hub = legs[-1].receiver
         receipts = [leg for leg in legs if leg.receiver == hub]
-        text = strangers_text(hub, RECEIVER, receipts)
+        text = strangers_text(RECEIVER, receipts)
         suspects = [hub, *(leg.sender for leg in receipts)]
         if legs[0].sender == hub:
             text += f". It then sent {sum_of(legs[:1], 'money')} on to {legs[0].receiver}"
             suspects.insert(1, legs[0].receiver)
         return text, suspects
-
-
-def _passed_on(flows: Flows, bursts: Bursts) -> Matches:
-    """Each root is a payment after a burst of receipts, and stands first among the legs."""
-    came = pick(flows.size, bursts.legs).cumsum(1)
-    left = pick(flows.size, bursts.roots).unsqueeze(1)
-    fits = flows.passes_on(came, left) & torch.logical_and(came, left)
-    if not fits.any():
-        return Matches.none(fits.device)
-    promptness = flows.time_evidence(bursts.legs[:, 0], bursts.roots, SENDER)
-    bursts = bursts.plus(flows.amount_evidence(came, left) + promptness.unsqueeze(1))
-    passed = bursts.where(fits).strongest()
-    return replace(passed, legs=torch.cat([passed.roots.unsqueeze(1), passed.legs], 1))

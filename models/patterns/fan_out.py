@@ -1,22 +1,77 @@
 """The fan-out: one account pays strangers in a burst."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-import torch
+import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, sum_of
 from eddywatch.models.explain.facts import strangers_text
-from eddywatch.models.patterns.bursts import Bursts, best_bursts
-from eddywatch.models.patterns.fans import bursts_of_strangers, new_with_strangers
-from eddywatch.models.patterns.flows import Flows
-from eddywatch.models.patterns.matches import NO_LEG, Matches
+from eddywatch.models.patterns.bursts import (
+    BURST_LEGS,
+    LOOKED_AT,
+)
+from eddywatch.models.patterns.fans import FAN, FEWEST_LEGS, add_fan, fan_of, may_burst
+from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
+from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.tensors import pick
+from eddywatch.stream.store.edge import DUST, NONE, is_first_contact
+from eddywatch.stream.store.odds import (
+    BROAD_DENSITY,
+    MOST_PASSED_ON,
+    amount_evidence,
+    passes_on,
+    rivals,
+    time_evidence,
+)
+from eddywatch.stream.store.sizes import Positions, recent
+from eddywatch.stream.store.table import Record, Records
 
 FUNDINGS = 8
-"""The latest receipts among which a fan-out's source is looked for."""
+"""The latest receipts that are large enough, among which a fan-out's source is looked for."""
+
+
+@compiled
+def _search(
+    edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
+) -> None:
+    room, fan_room = np.empty(LOOKED_AT, np.int64), np.empty(BURST_LEGS, FAN)
+    for row, at in enumerate(positions):
+        edge, hub, match = edges[at], features[row].sender, matches[row]
+        if not is_first_contact(edge) or not may_burst(hub, SENDER, edge.amount, edge.traffic):
+            continue
+        legs = recent(edges, at, SENDER, SENDER, DUST * edge.amount, horizon_us, room)
+        fan = fan_of(edges, legs, at, SENDER, SENDER, hub, FEWEST_LEGS, horizon_us, fan_room)
+        if len(fan) < FEWEST_LEGS:
+            continue
+        least = fan[FEWEST_LEGS - 1].total / MOST_PASSED_ON
+        sources = recent(edges, at, SENDER, RECEIVER, least, horizon_us, room[:FUNDINGS])
+        for last in range(FEWEST_LEGS - 1, len(fan)):
+            stretch, best, funding = fan[last], NONE, 0.0
+            for source in sources:
+                funded = _funded(
+                    stretch.total, edges[source], edges[stretch.leg], edge, hub, horizon_us
+                )
+                if funded > funding:
+                    best, funding = source, funded
+            if improve(match, stretch.evidence + funding):
+                add_fan(match, fan, last)
+                if best != NONE:
+                    add_leg(match, best)
+
+
+@compiled
+def _funded(
+    left: float, source: Record, oldest: Record, newest: Record, hub: Record, horizon_us: int
+) -> float:
+    """The evidence that a receipt is the sum of a burst of payments."""
+    came, wait_us = source.amount, oldest.ts_us - source.ts_us
+    if wait_us < 0 or math.isnan(came + left) or not passes_on(came, left):
+        return -math.inf
+    others = rivals(hub, RECEIVER, source.novel, came, newest.ts_us - source.ts_us)
+    promptness = time_evidence(wait_us, source.novel, others, newest.traffic, horizon_us)
+    return promptness + amount_evidence(came, left, BROAD_DENSITY)
 
 
 class FanOut(Pattern):
@@ -26,38 +81,14 @@ class FanOut(Pattern):
     """
 
     name = "fan_out"
-
-    def find(self, flows: Flows) -> Matches:
-        payments = new_with_strangers(flows, SENDER)
-        bursts = bursts_of_strangers(flows, SENDER, payments, pick(flows.src, payments))
-        found = _funded(flows, bursts) if len(bursts) else Matches.none(payments.device)
-        return best_bursts(flows, found, SENDER)
+    search = _search
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         hub = legs[0].sender
         payments = [leg for leg in legs if leg.sender == hub]
-        text = strangers_text(hub, SENDER, payments)
+        text = strangers_text(SENDER, payments)
         suspects = [hub, *(leg.receiver for leg in payments)]
         if legs[-1].receiver == hub:
             text += f". It had just received {sum_of(legs[-1:], 'money')} from {legs[-1].sender}"
             suspects.insert(1, legs[-1].sender)
         return text, suspects
-
-
-def _funded(flows: Flows, bursts: Bursts) -> Matches:
-    """With the receipt that best explains each burst of payments, if any, as its last leg."""
-    roots, legs = bursts.roots, bursts.legs.unsqueeze(2)
-    hubs, ticks = pick(flows.src, roots), pick(flows.ticks, roots)
-    sources = flows.inflows.latest_padded(hubs, ticks, FUNDINGS).unsqueeze(1)
-    came, left = pick(flows.size, sources), pick(flows.size, legs).cumsum(1)
-    fits = flows.passes_on(came, left) & torch.logical_and(came, left) & (sources != NO_LEG)
-    fits &= pick(flows.ticks, sources) <= pick(flows.ticks, legs)
-    if not fits.any():
-        return bursts.with_root().strongest()
-    funding = flows.amount_evidence(came, left) + flows.time_evidence(sources, legs, RECEIVER)
-    funding, best = funding.masked_fill_(~fits, 0).clamp_(min=0).max(2)
-    source = sources[:, 0].gather(1, best).masked_fill_(funding == 0, NO_LEG)
-
-    bursts = bursts.with_root().plus(funding)
-    found, source = bursts.strongest(), source.gather(1, bursts.evidence.argmax(1, keepdim=True))
-    return replace(found, legs=torch.cat([found.legs, source], 1))

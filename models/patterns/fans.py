@@ -1,74 +1,138 @@
-"""What both fans share: the search for a burst of dealings with strangers at one account."""
+"""What the fans share: the search for a burst of first contacts at one account."""
 
 import math
-from dataclasses import replace
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from eddywatch.models.patterns.bursts import MOST_LEGS, Bursts, surprising
-from eddywatch.models.patterns.flows import Flows, log_odds
-from eddywatch.stream.tensors import pick, which
+from eddywatch.models.patterns.bursts import (
+    BURST_LEGS,
+    crowding,
+    maturity,
+    span_between,
+    surprise,
+    watched_for,
+)
+from eddywatch.models.patterns.matches import add_leg
+from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.edges import RECEIVER
+from eddywatch.stream.store.edge import is_first_contact
+from eddywatch.stream.store.features import DAY, MONTH, WEEK
+from eddywatch.stream.store.odds import (
+    comparable,
+    exposure_us,
+    log_odds,
+)
+from eddywatch.stream.store.sizes import Positions
+from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.traffic import is_coarse, is_fresh
+from eddywatch.stream.times import SECOND_US
 
 FEWEST_LEGS = 4
-BUSIEST = 10 * MOST_LEGS
-"""An account with more new counterparties than this, before the last two windows, is treated as a
-shop, and gets no fan."""
+BUSIEST = 10 * BURST_LEGS
+"""An account with more first contacts than this, before the last two days, is treated as a shop,
+and gets no fan."""
+
+FAN = np.dtype([("leg", "i8"), ("total", "f8"), ("evidence", "f8")])
+"""A leg of a fan, with the sum and the evidence of the legs from the newest back to this one."""
 
 _HONEST_BURST = 6.5  # honest bursts happen, so past this a count alone adds little
 _FRESH_IN_SCHEMES = 0.4
 _ACQUAINTED_IN_HONEST_BURSTS = 0.4
-_PROMISING = -1.0
+_BATCH_GAP_US = 10 * SECOND_US
+_PRIOR_HABIT = 0.3
 
 
-def new_with_strangers(flows: Flows, role: int) -> Tensor:
-    return pick(new := flows.new[role], which(pick(flows.strangers, new)))
+@compiled
+def may_burst(hub: Record, role: int, size: float, traffic: Record) -> bool:
+    """Whether a walk is worth while: the last day or week has more first contacts of this size than
+    the month would give it at a steady rate. `hub` is from a transaction's features."""
+    counts, volumes = hub.novel[0, role], hub.novel[1, role]
+    month = comparable(counts[MONTH - DAY], volumes[MONTH - DAY], size)
+    if month < 2 or month - _last_two_days(hub, role, size) >= BUSIEST:
+        return False
+    rate = month / exposure_us(traffic.watched_us + 1.0, MONTH)
+    for scale in (DAY, WEEK):
+        expected = rate * exposure_us(traffic.watched_us + 1.0, scale)
+        if (
+            comparable(counts[scale - DAY], volumes[scale - DAY], size)
+            > expected + 1 + math.sqrt(expected) / 2
+        ):
+            return True
+    return False
 
 
-def bursts_of_strangers(flows: Flows, role: int, roots: Tensor, hubs: Tensor) -> Bursts:
-    """The promising bursts of strangers that each hub has had, in this role, up to its root."""
-    index, name = flows.by_account(role, flows.strangers), "senders" if role else "receivers"
-    ever = flows.snapshot.feature(f"new_{name}_ever")[hubs].expm1_()
-    recent = flows.snapshot.feature(f"new_{name}_now")[hubs].expm1_()
-    recent += pick(_last_window(flows, role), hubs)
-    enough = which((pick(index.counts, hubs) >= FEWEST_LEGS) & (ever - recent < BUSIEST))
-    roots, hubs, ever, recent = (pick(each, enough) for each in (roots, hubs, ever, recent))
-    legs = index.latest_padded(hubs, pick(flows.ticks, roots), MOST_LEGS)
-    counts, ever, recent = flows.acts(legs, role), ever.unsqueeze(1), recent.unsqueeze(1)
-    # A flood's own legs beyond those looked at are no sign of a habit.
-    flood = recent > MOST_LEGS
-    habit = (ever - recent.where(flood, counts)).clamp_(min=0).add_(0.3)
-    bursts = surprising(flows, roots, legs, hubs, counts, habit, flood * 2.0)
-    bursts = bursts.where(counts >= FEWEST_LEGS)
-    bursts = bursts[bursts.evidence.amax(1) > -math.inf]
-    if not len(bursts):
-        return bursts
-    # Each length that is tried is another chance of a coincidence.
-    surprise = bursts.evidence.clamp(min=0).mul_(flows.maturity).sub_(math.log(2))
-    excess = (surprise - _HONEST_BURST).clamp_(min=0)
-    evidence = surprise.clamp(max=_HONEST_BURST) + excess.log1p()
-    evidence += _fresh_evidence(flows, bursts.legs, 1 - role)
-    bursts = replace(bursts, evidence=evidence).where(bursts.evidence > -math.inf)
-    bursts = bursts[bursts.evidence.amax(1) > _PROMISING]
-    return bursts.plus(_aloof_evidence(flows, bursts.legs))
+@compiled
+def fan_of(
+    edges: Records,
+    legs: Positions,
+    at: int,
+    party: int,
+    role: int,
+    hub: Record,
+    fewest: int,
+    horizon_us: int,
+    room: Records,
+) -> Records:
+    """The first contacts among an account's `recent` edges, as records of the type `FAN`.
+
+    The account is the `party` of the edge `at`, and `hub` is from that edge's features. A stretch
+    that is no burst, or has less than `fewest` separate acts, has evidence of -inf.
+    """
+    root, traffic = edges[at], edges[at].traffic
+    watched, ripe = watched_for(root, party, horizon_us), maturity(traffic, horizon_us)
+    ever, volume = hub.novel[0, role, MONTH - DAY], hub.novel[1, role, MONTH - DAY]
+    usual_fresh = min(max(traffic.fresh[1 - role], 0.02), _FRESH_IN_SCHEMES)
+    usual_known = min(max(traffic.acquainted, 0.02), 0.98)
+    honest_known = usual_known + (1 - usual_known) * _ACQUAINTED_IN_HONEST_BURSTS
+    crowded = crowding(traffic, role)
+    found, acts, total, fresh, aloof = 0, 0, 0.0, 0.0, 0.0
+    for leg in legs:
+        edge = edges[leg]
+        if not is_first_contact(edge) or found == len(room):
+            continue
+        is_new = is_fresh(edge, 1 - role, horizon_us)
+        acts += not (found and _in_batch(edge, edges[room[found - 1].leg], role, is_new, traffic))
+        total += edge.amount
+        # Half of all fans are taken to use accounts that were opened for them.
+        fresh += log_odds(is_new, _FRESH_IN_SCHEMES, usual_fresh)
+        # An honest burst, such as a collection, is often among people who share counterparties.
+        aloof += log_odds(edge.acquainted, usual_known, honest_known)
+        stretch, found = room[found], found + 1
+        stretch.leg, stretch.total, stretch.evidence = leg, total, -math.inf
+        if acts < fewest:
+            continue
+        span, size = span_between(edge, root, horizon_us), total / found
+        habit, apart = comparable(ever - acts, volume - total, size), span
+        if (flood := _last_two_days(hub, role, size)) > BURST_LEGS:
+            # A flood's own legs beyond those looked at are no sign of a habit.
+            habit, apart = max(comparable(ever, volume, size) - flood, 0.0), max(span, 2.0)
+        burst = surprise(acts, span, habit + _PRIOR_HABIT, watched - apart)
+        if burst > -math.inf:
+            # Each length that is tried is another chance of a coincidence.
+            burst = max(burst, 0.0) * ripe - math.log(2)
+            burst = min(burst, _HONEST_BURST) + math.log1p(max(burst - _HONEST_BURST, 0.0))
+            burst += min(math.log1p(math.exp(fresh)), 6.0) - math.log(2)
+            stretch.evidence = burst + min(max(aloof, -5.0), 1.0) + crowded
+    return room[:found]
 
 
-def _fresh_evidence(flows: Flows, legs: Tensor, end: int) -> Tensor:
-    """[roots, k]: half of all fans are taken to use accounts opened for them, as two in five."""
-    usual = min(max(flows.statistics.fresh_shares[end], 0.02), _FRESH_IN_SCHEMES)
-    odds = log_odds(pick(flows.fresh[end], legs), _FRESH_IN_SCHEMES, usual)
-    return torch.nn.functional.softplus(odds.cumsum(1)).clamp_(max=6).sub_(math.log(2))
+@inlined
+def add_fan(match: Record, fan: Records, last: int) -> None:
+    """Adds a fan's legs to a match, from the newest back to this one."""
+    for place in range(last + 1):
+        add_leg(match, fan[place].leg)
 
 
-def _aloof_evidence(flows: Flows, legs: Tensor) -> Tensor:
-    """[roots, k]: an honest burst, such as a collection, is often among people who share other
-    counterparties. A scheme's accounts share them no more than any strangers do."""
-    usual = min(max(flows.statistics.acquainted_share, 0.02), 0.98)
-    honest = usual + (1 - usual) * _ACQUAINTED_IN_HONEST_BURSTS
-    return log_odds(pick(flows.acquainted, legs), usual, honest).cumsum(1).clamp_(-5, 1)
+@compiled
+def _last_two_days(hub: Record, role: int, size: float) -> float:
+    """About how many first contacts of this size it has had in them."""
+    return 2 * math.log(2) * comparable(hub.novel[0, role, 0], hub.novel[1, role, 0], size)
 
 
-def _last_window(flows: Flows, role: int) -> Tensor:
-    """Each account's strangers in the window before this one."""
-    chosen = flows.strangers & (flows.snapshot.edges.window == flows.snapshot.index - 1)
-    return pick(flows.ends[role], which(chosen)).bincount(minlength=len(flows.snapshot.keys))
+@compiled
+def _in_batch(edge: Record, later: Record, role: int, is_new: bool, traffic: Record) -> bool:
+    """A sender's batch, such as a payroll, is one act, unless it pays accounts that were just
+    opened. Where times are as coarse as dates, nothing tells a batch."""
+    if role == RECEIVER or is_coarse(traffic) or (is_new and traffic.fresh[RECEIVER] < 0.3):
+        return False
+    return bool(abs(later.ts_us - edge.ts_us) <= _BATCH_GAP_US)

@@ -1,22 +1,67 @@
 """Scatter-gather: one origin's money reaches one receiver through several mules."""
 
 from collections.abc import Sequence
-from functools import partial
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from eddywatch.models.explain.evidence import Account, Leg, span_of, sum_of
+from eddywatch.models.explain.evidence import Account, Leg, span_of
 from eddywatch.models.explain.wording import count
-from eddywatch.models.patterns.flows import Flows
-from eddywatch.models.patterns.matches import NO_LEG, Matches
+from eddywatch.models.patterns.matches import add_leg, improve
+from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
-from eddywatch.models.patterns.trails import Trails, as_legs, earlier_receipts, extend, trace
-from eddywatch.stream.edges import RECEIVER
-from eddywatch.stream.tensors import pick, which
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.store.edge import DUST, NONE, follow
+from eddywatch.stream.store.features import COUNT, VOLUME, WEEK
+from eddywatch.stream.store.odds import (
+    comparable,
+    novelty_evidence,
+    origin_evidence,
+)
+from eddywatch.stream.store.sizes import Positions, recent
+from eddywatch.stream.store.table import Records
 
 MOST_MULES = 12
 """More would add no doubt, and would not fit in an alert's evidence."""
+
+RECEIPTS = 32
+"""The receiver's latest receipts, dust aside, among which the other mules are looked for."""
+
+BUSY = 240
+"""An account with so many receipts of this size in about ten days is a shop, and no collector."""
+
+
+@compiled
+def _search(
+    edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
+) -> None:
+    room, mules = np.empty(RECEIPTS, np.int64), np.empty(MOST_MULES, np.int64)
+    for row, at in enumerate(positions):
+        edge, sums = edges[at], features[row].receiver.sums
+        if (funding := follow(at, edge.funding)) == NONE or not edge.previous[RECEIVER]:
+            continue
+        if (
+            comparable(sums[COUNT, RECEIVER, WEEK], sums[VOLUME, RECEIVER, WEEK], edge.total)
+            >= BUSY
+        ):
+            continue
+        mules[0], found = at, 1
+        evidence = edge.hop_evidence + novelty_evidence(edge.novel, edge.traffic)
+        for leg in recent(edges, at, RECEIVER, RECEIVER, DUST * edge.total, horizon_us, room):
+            other, source = edges[leg], follow(leg, edges[leg].funding)
+            if source == NONE or edges[source].ends[SENDER] != edges[funding].ends[SENDER]:
+                continue
+            branch = other.hop_evidence + novelty_evidence(other.novel, edge.traffic)
+            branch += origin_evidence(edges[max(source, funding)], edge.traffic)
+            for mule in range(found):
+                if edges[mules[mule]].ends[SENDER] == other.ends[SENDER]:
+                    branch = 0.0
+            if branch > 0 and found < MOST_MULES:
+                mules[found], found, evidence = leg, found + 1, evidence + branch
+        if found > 1 and improve(matches[row], evidence):
+            for mule in range(found):
+                add_leg(matches[row], mules[mule])
+                add_leg(matches[row], follow(mules[mule], edges[mules[mule]].funding))
 
 
 class ScatterGather(Pattern):
@@ -27,49 +72,14 @@ class ScatterGather(Pattern):
 
     name = "scatter_gather"
     is_path = True
-
-    def find(self, flows: Flows) -> Matches:
-        snapshot, hops = flows.snapshot, flows.shared(trace).two_legs
-        if not snapshot.count(len(hops)):
-            return Matches.none(hops.roots.device)
-        siblings = snapshot.visit(snapshot.refs(hops.roots, RECEIVER), partial(_siblings, flows))
-        branches = extend(flows, Trails.begun(*siblings))
-        branches = branches[branches.senders[:, -1] == pick(hops.senders[:, -1], branches.roots)]
-        if not snapshot.count(len(branches)):
-            return Matches.none(hops.roots.device)
-        of_origin = snapshot.look_up(
-            branches.legs[:, -1], lambda at: flows.origin_evidence(flows.src[at])
-        )
-        # Keep each mule's best branch, then each hop's best mules.
-        mules, mule = branches.senders[:, 0].unique(return_inverse=True)
-        of_mule = branches.roots * len(mules) + mule
-        by_mule = Matches(of_mule, branches.legs, branches.evidence + of_origin).best()
-        by_hop = Matches(by_mule.roots // max(len(mules), 1), by_mule.legs, by_mule.evidence)
-        return _gathered(hops, by_hop.best(MOST_MULES - 1)).best()
+    search = _search
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
-        out, back = legs[1::2], legs[0::2]
-        origin, collector, mules = out[0].sender, back[0].receiver, [leg.sender for leg in back]
-        text = f"{origin} spread {sum_of(out, 'money')} over {count(len(mules), 'account')}, which"
-        text += f" passed {sum_of(back, 'it')} on to {collector} within {span_of(legs)}"
+        hops = hops_of(legs)
+        out, back = hops[1::2], hops[0::2]
+        origin, collector, mules = out[0].sender, back[0].receiver, [hop.sender for hop in back]
+        text = (
+            f"{origin} spread {total_of(out, 'money')} over {count(len(mules), 'account')}, which"
+        )
+        text += f" passed {total_of(back, 'it')} on to {collector} within {span_of(legs)}"
         return text, [origin, collector, *mules]
-
-
-def _siblings(flows: Flows, receipts: Tensor) -> tuple[Tensor, ...]:
-    """What the same account received from others, until then."""
-    receipt, sibling, own = earlier_receipts(flows, flows.dst, receipts)
-    other = pick(flows.src, sibling) != pick(flows.src, own)
-    other = which(other & (pick(flows.ts_us, sibling) <= pick(flows.ts_us, own)))
-    receipt, sibling = pick(receipt, other), pick(sibling, other)
-    return receipt, *as_legs(flows, sibling), flows.novelty_evidence(sibling)
-
-
-def _gathered(hops: Matches, branches: Matches) -> Matches:
-    """Each hop that has branches, with their legs after its own and their evidence added."""
-    owners, order = branches.roots.sort(stable=True)
-    hop, group, counts = owners.unique_consecutive(return_inverse=True, return_counts=True)
-    place = torch.arange(len(group), device=group.device) - (counts.cumsum(0) - counts)[group]
-    legs: Tensor = hop.new_full((len(hop), MOST_MULES, 2), NO_LEG)
-    legs[:, 0], legs[group, place + 1] = hops.legs[hop], branches.legs[order]
-    evidence = hops.evidence[hop].index_add(0, group, branches.evidence[order])
-    return Matches(hops.roots[hop], legs.flatten(1), evidence)

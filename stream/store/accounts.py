@@ -7,15 +7,27 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.edge import link_to
-from eddywatch.stream.store.features import COUNT, HALF_LIVES_US, MONTH, STRANGERS, VOLUME, WEEK
+from eddywatch.stream.store.features import (
+    COUNT,
+    DAY,
+    HALF_LIVES_US,
+    MONTH,
+    STRANGERS,
+    VOLUME,
+    WEEK,
+)
 from eddywatch.stream.store.memory import MONTH_US
 from eddywatch.stream.store.table import Record, Records, Table, claim, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
+
+_CIRCLE = 8  # in each role: enough that an employer is still among a person's payers on pay day
 
 ACCOUNT = [
     ("born_us", "i8"),
     ("latest", "i8", 2),  # by role, as are all dimensions of two: the number of its latest edge
     ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
+    ("novel", "f4", (2, 2, len(HALF_LIVES_US) - DAY)),
+    ("circle", "u2", 2 * _CIRCLE),  # 16 bits of each of its latest counterparties' keys, or 0
     ("fraud", "f4", (2, 2)),  # halving in a week, and in a month
     ("moments", "f4", (2, 3)),  # of log amounts: their count, sum and sum of squares
     ("hours", "f4", 2),  # the sum of its times of day, as points on a circle
@@ -32,6 +44,7 @@ def record_accounts(
 
     `number` is the first one's. Their accounts are kept until `until_us`.
     """
+    circle = np.zeros(2 * _CIRCLE, np.uint16)  # the sender's, whose row may give way to the next
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
         angle = 2 * math.pi * (edge.ts_us % DAY_US) / DAY_US
@@ -42,6 +55,12 @@ def record_accounts(
             _age(account, party, edge.ts_us)
             _compare(account, party, role, own.amount, hour)
             _add(account, party, role, edge, own.amount, hour)
+            if not role:
+                for place in range(2 * _CIRCLE):
+                    circle[place] = account.circle[place]
+            elif edge.novel:
+                edge.acquainted = _overlap(circle, account.circle)
+            _meet(account, role, edge.ends[1 - role])
             edge.age_s[role] = max(edge.ts_us - account.born_us, 0) / SECOND_US
             for side in range(2):
                 edge.strangers[role, side] = account.sums[STRANGERS, side, MONTH]
@@ -85,6 +104,9 @@ def _age(account: Record, party: Record, ts_us: int) -> None:
         for role in range(2):
             for kind in range(3):
                 account.sums[kind, role, scale] *= left
+            if scale >= DAY:
+                for kind in range(2):
+                    account.novel[kind, role, scale - DAY] *= left
             if scale >= WEEK:
                 account.fraud[role, scale - WEEK] *= left
             if scale == MONTH:
@@ -123,6 +145,10 @@ def _add(
         account.sums[COUNT, role, scale] += 1
         account.sums[STRANGERS, role, scale] += edge.stranger
         account.sums[VOLUME, role, scale] += abs(edge.amount) if has_amount else 0
+    if edge.novel:
+        for scale in range(len(HALF_LIVES_US) - DAY):
+            account.novel[0, role, scale] += 1
+            account.novel[1, role, scale] += edge.amount if has_amount else 0
     if has_amount:
         account.moments[role, 0] += 1
         account.moments[role, 1] += log_amount
@@ -134,3 +160,26 @@ def _add(
         for kind in range(3):
             for scale in range(len(HALF_LIVES_US)):
                 party.sums[kind, side, scale] = account.sums[kind, side, scale]
+        for kind in range(2):
+            for scale in range(len(HALF_LIVES_US) - DAY):
+                party.novel[kind, side, scale] = account.novel[kind, side, scale]
+
+
+@inlined
+def _meet(account: Record, role: int, key: int) -> None:
+    """Moves a counterparty to the front of the account's circle in this role."""
+    carried = mark = np.uint16(key >> 16 | 1)
+    for place in range(role * _CIRCLE, (role + 1) * _CIRCLE):
+        carried, account.circle[place] = account.circle[place], carried
+        if carried == mark:
+            break
+
+
+@inlined
+def _overlap(one: NDArray[np.uint16], other: NDArray[np.uint16]) -> bool:
+    found = False
+    for place in range(2 * _CIRCLE):
+        if one[place]:
+            for other_place in range(2 * _CIRCLE):
+                found |= one[place] == other[other_place]
+    return found

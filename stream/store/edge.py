@@ -7,27 +7,67 @@ however much has arrived since. A link is the distance back to the other edge, o
 import numpy as np
 
 from eddywatch.stream.compiled import inlined
-from eddywatch.stream.store.table import Records
+from eddywatch.stream.store.table import Record, Records
 
+TRAFFIC = np.dtype(
+    [
+        ("watched_us", "i8"),  # for how long the stream has run
+        ("live", "f4"),  # about how many edges the horizon holds
+        ("crowd", "f4", 2),  # the accounts that have lately begun a burst of first contacts
+        # These are means over the latest edges. The last two fields are among the novel ones.
+        ("log_amount", "f4"),
+        ("on_the_hour", "f4"),
+        ("novel", "f4"),
+        ("fresh", "f4", 2),
+        ("acquainted", "f4"),
+    ],
+    align=True,
+)
+"""What is usual in the whole stream as of an edge. See `traffic`."""
+
+# What a walk reads at each step comes first, so that it shares a cache line or two.
 EDGE = np.dtype(
     [
         ("ts_us", "i8"),
         # The latest time among this edge and all before it. A walk may stop where it is too old.
         ("clock_us", "i8"),
-        # The keys of the sender and the receiver. Every field of two is by role, as this one is.
-        ("ends", "i8", 2),
         ("amount", "f8"),  # NaN where there is none
+        ("total", "f8"),  # with the earlier parts of the same payment
+        ("size_class", "i1"),  # of the total
+        ("parts", "u1"),  # so far, with this one. It is 0 for dust, which is no part of a payment.
+        ("hops", "u1"),  # how many edges its trail has, with this one
+        ("novel", "?"),  # whether the two had dealt in nothing but dust before its first part
+        ("funding", "i4"),  # the receipt before it on its trail
+        # Every field of two is by role, as these are.
         ("previous", "i4", 2),  # the sender's previous payment, and the receiver's previous receipt
+        ("larger", "i4", 2),  # the latest of those that is of a higher size class
+        ("ends", "i8", 2),  # the keys of the sender and the receiver
+        ("hop_evidence", "f4"),  # that the receipt funded it
+        ("ring", "i4"),  # a receipt whose trail leads back to this edge's receiver
+        ("trail_start", "i4"),  # the oldest edge of its trail, which the log keeps for its sake
         ("opposite", "i4", 2),  # the sender's latest receipt, and the receiver's latest payment
         ("previous_in_pair", "i4"),  # this sender's previous payment to this receiver
-        ("trail_start", "i4"),  # the oldest edge of its trail, which the log keeps for its sake
+        ("previous_part", "i4"),  # for dust, the latest part of the payment that dwarfs it
+        ("peers", "f4"),  # the sender's other payments of such a size, halving in a week
+        ("forwards", "f4"),  # the sender's earlier edges that are `is_forward`, halving in a month
+        ("forwarded", "f4"),  # and their volume
         ("age_s", "f4", 2),  # the time since each account was first seen
         # For each of the two, the strangers that it has paid and been paid by, halving in a month.
         ("strangers", "f4", (2, 2)),
         ("stranger", "?"),  # whether it is the first dealing between the two that is remembered
+        (
+            "acquainted",
+            "?",
+        ),  # for a novel one, whether the two have a recent counterparty in common
+        ("routine", "?"),  # whether it is the pair's usual payment, days after their last
+        ("is_forward", "?"),  # whether it plainly passes a receipt on, by habit or not
+        ("traffic", TRAFFIC),
     ],
     align=True,
 )
+
+DUST = 1 / 50
+"""An amount is dust beside one of which it is less than this share. A twentieth part is not."""
 
 NONE = -1
 """The position of no edge."""
@@ -49,3 +89,15 @@ def link_to(number: int, earlier: int) -> int:
 def latest_of(edges: Records, position: int, party: int, role: int) -> int:
     """The last edge up to this one, in which the account that is its `party` had this role."""
     return position if role == party else follow(position, edges[position].opposite[party])
+
+
+@inlined
+def takes_part(edge: Record) -> bool:
+    """Whether it moves money to another account, as no refund, zero or self-transfer does."""
+    return bool((edge.ends[0] != edge.ends[1]) & (not edge.amount <= 0))
+
+
+@inlined
+def is_first_contact(edge: Record) -> bool:
+    """Whether it is the first dealing between its two accounts, dust aside."""
+    return bool(edge.novel & (edge.parts == 1))

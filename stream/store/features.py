@@ -4,7 +4,7 @@ They count in seconds, whatever the window. Compiled code writes them as a recor
 them as a row of numbers, by name.
 
 >>> ARRIVAL_FEATURES[:2], ARRIVAL_FEATURES[-1]
-(('sender.sent_5m', 'sender.sent_1h'), 'transaction.reverse_fraud')
+(('sender.sent_5m', 'sender.sent_1h'), 'transaction.ring_evidence')
 """
 
 import math
@@ -22,7 +22,7 @@ SCALES = ("5m", "1h", "1d", "7d", "30d")
 """Each sum is kept at these half-lives: card testing takes minutes, and a salary a month."""
 
 HALF_LIVES_US = np.array([parse_duration(each) for each in SCALES], np.float64)
-WEEK, MONTH = SCALES.index("7d"), SCALES.index("30d")
+DAY, WEEK, MONTH = (SCALES.index(each) for each in ("1d", "7d", "30d"))
 
 COUNT, STRANGERS, VOLUME = range(3)
 _SUMS = (("sent", "received"), ("new_receivers", "new_senders"), ("paid", "earned"))
@@ -31,6 +31,11 @@ _SUMS = (("sent", "received"), ("new_receivers", "new_senders"), ("paid", "earne
 _OF_PARTY = {
     "sums": ((3, 2, len(SCALES)), [f"{n}_{s}" for names in _SUMS for n in names for s in SCALES]),
     "fraud": ((2, 2), [f"fraud_{name}_{s}" for name in _SUMS[COUNT] for s in SCALES[WEEK:]]),
+    # The count and the volume of its first contacts, dust aside, from the scale of a day on.
+    "novel": (
+        (2, 2, len(SCALES) - DAY),
+        [f"novel_{n}_{s}" for n in (*_SUMS[COUNT], *_SUMS[VOLUME]) for s in SCALES[DAY:]],
+    ),
     "usual": ((2,), ["usual_paid", "usual_earned"]),
     **{name: ((), [name]) for name in ("unusual_amount", "usual_hour", "pause_s", "age_s")},
 }
@@ -47,6 +52,13 @@ _OF_TRANSACTION = (
     "pair_pause_s",
     "pair_fraud",
     "reverse_fraud",
+    # Of its best trail: see `trails`. The share and the wait are at the last hop.
+    "trail_hops",
+    "trail_evidence",
+    "share_passed_on",
+    "wait_s",
+    "ring_hops",
+    "ring_evidence",
 )
 
 _PARTY = np.dtype([(field, "f4", shape) for field, (shape, _) in _OF_PARTY.items()])

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.keys import mix
-from eddywatch.stream.store.edge import link_to
+from eddywatch.stream.store.edge import DUST, link_to, takes_part
 from eddywatch.stream.store.table import Records, Table, claim, touch
-from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.times import DAY_US, SECOND_US
 
 PAIR = [
     # Each is by direction: from the lower key to the higher, and back.
@@ -17,7 +17,11 @@ PAIR = [
     ("count", "f4", 2),
     ("log_amount", "f4", 2),
     ("fraud", "f4", 2),
+    ("largest", "f4"),  # in either direction. A missing amount may have been any.
 ]
+
+_ROUTINE_PAUSE_US = 5 * DAY_US  # a weekly payment is routine, even if a weekend puts one off
+_ROUTINE_SPREAD = 0.1  # of log amounts
 
 
 def pair_keys(ends: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -49,6 +53,9 @@ def record_pairs(
         is_known, pause_us = own.pair_count + own.reverse_count > 0, touch(pair, edge.ts_us)
         own.pair_pause_s = pause_us / SECOND_US if is_known else math.nan
         edge.stranger = not is_known and edge.ends[0] != edge.ends[1]
+        edge.novel = takes_part(edge) and (not pair.largest or pair.largest < DUST * edge.amount)
+        edge.routine = pause_us >= _ROUTINE_PAUSE_US and abs(own.amount_for_pair) < _ROUTINE_SPREAD
+        pair.largest = math.inf if math.isnan(edge.amount) else max(pair.largest, abs(edge.amount))
         edge.previous_in_pair = link_to(number + row, pair.latest[ahead])
         pair.latest[ahead] = number + row
         pair.count[ahead] += 1

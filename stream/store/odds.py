@@ -1,0 +1,127 @@
+"""How much likelier laundering is than chance to make transactions line up.
+
+All *evidence* is a log-likelihood ratio in nats, so that of separate facts adds up.
+"""
+
+import math
+
+from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, VOLUME, WEEK
+from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.traffic import UNITS
+
+LEAST_PASSED_ON, MOST_PASSED_ON = 0.7, 1.05
+"""Money passes through an account when what leaves is this share of what came."""
+
+BROAD_DENSITY = 0.2
+"""Of log amounts. It is never taken for less: a rare size is no coincidence, since whoever receives
+large sums also pays them."""
+
+_USUAL_CUT = 0.07  # a launderer's loss at one hop, exponentially distributed
+_PROMPT_UNITS = 0.1  # a launderer's wait is log-uniform from about this to the horizon
+_NOVEL_IN_SCHEMES = 0.85
+_COMPARABLE = 4.0  # amounts within this factor are of one size
+_SAMPLE, _ALIKE = (
+    128,
+    0.025,
+)  # the density of amounts is taken from so many edges, within this share
+
+
+@inlined
+def passes_on(came: float, left: float) -> bool:
+    """Whether these amounts could be the same money. A missing amount rules nothing out."""
+    return not ((left < LEAST_PASSED_ON * came) | (left > MOST_PASSED_ON * came))
+
+
+@compiled
+def amount_evidence(came: float, left: float, density: float) -> float:
+    """How much closer two amounts are than any two would be, given `density_near` one of them."""
+    if math.isnan(came + left):
+        return 0.0
+    if not passes_on(came, left):
+        return -math.inf
+    return -math.log(_USUAL_CUT * density) - abs(math.log(came / left)) / _USUAL_CUT
+
+
+@compiled
+def density_near(edges: Records, at: int, amount: float, horizon_us: int) -> float:
+    """The density of log amounts near this one, in the stream just before an edge.
+
+    Popular amounts, such as round ones, often meet by chance. Two alike may be the scheme's own.
+    """
+    alike, since_us = -2, edges[at].ts_us - horizon_us
+    for other in range(max(at - _SAMPLE, 0), at):
+        edge = edges[other]
+        is_near = abs(edge.amount - amount) <= _ALIKE * amount
+        alike += is_near & (edge.parts == 1) & (edge.ts_us >= since_us)
+    return max(alike / (_SAMPLE * 2 * _ALIKE), BROAD_DENSITY)
+
+
+@compiled
+def time_evidence(
+    wait_us: int, novel: bool, others: float, traffic: Record, horizon_us: int
+) -> float:
+    """That two transactions of an account belong together, and did not just happen to fall so near.
+
+    Args:
+        wait_us: The time between them.
+        novel: Whether the one that might be a coincidence was with a stranger.
+        others: The account's `rivals` of that one.
+        traffic: The later one's.
+        horizon_us: The longest wait.
+    """
+    unit_us = horizon_us / UNITS
+    watched_us = traffic.watched_us + unit_us
+    rate = 1 / min(watched_us, horizon_us) + others / exposure_us(watched_us, WEEK)
+    in_schemes = _NOVEL_IN_SCHEMES if novel else 1 - _NOVEL_IN_SCHEMES
+    spread_us = (max(wait_us, 0) + _PROMPT_UNITS * unit_us) * math.log(UNITS / _PROMPT_UNITS)
+    return math.log(in_schemes / (spread_us * rate))
+
+
+@compiled
+def rivals(party: Record, role: int, novel: bool, amount: float, ago_us: int) -> float:
+    """An account's other transactions that are like one of some time ago, halving in a week.
+
+    They are in the same role, of about its size or more, and with strangers if and only if it was.
+    """
+    count, volume = party.novel[0, role, WEEK - DAY], party.novel[1, role, WEEK - DAY]
+    if not novel:
+        count = party.sums[COUNT, role, WEEK] - count
+        volume = party.sums[VOLUME, role, WEEK] - volume
+    own = math.exp(-math.log(2) * max(ago_us, 0) / HALF_LIVES_US[WEEK])
+    return comparable(count - own, volume - own * amount, amount)
+
+
+@compiled
+def comparable(count: float, volume: float, amount: float) -> float:
+    """At most how many of some transactions are of about this size or more, given their volume.
+
+    This is Markov's inequality. Dust adds to a count, and not to a volume.
+    """
+    most = _COMPARABLE * volume / amount
+    return max(most if most < count else count, 0.0)
+
+
+@compiled
+def exposure_us(watched_us: float, scale: int) -> float:
+    """The time for which a fading sum has counted: it is the sum divided by a steady rate."""
+    mean_life_us = HALF_LIVES_US[scale] / math.log(2)
+    return float(-mean_life_us * math.expm1(-watched_us / mean_life_us))
+
+
+@compiled
+def novelty_evidence(novel: bool, traffic: Record) -> float:
+    """What it says that a transaction is between strangers, or that it is not."""
+    return log_odds(novel, _NOVEL_IN_SCHEMES, min(max(traffic.novel, 0.02), 0.85))
+
+
+@compiled
+def origin_evidence(payment: Record, traffic: Record) -> float:
+    """That a trail leads back to this payment's sender, of all who have paid anything."""
+    return math.log(max(traffic.live / (1 + payment.peers), 1.0))
+
+
+@inlined
+def log_odds(holds: bool, in_schemes: float, otherwise: float) -> float:
+    """What it says that something holds, or does not, given how often it does in either case."""
+    return math.log(in_schemes / otherwise if holds else (1 - in_schemes) / (1 - otherwise))
