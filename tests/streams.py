@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.simulation import simulate
+from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Transactions, Window, keys_of
 
 CPU = torch.device("cpu")
 FIRST = 20_000  # a day in 2024
@@ -41,20 +43,48 @@ def day(number, *payments, **options):
     return window_of(FIRST + number, rows, **options)
 
 
+class Graph:
+    """A store and the live graph that it feeds, with no arrival pass."""
+
+    def __init__(self, device=CPU, memory=None, window_us=DAY_US):
+        self.store, self.live = GraphStore(window_us, memory), LiveGraph(window_us, device)
+
+    def advance(self, window):
+        """The next snapshot, with any `store.labels` that have matured by it."""
+        return self.live.advance(self.store.push(window))
+
+    def state(self):
+        parts = {"labels": self.store.labels.state(), "live": self.live.state()}
+        return parts | {"store": self.store.begin_state()()}
+
+    def restore(self, state):
+        self.store.labels.restore(state["labels"])
+        self.store.restore(state["store"])
+        self.live.restore(state["live"])
+
+
 def snapshots(windows, device=CPU, memory=None):
-    graph = LiveGraph(DAY_US, device, memory)
-    return [graph.advance(window) for window in windows]
+    return [*map(Graph(device, memory).advance, windows)]
 
 
-def advance(graph, queue, window):
-    """The next snapshot, with the labels that have matured by it."""
-    return graph.advance(window, queue.pop_labels(window.index) if graph.moves_on(window) else None)
+def transactions_of(rows):
+    return window_of(0, rows).transactions
 
 
-def named(snapshot):
-    """Each live account's node, by its name."""
-    names = np.concatenate([snapshot.live["src"], snapshot.live["dst"]])
-    return dict(zip(names, snapshot.ends.flatten().tolist(), strict=True))
+def arrive(store, transactions):
+    """Takes these into the store as they come, and gives one batch of them."""
+    batches = []
+    for piece in store.split(transactions):
+        batches.append(store.add(piece))
+        store.hold(piece, batches[-1])
+    return Batch.join(batches, store.log, store.spans.horizon_us)
+
+
+def named(snapshot, names):
+    """The node of each of these accounts that is live, by its name."""
+    nodes = {key: node for node, key in enumerate(snapshot.keys.tolist())}
+    keys = zip(names, keys_of([*names]).tolist(), strict=True)
+    return {name: nodes[key] for name, key in keys if key in nodes}
 
 
 def random_days(seed, gaps, sizes, accounts=12, amounts=True):

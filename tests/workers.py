@@ -8,8 +8,7 @@ from multiprocessing import get_context
 import pytest
 import torch
 
-from eddywatch.consumers.engine.result import Result
-from eddywatch.consumers.engine.sharded import LocalData, ShardedRunner, ShardedScoredWindow
+from eddywatch.consumers.engine.sharded import ShardedRunner, ShardedScoredWindow
 from eddywatch.consumers.workers.joining import joined
 from eddywatch.stream.distributed.procedures import remote
 from eddywatch.stream.distributed.resharding import reshard
@@ -17,28 +16,17 @@ from eddywatch.stream.distributed.shards import shards_of
 from eddywatch.stream.errors import WorkerLost
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
-from eddywatch.stream.transactions import Window
 from tests.streams import CPU
 
 MOST_WORKERS = 4
 
 
 class Worker:
-    """Does for a runner what the service would: brings its records and state, and takes results."""
+    """Does for a runner what the service would: saves its state, and brings it back."""
 
     def __init__(self, comm):
-        self.comm, self._local = comm, LocalData()
-        self.runner = ShardedRunner(comm, CPU, local=self._local)
+        self.comm, self.runner = comm, ShardedRunner(comm, CPU)
         comm.expose(self)
-
-    def hand_out(self, parts):
-        """Gives each follower its part of a window. The leader's is for the engine."""
-        self.comm.call_each(self._hold, parts)
-
-    def whole(self, results):
-        """The leader's latest results, with the followers' parts."""
-        _, *others = self.comm.call_each(self._take_results)
-        return [Result.join(parts) for parts in zip(results, *others, strict=True)]
 
     def save(self):
         return self.comm.call_each(self._save)
@@ -46,23 +34,14 @@ class Worker:
     def load(self, saved):
         """Gives the leader's runner's state."""
         self.comm.call_each(self._load, saved)
-        return self._local.checkpoint.pop("runner")
+        own, self.runner.saved = self.runner.saved, {}
+        return own
 
     @remote("test.scored_windows")
     def scored_windows(self) -> int:
         """How many are in this worker's memory."""
         mine = (each for each in gc.get_objects() if type(each) is ShardedScoredWindow)
         return sum(each.comm is self.comm for each in mine)
-
-    @remote("test.hold")
-    def _hold(self, parts: list[Window]) -> None:
-        if self.comm.rank:
-            self._local.windows.append(parts[self.comm.rank])
-
-    @remote("test.take_results")
-    def _take_results(self) -> list[Result]:
-        results, self._local.results = self._local.results, []
-        return results
 
     @remote("test.save")
     def _save(self) -> bytes:
@@ -71,7 +50,7 @@ class Worker:
     @remote("test.load")
     def _load(self, saved: list[bytes]) -> None:
         own = shards_of(self.comm.rank, self.comm.size)
-        self._local.checkpoint = {"runner": reshard([unpack(each) for each in saved], own)}
+        self.runner.saved = reshard([unpack(each) for each in saved], own)
 
 
 @contextmanager
