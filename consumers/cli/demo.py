@@ -2,11 +2,14 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from eddywatch.consumers.cli.screen import print_alert, say, show_logs
 from eddywatch.consumers.engine import STAGES, Engine
@@ -21,12 +24,14 @@ from eddywatch.consumers.service.serving import serve
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.consumers.workers.signals import stop_on_signals, wait_for
+from eddywatch.models.explain.wording import money
 from eddywatch.stream.simulator.simulation import simulate
-from eddywatch.stream.times import DAY_US, now_us
+from eddywatch.stream.times import DAY_US, NEVER, now_us
 from eddywatch.stream.transactions import Transactions, Window
 
 _TOWN = {"people": 500, "days": 730, "scheme_rate": 1.5, "window": "1d", "alert_rate": 0.005}
 _SECONDS_A_DAY = 1.0
+_DAYS_BETWEEN_RINGS, _RING_HOPS, _RING_AMOUNT, _KEPT_AT_A_HOP = 30, 4, 48_000, 0.98
 
 
 def run_demo(given: Settings, seconds: float | None) -> None:
@@ -61,16 +66,17 @@ def _stop_after(seconds: float | None) -> threading.Event:
 
 
 def _through_kafka(settings: Settings, stop: threading.Event) -> None:
+    show = _Show(settings, stop)
+
     def publish() -> None:
         with Publisher(settings) as publisher:
-            for day in _days(settings, stop):
-                publisher.send(day)
+            show.play(publisher.send)
 
-    def show() -> None:
+    def watch() -> None:
         for alert in follow(settings, stop):
-            print_alert(alert)
+            show.print_alert(alert)
 
-    tasks: list[Callable[[], None]] = [publish, show, lambda: serve(settings, stop)]
+    tasks: list[Callable[[], None]] = [publish, watch, lambda: serve(settings, stop)]
     with ThreadPoolExecutor(len(tasks)) as pool:
         running = [pool.submit(task) for task in tasks]
         for each in running:
@@ -86,27 +92,75 @@ def _through_kafka(settings: Settings, stop: threading.Event) -> None:
 def _without_broker(settings: Settings, stop: threading.Event) -> None:
     metrics = Metrics(STAGES, (), Health(settings.stall_timeout, now_us))
     metrics.health.ready = True
-    engine = Engine(settings, DAY_US, None, timer=metrics.timer)
+    engine, show = Engine(settings, DAY_US, None, timer=metrics.timer), _Show(settings, stop)
+    today = NEVER
+
+    def take(transactions: Transactions) -> None:
+        nonlocal today
+        metrics.count_input(len(transactions), 0, [])
+        metrics.health.beat("scoring")
+        day, results, alerts = int(transactions["ts_us"][0]) // DAY_US, [], []
+        if not engine.model:
+            results = engine.push(Window(day, transactions))
+        else:
+            if NEVER < today < day:
+                results = engine.push(Window(today, Transactions.concat([])))
+            today, alerts = day, engine.score(transactions).alerts
+        for result in results:
+            metrics.count_result(result)
+        for alert in *(alert for result in results for alert in result.alerts), *alerts:
+            show.print_alert(alert)
+        model_id = engine.model.id if engine.model else None
+        metrics.show_model(model_id, str(engine.device), engine.warm_up_progress)
+
     with serving(metrics, settings.metrics_host, settings.metrics_port):
-        for day in _days(settings, stop):
-            metrics.count_input(len(day), 0, [])
-            metrics.health.beat("scoring")
-            for result in engine.push(Window(int(day["ts_us"][0]) // DAY_US, day)):
-                metrics.count_result(result)
-                for alert in result.alerts:
-                    print_alert(alert)
-            model_id = engine.model.id if engine.model else None
-            metrics.show_model(model_id, str(engine.device), engine.warm_up_progress)
+        show.play(take)
 
 
-def _days(settings: Settings, stop: threading.Event) -> Iterator[Transactions]:
-    """The last two years: at once for the warm-up, and then at a pace that can be read."""
-    say(
-        f"Simulating a town of {settings.people} people, a day each second. eddywatch sees no"
-        f" labels, and learns from the first {ENOUGH_WINDOWS} days. Ctrl-C stops."
-    )
-    start_us = now_us() - (settings.days + 1) * DAY_US
-    for number, day in enumerate(simulate(settings, settings.seed, start_us)):
-        if stop.wait(_SECONDS_A_DAY if number > ENOUGH_WINDOWS + 5 else 0):
-            return
-        yield day.transactions.without_labels()
+class _Show:
+    """The town's last two years, with a ring now and then that is published hop by hop."""
+
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings, self._stop = settings, stop
+        self._published_s: dict[str, float] = {}  # the latest ring's payments, by their ids
+        self._has_alerted = False
+
+    def play(self, publish: Callable[[Transactions], None]) -> None:
+        """The warm-up goes at once, and the rest at a pace that can be read."""
+        settings, stop = self._settings, self._stop
+        say(
+            f"Simulating a town of {settings.people} people, a day each second. eddywatch sees no"
+            f" labels, and learns from the first {ENOUGH_WINDOWS} days. Ctrl-C stops."
+        )
+        start_us = now_us() - (settings.days + 1) * DAY_US
+        days = (
+            day.transactions.without_labels() for day in simulate(settings, settings.seed, start_us)
+        )
+        for day in islice(days, ENOUGH_WINDOWS + 1):
+            publish(day)
+        while not (self._has_alerted or stop.wait(_SECONDS_A_DAY)):
+            pass
+        for number, day in enumerate(days):
+            if stop.wait(_SECONDS_A_DAY):
+                return
+            publish(day)
+            if number % _DAYS_BETWEEN_RINGS == 2:
+                self._publish_ring(publish, day)
+
+    def print_alert(self, alert: dict[str, Any]) -> None:
+        self._has_alerted = True
+        published_s = self._published_s.get(alert["transaction"]["id"])
+        print_alert(alert, published_s and time.perf_counter() - published_s)
+
+    def _publish_ring(self, publish: Callable[[Transactions], None], day: Transactions) -> None:
+        """Among the day's last senders, in its last moment."""
+        names = [*dict.fromkeys(day["src"][::-1].tolist())][:_RING_HOPS]
+        ts_us, self._published_s = int(day["ts_us"].max()), {}
+        for hop, (src, dst) in enumerate(pairwise([*names, names[0]]), 1):
+            if self._stop.wait(_SECONDS_A_DAY):
+                return
+            id, amount = f"ring-{ts_us}-{hop}", round(_RING_AMOUNT * _KEPT_AT_A_HOP**hop, 2)
+            say(f"Publishing hop {hop} of a ring of {len(names)}: {src} -> {dst}  {money(amount)}")
+            self._published_s[id] = time.perf_counter()
+            publish(Transactions.of([id], [src], [dst], ts_us + hop, amount))
+        self._stop.wait(_SECONDS_A_DAY)

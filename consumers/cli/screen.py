@@ -67,7 +67,8 @@ def print_json(alert: dict[str, Any]) -> None:
     print(to_json(alert).decode(), flush=True)
 
 
-def print_alert(alert: dict[str, Any]) -> None:
+def print_alert(alert: dict[str, Any], latency_s: float | None = None) -> None:
+    """`latency_s` is the time since its transaction was published, if that is known."""
     transaction = alert["transaction"]
     amount = "" if transaction["amount"] is None else f"  {money(transaction['amount'])}"
     parts = [
@@ -76,6 +77,8 @@ def print_alert(alert: dict[str, Any]) -> None:
         (f"  score {min(alert['score'], 0.99999):.5f}", "red"),
         (f"  {alert['case_id']}{'  warm-up' if alert['warm_up'] else ''}", "dim"),
     ]
+    if latency_s:
+        parts.append((f"  {1000 * latency_s:,.0f} ms after publishing", "green"))
     stdout.print(Text.assemble(*((printable(text), style) for text, style in parts)))
     for reason in alert["reasons"]:
         stdout.print(printable(f"    {reason['code']}: {reason['text']}"))

@@ -12,12 +12,14 @@ DEMO = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"
 
 
 def watch(environment):
-    """Runs the demo until it shows an alert, reads its metrics, and presses Ctrl-C."""
+    """Runs the demo until it shows the alert on its ring, reads its metrics, and presses Ctrl-C."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(DEMO, env=os.environ | environment, **options) as demo:
         try:
             output = ""
-            while not re.search(r" -> .* score .*\n    \w+: ", output):
+            while not re.search(
+                r"hop 4 .*\n(.*\n)*.* -> .* ms after publishing\n    cycle: ", output
+            ):
                 output += (line := demo.stdout.readline())
                 assert line, output
             with urlopen(re.search(r"http://127.0.0.1:\d+/metrics", output)[0]) as response:
