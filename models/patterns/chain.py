@@ -22,7 +22,8 @@ def _search(
             continue
         hops, evidence = features[row].trail_hops, features[row].trail_evidence
         if hops < FEWEST_HOPS:  # its strongest stretch is too short, so it takes a weak hop too
-            if (before := follow(at, edges[at].funding)) == NONE:
+            before = follow(at, edges[at].funding)
+            if before == NONE:
                 continue
             hops, evidence = FEWEST_HOPS, evidence + edges[before].hop_evidence
         if improve(matches[row], evidence):

@@ -103,7 +103,8 @@ def fan_of(
             continue
         span, size = span_between(edge, root, horizon_us), total / found
         habit, apart = comparable(ever - acts, volume - total, size), span
-        if (flood := _last_two_days(hub, role, size)) > BURST_LEGS:
+        flood = _last_two_days(hub, role, size)
+        if flood > BURST_LEGS:
             # A flood's own legs beyond those looked at are no sign of a habit.
             habit, apart = max(comparable(ever, volume, size) - flood, 0.0), max(span, 2.0)
         burst = surprise(acts, span, habit + _PRIOR_HABIT, watched - apart)

@@ -83,7 +83,8 @@ def _search(
                 fit = amount_evidence(receipt.total, left, BROAD_DENSITY) + _EACH_PAYEE * (
                     found - 1
                 )
-                if (together := by_habit(fit + promptness, edge) + novelty / found) > evidence:
+                together = by_habit(fit + promptness, edge) + novelty / found
+                if together > evidence:
                     evidence, best = together, found
             if improve(matches[row], evidence + unusual):
                 add_leg(matches[row], source)

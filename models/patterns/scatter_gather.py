@@ -38,7 +38,8 @@ def _search(
     room, mules = np.empty(RECEIPTS, np.int64), np.empty(MOST_MULES, np.int64)
     for row, at in enumerate(positions):
         edge, sums = edges[at], features[row].receiver.sums
-        if (funding := follow(at, edge.funding)) == NONE or not edge.previous[RECEIVER]:
+        funding = follow(at, edge.funding)
+        if funding == NONE or not edge.previous[RECEIVER]:
             continue
         if (
             comparable(sums[COUNT, RECEIVER, WEEK], sums[VOLUME, RECEIVER, WEEK], edge.total)

@@ -34,7 +34,7 @@ JUST_UNDER = 0.7
 """A part is from this share of the threshold up to it."""
 
 LARGE = 0.4
-"""Whoever moves other sums from this share of the threshold up, as a payroll does, hides nothing."""
+"""Whoever also moves sums from this share of the threshold up, as a payroll does, hides nothing."""
 
 _PRIOR_HABIT = 0.1
 _SAMPLE = 256  # the latest edges, from which it is judged how rare such amounts are

@@ -35,8 +35,9 @@ def record_sizes(edges: Records, first: int, horizon_us: int) -> None:
         if takes_part(edge):
             _join_parts(edges, at, PART_GAP_UNITS * horizon_us // UNITS)
             edge.size_class = _ANY if math.isnan(edge.total) else size_class(edge.total)
-        elif (last := _last_part(edges, at)) != NONE:
-            edge.previous_part = at - last
+        else:
+            last = _last_part(edges, at)
+            edge.previous_part = 0 if last == NONE else at - last
         for role in range(2):
             other = follow(at, edge.previous[role])
             while other != NONE and edges[other].size_class <= edge.size_class:

@@ -70,7 +70,8 @@ def _pass_time(traffic: Record, pause_us: int, unit_us: int) -> None:
     """No pause counts for more than a unit, so a wrong time and the return from it cancel out."""
     before_us, tick_us = traffic.watched_us, unit_us // _TICKS
     traffic.watched_us = max(before_us + min(max(pause_us, -unit_us), unit_us), 0)
-    if units := (traffic.watched_us // tick_us - before_us // tick_us) / _TICKS:
+    units = (traffic.watched_us // tick_us - before_us // tick_us) / _TICKS
+    if units != 0:
         traffic.live *= math.exp(-units / UNITS)
         for role in range(2):
             traffic.crowd[role] *= math.exp(-units)

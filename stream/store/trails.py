@@ -38,7 +38,7 @@ BUSY = 64
 would fit by chance, so none is tried."""
 
 FORWARDER = 8
-"""An account that has passed on so many such sums in about a month does so as a matter of course."""
+"""An account that has passed on so many such sums in about a month does so by habit."""
 
 HOPELESS = -4.0
 """A hop with no more evidence than this is left out of trails."""
