@@ -29,7 +29,7 @@ def surprise(events: int, span: float, habit: float, watched: float) -> float:
     span. The rate is then gamma distributed and the count negative binomial, which gives a new
     account room to be a shop. Times are in units.
     """
-    more, odds = events - 1.0, span / (max(watched, 0.0) + 1)  # the last event itself is given
+    more, odds = events - 1.0, span / (watched + 1)  # the last event itself is given
     if more <= habit * odds:
         return -math.inf
     ways = math.lgamma(more + habit) - math.lgamma(habit) - math.lgamma(more + 1)
@@ -44,10 +44,11 @@ def span_between(first: Record, last: Record, horizon_us: int) -> float:
 
 
 @compiled
-def watched_for(edge: Record, party: int, horizon_us: int) -> float:
-    """The units of time that an account's habits are known from."""
+def watched_before(edge: Record, party: int, span: float, horizon_us: int) -> float:
+    """The units of time before a span, from which the habits of an edge's party are known."""
     unit_us = horizon_us / UNITS
-    return exposure_us(edge.age_s[party] * SECOND_US + unit_us / 2, MONTH) / unit_us
+    age_us = edge.age_s[party] * SECOND_US + unit_us / 2
+    return max(exposure_us(age_us, MONTH) - exposure_us(span * unit_us, MONTH), 0.0) / unit_us
 
 
 @compiled

@@ -10,7 +10,7 @@ from eddywatch.models.patterns.bursts import (
     maturity,
     span_between,
     surprise,
-    watched_for,
+    watched_before,
 )
 from eddywatch.models.patterns.matches import add_leg
 from eddywatch.stream.compiled import compiled, inlined
@@ -20,12 +20,13 @@ from eddywatch.stream.store.features import DAY, MONTH, WEEK
 from eddywatch.stream.store.odds import (
     comparable,
     exposure_us,
+    faded,
     log_odds,
 )
 from eddywatch.stream.store.sizes import Positions
 from eddywatch.stream.store.table import Record, Records
-from eddywatch.stream.store.traffic import is_coarse, is_fresh
-from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.store.traffic import UNITS, is_coarse, is_fresh
+from eddywatch.stream.times import DAY_US, SECOND_US
 
 FEWEST_LEGS = 4
 BUSIEST = 10 * BURST_LEGS
@@ -53,10 +54,8 @@ def may_burst(hub: Record, role: int, size: float, traffic: Record) -> bool:
     rate = month / exposure_us(traffic.watched_us + 1.0, MONTH)
     for scale in (DAY, WEEK):
         expected = rate * exposure_us(traffic.watched_us + 1.0, scale)
-        if (
-            comparable(counts[scale - DAY], volumes[scale - DAY], size)
-            > expected + 1 + math.sqrt(expected) / 2
-        ):
+        lately = comparable(counts[scale - DAY], volumes[scale - DAY], size)
+        if lately > expected + 1 + math.sqrt(expected) / 2:
             return True
     return False
 
@@ -79,41 +78,37 @@ def fan_of(
     that is no burst, or has less than `fewest` separate acts, has evidence of -inf.
     """
     root, traffic = edges[at], edges[at].traffic
-    watched, ripe = watched_for(root, party, horizon_us), maturity(traffic, horizon_us)
-    ever, volume = hub.novel[0, role, MONTH - DAY], hub.novel[1, role, MONTH - DAY]
-    usual_fresh = min(max(traffic.fresh[1 - role], 0.02), _FRESH_IN_SCHEMES)
-    usual_known = min(max(traffic.acquainted, 0.02), 0.98)
-    honest_known = usual_known + (1 - usual_known) * _ACQUAINTED_IN_HONEST_BURSTS
-    crowded = crowding(traffic, role)
-    found, acts, total, fresh, aloof = 0, 0, 0.0, 0.0, 0.0
+    others, volume = float(hub.novel[0, role, MONTH - DAY]), float(hub.novel[1, role, MONTH - DAY])
+    found, acts, total, log_total, fresh, aloof = 0, 0, 0.0, 0.0, 0.0, 0.0
     for leg in legs:
         edge = edges[leg]
         if not is_first_contact(edge) or found == len(room):
             continue
-        is_new = is_fresh(edge, 1 - role, horizon_us)
-        acts += not (found and _in_batch(edge, edges[room[found - 1].leg], role, is_new, traffic))
-        total += edge.amount
-        # Half of all fans are taken to use accounts that were opened for them.
-        fresh += log_odds(is_new, _FRESH_IN_SCHEMES, usual_fresh)
-        # An honest burst, such as a collection, is often among people who share counterparties.
-        aloof += log_odds(edge.acquainted, usual_known, honest_known)
+        is_new, weight = is_fresh(edge, 1 - role, horizon_us), faded(root.ts_us - edge.ts_us, MONTH)
+        if not (found and _in_batch(edge, edges[room[found - 1].leg], role, is_new, traffic)):
+            acts, others, volume = acts + 1, others - weight, volume - weight * edge.amount
+        total, log_total = total + edge.amount, log_total + math.log(edge.amount)
+        fresh += _fresh_evidence(is_new, traffic.fresh[1 - role])
+        aloof += _aloof_evidence(edge.acquainted, traffic.acquainted)
         stretch, found = room[found], found + 1
         stretch.leg, stretch.total, stretch.evidence = leg, total, -math.inf
         if acts < fewest:
             continue
-        span, size = span_between(edge, root, horizon_us), total / found
-        habit, apart = comparable(ever - acts, volume - total, size), span
+        span, size = span_between(edge, root, horizon_us), math.exp(log_total / found)
+        habit, apart = comparable(others, volume, size), span
         flood = _last_two_days(hub, role, size)
-        if flood > BURST_LEGS:
-            # A flood's own legs beyond those looked at are no sign of a habit.
-            habit, apart = max(comparable(ever, volume, size) - flood, 0.0), max(span, 2.0)
-        burst = surprise(acts, span, habit + _PRIOR_HABIT, watched - apart)
+        if flood > BURST_LEGS:  # its own legs beyond those looked at are no sign of a habit
+            habit, apart = (
+                max(habit + acts - flood, 0.0),
+                max(span, 2 * DAY_US * UNITS / horizon_us),
+            )
+        watched = watched_before(root, party, apart, horizon_us)
+        burst = surprise(acts, span, habit + _PRIOR_HABIT, watched)
         if burst > -math.inf:
-            # Each length that is tried is another chance of a coincidence.
-            burst = max(burst, 0.0) * ripe - math.log(2)
-            burst = min(burst, _HONEST_BURST) + math.log1p(max(burst - _HONEST_BURST, 0.0))
+            burst = _tempered(burst, maturity(traffic, horizon_us)) + crowding(traffic, role)
+            # Half of all fans are taken to use accounts that were opened for them.
             burst += min(math.log1p(math.exp(fresh)), 6.0) - math.log(2)
-            stretch.evidence = burst + min(max(aloof, -5.0), 1.0) + crowded
+            stretch.evidence = burst + min(max(aloof, -5.0), 1.0)
     return room[:found]
 
 
@@ -122,6 +117,26 @@ def add_fan(match: Record, fan: Records, last: int) -> None:
     """Adds a fan's legs to a match, from the newest back to this one."""
     for place in range(last + 1):
         add_leg(match, fan[place].leg)
+
+
+@compiled
+def _tempered(burst: float, maturity: float) -> float:
+    """The evidence in a surprising count. Each length that is tried is another chance of one."""
+    evidence = max(burst, 0.0) * maturity - math.log(2)
+    return min(evidence, _HONEST_BURST) + math.log1p(max(evidence - _HONEST_BURST, 0.0))
+
+
+@compiled
+def _fresh_evidence(is_new: bool, usual: float) -> float:
+    return log_odds(is_new, _FRESH_IN_SCHEMES, min(max(usual, 0.02), _FRESH_IN_SCHEMES))
+
+
+@compiled
+def _aloof_evidence(acquainted: bool, usual: float) -> float:
+    """An honest burst, such as a collection, is often among people who share other counterparties.
+    A scheme's accounts share them no more than any strangers do."""
+    usual = min(max(usual, 0.02), 0.98)
+    return log_odds(acquainted, usual, usual + (1 - usual) * _ACQUAINTED_IN_HONEST_BURSTS)
 
 
 @compiled

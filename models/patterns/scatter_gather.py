@@ -12,11 +12,10 @@ from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import DUST, NONE, follow
-from eddywatch.stream.store.features import COUNT, VOLUME, WEEK
 from eddywatch.stream.store.odds import (
-    comparable,
     novelty_evidence,
     origin_evidence,
+    weekly,
 )
 from eddywatch.stream.store.sizes import Positions, recent
 from eddywatch.stream.store.table import Records
@@ -37,17 +36,14 @@ def _search(
 ) -> None:
     room, mules = np.empty(RECEIPTS, np.int64), np.empty(MOST_MULES, np.int64)
     for row, at in enumerate(positions):
-        edge, sums = edges[at], features[row].receiver.sums
+        edge, collector = edges[at], features[row].receiver
         funding = follow(at, edge.funding)
-        if funding == NONE or not edge.previous[RECEIVER]:
-            continue
-        if (
-            comparable(sums[COUNT, RECEIVER, WEEK], sums[VOLUME, RECEIVER, WEEK], edge.total)
-            >= BUSY
-        ):
+        if funding == NONE or weekly(collector, RECEIVER, edge.total) >= BUSY:
             continue
         mules[0], found = at, 1
         evidence = edge.hop_evidence + novelty_evidence(edge.novel, edge.traffic)
+        if evidence <= 0:
+            continue
         for leg in recent(edges, at, RECEIVER, RECEIVER, DUST * edge.total, horizon_us, room):
             other, source = edges[leg], follow(leg, edges[leg].funding)
             if source == NONE or edges[source].ends[SENDER] != edges[funding].ends[SENDER]:
@@ -79,8 +75,7 @@ class ScatterGather(Pattern):
         hops = hops_of(legs)
         out, back = hops[1::2], hops[0::2]
         origin, collector, mules = out[0].sender, back[0].receiver, [hop.sender for hop in back]
-        text = (
-            f"{origin} spread {total_of(out, 'money')} over {count(len(mules), 'account')}, which"
-        )
+        accounts = count(len(mules), "account")
+        text = f"{origin} spread {total_of(out, 'money')} over {accounts}, which"
         text += f" passed {total_of(back, 'it')} on to {collector} within {span_of(legs)}"
         return text, [origin, collector, *mules]

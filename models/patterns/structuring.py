@@ -15,7 +15,7 @@ from eddywatch.models.patterns.bursts import (
     maturity,
     span_between,
     surprise,
-    watched_for,
+    watched_before,
 )
 from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
@@ -66,7 +66,6 @@ def _search(
             if found < FEWEST_PARTS:
                 continue
             habit = large + _earlier(hub, role, large, volume, threshold) + _PRIOR_HABIT
-            watched = watched_for(edge, role, horizon_us)
             weight, novelty, rarity = max(maturity(edge.traffic, horizon_us), 0.5), 0.0, math.nan
             for last in range(min(found, BURST_LEGS)):
                 oldest = edges[parts[last]]
@@ -74,7 +73,8 @@ def _search(
                 if last + 1 < FEWEST_PARTS:
                     continue
                 span = span_between(oldest, edge, horizon_us)
-                burst = surprise(last + 1, span, habit - last - 1, watched - span)
+                watched = watched_before(edge, role, span, horizon_us)
+                burst = surprise(last + 1, span, habit - last - 1, watched)
                 if burst > -math.inf and math.isnan(rarity):
                     rarity = _rarity(edges, at, threshold, horizon_us)
                 if improve(match, burst + weight * (min(max(novelty, 0.0), 3.0) + rarity)):

@@ -43,7 +43,9 @@ EDGE = np.dtype(
         ("larger", "i4", 2),  # the latest of those that is of a higher size class
         ("ends", "i8", 2),  # the keys of the sender and the receiver
         ("hop_evidence", "f4"),  # that the receipt funded it
-        ("ring", "i4"),  # a receipt whose trail leads back to this edge's receiver
+        # Of the other receipts, one whose trail leads back to the receiver, or else the next best.
+        ("runner_up", "i4"),
+        ("runner_up_evidence", "f4"),
         ("trail_start", "i4"),  # the oldest edge of its trail, which the log keeps for its sake
         ("opposite", "i4", 2),  # the sender's latest receipt, and the receiver's latest payment
         ("previous_in_pair", "i4"),  # this sender's previous payment to this receiver
@@ -88,7 +90,9 @@ def link_to(number: int, earlier: int) -> int:
 @inlined
 def latest_of(edges: Records, position: int, party: int, role: int) -> int:
     """The last edge up to this one, in which the account that is its `party` had this role."""
-    return position if role == party else follow(position, edges[position].opposite[party])
+    edge = edges[position]
+    is_own = (role == party) | (edge.ends[0] == edge.ends[1])
+    return position if is_own else follow(position, edge.opposite[party])
 
 
 @inlined

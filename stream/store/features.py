@@ -4,7 +4,7 @@ They count in seconds, whatever the window. Compiled code writes them as a recor
 them as a row of numbers, by name.
 
 >>> ARRIVAL_FEATURES[:2], ARRIVAL_FEATURES[-1]
-(('sender.sent_5m', 'sender.sent_1h'), 'transaction.ring_evidence')
+(('sender.sent_5m', 'sender.sent_1h'), 'transaction.wait_s')
 """
 
 import math
@@ -56,8 +56,6 @@ _OF_TRANSACTION = (
     "trail_evidence",
     "share_passed_on",
     "wait_s",
-    "ring_hops",
-    "ring_evidence",
 )
 
 _PARTY = np.dtype([(field, "f4", shape) for field, (shape, _) in _OF_PARTY.items()])

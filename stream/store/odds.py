@@ -88,8 +88,14 @@ def rivals(party: Record, role: int, novel: bool, amount: float, ago_us: int) ->
     if not novel:
         count = party.sums[COUNT, role, WEEK] - count
         volume = party.sums[VOLUME, role, WEEK] - volume
-    own = math.exp(-math.log(2) * max(ago_us, 0) / HALF_LIVES_US[WEEK])
+    own = faded(ago_us, WEEK)
     return comparable(count - own, volume - own * amount, amount)
+
+
+@compiled
+def weekly(party: Record, role: int, amount: float) -> float:
+    """An account's transactions in this role of about this size or more, halving in a week."""
+    return comparable(party.sums[COUNT, role, WEEK], party.sums[VOLUME, role, WEEK], amount)
 
 
 @compiled
@@ -100,6 +106,12 @@ def comparable(count: float, volume: float, amount: float) -> float:
     """
     most = _COMPARABLE * volume / amount
     return max(most if most < count else count, 0.0)
+
+
+@compiled
+def faded(ago_us: int, scale: int) -> float:
+    """What a transaction of some time ago counts for in a fading sum."""
+    return math.exp(-math.log(2) * max(ago_us, 0) / HALF_LIVES_US[scale])
 
 
 @compiled

@@ -7,7 +7,7 @@ import math
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.edge import takes_part
-from eddywatch.stream.store.features import COUNT, DAY, MONTH, SCALES
+from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, MONTH, SCALES
 from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.times import HOUR_US, SECOND_US
 
@@ -48,9 +48,8 @@ def record_traffic(edges: Records, first: int, horizon_us: int, features: Record
             for role in range(2):
                 fresh = is_fresh(edge, role, horizon_us)
                 traffic.fresh[role] += step * (fresh - traffic.fresh[role])
-                novel = (own.receiver if role else own.sender).novel
-                begins = _BURST <= novel[0, role, 0] < _BURST + 1
-                traffic.crowd[role] += begins and novel[0, role, MONTH - DAY] < 3 * _BURST
+                party = own.receiver if role else own.sender
+                traffic.crowd[role] += _begins_burst(party, role, traffic)
 
 
 @inlined
@@ -75,3 +74,11 @@ def _pass_time(traffic: Record, pause_us: int, unit_us: int) -> None:
         traffic.live *= math.exp(-units / UNITS)
         for role in range(2):
             traffic.crowd[role] *= math.exp(-units)
+
+
+@compiled
+def _begins_burst(party: Record, role: int, traffic: Record) -> bool:
+    """Whether this first contact takes the account's day well past what its month would give it."""
+    today, month = party.novel[0, role, 0], party.novel[0, role, MONTH - DAY]
+    days = min(traffic.watched_us, HALF_LIVES_US[MONTH]) / HALF_LIVES_US[DAY]
+    return bool(0 <= today - _BURST - 1.5 * (month - today) / max(days, 1.0) < 1)

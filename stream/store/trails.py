@@ -5,24 +5,27 @@ account twice. Its evidence is the novelty of its last edge, plus that of each h
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import NONE, follow
-from eddywatch.stream.store.features import COUNT, HALF_LIVES_US, MONTH, VOLUME, WEEK
+from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
     amount_evidence,
     comparable,
     density_near,
+    faded,
     novelty_evidence,
-    origin_evidence,
     passes_on,
     rivals,
     time_evidence,
+    weekly,
 )
-from eddywatch.stream.store.sizes import recent, record_sizes
+from eddywatch.stream.store.sizes import Positions, recent, record_sizes
 from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.traffic import record_traffic
 from eddywatch.stream.times import SECOND_US
@@ -53,6 +56,24 @@ FORWARDED = 1.0
 """A hop with more evidence than this counts towards an account's habit of passing money on."""
 
 
+class _Trail(NamedTuple):
+    """A trail that an edge could take. Its evidence leaves out that edge's novelty."""
+
+    funding: int
+    last_hop: float
+    hops: int
+    evidence: float
+    strongest_hops: int
+    start: int
+    """These three are of its strongest stretch, which may leave out the oldest hops."""
+
+    as_ring: float
+    """Its evidence with one more hop, if that leads back to the edge's receiver."""
+
+
+_NO_TRAIL = _Trail(NONE, 0.0, 0, -math.inf, 0, NONE, -math.inf)
+
+
 def extend_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
     """Completes the edges from position `first` on, which are in their pairs and accounts."""
     record_traffic(edges, first, horizon_us, features)
@@ -72,16 +93,14 @@ def hop_evidence(
     for whole_came in range(min(receipt.parts, 2)):
         came = receipt.total if whole_came else receipt.amount
         for whole_left in range(min(payment.parts, 2)):
-            evidence = amount_evidence(
-                came, payment.total if whole_left else payment.amount, density
-            )
-            evidence += IN_PARTS * (whole_came + whole_left)
+            left = payment.total if whole_left else payment.amount
+            evidence = amount_evidence(came, left, density) + IN_PARTS * (whole_came + whole_left)
             if evidence > best:
                 best, size = evidence, came
     if best == -math.inf:
         return best
     wait_us = payment.ts_us - receipt.ts_us
-    others = rivals(sender, 1, receipt.novel, size, wait_us)
+    others = rivals(sender, RECEIVER, receipt.novel, size, wait_us)
     return best + time_evidence(wait_us, receipt.novel, others, payment.traffic, horizon_us)
 
 
@@ -103,8 +122,7 @@ def by_habit(evidence: float, payment: Record) -> float:
 @compiled
 def is_traced(payment: Record, sender: Record) -> bool:
     """Whether to look for what funded a payment, which is not done for dust, nor at a shop."""
-    count, volume = sender.sums[COUNT, 1, WEEK], sender.sums[VOLUME, 1, WEEK]
-    if not payment.parts or comparable(count, volume, payment.total) >= BUSY:
+    if not payment.parts or weekly(sender, RECEIVER, payment.total) >= BUSY:
         return False
     return not payment.total < NEGLIGIBLE * math.exp(payment.traffic.log_amount)
 
@@ -114,76 +132,80 @@ def _record_trails(edges: Records, first: int, horizon_us: int, features: Record
     room = np.empty(RECEIPTS, np.int64)
     for at in range(first, len(edges)):
         edge, own = edges[at], features[at - first]
-        _recall_habits(edges, at, own.sender)
         edge.hops, own.trail_hops, own.share_passed_on, own.wait_s = 1, 1, math.nan, math.nan
-        if not edge.opposite[0] or not is_traced(edge, own.sender):
+        _recall_habits(edges, at, own.sender, horizon_us)
+        if edge.opposite[SENDER] and is_traced(edge, own.sender):
+            least = edge.amount / MOST_PASSED_ON
+            receipts = recent(edges, at, SENDER, RECEIVER, least, horizon_us, room)
+            _choose_trail(edges, at, receipts, own, horizon_us)
+
+
+@inlined
+def _choose_trail(
+    edges: Records, at: int, receipts: Positions, own: Record, horizon_us: int
+) -> None:
+    edge, density = edges[at], 0.0
+    best, next_best = _NO_TRAIL, _NO_TRAIL
+    for funding in receipts:
+        receipt = edges[funding]
+        if receipt.ends[SENDER] == edge.ends[RECEIVER] or not _may_fund(receipt, edge):
             continue
-        best, best_ring, plainest, density = -math.inf, -math.inf, -math.inf, 0.0
-        for funding in recent(edges, at, 0, 1, edge.amount / MOST_PASSED_ON, horizon_us, room):
-            receipt = edges[funding]
-            if receipt.ends[0] == edge.ends[1] or not _may_fund(receipt, edge):
-                continue
-            density = density or density_near(edges, at, edge.total, horizon_us)
-            hop = hop_evidence(receipt, edge, own.sender, density, horizon_us)
-            plainest, hop = max(plainest, hop), by_habit(hop, edge)
-            if hop <= HOPELESS:
-                continue
-            evidence = hop + novelty_evidence(edge.novel, edge.traffic)
-            hops, strongest_hops, start, gain, ring = _walk(edges, funding, edge)
-            if evidence + gain > best:
-                best = evidence + gain
-                edge.funding, edge.hop_evidence, edge.hops = at - funding, hop, hops
-                edge.trail_start = at - start if best > 0 else 0
-                own.trail_hops, own.trail_evidence = strongest_hops, best
-                own.share_passed_on = edge.total / receipt.total
-                own.wait_s = (edge.ts_us - receipt.ts_us) / SECOND_US
-            if evidence + ring > best_ring:
-                best_ring = evidence + ring
-                edge.ring, own.ring_hops, own.ring_evidence = at - funding, hops + 1, best_ring
-        edge.is_forward = plainest > FORWARDED
+        density = density or density_near(edges, at, edge.total, horizon_us)
+        hop = hop_evidence(receipt, edge, own.sender, density, horizon_us)
+        edge.is_forward |= hop > FORWARDED
+        hop = by_habit(hop, edge)
+        if hop > HOPELESS:
+            trail = _extended(edges, funding, edge, hop)
+            if trail.evidence > best.evidence:
+                best, trail = trail, best
+            if (trail.as_ring, trail.evidence) > (next_best.as_ring, next_best.evidence):
+                next_best = trail
+    if next_best.funding != NONE:
+        edge.runner_up, edge.runner_up_evidence = at - next_best.funding, next_best.last_hop
+    if best.funding != NONE:
+        edge.funding, edge.hop_evidence, edge.hops = at - best.funding, best.last_hop, best.hops
+        own.trail_hops = best.strongest_hops
+        own.trail_evidence = best.evidence + novelty_evidence(edge.novel, edge.traffic)
+        own.share_passed_on = edge.total / edges[best.funding].total
+        own.wait_s = (edge.ts_us - edges[best.funding].ts_us) / SECOND_US
+        edge.trail_start = at - best.start if own.trail_evidence > 0 else 0
 
 
 @inlined
 def _may_fund(receipt: Record, payment: Record) -> bool:
     alone = passes_on(receipt.amount, payment.amount) | passes_on(receipt.amount, payment.total)
-    return (
-        alone | passes_on(receipt.total, payment.amount) | passes_on(receipt.total, payment.total)
-    )
+    whole = passes_on(receipt.total, payment.amount) | passes_on(receipt.total, payment.total)
+    return alone | whole
 
 
 @inlined
-def _walk(edges: Records, funding: int, payment: Record) -> tuple[int, int, int, float, float]:
-    """Follows a receipt's trail back, as far as a payment could extend it.
-
-    Returns:
-        The edges of the longer trail. Then those of its strongest stretch, the position of the
-        oldest in that, and what the stretch's earlier hops add. Last, what they would add as a
-        ring, with its origin, if the next edge back was sent by the payment's receiver.
-    """
-    at, hops, added, ring = funding, 2, 0.0, -math.inf
-    strongest_hops, start, gain = 2, funding, 0.0
+def _extended(edges: Records, funding: int, payment: Record, last_hop: float) -> _Trail:
+    """A receipt's trail with a payment added, back to where it meets the payment's receiver."""
+    at, hops, evidence, as_ring = funding, 2, last_hop, -math.inf
+    strongest_hops, start, strongest = hops, at, evidence
     while hops < min(edges[funding].hops + 1, MOST_HOPS):
-        added += edges[at].hop_evidence
+        evidence += edges[at].hop_evidence
         at = follow(at, edges[at].funding)
         if at == NONE:
             break
-        if edges[at].ends[0] == payment.ends[1]:
-            ring = added + origin_evidence(edges[at], payment.traffic)
+        if edges[at].ends[SENDER] == payment.ends[RECEIVER]:
+            as_ring = evidence
             break
         hops += 1
-        if added > gain:
-            strongest_hops, start, gain = hops, at, added
-    return hops, strongest_hops, start, gain, ring
+        if evidence > strongest:
+            strongest_hops, start, strongest = hops, at, evidence
+    return _Trail(funding, last_hop, hops, strongest, strongest_hops, start, as_ring)
 
 
 @inlined
-def _recall_habits(edges: Records, at: int, sender: Record) -> None:
-    edge, last = edges[at], follow(at, edges[at].previous[0])
-    count, volume = sender.sums[COUNT, 0, WEEK], sender.sums[VOLUME, 0, WEEK]
+def _recall_habits(edges: Records, at: int, sender: Record, horizon_us: int) -> None:
+    edge, last = edges[at], follow(at, edges[at].previous[SENDER])
+    count, volume = sender.sums[COUNT, SENDER, WEEK], sender.sums[VOLUME, SENDER, WEEK]
     edge.peers = comparable(count - 1, volume - edge.total, edge.total)
-    if last != NONE and (edges[last].forwards or edges[last].is_forward):
-        before = edges[last]
-        left = 2 ** -min(abs(edge.ts_us - before.ts_us) / HALF_LIVES_US[MONTH], 1.0)
-        amount = before.amount if before.is_forward and before.amount > 0 else 0.0
+    if last == NONE:
+        return
+    before, pause_us = edges[last], edge.ts_us - edges[last].ts_us
+    if (before.forwards or before.is_forward) and pause_us <= horizon_us:
+        left, has_volume = faded(pause_us, MONTH), before.is_forward and before.amount > 0
         edge.forwards = left * (before.forwards + before.is_forward)
-        edge.forwarded = left * (before.forwarded + amount)
+        edge.forwarded = left * (before.forwarded + (before.amount if has_volume else 0.0))
