@@ -29,6 +29,10 @@ RECEIPTS = 32
 BUSY = 240
 """An account with so many receipts of this size in about ten days is a shop, and no collector."""
 
+PAYROLL = 4 * MOST_MULES
+"""An origin that has made so many such payments in about ten days pays wages or benefits. Those
+whom it pays often have a landlord or a shop in common."""
+
 
 @compiled
 def _search(
@@ -42,7 +46,7 @@ def _search(
             continue
         mules[0], found = at, 1
         evidence = edge.hop_evidence + novelty_evidence(edge.novel, edge.traffic)
-        if evidence <= 0:
+        if evidence <= 0 or edges[funding].peers >= PAYROLL:
             continue
         for leg in recent(edges, at, RECEIVER, RECEIVER, DUST * edge.total, horizon_us, room):
             other, source = edges[leg], follow(leg, edges[leg].funding)
