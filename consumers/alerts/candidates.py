@@ -23,8 +23,12 @@ from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.store import Piece
 
 Stage: TypeAlias = Literal["arrival", "window"]
+
+OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
+"""Among a waiting batch's `scores`: what came of each arrival that had the evidence to alert."""
 
 FEWEST_FETCHED, MOST_FETCHED = 16, 4096
 """Asking the window pass about one transaction costs as much as about many. So the next strongest
@@ -36,6 +40,7 @@ class Candidates(ABC):
 
     Attributes:
         index: That of the window which the batch is in.
+        now: The same, unless that is far ahead by a wrong clock. Cases and the budget go by this.
         strength: [rows], -log(1 - score).
     """
 
@@ -50,7 +55,8 @@ class Candidates(ABC):
         fusion: ScoreFusion,
         detectors: Mapping[str, BaseDetector],
     ) -> None:
-        self.index, self.batch, self.strength = index, batch, strength
+        self.index = self.now = index
+        self.batch, self.strength = batch, strength
         self.model, self.fusion, self._detectors = model, fusion, detectors
         self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
@@ -68,6 +74,13 @@ class Candidates(ABC):
         is_named = np.isin(self.batch.transactions.payment_keys, keys)
         return np.flatnonzero(is_named & (self.batch.positions >= 0)).tolist()
 
+    def strongest_pattern(self, row: int) -> str:
+        """Its name, or nothing if none has the evidence to be named."""
+        signals = self._signals(row)
+        patterns = (name for name, each in self._detectors.items() if each.kind == "evidence")
+        named = [name for name in patterns if signals[name] >= LEAST_EVIDENCE]
+        return max(named, key=signals.__getitem__, default="")
+
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
             if row not in self._grounds:
@@ -78,6 +91,9 @@ class Candidates(ABC):
     @abstractmethod
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         """In any order."""
+
+    def _signals(self, row: int) -> Mapping[str, float]:
+        return self.explain(row).details.signals
 
     def _fetched_with(self, row: int) -> list[int]:
         return [row]
@@ -111,17 +127,14 @@ class ArrivalCandidates(Candidates):
     stage: Stage = "arrival"
 
     def __init__(
-        self, index: int, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
+        self, piece: Piece, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
     ) -> None:
-        strength, ensemble = scored.fused.strength.numpy(), scorer.ensemble
-        super().__init__(index, scored.batch, strength, model, scorer.fusion, ensemble.detectors)
-        self.past, self._scored, self._ensemble = scorer.strengths, scored, ensemble
+        strength, detectors = scored.fused.strength.numpy(), scorer.ensemble.detectors
+        super().__init__(piece.index, scored.batch, strength, model, scorer.fusion, detectors)
+        self.now, self.past, self._scored = piece.now, scorer.strengths, scored
 
-    def strongest_pattern(self, row: int) -> str:
-        """Its name, or nothing if none has the evidence to be named."""
-        raw = dict(zip(self._ensemble.detectors, self._scored.raw[row].tolist(), strict=True))
-        named = [name for name in self._ensemble.patterns if raw[name] >= LEAST_EVIDENCE]
-        return max(named, key=raw.__getitem__, default="")
+    def _signals(self, row: int) -> Mapping[str, float]:
+        return dict(zip(self._detectors, self._scored.raw[row].tolist(), strict=True))
 
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         return ScoreDetails.of(self._scored.fused, torch.tensor(rows))
@@ -131,17 +144,19 @@ class WindowCandidates(Candidates):
     """The transactions of a window that has closed, in time order.
 
     Attributes:
+        has_alerted, was_evident: [rows], whether each did so, or had the evidence to, on arrival.
         is_open: [rows], whether each may still alert. It may not if it did on arrival, or if its
             edge has left the log.
     """
 
     stage: Stage = "window"
 
-    def __init__(self, batch: Batch, scored: ScoredWindow, has_alerted: NDArray[np.bool_]) -> None:
+    def __init__(self, batch: Batch, scored: ScoredWindow) -> None:
         parts = scored.scores.strength, scored.model, scored.fusion, scored.ensemble.detectors
         super().__init__(scored.snapshot.index, batch, *parts)
-        self.scored, self.has_alerted = scored, has_alerted
-        self.is_open = ~has_alerted & (batch.positions >= 0)
+        outcomes = batch.scores.get(OUTCOME, np.zeros(len(batch)))
+        self.scored, self.has_alerted, self.was_evident = scored, outcomes == ALERTED, outcomes > 0
+        self.is_open = ~self.has_alerted & (batch.positions >= 0)
 
     def strongest_first(self, chosen: NDArray[np.bool_]) -> list[int]:
         rows = np.flatnonzero(chosen & self.is_open)
@@ -152,7 +167,9 @@ class WindowCandidates(Candidates):
 
     def _fetched_with(self, row: int) -> list[int]:
         count = min(max(len(self._explanations), FEWEST_FETCHED), MOST_FETCHED)
-        weaker = np.flatnonzero(self.is_open & (self.strength <= self.strength[row]))
+        is_next = self.is_open & (self.strength <= self.strength[row])
+        is_next[[*self._grounds]] = False
+        weaker = np.flatnonzero(is_next)
         strongest = weaker[np.argsort(-self.strength[weaker], kind="stable")[:count]]
         return [*dict.fromkeys([row, *strongest.tolist()])]
 

@@ -51,7 +51,7 @@ class Cases:
         return self._follow_ups[now // self.period]
 
     def file(self, case: str, suspects: Sequence[int], now: int, kind: str = "") -> None:
-        """Adds an alert. Its `kind` is the pattern that it was raised for on arrival, if any."""
+        """Adds an alert. Its `kind` is its strongest pattern, if it has one."""
         self._follow_ups[now // self.period] += case in self._sizes
         kinds = self._alerts.setdefault(now // self.period, {}).setdefault(case, [])
         kinds += [kind] * (len(kinds) < ALERTS_PER_CASE)

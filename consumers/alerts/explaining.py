@@ -24,6 +24,7 @@ MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS = 4, 40, 30
 HUB_COUNTERPARTIES = 30
 """An account with more counterparties ties alerts into one case only as their first suspect."""
 
+_NAMES = {"arrival": "The arrival model"}
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
 _PLAIN_EVIDENCE = 10  # a pattern with this much is taken for all that the trees went by
 _SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for cause in CAUSES])
@@ -169,7 +170,7 @@ def _overview(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Reason
         for party in ("sender", "receiver")
     )
     account = subject.leg.party(role := int(receiver > sender))
-    detector = PATTERNS if detectors[driver].kind == "evidence" else driver
+    detector = PATTERNS if detectors[driver].kind == "evidence" else _NAMES.get(driver, driver)
     if sender == receiver:
         return overview(subject, role, f"{detector} singles out this payment, sent by {account}")
     text = f"{detector} singles out {account}"

@@ -9,7 +9,13 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.budget import Budget, share_above, whole_alerts
-from eddywatch.consumers.alerts.candidates import ArrivalCandidates, Candidates, WindowCandidates
+from eddywatch.consumers.alerts.candidates import (
+    ALERTED,
+    HELD_BACK,
+    ArrivalCandidates,
+    Candidates,
+    WindowCandidates,
+)
 from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE, Cases
 from eddywatch.consumers.alerts.choosing import Chooser
 from eddywatch.consumers.alerts.explaining import Explanation
@@ -69,30 +75,32 @@ class Policy:
 
     def decide_arrivals(
         self, candidates: ArrivalCandidates, alerted: Alerted | None, *, warm_up: bool
-    ) -> dict[int, dict[str, Any]]:
-        """Takes them one after another, and gives the alerts by their rows.
+    ) -> tuple[list[dict[str, Any]], NDArray[np.float32] | None]:
+        """Takes them one after another. With `alerted` it repeats a decision: those alert, and no
+        others.
 
-        With `alerted` it repeats a decision: those alert, and no others.
+        Returns:
+            The alerts, and each row's `OUTCOME` if any has one.
         """
         batch, has_ceiling = candidates.batch, self.threshold.under(candidates.model) is None
         evident, forced = self._has_evidence(candidates), {*candidates.rows_of(alerted or {})}
         if not (forced or evident.any()):
-            return {}
+            return [], None
         rows = sorted({*np.flatnonzero(evident & ~self._allows(candidates)).tolist(), *forced})
         ranks = share_above(candidates.past, candidates.strength[rows]).tolist()
-        moments = batch.numbers[rows].tolist(), batch.transactions["ts_us"][rows].tolist()
-        alerts = {}
-        for row, rank, number, ts_us in zip(rows, ranks, *moments, strict=True):
-            balance = self.budget.balance(number, ts_us)
+        times_us = batch.log.edges["ts_us"][batch.positions[rows]].tolist()
+        alerts, outcomes = [], (evident * HELD_BACK).astype(np.float32)
+        for row, rank, ts_us in zip(rows, ranks, times_us, strict=True):
+            balance = self.budget.balance(int(batch.numbers[row]), ts_us)
             is_taken = not has_ceiling or self._chooser.takes_arrival(
                 candidates, row, rank, balance
             )
             if row in forced or (is_taken and alerted is None and self._is_new(candidates, row)):
                 self.budget.spend(balance)
-                each, kind = candidates.explain(row), candidates.strongest_pattern(row)
-                self._issue([each])
-                alerts[row] = self._file(candidates, each, warm_up, kind)
-        return alerts
+                self._issue([each := candidates.explain(row)])
+                alerts.append(self._file(candidates, each, warm_up))
+                outcomes[row] = ALERTED
+        return alerts, outcomes
 
     def decide_window(
         self, candidates: WindowCandidates, alerted: Alerted | None, *, warm_up: bool
@@ -117,7 +125,7 @@ class Policy:
         has_alerted = candidates.has_alerted.copy()
         has_alerted[[each.row for each in chosen]] = True
         self.feedback.add_contexts(candidates, np.flatnonzero(has_alerted).tolist())
-        held_back = evident & ~has_alerted
+        held_back = (evident | candidates.was_evident) & ~has_alerted
         return Decision(alerts, int((held_back & ~allowed).sum()), int((held_back & allowed).sum()))
 
     def change_model(self, old: Model, new: Model, strengths: StreamingECDF) -> StreamingECDF:
@@ -164,11 +172,11 @@ class Policy:
         self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
         self.feedback.remember(chosen)
 
-    def _file(
-        self, candidates: Candidates, each: Explanation, warm_up: bool, kind: str = ""
-    ) -> dict[str, Any]:
+    def _file(self, candidates: Candidates, each: Explanation, warm_up: bool) -> dict[str, Any]:
         case_id = self.cases.find(each.anchors) or each.new_case_id
-        self.cases.file(case_id, each.anchors, candidates.index, kind)
+        self.cases.file(
+            case_id, each.anchors, candidates.now, candidates.strongest_pattern(each.row)
+        )
         start_us = candidates.index * self._window_us
         window_us = start_us, start_us + self._window_us
         return each.alert(case_id, candidates.model.id, candidates.stage, window_us, warm_up)

@@ -12,8 +12,9 @@ from eddywatch.models.model import Model
 from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.store import Piece
 
-STRENGTH, HAS_ALERTED = "strength", "has_alerted"
+STRENGTH = "strength"
 """Among a waiting batch's `scores`. Each model's raw scores stand beside them, under its id."""
 
 
@@ -31,8 +32,8 @@ class ArrivalPass:
             for each in models
         }
 
-    def score(self, index: int, batch: Batch) -> tuple[Batch, ArrivalCandidates | None]:
-        """Takes a batch of this window through every model.
+    def score(self, piece: Piece, batch: Batch) -> tuple[Batch, ArrivalCandidates | None]:
+        """Takes a piece's batch through every model.
 
         Returns:
             The batch with its `scores`, and the scores of the model that alerts, if that scores on
@@ -48,7 +49,7 @@ class ArrivalPass:
                     scorer.advance(scored)
                 scores[model_id] = scored.raw
             if scored and alerts:
-                candidates = ArrivalCandidates(index, scored, self._alerting, scorer)
+                candidates = ArrivalCandidates(piece, scored, self._alerting, scorer)
                 scores[STRENGTH] = candidates.strength
         return replace(batch, scores=scores), candidates
 
@@ -65,16 +66,6 @@ class ArrivalPass:
         for model_id, scorer in self._scorers.items():
             if scorer:
                 scorer.restore(state[model_id])
-
-
-def with_alerts(batch: Batch, rows: Sequence[int]) -> Batch:
-    has_alerted = np.zeros(len(batch), np.float32)
-    has_alerted[rows] = 1
-    return replace(batch, scores=batch.scores | {HAS_ALERTED: has_alerted})
-
-
-def has_alerted(batch: Batch) -> NDArray[np.bool_]:
-    return batch.scores.get(HAS_ALERTED, np.zeros(len(batch))) == 1
 
 
 def arrival_score(batch: Batch) -> NDArray[np.float64]:

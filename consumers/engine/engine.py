@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.candidates import OUTCOME
 from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted, Policy
-from eddywatch.consumers.engine.arrival_pass import ArrivalPass, arrival_score, with_alerts
+from eddywatch.consumers.engine.arrival_pass import ArrivalPass, arrival_score
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
@@ -38,7 +39,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
 from eddywatch.stream.store.migration import rebuild
 from eddywatch.stream.store.order import in_arrival_order
-from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.store.store import GraphStore, Piece
 from eddywatch.stream.transactions import Transactions, Window
 
 STAGES = (
@@ -173,11 +174,7 @@ class Engine:
             >>> arrivals.score.shape, arrivals.alerts
             ((1,), [])
         """
-        if not self.model:
-            raise EddywatchError(
-                "There is no model to score with yet. Give the engine one, or push windows until"
-                " its cold start ends."
-            )
+        self._check_has_model()
         pieces = self._store.split(transactions)
         return Arrivals.join([self._arrive(each, alerted, warm_up=False) for each in pieces])
 
@@ -189,6 +186,7 @@ class Engine:
             index: The window's. All that waits in it, or in any before it, is taken.
             sweep: For stragglers. What waits in windows up to this one joins the last that closed.
         """
+        self._check_has_model()
         self._take_verdicts(index)
         self._windows.closed.append(self._store.cut(index, sweep))
         self._begin_next()
@@ -223,6 +221,7 @@ class Engine:
             if self.warm_up.progress >= 1:
                 self.finish()
             return
+        self._check_is_decided()
         for piece in self._store.split(in_arrival_order(window.transactions), window.index):
             self._arrive(piece, None, warm_up=None)
         self._windows.closed.append(self._store.cut(window.index, window.last_swept))
@@ -336,23 +335,27 @@ class Engine:
         result = self._decide(alerted, warm_up=warm_up)
         return replace(result, arrivals=arrivals, alerts=[*arrivals.alerts, *result.alerts])
 
-    def _arrive(self, piece: Window, alerted: Alerted | None, *, warm_up: bool | None) -> Arrivals:
+    def _arrive(self, piece: Piece, alerted: Alerted | None, *, warm_up: bool | None) -> Arrivals:
         """One piece's way on arrival. `warm_up` is None for history, which raises no alerts."""
         if not self._store.windows.is_open(piece.index):
-            self._take_verdicts(piece.index)
+            self._take_verdicts(piece.now)
         with self._timer("store"):
             batch = self._store.add(piece)
-        batch, candidates = self._arrivals.score(piece.index, batch)
-        alerts = {}
+        batch, candidates = self._arrivals.score(piece, batch)
+        alerts, outcomes = [], None
         if candidates and warm_up is not None:
             self._dedicate_threshold(alerted)
             with self._timer("alerts"):
-                alerts = self._policy.decide_arrivals(candidates, alerted, warm_up=warm_up)
-        self._store.hold(piece, with_alerts(batch, [*alerts]) if alerts else batch)
+                alerts, outcomes = self._policy.decide_arrivals(
+                    candidates, alerted, warm_up=warm_up
+                )
+        if outcomes is not None:
+            batch = replace(batch, scores=batch.scores | {OUTCOME: outcomes})
+        self._store.hold(piece, batch)
         if self._store.ends_block:
             self._arrivals.end_block()
         duplicates = len(piece.transactions) - len(batch)
-        return Arrivals(batch.transactions, arrival_score(batch), duplicates, [*alerts.values()])
+        return Arrivals(batch.transactions, arrival_score(batch), duplicates, alerts)
 
     @explaining_out_of_memory()
     def _decide(self, alerted: Alerted | None, *, warm_up: bool) -> Result:
@@ -439,6 +442,13 @@ class Engine:
         self._arrivals.set_models(running)
         if [each.id for each in running] != self._windows.runner.model_ids:
             self._windows.call(partial(self._windows.runner.set_models, running))
+
+    def _check_has_model(self) -> None:
+        if not self.model:
+            raise EddywatchError(
+                "There is no model to score with yet. Give the engine one, or push windows until"
+                " its cold start ends."
+            )
 
     def _check_is_decided(self) -> None:
         if self.undecided:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from eddywatch.consumers.alerts.candidates import WindowCandidates
-from eddywatch.consumers.engine.arrival_pass import has_alerted
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
 from eddywatch.stream.store.open_windows import Cut
@@ -79,7 +78,7 @@ class WindowPass:
 
     def _score(self, cut: Cut, query: ShadowQuery | None) -> ScoredCut:
         scored, shadows = self.runner.score(cut, query)
-        candidates = WindowCandidates(cut.batch, scored, has_alerted(cut.batch))
+        candidates = WindowCandidates(cut.batch, scored)
         if self._background:
             self._prepare(candidates)
         return ScoredCut(cut, candidates, shadows)

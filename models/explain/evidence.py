@@ -7,7 +7,7 @@ from typing import Any
 
 from eddywatch.models.explain.wording import listed, money, span
 from eddywatch.stream.store.log import EdgeLog
-from eddywatch.stream.store.table import Record
+from eddywatch.stream.store.records import Record
 from eddywatch.stream.times import format_instant
 
 
@@ -68,9 +68,9 @@ class Reason:
 def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
     """The transactions at these positions, in the order given."""
     edges = log.edges[list(positions)]
-    columns = edges["ends"].tolist(), edges["strangers"].sum(2).tolist(), edges["ts_us"].tolist()
+    columns = edges["ends"].tolist(), edges["strangers"].sum(2).tolist()
     legs = []
-    for position, edge, (id, *names, amount), keys, counterparties, ts_us in zip(
+    for position, edge, (id, *names, amount, ts_us), keys, counterparties in zip(
         positions, edges, log.records(positions), *columns, strict=True
     ):
         sender, receiver = map(Account, keys, names, counterparties)

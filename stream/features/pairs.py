@@ -41,8 +41,12 @@ def pair_features(
     repeats = ahead.bincount(minlength=2 * len(edges)).float()
     first_ahead, first_of_pair = _first_to_arrive(ahead, numbers), _first_to_arrive(pair, numbers)
 
-    before = pick(count, first_ahead)
-    reverse_before = pick(count + reverse_count, first_of_pair) - before
+    found = pick(count, first_of_pair), pick(reverse_count, first_of_pair)
+    is_same_way = ahead == pick(ahead, first_of_pair)
+    before, reverse_before = (
+        torch.where(is_same_way, *found),
+        torch.where(is_same_way, *found[::-1]),
+    )
     is_known = before + reverse_before > 0
     last_us = edges.ts_us - (pause_s.nan_to_num().double() * SECOND_US).round().long()
     pause = pauses(pick(last_us, first_of_pair), pair, is_known, order, edges.ts_us, window_us)
@@ -54,7 +58,7 @@ def pair_features(
         "pair_now": pick(repeats, ahead).log1p(),
         "reverse_now": pick(repeats, ahead ^ 1).log1p(),
         "pair_pause": pause,
-        "amount_for_pair": unusual.where(before > 0, 0),
+        "amount_for_pair": unusual.nan_to_num().where(before > 0, 0),
         "pair_fraud": fraud.log1p(),
         "reverse_fraud": reverse_fraud.log1p(),
     }

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.state import State
 from eddywatch.stream.store.features import FEATURES
 from eddywatch.stream.store.log import EdgeLog
-from eddywatch.stream.store.table import Records
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.transactions import Transactions
 
 

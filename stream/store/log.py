@@ -14,14 +14,14 @@ from eddywatch.stream.edges import LARGEST_AMOUNT
 from eddywatch.stream.io.arrow import from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
-from eddywatch.stream.store.table import Records, grown
+from eddywatch.stream.store.records import Records, copy_into, reserved, with_room
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import SCHEMA, Transactions
 
-_TEXT = ["id", "src", "dst", "amount"]
+_TEXT = ["id", "src", "dst", "amount", "ts_us"]
 _NO_TEXT = SCHEMA.empty_table().select(_TEXT)
 _MOST_CHUNKS = 16  # of an Arrow table, each of which costs a call whenever it is read
-_GROWTH = 1.5
+_MOVED = 8  # edges for each new one, so that a move ends before the last quarter has filled
 
 
 class _Segment(NamedTuple):
@@ -31,11 +31,21 @@ class _Segment(NamedTuple):
     """The number of the first."""
 
     text: pa.Table
-    """Their ids, accounts and amounts, as they came."""
+    """Their `_TEXT`, as they came."""
 
     latest_us: int
     needs_from: int
     """The number of the oldest edge on any of their trails."""
+
+
+class _Move(NamedTuple):
+    """A move of the edges to a new array, which is made bit by bit so that it holds nothing up."""
+
+    array: Records
+    first: int
+    """The number of the edge that goes to its start."""
+
+    done_until: int
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,11 @@ class EdgeLog:
     _open: pa.Table = field(default_factory=lambda: _NO_TEXT)
     """The text of the edges after those."""
 
+    _dead: int = 0
+    """The dropped edges that still lie before the array's start."""
+
+    _move: _Move | None = None
+
     @property
     def edges(self) -> Records:
         """Records of the type `edge.EDGE`."""
@@ -65,19 +80,21 @@ class EdgeLog:
         """The next edge's number."""
         return self.first + self.length
 
-    def extended(self, transactions: Transactions) -> "EdgeLog":
-        """With an edge for each of these, which has no links yet. Extend a log only once."""
-        array, length = self._array, self.length + len(transactions)
-        if length > len(array):
-            array = grown(self.edges, int(length * _GROWTH))
-        new, ts_us = array[self.length : length], transactions["ts_us"]
-        before_us = array["clock_us"][self.length - 1] if self.length else NEVER
+    def extended(self, transactions: Transactions, latest_us: int) -> "EdgeLog":
+        """With an edge for each of these, which has no links yet. Extend a log only once.
+
+        A time after `latest_us` is taken for a wrong clock, and its edge has `latest_us` instead.
+        """
+        log = self._with_room(len(transactions))
+        length, ts_us = log.length + len(transactions), np.minimum(transactions["ts_us"], latest_us)
+        new = log._array[log.length : length]
+        before_us = log._array["clock_us"][log.length - 1] if log.length else NEVER
         new["ts_us"], new["clock_us"] = ts_us, np.maximum.accumulate(np.maximum(ts_us, before_us))
         new["ends"][:, 0], new["ends"][:, 1] = transactions["src_key"], transactions["dst_key"]
         new["amount"] = np.clip(transactions["amount"], -LARGEST_AMOUNT, LARGEST_AMOUNT)
         text = pa.concat_tables([self._open, transactions.table.select(_TEXT)])
         text = text.combine_chunks() if text[0].num_chunks > _MOST_CHUNKS else text
-        return EdgeLog(self.first, length, array, self._sealed, text)
+        return replace(log, length=length, _open=text)
 
     def sealed(self) -> "EdgeLog":
         """With the edges since the last call as a segment."""
@@ -98,11 +115,12 @@ class EdgeLog:
         """Without the segments that end before this edge."""
         kept = self._sealed[max(self._segment_of(number), 0) :]
         dropped = kept[0].first - self.first if kept else 0
-        length, array = self.length - dropped, self._array[dropped:]
-        return EdgeLog(self.first + dropped, length, array, kept, self._open)
+        first, length, array = self.first + dropped, self.length - dropped, self._array[dropped:]
+        dead = self._dead + dropped
+        return replace(self, first=first, length=length, _array=array, _dead=dead, _sealed=kept)
 
-    def records(self, positions: Sequence[int]) -> list[tuple[str, str, str, float]]:
-        """The id, the sender, the receiver and the amount of each of these edges, as they came."""
+    def records(self, positions: Sequence[int]) -> list[tuple[str, str, str, float, int]]:
+        """The id, sender, receiver, amount and time of each of these edges, as they came."""
         found, opened = [], self.end - self._open.num_rows
         for number in (self.first + position for position in positions):
             first, text = (
@@ -125,14 +143,35 @@ class EdgeLog:
 
     @classmethod
     def restored(cls, state: State) -> "EdgeLog":
-        first, edges, text = state["first"], state["edges"].astype(EDGE), from_ipc(state["text"])
+        first, edges, text = state["first"], state["edges"], from_ipc(state["text"])
         saved = state["segments"]
         starts = [*(each[0] - first for each in saved), len(edges) - state["open"]]
         sealed = tuple(
             _Segment(number, text[start:end], *rest)
             for (number, *rest), (start, end) in zip(saved, pairwise(starts), strict=True)
         )
-        return cls(first, len(edges), edges, sealed, text[starts[-1] :])
+        array = with_room(edges.astype(EDGE, copy=False), 2 * len(edges) + 1)
+        return cls(first, len(edges), array, sealed, text[starts[-1] :])
+
+    def _with_room(self, count: int) -> "EdgeLog":
+        """Begins a move when the array is nearly full, or much of it is dead, and goes on with it."""
+        move, room = self._move, len(self._array) - self.length - count
+        if not move:
+            if room >= self.length // 4 and self._dead <= self.length // 2:
+                return self
+            length = (2 if self._dead else 4) * (self.length + count) + 1
+            move = _Move(reserved(length, EDGE), self.first, self.first)
+        start = max(move.done_until, self.first)
+        until = self.end if room < 0 else min(start + _MOVED * count, self.end)
+        if self.end + count - move.first > len(move.array):
+            return replace(self, _move=None)._with_room(count)
+        copy_into(
+            move.array[start - move.first :], self.edges[start - self.first : until - self.first]
+        )
+        if until < self.end:
+            return replace(self, _move=move._replace(done_until=until))
+        dead = self.first - move.first
+        return replace(self, _array=move.array[dead:], _dead=dead, _move=None)
 
     def _segment_of(self, number: int) -> int:
         return bisect_right(self._sealed, number, key=attrgetter("first")) - 1

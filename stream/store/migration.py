@@ -7,7 +7,7 @@ import torch
 
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.state import State
-from eddywatch.stream.store.features import COUNT, MONTH, STRANGERS
+from eddywatch.stream.store.features import COUNT, MONTH, STRANGERS, VOLUME
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions, Window
@@ -52,6 +52,7 @@ def _recall_pairs(store: GraphStore, saved: State) -> None:
         for name in "count", "log_amount", "fraud":
             rows[name] = saved[name]
         rows["last_us"] = np.where(saved["count"].any(1), saved["last_us"], NEVER)
+        rows["largest"] = np.where(saved["count"].any(1), np.inf, 0)  # unknown, so nothing is novel
 
 
 def _recall_accounts(store: GraphStore, saved: State) -> None:
@@ -64,6 +65,9 @@ def _recall_accounts(store: GraphStore, saved: State) -> None:
         rows["last_us"] = np.where(saved["active"], saved["last_us"], summed_us)
         for kind, earlier in (COUNT, _COUNT), (STRANGERS, _NEW):
             rows["sums"][:, kind, :, MONTH] = sums[:, earlier]
+        usual = np.expm1(sums[:, _LOG_AMOUNT] / (sums[:, _COUNT] + 1e-6))
+        rows["sums"][:, VOLUME, :, MONTH] = sums[:, _COUNT] * usual
+        rows["novel"][..., -1] = np.stack([sums[:, _NEW], sums[:, _NEW] * usual], 1)
         rows["moments"] = sums[:, [_COUNT, _LOG_AMOUNT, _LOG_AMOUNT_SQUARED]].swapaxes(1, 2)
         rows["fraud"] = sums[:, [_FRAUD_LATELY, _FRAUD]].swapaxes(1, 2)
 

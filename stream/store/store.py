@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,14 +26,30 @@ from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.store.pairs import PAIR, pair_keys, record_pair_fraud, record_pairs
 from eddywatch.stream.store.table import HashTable
 from eddywatch.stream.store.trails import extend_trails
-from eddywatch.stream.times import NEVER
+from eddywatch.stream.times import DAY_US, NEVER
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
 
 BLOCK = 4096
 """The store tidies up after each so many transactions. So what it has forgotten follows from the
 order of the transactions alone, and not from how they were cut into batches."""
 
+_LEDGER_US = 365 * DAY_US  # on top, since an account that stays active keeps its fraud
 _CLOCK_EDGES = 65_536  # its clock is the median of so many times, which wrong clocks seldom move
+
+
+class Piece(NamedTuple):
+    """Some transactions that the store takes in at once."""
+
+    index: int
+    """That of the window which they join."""
+
+    now: int
+    """The same, but not past `latest_us`. Whatever ages or matures goes by this."""
+
+    latest_us: int
+    """A horizon past the oldest open window. A later time is taken for a wrong clock."""
+
+    transactions: Transactions
 
 
 class GraphStore:
@@ -93,7 +111,7 @@ class GraphStore:
         self._label_delay_us = delay_us
         self.spans = self.memory.waiting_for_labels(delay_us, self.window_us).spans(self.window_us)
 
-    def split(self, transactions: Transactions, index: int | None = None) -> Iterator[Window]:
+    def split(self, transactions: Transactions, index: int | None = None) -> Iterator[Piece]:
         """The pieces in which to `add` these, each within one window and one block.
 
         A transaction joins window `index`. Without that it joins its own or, if its own has closed,
@@ -101,31 +119,33 @@ class GraphStore:
         """
         if not len(transactions):
             return
+        closed = self.windows.closed
         if index is None:
-            indexes = np.maximum(transactions["ts_us"] // self.window_us, self.windows.closed + 1)
+            indexes = np.maximum(transactions["ts_us"] // self.window_us, closed + 1)
         else:
-            indexes = np.full(len(transactions), max(index, self.windows.closed))
+            indexes = np.full(len(transactions), closed := max(index, closed))
+        latest_us = -NEVER if closed == NEVER else self._until_us(closed, 2) + self.spans.horizon_us
         blocks = (self._received + np.arange(len(indexes))) // BLOCK
         ends = [*(np.flatnonzero(np.diff(indexes) | np.diff(blocks)) + 1).tolist(), len(indexes)]
-        for start, end in zip([0, *ends], ends, strict=False):
-            yield Window(int(indexes[start]), Transactions(transactions.table[start:end]))
+        for start, end in pairwise([0, *ends]):
+            own, part = int(indexes[start]), Transactions(transactions.table[start:end])
+            yield Piece(own, min(own, latest_us // self.window_us), latest_us, part)
 
-    def add(self, piece: Window) -> Batch:
-        """Takes in a piece from `split`, and gives those of it that are not duplicates."""
+    def add(self, piece: Piece) -> Batch:
+        """Takes in a piece, and gives those of it that are not duplicates."""
         if self.ends_block:
             self._tidy()
         if not self.windows.is_open(piece.index):
-            self._learn(piece.index)
-        if self._label_delay_us is not None:
-            self.labels.add_history(piece, self._label_delay_us)
+            self._learn(piece.now)
         transactions = piece.transactions
+        if self._label_delay_us is not None:
+            self.labels.add_history(Window(piece.now, transactions), self._label_delay_us)
         self._received += len(transactions)
-        is_new = self._seen.add(transactions.payment_keys, int(transactions["ts_us"].max()))
-        return self._record(
-            transactions if is_new.all() else transactions.take(is_new), piece.index
-        )
+        latest_us = min(int(transactions["ts_us"].max()), piece.latest_us)
+        is_new = self._seen.add(transactions.payment_keys, latest_us)
+        return self._record(transactions if is_new.all() else transactions.take(is_new), piece)
 
-    def hold(self, piece: Window, batch: Batch) -> None:
+    def hold(self, piece: Piece, batch: Batch) -> None:
         """Keeps what `add` gave for this piece, with any scores, until its window is cut."""
         self.windows.hold(piece.index, batch, len(piece.transactions) - len(batch))
 
@@ -173,16 +193,16 @@ class GraphStore:
     def _tables(self) -> dict[str, HashTable]:
         return {"accounts": self.accounts, "pairs": self.pairs, "ledger": self.ledger}
 
-    def _record(self, transactions: Transactions, index: int) -> Batch:
+    def _record(self, transactions: Transactions, piece: Piece) -> Batch:
         first, number, count = self.log.length, self.log.end, len(transactions)
-        self.log = log = self.log.extended(transactions)
+        self.log = log = self.log.extended(transactions, piece.latest_us)
         new = log.edges[first:]
         features, keys = new_features(new), pair_keys(new["ends"].T)
         with self.pairs.open(count) as table:
-            until_us = self._until_us(index, self.spans.pair_windows + 1)
+            until_us = self._until_us(piece.now, self.spans.pair_windows + 1)
             record_pairs(table, keys, new, number, until_us, features)
         with self.accounts.open(2 * count) as table:
-            until_us = self._until_us(index, self.spans.account_windows + 1)
+            until_us = self._until_us(piece.now, self.spans.account_windows + 1)
             record_accounts(table, new, number, until_us, features)
         extend_trails(log.edges, first, self.spans.horizon_us, features)
         return Batch(transactions, np.arange(number, log.end), features, log, self.spans.horizon_us)
@@ -194,9 +214,9 @@ class GraphStore:
             return
         closed = self.windows.closed
         now_us = (index if closed == NEVER else min(index, closed + 1)) * self.window_us
-        until_us = self._until_us(index, FRAUD_MEMORY)
+        until_us = self._until_us(index, max(FRAUD_MEMORY, self.spans.account_windows + 1))
         with self.ledger.open(len(labels)) as table:
-            changes = enter(table, labels, self.window_us, now_us, until_us)
+            changes = enter(table, labels, self.window_us, now_us, until_us + _LEDGER_US)
         ends, signs = changes.ends, changes.sign
         with self.pairs.open(len(changes)) as table:
             record_pair_fraud(table, pair_keys(ends), ends, signs, now_us, until_us)

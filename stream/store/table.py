@@ -3,26 +3,23 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.state import State
+from eddywatch.stream.store.records import Record, Records, with_room
 from eddywatch.stream.times import NEVER
 
-Records: TypeAlias = NDArray[np.void]
-Record: TypeAlias = Any
-"""One item of `Records`. Compiled code reads and writes its fields as attributes."""
-
-_HEADER = [("key", "i8"), ("expires_us", "i8"), ("last_us", "i8"), ("next", "i4"), ("late", "?")]
+_HEADER = [("key", "i8"), ("expires_us", "i8"), ("last_us", "i8"), ("next", "i4")]
 _BOOKS = ("size", "free", "hand", "capacity", "clock_us", "shortfall_us", "changed")
 _FREE = NEVER  # as a row's expiry
 
 _SWEPT = 2  # for each new key, so that expired rows are freed faster than rows are taken
 _SAMPLED = 8  # in a full table, the row that expires soonest among so many gives way
-_GROWTH = 1.5
+_GROWTH = 4  # growing holds up arrivals, and room that is not yet used costs nothing
 
 
 class Table(NamedTuple):
@@ -55,7 +52,7 @@ class HashTable:
     def __init__(self, columns: list[Any], capacity: int) -> None:
         self._books = np.zeros(1, [(name, "i8") for name in _BOOKS])
         self._books[["size", "capacity", "clock_us"]] = 1, capacity, NEVER
-        self._use(np.zeros(1, np.dtype([*_HEADER, *columns], align=True)))
+        self._grow(np.zeros(1, np.dtype([*_HEADER, *columns], align=True)), 1)
         self._undo_logs: dict[object, list[tuple[NDArray[np.int32], Records]]] = {}
         self._lock = Lock()
 
@@ -71,9 +68,9 @@ class HashTable:
     @contextmanager
     def open(self, claims: int) -> Iterator[Table]:
         """For a compiled loop that makes up to so many claims."""
-        size, most = self._book("size"), self._book("capacity") + 1
-        if (needed := min(size + claims, most)) > len(self._rows):
-            self._use(grown(self._rows[:size], min(int(needed * _GROWTH), most)))
+        size = self._book("size")
+        if (needed := min(size + claims, self._book("capacity") + 1)) > len(self._rows):
+            self._grow(self._rows[:size], needed)
         with self._lock:
             noted = claims * (_SWEPT + 1) if self._undo_logs else 0
             changed, before = np.empty(noted, np.int32), np.empty(noted, self._rows.dtype)
@@ -100,7 +97,7 @@ class HashTable:
             self._undo_logs[token] = []
 
         def finish() -> State:
-            copy = grown(rows, len(rows))
+            copy = with_room(rows, len(rows))
             with self._lock:
                 undo_log = self._undo_logs.pop(token)
             for changed, before in reversed(undo_log):
@@ -113,21 +110,15 @@ class HashTable:
         """It keeps its own capacity. If it is over that, it grows no further."""
         for name in set(_BOOKS) - {"capacity"}:
             self._books[name] = state["books"][name]
-        self._use(state["rows"].astype(self._rows.dtype))
+        self._grow(state["rows"].astype(self._rows.dtype, copy=False), len(state["rows"]))
 
     def _book(self, name: str) -> int:
         return int(self._books[name][0])
 
-    def _use(self, rows: Records) -> None:
-        self._rows, self._buckets = rows, np.zeros(1 << len(rows).bit_length(), np.int32)
+    def _grow(self, rows: Records, needed: int) -> None:
+        rows = with_room(rows, max(min(needed * _GROWTH, self._book("capacity") + 1), needed))
+        self._rows, self._buckets = rows, np.zeros(1 << len(rows).bit_length() - 1, np.int32)
         _link_all(Table(rows, self._buckets, self._books, self._buckets[:0], rows[:0]))
-
-
-def grown(records: Records, length: int) -> Records:
-    """A copy, with blank records after it. NumPy itself would copy them a field at a time."""
-    copy = np.zeros(length, records.dtype)
-    copy[: len(records)].view(np.uint8)[:] = records.view(np.uint8)
-    return copy
 
 
 @compiled
@@ -179,15 +170,9 @@ def claim(table: Table, key: int, now_us: int, until_us: int) -> Record:
 
 @inlined
 def touch(row: Record, ts_us: int) -> int:
-    """Notes a transaction at this time, and gives the time since the row's last one.
-
-    A late one gives a negative time, and leaves the last as it is. If two in a row are late, it
-    was the last one's clock that was wrong.
-    """
+    """Notes a transaction, and gives the time since the row's latest. A late one's is negative."""
     pause_us = ts_us - row.last_us
-    row.late = pause_us < 0 and not row.late and row.last_us != NEVER
-    if not row.late:
-        row.last_us = ts_us
+    row.last_us = max(row.last_us, ts_us)
     return pause_us
 
 

@@ -1,0 +1,27 @@
+"""Arrays of records, as the store's compiled loops take them."""
+
+import mmap
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Records: TypeAlias = NDArray[np.void]
+Record: TypeAlias = Any
+"""One item of `Records`. Compiled code reads and writes its fields as attributes."""
+
+
+def reserved(length: int, dtype: np.dtype[np.void]) -> Records:
+    """Blank records that take no memory until they are written, and give it back once dropped."""
+    return np.frombuffer(mmap.mmap(-1, length * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+
+
+def copy_into(target: Records, source: Records) -> None:
+    """To the start of the target. NumPy itself would copy them a field at a time."""
+    target[: len(source)].view(np.uint8)[:] = source.view(np.uint8)
+
+
+def with_room(records: Records, length: int) -> Records:
+    """A copy, with blank records after it up to this length."""
+    copy_into(copy := reserved(length, records.dtype), records)
+    return copy
