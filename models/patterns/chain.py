@@ -46,6 +46,6 @@ class Chain(Pattern):
         through = names_of(mules or [last.receiver])
         text = f"{total_of(hops[-1:], 'Money')} from {origin} passed through {through}"
         text += f" to {last.receiver} within {span_of(legs)}"
-        if last.amount is not None:
+        if last.total is not None:
             text += f", arriving as {total_of([last], '')}"
         return text, [*mules, origin, last.receiver]

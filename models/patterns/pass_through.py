@@ -9,10 +9,10 @@ from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of
 from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
-from eddywatch.stream.compiled import compiled
+from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import DUST
-from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK
+from eddywatch.stream.store.features import COUNT, MONTH, VOLUME
 from eddywatch.stream.store.odds import (
     BROAD_DENSITY,
     MOST_PASSED_ON,
@@ -35,7 +35,7 @@ MOST_PAYEES = 5
 RECEIPTS, PAYMENTS = 4, 32
 """The latest large receipts that are tried, and the payments after each that are added up."""
 
-_HONEST = -1.5  # two transactions are a short story, and people do fetch money in order to spend it
+_HONEST = -0.7  # two transactions are a short story, and people do fetch money in order to spend it
 _UNKNOWN_SIZE = -2.0
 _EACH_PAYEE = -0.5  # each is another chance for a sum to fit
 
@@ -45,51 +45,71 @@ def _search(
     edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
 ) -> None:
     receipts, payments = np.empty(RECEIPTS, np.int64), np.empty(PAYMENTS, np.int64)
-    payees = np.empty(MOST_PAYEES, np.int64)
     for row, at in enumerate(positions):
-        edge, mule = edges[at], features[row].sender
+        edge, mule, match = edges[at], features[row].sender, matches[row]
         large = LARGE * math.exp(edge.traffic.log_amount)
-        if edge.total < DUST * large or not edge.opposite[SENDER] or not is_traced(edge, mule):
+        if not edge.opposite[SENDER] or not is_traced(edge, mule):
             continue
-        if edge.amount > 0 and 0 < mule.sums[VOLUME, RECEIVER, WEEK] < large / 2:
+        if edge.total < DUST * large or 0 < mule.sums[VOLUME, RECEIVER, MONTH] < large / 2:
             continue
-        least = max(edge.amount / MOST_PASSED_ON, large) if edge.amount > 0 else large
+        least = edge.amount / MOST_PASSED_ON if edge.amount > large * MOST_PASSED_ON else large
         for source in recent(edges, at, SENDER, RECEIVER, least, horizon_us, receipts):
             receipt = edges[source]
             if edge.total < DUST * receipt.total or receipt.ends[SENDER] == edge.ends[RECEIVER]:
                 continue
             unusual = _unusual(receipt, mule, large)
             density = density_near(edges, at, edge.total, horizon_us)
-            alone = hop_evidence(receipt, edge, mule, density, horizon_us)
-            payees[0], found, best = at, 1, 1
-            novelty = novelty_evidence(edge.novel, edge.traffic)
-            evidence = by_habit(alone, edge) + novelty
-            wait_us = edge.ts_us - receipt.ts_us
-            others = rivals(mule, RECEIVER, receipt.novel, receipt.total, wait_us)
-            promptness = time_evidence(wait_us, receipt.novel, others, edge.traffic, horizon_us)
-            left = edge.total
-            for leg in recent(
-                edges, at, SENDER, SENDER, DUST * receipt.total, horizon_us, payments
-            ):
-                payment, is_counted = edges[leg], False
-                if leg < source or found == MOST_PAYEES or not left < receipt.total:
-                    break
-                for payee in range(found):
-                    is_counted |= edges[payees[payee]].ends[RECEIVER] == payment.ends[RECEIVER]
-                if is_counted or not payment.parts or math.isnan(payment.total):
-                    continue
-                payees[found], found, left = leg, found + 1, left + payment.total
-                novelty += novelty_evidence(payment.novel, edge.traffic)
-                fit = amount_evidence(receipt.total, left, BROAD_DENSITY) + _EACH_PAYEE * (
-                    found - 1
-                )
-                together = by_habit(fit + promptness, edge) + novelty / found
-                if together > evidence:
-                    evidence, best = together, found
-            if improve(matches[row], evidence + unusual):
-                add_leg(matches[row], source)
-                for payee in range(best):
-                    add_leg(matches[row], payees[payee])
+            hop = by_habit(hop_evidence(receipt, edge, mule, density, horizon_us), edge)
+            if improve(match, unusual + hop + novelty_evidence(edge.novel, edge.traffic)):
+                add_leg(match, source)
+                add_leg(match, at)
+            if edge.total < receipt.total:
+                dust = DUST * receipt.total
+                latest = recent(edges, at, SENDER, SENDER, dust, horizon_us, payments)
+                by_payee = _by_payee(edges, source, latest)
+                if len(by_payee) > 1:
+                    _add_up(edges, source, by_payee, mule, unusual, horizon_us, match)
+
+
+@inlined
+def _by_payee(edges: Records, source: int, payments: Positions) -> Positions:
+    """The last payment to each of the latest few payees since a receipt. It reuses `payments`."""
+    found = 0
+    for leg in payments:
+        if leg < source or found == MOST_PAYEES:
+            break
+        is_new = edges[leg].parts > 0 and edges[leg].total > 0
+        for other in payments[:found]:
+            is_new &= edges[other].ends[RECEIVER] != edges[leg].ends[RECEIVER]
+        if is_new:
+            payments[found], found = leg, found + 1
+    return payments[:found]
+
+
+@inlined
+def _add_up(
+    edges: Records,
+    source: int,
+    payments: Positions,
+    mule: Record,
+    unusual: float,
+    horizon_us: int,
+    match: Record,
+) -> None:
+    """Tries the sum of the latest two payments against a receipt, then of three, and so on."""
+    receipt, last = edges[source], edges[payments[0]]
+    wait_us = last.ts_us - receipt.ts_us
+    others = rivals(mule, RECEIVER, receipt.novel, receipt.total, wait_us)
+    promptness = time_evidence(wait_us, receipt.novel, others, last.traffic, horizon_us)
+    left, novelty = last.total, novelty_evidence(last.novel, last.traffic)
+    for more in range(1, len(payments)):
+        left += edges[payments[more]].total
+        novelty += novelty_evidence(edges[payments[more]].novel, last.traffic)
+        fit = amount_evidence(receipt.total, left, BROAD_DENSITY) + _EACH_PAYEE * more
+        if improve(match, unusual + by_habit(fit + promptness, last) + novelty / (more + 1)):
+            add_leg(match, source)
+            for leg in payments[: more + 1]:
+                add_leg(match, leg)
 
 
 @compiled
@@ -113,7 +133,7 @@ class PassThrough(Pattern):
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         receipt, *payments = hops_of(legs)
         mule, payees = receipt.receiver, [payment.receiver for payment in reversed(payments)]
-        source = f"{receipt.sender}{', a new sender' if receipt.edge['novel'] else ''}"
+        source = f"{receipt.sender}{', a new sender' if legs[0].edge['novel'] else ''}"
         text = f"{mule} received {total_of([receipt], 'money')} from {source}, and sent"
         text += f" {total_of(payments, 'it')} on to {names_of(payees)} within {span_of(legs)}"
         return text, [mule, *payees, receipt.sender]

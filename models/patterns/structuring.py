@@ -28,17 +28,22 @@ from eddywatch.stream.store.odds import (
 )
 from eddywatch.stream.store.sizes import Positions, recent
 from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.traffic import UNITS
 
 FEWEST_PARTS = 3
 JUST_UNDER = 0.7
 """A part is from this share of the threshold up to it."""
 
-LARGE = 0.4
-"""Whoever also moves sums from this share of the threshold up, as a payroll does, hides nothing."""
+LARGE = 0.5
+"""Whoever also moves sums from this share of the threshold up hides nothing."""
 
+SIZABLE = 0.1
+"""A payroll has other amounts from this share of the threshold up, among those just under it."""
+
+_EACH_OTHER = -1.5  # the evidence in one of them, which a payroll has often and a scheme seldom
 _PRIOR_HABIT = 0.1
 _SAMPLE = 256  # the latest edges, from which it is judged how rare such amounts are
-_RAREST = 4.0
+_RAREST, _MOST_NOVEL = 4.0, 3.0  # beyond these, rarity and novelty add no evidence
 
 
 @compiled
@@ -50,36 +55,50 @@ def _search(
     matches: Records,
     threshold: float,
 ) -> None:
-    room, parts = np.empty(LOOKED_AT, np.int64), np.empty(LOOKED_AT, np.int64)
+    room = np.empty(LOOKED_AT, np.int64)
     for row, at in enumerate(positions):
-        edge, match = edges[at], matches[row]
-        if not _is_part(edge, threshold):
+        if _is_part(edges[at], threshold):
+            for role in (SENDER, RECEIVER):
+                hub = features[row].receiver if role == RECEIVER else features[row].sender
+                legs = recent(edges, at, role, role, SIZABLE * threshold, horizon_us, room)
+                if len(legs) >= FEWEST_PARTS:
+                    large = _large_ones(edges, legs, hub, role, threshold)
+                    _weigh(edges, legs, role, large, threshold, horizon_us, matches[row])
+
+
+@compiled
+def _weigh(
+    edges: Records,
+    legs: Positions,
+    role: int,
+    large: float,
+    threshold: float,
+    horizon_us: int,
+    match: Record,
+) -> None:
+    """Tries each stretch of an account's latest sizable transactions that begins with a part."""
+    root, parts, novelty, rarity = edges[legs[0]], 0, 0.0, math.nan
+    weight, others, reach = max(maturity(root.traffic, horizon_us), 0.5), 0, 0
+    for last, leg in enumerate(legs):
+        if not _is_part(edges[leg], threshold) or parts == BURST_LEGS:
             continue
-        for role in (SENDER, RECEIVER):
-            hub = features[row].receiver if role == RECEIVER else features[row].sender
-            found, large, volume = 0, 0, 0.0
-            for leg in recent(edges, at, role, role, LARGE * threshold, horizon_us, room):
-                if edges[leg].amount >= LARGE * threshold:
-                    large, volume = large + 1, volume + edges[leg].amount
-                if _is_part(edges[leg], threshold):
-                    parts[found], found = leg, found + 1
-            if found < FEWEST_PARTS:
-                continue
-            habit = large + _earlier(hub, role, large, volume, threshold) + _PRIOR_HABIT
-            weight, novelty, rarity = max(maturity(edge.traffic, horizon_us), 0.5), 0.0, math.nan
-            for last in range(min(found, BURST_LEGS)):
-                oldest = edges[parts[last]]
-                novelty += novelty_evidence(oldest.novel, edge.traffic)
-                if last + 1 < FEWEST_PARTS:
-                    continue
-                span = span_between(oldest, edge, horizon_us)
-                watched = watched_before(edge, role, span, horizon_us)
-                burst = surprise(last + 1, span, habit - last - 1, watched)
-                if burst > -math.inf and math.isnan(rarity):
-                    rarity = _rarity(edges, at, threshold, horizon_us)
-                if improve(match, burst + weight * (min(max(novelty, 0.0), 3.0) + rarity)):
-                    for part in range(last + 1):
-                        add_leg(match, parts[part])
+        parts, novelty = parts + 1, novelty + novelty_evidence(edges[leg].novel, root.traffic)
+        span = span_between(edges[leg], root, horizon_us)
+        watched = watched_before(root, role, span, horizon_us)
+        burst = surprise(parts, span, large - parts + _PRIOR_HABIT, watched)
+        if parts < FEWEST_PARTS or burst == -math.inf:
+            continue
+        while (
+            reach < len(legs) and root.ts_us - edges[legs[reach]].ts_us <= span * horizon_us / UNITS
+        ):
+            others, reach = others + _is_other(edges[legs[reach]], threshold), reach + 1
+        if math.isnan(rarity):
+            rarity = _rarity(edges, legs[0], threshold, horizon_us)
+        evidence = weight * (min(max(novelty, 0.0), _MOST_NOVEL) + rarity) + _EACH_OTHER * others
+        if improve(match, burst + evidence):
+            for part in legs[: last + 1]:
+                if _is_part(edges[part], threshold):
+                    add_leg(match, part)
 
 
 @compiled
@@ -89,27 +108,34 @@ def _is_part(edge: Record, threshold: float) -> bool:
 
 
 @compiled
-def _earlier(hub: Record, role: int, large: int, volume: float, threshold: float) -> float:
-    """About how many large amounts an account has had in this role, besides so many with this
-    volume. They are what is left of its month, if the mean of that is near the threshold."""
-    count, rest = hub.sums[COUNT, role, MONTH] - large, hub.sums[VOLUME, role, MONTH] - volume
-    if count <= 0 or rest <= 0:
-        return 0.0
-    shortfall = min(math.log(rest / count / threshold), 0.0)
-    return float(count * math.exp(-(shortfall**2)))
+def _is_other(edge: Record, threshold: float) -> bool:
+    return bool(edge.amount >= SIZABLE * threshold and not _is_part(edge, threshold))
+
+
+@compiled
+def _large_ones(edges: Records, legs: Positions, hub: Record, role: int, threshold: float) -> float:
+    """About how many large amounts an account has had in this role, in the last month.
+
+    Those among `legs` are counted. The rest of the month counts as far as its mean is as large.
+    """
+    large, count, volume = 0, hub.sums[COUNT, role, MONTH], hub.sums[VOLUME, role, MONTH]
+    for leg in legs:
+        if edges[leg].amount >= LARGE * threshold:
+            large, count, volume = large + 1, count - 1, volume - edges[leg].amount
+    if count <= 0 or volume <= 0:
+        return large
+    shortfall = min(math.log(volume / count / threshold), 0.0)
+    return float(large + count * math.exp(-(shortfall**2)))
 
 
 @compiled
 def _rarity(edges: Records, at: int, threshold: float, horizon_us: int) -> float:
     """Of such amounts in this stream. One account's flood of them does not make them common."""
     root = last = edges[at]
-    alike = 0
+    alike, since_us = 0, root.ts_us - horizon_us
     for other in range(max(at - _SAMPLE, 0), at):
         edge = edges[other]
-        if (
-            JUST_UNDER * threshold <= edge.amount < threshold
-            and edge.ts_us >= root.ts_us - horizon_us
-        ):
+        if edge.ts_us >= since_us and JUST_UNDER * threshold <= edge.amount < threshold:
             alike += _are_apart(edge, root) and _are_apart(edge, last)
             last = edge
     return min(math.log(_SAMPLE / max(alike, 1)), _RAREST)

@@ -49,6 +49,8 @@ def density_near(edges: Records, at: int, amount: float, horizon_us: int) -> flo
 
     Popular amounts, such as round ones, often meet by chance. Two alike may be the scheme's own.
     """
+    if math.isnan(amount):
+        return BROAD_DENSITY
     alike, since_us = -2, edges[at].ts_us - horizon_us
     for other in range(max(at - _SAMPLE, 0), at):
         edge = edges[other]

@@ -11,7 +11,7 @@ import numpy as np
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import NONE, follow
+from eddywatch.stream.store.edge import DUST, NONE, follow
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
@@ -45,9 +45,6 @@ FORWARDER = 8
 
 HOPELESS = -4.0
 """A hop with no more evidence than this is left out of trails."""
-
-NEGLIGIBLE = 1 / 200
-"""Of the stream's typical amount. Less is on no trail."""
 
 IN_PARTS = -0.7
 """The evidence in taking a payment's parts together, which is a second chance of a coincidence."""
@@ -121,10 +118,11 @@ def by_habit(evidence: float, payment: Record) -> float:
 
 @compiled
 def is_traced(payment: Record, sender: Record) -> bool:
-    """Whether to look for what funded a payment, which is not done for dust, nor at a shop."""
+    """Whether to look for what funded a payment. It is not done at a shop, nor for what is dust
+    beside the pair's last payment or beside the stream's typical amount."""
     if not payment.parts or weekly(sender, RECEIVER, payment.total) >= BUSY:
         return False
-    return not payment.total < NEGLIGIBLE * math.exp(payment.traffic.log_amount)
+    return not payment.amount < DUST * math.exp(payment.traffic.log_amount)
 
 
 @compiled

@@ -2,39 +2,48 @@
 
 from collections.abc import Sequence
 
-import torch
+import numpy as np
 from pydantic import Field
 
 from eddywatch.models.detector import DetectorOptions
 from eddywatch.models.explain.evidence import Account, Leg, span_of, sum_of
-from eddywatch.models.patterns import NO_LEG, Flows, Matches, Pattern
-from eddywatch.stream.edges import SENDER
+from eddywatch.models.patterns import Pattern, add_leg, improve
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.store.odds import BROAD_DENSITY, origin_evidence
+from eddywatch.stream.store.sizes import recent
+from eddywatch.stream.store.trails import hop_evidence
 
 _RECEIPTS = 8  # only an account's latest are tried, so that a shop costs no more than a person
+
+
+@compiled
+def _search(edges, positions, features, horizon_us, matches, least_amount, tolerance):
+    room = np.empty(_RECEIPTS, np.int64)
+    for row, at in enumerate(positions):
+        back, sender = edges[at], features[row].sender
+        if not back.amount >= least_amount * (1 - tolerance):
+            continue
+        for leg in recent(edges, at, SENDER, RECEIVER, least_amount, horizon_us, room):
+            there = edges[leg]
+            fits = abs(there.amount - back.amount) <= tolerance * there.amount
+            if fits and there.ends[SENDER] == back.ends[RECEIVER]:
+                evidence = hop_evidence(there, back, sender, BROAD_DENSITY, horizon_us)
+                if improve(matches[row], evidence + origin_evidence(there, back.traffic)):
+                    add_leg(matches[row], leg)
+                    add_leg(matches[row], at)
 
 
 class RoundTrip(Pattern):
     """A payment back to someone who has just sent about the same amount."""
 
     name = "round_trip"
+    search = _search
 
     class Options(DetectorOptions, frozen=True):
-        least_amount: float = Field(1000, gt=0)
+        least_amount: float = Field(1000.0, gt=0)
         tolerance: float = Field(0.02, ge=0, le=1)
         """The share by which the two amounts may differ."""
-
-    def find(self, flows: Flows) -> Matches:
-        new = flows.new[SENDER]
-        receipts = flows.inflows.latest_padded(flows.src[new], flows.ticks[new], _RECEIPTS)
-        back = new[:, None].expand_as(receipts)
-        came, left = flows.size[receipts], flows.size[back]
-        fits = (receipts != NO_LEG) & (flows.src[receipts] == flows.dst[back])
-        fits &= (came >= self.options.least_amount) & (
-            (came - left).abs() <= self.options.tolerance * came
-        )
-        there, back = receipts[fits], back[fits]
-        evidence = flows.hop_evidence(there, back) + flows.origin_evidence(flows.dst[back])
-        return flows.matches(back, torch.stack([there, back], 1), evidence)
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         there, back = legs
