@@ -10,6 +10,13 @@ def ascending(values: Tensor) -> Tensor:
     return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
+def asinh(values: Tensor) -> Tensor:
+    """In double precision. On a CPU this uses NumPy, whose asinh is several times quicker."""
+    if values.is_cuda:
+        return values.double().asinh()
+    return torch.from_numpy(np.arcsinh(values.numpy(), dtype=np.float64))
+
+
 def stable_order(values: Tensor) -> Tensor:
     """A stable argsort. NumPy's takes linear time for 16-bit values, or for a few sorted runs."""
     if values.is_cuda:

@@ -30,7 +30,7 @@ Stage: TypeAlias = Literal["arrival", "window"]
 OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
 """Among a waiting batch's `scores`: what came of each arrival that had the evidence to alert."""
 
-FEWEST_FETCHED, MOST_FETCHED = 16, 4096
+FEWEST_FETCHED, MOST_FETCHED = 8, 4096
 """Asking the window pass about one transaction costs as much as about many. So the next strongest
 come with it: as many as have been explained so far, within these bounds."""
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eddywatch.stream.tensors import asinh
+
 _BINS, _REACH = 2048, 8.0  # over asinh(score) from -8 to 8, so under 1% wide
 
 MEMORY_WINDOWS, MEMORY_SCORES = 30, 50_000
@@ -76,5 +78,5 @@ def histogram(scores: Tensor) -> Tensor:
 
 
 def _position(scores: Tensor) -> Tensor:
-    position = scores.double().asinh().add_(_REACH).mul_(_BINS / 2 / _REACH)
+    position = asinh(scores).add_(_REACH).mul_(_BINS / 2 / _REACH)
     return position.clamp_(0, _BINS - 1e-6)
