@@ -5,10 +5,8 @@ import math
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.store.features import MONTH
 from eddywatch.stream.store.memory import MONTH_US
-from eddywatch.stream.store.odds import (
-    exposure_us,
-)
-from eddywatch.stream.store.table import Record
+from eddywatch.stream.store.odds import exposure_us
+from eddywatch.stream.store.records import Record
 from eddywatch.stream.store.traffic import UNITS, is_coarse
 from eddywatch.stream.times import SECOND_US
 

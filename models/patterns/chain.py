@@ -8,8 +8,8 @@ from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.store.edge import NONE, follow
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.sizes import Positions
-from eddywatch.stream.store.table import Records
 from eddywatch.stream.store.trails import FEWEST_HOPS
 
 

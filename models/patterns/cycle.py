@@ -12,8 +12,8 @@ from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import NONE, follow
 from eddywatch.stream.store.odds import novelty_evidence, origin_evidence
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions
-from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.trails import FEWEST_HOPS, MOST_HOPS
 
 

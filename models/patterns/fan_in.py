@@ -7,10 +7,7 @@ import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, sum_of
 from eddywatch.models.explain.facts import strangers_text
-from eddywatch.models.patterns.bursts import (
-    BURST_LEGS,
-    LOOKED_AT,
-)
+from eddywatch.models.patterns.bursts import BURST_LEGS, LOOKED_AT
 from eddywatch.models.patterns.fans import FAN, FEWEST_LEGS, add_fan, fan_of, may_burst
 from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
@@ -24,8 +21,8 @@ from eddywatch.stream.store.odds import (
     rivals,
     time_evidence,
 )
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent
-from eddywatch.stream.store.table import Record, Records
 
 
 @compiled

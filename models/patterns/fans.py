@@ -17,14 +17,9 @@ from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.store.edge import is_first_contact
 from eddywatch.stream.store.features import DAY, MONTH, WEEK
-from eddywatch.stream.store.odds import (
-    comparable,
-    exposure_us,
-    faded,
-    log_odds,
-)
+from eddywatch.stream.store.odds import comparable, exposure_us, faded, log_odds
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions
-from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.traffic import UNITS, is_coarse, is_fresh
 from eddywatch.stream.times import DAY_US, SECOND_US
 

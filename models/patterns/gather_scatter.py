@@ -6,21 +6,16 @@ import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, span_of, sum_of
 from eddywatch.models.explain.wording import count
-from eddywatch.models.patterns.bursts import (
-    LOOKED_AT,
-)
+from eddywatch.models.patterns.bursts import LOOKED_AT
 from eddywatch.models.patterns.fans import FAN, add_fan, fan_of, may_burst
 from eddywatch.models.patterns.matches import MOST_LEGS, improve
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import DUST, is_first_contact
-from eddywatch.stream.store.odds import (
-    amount_evidence,
-    passes_on,
-)
+from eddywatch.stream.store.odds import amount_evidence, passes_on
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.sizes import Positions, recent
-from eddywatch.stream.store.table import Records
 
 FEWEST_EACH, MOST_EACH = 3, MOST_LEGS // 2
 """Of its receipts, and of its payments."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddywatch.stream.compiled import compiled
-from eddywatch.stream.store.table import Record
+from eddywatch.stream.store.records import Record
 
 MOST_LEGS = 39
 """No more fit in an alert's evidence."""

@@ -9,7 +9,7 @@ from eddywatch.models.explain.wording import money
 from eddywatch.models.patterns.matches import MOST_LEGS
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.odds import passes_on
-from eddywatch.stream.store.table import Records
+from eddywatch.stream.store.records import Records
 
 
 @dataclass(frozen=True)

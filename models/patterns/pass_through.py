@@ -22,8 +22,8 @@ from eddywatch.stream.store.odds import (
     rivals,
     time_evidence,
 )
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent
-from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.trails import by_habit, hop_evidence, is_traced
 
 LARGE = 10

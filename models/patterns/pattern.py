@@ -7,14 +7,12 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.models.arrival.detector import ArrivalDetector, Evidence
+from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector, Evidence
 from eddywatch.models.explain.evidence import Account, Leg, Reason
 from eddywatch.models.patterns.matches import MATCH
 from eddywatch.models.patterns.parts import with_parts
 from eddywatch.stream.store.batch import Batch
-from eddywatch.stream.store.table import Records
-
-_LEAST_EVIDENCE = 3.0  # for a pattern to be named: it is then twenty times likelier than chance
+from eddywatch.stream.store.records import Records
 
 
 class Pattern(ArrivalDetector):
@@ -70,12 +68,12 @@ class Pattern(ArrivalDetector):
         """
 
     def score(self, batch: Batch, patterns: Evidence) -> NDArray[np.float32]:
-        return np.ascontiguousarray(self._matches(batch)["evidence"], np.float32)
+        return np.ascontiguousarray(self.matches(batch)["evidence"], np.float32)
 
     def supporting_legs(self, batch: Batch) -> list[list[int]]:
         found = [
-            match["legs"][: match["count"]].tolist() if match["evidence"] >= _LEAST_EVIDENCE else []
-            for match in self._matches(batch)
+            match["legs"][: match["count"]].tolist() if match["evidence"] >= LEAST_EVIDENCE else []
+            for match in self.matches(batch)
         ]
         return [with_parts(batch.log.edges, legs) for legs in found] if self.is_path else found
 
@@ -85,7 +83,8 @@ class Pattern(ArrivalDetector):
         text, suspects = self.describe(legs)
         return Reason(self.name, text, list(dict.fromkeys(suspects)), legs, self.is_path)
 
-    def _matches(self, batch: Batch) -> Records:
+    def matches(self, batch: Batch) -> Records:
+        """Each row's best instance, however weak, as a record of the type `matches.MATCH`."""
         matches, options = np.zeros(len(batch), MATCH), vars(self.options).values()
         columns = batch.log.edges, batch.positions, batch.features
         type(self).search(*columns, batch.horizon_us, matches, *options)

@@ -12,13 +12,9 @@ from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import DUST, NONE, follow
-from eddywatch.stream.store.odds import (
-    novelty_evidence,
-    origin_evidence,
-    weekly,
-)
+from eddywatch.stream.store.odds import novelty_evidence, origin_evidence, weekly
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.sizes import Positions, recent
-from eddywatch.stream.store.table import Records
 
 MOST_MULES = 12
 """More would add no doubt, and would not fit in an alert's evidence."""

@@ -23,11 +23,9 @@ from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import takes_part
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME
-from eddywatch.stream.store.odds import (
-    novelty_evidence,
-)
+from eddywatch.stream.store.odds import novelty_evidence
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent
-from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.traffic import UNITS
 
 FEWEST_PARTS = 3

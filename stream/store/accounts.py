@@ -17,7 +17,8 @@ from eddywatch.stream.store.features import (
     WEEK,
 )
 from eddywatch.stream.store.memory import MONTH_US
-from eddywatch.stream.store.table import Record, Records, Table, claim, touch
+from eddywatch.stream.store.records import Record, Records
+from eddywatch.stream.store.table import Table, claim, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 
 _CIRCLE = 8  # in each role: enough that an employer is still among a person's payers on pay day

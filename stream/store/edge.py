@@ -7,7 +7,7 @@ however much has arrived since. A link is the distance back to the other edge, o
 import numpy as np
 
 from eddywatch.stream.compiled import inlined
-from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.records import Record, Records
 
 TRAFFIC = np.dtype(
     [

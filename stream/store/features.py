@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.features import columns
-from eddywatch.stream.store.table import Records
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.times import DAY_US, HOUR_US, parse_duration
 
 SCALES = ("5m", "1h", "1d", "7d", "30d")

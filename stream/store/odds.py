@@ -7,7 +7,7 @@ import math
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, VOLUME, WEEK
-from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.traffic import UNITS
 
 LEAST_PASSED_ON, MOST_PASSED_ON = 0.7, 1.05
@@ -21,10 +21,8 @@ _USUAL_CUT = 0.07  # a launderer's loss at one hop, exponentially distributed
 _PROMPT_UNITS = 0.1  # a launderer's wait is log-uniform from about this to the horizon
 _NOVEL_IN_SCHEMES = 0.85
 _COMPARABLE = 4.0  # amounts within this factor are of one size
-_SAMPLE, _ALIKE = (
-    128,
-    0.025,
-)  # the density of amounts is taken from so many edges, within this share
+_SAMPLE = 128  # the latest edges, from which the density of amounts is taken
+_ALIKE, _NEAR = 0.025, 0.15  # shares of an amount: the first finds popular ones, the second a mode
 
 
 @inlined
@@ -51,12 +49,13 @@ def density_near(edges: Records, at: int, amount: float, horizon_us: int) -> flo
     """
     if math.isnan(amount):
         return BROAD_DENSITY
-    alike, since_us = -2, edges[at].ts_us - horizon_us
+    alike, near, since_us = -2, -2, edges[at].ts_us - horizon_us
     for other in range(max(at - _SAMPLE, 0), at):
         edge = edges[other]
-        is_near = abs(edge.amount - amount) <= _ALIKE * amount
-        alike += is_near & (edge.parts == 1) & (edge.ts_us >= since_us)
-    return max(alike / (_SAMPLE * 2 * _ALIKE), BROAD_DENSITY)
+        apart, counts = abs(edge.amount - amount), (edge.parts == 1) & (edge.ts_us >= since_us)
+        alike += counts & (apart <= _ALIKE * amount)
+        near += counts & (apart <= _NEAR * amount)
+    return max(max(alike / _ALIKE, near / _NEAR) / (2 * _SAMPLE), BROAD_DENSITY)
 
 
 @compiled
@@ -73,10 +72,11 @@ def time_evidence(
         horizon_us: The longest wait.
     """
     unit_us = horizon_us / UNITS
-    watched_us = traffic.watched_us + unit_us
-    rate = 1 / min(watched_us, horizon_us) + others / exposure_us(watched_us, WEEK)
+    prompt_us = _PROMPT_UNITS * unit_us
+    rate = 1 / min(traffic.watched_us + unit_us, horizon_us)  # for having this one, at the least
+    rate += others / exposure_us(traffic.watched_us + prompt_us, WEEK)
     in_schemes = _NOVEL_IN_SCHEMES if novel else 1 - _NOVEL_IN_SCHEMES
-    spread_us = (max(wait_us, 0) + _PROMPT_UNITS * unit_us) * math.log(UNITS / _PROMPT_UNITS)
+    spread_us = (max(wait_us, 0) + prompt_us) * math.log(UNITS / _PROMPT_UNITS)
     return math.log(in_schemes / (spread_us * rate))
 
 

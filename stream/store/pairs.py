@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.keys import mix
 from eddywatch.stream.store.edge import DUST, link_to, takes_part
-from eddywatch.stream.store.table import Records, Table, claim, touch
+from eddywatch.stream.store.records import Records
+from eddywatch.stream.store.table import Table, claim, touch
 from eddywatch.stream.times import DAY_US, SECOND_US
 
 PAIR = [

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.edge import DUST, NONE, follow, latest_of, takes_part
-from eddywatch.stream.store.table import Records
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.traffic import UNITS
 
 Positions: TypeAlias = NDArray[np.int64]

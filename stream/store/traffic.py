@@ -8,7 +8,7 @@ import math
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.edge import takes_part
 from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, MONTH, SCALES
-from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.times import HOUR_US, SECOND_US
 
 UNITS = 10

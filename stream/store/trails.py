@@ -25,8 +25,8 @@ from eddywatch.stream.store.odds import (
     time_evidence,
     weekly,
 )
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent, record_sizes
-from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.traffic import record_traffic
 from eddywatch.stream.times import SECOND_US
 
@@ -75,7 +75,7 @@ def extend_trails(edges: Records, first: int, horizon_us: int, features: Records
     """Completes the edges from position `first` on, which are in their pairs and accounts."""
     record_traffic(edges, first, horizon_us, features)
     record_sizes(edges, first, horizon_us)
-    _record_trails(edges, first, horizon_us, features)
+    record_trails(edges, first, horizon_us, features)
 
 
 @compiled
@@ -126,7 +126,7 @@ def is_traced(payment: Record, sender: Record) -> bool:
 
 
 @compiled
-def _record_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
+def record_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
     room = np.empty(RECEIPTS, np.int64)
     for at in range(first, len(edges)):
         edge, own = edges[at], features[at - first]

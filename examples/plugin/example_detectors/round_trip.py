@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from eddywatch.models.detector import DetectorOptions
+from eddywatch.models.base_detector import DetectorOptions
 from eddywatch.models.explain.evidence import Account, Leg, span_of, sum_of
 from eddywatch.models.patterns import Pattern, add_leg, improve
 from eddywatch.stream.compiled import compiled

@@ -1,14 +1,14 @@
-"""The built-in patterns, run on a snapshot as a model runs them."""
+"""The built-in patterns, run on a batch as a model runs them."""
 
 from eddywatch.models import registry
-from eddywatch.models.ensemble.ensemble import Ensemble, new_detector
+from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.stream.features import ALL_FEATURES
 
-KINDS = registry.expand([registry.PATTERNS])
+PATTERNS = {
+    kind: new_detector(kind, ALL_FEATURES, {}) for kind in registry.expand([registry.PATTERNS])
+}
 
 
-def detections(snapshot):
-    """By pattern. The `scores` of each are its evidence, and its `working` is its matches."""
-    ensemble = Ensemble([new_detector(kind, ALL_FEATURES, {}) for kind in KINDS])
-    inputs = ensemble.score(snapshot).inputs
-    return {kind: inputs.detection(kind) for kind in KINDS}
+def scores(batch):
+    """Each pattern's evidence for each row."""
+    return {kind: pattern.score(batch, {}) for kind, pattern in PATTERNS.items()}

@@ -1,178 +1,179 @@
-"""The array search against brute force, on graphs small enough that no bound applies."""
+"""The compiled searches against plain references, on streams in which no bound applies."""
 
-import itertools
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
-import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from eddywatch.models.patterns import fans, structuring, trails
-from eddywatch.models.patterns.bursts import Bursts
-from eddywatch.models.patterns.flows import Flows
-from eddywatch.models.patterns.matches import NO_LEG
-from eddywatch.models.patterns.statistics import GraphStatistics
+from eddywatch.models.explain.evidence import legs_at
+from eddywatch.models.patterns import MOST_LEGS
+from eddywatch.stream.store.sizes import recent
+from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
-from tests.models.patterns.built_in import detections
-from tests.streams import FIRST, Row, snapshots, window_of
+from tests.models.patterns.built_in import PATTERNS, scores
+from tests.models.patterns.interpreted import interpreted, search
+from tests.models.patterns.reference import Reference
+from tests.models.patterns.town import background
+from tests.streams import FIRST, Row, arrive, transactions_of
 
-SEEDS = range(12)
-SRC, DST = 1, 2  # in a row
-
-
-def crowded(seed, device, amounts=(100.0, 97.0, 90.0, 80.0, 40.0, 400.0, np.nan), accounts=9):
-    """Three days among a few accounts, with amounts that often flow and times that often tie."""
-    random = np.random.default_rng(seed)
-    windows = [
-        window_of(
-            FIRST + number,
-            [
-                Row(
-                    f"{number}.{n}",
-                    *(f"a{end}" for end in random.integers(accounts, size=2)),
-                    (FIRST + number) * DAY_US + int(random.integers(20)) * (HOUR_US + 1),
-                    random.choice(amounts),
-                )
-                for n in range(16)
-            ],
-        )
-        for number in range(3)
-    ]
-    snapshot = snapshots(windows, device)[-1]
-    columns = (snapshot.live[name] for name in ("id", "src", "dst", "ts_us", "amount"))
-    return snapshot, [Row(*each) for each in zip(*columns, strict=True)]
+AT_ONE_ACCOUNT = ["fan_in", "fan_out", "gather_scatter", "structuring", "pass_through"]
+ENDS = "src", "dst"
+QUIET = [each for day in range(-8, 0) for each in background(day + 8)[:6]]
+"""Eight days of other accounts' small payments, so that bursts count and sums are large."""
 
 
-def funds(came, left):
-    ratio = left.amount / came.amount
-    moves = came.src != came.dst and left.src != left.dst and came.dst == left.src
-    return moves and came.ts_us <= left.ts_us and (np.isnan(ratio) or 0.7 <= ratio <= 1.05)
+def tangle(seed, size=70):
+    """Schemes that cross among a few accounts, with dust, parts, refunds and times out of order."""
+    random, rows, ts_us = np.random.default_rng(seed), list(QUIET), (FIRST + 8) * DAY_US
+    accounts, src, amount = random.choice([7, 12, 25]), 0, 9000.0
+    has_gaps = random.random() < 0.3
+
+    def pay(src, dst, amount):
+        nonlocal ts_us
+        ts_us += int(random.choice([0, 0.1, 1, 5, 200], p=[0.1, 0.4, 0.3, 0.19, 0.01]) * HOUR_US)
+        late_us = int(random.random() < 0.05) * 3 * HOUR_US
+        amount *= random.uniform(0.97, 1) * (np.nan if has_gaps and random.random() < 0.1 else 1)
+        rows.append(Row(f"t{len(rows)}", f"a{src}", f"a{dst}", ts_us - late_us, amount))
+
+    while len(rows) < len(QUIET) + size:
+        dst, others = random.integers(accounts), 100 + random.choice(30, 4, replace=False)
+        match random.choice(
+            ["on", "again", "odd", "parts", "spread"], p=[0.5, 0.15, 0.2, 0.1, 0.05]
+        ):
+            case "on":
+                pay(src, dst, amount)
+                src = dst
+            case "again":
+                src, amount = dst, random.choice([9900.0, 9000.0, 2000.0, 70.0])
+            case "odd":
+                pay(random.choice([src, dst]), dst, random.choice([0, -amount, 0.01, 3, 400]))
+            case "parts":
+                for _ in range(3):
+                    pay(src, dst, amount / 3)
+                src = dst
+            case "spread":
+                for ends in [*((src, each) for each in others), *((each, dst) for each in others)]:
+                    pay(*ends, amount / 4)
+                for each in others[: random.choice([0, 4])]:
+                    pay(dst, each + 50, amount / 4)
+                src = dst
+    return rows
 
 
-def trails_from(legs, rows):
-    """Every way back from these legs that visits no sender twice, newest leg first."""
-    for position, came in enumerate(rows):
-        if funds(came, rows[legs[-1]]) and came.src not in [rows[leg].src for leg in legs]:
-            yield (longer := [*legs, position])
-            if len(longer) < 6 and came.src != rows[legs[0]].dst:
-                yield from trails_from(longer, rows)
+def whole(rows):
+    return arrive(GraphStore(DAY_US), transactions_of(rows))
 
 
-def weigh(flows, legs):
-    legs = torch.tensor(legs, device=flows.src.device)
-    return float(flows.novelty_evidence(legs[:1]) + flows.hop_evidence(legs[1:], legs[:-1]).sum())
+def found_legs(kind, batch):
+    """Of every match, however weak, and without the earlier parts."""
+    return [tuple(each["legs"][: each["count"]]) for each in PATTERNS[kind].matches(batch)]
 
 
-def origin_weight(flows, leg):
-    return float(flows.origin_evidence(flows.src[[leg]]))
+tangles = st.builds(tangle, st.integers(0, 2**32))
 
 
-def acts(burst, end):
-    """What a sender pays at one time is one batch."""
-    return len(burst if end == DST else {each.ts_us for each in burst})
+def test_the_streams_have_every_pattern():
+    batches = [scores(whole(tangle(seed))) for seed in range(20)]
+    assert all(sum((each[kind] > 0).any() for each in batches) >= 3 for kind in PATTERNS)
 
 
-def matches_in(snapshot):
-    return {kind: each.working for kind, each in detections(snapshot).items()}
+@given(tangles, st.sampled_from([0.0, 1.0, 700.0, 9000.0, np.nan]))
+@settings(max_examples=30)
+def test_parts_and_the_walk_over_dust_match_plain_lists(rows, least):
+    batch, room = whole(rows), np.empty(len(rows), np.int64)
+    reference = Reference(rows, batch)
+    for root in reference.payments:
+        assert (root.edge["parts"], root.edge["novel"]) == (len(root.parts), root.novel)
+        np.testing.assert_allclose(root.edge["total"], root.total)
+        for party, role in np.ndindex(2, 2):
+            walked = recent(batch.log.edges, root.at, party, role, least, batch.horizon_us, room)
+            listed = reference.recent(root, getattr(root, ENDS[party]), ENDS[role], least)
+            assert walked.tolist() == [each.at for each in listed]
 
 
-def by_root(matches):
-    return dict(zip(matches.roots.tolist(), matches.evidence.tolist(), strict=True))
+@given(tangles)
+def test_trails_and_their_patterns_match_plain_lists(rows):
+    batch = whole(rows)
+    reference, evidence, rings = Reference(rows, batch), scores(batch), found_legs("cycle", batch)
+    for at, root in enumerate(reference.payments):
+        assert root.edge["hops"] == 1 + len(root.trail)
+        assert root.edge["funding"] == (at - root.trail[0][0].at if root.trail else 0)
+        assert evidence["chain"][at] == pytest.approx(reference.chain(root), abs=1e-3)
+        gathered = reference.scatter_gather(root)
+        assert evidence["scatter_gather"][at] == pytest.approx(gathered, abs=1e-3)
+        if rings[at]:
+            assert evidence["cycle"][at] == pytest.approx(
+                reference.cycles(root)[rings[at]], abs=1e-3
+            )
+        surely = reference.cycles_on_best_trails(root).values()
+        assert evidence["cycle"][at] >= max(surely, default=0) - 1e-3
 
 
-def positive(evidence):
-    return pytest.approx({root: each for root, each in evidence.items() if each > 0}, abs=1e-3)
+@given(tangles)
+@settings(max_examples=20)
+def test_the_patterns_at_one_account_match_plain_lists(rows):
+    batch = whole(rows)
+    reference, evidence = Reference(rows, batch), scores(batch)
+
+    def listed(edges, at, party, role, least, horizon_us, room):
+        root = reference.payments[at]
+        legs = reference.recent(root, getattr(root, ENDS[party]), ENDS[role], least)
+        return np.array([each.at for each in legs[: len(room)]], np.int64)
+
+    for kind in AT_ONE_ACCOUNT:
+        for root, legs in zip(reference.payments, found_legs(kind, batch), strict=True):
+            assert not legs or legs in reference.instances(kind, root, 10_000)
+    with interpreted(recent=listed):
+        for kind in AT_ONE_ACCOUNT:
+            np.testing.assert_allclose(evidence[kind], search(kind, batch).evidence, atol=1e-3)
 
 
-@pytest.fixture
-def unbounded(monkeypatch):
-    for name, value in {"BEAM": 10**6, "RECEIPTS": 100, "HOPELESS": -np.inf}.items():
-        monkeypatch.setattr(trails, name, value)
+@given(tangles, st.lists(st.integers(1, 117), max_size=12, unique=True))
+@settings(max_examples=40)
+def test_scores_do_not_depend_on_how_the_stream_is_cut_into_batches(rows, cuts):
+    store = GraphStore(DAY_US)
+    spans = pairwise([0, *sorted(cuts), len(rows)])
+    pieces = [scores(arrive(store, transactions_of(rows[start:end]))) for start, end in spans]
+    for kind, evidence in scores(whole(rows)).items():
+        assert np.concatenate([each[kind] for each in pieces]).tolist() == evidence.tolist()
 
 
-@pytest.mark.usefixtures("unbounded")
-def test_the_strongest_chain_and_cycle_from_each_new_transaction(device):
-    lengths = set()
-    for seed in SEEDS:
-        snapshot, rows = crowded(seed, device)
-        flows, expected = Flows(snapshot), {"chain": {}, "cycle": {}}
-        for root in range(snapshot.first_new, len(rows)):
-            for legs in filter(lambda legs: len(legs) >= 3, trails_from([root], rows)):
-                closed = rows[legs[-1]].src == rows[root].dst
-                best = expected["cycle" if closed else "chain"]
-                evidence = weigh(flows, legs) + closed * origin_weight(flows, legs[-1])
-                best[root] = max(best.get(root, 0), evidence)
-        found = matches_in(snapshot)
-        for kind, evidence in expected.items():
-            assert by_root(found[kind]) == positive(evidence)
-            for root in found[kind].roots.tolist():
-                legs = found[kind].legs_of(root)
-                assert legs in trails_from([root], rows)
-                lengths.add((kind, len(legs)))
-    assert {("cycle", 3), ("cycle", 5), ("chain", 3)} <= lengths
+@given(tangles, st.integers(len(QUIET), 117))
+@settings(max_examples=40)
+def test_cutting_the_stream_off_changes_no_earlier_score_and_no_legs(rows, count):
+    early, late = whole(rows[:count]), whole(rows).take(np.arange(count))
+    for pattern in PATTERNS.values():
+        assert pattern.score(early, {}).tolist() == pattern.score(late, {}).tolist()
+        assert pattern.supporting_legs(early) == pattern.supporting_legs(late)
 
 
-@pytest.mark.usefixtures("unbounded")
-def test_the_strongest_scatter_gather_from_each_new_transaction(device):
-    total = 0
-    for seed in SEEDS:
-        snapshot, rows = crowded(seed, device)
-        flows, expected = Flows(snapshot), {}
-        pairs = itertools.permutations(range(len(rows)), 2)
-        hops = [(left, came) for left, came in pairs if funds(rows[came], rows[left])]
-        for root, came in hops:
-            origin, receiver, mules = rows[came].src, rows[root].dst, {}
-            for other, its in hops if root >= snapshot.first_new and origin != receiver else ():
-                parallel = (rows[its].src, rows[other].dst) == (origin, receiver)
-                if (
-                    parallel
-                    and rows[other].src != rows[root].src
-                    and rows[other].ts_us <= rows[root].ts_us
-                ):
-                    evidence = weigh(flows, [other, its]) + origin_weight(flows, its)
-                    mules[rows[other].src] = max(mules.get(rows[other].src, 0), evidence)
-            if any(mules.values()):
-                evidence = weigh(flows, [root, came]) + sum(mules.values())
-                expected[root] = max(expected.get(root, 0), evidence)
-        assert by_root(matches_in(snapshot)["scatter_gather"]) == positive(expected)
-        total += len(expected)
-    assert total > 5
+def test_scores_do_not_depend_on_the_window():
+    rows = tangle(3)
+    hourly = scores(arrive(GraphStore(HOUR_US), transactions_of(rows)))
+    for kind, evidence in scores(whole(rows)).items():
+        assert hourly[kind].tolist() == evidence.tolist()
 
 
-@pytest.mark.parametrize(
-    ("kind", "ends", "fewest"),
-    [("fan_in", [DST], 4), ("fan_out", [SRC], 4), ("structuring", [SRC, DST], 3)],
-)
-def test_a_burst_is_found_wherever_there_is_one_and_has_the_right_legs(
-    monkeypatch, device, kind, ends, fewest
-):
-    """With every burst made surprising, and the longest the most."""
-
-    def surprising(flows, roots, legs, hubs, *_):
-        return Bursts(roots, legs, 30.0 ** torch.ones_like(legs).cumsum(1)).where(legs != NO_LEG)
-
-    for module in fans, structuring:
-        monkeypatch.setattr(module, "surprising", surprising)
-    statistics = GraphStatistics.of
-    monkeypatch.setattr(
-        GraphStatistics, "of", lambda *given: replace(statistics(*given), fresh_shares=(1, 1))
+@given(tangles, st.sampled_from([1.0, 1e-300, 1e300]), st.integers(0, 60))
+@settings(max_examples=40)
+def test_evidence_is_finite_and_has_words_even_where_links_lead_off_the_log(rows, scale, dropped):
+    batch = whole([row._replace(amount=row.amount * scale) for row in rows])
+    first = len(QUIET) + dropped
+    log = batch.log
+    short = replace(
+        log, first=log.first + first, length=log.length - first, _array=log.edges[first:]
     )
-    total = 0
-    for seed in SEEDS:
-        snapshot, rows = crowded(seed, device, (9_999.0, 7_000.0, 8_000.0, 10_000.0, 6_999.0), 11)
-        firsts = {frozenset(row[1:3]): row for row in reversed(rows)}.values()
-        counted = [
-            row
-            for row in rows
-            if row.src != row.dst
-            and (7_000 <= row.amount < 10_000 if kind == "structuring" else row in firsts)
-        ]
-        found = matches_in(snapshot)[kind]
-        for root, row in enumerate(rows[snapshot.first_new :], snapshot.first_new):
-            before = [each for each in counted if each.ts_us <= row.ts_us and row in counted]
-            bursts = [{each for each in before if each[end] == row[end]} for end in ends]
-            bursts = [b for b, end in zip(bursts, ends, strict=True) if acts(b, end) >= fewest]
-            legs = {rows[leg] for leg in found.legs_of(root)}
-            assert legs in bursts if bursts else not legs
-            total += bool(bursts)
-    assert total > 20
+    batch = replace(batch.take(np.arange(first, len(rows))), log=short)
+    for pattern in PATTERNS.values():
+        evidence = pattern.score(batch, {})
+        assert (np.isfinite(evidence) & (evidence >= 0)).all()
+        for at, each, legs in zip(
+            batch.positions, evidence, pattern.supporting_legs(batch), strict=True
+        ):
+            assert (at in legs) == (each >= 3) == bool(legs)
+            assert len(set(legs)) == len(legs) <= MOST_LEGS
+            assert min(legs, default=0) >= 0
+            assert not legs or "nan" not in pattern.describe(legs_at(short, legs))[0]
