@@ -3,7 +3,7 @@
 Each is a `Pattern` in a file of its own, with its parameters and its wording.
 """
 
-from eddywatch.models.patterns.matches import MOST_LEGS, add_leg, improve
+from eddywatch.models.patterns.matches import MOST_LEGS, add_leg, add_legs, improve
 from eddywatch.models.patterns.pattern import Pattern
 
-__all__ = ["MOST_LEGS", "Pattern", "add_leg", "improve"]
+__all__ = ["MOST_LEGS", "Pattern", "add_leg", "add_legs", "improve"]

@@ -2,35 +2,37 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of
-from eddywatch.models.patterns.matches import add_leg, improve
+from eddywatch.models.patterns.matches import add_legs, improve
 from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.store.edge import NONE, follow
+from eddywatch.stream.store.odds import novelty_evidence
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.sizes import Positions
-from eddywatch.stream.store.trails import FEWEST_HOPS
+from eddywatch.stream.store.trails import FEWEST_HOPS, MOST_HOPS
 
 
 @compiled
 def _search(
     edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
 ) -> None:
+    path = np.empty(MOST_HOPS, np.int64)
     for row, at in enumerate(positions):
-        if edges[at].hops < FEWEST_HOPS or features[row].trail_evidence <= 0:
+        edge = edges[at]
+        if edge.hops < FEWEST_HOPS or features[row].trail_evidence <= 0:
             continue
-        hops, evidence = features[row].trail_hops, features[row].trail_evidence
-        if hops < FEWEST_HOPS:  # its strongest stretch is too short, so it takes a weak hop too
-            before = follow(at, edges[at].funding)
-            if before == NONE:
-                continue
-            hops, evidence = FEWEST_HOPS, evidence + edges[before].hop_evidence
-        if improve(matches[row], evidence):
-            leg = at
-            while leg != NONE and matches[row].count < hops:
-                add_leg(matches[row], leg)
-                leg = follow(leg, edges[leg].funding)
+        leg, evidence = at, novelty_evidence(edge.novel, edge.traffic)
+        for hops in range(1, edge.hops + 1):
+            path[hops - 1] = leg
+            if hops >= FEWEST_HOPS and improve(matches[row], evidence):
+                add_legs(matches[row], path[:hops])
+            leg, evidence = follow(leg, edges[leg].funding), evidence + edges[leg].hop_evidence
+            if leg == NONE:
+                break
 
 
 class Chain(Pattern):

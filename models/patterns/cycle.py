@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of
-from eddywatch.models.patterns.matches import add_leg, improve
+from eddywatch.models.patterns.matches import add_legs, improve
 from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled, inlined
@@ -50,8 +50,7 @@ def _close(edges: Records, path: Positions, hops: int, evidence: float, match: R
         return
     evidence += origin_evidence(edges[at], root.traffic)
     if _is_simple(edges, path[:hops]) and improve(match, evidence):
-        for hop in range(hops):
-            add_leg(match, path[hop])
+        add_legs(match, path[:hops])
 
 
 @compiled

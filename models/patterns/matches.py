@@ -4,6 +4,7 @@ import numpy as np
 
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.store.records import Record
+from eddywatch.stream.store.sizes import Positions
 
 MOST_LEGS = 39
 """No more fit in an alert's evidence."""
@@ -27,3 +28,9 @@ def add_leg(match: Record, position: int) -> None:
     if match.count < MOST_LEGS:
         match.legs[match.count] = position
         match.count += 1
+
+
+@compiled
+def add_legs(match: Record, positions: Positions) -> None:
+    for position in positions:
+        add_leg(match, position)

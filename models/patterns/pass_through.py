@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of
-from eddywatch.models.patterns.matches import add_leg, improve
+from eddywatch.models.patterns.matches import add_leg, add_legs, improve
 from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled, inlined
@@ -108,8 +108,7 @@ def _add_up(
         fit = amount_evidence(receipt.total, left, BROAD_DENSITY) + _EACH_PAYEE * more
         if improve(match, unusual + by_habit(fit + promptness, last) + novelty / (more + 1)):
             add_leg(match, source)
-            for leg in payments[: more + 1]:
-                add_leg(match, leg)
+            add_legs(match, payments[: more + 1])
 
 
 @compiled

@@ -23,6 +23,7 @@ MOST_PARTS = 32
 PART_GAP_UNITS = 2
 """Each part of a payment follows the last within this time."""
 
+_MOST_MISSES = 32  # edges of a high enough class that are a little too small, or out of time
 _NO_PART, _LOWEST, _HIGHEST, _ANY = -11, -10, 50, 51  # from a tenth of a cent to a quadrillion
 
 
@@ -59,12 +60,11 @@ def recent(
         least: The least total. Edges without an amount always count, and with NaN all do. Refunds,
             zeros and self-transfers never do.
         horizon_us: How far to look back.
-        room: Where the positions are written. Its length bounds the walk, which looks at no more
-            edges than that in the size class of `least` and above.
+        room: Where the positions are written. The walk stops when it is full.
     """
     until_us, lowest = edges[at].ts_us, size_class(least)
-    other, count, looked_at = latest_of(edges, at, party, role), 0, 0
-    while other != NONE and looked_at < len(room):
+    other, count, misses = latest_of(edges, at, party, role), 0, 0
+    while other != NONE and count < len(room) and misses < _MOST_MISSES:
         edge = edges[other]
         if edge.clock_us < until_us - horizon_us:
             break
@@ -74,7 +74,9 @@ def recent(
         if until_us - horizon_us <= edge.ts_us <= until_us and not edge.total < least:
             room[count] = other
             count += 1
-        other, looked_at = follow(other, edge.previous[role]), looked_at + 1
+        else:
+            misses += 1
+        other = follow(other, edge.previous[role])
     return room[:count]
 
 

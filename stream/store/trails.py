@@ -20,6 +20,7 @@ from eddywatch.stream.store.odds import (
     density_near,
     faded,
     novelty_evidence,
+    origin_evidence,
     passes_on,
     rivals,
     time_evidence,
@@ -65,7 +66,7 @@ class _Trail(NamedTuple):
     """These three are of its strongest stretch, which may leave out the oldest hops."""
 
     as_ring: float
-    """Its evidence with one more hop, if that leads back to the edge's receiver."""
+    """Its evidence as a ring of one more hop, if that leads back to the edge's receiver."""
 
 
 _NO_TRAIL = _Trail(NONE, 0.0, 0, -math.inf, 0, NONE, -math.inf)
@@ -187,7 +188,7 @@ def _extended(edges: Records, funding: int, payment: Record, last_hop: float) ->
         if at == NONE:
             break
         if edges[at].ends[SENDER] == payment.ends[RECEIVER]:
-            as_ring = evidence
+            as_ring = evidence + origin_evidence(edges[at], payment.traffic)
             break
         hops += 1
         if evidence > strongest:

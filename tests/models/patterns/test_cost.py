@@ -12,7 +12,8 @@ from tests.models.patterns.interpreted import interpreted, search
 from tests.streams import FIRST, arrive
 
 COUNT, MEASURED = 50_000, 20
-MOST_READS = 1_000
+MOST_READS = 1_500
+"""Most are of the latest few hundred edges, from which the commonness of an amount is judged."""
 
 
 class Counted:
