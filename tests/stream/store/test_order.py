@@ -1,0 +1,33 @@
+import math
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eddywatch.stream.store.order import in_arrival_order
+from tests.streams import Row, transactions_of
+
+rows = st.builds(
+    Row,
+    st.sampled_from("123"),
+    st.sampled_from("AB"),
+    st.sampled_from("AB"),
+    st.integers(0, 3),
+    st.sampled_from([math.nan, -5.0, 0.0, 5.0, 9.0]),
+)
+
+
+def ordered(rows):
+    return in_arrival_order(transactions_of(rows))
+
+
+@given(st.lists(rows, max_size=30), st.data())
+def test_it_is_by_time_whatever_order_they_came_in(rows, data):
+    result = ordered(rows)
+    assert result.records() == ordered(data.draw(st.permutations(rows))).records()
+    assert result["ts_us"].tolist() == sorted(row.ts_us for row in rows)
+    assert sorted(map(str, result.records())) == sorted(map(str, transactions_of(rows).records()))
+
+
+def test_the_hops_of_a_trail_with_one_date_keep_their_order():
+    hops = [Row(str(hop), f"a{hop}", f"a{hop + 1}", 0, 1000 * 0.98**hop) for hop in range(9)]
+    assert ordered(hops[::-1])["id"].tolist() == [hop.id for hop in hops]
