@@ -21,7 +21,7 @@ from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ACCOUNT_FEATURES, ALL_FEATURES, FeatureSet
 from eddywatch.stream.features.accounts import AccountFeatures
-from eddywatch.stream.features.pairs import PairFeatures
+from eddywatch.stream.graph import live
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
@@ -94,7 +94,7 @@ def test_it_takes_over_from_a_model_that_reads_more_and_gives_way_to_one(
 
 def test_scores_are_attributed_only_to_features_that_it_reads(narrow_model, village):
     snapshot = snapshots(village[0][:12])[-1]
-    details = Scorer(narrow_model, CPU).score(snapshot).details(snapshot.new[:50].tolist())
+    details = Scorer(narrow_model, CPU).score(snapshot).details([*range(50)])
     parts = torch.tensor([each.causes for each in details]).sum(0)
     named = {name for (_, name), part in zip(CAUSES, parts, strict=True) if part}
     assert {"amount", "neighbours"} <= named <= {*SUBSET.measured, *SUBSET.edges}
@@ -102,21 +102,21 @@ def test_scores_are_attributed_only_to_features_that_it_reads(narrow_model, vill
 
 def distort(monkeypatch, name):
     """From now on the live graph computes this feature of accounts, or of pairs, differently."""
-    of_accounts, of_pairs = AccountFeatures.features, PairFeatures.record
+    of_accounts, of_pairs = AccountFeatures.features, live.pair_features
 
     def features(*given):
         values = of_accounts(*given).clone()
         values[:, ACCOUNT_FEATURES.index(name)] += 3
         return values
 
-    def record(*given):
-        edges, values = of_pairs(*given)
-        return edges, values | {name: values[name] + 3}
+    def pair_features(*given):
+        strangers, values = of_pairs(*given)
+        return strangers, values | {name: values[name] + 3}
 
     if name in ACCOUNT_FEATURES:
         monkeypatch.setattr(AccountFeatures, "features", features)
     else:
-        monkeypatch.setattr(PairFeatures, "record", record)
+        monkeypatch.setattr(live, "pair_features", pair_features)
 
 
 @pytest.mark.parametrize(
@@ -125,13 +125,13 @@ def distort(monkeypatch, name):
         (["quiet", "paid_live", "fraud_received_ever", "pair_now", "pair_fraud"], set()),
         (["pair_before"], {"dyngcn", "trees"}),
         (["fraud_sent_ever"], {"dyngcn", "fdgars", "csgnn", "trees"}),
-        (["paid_now"], set(DETECTOR_NAMES) - {"patterns"}),
+        (["paid_now"], set(DETECTOR_NAMES) - {"patterns", "arrival"}),
     ],
 )
 def test_only_the_features_that_it_reads_move_its_scores(
     narrow_model, village, monkeypatch, names, moved
 ):
-    """Patterns learn nothing and read the graph itself, so none of their features is tried."""
+    """The arrival pass reads the store and not the snapshot, so none of these moves it."""
 
     def scores():
         return run(engine_for(narrow_model), village[0][:4])[-1].detectors

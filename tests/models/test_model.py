@@ -8,7 +8,7 @@ from eddywatch.stream.state import pack, unpack
 from tests.streams import CPU
 from tests.trained import engine_for, run
 
-UNSUPERVISED = {"dyngcn", "dominant", "done", "alarm", "specae", "patterns"}
+UNSUPERVISED = {"dyngcn", "dominant", "done", "alarm", "specae", "arrival", "patterns"}
 
 
 def detectors_of(model, village):

@@ -12,8 +12,8 @@ from eddywatch.models.quality import average_precision
 from eddywatch.models.seeding import seeded
 from eddywatch.models.temporal import GCN, GCNGRU, EvolveGCN, Scene, import_temporal
 from eddywatch.stream.features import ALL_FEATURES, columns
-from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.transactions import Transactions, Window
+from tests.streams import Graph
 
 WIDTH = 8
 PAPER = Architecture.paper(WIDTH)
@@ -30,7 +30,7 @@ every_model = pytest.mark.parametrize("name", MODELS)
 
 def snapshots_of(sizes, device="cpu"):
     """Random payments among sixty accounts. A third go to a collector, and those are the fraud."""
-    random, graph = np.random.default_rng(0), LiveGraph(10, torch.device(device))
+    random, graph = np.random.default_rng(0), Graph(torch.device(device), window_us=10)
     for index, size in sizes.items():
         src, dst = random.integers(1, 60, (2, size))
         dst[::3] = 0

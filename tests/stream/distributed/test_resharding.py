@@ -2,13 +2,11 @@ import pytest
 import torch
 
 from eddywatch.stream.distributed.resharding import reshard
-from eddywatch.stream.distributed.shards import SHARDS, shards_of
-from eddywatch.stream.graph.live import LiveGraph
-from eddywatch.stream.labels import LabelQueue
+from eddywatch.stream.distributed.shards import shards_of
+from eddywatch.stream.edges import Edges
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import Transactions
-from tests.streams import CPU, advance, random_days, window_of
+from tests.streams import Graph, random_days, window_of
 
 LOW, HIGH = -(2**62), 2**62  # keys of the first and of the second of two workers
 
@@ -20,8 +18,6 @@ def split(states, workers):
 def plain(state):
     """Something that == compares."""
     match state:
-        case {"transactions": data, "edges": edges}:
-            return Transactions.from_bytes(data).records(), plain(edges)
         case dict():
             return {name: plain(each) for name, each in state.items()}
         case list():
@@ -34,12 +30,12 @@ def plain(state):
 @pytest.fixture(scope="module")
 def saved():
     """With expired edges, stragglers that are older than their window, and known fraud."""
-    graph, queue = LiveGraph(DAY_US, CPU), LabelQueue(DAY_US)
+    graph = Graph()
+    graph.store.wait_for_labels(DAY_US)
     for index, rows in random_days(0, [1, 1, 9, 1, 1], [25] * 5, accounts=40).items():
         for window in window_of(index, rows[5:]), window_of(index, rows[:5], stragglers=True):
-            queue.add_history(window, DAY_US)
-            advance(graph, queue, window)
-    return unpack(pack(graph.state()))
+            graph.advance(window)
+    return unpack(pack(graph.live.state()))
 
 
 def test_a_row_goes_to_the_owner_of_its_key():
@@ -48,11 +44,12 @@ def test_a_row_goes_to_the_owner_of_its_key():
     assert [part["tables"][0]["value"].tolist() for part in parts] == [[1], [2]]
 
 
-def test_a_row_with_shards_goes_to_the_owners_of_both_and_comes_back_once():
-    shards = torch.tensor([[0, 1], [0, SHARDS - 1], [SHARDS - 1, SHARDS - 1]], dtype=torch.int16)
-    parts = split([{"keys": torch.tensor([1, 2, 3]), "shards": shards}], 2)
-    assert [part["keys"].tolist() for part in parts] == [[1, 2], [2, 3]]
-    assert split(parts, 1)[0]["keys"].tolist() == [1, 2, 3]
+def test_an_edge_goes_to_the_owners_of_both_its_ends_and_comes_back_once():
+    ends, numbers = torch.tensor([[LOW, LOW, HIGH], [LOW + 1, HIGH, HIGH]]), torch.tensor([1, 2, 3])
+    edges = Edges(numbers, ends, numbers, numbers.double(), *[torch.zeros_like(numbers)] * 2)
+    parts = split([edges.state()], 2)
+    assert [part["ids"].tolist() for part in parts] == [[1, 2], [2, 3]]
+    assert split(parts, 1)[0]["ids"].tolist() == [1, 2, 3]
 
 
 def test_all_workers_keep_what_is_replicated_or_is_no_table():

@@ -5,31 +5,36 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddywatch.stream.features import EDGE_FEATURES
-from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.features.pauses import PAUSE_UNITS
 from eddywatch.stream.graph import live
 from eddywatch.stream.graph.live import LiveGraph
-from eddywatch.stream.labels import LabelBatch, LabelQueue, Labels
+from eddywatch.stream.labels import LabelBatch, Labels
 from eddywatch.stream.state import pack, unpack
-from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.store.memory import GraphMemory
+from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import keys_of
 from tests.stream.reference import MEMORY, Reference
 from tests.streams import (
     CPU,
     FIRST,
+    Graph,
     Row,
-    advance,
+    arrive,
     day,
     named,
     random_days,
     snapshots,
     streams,
+    transactions_of,
     window_of,
 )
 
 
 def feature(snapshot, account, name):
-    return pytest.approx(float(snapshot.feature(name)[named(snapshot)[account]].expm1()), abs=1e-4)
+    return pytest.approx(
+        float(snapshot.feature(name)[named(snapshot, [account])[account]].expm1()), abs=1e-4
+    )
 
 
 def label(id, src, dst, fraud, known_day):
@@ -38,27 +43,65 @@ def label(id, src, dst, fraud, known_day):
     return LabelBatch.of(Labels(keys_of([id]), ends, np.array([fraud]), known_us))
 
 
+def assert_matches(reference, snapshot):
+    nodes = named(snapshot, reference.accounts)
+    assert len(nodes) == len(snapshot.keys)
+    expected = reference.features(snapshot.index)[[*map(reference.accounts.index, nodes)]]
+    np.testing.assert_allclose(snapshot.features[list(nodes.values())], expected, atol=1e-4)
+    expected = reference.edge_features(snapshot.index)
+    np.testing.assert_allclose(snapshot.edge_features, expected, atol=1e-4)
+
+
+def graph_for(labelled):
+    graph = Graph(CPU, MEMORY)
+    graph.store.wait_for_labels(0 if labelled else None)
+    return graph
+
+
 @settings(max_examples=20)
 @given(streams, st.booleans())
 def test_features_kept_up_incrementally_equal_those_worked_out_from_scratch(days, labelled):
-    reference, graph = Reference(days, labelled), LiveGraph(DAY_US, CPU, MEMORY)
-    queue = LabelQueue(DAY_US)
+    reference, graph = Reference(days, labelled), graph_for(labelled)
     for index, rows in days.items():
-        window = window_of(index, rows)
-        if labelled:
-            queue.add_history(window, 0)
-        snapshot = advance(graph, queue, window)
-        nodes = named(snapshot)
-        expected = reference.features(index)[[reference.accounts.index(name) for name in nodes]]
-        np.testing.assert_allclose(snapshot.features[list(nodes.values())], expected, atol=1e-4)
-        np.testing.assert_allclose(
-            snapshot.edge_features, reference.edge_features(index), atol=1e-4
-        )
+        assert_matches(reference, graph.advance(window_of(index, rows)))
+
+
+@settings(max_examples=15)
+@given(streams, st.booleans(), st.randoms(use_true_random=False))
+def test_so_they_do_when_the_next_window_begins_to_arrive_before_this_one_is_cut(
+    days, labelled, random
+):
+    reference, graph, early = Reference(days, labelled), graph_for(labelled), 0
+    for index, rows in days.items():
+        following = days.get(index + 1, [])
+        rest, early = rows[early:], random.randint(0, len(following))
+        arrive(graph.store, transactions_of([*rest, *following[:early]]))
+        assert_matches(reference, graph.live.advance(graph.store.cut(index)))
+
+
+@settings(max_examples=15)
+@given(streams, st.integers(0, 2**32))
+def test_so_they_do_when_a_windows_transactions_arrive_in_any_order(days, seed):
+    reference, graph, random = Reference(days), graph_for(False), np.random.default_rng(seed)
+    for index, rows in days.items():
+        arrive(graph.store, transactions_of(rows).take(random.permutation(len(rows))))
+        assert_matches(reference, graph.live.advance(graph.store.cut(index)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_whose_arrivals_interleave_give_finite_features(seed):
+    days, graph = random_days(seed, [1, 1], [40, 40], accounts=6), Graph()
+    paid = transactions_of([row for rows in days.values() for row in rows])
+    arrive(graph.store, paid.take(np.random.default_rng(seed).permutation(len(paid))))
+    for index in days:
+        snapshot = graph.live.advance(graph.store.cut(index))
+        assert snapshot.edge_features.isfinite().all()
+        assert snapshot.edge_feature("reverse_before").min() >= 0
 
 
 def test_an_edge_lives_exactly_ten_windows():
     seen = snapshots([day(0, "A>B"), *(day(number, "C>D") for number in range(1, 12))])
-    assert ["A" in named(each) for each in seen] == [True] * 10 + [False] * 2
+    assert [bool(named(each, "A")) for each in seen] == [True] * 10 + [False] * 2
     assert [len(each.edges) for each in seen] == [*range(1, 11), 10, 10]
 
 
@@ -77,15 +120,24 @@ def test_a_long_gap_draws_no_more_frames_than_a_short_one(monkeypatch):
 
 
 def counts(windows, memory=None):
-    return [(len(each.transactions), each.duplicates) for each in snapshots(windows, CPU, memory)]
+    return [(len(cut), cut.duplicates) for cut in map(GraphStore(DAY_US, memory).push, windows)]
 
 
 @pytest.mark.parametrize(("memory", "windows"), [(None, 100), (GraphMemory(accounts=400), 400)])
-def test_a_payment_is_a_duplicate_for_as_long_as_accounts_are_remembered(memory, windows):
-    row = Row("t", "A", "B", FIRST * DAY_US, 5.0)
-    again = [window_of(FIRST + later, [row]) for later in (9, 10, windows, windows * 9 // 8 + 1)]
-    seen = counts([window_of(FIRST, [row, row]), *again], memory)
-    assert seen == [(1, 1), (0, 1), (0, 1), (0, 1), (1, 0)]
+def test_a_payment_is_a_duplicate_for_as_long_as_accounts_are_remembered(
+    monkeypatch, memory, windows
+):
+    """The store forgets only as other transactions come, so one comes each day."""
+    monkeypatch.setattr("eddywatch.stream.store.store.BLOCK", 1)
+    monkeypatch.setattr("eddywatch.stream.store.store._CLOCK_EDGES", 1)
+    row, again = Row("t", "A", "B", FIRST * DAY_US, 5.0), (9, 10, windows, windows * 9 // 8 + 2)
+    days = [window_of(FIRST, [row, row])]
+    days += [
+        window_of(FIRST + number, [row]) if number in again else day(number, "C>D")
+        for number in range(1, again[-1] + 1)
+    ]
+    seen = counts(days, memory)
+    assert [seen[number] for number in (0, *again)] == [(1, 1), (0, 1), (0, 1), (0, 1), (1, 0)]
 
 
 def test_a_payment_sent_again_with_another_time_or_amount_is_still_a_duplicate():
@@ -100,11 +152,11 @@ def test_payments_between_other_accounts_may_share_an_id():
 
 
 def test_a_label_is_for_one_of_the_payments_that_share_an_id():
-    graph, queue = LiveGraph(DAY_US, CPU), LabelQueue(DAY_US)
-    queue.add(label("1", "A", "B", True, 0.5))
-    queue.add(label("1", "C", "D", False, 0.6))
-    advance(graph, queue, day(0, "A>B", "C>D"))
-    assert feature(advance(graph, queue, day(1, "A>B")), "B", "fraud_received_ever") == 1
+    graph = Graph()
+    graph.store.labels.add(label("1", "A", "B", True, 0.5))
+    graph.store.labels.add(label("1", "C", "D", False, 0.6))
+    graph.advance(day(0, "A>B", "C>D"))
+    assert feature(graph.advance(day(1, "A>B")), "B", "fraud_received_ever") == 1
 
 
 def last_pauses(*times_us):
@@ -138,7 +190,8 @@ def test_the_order_of_a_windows_records_does_not_matter():
         snapshots(window_of(index, rows[::step]) for index, rows in days.items())[-1]
         for step in (1, -1)
     )
-    assert forwards.live.records() == backwards.live.records()
+    assert forwards.transactions.records() == backwards.transactions.records()
+    assert torch.equal(forwards.edges.payment_keys, backwards.edges.payment_keys)
     assert torch.equal(forwards.frames.gather(), backwards.frames.gather())
     assert torch.equal(forwards.edge_features, backwards.edge_features)
 
@@ -159,25 +212,27 @@ def test_endless_stragglers_cannot_fill_memory(monkeypatch):
 
 
 def test_a_label_counts_from_the_window_after_it_is_known_and_a_second_replaces_it():
-    graph, queue = LiveGraph(DAY_US, CPU), LabelQueue(DAY_US)
-    queue.add(label("0.0", "A", "B", True, 2.5))
-    queue.add(label("0.0", "A", "B", True, 3.5))
-    queue.add(label("0.0", "A", "B", False, 5))
-    seen = [advance(graph, queue, day(number, "A>B")) for number in range(8)]
+    graph = Graph()
+    graph.store.labels.add(label("0.0", "A", "B", True, 2.5))
+    graph.store.labels.add(label("0.0", "A", "B", True, 3.5))
+    graph.store.labels.add(label("0.0", "A", "B", False, 5))
+    seen = [graph.advance(day(number, "A>B")) for number in range(8)]
     known = [feature(each, "B", "fraud_received_ever") for each in seen]
     assert known == [0, 0, 0, 1, 0.98, 0.98**2, 0, 0]
 
 
 def test_known_fraud_is_remembered_after_other_accounts_are_forgotten():
-    graph, queue = LiveGraph(DAY_US, CPU, MEMORY), LabelQueue(DAY_US)
-    advance(graph, queue, day(0, "A>B", "C>D"))
-    queue.add(label("0.0", "A", "B", True, 0.5))
-    later = advance(graph, queue, day(40, "A>B", "C>D"))
+    graph = Graph(CPU, MEMORY)
+    graph.advance(day(0, "A>B", "C>D"))
+    graph.store.labels.add(label("0.0", "A", "B", True, 0.5))
+    later = graph.advance(day(40, "A>B", "C>D"))
     assert (feature(later, "A", "age"), feature(later, "C", "age")) == (40, 0)
 
 
-def test_state_levels_off_with_ever_new_accounts():
-    graph, sizes = LiveGraph(DAY_US, CPU, MEMORY), []
+def test_state_levels_off_with_ever_new_accounts(monkeypatch):
+    monkeypatch.setattr("eddywatch.stream.store.store.BLOCK", 256)
+    monkeypatch.setattr("eddywatch.stream.store.store._CLOCK_EDGES", 256)
+    graph, sizes = Graph(CPU, MEMORY), []
     for number in range(150):
         graph.advance(day(number, *(f"a{number}.{n}>b{number}.{n}" for n in range(300))))
         if number % 50 == 49:
@@ -187,17 +242,16 @@ def test_state_levels_off_with_ever_new_accounts():
 
 def test_a_restored_graph_goes_on_as_the_saved_one_does(device):
     windows = [window_of(*each) for each in random_days(2, [1, 3] * 8, [20] * 16).items()]
-    graph, restored = LiveGraph(DAY_US, CPU, MEMORY), LiveGraph(DAY_US, device, MEMORY)
-    queue, restored_queue = LabelQueue(DAY_US), LabelQueue(DAY_US)
+    graph, restored = Graph(CPU, MEMORY), Graph(device, MEMORY)
+    graph.store.wait_for_labels(3 * DAY_US)
+    restored.store.wait_for_labels(3 * DAY_US)
     for window in windows[:9]:
-        queue.add_history(window, 3 * DAY_US)
-        advance(graph, queue, window)
+        graph.advance(window)
     state = graph.state()
-    restored_queue.restore(queue.state())
-    expected = [advance(graph, queue, window) for window in windows[9:]]
+    expected = [graph.advance(window) for window in windows[9:]]
     restored.restore(unpack(pack(state)))
     for window, want in zip(windows[9:], expected, strict=True):
-        got = advance(restored, restored_queue, window)
+        got = restored.advance(window)
         torch.testing.assert_close(got.frames.gather().cpu(), want.frames.gather())
         torch.testing.assert_close(got.edge_features.cpu(), want.edge_features)
 
@@ -207,12 +261,3 @@ def test_extreme_amounts_give_finite_features():
     last = snapshots([day(0, *sums), day(1, *sums)])[-1]
     assert last.frames.gather().isfinite().all()
     assert last.edge_features.isfinite().all()
-
-
-@pytest.mark.parametrize(
-    ("window_us", "per_window", "spans"),
-    [(DAY_US, 1000, (100, 40)), (HOUR_US, 100, (840, 840)), (HOUR_US, 10_000, (100, 50))],
-)
-def test_by_default_a_month_is_remembered_where_that_is_affordable(window_us, per_window, spans):
-    assert GraphMemory().spans(window_us, per_window) == spans
-    assert GraphMemory(20, 10, label_wait=30).spans(window_us, per_window) == (30, 10)

@@ -38,7 +38,9 @@ def story(seed, length=120, accounts=8, *, late=0.0, ahead=0.0, labelled=0.0):
     pauses_us = [0, SECOND_US, 300 * SECOND_US, HOUR_US, DAY_US, 30 * DAY_US]
     for number in range(length):
         before = now_us // DAY_US
-        now_us += int(random.choice(pauses_us, p=[0.1, 0.2, 0.3, 0.2, 0.17, 0.03]) * random.random())
+        now_us += int(
+            random.choice(pauses_us, p=[0.1, 0.2, 0.3, 0.2, 0.17, 0.03]) * random.random()
+        )
         if now_us // DAY_US > before:
             events.append(Close(before))
         ts_us = now_us
@@ -56,7 +58,9 @@ def story(seed, length=120, accounts=8, *, late=0.0, ahead=0.0, labelled=0.0):
             events.append(rows[random.integers(len(rows))]._replace(ts_us=now_us))
         if random.random() < labelled:
             known_us = now_us + int(3 * DAY_US * random.random())
-            events.append(Label(rows[random.integers(len(rows)) // 5], random.random() < 0.6, known_us))
+            events.append(
+                Label(rows[random.integers(len(rows)) // 5], random.random() < 0.6, known_us)
+            )
     return [*events, Close(now_us // DAY_US)]
 
 

@@ -1,0 +1,228 @@
+"""The store's features and links, from lists of all that each account and pair has done."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
+from tests.stream.store.stories import Close, Label
+from tests.streams import Row
+
+HALF_LIVES_US = {"5m": HOUR_US / 12, "1h": HOUR_US, "1d": DAY_US, "7d": 7 * DAY_US}
+HALF_LIVES_US["30d"] = 30 * DAY_US
+ROLES = (("sent", "new_receivers", "paid"), ("received", "new_senders", "earned"))
+FRAUD_DAYS = 1000
+
+
+class Dealing(NamedTuple):
+    row: Row
+    number: int
+    role: int
+    stranger: bool
+    novel: bool
+    at_us: int
+    """On the clock of the account or the pair."""
+
+
+@dataclass
+class History:
+    """An account's or a pair's. Its clock runs on with its transactions, and never back."""
+
+    kept_until: int
+    born_us: int | None = None
+    last_us: int | None = None
+    clock_us: int = 0
+    dealings: list[Dealing] = field(default_factory=list)
+    findings: list[tuple[int, int, int]] = field(default_factory=list)
+    """The role, the sign and the time on its clock."""
+
+    def pause_us(self, ts_us, index):
+        """The time since the last, which a late one leaves as it is, unless that was far ahead."""
+        if self.last_us is None:
+            self.born_us = self.last_us = ts_us
+            return math.inf
+        pause_us = ts_us - self.last_us
+        if pause_us > 0 or self.last_us > (index + 2) * DAY_US:
+            self.last_us = ts_us
+        self.clock_us += max(pause_us, 0)
+        return pause_us
+
+    def faded(self, value, scale, role=None):
+        return sum(
+            value(each) * 0.5 ** ((self.clock_us - each.at_us) / HALF_LIVES_US[scale])
+            for each in self.dealings
+            if role in (None, each.role)
+        )
+
+    def latest(self, role):
+        return max((each.number for each in self.dealings if each.role == role), default=None)
+
+
+class Reference:
+    """For windows of a day. Accounts and pairs are forgotten after so many silent days."""
+
+    def __init__(self, account_days, pair_days):
+        self._days = {"account": account_days, "pair": pair_days}
+        self._histories, self._seen, self._labels, self._fraud_since = {}, set(), [], {}
+        self._closed, self._opened = None, set()
+        self.features, self.edges = [], []
+
+    def play(self, events):
+        for event in events:
+            match event:
+                case Close(index):
+                    self._learn(index)
+                    self._closed = index
+                case Label():
+                    self._labels.append(event)
+                case Row():
+                    self._arrive(event)
+        return self
+
+    def _history(self, kind, key, now_us, until):
+        found = self._histories.get((kind, key))
+        if not found or found.kept_until * DAY_US <= now_us:
+            found = self._histories[kind, key] = History(until)
+        found.kept_until = max(found.kept_until, until)
+        return found
+
+    def _learn(self, index):
+        due = [each for each in self._labels if each.known_us // DAY_US < index]
+        self._labels = [each for each in self._labels if each.known_us // DAY_US >= index]
+        latest = {each.row[:3]: each for each in sorted(due, key=lambda each: each.known_us)}
+        for payment, (row, fraud, known_us) in latest.items():
+            if fraud == (payment in self._fraud_since):
+                continue
+            if fraud:
+                self._fraud_since[payment] = (known_us // DAY_US + 1) * DAY_US
+            since_us = self._fraud_since[payment] if fraud else self._fraud_since.pop(payment)
+            sign, times = 1 if fraud else -1, ((self._closed + 1) * DAY_US, index + FRAUD_DAYS)
+            pair = self._history("pair", frozenset(payment[1:]), *times)
+            pair.findings.append((row.src > row.dst, sign, 0))
+            for role, name in enumerate(payment[1:]):
+                account = self._history("account", name, *times)
+                if account.last_us is None:
+                    account.born_us = account.last_us = times[0]
+                account.findings.append((role, sign, account.clock_us + since_us - account.last_us))
+
+    def _arrive(self, row):
+        index = max(row.ts_us // DAY_US, self._closed + 1)
+        if index not in self._opened:
+            self._opened.add(index)
+            self._learn(index)
+        if row[:3] in self._seen:
+            return
+        self._seen.add(row[:3])
+        number, when = len(self.edges) + 1, datetime.fromtimestamp(row.ts_us // SECOND_US, UTC)
+        pair, sender, receiver = (
+            self._history(kind, key, row.ts_us, index + self._days[kind] + 1)
+            for kind, key in [("pair", frozenset(row[1:3])), *(("account", n) for n in row[1:3])]
+        )
+        dealing = Dealing(row, number, row.src > row.dst, *_strangeness(row, pair), 0)
+        edge = {"stranger": dealing.stranger, "previous_in_pair": pair.latest(dealing.role)}
+        own = {
+            "amount": _log(row),
+            "refund": row.amount < 0,
+            "self_transfer": row.src == row.dst,
+            "hour": when.hour + when.minute / 60 + when.second / 3600,
+            "weekday": when.weekday(),
+            **_of_pair(pair, dealing, index),
+        }
+        features = {f"transaction.{name}": value for name, value in own.items()}
+        for role, (party, account) in enumerate([("sender", sender), ("receiver", receiver)]):
+            edge[f"previous.{party}"] = account.latest(role)
+            opposite = account.latest(1 - role)
+            edge[f"opposite.{party}"] = None if opposite == number else opposite
+            own = _of_account(account, dealing._replace(role=role), index)
+            features |= {f"{party}.{name}": value for name, value in own.items()}
+            edge[f"age_s.{party}"] = max(row.ts_us - account.born_us, 0) / SECOND_US
+        self.features.append(features)
+        self.edges.append(edge)
+
+
+def _log(row):
+    return math.log1p(abs(row.amount))
+
+
+def _known(value):
+    return 0 if math.isnan(value) else value
+
+
+def _share(part, whole):
+    return part / whole if whole else math.nan
+
+
+def _strangeness(row, pair):
+    """Whether the two have never dealt, and whether they have in nothing but dust."""
+    if row.src == row.dst:
+        return False, False
+    sizes = [abs(each.row.amount) for each in pair.dealings]
+    only_dust = all(size == 0 or size < row.amount / 50 for size in sizes)
+    return not sizes, only_dust and not row.amount <= 0
+
+
+def _of_pair(pair, dealing, index):
+    ahead = [each.row for each in pair.dealings if each.role == dealing.role]
+    usual = _share(sum(_known(_log(row)) for row in ahead), len(ahead))
+    pause_us = pair.pause_us(dealing.row.ts_us, index)
+    fraud = [sum(sign for way, sign, _ in pair.findings if way == each) for each in (0, 1)]
+    values = {
+        "pair_count": len(ahead),
+        "reverse_count": len(pair.dealings) - len(ahead),
+        "pair_usual": usual,
+        "amount_for_pair": _log(dealing.row) - usual,
+        "pair_pause_s": pause_us / SECOND_US if pair.dealings else math.nan,
+        "pair_fraud": fraud[dealing.role],
+        "reverse_fraud": fraud[not dealing.role],
+    }
+    pair.dealings.append(dealing)
+    return values
+
+
+def _of_account(account, dealing, index):
+    ts_us = dealing.row.ts_us
+    pause_us = account.pause_us(ts_us, index)
+    values = {
+        "pause_s": min(abs(pause_us), 35 * DAY_US) / SECOND_US,
+        "age_s": min(max(ts_us - account.born_us, 0), 35 * DAY_US) / SECOND_US,
+        **_against_habits(account, dealing),
+    }
+    account.dealings.append(dealing._replace(at_us=account.clock_us))
+    for role, (sent, new, paid) in enumerate(ROLES):
+        sums = {
+            sent: lambda _: 1,
+            new: lambda each: each.stranger,
+            paid: lambda each: _known(abs(each.row.amount)),
+            f"novel_{sent}": lambda each: each.novel,
+            f"novel_{paid}": lambda each: each.novel * _known(each.row.amount),
+        }
+        for scale, half_life_us in HALF_LIVES_US.items():
+            values |= {f"{name}_{scale}": account.faded(f, scale, role) for name, f in sums.items()}
+            if scale in ("7d", "30d"):
+                values[f"fraud_{sent}_{scale}"] = sum(
+                    sign * 0.5 ** ((account.clock_us - at_us) / half_life_us)
+                    for own, sign, at_us in account.findings
+                    if own == role
+                )
+    return values
+
+
+def _against_habits(account, dealing):
+    def total(value, role):
+        return account.faded(lambda each: _known(value(_log(each.row))), "30d", role)
+
+    def alignment(earlier):
+        return math.cos(2 * math.pi * (earlier.row.ts_us - dealing.row.ts_us) / DAY_US)
+
+    counts = [total(lambda amount: amount * 0 + 1, role) for role in (0, 1)]
+    usual = [_share(total(float, role), counts[role]) for role in (0, 1)]
+    count, mean = counts[dealing.role], _known(usual[dealing.role])
+    squares = total(lambda amount: (amount - mean) ** 2, dealing.role)
+    deviation = math.sqrt((squares + 1) / (count + 1) + 0.01)
+    return {
+        "usual_paid": usual[0],
+        "usual_earned": usual[1],
+        "unusual_amount": (_log(dealing.row) - mean) / deviation * count / (count + 1),
+        "usual_hour": account.faded(alignment, "30d") / (account.faded(lambda _: 1, "30d") + 1),
+    }
