@@ -36,7 +36,7 @@ def windows():
 
 def score(engine, some_windows):
     """An analyst's verdict on each alert is known a day and a half after its window."""
-    outcome = {"scores": [], "alerts": [], "suppressed": 0}
+    outcome = {"scores": [], "detectors": {}, "alerts": [], "suppressed": 0}
     for window in some_windows:
         (result,) = engine.push(window)
         rows, known_us = result.transactions, (window.index + 2) * DAY_US + DAY_US // 2
@@ -47,6 +47,8 @@ def score(engine, some_windows):
         ]
         engine.learn(Labels.none(), verdicts)
         outcome["scores"] += result.score.round(7).tolist()
+        for name, scores in result.detectors.items():
+            outcome["detectors"].setdefault(name, []).extend(scores.round(5).tolist())
         outcome["alerts"] += [
             [alert["alert_id"], alert["case_id"], [each["code"] for each in alert["reasons"]]]
             for alert in result.alerts
@@ -82,7 +84,7 @@ def _write_engines():
     }
     engine, cold = Engine(SETTINGS, DAY_US, model), Engine(SETTINGS, DAY_US, None)
     engine.allow(AllowList(allow=[entry]))
-    score(engine, past)
+    _write(LABELLED / "prequel.json.gz", json.dumps(score(engine, past)).encode())
     _write(LABELLED / "engine.state.gz", pack(engine.state()))
     _write(LABELLED / "sequel.json.gz", json.dumps(score(engine, days[SAVED_AFTER:])).encode())
 

@@ -37,13 +37,13 @@ class History:
     findings: list[tuple[int, int, int]] = field(default_factory=list)
     """The role, the sign and the time on its clock."""
 
-    def pause_us(self, ts_us, index):
-        """The time since the last, which a late one leaves as it is, unless that was far ahead."""
+    def pause_us(self, ts_us):
+        """The time since the last, which a late one leaves as it is."""
         if self.last_us is None:
             self.born_us = self.last_us = ts_us
             return math.inf
         pause_us = ts_us - self.last_us
-        if pause_us > 0 or self.last_us > (index + 2) * DAY_US:
+        if pause_us > 0:
             self.last_us = ts_us
         self.clock_us += max(pause_us, 0)
         return pause_us
@@ -127,14 +127,14 @@ class Reference:
             "self_transfer": row.src == row.dst,
             "hour": when.hour + when.minute / 60 + when.second / 3600,
             "weekday": when.weekday(),
-            **_of_pair(pair, dealing, index),
+            **_of_pair(pair, dealing),
         }
         features = {f"transaction.{name}": value for name, value in own.items()}
         for role, (party, account) in enumerate([("sender", sender), ("receiver", receiver)]):
             edge[f"previous.{party}"] = account.latest(role)
             opposite = account.latest(1 - role)
             edge[f"opposite.{party}"] = None if opposite == number else opposite
-            own = _of_account(account, dealing._replace(role=role), index)
+            own = _of_account(account, dealing._replace(role=role))
             features |= {f"{party}.{name}": value for name, value in own.items()}
             edge[f"age_s.{party}"] = max(row.ts_us - account.born_us, 0) / SECOND_US
         self.features.append(features)
@@ -162,10 +162,10 @@ def _strangeness(row, pair):
     return not sizes, only_dust and not row.amount <= 0
 
 
-def _of_pair(pair, dealing, index):
+def _of_pair(pair, dealing):
     ahead = [each.row for each in pair.dealings if each.role == dealing.role]
     usual = _share(sum(_known(_log(row)) for row in ahead), len(ahead))
-    pause_us = pair.pause_us(dealing.row.ts_us, index)
+    pause_us = pair.pause_us(dealing.row.ts_us)
     fraud = [sum(sign for way, sign, _ in pair.findings if way == each) for each in (0, 1)]
     values = {
         "pair_count": len(ahead),
@@ -180,9 +180,9 @@ def _of_pair(pair, dealing, index):
     return values
 
 
-def _of_account(account, dealing, index):
+def _of_account(account, dealing):
     ts_us = dealing.row.ts_us
-    pause_us = account.pause_us(ts_us, index)
+    pause_us = account.pause_us(ts_us)
     values = {
         "pause_s": min(abs(pause_us), 35 * DAY_US) / SECOND_US,
         "age_s": min(max(ts_us - account.born_us, 0), 35 * DAY_US) / SECOND_US,

@@ -13,7 +13,7 @@ from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from tests.stream.store.reference import Reference
 from tests.stream.store.stories import START_US, Close, Label, play, story
-from tests.streams import FIRST, Row, arrive, transactions_of
+from tests.streams import FIRST, Row, arrive, transactions_of, window_of
 
 MINUTE_US = 60 * SECOND_US
 MEMORY = GraphMemory(accounts=9, pairs=5)
@@ -89,7 +89,7 @@ def test_extreme_amounts_give_no_infinite_feature():
 
 
 def test_a_source_that_lags_does_not_wear_an_accounts_sums_away():
-    """Over two hours, a shop is paid through one source at once and through another an hour late."""
+    """For two hours, a shop is paid through one source at once, and another an hour late."""
     store, paid = GraphStore(MINUTE_US), 0
     for minute in range(120):
         now_us = (60 + minute) * MINUTE_US
@@ -134,8 +134,17 @@ def test_a_label_that_comes_weeks_later_replaces_the_first_whatever_the_window(
     assert (pair, account) == (findings, pytest.approx(findings / 2, abs=0.02))
 
 
-def test_a_payment_that_is_dated_far_ahead_makes_no_label_count_early():
+def test_a_payment_that_is_dated_far_ahead_makes_no_label_count_weeks_early():
     (paid,) = at(0)
-    events = [paid, Close(FIRST), Label(paid, True, START_US + 9 * DAY_US)]
+    events = [paid, Close(FIRST), Label(paid, True, START_US + 20 * DAY_US)]
     play(store := GraphStore(DAY_US), [*events, *at(4000 * DAY_US, src="X", dst="Y")])
     assert last(store, at(DAY_US), "transaction.pair_fraud") == 0
+
+
+def test_after_a_silence_longer_than_the_horizon_times_are_believed_as_in_a_replay():
+    before, after = at(0), at(*range(30 * DAY_US, 30 * DAY_US + 20 * HOUR_US, HOUR_US // 2))
+    live, replayed = GraphStore(DAY_US), GraphStore(DAY_US)
+    _, (_, cut) = play(live, [*before, Close(FIRST), *after, Close(FIRST + 30)])
+    _, expected = map(replayed.push, [window_of(FIRST, before), window_of(FIRST + 30, after)])
+    np.testing.assert_array_equal(as_rows(cut.batch.features), as_rows(expected.batch.features))
+    assert as_rows(cut.batch.features, ("transaction.hour",))[-1] == 19.5

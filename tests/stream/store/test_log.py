@@ -31,7 +31,7 @@ def texts(log):
 def test_each_edge_keeps_its_text_however_the_log_is_extended_sealed_trimmed_and_saved(steps):
     log, earlier = EdgeLog(), []
     for count, seals, kept in steps:
-        end, log = log.end + count, log.extended(transactions_of(numbered(log.end, count)))
+        end, log = log.end + count, log.extended(transactions_of(numbered(log.end, count)), DAY_US)
         wanted = max(end - kept, log.first)
         log = (log.sealed() if seals else log).dropping_before(wanted)
         assert (log.first <= wanted, log.end) == (True, end)
@@ -39,14 +39,29 @@ def test_each_edge_keeps_its_text_however_the_log_is_extended_sealed_trimmed_and
         log = EdgeLog.restored(unpack(pack(log.state()))) if kept % 5 == 0 else log
     for each in earlier:
         rows = numbered(each.first, each.length)
-        assert texts(each) == [(row.id, row.src, row.dst, row.amount) for row in rows]
+        assert texts(each) == [(*row[:3], row.amount, row.ts_us) for row in rows]
         assert each.edges["ts_us"].tolist() == [row.ts_us for row in rows]
+
+
+def test_a_long_log_moves_to_a_new_array_without_a_change_to_any_earlier_log():
+    log, earlier, random = EdgeLog(), [], np.random.default_rng(0)
+    for step in range(400):
+        rows = numbered(log.end, int(random.choice([1, 30, 900], p=[0.3, 0.6, 0.1])))
+        log = log.extended(transactions_of(rows), DAY_US)
+        log.edges["peers"][-len(rows) :] = [
+            row.ts_us for row in rows
+        ]  # as the store completes them
+        log = log.sealed().dropping_before(log.end - (9000 if step < 250 else 500))
+        earlier.append(log)
+    for each in earlier:
+        for name in "ts_us", "peers":
+            np.testing.assert_array_equal(each.edges[name], np.arange(each.first, each.end))
 
 
 def test_the_text_has_an_amount_as_it_came_and_the_edge_one_that_can_be_summed():
     rows = [Row(str(amount), "A", "B", 0, amount) for amount in (1e300, -1e300, math.nan)]
-    log = EdgeLog().extended(transactions_of(rows))
-    np.testing.assert_equal([amount for *_, amount in texts(log)], [1e300, -1e300, math.nan])
+    log = EdgeLog().extended(transactions_of(rows), 0)
+    np.testing.assert_equal([amount for *_, amount, _ in texts(log)], [1e300, -1e300, math.nan])
     np.testing.assert_equal(log.edges["amount"], [LARGEST_AMOUNT, -LARGEST_AMOUNT, math.nan])
 
 
@@ -130,6 +145,7 @@ class TestTrimming:
 
         store = GraphStore(HOUR_US, GraphMemory(horizon_us=DAY_US))
         run(store, range(300), wrong)
+        assert "wrong" not in ids(store)
         assert store.log.length <= 4 * 24 + 4 * BLOCK
 
     @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ rows = st.builds(
     st.sampled_from("AB"),
     st.integers(0, 3),
     st.sampled_from([math.nan, -5.0, 0.0, 5.0, 9.0]),
+    st.just(-1),
 )
 
 
