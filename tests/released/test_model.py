@@ -33,9 +33,10 @@ def windows():
         return list(history.windows(DAY_US))
 
 
-def scores_of(model, windows):
+def scores_of(model, windows, **settings):
     """Each detector's, and under `score` the fused one."""
-    results = [{"score": each.score, **each.detectors} for each in run(engine_for(model), windows)]
+    engine = engine_for(model, **settings)
+    results = [{"score": each.score, **each.detectors} for each in run(engine, windows)]
     return {name: np.concatenate([each[name] for each in results]) for name in results[0]}
 
 
@@ -69,13 +70,12 @@ def test_another_threshold_changes_only_what_is_taken_for_structuring(folder, wi
     np.testing.assert_array_equal(after["specae"], before["specae"])
 
 
-def test_it_scores_as_it_did_with_the_memory_that_is_set(folder, windows):
+def test_its_static_detector_scores_as_it_did_with_the_memory_that_is_set(folder, windows):
     model = load_model(folder, EngineSettings(pair_memory=10), DAY_US)
     as_set, by_default = (
-        np.concatenate([each.score for each in run(engine_for(model, **memory), windows)])
-        for memory in ({"pair_memory": 10}, {})
+        scores_of(model, windows, **memory)["specae"] for memory in ({"pair_memory": 10}, {})
     )
-    released = pyarrow.csv.read_csv(RELEASED / "scores.csv")["score"]
+    released = pyarrow.csv.read_csv(RELEASED / "scores.csv")["specae"]
     np.testing.assert_allclose(as_set, released, atol=1e-4)
     assert not np.allclose(by_default, released, atol=1e-4)
 

@@ -1,10 +1,9 @@
 """What workers send each other arrives as it was, and nothing else arrives at all."""
 
 import pickle
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, get_args
+from dataclasses import fields, is_dataclass
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -15,43 +14,26 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eddywatch.consumers.engine import sharded
-from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.runner import ShadowQuery
-from eddywatch.consumers.kafka.outcomes import RecordOutcomes, RejectedRecord, TopicOutcomes
-from eddywatch.consumers.service.processor import BatchSummary, PollResult
-from eddywatch.consumers.service.sharded import checkpointer, processor, serving
-from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.service.sharded import checkpointer, heartbeat
+from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.model import Model
-from eddywatch.models.scored_window import ScoreDetails, Shortlist
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.distributed import wire
 from eddywatch.stream.distributed.procedures import procedures_of
-from eddywatch.stream.store.memory import GraphMemory
-from eddywatch.stream.fields import MEANING
-from eddywatch.stream.graph.subgraph import Subgraph
-from eddywatch.stream.labels import LabelBatch, Labels, Verdict
-from eddywatch.stream.reading import Fields, InputProfile, TransactionDecoder
-from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import Transactions, Window
-from eddywatch.stream.windowing.buffer import RecordTimes, Trigger
-from tests.streams import CPU, day, snapshots
+from eddywatch.stream.graph.closed import ClosedWindow
+from eddywatch.stream.labels import Labels, Verdict
+from eddywatch.stream.transactions import Window
+from tests.streams import CPU, Graph, day
 
 PROCEDURES = {
     procedure.name: procedure
-    for module in (sharded, checkpointer, processor, serving)
+    for module in (sharded, checkpointer, heartbeat)
     for kind in vars(module).values()
     if isinstance(kind, type)
     for procedure in procedures_of(kind)
 }
-ODD_RECORDS = [
-    b"\xff\xfe\x00\x80",
-    b'{"src": "\\ud800", "dst": "B", "ts": 1700000000}',
-    b'{"\xed\xa0\x80": 1}',
-    '{"src": "é\\u0000", "dst": "🦈", "ts": "yesterday"}'.encode(),
-    b'{"src": "A", "dst": "B", "ts": "01/02/2024"}',
-    b"",
-]
 
 
 def plain(value):
@@ -78,70 +60,36 @@ def sent(value, expected):
     return wire.decode(wire.encode(value), expected)
 
 
-def summaries():
-    """Of a batch of transactions that has rejects, and of a batch of labels."""
-    values = [b'{"src": "A", "dst": "B", "ts": 1700000000}', *ODD_RECORDS]
-    places = [f"in:0:{offset}" for offset in range(len(values))]
-    decoded = TransactionDecoder(Fields()).decode(values, places, [0] * len(values))
-    rejected = [*map(RejectedRecord, decoded.rejects, (values[at] for at in decoded.rejected))]
-    outcomes = RecordOutcomes(TopicOutcomes(len(values), 0, rejected), from_future={"in:0": [3]})
-    times = RecordTimes(decoded.transactions["ts_us"], np.array([True]), np.array([False]))
-    verdicts = LabelBatch.of(Labels.none(), [Verdict("a1", True, 5, "labels:0:1")])
-    return [
-        BatchSummary("in:0", outcomes, times, decoded.profile),
-        BatchSummary("labels:0", RecordOutcomes(), labels=verdicts),
-    ]
-
-
 @pytest.fixture(scope="module")
 def examples(labelled_model):
     """For each type that a procedure takes or gives, a full value and an empty one."""
     window = day(0, "A>B 1000", "B>C 990", "C>A 980", "A>D")
     window = Window(window.index, window.transactions.with_columns(label=np.int8([1, 0, 1, -1])))
-    (snapshot,) = snapshots([window])
-    scored, refs = Scorer(labelled_model, CPU).score(snapshot), snapshot.new.tolist()
+    (graph := Graph()).store.wait_for_labels(0)
+    scored, rows = Scorer(labelled_model, CPU).score(graph.advance(window)), [0, 1, 2, 3]
+    cuts = [*map(graph.store.push, [day(1, "A>B 5", "E>A"), day(2)])]
+    assert cuts[0].changes
     past = StreamingECDF.of(torch.arange(9.0)[None])
-    settings = Settings(step="1h", timezone="Europe/Paris").model_dump(include={*MEANING})
     return {
         type(None): (None, None),
         bool: (True, False),
         int: (-(2**63), 0),
-        float: (float("inf"), 0.0),
         str: ("é🦈", ""),
-        int | None: (2**63 - 1, None),
         list[int]: ([-(2**63), 2**63 - 1], []),
         list[str]: (["cycle"], []),
-        set[str]: ({"in:0", "in:1"}, set()),
-        dict[str, int]: ({"in:0": 2**40}, {}),
         dict[int, str]: ({-(2**63): "amounts"}, {}),
-        dict[str, list[int]]: ({"in:0": [3, 4]}, {}),
-        dict[str, Any]: (settings, {}),
-        NDArray[np.int64]: (window.transactions["ts_us"], np.zeros(0, np.int64)),
-        Tensor: (scored.contexts(refs, ["cycle"]), torch.zeros(0, 2, 5)),
-        GraphMemory: (GraphMemory(20, 10, label_wait=3), GraphMemory()),
+        Tensor: (scored.contexts(rows, ["cycle"]), torch.zeros(0, 2, 5)),
+        dict[str, Tensor]: ({labelled_model.id: torch.rand(2, 9)}, {}),
         Sequence[Model]: ([labelled_model], []),
-        Labels: (Labels.of_history(window, DAY_US, 0), Labels.none()),
+        ClosedWindow: (*map(ClosedWindow.of, cuts),),
         ShadowQuery | None: (ShadowQuery({"abc": past}, past, 0.001), None),
-        Result: (
-            replace(Result.of(scored), unmatched=[Verdict("a1", True, 5, "")]),
-            Result(0, Transactions.concat([]), 0, np.zeros(0), unmatched=[]),
-        ),
-        Shortlist | None: (scored.shortlist(0, []), None),
-        list[ScoreDetails]: (scored.details(refs), []),
-        Subgraph: (scored.subgraph(refs, snapshot.keys.tolist()), scored.subgraph([], [])),
-        Trigger: (Trigger(3, 5), Trigger(-(2**62), 0)),
-        list[Window]: ([window, day(1, stragglers=True)], []),
-        list[BatchSummary]: (summaries(), []),
-        tuple[PollResult, bool]: (
-            (PollResult(summaries(), {"in:0": 7}), True),
-            (PollResult(), False),
-        ),
+        list[ScoreDetails]: (scored.details(rows), []),
     }
 
 
 def test_the_search_finds_the_procedures_of_each_module():
     owners = {name.partition(".")[0] for name in PROCEDURES}
-    assert owners >= {"runner", "window", "partitions", "checkpoints", "metrics"}
+    assert owners >= {"runner", "window", "checkpoints", "heartbeat"}
 
 
 @pytest.mark.parametrize("name", PROCEDURES)
@@ -187,34 +135,19 @@ def test_a_slice_of_a_table_arrives_without_the_rest():
     assert len(wire.encode(table.slice(3, 2))) < len(wire.encode(table)) / 10
 
 
-@pytest.mark.parametrize("unseen", [None, frozenset(), frozenset({"id"})])
-def test_an_input_profile_still_adds_up(unseen):
-    undecided, senders = Counter(ambiguous_date=2), frozenset("AB")
-    profile = InputProfile(
-        3, 1, unseen, "'src'", undecided, {"ambiguous_date": "?"}, senders=senders
-    )
-    assert plain(sent(profile, InputProfile) + profile) == plain(profile + profile)
-
-
-def test_a_reject_keeps_its_records_bytes():
-    arrived, _ = sent(summaries(), list[BatchSummary])
-    assert [each.value for each in arrived.outcomes.rejected] == ODD_RECORDS
-
-
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        (Trigger(3, 5), Labels),
-        ({"through": "3", "sweep": 5}, Trigger),
+        (Verdict("a1", True, 5, ""), Labels),
+        ({"alert_id": "a1", "fraud": True, "known_us": "5", "position": ""}, Verdict),
         ((1, 2, 3), tuple[int, int]),
-        (None, Result),
+        (None, ClosedWindow),
         ("text", Tensor),
         (7, NDArray[np.int64]),
         (("<i8", [3], bytes(16)), Tensor),
         (("no dtype", [1], bytes(8)), Tensor),
         (b"not Arrow", pa.Table),
         (b"", pa.Table),
-        ({"undecided": ["bad_time"]}, InputProfile),
     ],
 )
 def test_a_message_of_another_type_is_refused(value, expected):

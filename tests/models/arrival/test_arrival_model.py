@@ -1,0 +1,179 @@
+"""The arrival model, with labels and without, and its way through a saved model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from eddywatch.models.arrival.model import ArrivalModel
+from eddywatch.models.arrival.rarity import ODD_WAYS, TailRarity
+from eddywatch.models.model import Model
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.features import ARRIVAL_FEATURES
+from eddywatch.stream.store.log import EdgeLog
+from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.times import DAY_US
+from tests.streams import day
+from tests.trained import engine_for, run
+
+
+@pytest.fixture(scope="module")
+def store(village):
+    """A store that has seen the whole town, and the batches that it gave."""
+    (store := GraphStore(DAY_US)).wait_for_labels(2 * DAY_US)
+    return store, [store.push(window).batch for window in village[0]]
+
+
+@pytest.fixture(scope="module")
+def unseen(store):
+    """The days that the models were not trained on."""
+    store, batches = store
+    return Batch.join(batches[30:], store.log, store.spans.horizon_us)
+
+
+def strengths(model, batch):
+    return model.arrival_scorer().score(batch).fused.strength.numpy()
+
+
+def detector_of(model):
+    return model.arrival_scorer().ensemble.detectors["arrival"]
+
+
+def test_with_labels_it_finds_fraud_and_its_score_is_a_probability(labelled_model, unseen):
+    labels, fused = (
+        unseen.transactions["label"],
+        labelled_model.arrival_scorer().score(unseen).fused,
+    )
+    assert roc_auc_score(labels, fused.detectors["arrival"]) > 0.85
+    assert average_precision_score(labels, fused.score) > 10 * labels.mean()
+    assert labels.mean() / 2 < fused.score.mean() < 2 * labels.mean()
+
+
+def test_without_labels_a_spree_of_large_payments_to_strangers_stands_out(plain_model, village):
+    store, victim = GraphStore(DAY_US), village[0][20].transactions["src"][0]
+    *_, ordinary = (store.push(window).batch for window in village[0][:30])
+    spree = day(0, *(f"{victim}>stranger{n} 40000" for n in range(6))).transactions
+    index = village[0][30].index
+    spree = spree.with_columns(ts_us=index * DAY_US + np.arange(6))
+    batch = store.push(replace(village[0][30], transactions=spree)).batch
+    detector = detector_of(plain_model)
+    assert not detector.reads_patterns
+    assert detector.score(batch, {})[-1] > np.quantile(detector.score(ordinary, {}), 0.99)
+
+
+def test_a_rows_score_depends_neither_on_its_batch_nor_on_what_has_come_since(model, store, unseen):
+    _, batches = store
+    whole, first = strengths(model, unseen), batches[30]
+    np.testing.assert_array_equal(strengths(model, first), whole[: len(first)])
+    scorer, rows = model.arrival_scorer(), [*range(40), *whole.argsort()[-40:]]
+    singly = [scorer.score(unseen.take(np.array([row]))).fused.strength.item() for row in rows]
+    np.testing.assert_array_equal(singly, whole[rows])
+
+
+def test_the_calibration_moves_only_at_a_blocks_end_and_is_saved_in_between(plain_model, unseen):
+    scorer, restored = plain_model.arrival_scorer(), plain_model.arrival_scorer()
+    scorer.advance(before := scorer.score(unseen))
+    assert torch.equal(scorer.score(unseen).fused.strength, before.fused.strength)
+    restored.restore(unpack(pack(scorer.state())))
+    for each in scorer, restored:
+        each.end_block()
+    after, again = (each.score(unseen).fused.strength for each in (scorer, restored))
+    assert torch.equal(after, again)
+    assert not torch.equal(after, before.fused.strength)
+    assert torch.equal(scorer.strengths.counts, restored.strengths.counts)
+
+
+def test_rows_that_came_before_the_model_are_scored_later_as_they_would_have_been(model, unseen):
+    ensemble, batch = model.arrival_scorer().ensemble, unseen.take(np.arange(300))
+    raw = ensemble.score(batch)
+    partly = np.where(np.arange(300)[:, None] < 100, np.float32("nan"), raw)
+    for given in None, partly, raw:
+        np.testing.assert_array_equal(ensemble.completed(batch, given), raw)
+    dropped = replace(batch, log=EdgeLog(first=int(batch.numbers.max()) + 1))
+    np.testing.assert_array_equal(ensemble.completed(dropped, partly), np.nan_to_num(partly))
+
+
+def test_its_attributions_add_up_to_its_score_less_a_constant(model, unseen):
+    ensemble, batch = model.arrival_scorer().ensemble, unseen.take(np.arange(200))
+    detector, patterns = ensemble.detectors["arrival"], ensemble.evidence(batch)
+    features, parts = detector.attribute(batch, patterns)
+    assert parts.shape == (200, len(features))
+    assert np.ptp(detector.score(batch, patterns) - parts.sum(1).numpy()) < 1e-4
+
+
+def test_missing_and_extreme_amounts_get_finite_scores(model):
+    sums = ["A>B", "B>C 0", "C>A -5", "A>A 1e300", "A>B 1e300", "B>C 1e300", "C>D 1e-300", "D>A"]
+    assert np.isfinite(strengths(model, GraphStore(DAY_US).push(day(0, *sums)).batch)).all()
+
+
+def test_a_saved_model_scores_as_it_did(model, unseen, tmp_path):
+    model.save(tmp_path)
+    assert (loaded := Model.load(tmp_path)).scores_on_arrival
+    np.testing.assert_array_equal(strengths(loaded, unseen), strengths(model, unseen))
+
+
+def test_it_can_be_taken_from_a_model_with_the_patterns(model, unseen):
+    np.testing.assert_array_equal(
+        strengths(model.only(["arrival", "patterns"]), unseen), strengths(model, unseen)
+    )
+
+
+def test_without_the_patterns_it_stays_only_if_it_does_not_read_them(plain_model, labelled_model):
+    assert plain_model.only(["dyngcn", "arrival"]).detectors == ("dyngcn", "arrival")
+    assert labelled_model.only(["dyngcn", "arrival"]).detectors == ("dyngcn",)
+
+
+@pytest.mark.parametrize(
+    ("detectors", "scores"), [(["dyngcn"], False), (["patterns"], True), (["arrival"], True)]
+)
+def test_a_model_scores_on_arrival_if_any_of_its_detectors_does(
+    plain_model, village, detectors, scores
+):
+    fewer = plain_model.only(detectors)
+    *_, result = run(engine_for(fewer), village[0][:2])
+    assert fewer.scores_on_arrival == scores
+    assert set(np.isfinite(result.arrival_score)) == {scores}
+    assert np.isfinite(result.score).all()
+
+
+def test_it_reads_its_features_by_name(plain_model, unseen):
+    detector = detector_of(plain_model)
+    weights, before = detector.weights(), detector.score(unseen, {})
+    assert weights["features"] == (*ODD_WAYS,)
+    backwards = {name: each[::-1] for name, each in weights["rarity"].items()}
+    detector.load(weights | {"features": [*ODD_WAYS][::-1], "rarity": backwards}, None)
+    np.testing.assert_allclose(detector.score(unseen, {}), before, rtol=1e-6)
+
+
+def test_one_that_reads_an_unknown_feature_is_refused_by_name(labelled_model):
+    state = unpack(labelled_model.data)
+    features = state["detectors"]["arrival"]["weights"]["features"]
+    assert (*features,) == ARRIVAL_FEATURES
+    features[-1] = "transaction.moon_phase"
+    with pytest.raises(EddywatchError, match=r"does not compute: transaction\.moon_phase"):
+        engine_for(Model(pack(state)))
+
+
+@pytest.mark.parametrize("given", [np.zeros(1, np.float32), torch.zeros(2)])
+def test_a_detector_that_gives_the_wrong_shape_is_named(plain_model, unseen, monkeypatch, given):
+    monkeypatch.setattr(ArrivalModel, "score", lambda *_: given)
+    with pytest.raises(EddywatchError, match=r"arrival must give a NumPy array of shape \[2\]"):
+        strengths(plain_model, unseen.take(np.arange(2)))
+
+
+def test_rarity_is_minus_the_log_of_the_share_that_was_as_far_out():
+    history = np.linspace(0, 1, 100_001, dtype=np.float32)[:, None].repeat(2, 1)
+    rarity = TailRarity.fit(history, np.float32([1, -1]))
+    shares = np.float32([0.9, 0.1, 0.01, 0.001])
+    found = rarity(np.stack([1 - shares, shares], 1))
+    np.testing.assert_allclose(found, -np.log([shares, shares]).T, atol=np.log(2) / 4)
+
+
+def test_an_unknown_value_is_never_rare_nor_is_one_that_all_share():
+    history = np.float32([[np.nan, 1, 0], [np.nan, 2, 0], [np.nan, np.nan, 0]] * 100)
+    rarity = TailRarity.fit(history, np.float32([1, -1, 1]))
+    assert rarity(np.float32([[np.nan, np.nan, 0]])).tolist() == [[0, 0, 0]]
