@@ -13,6 +13,7 @@ from eddywatch.stream.times import DAY_US
 
 _FIRST_CREDIT = 0.999  # so that the total is rounded up, and a short file can have one alert
 _SHARE_MEMORY = 0.95
+_TRUSTED_US = DAY_US  # past the oldest open window, so that a wrong clock earns no more than this
 
 
 class Budget:
@@ -42,6 +43,8 @@ class Budget:
 
     def balance(self, number: int, ts_us: int) -> float:
         """As the transaction with this number and this time arrives."""
+        if self._settled_window is not None:
+            ts_us = min(ts_us, (self._settled_window + 2) * self._window_us + _TRUSTED_US)
         index, into_us = divmod(ts_us, self._window_us)
         return self._balance(number - self._settled, index, into_us / self._window_us)
 

@@ -23,7 +23,6 @@ from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.batch import Batch
-from eddywatch.stream.store.store import Piece
 
 Stage: TypeAlias = Literal["arrival", "window"]
 
@@ -40,7 +39,6 @@ class Candidates(ABC):
 
     Attributes:
         index: That of the window which the batch is in.
-        now: The same, unless that is far ahead by a wrong clock. Cases and the budget go by this.
         strength: [rows], -log(1 - score).
     """
 
@@ -55,8 +53,7 @@ class Candidates(ABC):
         fusion: ScoreFusion,
         detectors: Mapping[str, BaseDetector],
     ) -> None:
-        self.index = self.now = index
-        self.batch, self.strength = batch, strength
+        self.index, self.batch, self.strength = index, batch, strength
         self.model, self.fusion, self._detectors = model, fusion, detectors
         self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
@@ -127,11 +124,11 @@ class ArrivalCandidates(Candidates):
     stage: Stage = "arrival"
 
     def __init__(
-        self, piece: Piece, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
+        self, index: int, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
     ) -> None:
         strength, detectors = scored.fused.strength.numpy(), scorer.ensemble.detectors
-        super().__init__(piece.index, scored.batch, strength, model, scorer.fusion, detectors)
-        self.now, self.past, self._scored = piece.now, scorer.strengths, scored
+        super().__init__(index, scored.batch, strength, model, scorer.fusion, detectors)
+        self.past, self._scored = scorer.strengths, scored
 
     def _signals(self, row: int) -> Mapping[str, float]:
         return dict(zip(self._detectors, self._scored.raw[row].tolist(), strict=True))

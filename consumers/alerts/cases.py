@@ -4,12 +4,17 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 
 from eddywatch.stream.state import State
+from eddywatch.stream.times import NEVER
 
 ALERTS_PER_CASE = 3
 """In one period, under a budget."""
 
 OPEN_PERIODS = 20
 """An account leaves its case after this many periods without an alert about it."""
+
+TRUSTED_PERIODS = 10
+"""An alert counts as at most so far past the last closed window, so that a wrong clock neither holds
+a case open nor escapes its limit."""
 
 MOST_ACCOUNTS = 200
 """A case takes in no further accounts past this many, so that it cannot creep over the graph."""
@@ -26,6 +31,7 @@ class Cases:
 
     def __init__(self) -> None:
         self.period = 1
+        self._latest = -NEVER  # a later window comes from a wrong clock, or follows a long silence
         # The case and the window, oldest first. A plain dict would search past every deleted key.
         self._members = OrderedDict[int, tuple[str, int]]()
         self._sizes: Counter[str] = Counter()
@@ -44,24 +50,25 @@ class Cases:
 
     def recent_kinds(self, case: str, now: int) -> Sequence[str]:
         """The kind of each of its alerts in this window's period."""
-        return self._alerts.get(now // self.period, {}).get(case, ())
+        return self._alerts.get(self._period_of(now), {}).get(case, ())
 
     def recent_follow_ups(self, now: int) -> int:
         """The alerts of this window's period that joined an open case."""
-        return self._follow_ups[now // self.period]
+        return self._follow_ups[self._period_of(now)]
 
     def file(self, case: str, suspects: Sequence[int], now: int, kind: str = "") -> None:
         """Adds an alert. Its `kind` is its strongest pattern, if it has one."""
-        self._follow_ups[now // self.period] += case in self._sizes
-        kinds = self._alerts.setdefault(now // self.period, {}).setdefault(case, [])
+        self._follow_ups[self._period_of(now)] += case in self._sizes
+        kinds = self._alerts.setdefault(self._period_of(now), {}).setdefault(case, [])
         kinds += [kind] * (len(kinds) < ALERTS_PER_CASE)
         for key in suspects:
             current, _ = self._members.get(key, (None, 0))
             if current == case or (current is None and self._sizes[case] < MOST_ACCOUNTS):
                 self._sizes[case] += self._members.pop(key, None) is None
-                self._members[key] = case, now
+                self._members[key] = case, min(now, self._latest)
 
     def expire(self, now: int) -> None:
+        self._latest = now + TRUSTED_PERIODS * self.period
         for period in [each for each in self._alerts if each < now // self.period]:
             del self._alerts[period], self._follow_ups[period]
         while self._members:
@@ -78,13 +85,21 @@ class Cases:
             [period, self._follow_ups[period], [[case, *kinds] for case, kinds in alerts.items()]]
             for period, alerts in self._alerts.items()
         ]
-        return {"members": [[key, *each] for key, each in self._members.items()], "recent": recent}
+        return {
+            "members": [[key, *each] for key, each in self._members.items()],
+            "recent": recent,
+            "latest": self._latest,
+        }
 
     def restore(self, state: State) -> None:
         self._members = OrderedDict((key, (case, at)) for key, case, at in state["members"])
+        self._latest = state["latest"]
         self._sizes = Counter(case for case, _ in self._members.values())
         self._follow_ups = Counter({period: count for period, count, _ in state["recent"]})
         self._alerts = {
             period: {case: kinds for case, *kinds in alerts}
             for period, _, alerts in state["recent"]
         }
+
+    def _period_of(self, now: int) -> int:
+        return min(now, self._latest) // self.period

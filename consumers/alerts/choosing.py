@@ -105,11 +105,11 @@ class Chooser:
     def _follows_up(
         self, case: str, candidates: ArrivalCandidates, row: int, balance: float
     ) -> bool:
-        kinds = self._cases.recent_kinds(case, candidates.now)
+        kinds = self._cases.recent_kinds(case, candidates.index)
         return (
             candidates.strength[row] >= self.least_strength(candidates, FOLLOW_UP_ODDS)
             and len(kinds) < ALERTS_PER_CASE
-            and whole_alerts(balance) >= self._cases.recent_follow_ups(candidates.now) + 2
+            and whole_alerts(balance) >= self._cases.recent_follow_ups(candidates.index) + 2
             and candidates.strongest_pattern(row) not in kinds
         )
 
@@ -119,7 +119,7 @@ class Chooser:
         stronger = self.least_strength(candidates, FOLLOW_UP_ODDS)
         opening: list[Explanation] = []
         following: list[Explanation] = []
-        counts = _CaseCounts(self._cases, candidates.now)
+        counts = _CaseCounts(self._cases, candidates.index)
         covered: set[int] = set()  # the accounts behind cases that have candidates enough
         most = 5 * left + 100  # explaining is costly
         for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
@@ -138,8 +138,8 @@ class Chooser:
 
     def _limit(self, candidates: WindowCandidates, each: Explanation) -> int:
         """Until its period ends, a case's last alert is kept for a pattern that is news there."""
-        kinds = self._cases.recent_kinds(self._cases.find(each.anchors) or "", candidates.now)
-        is_ending = (candidates.now + 1) % self._cases.period == 0
+        kinds = self._cases.recent_kinds(self._cases.find(each.anchors) or "", candidates.index)
+        is_ending = (candidates.index + 1) % self._cases.period == 0
         return ALERTS_PER_CASE - (not is_ending and candidates.strongest_pattern(each.row) in kinds)
 
     def _with_bandit_picks(
@@ -156,7 +156,7 @@ class Chooser:
         pool = candidates.strongest_first(near)[: 10 * len(rows) + 20]
         promise = dict(zip(rows + pool, feedback.promise(candidates, rows + pool), strict=True))
         kept = sorted(chosen, key=lambda each: -promise[each.row])
-        picks, counts = [], _CaseCounts(self._cases, candidates.now)
+        picks, counts = [], _CaseCounts(self._cases, candidates.index)
         for each in kept:
             counts.add(each)
         why = f"GraphUCB picked this for review, going by {feedback.verdicts:,} verdicts so far"

@@ -175,7 +175,7 @@ class Policy:
     def _file(self, candidates: Candidates, each: Explanation, warm_up: bool) -> dict[str, Any]:
         case_id = self.cases.find(each.anchors) or each.new_case_id
         self.cases.file(
-            case_id, each.anchors, candidates.now, candidates.strongest_pattern(each.row)
+            case_id, each.anchors, candidates.index, candidates.strongest_pattern(each.row)
         )
         start_us = candidates.index * self._window_us
         window_us = start_us, start_us + self._window_us

@@ -12,7 +12,6 @@ from eddywatch.models.model import Model
 from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
-from eddywatch.stream.store.store import Piece
 
 STRENGTH = "strength"
 """Among a waiting batch's `scores`. Each model's raw scores stand beside them, under its id."""
@@ -32,8 +31,8 @@ class ArrivalPass:
             for each in models
         }
 
-    def score(self, piece: Piece, batch: Batch) -> tuple[Batch, ArrivalCandidates | None]:
-        """Takes a piece's batch through every model.
+    def score(self, index: int, batch: Batch) -> tuple[Batch, ArrivalCandidates | None]:
+        """Takes a batch of this window through every model.
 
         Returns:
             The batch with its `scores`, and the scores of the model that alerts, if that scores on
@@ -49,7 +48,7 @@ class ArrivalPass:
                     scorer.advance(scored)
                 scores[model_id] = scored.raw
             if scored and alerts:
-                candidates = ArrivalCandidates(piece, scored, self._alerting, scorer)
+                candidates = ArrivalCandidates(index, scored, self._alerting, scorer)
                 scores[STRENGTH] = candidates.strength
         return replace(batch, scores=scores), candidates
 

@@ -338,10 +338,10 @@ class Engine:
     def _arrive(self, piece: Piece, alerted: Alerted | None, *, warm_up: bool | None) -> Arrivals:
         """One piece's way on arrival. `warm_up` is None for history, which raises no alerts."""
         if not self._store.windows.is_open(piece.index):
-            self._take_verdicts(piece.now)
+            self._take_verdicts(piece.index)
         with self._timer("store"):
             batch = self._store.add(piece)
-        batch, candidates = self._arrivals.score(piece, batch)
+        batch, candidates = self._arrivals.score(piece.index, batch)
         alerts, outcomes = [], None
         if candidates and warm_up is not None:
             self._dedicate_threshold(alerted)

@@ -72,6 +72,6 @@ def _upgrade_policy(state: State, index: int | None) -> State:
         "feedback": feedback | {"signals": [*_SIGNALS_1, *PATTERNS_1], "open": []},
         "budget": state["budget"] | {"settled": [0.0, 0, index]},
         "issued": issued.state(),
-        "cases": state["cases"] | {"recent": []},
+        "cases": state["cases"] | {"recent": [], "latest": -NEVER},
         "chooser": {"swaps": state["swaps"], "in_vain": [0, 0]},
     }

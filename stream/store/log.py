@@ -104,7 +104,10 @@ class EdgeLog:
         needs_from = first + int((np.arange(count) - edges["trail_start"]).min())
         text = self._open.take(np.arange(count))  # a copy, so that it holds on to no larger table
         segment = _Segment(first, text, int(edges["ts_us"].max()), needs_from)
-        return replace(self, _sealed=(*self._sealed, segment), _open=_NO_TEXT)
+        # One wrong clock must not keep the segment before for good.
+        median_us, earlier = int(np.median(edges["ts_us"])), self._sealed[-1:]
+        capped = (each._replace(latest_us=min(each.latest_us, median_us)) for each in earlier)
+        return replace(self, _sealed=(*self._sealed[:-1], *capped, segment), _open=_NO_TEXT)
 
     def needed_from(self, since_us: int) -> int:
         """The number of the oldest edge that is so recent, or on the trail of one that is."""

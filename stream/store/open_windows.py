@@ -69,10 +69,10 @@ class OpenWindows:
     def waiting(self) -> int:
         return sum(len(part) for parts in self._parts.values() for part in parts)
 
-    @property
-    def oldest_number(self) -> int | None:
-        """Of the edges that wait."""
-        return min((int(parts[0].numbers[0]) for parts in self._parts.values()), default=None)
+    def oldest_number(self, until: int) -> int | None:
+        """Of the edges that wait in windows up to this one."""
+        firsts = (parts[0] for index, parts in self._parts.items() if index <= until)
+        return min((int(each.numbers[0]) for each in firsts), default=None)
 
     def hold(self, index: int, batch: Batch, duplicates: int) -> None:
         """Merges parts of like size, so that a long trickle does not leave a batch a record."""

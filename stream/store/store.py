@@ -43,11 +43,8 @@ class Piece(NamedTuple):
     index: int
     """That of the window which they join."""
 
-    now: int
-    """The same, but not past `latest_us`. Whatever ages or matures goes by this."""
-
     latest_us: int
-    """A horizon past the oldest open window. A later time is taken for a wrong clock."""
+    """A later time comes from a wrong clock, and must not age the store."""
 
     transactions: Transactions
 
@@ -114,32 +111,31 @@ class GraphStore:
     def split(self, transactions: Transactions, index: int | None = None) -> Iterator[Piece]:
         """The pieces in which to `add` these, each within one window and one block.
 
-        A transaction joins window `index`. Without that it joins its own or, if its own has closed,
-        the next open one.
+        A transaction joins window `index`, and a time more than a horizon past that is not believed.
+        Without an index it joins its own window or, if that has closed, the next open one.
         """
         if not len(transactions):
             return
-        closed = self.windows.closed
+        closed, latest_us = self.windows.closed, -NEVER
         if index is None:
             indexes = np.maximum(transactions["ts_us"] // self.window_us, closed + 1)
         else:
-            indexes = np.full(len(transactions), closed := max(index, closed))
-        latest_us = -NEVER if closed == NEVER else self._until_us(closed, 2) + self.spans.horizon_us
+            indexes = np.full(len(transactions), index := max(index, closed))
+            latest_us = self._until_us(index, 1) + self.spans.horizon_us
         blocks = (self._received + np.arange(len(indexes))) // BLOCK
         ends = [*(np.flatnonzero(np.diff(indexes) | np.diff(blocks)) + 1).tolist(), len(indexes)]
         for start, end in pairwise([0, *ends]):
-            own, part = int(indexes[start]), Transactions(transactions.table[start:end])
-            yield Piece(own, min(own, latest_us // self.window_us), latest_us, part)
+            yield Piece(int(indexes[start]), latest_us, Transactions(transactions.table[start:end]))
 
     def add(self, piece: Piece) -> Batch:
         """Takes in a piece, and gives those of it that are not duplicates."""
         if self.ends_block:
             self._tidy()
         if not self.windows.is_open(piece.index):
-            self._learn(piece.now)
+            self._learn(piece.index)
         transactions = piece.transactions
         if self._label_delay_us is not None:
-            self.labels.add_history(Window(piece.now, transactions), self._label_delay_us)
+            self.labels.add_history(Window(piece.index, transactions), self._label_delay_us)
         self._received += len(transactions)
         latest_us = min(int(transactions["ts_us"].max()), piece.latest_us)
         is_new = self._seen.add(transactions.payment_keys, latest_us)
@@ -199,10 +195,10 @@ class GraphStore:
         new = log.edges[first:]
         features, keys = new_features(new), pair_keys(new["ends"].T)
         with self.pairs.open(count) as table:
-            until_us = self._until_us(piece.now, self.spans.pair_windows + 1)
+            until_us = self._until_us(piece.index, self.spans.pair_windows + 1)
             record_pairs(table, keys, new, number, until_us, features)
         with self.accounts.open(2 * count) as table:
-            until_us = self._until_us(piece.now, self.spans.account_windows + 1)
+            until_us = self._until_us(piece.index, self.spans.account_windows + 1)
             record_accounts(table, new, number, until_us, features)
         extend_trails(log.edges, first, self.spans.horizon_us, features)
         return Batch(transactions, np.arange(number, log.end), features, log, self.spans.horizon_us)
@@ -237,7 +233,10 @@ class GraphStore:
             table.free_expired_by(now_us)
         self._seen.expire(now_us, spans.account_windows * self.window_us)
         since_us = now_us - max(spans.horizon_us, EDGE_LIFETIME * self.window_us)
-        wanted = min(log.needed_from(since_us), self.windows.oldest_number or log.end)
+        wanted = min(
+            log.needed_from(since_us),
+            self.windows.oldest_number(now_us // self.window_us) or log.end,
+        )
         fitting = log.end - self._capacity - self.windows.waiting
         self.log = log.dropping_before(max(wanted, fitting))
         oldest_us = int(self.log.edges["ts_us"][0])
