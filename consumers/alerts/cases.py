@@ -13,8 +13,8 @@ OPEN_PERIODS = 20
 """An account leaves its case after this many periods without an alert about it."""
 
 TRUSTED_PERIODS = 10
-"""An alert counts as at most so far past the last closed window, so that a wrong clock neither holds
-a case open nor escapes its limit."""
+"""An alert counts as at most so far past the last closed window, so that a wrong clock neither
+holds a case open nor escapes its limit."""
 
 MOST_ACCOUNTS = 200
 """A case takes in no further accounts past this many, so that it cannot creep over the graph."""

@@ -157,7 +157,7 @@ class EdgeLog:
         return cls(first, len(edges), array, sealed, text[starts[-1] :])
 
     def _with_room(self, count: int) -> "EdgeLog":
-        """Begins a move when the array is nearly full, or much of it is dead, and goes on with it."""
+        """Begins a move when the array is nearly full or much of it is dead, and goes on."""
         move, room = self._move, len(self._array) - self.length - count
         if not move:
             if room >= self.length // 4 and self._dead <= self.length // 2:

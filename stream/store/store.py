@@ -111,7 +111,7 @@ class GraphStore:
     def split(self, transactions: Transactions, index: int | None = None) -> Iterator[Piece]:
         """The pieces in which to `add` these, each within one window and one block.
 
-        A transaction joins window `index`, and a time more than a horizon past that is not believed.
+        A transaction joins window `index`, and no time over a horizon past that is believed.
         Without an index it joins its own window or, if that has closed, the next open one.
         """
         if not len(transactions):
