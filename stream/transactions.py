@@ -183,6 +183,8 @@ class Window:
             has closed.
         stragglers: If true, the engine scores these against its last snapshot, whose index this is,
             and does not advance the graph.
+        sweep: For stragglers: those that were scored on arrival, and wait in windows up to this
+            index, join them.
 
     Example:
         >>> from eddywatch.stream.times import DAY_US
@@ -195,5 +197,10 @@ class Window:
 
     index: int
     transactions: Transactions
-
     stragglers: bool = False
+    sweep: int | None = None
+
+    @property
+    def last_swept(self) -> int | None:
+        """`sweep`, which for stragglers is at least the index. None for any other window."""
+        return max(self.sweep or self.index, self.index) if self.stragglers else None

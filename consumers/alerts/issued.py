@@ -21,11 +21,15 @@ class Issued(NamedTuple):
     ts_us: int
     """The transaction's time."""
 
+    stage: str
+
 
 def issued(alerts: Sequence[dict[str, Any]]) -> list[Issued]:
+    if not alerts:
+        return []
     paid = Transactions.from_records([alert["transaction"] for alert in alerts])
-    ids = (alert["alert_id"] for alert in alerts)
-    return list(map(Issued, ids, paid.payment_keys.tolist(), paid["ts_us"].tolist()))
+    ids, stages = ([alert[part] for alert in alerts] for part in ("alert_id", "stage"))
+    return list(map(Issued, ids, paid.payment_keys.tolist(), paid["ts_us"].tolist(), stages))
 
 
 class IssuedAlerts:

@@ -14,6 +14,7 @@ from eddywatch.consumers.engine.setup import load_model, model_and_window
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import topic_needs
 from eddywatch.consumers.metrics.server import listening
+from eddywatch.consumers.service.models.files import DEFAULT_WINDOW_US
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.stream.errors import EddywatchError
@@ -66,11 +67,10 @@ def _connection(settings: Settings, client: ReadOnlyKafkaClient) -> Iterator[Fin
 
 def _model(settings: Settings) -> Iterator[Finding]:
     model, window_us = model_and_window(settings)
-    if window_us is None:
-        yield Finding("fail", "model", "Choose a --window, such as 1m or 1h, or give a --model.")
-        return
     which = f"Model {model.id}" if model else "No --model, so `run` trains on its first windows"
-    yield Finding("ok", "model", f"{which}. A window is {format_duration(window_us)}.")
+    window = format_duration(window_us or DEFAULT_WINDOW_US)
+    unless = "" if window_us else ", unless the saved state has another"
+    yield Finding("ok", "model", f"{which}. A window is {window}{unless}.")
     if settings.shadow_model:
         shadow = load_model(settings.shadow_model, settings, window_us)
         yield Finding("ok", "model", f"Model {shadow.id} is the shadow.")

@@ -5,7 +5,6 @@ import shutil
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import NoReturn
@@ -13,7 +12,7 @@ from typing import NoReturn
 from eddywatch.consumers.check.findings import Finding
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
-from eddywatch.consumers.engine.setup import memory_refusal, model_and_window
+from eddywatch.consumers.engine.setup import memory_refusal
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
@@ -97,7 +96,7 @@ def check_resuming(settings: Settings, client: ReadOnlyKafkaClient) -> Iterator[
 
 def _rehearse(context: Context, client: ReadOnlyKafkaClient) -> Finding:
     point = find_recovery_point(context, client, context.storage.load)
-    offered = ModelFiles(context.settings).desired(DesiredModels())
+    offered = context.models.desired(DesiredModels())
     in_force = (point.checkpoint and point.checkpoint[1]) or offered.model
     if misfit := memory_refusal(context.settings, offered.models, in_force):
         raise EddywatchError(misfit)
@@ -113,11 +112,15 @@ def _rehearse(context: Context, client: ReadOnlyKafkaClient) -> Finding:
 
 
 def _context(settings: Settings, storage: Checkpoints) -> Context:
-    model, window_us = model_and_window(settings)
-    assert window_us, "the check of the model comes first"
+    def rehearsal() -> Pipeline:
+        assert files.window_us
+        engine = Engine(settings, files.window_us, files.desired(DesiredModels()).model)
+        return _Rehearsal(settings, files.window_us, engine)
+
+    files = ModelFiles(settings)
     metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
-    engine = Engine(settings, window_us, model)
     processor = PartitionProcessor(settings, metrics, now_us)
     checkpointer, never = Checkpointer(storage, Executor(), metrics, now_us), threading.Event()
-    pipeline = partial(_Rehearsal, processor, window_us, engine)
-    return Context(settings, processor, checkpointer, pipeline, metrics, now_us, never)
+    return Context(
+        settings, processor, checkpointer, rehearsal, metrics, now_us, never, models=files
+    )

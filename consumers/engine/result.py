@@ -1,5 +1,6 @@
 """What came of one window."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -12,6 +13,35 @@ from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.transactions import Transactions
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """The arrival pass's scores and alerts for some transactions. `Engine.score` has an example."""
+
+    transactions: Transactions
+    """Those that were scored, in the order given: all but the duplicates."""
+
+    score: NDArray[np.float64]
+    """[transactions], from 0 to 1. NaN under a model that does not score on arrival."""
+
+    duplicates: int = 0
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+    """In the format of the alerts topic."""
+
+    def records(self) -> list[dict[str, Any]]:
+        """A dictionary for each transaction, in the format of the scores topic."""
+        alert_ids = {_payment(each["transaction"]): each["alert_id"] for each in self.alerts}
+        return [
+            {name: record[name] for name in ("id", "src", "dst", "ts")}
+            | {"arrival_score": None if math.isnan(score) else score}
+            | {"alert_id": alert_ids.get(_payment(record))}
+            for record, score in zip(self.transactions.records(), self.score.tolist(), strict=True)
+        ]
+
+
+def _payment(record: dict[str, Any]) -> tuple[str, ...]:
+    return record["id"], record["src"], record["dst"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +63,12 @@ class Result:
     detectors: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     """The same for each detector, by its name."""
 
+    arrival_score: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    """The score that each had on arrival, as in `Arrivals`."""
+
+    arrivals: Arrivals | None = None
+    """From `Engine.push`: the arrival pass over the transactions that came with the window."""
+
     late: int = 0
     """Of those that were scored, how many missed their own window."""
 
@@ -41,11 +77,12 @@ class Result:
     affected_accounts: int = 0
     """The size of the live graph, and of the part around this window's transactions."""
 
-    payment_memory_shortfall: int = 0
-    """For want of capacity, its payments will be forgotten this many windows too soon."""
+    shortfall_us: dict[str, int] = field(default_factory=dict)
+    """For `accounts`, `pairs`, `transactions` and `payments`: how much too soon they are being
+    forgotten, for want of capacity."""
 
     alerts: list[dict[str, Any]] = field(default_factory=list)
-    """In the format of the alerts topic."""
+    """In the format of the alerts topic: those of `arrivals`, and then the window pass's."""
 
     withheld: int = 0
     """Had the evidence, but not the budget, or their case had alerts enough."""
@@ -78,7 +115,6 @@ class Result:
             live_edges=len(snapshot.once_each(snapshot.edges.ids)),
             live_accounts=len(snapshot.graph.nodes),
             affected_accounts=len(scored.output.inputs.affected.nodes),
-            payment_memory_shortfall=snapshot.payment_memory_shortfall,
         )
 
     @classmethod

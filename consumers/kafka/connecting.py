@@ -66,6 +66,11 @@ def _denied(settings: ClusterSettings, doing: str, acl: str) -> Denied:
 
 def within(timeout_s: float, call: Callable[[], T]) -> T:
     """The watchdog for calls that have no timeout. After a TimeoutError, drop the client."""
+    return on_a_thread(call).result(timeout_s)
+
+
+def on_a_thread(call: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, this thread cannot keep the process from ending if it hangs."""
     outcome: Future[T] = Future()
 
     def attempt() -> None:
@@ -74,8 +79,8 @@ def within(timeout_s: float, call: Callable[[], T]) -> T:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=attempt, name="kafka-call", daemon=True).start()
-    return outcome.result(timeout_s)
+    threading.Thread(target=attempt, daemon=True).start()
+    return outcome
 
 
 def _connect(client: Any, settings: ClusterSettings, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the service needs of its five topics. `run` and `check` both go by this."""
+"""What the service needs of its topics. `run` and `check` both go by this."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -61,11 +61,16 @@ class TopicNeed(NamedTuple):
 
 def topic_needs(settings: Settings) -> list[TopicNeed]:
     output = {"configs": _UNCOMPACTED}
+    scores = [settings.scores_topic] if settings.scores_topic else []
     return [
         TopicNeed(settings.transactions_topic, ("Read",)),
         TopicNeed(settings.labels_topic, ("Read",)),
         TopicNeed(settings.alerts_topic, ("Write",), output, "all but one alert of each case"),
         TopicNeed(settings.rejected_topic, ("Write",), output),
+        *(
+            TopicNeed(name, ("Write",), output, "all but one score of each sender")
+            for name in scores
+        ),
         TopicNeed(settings.journal_topic, ("Read", "Write"), _JOURNAL, "what a restart needs"),
     ]
 

@@ -4,10 +4,8 @@ import time
 from collections import Counter as Counts
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -17,9 +15,10 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.core import HistogramMetricFamily
 
 from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.metrics.histograms import ArrayHistogram, ArrivalLatency
+from eddywatch.consumers.metrics.memory import MemoryShortfall
 from eddywatch.consumers.metrics.models import ModelMetrics
 
 if TYPE_CHECKING:
@@ -27,26 +26,10 @@ if TYPE_CHECKING:
 
 OUTCOMES = ("scored", "rejected", "duplicate", "skipped")
 LABEL_OUTCOMES = ("accepted", "rejected", "skipped")
+ALERT_STAGES = ("arrival", "window")
 SCORE_BOUNDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 0.9999)
 _SECONDS_BOUNDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _ACCOUNTS_BOUNDS = tuple(10**power for power in range(1, 8))
-
-
-class _Scores:
-    """A histogram that takes a whole array at once."""
-
-    def __init__(self) -> None:
-        self._tally = (np.zeros(len(SCORE_BOUNDS) + 1, np.int64), 0.0)
-
-    def observe(self, scores: NDArray[np.floating]) -> None:
-        counts, total = self._tally
-        added = np.bincount(np.searchsorted(SCORE_BOUNDS, scores), minlength=len(counts))
-        self._tally = (counts + added, total + float(scores.sum()))
-
-    def collect(self) -> Iterable[HistogramMetricFamily]:
-        counts, total = self._tally
-        buckets = zip([*map(str, SCORE_BOUNDS), "+Inf"], counts.cumsum().tolist(), strict=True)
-        yield HistogramMetricFamily("eddywatch_score", "Scores.", list(buckets), total)
 
 
 class Metrics:
@@ -73,6 +56,9 @@ class Metrics:
         self._rejects = counter("rejects", "Rejected records by reason.", "code")
         self._late = counter("late_records", "Records that were scored outside their own window.")
         self._alerts = counter("alerts", "Alerts.")
+        self._stage_alerts = counter(
+            "stage_alerts", "Alerts by the pass that raised them.", "stage"
+        )
         self._withheld = counter("withheld_alerts", "Alerts past the budget or a case's limit.")
         self._suppressed = counter("suppressed_alerts", "Alerts that the allow-list stopped.")
         self._labels = counter("labels", "Labels and verdicts as they were read.", "outcome")
@@ -80,9 +66,7 @@ class Metrics:
         self._windows = counter("windows", "Windows scored, not counting empty ones.")
         self._live_edges = gauge("live_edges", "Edges in the live graph.")
         self._live_accounts = gauge("live_accounts", "Accounts in the live graph.")
-        self._shortfall = gauge(
-            "payment_memory_shortfall_windows", "How much too soon payments are forgotten."
-        )
+        self._shortfall = MemoryShortfall(registry)
         self._affected = histogram("affected_accounts", "Affected subgraphs.", _ACCOUNTS_BOUNDS)
         self._stages = histogram("stage_seconds", "Time in each stage.", _SECONDS_BOUNDS, "stage")
         self._warm_up = gauge("warm_up_progress", "From 0 to 1, which means that it has a model.")
@@ -91,8 +75,10 @@ class Metrics:
         self._worker = Info("eddywatch_worker", "Its place in the group.", registry=registry)
         self._exchanged = counter("exchanged_bytes", "Rows sent to other workers.")
         self._sent_bytes = 0
-        self._scores = _Scores()
-        registry.register(self._scores)
+        self._scores = ArrayHistogram(registry, "score", "Scores.", SCORE_BOUNDS)
+        self.latency = ArrivalLatency(registry)
+        self.backlog = gauge("backlog", "1 while records wait to be scored in time order.")
+        self.pending_windows = gauge("pending_windows", "Windows that are complete and undecided.")
         self.lag = gauge("lag_records", "Records in the input that have not been read.")
         self.watermark_delay = gauge("watermark_delay_seconds", "How far event time is behind.")
         self.longest_wait = gauge("longest_wait_seconds", "Of the records in open windows.")
@@ -107,7 +93,7 @@ class Metrics:
         gauge("ready", "1 while it is reading live.").set_function(lambda: health.ready)
 
         labelled = {self._records: OUTCOMES, self._rejects: reject_codes, self._stages: stages}
-        labelled[self._labels] = LABEL_OUTCOMES
+        labelled |= {self._labels: LABEL_OUTCOMES, self._stage_alerts: ALERT_STAGES}
         for metric, values in labelled.items():
             for value in values:
                 metric.labels(value)
@@ -138,17 +124,18 @@ class Metrics:
         for outcome, count in zip(LABEL_OUTCOMES, counts, strict=True):
             self._labels.labels(outcome).inc(count)
 
+    def count_alerts(self, alerts: Sequence[Mapping[str, Any]]) -> None:
+        self._alerts.inc(len(alerts))
+        for stage, count in Counts(alert["stage"] for alert in alerts).items():
+            self._stage_alerts.labels(stage).inc(count)
+
     def count_result(self, result: "Result") -> None:
-        self._alerts.inc(len(result.alerts))
+        """All but its alerts."""
         self._withheld.inc(result.withheld)
         self._suppressed.inc(result.suppressed)
         self._unmatched.inc(len(result.unmatched))
         self._windows.inc()
-        self._shortfall.set(result.payment_memory_shortfall)
-        self.count_scored(result)
-
-    def count_scored(self, result: "Result") -> None:
-        """What each of several workers counts for itself."""
+        self._shortfall.show(result.shortfall_us)
         self._scores.observe(result.score)
         self._affected.observe(result.affected_accounts)
         self._live_edges.set(result.live_edges)

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from eddywatch.consumers.engine.result import Result
+from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.kafka.interface import Message
 from eddywatch.consumers.kafka.outcomes import RecordOutcomes, RejectedRecord
 from eddywatch.consumers.service.journal import JournalEntry
@@ -26,6 +26,12 @@ class Commit:
     entry: JournalEntry
     outcomes: RecordOutcomes = field(default_factory=RecordOutcomes)
     results: Sequence[Result] = ()
+    alerts: Sequence[dict[str, Any]] = ()
+    """Of both stages, in the order in which they were raised."""
+
+    scores: Sequence[Arrivals] = ()
+    """Those for --scores-topic."""
+
     model_before: str | None = None
 
     @property
@@ -33,22 +39,32 @@ class Commit:
         return self.model_before not in (None, self.entry.model)
 
     @property
+    def leaves_models_alone(self) -> bool:
+        """True of most commits, which have only arrivals."""
+        return not self.entry.origin and all(each.action == "release" for each in self.entry.steps)
+
+    @property
     def rejected(self) -> list[RejectedRecord]:
         unmatched = [_unknown(verdict) for result in self.results for verdict in result.unmatched]
         return [*self.outcomes.rejected, *unmatched]
 
     def output(self, settings: Settings) -> list[Message]:
-        """Alerts, then rejects."""
+        """Alerts, then scores, then rejects."""
         alerts = [
             Message(settings.alerts_topic, alert["case_id"].encode(), to_json(alert))
-            for result in self.results
-            for alert in result.alerts
+            for alert in self.alerts
+        ]
+        scores = [
+            Message(settings.scores_topic, score["src"].encode(), to_json(score))
+            for arrivals in self.scores
+            if settings.scores_topic
+            for score in arrivals.records()
         ]
         rejects = [
             Message(settings.rejected_topic, each.reject.position.encode(), to_json(_quoting(each)))
             for each in self.rejected
         ]
-        return alerts + rejects
+        return alerts + scores + rejects
 
 
 def shortened(message: Message, room: int) -> Message:

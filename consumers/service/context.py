@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.connecting import on_a_thread
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.checkpointing.storage import Storage
@@ -28,8 +30,8 @@ class ModelSource:
         """Why a model that was offered cannot be used."""
         return None
 
-    def open(self, saved_window_us: int | None) -> None:
-        """Before a pipeline is made, with the window of the checkpoint that it could resume."""
+    def open(self, saved_window_us: int | None, has_checkpoint: bool = True) -> None:
+        """Before a pipeline is made, with the window of the state that it could resume."""
 
     def insist(self) -> None:
         """Raises what it has refused, since there is no model from before to go on with."""
@@ -74,10 +76,10 @@ class Context:
     """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
 
     keep_alive: Callable[[], object] = lambda: None
-    """Is called now and then during long work, for whoever waits on the service."""
+    """Is called often, even during long work, for whoever waits on the service. It never waits."""
 
-    on_commit: Callable[[int], object] = lambda _: None
-    """Is told of each commit that succeeded, and how many windows' results it had."""
+    spawn: Callable[[Callable[[], Any]], Future[Any]] = on_a_thread
+    """Starts work that must not hold up arrivals."""
 
     @property
     def storage(self) -> Storage:

@@ -2,26 +2,38 @@
 
 import logging
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.kafka.interface import (
     Client,
     ClusterLost,
     Offsets,
+    Topic,
     partitions_of,
     topic_of,
 )
 from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.periodic import Periodic
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US, format_instant
-from eddywatch.stream.windowing.buffer import Trigger
 
-LOOK_EVERY_US = SECOND_US // 2
 TELL_LATE_EVERY_US = MINUTE_US
 MOST_UNREAD_ENDS = 1000
 """For each partition. In a longer backlog, the newest is replaced."""
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Look:
+    """What there was to read at some time, and what the allow-list's file said."""
+
+    at_us: int
+    allowed: AllowList
+    topics: dict[str, Topic]
+    ends: Offsets
 
 
 class InputTopics:
@@ -30,108 +42,142 @@ class InputTopics:
     def __init__(self, context: Context, client: Client, pipeline: Pipeline) -> None:
         self._context, self._client, self._pipeline = context, client, pipeline
         self.positions: Offsets = {}
-        self._added: Offsets = {}  # the partitions that the processor has yet to hear of
         self.topic_ids = pipeline.entry.topic_ids
+        self.snapshot_read_us = NEVER
+        """When a row of a database's snapshot was last read."""
+
+        self._added: Offsets = {}  # the partitions that the processor has yet to hear of
+        self._paused: set[str] = set()
         self._labels: set[str] = set()  # the partitions of the labels topic
-        self._label_ends: Offsets | None = None  # as they were after the last poll for transactions
-        self._held_back: Trigger | None = None
-        self._moved_us: dict[str, int] = {}
+        self._awaited_labels: Offsets = {}  # the ends that a window is waiting for
+        self._moved: dict[str, tuple[int, int]] = {}  # each partition's position, and since when
         # Each partition's ends that have yet to be reached, and when they were its ends.
         self._unread_ends: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
+        self._caught_up_us: dict[str, int] = {}
         self._late, self._told_late_us = Counter[str](), NEVER
+        self._looks = Periodic[_Look](context)
         self._assign(pipeline.entry.offsets)
-        self._look()
+        self._take_in(self._look(self.topic_ids))
+
+    @property
+    def allowed(self) -> AllowList:
+        return self._seen.allowed
+
+    @property
+    def looked_us(self) -> int:
+        return self._seen.at_us
+
+    @property
+    def caught_up_us(self) -> int:
+        """All transactions that the topic held at this time have been read."""
+        return min(self._caught_up_us.values())
+
+    @property
+    def lag(self) -> int:
+        """The transactions that were there at the last look, and have not been read."""
+        return sum(map(self._lag_of, self._caught_up_us))
 
     def read(self) -> None:
-        """One poll. While a trigger waits for labels, nothing else is read."""
-        if self._held_back:
-            paused = self.positions.keys() - self._labels_for(self._held_back)
-        else:
-            paused = self._pipeline.buffer.running_ahead() | self._full_of_labels(NEVER)
-            self._label_ends = None
-        before, now_us = self.positions, self._context.now_us
-        lagging = {name for name, end in self._ends.items() if before[name] < end} - paused
+        """One poll."""
         added, self._added = self._added, {}
-        polled = self._context.processor.poll(added, paused, lagging)
+        polled, now_us = self._context.processor.poll(added, self._paused), self._context.now_us()
         for summary in polled.summaries:
-            self._late[summary.partition] += self._pipeline.add(summary, now_us())
+            self._late[summary.partition] += self._pipeline.add(summary, now_us)
+            if summary.times and summary.published_us is not None:
+                caught_up_us = self._caught_up_us[summary.partition]
+                self._context.metrics.latency.start(summary.published_us, caught_up_us, now_us)
+                if summary.times.is_snapshot.any():
+                    self.snapshot_read_us = now_us
         self.positions = self.positions | polled.positions
-        self._note_progress(before, paused)
+
+    def tick(self, in_order: bool) -> None:
+        """Brings lag and watermarks up to date. `in_order` pauses the partitions that run ahead."""
+        if look := self._looks.poll(partial(self._look, self.topic_ids)):
+            self._take_in(look)
+        self._note_progress()
         self._note_event_time()
-        if abs(self._context.now_us() - self._looked_us) >= LOOK_EVERY_US:
-            self._look()
+        self._paused = self._full_of_labels(NEVER)
+        if in_order:
+            self._paused |= self._pipeline.buffer.running_ahead()
 
-    def due(self) -> Trigger | None:
-        """The trigger to fire now, once all labels from before it fell due have been read."""
-        trigger = self._pipeline.buffer.due()
-        self._held_back = trigger if trigger and self._labels_for(trigger) else None
-        return None if self._held_back else trigger
+    def has_labels_for(self, window: int, pause_others: bool) -> bool:
+        """Whether the labels have been read to their ends, as far as this window has room for them.
 
-    def _labels_for(self, trigger: Trigger) -> set[str]:
-        """The partitions still to read. Any unread label may have an earlier `label_ts`."""
-        if self._label_ends is None:
-            self._find_partitions(self._context.settings.labels_topic)
-            self._label_ends = (
-                self._client.offsets_at(self._labels, "latest") if self._labels else {}
-            )
-        unread = {name for name, end in self._label_ends.items() if self.positions[name] < end}
-        return unread - self._full_of_labels(trigger.through)
+        Any unread label may have an earlier `label_ts`. If there are some, the next polls get them.
+        """
+        ends = self._awaited_labels or {name: self._seen.ends.get(name, 0) for name in self._labels}
+        unread = {name for name, end in ends.items() if self.positions[name] < end}
+        unread -= self._full_of_labels(window) if unread else set()
+        self._awaited_labels = ends if unread else {}
+        self._paused -= unread
+        if unread and pause_others:
+            self._paused = self.positions.keys() - unread
+        return not unread
 
     def _full_of_labels(self, window: int) -> set[str]:
         return self._pipeline.engine.labels.full_partitions(window, len(self._labels))
 
+    def _lag_of(self, partition: str) -> int:
+        return max(0, self._seen.ends.get(partition, 0) - self.positions[partition])
+
     def _assign(self, offsets: Offsets) -> None:
         self.positions, self._added = self.positions | offsets, self._added | offsets
-        for partition in offsets:
-            self._moved_us[partition] = self._context.now_us()
+        for partition, offset in offsets.items():
+            self._moved[partition] = offset, self._context.now_us()
             if topic_of(partition) == self._context.settings.labels_topic:
                 self._labels.add(partition)
             else:
+                self._caught_up_us[partition] = NEVER
                 self._pipeline.buffer.watch(partition, self._context.now_us())
 
-    def _look(self) -> None:
-        """Asks the cluster what there is to read, and the allow-list's file what it says."""
-        self._looked_us = self._context.now_us()
-        self._find_partitions(self._context.settings.transactions_topic)
-        self._find_partitions(self._context.settings.labels_topic)
-        self._ends = self._client.ends(self.positions)
-        for name in self._ends.keys() - self._labels:
+    def _look(self, topic_ids: dict[str, str]) -> _Look:
+        """Runs on any thread. An open Kafka transaction is lag, except on the labels topic."""
+        settings, client = self._context.settings, self._client
+        look = _Look(self._context.now_us(), self._context.allow_list(), {}, {})
+        for name, ends in (
+            (settings.transactions_topic, client.ends),
+            (settings.labels_topic, partial(client.offsets_at, when="latest")),
+        ):
+            topic, known_id = client.topic(name), topic_ids.get(name)
+            if known_id and (not topic or topic.id != known_id):
+                raise ClusterLost(f"The topic {name} has been deleted.")
+            if topic:
+                look.topics[name] = topic
+                look.ends.update(ends(partitions_of(name, topic)))
+        return look
+
+    def _take_in(self, look: _Look) -> None:
+        self._seen = look
+        for name, topic in look.topics.items():
+            if added := [each for each in partitions_of(name, topic) if each not in self.positions]:
+                logger.info("Reading new partitions from their start: %s", ", ".join(added))
+                if name in self.topic_ids:
+                    self._assign(dict.fromkeys(added, 0))
+                else:
+                    self._assign(self._client.offsets_at(added, "earliest"))
+                self.topic_ids = self.topic_ids | {name: topic.id}
+        for name in look.ends.keys() - self._labels:
             if len(ends := self._unread_ends[name]) == MOST_UNREAD_ENDS:
                 ends.pop()
-            ends.append((self._ends[name], self._looked_us))
-        self.allowed = self._context.allow_list()
+            ends.append((look.ends[name], look.at_us))
 
-    def _find_partitions(self, name: str) -> None:
-        topic, known_id = self._client.topic(name), self.topic_ids.get(name)
-        if known_id and (not topic or topic.id != known_id):
-            raise ClusterLost(f"The topic {name} has been deleted.")
-        if not topic:
-            return
-        if added := [each for each in partitions_of(name, topic) if each not in self.positions]:
-            logger.info("Reading new partitions from their start: %s", ", ".join(added))
-            self.topic_ids = self.topic_ids | {name: topic.id}
-            self._assign(
-                dict.fromkeys(added, 0) if known_id else self._client.offsets_at(added, "earliest")
-            )
-
-    def _note_progress(self, before: Offsets, paused: Collection[str]) -> None:
+    def _note_progress(self) -> None:
         metrics, now_us = self._context.metrics, self._context.now_us()
-        lags = {name: max(0, end - self.positions[name]) for name, end in self._ends.items()}
-        for name, lag in lags.items():
-            if not lag or name in paused or self.positions[name] != before[name]:
-                self._moved_us[name] = now_us
-        stillest = min(self._moved_us, key=self._moved_us.__getitem__)
-        metrics.health.beat(f"reading {stillest}", self._moved_us[stillest])
-        label_lag = sum(lag for name, lag in lags.items() if name in self._labels)
-        metrics.label_lag.set(label_lag)
-        metrics.lag.set(sum(lags.values()) - label_lag)
+        for name, at in self.positions.items():
+            if not self._lag_of(name) or name in self._paused or at != self._moved[name][0]:
+                self._moved[name] = at, now_us
+        stillest = min(self._moved, key=lambda name: self._moved[name][1])
+        metrics.health.beat(f"reading {stillest}", self._moved[stillest][1])
+        metrics.label_lag.set(sum(map(self._lag_of, self._labels)))
+        metrics.lag.set(self.lag)
 
     def _note_event_time(self) -> None:
         buffer, metrics = self._pipeline.buffer, self._context.metrics
         now_us = self._context.now_us()
         for name, ends in self._unread_ends.items():
             while ends and ends[0][0] <= self.positions[name]:
-                buffer.caught_up(name, ends.popleft()[1])
+                self._caught_up_us[name] = ends.popleft()[1]
+                buffer.caught_up(name, self._caught_up_us[name])
         for name in buffer.tick(now_us):
             logger.warning(
                 "Going on without partition %s, whose timestamps are only at %s and have held a"

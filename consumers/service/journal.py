@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import orjson
 from pydantic import BaseModel, Field, ValidationError
@@ -28,11 +29,32 @@ class Origin(BaseModel, frozen=True):
     """The settings and the history that a graph was started with, and must go on with."""
 
     settings: dict[str, Any]
-    prime_digest: str | None
+    prime_digest: str | None = None
     """Of the files that it was primed with."""
 
     inherited: bool
     """Whether it took over waiting records from a checkpoint, which no replay can bring back."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call on the engine, and how far the input had been read by then.
+
+    - `release` scores held records on arrival.
+    - `close` hands windows to the window pass, and `decide` raises the oldest one's alerts.
+    - `push` takes each of some windows through all three.
+    - `configure` puts the entry's allow-list and models in force.
+    """
+
+    action: Literal["release", "close", "decide", "push", "configure"]
+    offsets: Offsets
+    """The journal has only those that have moved since the step before."""
+
+    trigger: Trigger | None = None
+    """Says which windows are closed or pushed."""
+
+    until_us: int | None = None
+    """Limits a release to the oldest open window's records from before this time."""
 
 
 class JournalEntry(BaseModel, frozen=True):
@@ -63,7 +85,7 @@ class JournalEntry(BaseModel, frozen=True):
     """These two count the records since the entry before, and check a replay."""
 
     waiting: int = 0
-    """The transactions that have been read and not yet scored."""
+    """The transactions that have been read, and whose window is not yet decided."""
 
     from_future: dict[str, list[int]] = {}
     """The offsets that were rejected for being ahead of the wall clock."""
@@ -71,12 +93,12 @@ class JournalEntry(BaseModel, frozen=True):
     allowed: AllowList | None = None
     """Present where the allow-list changes."""
 
-    trigger: Trigger | None = None
+    steps: list[Step] = []
     desired: tuple[str | None, str | None] = (None, None)
-    """The ids of the models that are desired from this step on: to alert, and as the shadow."""
+    """The ids of the models that are desired from this commit on: to alert, and as the shadow."""
 
     model: str | None = None
-    """The one that alerts after this step."""
+    """The one that alerts after this commit."""
 
     alerts: list[Issued] = []
     """A replay repeats these and decides nothing, since a score may differ in its last bits."""
@@ -91,7 +113,7 @@ class JournalEntry(BaseModel, frozen=True):
 
     def messages(self, topic: str) -> list[Message]:
         """One line of JSON, over as many messages as it needs."""
-        line = self.model_dump_json().encode() + b"\n"
+        line = self.model_dump_json(exclude_none=True).encode() + b"\n"
         return [
             Message(topic, b"%d" % self.number, line[start : start + MAX_PART_BYTES])
             for start in range(0, len(line), MAX_PART_BYTES)
@@ -115,8 +137,7 @@ def _parse(line: bytearray, offset: int) -> JournalEntry:
     try:
         fields = orjson.loads(line)
         if fields["format"] == 1:
-            fields["alerted_ids"] = [*chain(fields["alerted_of_held"], *fields["alerted"])]
-            fields |= {"trigger": fields["cut"], "desired": fields["wanted"]}
+            fields = _from_format_1(fields)
         if fields["format"] in (1, FORMAT):
             return JournalEntry.model_validate(fields)
         problem = f"has format {fields['format']}, and this version reads up to format {FORMAT}"
@@ -126,3 +147,12 @@ def _parse(line: bytearray, offset: int) -> JournalEntry:
         f"The journal's entry at offset {offset} {problem}."
         " Run the version that wrote it, or start afresh under another --name."
     )
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Each commit read its records, changed the settings, and then pushed any windows."""
+    steps = [{"action": "configure", "offsets": fields["offsets"]}]
+    if trigger := fields["cut"]:
+        steps.append({"action": "push", "offsets": {}, "trigger": trigger})
+    alerted_ids = [*chain(fields["alerted_of_held"], *fields["alerted"])]
+    return fields | {"steps": steps, "desired": fields["wanted"], "alerted_ids": alerted_ids}

@@ -1,27 +1,27 @@
 """The service loop: recover, take over, then read, score and commit until told to stop."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.kafka.interface import Client, ClusterLost
 from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.context import Context, Stopped
 from eddywatch.consumers.service.inputs import InputTopics
-from eddywatch.consumers.service.journal import JournalEntry
+from eddywatch.consumers.service.journal import JournalEntry, Step
 from eddywatch.consumers.service.mapping_check import MappingCheck
 from eddywatch.consumers.service.models.manager import ModelManager
 from eddywatch.consumers.service.recovery.outbox import Outbox
 from eddywatch.consumers.service.recovery.recovery_point import find_recovery_point
 from eddywatch.consumers.service.recovery.resuming import Recovered, catch_up, recover
+from eddywatch.consumers.service.scheduler import Scheduler
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.graph.duplicates import CAPACITY
-from eddywatch.stream.state import State
-from eddywatch.stream.times import MINUTE_US, SECOND_US
-from eddywatch.stream.windowing.buffer import Trigger
+from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US
 
 COMMIT_EVERY_US = 2 * SECOND_US
-"""Also without news: it is by committing that an instance learns that it has been fenced."""
+"""Even with nothing to send, since that is how an instance learns that it has been fenced. The
+group's offsets move this often too."""
 
 MAX_UNCOMMITTED_REJECTS, MAX_UNCOMMITTED_QUOTED_BYTES = 5000, 256 * 1024
 """Rejects wait in memory, and JSON writes a control byte as six."""
@@ -49,7 +49,6 @@ class Service:
         self._checkpointer = context.checkpointer
         self._in_doubt: Commit | None = None
         self._stuck_at: int | None = None  # the `_progress` of a commit that has failed
-        self._forgets_early = False
         self._models, self._outbox = ModelManager(context), Outbox(context)
 
     def run(self) -> None:
@@ -57,7 +56,7 @@ class Service:
             while not self._context.stop.is_set():
                 try:
                     with self._connected():
-                        self._go_live()
+                        self._start()
                         self._stream()
                 except ClusterLost as error:
                     logger.warning("%s Trying again.", error)
@@ -76,6 +75,7 @@ class Service:
                 yield
             finally:
                 self._context.processor.disconnect()
+                self._models.close()
 
     def _take_over(self) -> Recovered:
         """The order of a start. Whatever can refuse it comes before anyone is fenced."""
@@ -101,13 +101,14 @@ class Service:
             self._outbox.resume(client, recovered.end.entry, recovered.end.unsent)
         return recovered
 
-    def _go_live(self) -> None:
+    def _start(self) -> None:
         self._checkpointer.finish()
         context, client, recovered = self._context, self._client, self._take_over()
         self._metrics.resets.inc(recovered.is_reset)
         self._pipeline, self._journal_offset = recovered.pipeline, recovered.end.offset
-        self._committed_us = self._checkpointed_us = self._context.now_us()
+        self._offsets_sent_us = self._checkpointed_us = self._context.now_us()
         self._checkpointed = self._pipeline.entry.name
+        self._allowed: AllowList | None = None
         self._models.take_stock()
         if recovered.is_new:
             self._commit(Commit(self._pipeline.entry), checkpoint_first=True)
@@ -115,7 +116,8 @@ class Service:
             self._client.commit([], self._pipeline.entry.offsets)
         self._context.storage.remove(recovered.obsolete)
         if self._checkpointed not in self._context.storage.names():
-            self._checkpoint(wait=False)
+            self._checkpointed, self._checkpointed_us = "", NEVER
+            self._checkpoint_if_due()
         if self._in_doubt and self._in_doubt.entry.name == self._pipeline.entry.name:
             self._count(self._in_doubt)
             self._note_progress()
@@ -123,10 +125,13 @@ class Service:
             self._stick_at(None)
         self._in_doubt = None
         self._metrics.inherit_waiting(self._pipeline.waiting)
+        self._metrics.latency.begin(self._pipeline.unscored, context.now_us())
         self._metrics.waiting_labels.set(len(self._pipeline.engine.labels))
+        self._models.open(self._pipeline)
         self._models.show(self._pipeline)
         self._models.tidy(self._pipeline)
         self._inputs = InputTopics(context, client, self._pipeline)
+        self._scheduler = Scheduler(context, self._inputs, self._pipeline)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
 
@@ -134,24 +139,66 @@ class Service:
         proven_us = self._context.now_us() + min(
             MINUTE_US, self._context.settings.stall_timeout // 4
         )
-        while not self._context.stop.is_set():
+        stop, scheduler = self._context.stop, self._scheduler
+        while not stop.is_set():
             self._inputs.read()
-            if self._context.now_us() >= proven_us:
-                self._metrics.health.recovered()
-            while (trigger := self._inputs.due()) and not self._context.stop.is_set():
-                self._advance(trigger)
-            self._models.look(self._pipeline)
-            overdue = abs(self._context.now_us() - self._committed_us) >= COMMIT_EVERY_US
-            if overdue or self._has_many_rejects():
-                self._advance(None)
-        self._advance(None)
+            self._take(scheduler.arrivals())
+            if scheduler.tick():
+                self._tend_windows()
+                if self._context.now_us() >= proven_us:
+                    self._metrics.health.recovered()
+        for step in scheduler.decisions(wait=True):
+            self._pipeline.take(step)
+        self._commit_so_far(with_offsets=True)
         if self._checkpointed != self._pipeline.entry.name:
             self._checkpoint(wait=True)
         self._checkpointer.finish()
         logger.info("Stopped, with everything read committed")
 
+    def _tend_windows(self) -> None:
+        """All that is not on a live record's way to its score."""
+        pipeline, scheduler = self._pipeline, self._scheduler
+        self._context.keep_alive()
+        self._take(scheduler.decisions())
+        self._configure()
+        self._models.look(pipeline)
+        is_changing = not pipeline.has_asked_for(self._models.desired)
+        self._take(scheduler.windows(draining=is_changing or self._checkpoint_is_due()))
+        if (mapping_check := pipeline.mapping_check) and mapping_check.has_enough:
+            self._check_mapping(mapping_check)
+        if self._offsets_are_due() or self._has_many_rejects():
+            self._commit_so_far()
+
+    def _take(self, steps: Iterable[Step]) -> None:
+        """Commits at once whatever a step gives to send, and each window's result."""
+        pipeline = self._pipeline
+        for step in steps:
+            if pipeline.mapping_check:
+                self._check_mapping(pipeline.mapping_check)
+            pipeline.take(step)
+            done = pipeline.uncommitted
+            if done.alerts or done.scores or step.action in ("push", "decide"):
+                self._commit_so_far()
+            self._metrics.latency.finish(pipeline.unscored, self._context.now_us())
+            if self._context.stop.is_set():
+                return
+
+    def _configure(self) -> None:
+        """Puts a changed allow-list in force, and changed models once no window is undecided."""
+        pipeline, allowed, desired = self._pipeline, self._inputs.allowed, self._models.desired
+        is_new_list = allowed is not self._allowed and not pipeline.is_in_force(allowed)
+        are_new_models = not (pipeline.has_asked_for(desired) or pipeline.engine.undecided)
+        self._allowed = allowed
+        if is_new_list or are_new_models:
+            changes = allowed if is_new_list else None, desired if are_new_models else None
+            pipeline.configure(self._inputs.positions, *changes)
+            self._commit_so_far()
+
+    def _offsets_are_due(self) -> bool:
+        return abs(self._context.now_us() - self._offsets_sent_us) >= COMMIT_EVERY_US
+
     def _has_many_rejects(self) -> bool:
-        rejected = self._pipeline.outcomes.rejected
+        rejected = self._pipeline.uncommitted.outcomes.rejected
         quoted = sum(len(each.value) for each in rejected)
         return len(rejected) >= MAX_UNCOMMITTED_REJECTS or quoted >= MAX_UNCOMMITTED_QUOTED_BYTES
 
@@ -163,23 +210,19 @@ class Service:
         if self._stuck_at is not None and _progress(self._pipeline.entry) >= self._stuck_at:
             self._stick_at(None)
 
-    def _advance(self, trigger: Trigger | None) -> None:
+    def _commit_so_far(self, with_offsets: bool = False) -> None:
         inputs, pipeline = self._inputs, self._pipeline
-        if (mapping_check := pipeline.mapping_check) and (trigger or mapping_check.has_enough):
-            self._check_mapping(mapping_check)
-        allowed, desired = inputs.allowed, self._models.desired(pipeline)
-        has_news = not (pipeline.is_in_force(allowed) and pipeline.has_asked_for(desired))
-        if trigger or has_news or inputs.positions != pipeline.entry.offsets:
-            commit = pipeline.step(inputs.positions, inputs.topic_ids, allowed, desired, trigger)
-            self._commit(
-                commit, checkpoint_first=bool(commit.entry.model and not commit.model_before)
-            )
+        with_offsets |= self._offsets_are_due()
+        if pipeline.uncommitted.steps or inputs.positions != pipeline.entry.offsets:
+            commit = pipeline.seal(inputs.positions, inputs.topic_ids)
+            ends_warm_up = bool(commit.entry.model and not commit.model_before)
+            self._commit(commit, checkpoint_first=ends_warm_up, with_offsets=with_offsets)
         else:
             self._client.commit([], inputs.positions)
-        self._committed_us = self._context.now_us()
+        if with_offsets:
+            self._offsets_sent_us = self._context.now_us()
         self._note_progress()
-        if not self._checkpointer.is_busy and self._checkpoint_is_due():
-            self._checkpoint(wait=False)
+        self._checkpoint_if_due()
 
     def _check_mapping(self, mapping_check: MappingCheck) -> None:
         pipeline, settings = self._pipeline, self._context.settings
@@ -197,23 +240,26 @@ class Service:
             ) from error
         pipeline.mapping_check = None
 
-    def _commit(self, commit: Commit, checkpoint_first: bool) -> None:
+    def _commit(self, commit: Commit, checkpoint_first: bool, with_offsets: bool = True) -> None:
         """The order of a commit. A crash between any two lines loses and repeats nothing."""
         # 1. A replay cannot be trusted to make a new graph or model again, so it is saved first.
         #    Recovery ignores that checkpoint unless the journal has the entry that it names.
         #    Any other model that the entry names is saved too, for a replay to find.
-        self._models.keep(self._pipeline)
+        if not commit.leaves_models_alone:
+            self._models.keep(self._pipeline)
         if checkpoint_first:
             self._checkpoint(wait=True, committed=False)
-        # 2. Alerts, rejects, group offsets and the journal entry, all or nothing. Of a flood of
+        # 2. Alerts, scores, rejects and the journal entry, all or nothing. Of a flood of
         #    output, the outbox saves what does not fit, and sends it in further transactions.
         self._in_doubt = commit
         with self._metrics.timer("commit"):
-            self._journal_offset = self._outbox.commit(self._client, commit)
+            self._journal_offset = self._outbox.commit(self._client, commit, with_offsets)
         self._in_doubt = None
         # 3. Only what is committed is counted.
         self._count(commit)
-        self._models.tidy(self._pipeline)
+        if not commit.leaves_models_alone:
+            self._models.show(self._pipeline)
+            self._models.tidy(self._pipeline)
 
     def _count(self, commit: Commit) -> None:
         if rejected := commit.rejected:
@@ -227,36 +273,30 @@ class Service:
         self._metrics.count_labels(labels.read, labels.skipped, len(labels.rejected))
         self._metrics.waiting_labels.set(len(self._pipeline.engine.labels))
         self._metrics.show_waiting(self._pipeline.waiting)
-        self._models.show(self._pipeline)
         self._metrics.models.changes.inc(commit.changes_model)
+        self._metrics.count_alerts(commit.alerts)
         for result in commit.results:
             self._metrics.count_result(result)
-            self._note_shortfall(result.payment_memory_shortfall)
-        self._context.on_commit(len(commit.results))
-
-    def _note_shortfall(self, windows: int) -> None:
-        if windows and not self._forgets_early:
-            logger.warning(
-                "At this traffic, payments are forgotten %d windows sooner than accounts, since"
-                " there is room for %s. One that is sent again after that is scored again.",
-                windows,
-                f"{CAPACITY:,}",
-            )
-        self._forgets_early = bool(windows)
 
     def _checkpoint_is_due(self) -> bool:
         age_us = abs(self._context.now_us() - self._checkpointed_us)
         is_stale = self._checkpointed != self._pipeline.entry.name
-        return is_stale and age_us >= self._context.settings.checkpoint_interval
+        is_time = age_us >= self._context.settings.checkpoint_interval
+        return not self._checkpointer.is_busy and is_stale and is_time
+
+    def _checkpoint_if_due(self) -> None:
+        """Straight after a commit. The last undecided window's is always followed by this."""
+        if self._checkpoint_is_due() and not self._pipeline.engine.undecided:
+            self._checkpoint(wait=False)
 
     def _checkpoint(self, wait: bool, committed: bool = True) -> None:
-        def state() -> State:
-            return self._pipeline.state() | {"journal_offset": self._journal_offset}
-
         self._models.keep(self._pipeline)
+        self._checkpointer.finish()
+        with self._metrics.timer("checkpoint"):
+            state, place = self._pipeline.begin_state(), {"journal_offset": self._journal_offset}
         # Were it to prune before its commit, failed attempts could crowd out every good one.
         name, model = self._pipeline.entry.name, self._pipeline.engine.model
-        self._checkpointer.save(name, state, model, prune=committed)
+        self._checkpointer.save(name, lambda: state() | place, model, prune=committed)
         self._checkpointed, self._checkpointed_us = name, self._context.now_us()
         if wait:
             self._checkpointer.finish()

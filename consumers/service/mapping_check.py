@@ -6,19 +6,26 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from eddywatch.consumers.service.journal import JournalEntry
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading import InputProfile
 from eddywatch.stream.state import State
+from eddywatch.stream.times import SECOND_US
 
 ENOUGH_RECORDS = 1000
 ENOUGH_UNUSABLE = 20
 """While no record is usable no window will close, so fewer decide."""
+
+GATHER_US = SECOND_US // 2
+"""The first records of a live stream wait this long for others, so that few are judged alone."""
 
 
 @dataclass
 class MappingCheck:
     """The profile of all that has been read since `start`, until there is enough of it to judge.
 
-    That is at the latest when the first window is due, so nothing misread is ever scored.
+    Nothing is scored until then. A few records are enough if they leave no doubt. Otherwise the
+    verdict comes when the first window is due, at the latest.
     """
 
     start: JournalEntry
@@ -27,6 +34,14 @@ class MappingCheck:
     @property
     def has_enough(self) -> bool:
         return self.profile.records >= (ENOUGH_RECORDS if self.profile.usable else ENOUGH_UNUSABLE)
+
+    def leaves_no_doubt(self, fields: Fields) -> bool:
+        """Whether it would pass even with more such records, since it forgives one or two."""
+        try:
+            (self.profile + self.profile + self.profile).check(fields)
+        except EddywatchError:
+            return False
+        return True
 
     def rewind(self, last: JournalEntry) -> JournalEntry:
         """The entry that lets the next start read the same records again, under other settings."""

@@ -1,6 +1,8 @@
 """Records in, one commit's worth of output out. No clock and no I/O, so that it can be replayed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,36 +10,66 @@ from numpy.typing import NDArray
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.engine import waiting_in
+from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find
 from eddywatch.consumers.engine.warm_up import WarmUp
 from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.kafka.outcomes import RecordOutcomes
 from eddywatch.consumers.service.commit import Commit
-from eddywatch.consumers.service.journal import JournalEntry, Origin
+from eddywatch.consumers.service.journal import JournalEntry, Origin, Step
 from eddywatch.consumers.service.mapping_check import MappingCheck
-from eddywatch.consumers.service.processor import BatchSummary, PartitionProcessor
+from eddywatch.consumers.service.processor import BatchSummary
+from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.labels import DIRECT
 from eddywatch.stream.state import State
+from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.transactions import Transactions, Window
-from eddywatch.stream.windowing.buffer import Trigger
+from eddywatch.stream.windowing.buffer import WindowBuffer, held_in
+
+Alerted = Mapping[int, str]
+"""A recorded decision: the stage at which each payment alerted, by its key."""
+
+
+@dataclass
+class Uncommitted:
+    """All that has been read and done since the last commit."""
+
+    outcomes: RecordOutcomes = field(default_factory=RecordOutcomes)
+    steps: list[Step] = field(default_factory=list)
+    offsets: Offsets = field(default_factory=dict)
+    """Those that the steps have moved."""
+
+    allowed: AllowList | None = None
+    desired: DesiredModels | None = None
+    results: list[Result] = field(default_factory=list)
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+    scores: list[Arrivals] = field(default_factory=list)
 
 
 class Pipeline:
     """The window buffer and the engine: all the state that a checkpoint saves.
 
-    `begin` or `restore` it first.
+    `begin` or `restore` it first. Then `add` records and `take` steps in any order, and `seal` them
+    into a commit. A replay can `repeat` that from its journal entry.
     """
 
     origin: Origin
     entry: JournalEntry
-    """The last commit's. Whenever `outcomes` is empty, the state is the one that it describes."""
+    """The last commit's. Whenever nothing is uncommitted, it describes the state."""
 
-    def __init__(self, processor: PartitionProcessor, window_us: int, engine: Engine) -> None:
-        self._processor, self.engine = processor, engine
-        self.buffer = processor.new_buffer(window_us)
-        self.outcomes = RecordOutcomes()
+    def __init__(self, settings: Settings, window_us: int, engine: Engine) -> None:
+        self.engine, self._keeps_scores = engine, bool(settings.scores_topic)
+        self.buffer = WindowBuffer(
+            window_us, settings.grace, settings.idle_timeout, settings.max_waiting
+        )
+        self.uncommitted = Uncommitted()
         self.mapping_check: MappingCheck | None = None
+        self._committed_model: str | None = None
+        # A reset, or a replay that has lost its model, scores some records on arrival again.
+        self._published = np.zeros(0, np.int64)  # their keys: those scores have gone out
+        self._unrepeated: Alerted = {}  # and the alerts that such a replay has yet to repeat
 
     @property
     def model_id(self) -> str | None:
@@ -45,9 +77,14 @@ class Pipeline:
 
     @property
     def waiting(self) -> dict[str, int]:
-        """The transactions that have been read and not scored, by where they wait."""
-        held = sum(len(each.transactions) for each in self.engine.warm_up.unscored)
-        return {"windows": self.buffer.waiting, "warm_up": held}
+        """The transactions whose window has not been decided, by where they wait."""
+        in_windows = self.buffer.waiting + self.engine.undecided_transactions
+        return {"windows": in_windows, "warm_up": sum(map(len, self._in_warm_up))}
+
+    @property
+    def unscored(self) -> int:
+        """How many of those have not been scored on arrival either."""
+        return len(self.buffer.held) + sum(map(len, self._in_warm_up))
 
     def is_in_force(self, allowed: AllowList) -> bool:
         return [*allowed.allow] == [*self.engine.allow_list.allow]
@@ -57,69 +94,97 @@ class Pipeline:
 
     def add(self, summary: BatchSummary, now_us: int) -> int:
         """Takes a batch that has been processed, and gives how many of its records were late."""
-        self.outcomes.add(summary.outcomes)
+        self.uncommitted.outcomes.add(summary.outcomes)
         if self.mapping_check:
             self.mapping_check.profile += summary.profile
         if summary.labels:
             self.engine.labels.add(summary.labels, summary.partition)
-        return self.buffer.observe(summary.partition, summary.times, now_us) if summary.times else 0
+        if not (summary.transactions and summary.times):
+            return 0
+        self.buffer.hold(summary.transactions)
+        return self.buffer.observe(summary.partition, summary.times, now_us)
 
-    def step(
-        self,
-        offsets: Offsets,
-        topic_ids: dict[str, str],
-        allowed: AllowList,
-        desired: DesiredModels,
-        trigger: Trigger | None,
-    ) -> Commit:
-        """Scores the windows that the trigger closes, and gives all that is to be committed."""
-        new_list, model_before = None if self.is_in_force(allowed) else allowed, self.model_id
-        self.engine.allow(allowed)
-        results = [] if self.has_asked_for(desired) else self.engine.set_models(desired)
-        for window in self._close(trigger, whole=not self.engine.model):
-            results += self.engine.push(window)
-        outcomes, self.outcomes = self.outcomes, RecordOutcomes()
+    def configure(
+        self, offsets: Offsets, allowed: AllowList | None, desired: DesiredModels | None
+    ) -> None:
+        """Takes the step that changes these. A journal entry has room for one such step."""
+        self.uncommitted.allowed, self.uncommitted.desired = allowed, desired
+        self.take(Step("configure", offsets))
+
+    def take(self, step: Step, alerted: Alerted | None = None) -> None:
+        """Takes a step, once the records before its offsets have been added."""
+        engine, uncommitted = self.engine, self.uncommitted
+        before = self.entry.offsets | uncommitted.offsets
+        moved = {name: at for name, at in step.offsets.items() if before.get(name) != at}
+        uncommitted.steps.append(replace(step, offsets=moved))
+        uncommitted.offsets |= moved
+        if step.action == "configure":
+            engine.allow(uncommitted.allowed or engine.allow_list)
+            if uncommitted.desired:
+                self._note_results(engine.set_models(uncommitted.desired, alerted))
+        elif step.action == "release":
+            self._release(step.until_us, alerted)
+        elif step.trigger:
+            for window in self.buffer.close(step.trigger):
+                if step.action == "push" or len(window.transactions) or not engine.model:
+                    self._note_results(engine.push(window, alerted))
+                else:
+                    engine.close(window.index, window.sweep)
+        elif engine.undecided:  # a replay that had lost its model has pushed the window
+            self._note_results([engine.decide(alerted)])
+
+    def seal(self, offsets: Offsets, topic_ids: dict[str, str]) -> Commit:
+        """Gives all that is to be committed, as the next journal entry."""
+        done, self.uncommitted = self.uncommitted, Uncommitted()
+        model_before, self._committed_model = self._committed_model, self.model_id
         self.entry = JournalEntry(
             number=self.entry.number + 1,
             offsets=offsets,
             topic_ids=topic_ids,
-            read=outcomes.read,
-            rejected=len(outcomes.rejected),
+            read=done.outcomes.read,
+            rejected=len(done.outcomes.rejected),
             waiting=sum(self.waiting.values()),
-            from_future=outcomes.from_future,
-            allowed=new_list,
-            trigger=trigger,
-            desired=desired.ids,
+            from_future=done.outcomes.from_future,
+            allowed=done.allowed,
+            steps=done.steps,
+            desired=done.desired.ids if done.desired else self.entry.desired,
             model=self.model_id,
-            alerts=issued([alert for result in results for alert in result.alerts]),
+            alerts=issued(done.alerts),
         )
-        return Commit(self.entry, outcomes, results, model_before)
+        return Commit(
+            self.entry, done.outcomes, done.results, done.alerts, done.scores, model_before
+        )
 
     def repeat(
-        self, entry: JournalEntry, desired: DesiredModels | None, id_keys: NDArray[np.int64]
-    ) -> None:
-        """Takes a committed step again, without output, once its records have been added.
+        self,
+        entry: JournalEntry,
+        read_through: Callable[[Offsets], None],
+        desired: DesiredModels | None,
+        id_keys: NDArray[np.int64],
+    ) -> int:
+        """Takes a commit's steps again, without output, and gives how many records it rejected.
 
-        `desired` is given where it changes. Another model may stand in for one that is lost.
-        `id_keys` stand for the `alerted_ids` of all the entries in format 1.
+        Args:
+            entry: The commit's.
+            read_through: Adds the records before some offsets.
+            desired: Given where it changes. Another model may stand in for one that is lost.
+            id_keys: Stand for the `alerted_ids` of all the entries in format 1.
         """
-        engine = self.engine
-        engine.allow(entry.allowed or engine.allow_list)
-        windows = self._close(entry.trigger, whole=not engine.model or entry.format == 1)
-        alerted = {each.payment_key for each in entry.alerts}
-        if entry.format == 1:
-            read = Transactions.concat(
-                [w.transactions for w in (*engine.warm_up.unscored, *windows)]
-            )
-            alerted = set(read.payment_keys[np.isin(read["id_key"], id_keys)].tolist())
-        if desired:
-            engine.set_models(desired, alerted)
-        for window in windows:
-            engine.push(window, alerted)
+        self.uncommitted = done = Uncommitted(allowed=entry.allowed, desired=desired)
+        alerted = {**self._unrepeated, **{each.payment_key: each.stage for each in entry.alerts}}
+        for step in entry.steps:
+            read_through(step.offsets)
+            if entry.format == 1 and (step.trigger or desired):
+                alerted = self._alerted_by_id(id_keys)
+            self.take(step, alerted)
+            if step.action != "configure":
+                self.mapping_check = None
+        read_through(entry.offsets)
         if entry.model and not self.model_id:  # held, these would alert again
-            engine.finish(alerted)
-        self.entry, self.outcomes = entry, RecordOutcomes()
-        self.mapping_check = None if entry.trigger else self.mapping_check
+            self._note_results(self.engine.finish(alerted))
+        self._unrepeated = alerted if len(self._published) else {}
+        self.entry, self.uncommitted, self._committed_model = entry, Uncommitted(), self.model_id
+        return len(done.outcomes.rejected)
 
     def begin(
         self, entry: JournalEntry, origin: Origin, history: Iterable[Window], desired: DesiredModels
@@ -130,27 +195,68 @@ class Pipeline:
         for window in history:
             self.engine.prime(window)
             self.buffer.closed = window.index
+        self._committed_model = self.model_id
 
     def inherit(self, state: State) -> None:
         """Takes over the records that were waiting in another pipeline, whatever its settings."""
         read = {name: each for name, each in state["engine"]["labels"].items() if name != DIRECT}
         self.engine.labels.restore(self.engine.labels.state() | read)
-        unscored = WarmUp.restored(state["engine"]["warm_up"]).unscored
-        self._processor.inherit(state["buffer"], [each.transactions for each in unscored])
+        unscored = (w.transactions for w in WarmUp.restored(state["engine"]["warm_up"]).unscored)
+        scored = waiting_in(state["engine"])
+        self._published = np.union1d(state["published"], scored.payment_keys)
+        for transactions in *unscored, scored, held_in(state["buffer"]):
+            self.buffer.hold(transactions)
 
-    def state(self) -> State:
-        return {
+    def begin_state(self) -> Callable[[], State]:
+        """Starts to copy the state. What it gives waits for the copy, on any thread."""
+        engine = self.engine.begin_state()
+        own = {
             "origin": self.origin.model_dump(),
             "mapping_check": self.mapping_check and self.mapping_check.state(),
+            "published": self._published,
             "buffer": self.buffer.state(),
-            "engine": self.engine.state(),
         }
+        return lambda: own | {"engine": engine.result()}
 
     def restore(self, entry: JournalEntry, state: State, model: Model | None, find: Find) -> None:
         self.entry, self.origin = entry, Origin(**state["origin"])
         self.mapping_check = (saved := state["mapping_check"]) and MappingCheck.restored(saved)
-        self._processor.restore(state["buffer"])
+        self._published = state["published"]
+        self.buffer.restore(state["buffer"])
         self.engine.restore(state["engine"], model, find)
+        self._committed_model = self.model_id
 
-    def _close(self, trigger: Trigger | None, *, whole: bool) -> list[Window]:
-        return self._processor.close_windows(trigger, whole=whole) if trigger else []
+    @property
+    def _in_warm_up(self) -> list[Transactions]:
+        return [window.transactions for window in self.engine.warm_up.unscored]
+
+    def _release(self, until_us: int | None, alerted: Alerted | None) -> None:
+        if not self.engine.model:  # in a replay that has lost it
+            self._published = np.union1d(self._published, self.buffer.held.all().payment_keys)
+            return
+        arrivals = self.engine.score(in_arrival_order(self.buffer.release(until_us)), alerted)
+        self.uncommitted.alerts += arrivals.alerts
+        self._note_scores([arrivals])
+
+    def _note_results(self, results: list[Result]) -> None:
+        self.uncommitted.results += results
+        self.uncommitted.alerts += [alert for result in results for alert in result.alerts]
+        self._note_scores([result.arrivals for result in results if result.arrivals])
+
+    def _note_scores(self, scores: list[Arrivals]) -> None:
+        if len(self._published):
+            scores = list(map(self._unpublished, scores))
+            if not self.unscored:
+                self._published = np.zeros(0, np.int64)
+        if self._keeps_scores:
+            self.uncommitted.scores += [each for each in scores if len(each.transactions)]
+
+    def _unpublished(self, arrivals: Arrivals) -> Arrivals:
+        is_new = ~np.isin(arrivals.transactions.payment_keys, self._published)
+        transactions = arrivals.transactions.take(is_new)
+        return replace(arrivals, transactions=transactions, score=arrivals.score[is_new])
+
+    def _alerted_by_id(self, id_keys: NDArray[np.int64]) -> Alerted:
+        read = Transactions.concat([*self._in_warm_up, self.buffer.held.all()])
+        keys = read.payment_keys[np.isin(read["id_key"], id_keys)]
+        return dict.fromkeys(keys.tolist(), "window")

@@ -1,10 +1,11 @@
 """The `run` command: the service loop, with a real cluster, clock and disk."""
 
 import gc
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import get_args
 
@@ -14,7 +15,6 @@ from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.kafka.client import KafkaClient
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
-from eddywatch.consumers.kafka.reader import Read
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
@@ -35,18 +35,20 @@ from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading.rejects import RejectCode
 from eddywatch.stream.times import now_us
 
+SWITCH_INTERVAL_S = 0.0002
+"""How long a thread may keep Python's global lock from another. A commit changes threads dozens of
+times, so with the usual 5 ms it would wait for the window pass again and again."""
+
 
 def serve(settings: Settings, stop: threading.Event) -> None:
     """Runs until `stop` is set. The cluster must answer at first; later outages are waited out."""
     with ExitStack() as stack:
         process = ServiceProcess(settings, stack, settings.metrics_port)
-        processor = PartitionProcessor(settings, process.metrics, now_us, process.read_ahead)
-        checkpointer = Checkpointer(process.storage, process.background, process.metrics, now_us)
-        process.lead(stop, processor, checkpointer)
+        process.lead(stop, Checkpointer(process.storage, process.writer, process.metrics, now_us))
 
 
 class ServiceProcess:
-    """One process of the service, with its files, its metrics server and its state folder.
+    """One process of the service, with its files, its threads, its metrics and its state folder.
 
     Args:
         stack: Closes them.
@@ -62,37 +64,42 @@ class ServiceProcess:
         self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
         self._allow_file = AllowFile(settings.allow_list if leads else None, metrics)
         stack.enter_context(serving(metrics, settings.metrics_host, port))
-        self.background = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))
+        self.background = stack.enter_context(ThreadPoolExecutor(1, "window-pass"))
+        self.writer = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))  # so it ends first
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         self.storage = _storage(settings, files)
         gc.freeze()  # or each poll's records would set off a walk through all of torch's objects
-
-    @property
-    def read_ahead(self) -> Callable[[], AbstractContextManager[Read]] | None:
-        return partial(reading_ahead, self._settings) if self._settings.read_ahead else None
 
     def lead(
         self,
         stop: threading.Event,
-        processor: PartitionProcessor,
         checkpointer: Checkpointer,
         runner: ModelRunner | None = None,
         keep_alive: Callable[[], object] = Context.keep_alive,
-        on_commit: Callable[[int], object] = Context.on_commit,
     ) -> None:
-        """Runs the loop. The last three are as in `Engine` and `Context`."""
+        """Runs the loop. The last two are as in `Engine` and `Context`."""
         settings, metrics, files = self._settings, self.metrics, self._files
         assert files
+        read_ahead = partial(reading_ahead, settings) if settings.read_ahead else None
 
         def new_pipeline() -> Pipeline:
             assert files.window_us
             self._shown.replace(window_us := files.window_us)
-            timer, track = metrics.timer, context.track
-            engine = Engine(settings, window_us, None, timer=timer, track=track, runner=runner)
-            return Pipeline(processor, window_us, engine)
+            engine = Engine(
+                settings,
+                window_us,
+                None,
+                timer=metrics.timer,
+                track=context.track,
+                runner=runner,
+                background=self.background,
+            )
+            return Pipeline(settings, window_us, engine)
 
         context = Context(
             settings,
-            processor,
+            PartitionProcessor(settings, metrics, now_us, read_ahead),
             checkpointer,
             new_pipeline,
             metrics,
@@ -102,14 +109,13 @@ class ServiceProcess:
             models=files,
             refit=self._stack.enter_context(closing(Refits(settings, metrics, now_us))),
             keep_alive=keep_alive,
-            on_commit=on_commit,
         )
         Service(context, partial(KafkaClient, settings), preflight).run()
 
 
 class _ShownSettings:
-    """The settings' metrics, which can be replaced: where a model is refused at a restart, only
-    the checkpoint can tell the window."""
+    """The settings' metrics, which can be replaced: without --window or a usable model, only
+    the saved state can tell the window."""
 
     def __init__(self, settings: Settings, metrics: Metrics, window_us: int) -> None:
         self._settings = settings

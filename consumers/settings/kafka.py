@@ -45,6 +45,9 @@ class TopicSettings(BaseModel, frozen=True, validate_default=True):
     rejected_topic: KafkaName = Field(
         "transactions.rejected", description="The topic for records that cannot be used."
     )
+    scores_topic: KafkaName | None = Field(
+        None, description="A topic for every transaction's score on arrival. Default: none."
+    )
 
     @property
     def journal_topic(self) -> str:
@@ -52,7 +55,7 @@ class TopicSettings(BaseModel, frozen=True, validate_default=True):
 
     @model_validator(mode="after")
     def _check_topics_differ(self) -> Self:
-        topics = [topic for field, topic in self if field.endswith("_topic")]
+        topics = [topic for field, topic in self if field.endswith("_topic") and topic]
         if len({*topics, self.journal_topic}) <= len(topics):
             raise ValueError(
                 f"expected a topic of its own for each purpose, got {', '.join(topics)}"

@@ -1,10 +1,8 @@
 """The workers' communicator, on torch.distributed: collectives, and the leader's calls."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
@@ -18,14 +16,11 @@ from eddywatch.stream.distributed.procedures import (
     Procedure,
     procedure_of,
     procedures_of,
-    remote,
 )
 from eddywatch.stream.errors import EddywatchError, WorkerLost
 
 Arguments = TypeVarTuple("Arguments")
 Value = TypeVar("Value")
-
-_KEEP_ALIVE_EVERY_S = 1  # well under the least --worker-timeout
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,8 @@ class Communicator:
     """The default process group, which must have been initialised.
 
     Worker 0 leads. It alone decides what happens next, while the others `serve` its calls. Only
-    tensors and `wire` messages pass between them, never a pickle.
+    tensors and `wire` messages pass between them, never a pickle. Only one thread may use it at
+    a time.
     """
 
     def __init__(self) -> None:
@@ -50,13 +46,8 @@ class Communicator:
         self.sent_bytes = 0
         """Of rows, to other workers."""
 
-        self.stop = threading.Event()
-        """Once it is set on one worker, `keep_alive` sets it on all."""
-
         self._exposed: dict[str, tuple[Procedure, object]] = {}
         self._is_broken = False
-        self._kept_alive_s = monotonic()
-        self.expose(self)
 
     # For the leader.
 
@@ -96,11 +87,6 @@ class Communicator:
         """`in_step`, where the leader calls the same method. Gives the leader's result."""
         with self.in_step(method, *args):
             return method(*args)
-
-    def keep_alive(self) -> None:
-        """Tells the others that the leader is busy, not hung."""
-        if monotonic() - self._kept_alive_s > _KEEP_ALIVE_EVERY_S:
-            self.call_together(self._share_stop)
 
     def dismiss(self, error: EddywatchError | None = None) -> None:
         """Ends the others' `serve`, with this error if any, unless the group is broken."""
@@ -163,12 +149,6 @@ class Communicator:
         first = next(filter(None, self._gather(wire.encode(Failure.of(own)) if own else b"")), b"")
         if failure := self._broadcast(first):
             raise own or wire.decode(failure, Failure).error()
-
-    @remote("communicator.share_stop")
-    def _share_stop(self) -> None:
-        self._kept_alive_s = monotonic()
-        if self.count(int(self.stop.is_set())):
-            self.stop.set()
 
     def _answer(self, call: _Call) -> None:
         procedure, target = self._exposed[call.procedure or ""]

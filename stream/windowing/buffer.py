@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
+from eddywatch.stream.windowing.held import HeldRecords
 from eddywatch.stream.windowing.partition import PartitionProgress
 from eddywatch.stream.windowing.watermark import (
     LOOK_AHEAD,
@@ -27,8 +27,6 @@ MAX_WINDOWS_PER_TRIGGER = 32
 
 PAUSE_ABOVE = 100_000
 """With more records than this waiting, partitions that run ahead are paused."""
-
-_MERGED_ROWS = 4096  # smaller parts of a window are merged, larger ones left as they came
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,8 @@ class WindowBuffer:
     When one closes depends on the wall clock too. So deciding (`due`) and doing (`close`) are two
     calls, and a recorded `Trigger` closes the same windows again.
 
-    Each batch is both held and observed. With several workers, the one that read a batch holds it,
-    and the leader observes them all.
+    It counts each record until its window closes. It holds one only until then, or until it is
+    released to be scored on arrival.
     """
 
     def __init__(self, window_us: int, grace_us: int, idle_us: int, max_waiting: int) -> None:
@@ -67,12 +65,13 @@ class WindowBuffer:
         self.closed = NEVER
         """The index of the last window that closed."""
 
+        self.held = HeldRecords()
         self._idle_us = idle_us
         self._max_waiting = max_waiting
         self._partitions: dict[str, PartitionProgress] = {}
         self._restored: dict[str, NDArray[np.int64]] = {}  # timestamps, until a partition is seen
-        self._held: dict[int, list[Transactions]] = defaultdict(list)
-        self._open = Counter[int]()  # the records that have been observed in each window
+        self._unfollowed: dict[str, list[tuple[RecordTimes, int]]] = defaultdict(list)
+        self._open = Counter[int]()  # the records in each window, held or released
         self._opened_us: dict[int, int] = {}  # by the wall clock, oldest first
         self._on_time: set[int] = set()  # the open windows that have more than late records
         self._snapshot_until = NEVER  # the last window that a database's snapshot has filled
@@ -87,42 +86,48 @@ class WindowBuffer:
         """When the record that has waited longest was read."""
         return next(iter(self._opened_us.values()), None)
 
+    @property
+    def open(self) -> list[int]:
+        """The indexes of the windows that have records, in order."""
+        return sorted(self._open)
+
+    @property
+    def complete(self) -> list[int]:
+        """Those of them that the watermark has passed."""
+        last = self.watermark_us // self.window_us - 1
+        return [index for index in self.open if index <= last]
+
     def watch(self, partition: str, now_us: int) -> None:
         """From now on this partition holds windows back, until it moves on or proves idle."""
         self._partition(partition, now_us).heard_us = now_us
 
     def hold(self, transactions: Transactions) -> None:
         """Puts each in its own window or, if that has closed, in the next open one."""
-        indexes = self._windows_of(transactions["ts_us"])
-        order = np.argsort(indexes, kind="stable")
-        for rows in filter(len, np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1)):
-            self._hold(int(indexes[rows[0]]), transactions.take(rows))
+        own = transactions["ts_us"] // self.window_us
+        self.held.add(transactions, np.maximum(own, self.closed + 1))
+        for index, count in Counter(own.tolist()).items():
+            self._open[max(index, self.closed + 1)] += count
+            if index > self.closed:
+                self._on_time.add(index)
 
     def observe(self, partition: str, times: RecordTimes, now_us: int) -> int:
-        """Moves a partition's watermark by its next records, and gives the number that are late."""
-        source, (ts_us, is_update, is_snapshot) = self._partition(partition, now_us), times
-        for index in self.count(ts_us):
-            self._opened_us.setdefault(index, now_us)
-        is_on_time = ts_us // self.window_us > self.closed
-        if is_on_time.any():
-            source.heard_us, source.is_in_snapshot = now_us, bool(is_snapshot[is_on_time][-1])
-            source.ceiling_us = -NEVER
-            last_us = ts_us[is_snapshot].max(initial=NEVER)
-            self._snapshot_until = max(self._snapshot_until, int(last_us) // self.window_us)
-        # A snapshot comes in the order of its keys, and an update keeps its row's first timestamp.
-        is_old = is_snapshot | (is_update & (ts_us <= source.watermark.latest_us))
-        look_ahead = min(max(self._max_waiting // (4 * len(self._partitions)), 1), LOOK_AHEAD)
-        telling_us = ts_us[is_on_time & ~is_old]
-        source.watermark = source.watermark.followed_by(telling_us, now_us, look_ahead)
-        return int((~is_on_time & ~is_update).sum())
+        """Notes a partition's next records for its watermark, and gives the number that are late.
 
-    def count(self, ts_us: NDArray[np.int64]) -> list[int]:
-        """Observes records without moving a watermark, and gives the windows that they join."""
-        own = ts_us // self.window_us
-        indexes, counts = np.unique(self._windows_of(ts_us), return_counts=True)
-        self._open.update(dict(zip(indexes.tolist(), counts.tolist(), strict=True)))
-        self._on_time.update(indexes[np.isin(indexes, own)].tolist())
-        return indexes.tolist()
+        The watermark moves only when it is next needed: to move it costs more than a few records.
+        """
+        self._unfollowed[partition].append((times, now_us))
+        return np.count_nonzero((times.ts_us // self.window_us <= self.closed) & ~times.is_update)
+
+    def releasable_until(self) -> int | None:
+        """The watermark, if it has passed any held record of the oldest open window."""
+        until_us = self.watermark_us
+        return until_us if self.held and self.held.has_before(min(self._open), until_us) else None
+
+    def release(self, until_us: int | None) -> Transactions:
+        """Gives up all that is held, or only the oldest open window's from before this time."""
+        if until_us is None:
+            return self.held.take_all()
+        return self.held.take_before(min(self._open, default=NEVER), until_us)
 
     def caught_up(self, partition: str, as_of_us: int) -> None:
         """Everything that the partition held at that wall-clock time has been observed."""
@@ -130,14 +135,16 @@ class WindowBuffer:
         source.watermark = replace(source.watermark, caught_up_us=as_of_us)
 
     def tick(self, now_us: int) -> list[str]:
-        """Call it after each poll. It gives the partitions that windows go on without from now."""
+        """Call it before `due`. It gives the partitions that windows go on without from now."""
+        self._move_watermarks()
+        self.held.sort()
         lead_us = max((each.reached_us for each in self._partitions.values()), default=NEVER)
         if not self._leads or lead_us != self._leads[-1][1]:
             self._leads.append((now_us, lead_us))
         while len(self._leads) > 1 and self._leads[1][0] < now_us - 2 * self._idle_us:
             del self._leads[0]
-        if len(self._opened_us) < len(self._open):  # those that a restart found
-            self._opened_us = dict.fromkeys(self._open, now_us) | self._opened_us
+        for index in self._open:
+            self._opened_us.setdefault(index, now_us)
         complete = (min(lead_us, now_us) - self.grace_us) // self.window_us - 1
         held = max((index for index in self._on_time if index <= complete), default=None)
         return [
@@ -172,15 +179,13 @@ class WindowBuffer:
         limit_us = min(awaited.values(), default=NEVER) + self.window_us + self.grace_us
         return {name for name, progress_us in awaited.items() if progress_us > limit_us}
 
-    def due(self) -> Trigger | None:
+    def due(self, most_windows: int = MAX_WINDOWS_PER_TRIGGER) -> Trigger | None:
         """The trigger to fire now, if any. Ask again after closing its windows."""
-        complete = self.watermark_us // self.window_us - 1
-        if self.waiting >= self._max_waiting and complete < min(self._open):
+        self._move_watermarks()
+        indexes = self.complete[:most_windows]
+        if not indexes and self.waiting >= self._max_waiting:
             self._refuse_to_split_a_snapshot()
-            complete = min(self._open)
-        indexes = sorted(index for index in self._open if index <= complete)[
-            :MAX_WINDOWS_PER_TRIGGER
-        ]
+            indexes = self.open[:1]
         if not indexes:
             return None
         frontier = self._frontier(indexes[-1])
@@ -188,11 +193,13 @@ class WindowBuffer:
         return Trigger(through, sweep=indexes[-1])
 
     def close(self, trigger: Trigger) -> list[Window]:
-        """The windows that the trigger closes, in order. Empty ones are left out."""
-        indexes = sorted(index for index in {*self._open, *self._held} if index <= trigger.sweep)
-        windows = [Window(each, self._take([each])) for each in indexes if each <= trigger.through]
+        """The open windows that the trigger closes, in order, with the records still held."""
+        self._move_watermarks()
+        indexes, take = [index for index in self.open if index <= trigger.sweep], self.held.take
+        windows = [Window(each, take([each])) for each in indexes if each <= trigger.through]
         if swept := [index for index in indexes if index > trigger.through]:
-            windows.append(Window(trigger.through, self._take(swept), stragglers=True))
+            stragglers = Window(trigger.through, take(swept), stragglers=True, sweep=trigger.sweep)
+            windows.append(stragglers)
             self._disbelieve(swept, (trigger.through + 1) * self.window_us)
         for index in indexes:
             del self._open[index]
@@ -202,11 +209,11 @@ class WindowBuffer:
         return windows
 
     def state(self) -> State:
+        self._move_watermarks()
         timestamps = {name: each.watermark.ts_us for name, each in self._partitions.items()}
-        held = [[index, Transactions.concat(each).to_bytes()] for index, each in self._held.items()]
         return {
             "closed": self.closed,
-            "held": held,
+            "held": self.held.state(),
             "timestamps": self._restored | timestamps,
             "open": sorted(self._open.items()),
             "on_time": sorted(self._on_time),
@@ -218,11 +225,27 @@ class WindowBuffer:
         self.closed, self._on_time = state["closed"], set(state["on_time"])
         self._open = Counter(dict(state["open"]))
         self._restored, self._snapshot_until = dict(state["timestamps"]), state["snapshot_until"]
-        for index, data in state["held"]:
-            self._hold(index, Transactions.from_bytes(data))
+        self.held.restore(state["held"])
 
-    def _windows_of(self, ts_us: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.maximum(ts_us // self.window_us, self.closed + 1)
+    def _move_watermarks(self) -> None:
+        unfollowed, self._unfollowed = self._unfollowed, defaultdict(list)
+        for name, batches in unfollowed.items():
+            columns = zip(*(times for times, _ in batches), strict=True)
+            self._move_watermark(name, RecordTimes(*map(np.concatenate, columns)), batches[-1][1])
+
+    def _move_watermark(self, partition: str, times: RecordTimes, now_us: int) -> None:
+        source, (ts_us, is_update, is_snapshot) = self._partition(partition, now_us), times
+        is_on_time = ts_us // self.window_us > self.closed
+        if is_on_time.any():
+            source.heard_us, source.is_in_snapshot = now_us, bool(is_snapshot[is_on_time][-1])
+            source.ceiling_us = -NEVER
+            last_us = ts_us[is_snapshot].max(initial=NEVER)
+            self._snapshot_until = max(self._snapshot_until, int(last_us) // self.window_us)
+        # A snapshot comes in the order of its keys, and an update keeps its row's first timestamp.
+        is_old = is_snapshot | (is_update & (ts_us <= source.watermark.latest_us))
+        look_ahead = min(max(self._max_waiting // (4 * len(self._partitions)), 1), LOOK_AHEAD)
+        telling_us = ts_us[is_on_time & ~is_old]
+        source.watermark = source.watermark.followed_by(telling_us, now_us, look_ahead)
 
     def _partition(self, name: str, now_us: int) -> PartitionProgress:
         if name not in self._partitions:
@@ -250,16 +273,6 @@ class WindowBuffer:
         then_us = partition.caught_up_us - self._idle_us
         known = bisect_right(self._leads, then_us, key=itemgetter(0))
         return max(partition.reached_us, self._leads[known - 1][1] if known else NEVER)
-
-    def _hold(self, index: int, part: Transactions) -> None:
-        """Merges parts of like size, so that a long trickle does not leave a table a record."""
-        parts = self._held[index]
-        while parts and len(parts[-1]) <= min(2 * len(part), _MERGED_ROWS):
-            part = _joined([parts.pop(), part])
-        parts.append(part)
-
-    def _take(self, indexes: Iterable[int]) -> Transactions:
-        return _joined([part for index in indexes for part in self._held.pop(index, ())])
 
     def _disbelieve(self, swept: list[int], end_us: int) -> None:
         """Idle partitions must not follow wrong clocks, or whichever resumes first would close
@@ -307,9 +320,5 @@ class WindowBuffer:
 
 
 def held_in(state: State) -> Transactions:
-    """The records in a saved buffer."""
+    """The records that a saved buffer holds."""
     return Transactions.concat([Transactions.from_bytes(data) for _, data in state["held"]])
-
-
-def _joined(parts: list[Transactions]) -> Transactions:
-    return Transactions(Transactions.concat(parts).table.combine_chunks())

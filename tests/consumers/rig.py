@@ -36,8 +36,8 @@ ALERT = {
 }
 
 
-def payment(second):
-    return orjson.dumps({"id": f"t{second}", "src": "A", "dst": "B", "ts": START_S + second})
+def payment(second, **more):
+    return orjson.dumps({"id": f"t{second}", "src": "A", "dst": "B", "ts": START_S + second} | more)
 
 
 def undisturbed(seconds, primed=(), labels=None):
@@ -78,7 +78,7 @@ class Running:
             settings,
             processor,
             Checkpointer(storage(settings.state_dir, ToyModel.load), pool, self.metrics, now_us),
-            lambda: Pipeline(processor, settings.window, ToyEngine()),
+            lambda: Pipeline(settings, settings.window, ToyEngine(pool)),
             self.metrics,
             now_us,
             self.stop,
@@ -190,7 +190,7 @@ class Rig:
 
     @contextmanager
     def running(self, client=KafkaClient, storage=Checkpoints, **changes):
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(3) as pool:
             running = Running(self.settings(**changes), pool, client, storage)
             try:
                 yield running

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from eddywatch.consumers.metrics import Metrics
-from eddywatch.consumers.service.checkpointing.migration import upgrade_checkpoint
-from eddywatch.consumers.service.checkpointing.parts import load_own_part, with_part
+from eddywatch.consumers.service.checkpointing.migration import is_format_1, upgrade_checkpoint
+from eddywatch.consumers.service.checkpointing.parts import load_own_runner, load_parts
 from eddywatch.consumers.service.checkpointing.storage import Storage
 from eddywatch.consumers.storage.checkpoints import Checkpoint
 from eddywatch.models.model import Model
@@ -14,27 +14,30 @@ from eddywatch.stream.times import SECOND_US
 
 
 class Checkpointer:
-    """The writer of checkpoints, one at a time. Scoring stands still only while state is copied.
+    """The writer of checkpoints, one at a time.
 
     `sharded.checkpointer.ShardedCheckpointer` adds the other workers' parts.
+
+    Args:
+        writer: The thread that writes. It is not the window pass's, which must go on meanwhile.
     """
 
     def __init__(
-        self, storage: Storage, background: Executor, metrics: Metrics, now_us: Callable[[], int]
+        self, storage: Storage, writer: Executor, metrics: Metrics, now_us: Callable[[], int]
     ) -> None:
-        self.storage, self._background = storage, background
+        self.storage, self._writer = storage, writer
         self._metrics, self._now_us = metrics, now_us
         self._writing: Future[None] | None = None
 
     @property
     def is_busy(self) -> bool:
-        if self._writing and self._is_written():
+        if self._writing and self._writing.done():
             self.finish()
         return bool(self._writing)
 
     def save(self, name: str, state: Callable[[], State], model: Model | None, prune: bool) -> None:
-        self.finish()
-        self._start(name, state, model, prune)
+        """Does not wait. Call it after `finish`, and before the engine moves on from this state."""
+        self._start(lambda: self._write(name, {"workers": 1, "token": ""} | state(), model, prune))
 
     def finish(self) -> None:
         """Waits for the checkpoint in hand. If it failed, so does the service."""
@@ -46,36 +49,26 @@ class Checkpointer:
         """In today's format, however many workers wrote it. None if any of it is unusable."""
         if not (checkpoint := self.storage.load(name)):
             return None
-        state = self._with_parts(name, upgrade_checkpoint(checkpoint[0]))
-        return (state, checkpoint[1]) if state else None
+        state, model = checkpoint
+        if is_format_1(state):
+            if (parts := load_parts(self.storage, name, state["token"], state["workers"])) is None:
+                return None
+            state = upgrade_checkpoint(state, parts)
+        if (runner := self._load_runner(name, state)) is None:
+            return None
+        return state | {"engine": state["engine"] | {"runner": runner}}, model
 
-    def _with_parts(self, name: str, state: State) -> State | None:
-        if state["workers"] == 1:
-            return state
-        part = load_own_part(self.storage, name, state["token"], state["workers"], 0, 1, state)
-        return part and with_part(state, part)
+    def _load_runner(self, name: str, state: State) -> State | None:
+        return load_own_runner(self.storage, name, state["token"], state["workers"], 0, 1, state)
 
-    def _start(
-        self, name: str, state: Callable[[], State], model: Model | None, prune: bool
-    ) -> None:
-        def write(state: State) -> None:
-            self.storage.save(name, {"workers": 1, "token": ""} | state, model)
-            if prune:
-                self.storage.prune()
-
-        self._write_in_background(state, write)
-
-    def _write_in_background(
-        self, state_of: Callable[[], State], write: Callable[[State], None]
-    ) -> None:
-        with self._metrics.timer("checkpoint"):
-            state = state_of()
-
+    def _start(self, write: Callable[[], None]) -> None:
         def work() -> None:
-            write(state)
+            write()
             self._metrics.checkpoint_time.set(self._now_us() / SECOND_US)
 
-        self._writing = self._background.submit(work)
+        self._writing = self._writer.submit(work)
 
-    def _is_written(self) -> bool:
-        return not self._writing or self._writing.done()
+    def _write(self, name: str, state: State, model: Model | None, prune: bool) -> None:
+        self.storage.save(name, state, model)
+        if prune:
+            self.storage.prune()

@@ -13,6 +13,10 @@ from eddywatch.consumers.service.file_watcher import FileWatcher
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import MINUTE_US
+
+DEFAULT_WINDOW_US = 10 * MINUTE_US
+"""No arrival waits for it. It is short enough for a cold start to end within a few hours."""
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +26,6 @@ class ModelFiles(ModelSource):
     from before to go on with."""
 
     def __init__(self, settings: Settings) -> None:
-        if not (settings.window or settings.model):
-            raise EddywatchError(
-                "Choose a --window, such as 1m or 1h, or give a --model, which has one."
-                " Alerts wait for a window's end, and the graph remembers ten windows."
-            )
         self._settings, self._is_open = settings, False
         self._main, self._shadow = self._files = [
             _File(each, settings) for each in (settings.model, settings.shadow_model)
@@ -38,12 +37,15 @@ class ModelFiles(ModelSource):
             if each.refusal and not each.model:
                 raise each.refusal
 
-    def open(self, saved_window_us: int | None) -> None:
+    def open(self, saved_window_us: int | None, has_checkpoint: bool = True) -> None:
         if self._is_open:
             return
         is_chosen = self._settings.window or (self._settings.allow_reset and self.window_us)
-        if not saved_window_us:
+        if not (saved_window_us and has_checkpoint):
             self.insist()
+            if not self.window_us:
+                self._read(saved_window_us or DEFAULT_WINDOW_US)
+                self.insist()
         elif not is_chosen and self.window_us != saved_window_us:
             self._read(saved_window_us)
         for each in self._files:

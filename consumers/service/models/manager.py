@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 
 from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.service.context import Context
-from eddywatch.consumers.service.inputs import LOOK_EVERY_US
+from eddywatch.consumers.service.periodic import Periodic
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.storage.checkpoints import Damaged
 from eddywatch.models.model import Model
@@ -18,25 +19,27 @@ class ModelManager:
 
     def __init__(self, context: Context) -> None:
         self._context, self._source, self._metrics = context, context.models, context.metrics
-        self._looked_us = 0
+        self._looks = Periodic[DesiredModels](context)
+        self.desired = DesiredModels()
+        """What the pipeline should run, as of the last look."""
+
         self._refitted: Model | None = None
         self._told: set[str] = set()
         self._kept: set[str] = set()
 
+    def open(self, pipeline: Pipeline) -> None:
+        """For a pipeline that has just been recovered."""
+        self.desired = self._desired_for(pipeline)
+
     def look(self, pipeline: Pipeline) -> None:
-        """At the models' files, and after the refits."""
-        if abs((now_us := self._context.now_us()) - self._looked_us) >= LOOK_EVERY_US:
-            self._looked_us = now_us
-            self._source.look()
-            self._refitted = self._context.refit(pipeline) or self._refitted
+        """At the models' files, and after the refits. It does not wait while a model is loaded."""
+        if desired := self._looks.poll(partial(self._look, pipeline)):
+            self.desired = desired
             self._show_refusal(pipeline)
 
-    def desired(self, pipeline: Pipeline) -> DesiredModels:
-        """What the next step should ask for."""
-        in_force = pipeline.engine.rollout.desired
-        return self._source.desired(
-            DesiredModels(self._refitted or in_force.model, in_force.shadow)
-        )
+    def close(self) -> None:
+        """Waits for the look in hand, so that nothing else meets it at the models' source."""
+        self._looks.finish()
 
     def keep(self, pipeline: Pipeline) -> None:
         """Saves each model that the state names, unless it is saved already."""
@@ -65,6 +68,20 @@ class ModelManager:
             if line not in self._told:
                 logger.log(level, "%s", line)
         self._told = set(news)
+
+    def _look(self, pipeline: Pipeline) -> DesiredModels:
+        self._source.look()
+        self._refitted = self._context.refit(pipeline) or self._refitted
+        desired = self._desired_for(pipeline)
+        for model in desired.models:  # so that `keep` finds them saved
+            self._context.storage.save_model(model)
+        return desired
+
+    def _desired_for(self, pipeline: Pipeline) -> DesiredModels:
+        in_force = pipeline.engine.rollout.desired
+        return self._source.desired(
+            DesiredModels(self._refitted or in_force.model, in_force.shadow)
+        )
 
     def _show_refusal(self, pipeline: Pipeline) -> None:
         self._metrics.models.refused.set(
@@ -95,6 +112,12 @@ def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
         )
         return
     yield f"Scoring with model {model.id} on {engine.device}", logging.INFO
+    if not model.scores_on_arrival:
+        cause = f"Model {model.id} has no arrival model, so its alerts wait for their window's end"
+        yield (
+            f"{cause}. Training again adds one, unless --detectors leaves it out.",
+            logging.WARNING,
+        )
     incoming, shadow = rollout.desired.ids
     if incoming in rollout.standbys:
         yield f"Model {incoming} takes over once it has run {TRIAL_WINDOWS} windows", logging.INFO

@@ -24,10 +24,14 @@ _GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed", "detec
 
 
 def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
-    """What decides a record's meaning, the graph or a cold start's model."""
+    """What decides a record's meaning, the graph or a cold start's model.
+
+    The detector `arrival` is left out, since the states of release 0.1.0 were saved without it.
+    """
     return {
         "window": format_duration(new.buffer.window_us),
-        "detectors": ",".join(sorted(set(settings.chosen_detectors))),
+        "detectors": ",".join(sorted(set(settings.chosen_detectors) - {"arrival"})),
+        "horizon": settings.horizon and format_duration(settings.horizon),
         "step": settings.step and format_duration(settings.step),
         **settings.model_dump(include=MEANING - {"step"} | _GRAPH),
     }
@@ -35,7 +39,7 @@ def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
 
 def check_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """A setting that is newer than the saved state counts as having had its default."""
-    defaults = {name: Fields.model_fields[name].default for name in MEANING}
+    defaults = {name: Fields.model_fields[name].default for name in MEANING} | {"horizon": None}
     for name, was in (defaults | dict(saved)).items():
         if now[name] != was:
             raise CannotResume(f"{flag(name)} was {_shown(was)} and is now {_shown(now[name])}")

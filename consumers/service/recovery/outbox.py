@@ -1,11 +1,11 @@
 """Output in Kafka transactions of bounded size, exactly once.
 
-Nearly always a step's output fits in one transaction with its journal entry. But a window can raise
-any number of alerts, so a step can take several:
+Nearly always a commit's output fits in one transaction with its journal entry. But a window can
+raise any number of alerts, so a commit can take several:
 
 1. The output that does not fit is saved in the state folder.
 2. The head of a huge entry goes first. Readers pass over an entry that has no end.
-3. The entry's end commits the step, with the first of the output.
+3. The entry's end is the commit, with the first of the output.
 4. The rest follows. From 3 on, each transaction ends with a note in the journal of how many
    messages are still unsent, and a recovery sends those.
 """
@@ -33,7 +33,7 @@ MAX_MESSAGE_BYTES = 900 * 1024
 """Under Kafka's default limit, and the client's."""
 
 _OVERHEAD_BYTES = 400
-"""What a message takes besides its value, at most: a batch's header and the longest key."""
+"""What a message takes besides its value: a batch's header, and an alert's or a reject's key."""
 
 _NOTE = re.compile(rb'\{"unsent":(\d+)\}\n')
 
@@ -46,20 +46,24 @@ def unsent_in(journal_value: bytes) -> int:
 
 
 def lost_output(unsent: int) -> str:
-    return f"{unsent:,} alerts and rejects of the last commit are unsent, and not in --state-dir"
+    return f"{unsent:,} messages of the last commit are unsent, and not in --state-dir"
 
 
 class Outbox:
-    """The sender of each step's messages. It outlives connections, and learns from failures."""
+    """The sender of each commit's messages. It outlives connections, and learns from failures."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._settings, self._storage = context, context.settings, context.storage
-        self._topics = self._settings.alerts_topic, self._settings.rejected_topic
+        settings = context.settings
+        self._topics = settings.alerts_topic, settings.rejected_topic, settings.scores_topic
         self._commit_bytes = MAX_COMMIT_BYTES
         self._message_bytes: dict[str, int] = {}  # for topics that have refused a larger one
 
-    def commit(self, client: Client, commit: Commit) -> int:
-        """Returns the entry's offset in the journal, once all of the output is committed."""
+    def commit(self, client: Client, commit: Commit, with_offsets: bool = True) -> int:
+        """Returns the entry's offset in the journal, once all of the output is committed.
+
+        `with_offsets` moves the group's offsets too. That takes two more requests to the broker.
+        """
         entry, output = commit.entry, commit.output(self._settings)
         parts, offsets = self._parts(client, entry), []
         while (count := self._fitting(parts)) < len(parts):
@@ -69,7 +73,8 @@ class Outbox:
         if rest := output[count:]:
             self._storage.save_outbox(entry.name, self._packed(rest))
             parts.append(self._note(entry, len(rest)))
-        offsets.append(self._commit(client, output[:count] + parts, entry.offsets))
+        group_offsets = entry.offsets if with_offsets else {}
+        offsets.append(self._commit(client, output[:count] + parts, group_offsets))
         if rest:
             self._drain(client, entry, rest)
         return offsets[0]
@@ -77,7 +82,7 @@ class Outbox:
     def resume(self, client: Client, entry: JournalEntry, unsent: int) -> None:
         """Sends what a crash or a takeover has left of the last entry's output."""
         if saved := self._storage.load_outbox(entry.name):
-            logger.info("Sending the last %d alerts and rejects of commit %d", unsent, entry.number)
+            logger.info("Sending the last %d messages of commit %d", unsent, entry.number)
             self._drain(client, entry, self._unpacked(saved)[-unsent:])
         elif self._settings.allow_reset:
             logger.warning("%s. --allow-reset goes on without them.", lost_output(unsent))
@@ -93,7 +98,8 @@ class Outbox:
             self._context.metrics.health.beat("committing")
             count = self._fitting(rest)
             output, rest = rest[:count], rest[count:]
-            self._commit(client, [*output, self._note(entry, len(rest))], {})
+            wanted = [each for each in output if each.topic]
+            self._commit(client, [*wanted, self._note(entry, len(rest))], {})
         self._storage.remove_outbox(entry.name)
 
     def _commit(self, client: Client, messages: list[Message], offsets: Offsets) -> int:
@@ -149,12 +155,13 @@ class Outbox:
         }
 
     def _unpacked(self, saved: State) -> list[Message]:
+        """Scores have no topic if --scores-topic has been unset since."""
         values = saved["json_lines"].tobytes().split(b"\n")
         return [
-            Message(self._topics[topic], key.encode(), value)
+            Message(self._topics[topic] or "", key.encode(), value)
             for topic, key, value in zip(saved["topics"], saved["keys"], values, strict=True)
         ]
 
 
 def _size(message: Message) -> int:
-    return len(message.value) + _OVERHEAD_BYTES
+    return len(message.key) + len(message.value) + _OVERHEAD_BYTES

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from eddywatch.consumers.engine.rollout import DesiredModels
-from eddywatch.consumers.kafka.interface import Offsets
+from eddywatch.consumers.kafka.interface import Consumer, Offsets
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.journal import CannotResume, JournalEntry
 from eddywatch.consumers.service.models.manager import find_model
 from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.service.replay_fetcher import ReplayFetcher
 from eddywatch.stream.transactions import keys_of
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 def replay(
     context: Context,
+    consumer: Consumer,
     pipeline: Pipeline,
     entries: Sequence[JournalEntry],
     start: Offsets,
@@ -25,17 +27,20 @@ def replay(
     """Brings the pipeline from its own entry, which left off at `start`, through the others."""
     if not entries:
         return
-    context.processor.rewind(start)
+    fetcher = ReplayFetcher(consumer, start)
     # Format 1 could hold a record back for a later window than it joins now.
     alerted_ids = keys_of([id for entry in entries for id in entry.alerted_ids])
     for entry in entries:
         if entry.number != pipeline.entry.number + 1:
             raise CannotResume(f"the journal lacks entry {pipeline.entry.number + 1}")
-        _read_through(entry, context, pipeline)
-        _check(entry, pipeline)
-        is_change = entry.desired != pipeline.entry.desired
-        pipeline.repeat(entry, desired_in(entry, context) if is_change else None, alerted_ids)
+        while not (context.stop.is_set() or fetcher.fetch_towards(entry.offsets)):
+            pass
         context.still("replaying")
+        _check_read(entry, fetcher.count_before(entry.offsets))
+        desired = desired_in(entry, context) if entry.desired != pipeline.entry.desired else None
+        read = partial(_read_through, entry, context, fetcher, pipeline)
+        rejected = pipeline.repeat(entry, read, desired, alerted_ids)
+        _check_rejected(entry, rejected)
     if pipeline.model_id != entries[-1].model:
         logger.warning("Model %s was lost; %s replaces it", entries[-1].model, pipeline.model_id)
 
@@ -48,23 +53,29 @@ def desired_in(entry: JournalEntry, context: Context) -> DesiredModels:
     return found
 
 
-def _read_through(entry: JournalEntry, context: Context, pipeline: Pipeline) -> None:
-    processor, now_us = context.processor, context.now_us()
-    while not (context.stop.is_set() or processor.fetch_towards(entry.offsets)):
-        pass
-    context.still("replaying")
-    for summary in processor.replay(entry.offsets, entry.from_future):
-        pipeline.add(summary, now_us)
+def _read_through(
+    entry: JournalEntry,
+    context: Context,
+    fetcher: ReplayFetcher,
+    pipeline: Pipeline,
+    offsets: Offsets,
+) -> None:
+    for batch in fetcher.take(offsets):
+        summary = context.processor.process(batch, 0, entry.from_future.get(batch.partition, ()))
+        pipeline.add(summary, context.now_us())
 
 
-def _check(entry: JournalEntry, pipeline: Pipeline) -> None:
-    if pipeline.outcomes.read != entry.read:
+def _check_read(entry: JournalEntry, read: int) -> None:
+    if read != entry.read:
         raise CannotResume(
             f"commit {entry.number} had {entry.read} records and the input now has"
-            f" {pipeline.outcomes.read} there, as if some had expired or been compacted"
+            f" {read} there, as if some had expired or been compacted"
         )
+
+
+def _check_rejected(entry: JournalEntry, rejected: int) -> None:
     # Format 1 was written under other rules for reading.
-    if (rejected := len(pipeline.outcomes.rejected)) != entry.rejected and entry.format > 1:
+    if rejected != entry.rejected and entry.format > 1:
         raise CannotResume(
             f"commit {entry.number} rejected {entry.rejected} records and would now reject"
             f" {rejected}, as if --schema-registry or the release had changed"

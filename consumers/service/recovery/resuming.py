@@ -78,7 +78,7 @@ def catch_up(context: Context, client: ReadOnlyClient, so_far: Recovered) -> Rec
         check_topics(context.settings, topics, entries[-1])
         if extent.gaps(entries[0], entries[-1]):
             return None
-        replay(context, pipeline, entries[1:], extent.nearest(entries[0]))
+        replay(context, client, pipeline, entries[1:], extent.nearest(entries[0]))
     except CannotResume:
         return None
     _note_topic_ids(pipeline, topics)
@@ -104,8 +104,8 @@ class _Recovery:
     def __init__(self, context: Context, client: ReadOnlyClient, point: RecoveryPoint) -> None:
         self._context, self._settings, self._client = context, context.settings, client
         self._start_from = self._settings.start_from
-        saved = point.origin.settings if point.origin and point.checkpoint else None
-        context.models.open(parse_duration(saved["window"]) if saved else None)
+        saved_window_us = parse_duration(point.origin.settings["window"]) if point.origin else None
+        context.models.open(saved_window_us, has_checkpoint=bool(point.checkpoint))
         self._pipeline = context.new_pipeline()
         self._fixed = fixed_settings(self._settings, self._pipeline)
         self._point, self._last = point, point.end.entry
@@ -186,7 +186,7 @@ class _Recovery:
             history, desired = self._history(point.origin), desired_in(first, self._context)
             self._pipeline.begin(first, point.origin, history, desired)
             self._recall_alerts()
-        replay(self._context, self._pipeline, later, self._extent.nearest(first))
+        replay(self._context, self._client, self._pipeline, later, self._extent.nearest(first))
         _note_topic_ids(self._pipeline, self._topics)
         return Recovered(self._pipeline, point.end, False, point.passed_over)
 

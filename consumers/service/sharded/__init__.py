@@ -1,1 +1,1 @@
-"""The service over several workers. Each class here stands in for the one that it subclasses."""
+"""The service over several workers, which share the window pass."""

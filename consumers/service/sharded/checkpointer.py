@@ -2,13 +2,16 @@
 
 import secrets
 from collections.abc import Callable
-from concurrent.futures import Executor, wait
+from concurrent.futures import Executor
 from functools import partial
+from time import sleep
+from typing import TypeVar
 
-from eddywatch.consumers.engine.sharded import LocalData
+from eddywatch.consumers.engine.setup import explaining_out_of_memory
+from eddywatch.consumers.engine.sharded import ShardedRunner
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
-from eddywatch.consumers.service.checkpointing.parts import load_own_part, with_part
+from eddywatch.consumers.service.checkpointing.parts import load_own_runner
 from eddywatch.consumers.service.checkpointing.storage import Storage
 from eddywatch.models.model import Model
 from eddywatch.stream.distributed.communicator import Communicator
@@ -17,70 +20,71 @@ from eddywatch.stream.distributed.shards import shards_of
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
-_ASK_EVERY_S = 1.0  # so that a slow disk does not look like a hung worker
+_ASK_EVERY_S = 0.1  # since to wait for a slow disk would hold up the window pass
+
+Value = TypeVar("Value")
 
 
 class ShardedCheckpointer(Checkpointer):
     """One worker's writer of checkpoints. The leader's passes each call on.
 
     Args:
-        own_part: Copies a follower's part.
+        background: The leader's one thread that may use the communicator.
     """
 
     def __init__(
         self,
         storage: Storage,
-        background: Executor,
+        writer: Executor,
         metrics: Metrics,
         now_us: Callable[[], int],
         comm: Communicator,
-        local: LocalData,
-        own_part: Callable[[], State],
+        background: Executor,
+        runner: ShardedRunner,
     ) -> None:
-        super().__init__(storage, background, metrics, now_us)
-        self._comm, self._local, self._own_part = comm, local, own_part
+        super().__init__(storage, writer, metrics, now_us)
+        self._comm, self._background, self._runner = comm, background, runner
         self._shards = shards_of(comm.rank, comm.size)
-        self._unfinished: tuple[str, str] | None = None  # the name, and the token of this attempt
         comm.expose(self)
 
-    def finish(self) -> None:
-        unfinished, self._unfinished = self._unfinished, None
-        if unfinished:
-            while not all(self._comm.call_each(self._wait, _ASK_EVERY_S)):
-                pass
-            self._comm.call_each(self._finish)
-            self._check_parts(*unfinished)
+    def save(self, name: str, state: Callable[[], State], model: Model | None, prune: bool) -> None:
+        token = secrets.token_hex(4)  # tells this attempt's parts from another's
+        # Queued now, so that the others copy their parts before they score another window.
+        copied = self._background.submit(
+            lambda: self._comm.call_each(self._save_part, name, token, own=lambda: None)
+        )
+
+        def write() -> None:
+            copied.result()
+            self._write(name, {"workers": self._comm.size, "token": token} | state(), model, prune)
+            while any(self._call(lambda: self._comm.call_each(self._is_writing, own=bool))):
+                sleep(_ASK_EVERY_S)
+            self._check_parts(name, token)
+
+        self._start(write)
 
     def check_is_shared(self) -> None:
         """Finds out now, and not at the first checkpoint, whether all workers have one folder."""
         name = f"probe-{secrets.token_hex(4)}"  # sorts last, so that nobody prunes its parts
-        self._comm.call_each(self._save_empty_part, name)
+        self._call(lambda: self._comm.call_each(self._save_empty_part, name))
         try:
             self._check_parts(name, "")
         finally:
-            self._comm.call_each(self._remove, name)
+            self._call(lambda: self._comm.call_each(self._remove, name))
 
-    def _with_parts(self, name: str, state: State) -> State | None:
+    def _load_runner(self, name: str, state: State) -> State | None:
         saved = name, state["token"], state["workers"]
-        parts: list[State | None] = []
+        own: list[State | None] = []
 
         def load_leaders() -> bool:
-            parts.append(load_own_part(self.storage, *saved, 0, self._comm.size, state))
-            return bool(parts[0])
+            own.append(load_own_runner(self.storage, *saved, 0, self._comm.size, state))
+            return bool(own[0])
 
-        is_whole = all(self._comm.call_each(self._follow_load, *saved, own=load_leaders))
-        return with_part(state, parts[0]) if is_whole and parts[0] else None
+        loaded = self._call(lambda: self._comm.call_each(self._load_part, *saved, own=load_leaders))
+        return own[0] if all(loaded) else None
 
-    def _start(
-        self, name: str, state: Callable[[], State], model: Model | None, prune: bool
-    ) -> None:
-        self._unfinished = name, (token := secrets.token_hex(4))
-        group = {"workers": self._comm.size, "token": token}
-        own = partial(super()._start, name, lambda: state() | group, model, prune)
-        self._comm.call_each(self._follow_start, name, token, own=own)
-
-    def _is_written(self) -> bool:
-        return all(self._comm.call_each(self._wait, 0.0))
+    def _call(self, call: Callable[[], Value]) -> Value:
+        return self._background.submit(call).result()
 
     def _check_parts(self, name: str, token: str) -> None:
         others = (shards_of(rank, self._comm.size) for rank in range(1, self._comm.size))
@@ -90,25 +94,22 @@ class ShardedCheckpointer(Checkpointer):
                 " shared folder or object store."
             )
 
-    @remote("checkpoints.start")
-    def _follow_start(self, name: str, token: str) -> None:
-        write = partial(self.storage.save_part, name, token, self._shards)
-        self._write_in_background(self._own_part, write)
+    @remote("checkpoints.save_part")
+    def _save_part(self, name: str, token: str) -> None:
+        with self._metrics.timer("checkpoint"), explaining_out_of_memory():
+            part = {"runner": self._runner.state()}
+        self._start(partial(self.storage.save_part, name, token, self._shards, part))
 
-    @remote("checkpoints.wait")
-    def _wait(self, timeout_s: float) -> bool:
-        """Whether this worker's part is written."""
-        return not self._writing or not wait([self._writing], timeout_s).not_done
+    @remote("checkpoints.is_writing")
+    def _is_writing(self) -> bool:
+        """Raises if it has failed."""
+        return self.is_busy
 
-    @remote("checkpoints.finish")
-    def _finish(self) -> None:
-        super().finish()
-
-    @remote("checkpoints.load")
-    def _follow_load(self, name: str, token: str, saved_by: int) -> bool:
+    @remote("checkpoints.load_part")
+    def _load_part(self, name: str, token: str, saved_by: int) -> bool:
         place = self._comm.rank, self._comm.size
-        self._local.checkpoint = load_own_part(self.storage, name, token, saved_by, *place) or {}
-        return bool(self._local.checkpoint)
+        self._runner.saved = load_own_runner(self.storage, name, token, saved_by, *place)
+        return bool(self._runner.saved)
 
     @remote("checkpoints.save_empty_part")
     def _save_empty_part(self, name: str) -> None:

@@ -5,18 +5,21 @@ For more seeds: SIMULATION_SEEDS=5000 pytest tests/consumers/service/test_simula
 
 import os
 import shutil
+from functools import partial
 from itertools import groupby
 from random import Random
 
 import orjson
 import pytest
 
-from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
 from eddywatch.consumers.engine import rollout, warm_up
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import topic_of
 from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.metrics import Metrics
+from eddywatch.consumers.metrics.health import Health
+from eddywatch.consumers.service import scheduler
 from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.service.recovery import outbox
 from eddywatch.stream.state import pack, unpack
@@ -34,27 +37,38 @@ SEEDS = int(os.environ.get("SIMULATION_SEEDS", "150"))
 
 
 def at_random(seed, rate):
+    """Some runs have fewer faults, so that they get past each start's backlog, and stay live."""
+    rate *= Random(f"rate {seed}").choice([1, 0.3, 0.3])
     random, faults = Random(seed), ["kill"] * 4 + ["outage"] * 2 + ["stop", "takeover"]
     return lambda step: random.choice(faults) if random.random() < rate else None
 
 
 def unbroken(world):
-    """An unbroken pipeline, which fires the journal's triggers and decides afresh what alerts."""
+    """An unbroken pipeline, which takes the journal's steps and decides afresh what alerts."""
     first, *entries = world.cluster.entries()
-    processor = PartitionProcessor(world.story.settings, metrics=None, now_us=None)  # never polls
-    pipeline, allowed, steps = world.new_pipeline(processor), AllowList(), []
-    pipeline.begin(
-        first, first.origin, [], DesiredModels.found(first.desired, world.story.find_model)
-    )
+    processor = PartitionProcessor(world.story.settings, Metrics((), (), Health(1, int)), None)
+    pipeline, positions, commits = world.new_pipeline(), dict(first.offsets), []
+    found = partial(DesiredModels.found, find=world.story.find_model)
+
+    def read_through(offsets, from_future):
+        for name, end in offsets.items():
+            if records := world.cluster.between(name, positions.get(name, 0), end):
+                batch = Batch.of(name, records)
+                pipeline.add(processor.process(batch, 0, from_future.get(name, ())), 0)
+        positions.update(offsets)
+
+    pipeline.begin(first, first.origin, [], found(first.desired))
     for entry in entries:
-        for name, end in entry.offsets.items():
-            if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
-                batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
-                pipeline.add(processor.process(batch, 0, from_future), 0)
-        allowed = entry.allowed or allowed
-        desired = DesiredModels.found(entry.desired, world.story.find_model)
-        steps.append(pipeline.step(entry.offsets, {}, allowed, desired, entry.trigger))
-    return pipeline, steps
+        for step in entry.steps:
+            read_through(step.offsets, entry.from_future)
+            if step.action == "configure":
+                desired = found(entry.desired) if entry.desired != pipeline.entry.desired else None
+                pipeline.configure(step.offsets, entry.allowed, desired)
+            else:
+                pipeline.take(step)
+        read_through(entry.offsets, entry.from_future)
+        commits.append(pipeline.seal(entry.offsets, {}))
+    return pipeline, commits
 
 
 def anonymous(alerts):
@@ -71,7 +85,7 @@ def models_in(alerts):
 def comparable(engine_state):
     """Without the toy's random model ids, or the places where Arrow has cut a table into chunks."""
     state = unpack(pack(engine_state))
-    if "runner" not in state:
+    if "digests" in state:
         return pack(state | {"rollout": None})
     live = state["runner"]["graph"]["live"]
     live["transactions"] = Transactions.from_bytes(live["transactions"]).table.to_pydict()
@@ -86,15 +100,25 @@ def short_trials(monkeypatch):
 
 def check(world):
     """Returns the alerts, and the results that they came in."""
-    cluster, (pipeline, steps) = world.cluster, unbroken(world)
+    cluster, (pipeline, commits) = world.cluster, unbroken(world)
     alerts = [orjson.loads(each) for each in cluster.output["alerts"]]
-    results = [result for step in steps for result in step.results]
-    expected = [alert for each in results for alert in each.alerts]
+    results = [result for each in commits for result in each.results]
+    expected = [alert for each in commits for alert in each.alerts]
     assert anonymous(alerts) == anonymous(expected)
     assert world.was_damaged or models_in(alerts) == models_in(expected)
 
+    scores = [orjson.loads(each) for each in cluster.output["scores"]]
+    assert scores == [row for each in commits for part in each.scores for row in part.records()]
+    if world.story.settings.scores_topic:
+        scored = [id for each in results for id in each.transactions["id"]]
+        assert sorted(each["id"] for each in scores) == sorted(scored)
+        on_arrival = {each["alert_id"] for each in alerts if each["stage"] == "arrival"}
+        assert {each["alert_id"] for each in scores} - {None} == on_arrival
+
     rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
-    assert sorted(rejected) == sorted({each.reject.position for s in steps for each in s.rejected})
+    assert sorted(rejected) == sorted(
+        {each.reject.position for s in commits for each in s.rejected}
+    )
     unsettled = [
         record
         for name, records in cluster.records.items()
@@ -110,13 +134,37 @@ def check(world):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_any_run_of_faults_loses_and_repeats_nothing(seed, tmp_path, short_trials, request):
+def test_any_run_of_faults_loses_and_repeats_nothing(
+    seed, tmp_path, short_trials, request, monkeypatch
+):
     if seed % 4 < 2:
         request.getfixturevalue("short_look_ahead")
-    story = toy_story(seed)
+    if seed % 7 < 2:  # so that it falls behind and catches up again and again
+        monkeypatch.setattr(scheduler, "BACKLOG_RECORDS", 8)
+    check(World(toy_story(seed), seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
+
+
+def test_those_runs_have_every_kind_of_step_and_arrivals_during_the_window_pass(tmp_path):
+    worlds = [World(toy_story(n), n, tmp_path / str(n), at_random(n, 0.04)).run() for n in range(9)]
+    steps = [step for each in worlds for entry in each.cluster.entries() for step in entry.steps]
+    actions = " ".join(step.action for step in steps)
+    assert "close release decide" in actions
+    assert {"push", "configure"} < {*actions.split()}
+    assert any(step.until_us for step in steps)
+    stages = {orjson.loads(each)["stage"] for w in worlds for each in w.cluster.output["alerts"]}
+    assert stages == {"arrival", "window"}
+
+
+@pytest.mark.parametrize("seed", range(0, SEEDS // 2, 2))
+def test_a_backlog_or_a_stream_without_arrival_alerts_has_one_right_outcome(
+    seed, tmp_path, short_trials, request
+):
+    if seed % 8 < 4:
+        request.getfixturevalue("short_look_ahead")
+    story = toy_story(seed) if seed % 4 else toy_story(seed, amounts=[1])
+    story.is_backlog = bool(seed % 4)
     alerts, _ = check(World(story, seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
-    if story.is_orderly:
-        assert anonymous(alerts) == anonymous(story.ideal_alerts())
+    assert anonymous(alerts) == anonymous(story.ideal_alerts())
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 3))
@@ -135,13 +183,13 @@ def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_t
     story.script = [each for each in story.script if each.at_us < story.script[45].at_us]
     phases = [DesiredModels(), DesiredModels(), DesiredModels(), DesiredModels(ToyModel("A"))]
     story.offered = in_turn(phases, START_US, WINDOW_US)
-    ideal = anonymous(story.ideal_alerts())
     steps = World(story, 0, tmp_path / "undisturbed").run().steps
     assert {*steps} == {*CLUSTER_STEPS, *DISK_STEPS}
     for fatal in range(len(steps)):
         faults = iter([None] * fatal + ["kill"])
         world = World(story, 0, tmp_path / str(fatal), lambda _, faults=faults: next(faults, None))
-        assert anonymous(check(world.run())[0]) == ideal, f"killed at step {fatal}, {steps[fatal]}"
+        print(f"Killed at step {fatal}, {steps[fatal]}")
+        check(world.run())
 
 
 @pytest.mark.parametrize("seed", range(SEEDS * 2 // 5))
@@ -157,7 +205,7 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(
     alerts, results = check(world.run(downtimes=[0] if changes_model else [0, 0, 1]))
     if changes_model:
         assert len({alert["model"] for alert in alerts}) == 2
-    elif story.is_orderly:
+    elif story.is_backlog:
         assert alerts == story.ideal_alerts()
 
     saved, model = world.last_checkpoint()

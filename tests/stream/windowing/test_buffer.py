@@ -19,7 +19,7 @@ DAY = 86_400
 
 
 class Buffer(WindowBuffer):
-    """The buffer of a worker alone, which both holds and observes every batch."""
+    """A buffer that both holds and observes every batch, as the service does."""
 
     def __init__(self, max_waiting=10**6, idle=3):
         super().__init__(10 * SECOND_US, 2 * SECOND_US, idle * SECOND_US, max_waiting)
@@ -427,7 +427,33 @@ def test_a_trickle_is_kept_in_few_pieces():
     buffer = Buffer()
     for _ in range(300):
         buffer.add("a", at([1]), 0)
-    assert len(buffer._held[0]) < 10
+        buffer.tick(0)
+    assert len(buffer.held._by_window[0]) < 10
+
+
+def test_released_records_are_given_once_and_counted_until_their_window_closes():
+    line = Timeline()
+    line.read("a", range(15))
+    assert len(line.buffer.release(None)) == line.buffer.waiting == 15
+    line.read("a", [16])
+    line = line.restarted()
+    assert (len(line.buffer.held), line.buffer.waiting) == (1, 16)
+    line.wait(0)
+    line.wait(3)
+    assert (line.closed, line.buffer.waiting) == ({0: [], 1: [16]}, 0)
+
+
+@pytest.mark.usefixtures("short_look_ahead")
+def test_the_oldest_window_is_released_as_far_as_the_slowest_partition_has_come():
+    line = Timeline("ab")
+    line.read("a", range(30), lagging="b")
+    assert line.buffer.releasable_until() is None
+    line.read("b", range(15), lagging="b")  # eight are past 7, and the grace is 2
+    released = line.buffer.release(line.buffer.releasable_until())
+    assert sorted(released["ts_us"] // SECOND_US) == sorted([*range(5)] * 2)
+    assert line.buffer.releasable_until() is None
+    line.read("b", range(15, 30))
+    assert line.closed[0] == sorted([*range(5, 10)] * 2)
 
 
 def interleaved(line, queues, random):

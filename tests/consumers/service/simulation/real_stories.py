@@ -17,13 +17,14 @@ from tests.consumers.service.simulation.stories import Story, in_turn
 from tests.streams import FIRST, Row, window_of
 
 DAYS, ACCOUNTS = 8, 40
-DETECTORS = "cycle,trees"
+DETECTORS = "arrival,cycle,trees"
 
 
 def small_story(seed):
     """Eight days of random payments and rings. Odd seeds add late records and allow-list edits.
 
     Of every five seeds, one starts cold, one changes its model, and the rest keep one model.
+    One in four is a backlog.
     """
     random, plain, labelled = Random(seed), *_small_models()
     starts_cold, changes_model = seed % 5 == 3, seed % 5 == 4
@@ -31,6 +32,7 @@ def small_story(seed):
     settings = _settings(checkpoint_interval=interval, detectors=DETECTORS, alert_rate=0.3)
     model = None if starts_cold else random.choice([plain, labelled])
     story = _story(settings, None if changes_model else model, is_orderly=seed % 2 == 0)
+    story.is_backlog = seed % 4 == 0 and not changes_model
     story.allow_list = lambda now_us: _allowing(0 if story.is_orderly else now_us // (2 * DAY_US))
     if changes_model:
         other = plain if model == labelled else labelled
@@ -64,7 +66,8 @@ def town_with_changes(village, plain_model, labelled_model):
 
 
 def _settings(**options):
-    return Settings(window="1d", grace="1h", idle_timeout="2h", device="cpu", **options)
+    times = {"window": "1d", "grace": "1h", "idle_timeout": "2h"}
+    return Settings(**times, device="cpu", scores_topic="scores", **options)
 
 
 def _story(settings, model, **options):

@@ -14,7 +14,7 @@ from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Window
 from tests.consumers.service.simulation.cluster import Arrival
-from tests.consumers.toys import WINDOW_US, ToyEngine, ToyModel
+from tests.consumers.toys import LARGE, WINDOW_US, ToyEngine, ToyModel
 
 START_US = 1_700_000_000 * SECOND_US
 
@@ -31,7 +31,10 @@ class Story:
 
     find_model: Callable = ToyModel
     is_orderly: bool = True
-    """Whether all comes within the grace, so that there is only one right outcome."""
+    """Whether all comes within the grace, so that each record has only one right window."""
+
+    is_backlog: bool = False
+    """Whether all is there before the service starts, so that there is only one right outcome."""
 
     def add(self, at_us, partition, message):
         value = orjson.dumps(message) if isinstance(message, dict) else message
@@ -56,14 +59,15 @@ class Story:
         return decoder(self.settings).decode(values, [""] * len(values), kafka_us)
 
 
-def toy_story(seed):
+def toy_story(seed, amounts=(1, LARGE)):
     """Bursts and lulls. Odd seeds add late records, wrong clocks and edits to the allow-list.
 
     Two seeds in three change models, from a cold start or not, and go back to some.
     """
     random = Random(seed)
     interval = random.choice(["0s", "15s", "1m"])
-    settings = Settings(window="10s", grace="2s", idle_timeout="3s", checkpoint_interval=interval)
+    times = {"window": "10s", "grace": "2s", "idle_timeout": "3s", "checkpoint_interval": interval}
+    settings = Settings(**times, scores_topic="scores" if seed % 5 else None)
     story = Story(settings, ToyEngine, ToyModel.load, is_orderly=seed % 2 == 0)
     partitions, now_us = random.randint(1, 4), START_US
     off_by_s = [0] if story.is_orderly else [0] * 12 + [-8, -40, -9000, 60, 9000]
@@ -71,6 +75,7 @@ def toy_story(seed):
         now_us += random.randrange(2 * SECOND_US) + (random.random() < 0.02) * 3 * WINDOW_US
         ts_us = now_us + random.choice(off_by_s) * SECOND_US
         paid = {"id": f"t{number}", "src": "A", "dst": "B", "ts": ts_us}
+        paid["amount"] = random.choice(amounts)
         for _ in range(random.choice([1] * 9 + [2])):  # a producer that tries again
             partition = f"transactions:{random.randrange(partitions)}"
             story.add(now_us + random.randrange(settings.grace), partition, paid)
@@ -84,6 +89,8 @@ def toy_story(seed):
     if seed % 3:
         models = [None, None, *map(ToyModel, "ABC")]
         phases = [DesiredModels(random.choice(models), random.choice(models)) for _ in range(6)]
+        if seed % 3 == 1:
+            phases[0] = DesiredModels(ToyModel("A"))
         story.offered = in_turn(phases, START_US, random.choice([1, 2, 3]) * WINDOW_US)
     return story
 

@@ -1,6 +1,7 @@
 """The real service loop and real checkpoint files, through one life after another."""
 
 import shutil
+from collections import deque
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -32,6 +33,9 @@ CLUSTER_STEPS = (
     "after a commit",
 )
 DISK_STEPS = ("syncing a partial file", "syncing the folder", "removing a file")
+THREAD_PACES = [0.2], [0.1, 0.3, 1], [0.5, 1]
+"""The chance that a thread finishes a task at a step: checkpoints, the window pass, and looks."""
+
 MOST_STEPS = 50_000
 
 
@@ -46,6 +50,9 @@ class World:
         self.story, self.folder, self.fault = story, folder, fault
         self.random, self.damage_rate = Random(seed), damage_rate
         self.cluster = Cluster(story.script, self.random)
+        self.longest_pause_us = story.settings.window // self.random.choice([2, 4, 8])
+        if story.is_backlog:
+            self.cluster.wait(self.cluster.script[-1].at_us - self.cluster.now_us)
         self.steps, self.was_damaged = [], False
 
     def run(self, downtimes=(0, 0, 1, 7)):
@@ -78,8 +85,9 @@ class World:
     def storage(self):
         return checkpoints.Checkpoints(self.folder, self.story.load_model)
 
-    def new_pipeline(self, processor):
-        return Pipeline(processor, self.story.settings.window, self.story.new_engine())
+    def new_pipeline(self, background=None):
+        settings, engine = self.story.settings, self.story.new_engine(background=background)
+        return Pipeline(settings, settings.window, engine)
 
     def _damage(self):
         self.was_damaged = True
@@ -92,12 +100,12 @@ class World:
 
 
 class Process:
-    """One life of the service. It is also its stop signal and its background thread."""
+    """One life of the service. It is also its stop signal."""
 
     def __init__(self, world):
         self._world, self._cluster = world, world.cluster
         self._is_dead = self._is_stopping = False
-        self._writing = None
+        self._threads = [_Thread(world.random.choice(paces)) for paces in THREAD_PACES]
         self._health = Health(world.story.settings.stall_timeout, self.now_us)
 
     def run(self):
@@ -105,16 +113,18 @@ class Process:
         metrics = Metrics((), (), self._health)
         read_ahead = world.random.choice([self.reading_ahead, None])
         processor = PartitionProcessor(story.settings, metrics, self.now_us, read_ahead)
+        writer, background, looks = self._threads
         context = Context(
             story.settings,
             processor,
-            Checkpointer(world.storage(), self, metrics, self.now_us),
-            partial(world.new_pipeline, processor),
+            Checkpointer(world.storage(), writer, metrics, self.now_us),
+            partial(world.new_pipeline, background),
             metrics,
             self.now_us,
             stop=self,
             allow_list=lambda: story.allow_list(cluster.now_us),
             models=_Offers(story, cluster),
+            spawn=looks.submit,
         )
         Service(context, lambda: Connection(cluster, self)).run()
 
@@ -140,8 +150,10 @@ class Process:
                 raise ClusterLost("The cluster is away.")
             case "takeover":  # this process stands still meanwhile, and then goes on unaware
                 self._world.live()
-        if self._writing and self._world.random.random() < 0.2:
-            self._writing.work()
+        for thread in self._threads:
+            while not thread.is_working and self._world.random.random() < thread.pace:
+                if not thread.work():
+                    break
 
     def sync(self, path):
         self.reach("syncing the folder" if path == self._world.folder else "syncing a partial file")
@@ -151,7 +163,7 @@ class Process:
         _remove(path)
 
     def pause(self):
-        self._cluster.wait(self._world.random.randrange(self._world.story.settings.window // 2))
+        self._cluster.wait(self._world.random.randrange(self._world.longest_pause_us))
         self._is_stopping |= self._health.ready and self._world.is_settled()
 
     def set(self):
@@ -164,10 +176,6 @@ class Process:
         self.pause()
         return self._is_stopping
 
-    def submit(self, write):
-        self._writing = _Later(write)
-        return self._writing
-
 
 class _Offers(ModelSource):
     def __init__(self, story, cluster):
@@ -178,18 +186,38 @@ class _Offers(ModelSource):
         return DesiredModels(offered.model or in_force.model, offered.shadow)
 
 
-class _Later(Future):
-    """Work that is done some steps later, by when the state has moved on, or when waited for."""
+class _Thread:
+    """An executor whose tasks are done in order some steps later, by when the state has moved on,
+    or when they are waited for."""
 
-    def __init__(self, call):
-        super().__init__()
-        self._call = call
+    def __init__(self, pace):
+        self.pace, self.is_working, self._tasks = pace, False, deque()
+
+    def submit(self, call, *args, **options):
+        self._tasks.append((later := _Later(self), partial(call, *args, **options)))
+        return later
 
     def work(self):
-        call, self._call = self._call, None
-        if call:
-            self.set_result(call())
+        if not self._tasks:
+            return False
+        later, call = self._tasks.popleft()
+        was_working, self.is_working = self.is_working, True
+        try:
+            later.set_result(call())
+        except (ClusterLost, Fenced) as error:
+            later.set_exception(error)
+        finally:
+            self.is_working = was_working
+        return True
+
+
+class _Later(Future):
+    def __init__(self, thread):
+        super().__init__()
+        self._thread = thread
 
     def result(self, timeout=None):
-        self.work()
-        return super().result(0)
+        while not self.done():
+            if not self._thread.work():  # its thread was killed in the middle of it
+                raise Killed
+        return super().result()

@@ -1,0 +1,126 @@
+"""Which step comes next. This is where the wall clock decides, and the journal records its choice.
+
+A live stream is scored as it is read. Windows are closed for the window pass to score in the
+background, and are decided when it is done.
+
+A backlog is scored in time order across its partitions, as `replay` scores a file. Its records are
+held until the watermark passes them, and each window is decided before the next one's are scored.
+"""
+
+from collections.abc import Iterator
+
+from eddywatch.consumers.kafka.consumer import MAX_POLL_RECORDS
+from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.inputs import InputTopics
+from eddywatch.consumers.service.journal import Step
+from eddywatch.consumers.service.mapping_check import GATHER_US
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.stream.times import NEVER, SECOND_US
+from eddywatch.stream.windowing.buffer import Trigger
+from eddywatch.stream.windowing.watermark import SETTLE_US
+
+BACKLOG_RECORDS = MAX_POLL_RECORDS
+"""With this many unscored, one poll no longer brings every partition up to the same time."""
+
+MOST_UNDECIDED = 4
+"""Windows in the window pass. Each holds memory, and a checkpoint waits for them all."""
+
+TICK_EVERY_US = SECOND_US // 20
+"""Watermarks move this often on a live stream, and not with each poll of a few records."""
+
+
+class Scheduler:
+    """The chooser of a pipeline's steps. Each connection begins with a backlog, however short."""
+
+    def __init__(self, context: Context, inputs: InputTopics, pipeline: Pipeline) -> None:
+        self._context, self._settings, self._inputs = context, context.settings, inputs
+        self._pipeline, self._buffer, self._engine = pipeline, pipeline.buffer, pipeline.engine
+        self.is_live = False
+        self._backlog_us = inputs.looked_us  # the backlog is what the topic held at this time
+        self._read_us: int | None = None  # when the last of that had been read
+        self._ticked_us = NEVER
+
+    def arrivals(self) -> Iterator[Step]:
+        """After each poll: the step that scores it, unless its records must wait."""
+        inputs, held = self._inputs, len(self._buffer.held)
+        is_behind = inputs.lag + (held if self.is_live else 0) >= BACKLOG_RECORDS
+        if is_behind or inputs.snapshot_read_us > self._backlog_us or not self._engine.model:
+            self.is_live, self._backlog_us, self._read_us = False, self._context.now_us(), None
+        if self.is_live and held and self._can_check_the_mapping():
+            yield Step("release", inputs.positions)
+
+    def tick(self) -> bool:
+        """Whether it is time for `windows`. If so, it has moved the watermarks."""
+        if self.is_live and abs(self._context.now_us() - self._ticked_us) < TICK_EVERY_US:
+            return False
+        self._ticked_us = self._context.now_us()
+        self._inputs.tick(in_order=not self.is_live)
+        metrics = self._context.metrics
+        metrics.backlog.set(not self.is_live)
+        metrics.pending_windows.set(len(self._buffer.complete) + self._engine.undecided)
+        return True
+
+    def decisions(self, wait: bool = False) -> Iterator[Step]:
+        """The steps for the windows that have been scored, or with `wait` for all closed ones."""
+        while self._engine.undecided and (wait or self._engine.can_decide or self._must_decide):
+            yield Step("decide", self._inputs.positions)
+
+    def windows(self, draining: bool) -> Iterator[Step]:
+        """The steps that are due by the watermark. Take each before asking for the next.
+
+        Args:
+            draining: Something is waiting for all windows to be decided, so none may join them.
+        """
+        if self.is_live and not self._buffer.held:
+            room = 0 if draining and self._engine.undecided else MOST_UNDECIDED
+            room -= self._engine.undecided
+            if room > 0 and (trigger := self._buffer.due(room)) and self._has_labels(trigger):
+                yield Step("close", self._inputs.positions, trigger)
+            return
+        while trigger := self._buffer.due():
+            if not self._has_labels(trigger):
+                return
+            yield Step("push", self._inputs.positions, trigger)
+        if self._engine.model and not self.is_live:
+            yield from self._releases()
+
+    def _releases(self) -> Iterator[Step]:
+        """No window is due. Either the backlog ends, or its oldest window may begin."""
+        inputs, buffer = self._inputs, self._buffer
+        if self._backlog_is_over():
+            self.is_live = inputs.has_labels_for(max(buffer.open, default=NEVER), pause_others=True)
+            if self.is_live and buffer.held and self._can_check_the_mapping():
+                yield Step("release", inputs.positions)
+        elif (
+            (until_us := buffer.releasable_until()) is not None
+            and self._can_check_the_mapping()
+            and inputs.has_labels_for(buffer.open[0], pause_others=True)
+        ):
+            yield Step("release", inputs.positions, until_us=until_us)
+
+    def _backlog_is_over(self) -> bool:
+        """Once it has been read, its last windows get the time that they need to close."""
+        now_us, caught_up_us = self._context.now_us(), self._inputs.caught_up_us
+        self._backlog_us = min(self._backlog_us, now_us)  # the clock may have been set back
+        if caught_up_us < self._backlog_us:
+            return False
+        self._read_us = min(self._read_us or now_us, now_us)
+        if caught_up_us - self._read_us > self._settings.idle_timeout + SETTLE_US:
+            return True
+        running = (now_us - self._buffer.grace_us) // self._buffer.window_us
+        return all(index >= running for index in self._buffer.open[:-1])
+
+    @property
+    def _must_decide(self) -> bool:
+        return not self.is_live or self._pipeline.waiting["windows"] >= self._settings.max_waiting
+
+    def _has_labels(self, trigger: Trigger) -> bool:
+        return self._inputs.has_labels_for(trigger.through, pause_others=not self.is_live)
+
+    def _can_check_the_mapping(self) -> bool:
+        """The loop makes the check before the first step that scores."""
+        if not (check := self._pipeline.mapping_check) or check.has_enough:
+            return True
+        now_us = self._context.now_us()
+        has_gathered = abs(now_us - (self._buffer.waiting_since_us or now_us)) >= GATHER_US
+        return has_gathered and check.leaves_no_doubt(self._settings)
