@@ -23,6 +23,10 @@ from eddywatch.consumers.kafka.topics import TopicNeed, topic_needs
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 
+RETRY_BACKOFF_MS = 2
+"""A transaction that closely follows another is refused until the broker has marked that one's end,
+which takes a few milliseconds. Every arrival waits for the retry."""
+
 _TOO_FEW_BROKERS = (
     "With under three brokers, lower their transaction.state.log.replication.factor and min.isr."
 )
@@ -59,7 +63,10 @@ class KafkaClient(ReadOnlyKafkaClient):
     def take_over(self) -> None:
         batch_bytes = min([BATCH_BYTES, *self.max_message_bytes.values()])
         self._producer = open_producer(
-            self._settings, transactional_id=self._settings.name, batch_size=batch_bytes
+            self._settings,
+            transactional_id=self._settings.name,
+            batch_size=batch_bytes,
+            retry_backoff_ms=RETRY_BACKOFF_MS,
         )
         self._clients.callback(self._producer.close_at_once)
         with (

@@ -178,7 +178,6 @@ def open_producer(settings: ClusterSettings, **options: Any) -> Producer:
         "max_block_ms": CALL_TIMEOUT_S * 1000,
         "batch_size": BATCH_BYTES,
         "linger_ms": 20,
-        "retry_backoff_ms": 20,  # a transaction that follows another closely has to ask twice
         "metrics_enabled": False,
     }
     return _connect(Producer, settings, **usual | options)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from eddywatch.consumers.kafka.interface import Offsets
-from eddywatch.consumers.kafka.reader import Batch, Poll
+from eddywatch.consumers.kafka.reader import FEW_RECORDS, Batch, Poll
 
 POLLS_AHEAD = 10
 MAX_BUFFERED_BYTES = 32 * 2**20
@@ -21,8 +21,8 @@ class BackgroundReader(Protocol):
 
     def ask(self, added: Offsets, paused: Collection[str]) -> None: ...
 
-    def answer(self) -> Poll | None:
-        """The next, or None if it does not come in a moment."""
+    def answer(self, wait: bool = True) -> Poll | None:
+        """The next, or None if it has not come, or with `wait` does not come in a moment."""
 
 
 class ReadAhead:
@@ -40,14 +40,15 @@ class ReadAhead:
     def __call__(self, added: Offsets, paused: Collection[str]) -> Poll:
         self._ask(added)
         is_due = any(batch.partition not in paused for batch in self._buffered)
-        poll = Poll() if is_due else self._answer()
-        self._buffered = self._buffered + poll.batches
-        self._positions = self._positions | poll.positions
+        polls = [] if is_due else self._answers()
+        for poll in polls:
+            self._buffered += poll.batches
+            self._positions = self._positions | poll.positions
         given = self._release(paused)
         withheld = {*paused, *(batch.partition for batch in self._buffered)}
         positions = {batch.partition: int(batch.offsets[-1]) + 1 for batch in given}
         positions |= {name: at for name, at in self._positions.items() if name not in withheld}
-        return Poll(given, positions, poll.decoding_s)
+        return Poll(_joined(given), positions, sum(poll.decoding_s for poll in polls))
 
     def _release(self, paused: Collection[str]) -> list[Batch]:
         """The oldest batches that may go: about a poll's worth, however many were buffered."""
@@ -67,7 +68,23 @@ class ReadAhead:
             self._reader.ask(added, {batch.partition for batch in self._buffered if is_full})
             added, self._asked = {}, self._asked + 1
 
-    def _answer(self) -> Poll:
-        poll = self._reader.answer()
-        self._asked -= poll is not None
-        return poll or Poll()
+    def _answers(self) -> list[Poll]:
+        """The next, and after a small one any more that have come. Otherwise each few records of a
+        live stream would wait for a commit of their own."""
+        polls: list[Poll] = []
+        while poll := self._reader.answer(wait=not polls):
+            polls.append(poll)
+            if any(len(batch.values) >= FEW_RECORDS for batch in poll.batches):
+                break
+        self._asked -= len(polls)
+        return polls
+
+
+def _joined(batches: list[Batch]) -> list[Batch]:
+    """With each partition's runs of undecoded batches as one."""
+    runs: dict[str, list[Batch]] = {}
+    for batch in batches:
+        run = runs.setdefault(batch.partition, [])
+        is_joinable = run and not (run[-1].decoded or batch.decoded)
+        run.append(run.pop().followed_by(batch) if is_joinable else batch)
+    return [batch for run in runs.values() for batch in run]

@@ -13,6 +13,9 @@ from eddywatch.consumers.kafka.interface import Consumer, Offsets, Record, topic
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import DecodedTransactions, TransactionDecoder
 
+FEW_RECORDS = 100
+"""A batch of fewer is left undecoded, since several cost little more than one once joined."""
+
 _RECORD_BYTES = 100  # in memory, besides its value
 
 
@@ -42,6 +45,12 @@ class Batch:
     def size(self) -> int:
         """In bytes, roughly."""
         return sum(map(len, filter(None, self.values))) + _RECORD_BYTES * len(self.values)
+
+    def followed_by(self, later: "Batch") -> "Batch":
+        """Both, undecoded."""
+        offsets = np.concatenate([self.offsets, later.offsets])
+        values, times_us = self.values + later.values, self.times_us + later.times_us
+        return Batch(self.partition, offsets, values, times_us)
 
     def position(self, offset: int) -> str:
         return f"{self.partition}:{offset}"
@@ -76,9 +85,10 @@ class Reader:
         polled = self._consumer.poll(paused)
         self._positions, start_s = self._consumer.positions(), perf_counter()
         batches = [self._decoded(Batch.of(*each)) for each in polled.items()]
-        return Poll(batches, self._positions, perf_counter() - start_s if batches else 0)
+        has_decoded = any(each.decoded for each in batches)
+        return Poll(batches, self._positions, perf_counter() - start_s if has_decoded else 0)
 
     def _decoded(self, batch: Batch) -> Batch:
-        if topic_of(batch.partition) != self._topic:
+        if topic_of(batch.partition) != self._topic or len(batch.values) < FEW_RECORDS:
             return batch
         return replace(batch, decoded=self._decoder.decode(*batch.messages))

@@ -50,9 +50,9 @@ class ReaderProcess:
     def ask(self, added: Offsets, paused: Collection[str]) -> None:
         _send((added, paused), self._requests)
 
-    def answer(self) -> Poll | None:
+    def answer(self, wait: bool = True) -> Poll | None:
         try:
-            answer = self._answers.get(timeout=_MOMENT_S)
+            answer = self._answers.get(wait, timeout=_MOMENT_S)
         except Empty:
             return None
         if isinstance(answer, EddywatchError):

@@ -75,6 +75,30 @@ groups:
           summary: Over five minutes' worth of transactions wait to be read.
           runbook: docs/runbook.md#eddywatchlagging
 
+      # A long backlog has the rule above. A short one, as after a restart, is over within the wait.
+      - alert: EddywatchArrivalsSlow
+        expr: |
+          histogram_quantile(
+            0.99,
+            sum by (namespace, job, le) (rate(eddywatch_arrival_latency_seconds_bucket[5m]))
+          ) > 1
+          unless job:eddywatch_backlog:seconds > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One transaction in a hundred waits {{ $value | humanizeDuration }} for its score.
+          runbook: docs/runbook.md#eddywatcharrivalsslow
+
+      - alert: EddywatchWindowPassBehind
+        expr: |
+          max by (namespace, job) (eddywatch_pending_windows) > 2
+          unless max by (namespace, job) (eddywatch_backlog) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} windows have ended, and still wait to be scored."
+          runbook: docs/runbook.md#eddywatchwindowpassbehind
+
       - alert: EddywatchWindowsLate
         expr: |
           max by (namespace, job) (eddywatch_watermark_delay_seconds - eddywatch_grace_seconds)
@@ -95,7 +119,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Records were read {{ $value | humanizeDuration }} ago, and are still not scored.
+          summary: Records were read {{ $value | humanizeDuration }} ago, and their window is open.
           runbook: docs/runbook.md#eddywatchrecordswaiting
 
       - alert: EddywatchRecordsLate
@@ -122,3 +146,11 @@ groups:
         annotations:
           summary: Records are being read, but checkpoints are overdue.
           runbook: docs/runbook.md#eddywatchcheckpointold
+
+      - alert: EddywatchMemoryShort
+        expr: max by (namespace, job, memory) (eddywatch_memory_shortfall_seconds) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.memory }} are forgotten {{ $value | humanizeDuration }} too soon."
+          runbook: docs/runbook.md#eddywatchmemoryshort

@@ -10,13 +10,14 @@ from functools import partial
 import orjson
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.client import KafkaClient
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import OUTCOMES, Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service.allow_file import AllowFile
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
-from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.context import Context, ModelSource
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.processor import PartitionProcessor
@@ -26,10 +27,14 @@ from eddywatch.stream.transactions import Transactions, Window
 from tests.consumers.toys import ToyEngine, ToyModel
 
 START_S = 1_700_000_000
+OPEN = {"idle_timeout": "1h"}
+"""Under these settings, the last window stays open."""
+
 ALERT = {
     "alert_id": "a",
     "case_id": "c",
     "transaction": {"id": "t", "src": "A", "dst": "B", "amount": 5, "ts": "2026-03-01T12:00:00Z"},
+    "stage": "window",
     "warm_up": False,
     "score": 0.5,
     "reasons": [{"code": "cycle", "text": "It came back"}],
@@ -66,10 +71,17 @@ def now_us():
     return time.time_ns() // 1000
 
 
+class WithModel(ModelSource):
+    """So that there is no cold start."""
+
+    def desired(self, in_force):
+        return DesiredModels(ToyModel("A"))
+
+
 class Running:
     """The real loop with the toy engine, on a thread. Its failure is raised by whoever waits."""
 
-    def __init__(self, settings, pool, client, storage):
+    def __init__(self, settings, pool, client, storage, models, engine):
         self.metrics = Metrics((), (), Health(settings.stall_timeout, now_us))
         self.stop = threading.Event()
         ahead = partial(reading_ahead, settings) if settings.read_ahead else None
@@ -78,11 +90,12 @@ class Running:
             settings,
             processor,
             Checkpointer(storage(settings.state_dir, ToyModel.load), pool, self.metrics, now_us),
-            lambda: Pipeline(settings, settings.window, ToyEngine(pool)),
+            lambda: Pipeline(settings, settings.window, engine(pool)),
             self.metrics,
             now_us,
             self.stop,
             allow_list=AllowFile(settings.allow_list, self.metrics).current,
+            models=models or ModelSource(),
         )
         self.outcome = pool.submit(Service(context, lambda: client(settings)).run)
 
@@ -174,6 +187,9 @@ class Rig:
     def alert_ids(self):
         return sorted(alert["alert_id"] for alert in self.alerts())
 
+    def scores(self):
+        return [orjson.loads(record.value) for record in self.read("scores")]
+
     def rejects(self):
         return [orjson.loads(record.value) for record in self.read("rejected")]
 
@@ -189,9 +205,11 @@ class Rig:
             pass
 
     @contextmanager
-    def running(self, client=KafkaClient, storage=Checkpoints, **changes):
+    def running(
+        self, client=KafkaClient, storage=Checkpoints, models=None, engine=ToyEngine, **changes
+    ):
         with ThreadPoolExecutor(3) as pool:
-            running = Running(self.settings(**changes), pool, client, storage)
+            running = Running(self.settings(**changes), pool, client, storage, models, engine)
             try:
                 yield running
             finally:

@@ -12,6 +12,9 @@ _LEADERS_GAUGES = {
     "lag_records": 20,
     "watermark_delay_seconds": 6,
     "longest_wait_seconds": 30,
+    "backlog": 0,
+    "pending_windows": 1,
+    'memory_shortfall_seconds{memory="pairs"}': 0,
     "allow_list_broken": 0,
     "model_refused": 0,
     'score_drift{detector="done"}': 0.05,
@@ -44,7 +47,8 @@ class Story:
     labels: Curve = 0
     failed_refits: Curve = 0
     trained_refits: Curve = 0
-    """These four are counts a minute, and the next four are shares."""
+    """These four are counts a minute, and the next five are shares."""
+    slow: Curve = 0
     late: Curve = 0
     rejected: Curve = 0
     alerted: Curve = 0.0005
@@ -85,6 +89,8 @@ def _lives(story, times):
         counts['labels_total{outcome="accepted"}'] += _at(story.labels, now) * times.step
         counts['refits_total{outcome="failed"}'] += _at(story.failed_refits, now) * times.step
         counts['refits_total{outcome="trained"}'] += _at(story.trained_refits, now) * times.step
+        for bound, share in ("1.0", 1 - _at(story.slow, now)), ("10.0", 1), ("+Inf", 1):
+            counts[f'arrival_latency_seconds_bucket{{le="{bound}"}}'] += (read - rejected) * share
         scored = 0 if now % story.window else waiting
         waiting -= scored
         counts['records_total{outcome="scored"}'] += scored
@@ -107,7 +113,6 @@ def _page(story, now, counts, saved, rank, workers):
         page = {name: value if name in _OWN_GAUGES else 0 for name, value in page.items()}
         page |= {name: math.nan for name in page if "_drift" in name}
     return page | {
-        'records_total{outcome="scored"}': counts['records_total{outcome="scored"}'] // workers,
         'alert_budget{per="transaction"}': story.budget[0],
         'alert_budget{per="window"}': 0 if rank else story.budget[1],
         "checkpoint_interval_seconds": story.checkpoint_interval * 60,

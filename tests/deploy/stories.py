@@ -38,6 +38,15 @@ HOURS = {
     ),
     "a-burst": Story(gauges={"lag_records": turns(0, 10**6, 60, 70)}),
     "fast-with-some-lag": Story(traffic=10**6, gauges={"lag_records": 10**5}),
+    "arrivals-are-slow": Story("ArrivalsSlow", slow=turns(0, 0.1, 90)),
+    "slow-after-a-restart": Story(slow=turns(0, 1, 90, 94)),
+    "the-window-pass-falls-behind": Story(
+        "WindowPassBehind", gauges={"pending_windows": lambda now: now // 10}
+    ),
+    "windows-of-a-backlog": Story(gauges={"pending_windows": 30, "backlog": 1}),
+    "too-little-capacity": Story(
+        "MemoryShort", gauges={'memory_shortfall_seconds{memory="pairs"}': turns(0, 3600, 90)}
+    ),
     "a-slow-clock": Story("WindowsLate", gauges={"watermark_delay_seconds": 3600}),
     "a-long-grace": Story(gauges={"watermark_delay_seconds": 3601, "grace_seconds": 3600}),
     "records-are-stuck": Story("RecordsWaiting", gauges={"longest_wait_seconds": lambda t: 60 * t}),

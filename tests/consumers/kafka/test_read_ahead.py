@@ -19,8 +19,8 @@ from tests.consumers.service.simulation.cluster import Record
 class Endless:
     """A reader that is always as far ahead as it may be, with a record from each partition."""
 
-    def __init__(self):
-        self.positions, self._answers = {}, deque()
+    def __init__(self, is_eager=False):
+        self.positions, self._answers, self._is_eager = {}, deque(), is_eager
 
     def ask(self, added, paused):
         self.positions = self.positions | added
@@ -29,8 +29,8 @@ class Endless:
         self.positions |= {name: at + 1 for name, at in moving.items()}
         self._answers.append(Poll(batches, self.positions))
 
-    def answer(self):
-        return self._answers.popleft()
+    def answer(self, wait):
+        return self._answers.popleft() if self._answers and (wait or self._is_eager) else None
 
 
 def readers():
@@ -49,10 +49,17 @@ def test_every_record_comes_once_in_order_and_none_while_its_partition_is_paused
         poll = read(added, paused)
         for batch in poll.batches:
             assert batch.partition not in paused
-            assert batch.offsets.tolist() == [positions[batch.partition]]
-            positions[batch.partition] += 1
+            for offset in batch.offsets.tolist():
+                assert offset == positions[batch.partition]
+                positions[batch.partition] += 1
         assert poll.positions.items() <= positions.items()
     assert positions["t:0"] > 200
+
+
+def test_small_polls_that_have_come_meanwhile_are_given_as_one():
+    poll = ReadAhead(Endless(is_eager=True))({"t:0": 0, "t:1": 0}, ())
+    assert [each.offsets.tolist() for each in poll.batches] == [[*range(POLLS_AHEAD)]] * 2
+    assert poll.positions == {"t:0": POLLS_AHEAD, "t:1": POLLS_AHEAD}
 
 
 def test_a_partition_that_stays_paused_is_read_only_so_far_ahead(monkeypatch):

@@ -1,16 +1,19 @@
 import pytest
 
 from eddywatch.consumers.alerts.issued import Issued
-from eddywatch.consumers.service.journal import MAX_PART_BYTES, JournalEntry, read_entries
+from eddywatch.consumers.service.journal import MAX_PART_BYTES, JournalEntry, Step, read_entries
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.windowing.buffer import Trigger
 
+STEPS = [Step("release", {"in:0": 5}, until_us=0), Step("close", {}, Trigger(NEVER, 3))]
 SMALL = JournalEntry(
-    number=8, offsets={"in:0": 5}, trigger=Trigger(NEVER, 3), alerts=[Issued("a\nb", -1, 2)]
+    number=8, offsets={"in:0": 5}, steps=STEPS, alerts=[Issued("a\nb", -1, 2, "arrival")]
 )
 LARGE = JournalEntry(
-    number=7, offsets={"in:0": 4}, alerts=[Issued(f"é{n:0100}", 0, 0) for n in range(12_000)]
+    number=7,
+    offsets={"in:0": 4},
+    alerts=[Issued(f"é{n:0100}", 0, 0, "window") for n in range(12_000)],
 )
 
 

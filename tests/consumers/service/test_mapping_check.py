@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from eddywatch.stream.errors import EddywatchError
-from tests.consumers.rig import START_S, payment, undisturbed
+from tests.consumers.rig import OPEN, START_S, WithModel, payment, undisturbed
 
 
 def paid(second, **changes):
@@ -54,3 +54,14 @@ def test_records_that_lack_a_field_later_on_stop_nothing(rig):
     rig.send(range(30, 60))
     rig.run_until_scored(30, amount="value")
     assert rig.alert_ids() == undisturbed(range(60))
+
+
+def test_the_first_live_records_wait_only_while_they_leave_doubt(rig):
+    rig.create()
+    with rig.running(models=WithModel(), scores_topic=f"{rig.name}.scores", **OPEN) as service:
+        service.until_ready()
+        rig.send([paid(0, amount=-5)])  # a refund, or the first of many debits
+        service.until(lambda: service.value("longest_wait_seconds") > 1)
+        assert not rig.read("scores")
+        rig.send([paid(1, amount=5)])
+        service.until(lambda: len(rig.read("scores")) == 2)

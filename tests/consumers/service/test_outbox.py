@@ -78,7 +78,7 @@ def test_a_flood_that_is_lost_with_the_state_folder_is_not_passed_over(rig, floo
     with pytest.raises(Crash):
         rig.run_until_scored(10**9, client=failing("after", nth=3))
     shutil.move(rig.options["state_dir"], away := rig.options["state_dir"].with_name("away"))
-    with pytest.raises(EddywatchError, match=r"\d+ alerts and rejects .* unsent.*--allow-reset"):
+    with pytest.raises(EddywatchError, match=r"\d+ messages .* unsent.*--allow-reset"):
         rig.run_until_scored(1)
     shutil.rmtree(rig.options["state_dir"])
     shutil.move(away, rig.options["state_dir"])

@@ -93,8 +93,8 @@ class Worker:
     def ask(self, added, paused):
         self._requests.append((added, paused))
 
-    def answer(self):
-        for _ in range(min(self._random.choice([0, 1, 1, 1, 1, 4]), len(self._requests))):
+    def answer(self, wait):
+        for _ in range(min(self._random.choice([0, 1, 1, 1, 1, 4]) * wait, len(self._requests))):
             self._answers.append(self._read(*self._requests.popleft()))
         return self._answers.popleft() if self._answers else None
 
