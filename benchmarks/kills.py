@@ -1,8 +1,10 @@
 """Kills the service with SIGKILL again and again, and compares its output with an unbroken run.
 
-python -m benchmarks.kills [--kills 100] [--detectors patterns,dominant] [--seed 0] [--workers 1]
+python -m benchmarks.kills [--kills 100] [--detectors LIST] [--seed 0] [--workers 1]
 
-With several workers, each kill falls on one of them, and then on the group that replaces them.
+The service is killed in its backlog and while it is live. Alerts of both stages, scores on arrival
+and rejects are compared. With several workers, each kill falls on one of them, and then on the
+group that replaces them.
 """
 
 import argparse
@@ -22,11 +24,13 @@ import orjson
 from kafka import KafkaProducer
 
 from benchmarks.service_process import committed, until_killed
+from benchmarks.unbroken import unbroken_commits
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.connecting import Admin, open_producer
 from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.consumers.metrics import ALERT_STAGES
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.simulator.simulation import simulate
@@ -35,6 +39,9 @@ from eddywatch.stream.transactions import Transactions, Window
 
 DAYS_A_LIFE = 6
 SECONDS_A_DAY = 0.15
+IDLE_S = 0.5
+"""So short that windows close within most lives."""
+
 PARTITIONS = 3
 SCORE_TOLERANCE = 1e-4
 _SCORING = {"window": "1d", "alert_rate": 0.02, "device": "cpu", "people": 500, "scheme_rate": 3}
@@ -79,7 +86,7 @@ def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
     count = ENOUGH_WINDOWS + kills * DAYS_A_LIFE
     town = simulate(settings.model_copy(update={"days": count}), settings.seed, 10_000 * DAY_US)
     days = [each.transactions for each in town]
-    alerts, verdicts = _unbroken(settings, days)
+    verdicts = _verdicts(settings, days)
     print(f"{sum(map(len, days)):,} transactions and {len(verdicts):,} verdicts")
     with closing(Admin(settings)) as admin:
         for topic in settings.transactions_topic, settings.labels_topic:
@@ -96,15 +103,32 @@ def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
         service.until(lambda: not service.total("waiting_records"))
         print(f"{service.total('records_total'):,.0f} records were left for after the last kill")
         service.stop()
-    rejects = [each["value"] for each in committed(settings, settings.rejected_topic)]
+    return _compare(settings, upstream.junk)
+
+
+def _compare(settings: Settings, junk: list[str]) -> dict[str, Comparison]:
+    commits = unbroken_commits(settings)
+    steps = Counter(step.action for each in commits for step in each.entry.steps)
+    print(f"{steps['close']:,} times it closed windows live, and {steps['push']:,} in a backlog")
+    alerts = [alert for each in commits for alert in each.alerts]
+    scores = [score for each in commits for part in each.scores for score in part.records()]
+    unmatched = [each.value.decode() for commit in commits for each in commit.rejected]
     found = committed(settings, settings.alerts_topic)
     if settings.workers > 1:
         by_id = {each["alert_id"]: each for each in alerts}
         found = [_with_close_scores_of(by_id.get(each["alert_id"], each), each) for each in found]
+    rejects = [each["value"] for each in committed(settings, settings.rejected_topic)]
     return {
-        "alerts": Comparison.of(alerts, found),
-        "rejects": Comparison.of(upstream.junk, rejects),
+        f"{stage} alerts": Comparison.of(_of_stage(stage, alerts), _of_stage(stage, found))
+        for stage in ALERT_STAGES
+    } | {
+        "scores": Comparison.of(scores, committed(settings, settings.scores_topic)),
+        "rejects": Comparison.of({*junk, *unmatched}, rejects),
     }
+
+
+def _of_stage(stage: str, alerts: list[Any]) -> list[Any]:
+    return [each for each in alerts if each["stage"] == stage]
 
 
 def _with_close_scores_of(ideal: Any, alert: Any) -> Any:
@@ -115,9 +139,9 @@ def _with_close_scores_of(ideal: Any, alert: Any) -> Any:
     return alert | {"score": ideal["score"], "detectors": ideal["detectors"]}
 
 
-def _unbroken(settings: Settings, days: list[Transactions]) -> tuple[list[Any], list[Verdict]]:
-    """The engine alone, with an analyst who answers each alert the next day."""
-    engine, alerts, verdicts = Engine(settings, DAY_US, None), [], []
+def _verdicts(settings: Settings, days: list[Transactions]) -> list[Verdict]:
+    """An analyst's, the day after each alert of a replay. The service may not raise every one."""
+    engine, verdicts = Engine(settings, DAY_US, None), []
     fraud = {id for day in days for id in day["id"][day["label"] == 1]}
     for day in days:
         index = int(day["ts_us"][0]) // DAY_US
@@ -130,25 +154,25 @@ def _unbroken(settings: Settings, days: list[Transactions]) -> tuple[list[Any], 
             for n, each in enumerate(raised)
         ]
         engine.learn(Labels.none(), answers)
-        alerts += raised
         verdicts += answers
-    return alerts, verdicts
+    return verdicts
 
 
 def _live_briefly(
     settings: Settings, log: Path, random: Random, upstream: _Upstream, days: list[Transactions]
 ) -> None:
-    """Some kills fall in the start and its replay. The others wait for a first window's commit."""
-    changes = {"checkpoint_interval": random.choice([0, HOUR_US]), "idle_timeout": HOUR_US}
+    """Some kills fall in the start and its replay. Most of the others wait until it is live."""
+    changes = {"checkpoint_interval": random.choice([0, HOUR_US])}
     with (
         ThreadPoolExecutor(1) as background,
         until_killed(settings.model_copy(update=changes), log) as service,
     ):
         is_early = random.random() < 0.3
         service.until(service.has_started if is_early else service.is_ready)
+        if not is_early and random.random() < 0.7:
+            service.until(lambda: not service.total("backlog"))
         sending = background.submit(upstream.send_days, days)
-        service.until(lambda: is_early or service.total("windows_total"))
-        time.sleep(random.uniform(0, len(days) * SECONDS_A_DAY))
+        time.sleep(random.uniform(0, (len(days) * SECONDS_A_DAY + IDLE_S) * 1.5))
         if settings.workers > 1:
             service.kill_worker(random.randrange(settings.workers))
             time.sleep(random.uniform(0, 3))
@@ -156,13 +180,14 @@ def _live_briefly(
 
 
 def settings_for(**chosen: Any) -> Settings:
-    return Settings(**_SCORING, idle_timeout="1s", **chosen)
+    settings = Settings(**_SCORING, idle_timeout=f"{IDLE_S * 1000:.0f}ms", **chosen)
+    return settings.model_copy(update={"scores_topic": f"{settings.name}.scores"})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--detectors", default="patterns,dominant")
+    parser.add_argument("--detectors", default="arrival,patterns,dominant")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--log", type=Path, help="where to keep the service's log")

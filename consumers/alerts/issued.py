@@ -12,6 +12,9 @@ from eddywatch.stream.transactions import Transactions
 CAPACITY = 1_000_000
 """Alerts, at 16 bytes each: those of a billion transactions at the default budget."""
 
+_MOST_RECENT = 4096
+"""New ids wait in a dictionary, since to insert one into the arrays moves them all."""
+
 
 class Issued(NamedTuple):
     """An alert as the journal records it."""
@@ -43,32 +46,46 @@ class IssuedAlerts:
     def __init__(self) -> None:
         self._ids = np.zeros(0, np.uint64)  # in order
         self._ts_us = np.zeros(0, np.int64)
+        self._recent: dict[np.uint64, int] = {}
         self._dropped_until_us = NEVER
 
     def may_have(self, alert_id: str, ts_us: int) -> bool:
         at = self._ids.searchsorted(short := _shortened(alert_id))
-        return ts_us <= self._dropped_until_us or short in self._ids[at : at + 1]
+        is_known = short in self._recent or short in self._ids[at : at + 1]
+        return is_known or ts_us <= self._dropped_until_us
 
     def add(self, alerts: Iterable[tuple[str, int]]) -> None:
         """Takes each alert's id, and its transaction's time."""
         new = {_shortened(id): ts_us for id, ts_us in alerts if not self.may_have(id, ts_us)}
-        if not new:
-            return
-        ids, ts_us = zip(*sorted(new.items()), strict=True)
-        places = self._ids.searchsorted(ids)
-        self._ids = np.insert(self._ids, places, ids)
-        self._ts_us = np.insert(self._ts_us, places, ts_us)
-        if len(self._ids) > CAPACITY:
-            self._dropped_until_us = int(np.partition(self._ts_us, -CAPACITY - 1)[-CAPACITY - 1])
-            kept = self._ts_us > self._dropped_until_us
-            self._ids, self._ts_us = self._ids[kept], self._ts_us[kept]
+        self._recent |= new
+        if len(self._ids) + len(self._recent) > CAPACITY:
+            self._drop_oldest()
+        elif len(self._recent) > _MOST_RECENT:
+            self._merge()
 
     def state(self) -> State:
+        self._merge()
         return {"ids": self._ids, "ts_us": self._ts_us, "dropped": self._dropped_until_us}
 
     def restore(self, state: State) -> None:
         self._ids, self._ts_us = state["ids"], state["ts_us"]
         self._dropped_until_us = state["dropped"]
+        self._recent = {}
+
+    def _merge(self) -> None:
+        if self._recent:
+            ids, ts_us = zip(*sorted(self._recent.items()), strict=True)
+            places, self._recent = self._ids.searchsorted(ids), {}
+            self._ids = np.insert(self._ids, places, ids)
+            self._ts_us = np.insert(self._ts_us, places, ts_us)
+
+    def _drop_oldest(self) -> None:
+        """A hundredth more than it must, so that it need not for a while."""
+        self._merge()
+        last = -(CAPACITY - CAPACITY // 100) - 1
+        self._dropped_until_us = int(np.partition(self._ts_us, last)[last])
+        kept = self._ts_us > self._dropped_until_us
+        self._ids, self._ts_us = self._ids[kept], self._ts_us[kept]
 
 
 def _shortened(alert_id: str) -> np.uint64:

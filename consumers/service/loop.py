@@ -132,6 +132,7 @@ class Service:
         self._models.tidy(self._pipeline)
         self._inputs = InputTopics(context, client, self._pipeline)
         self._scheduler = Scheduler(context, self._inputs, self._pipeline)
+        self._metrics.backlog.set(1)
         self._metrics.health.ready = True
         logger.info("Reading %s", self._context.settings.transactions_topic)
 

@@ -1,6 +1,6 @@
 """Records in, one commit's worth of output out. No clock and no I/O, so that it can be replayed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import issued
+from eddywatch.consumers.alerts.policy import Alerted
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.engine import waiting_in
 from eddywatch.consumers.engine.result import Arrivals, Result
@@ -27,9 +28,6 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.transactions import Transactions, Window
 from eddywatch.stream.windowing.buffer import WindowBuffer, held_in
-
-Alerted = Mapping[int, str]
-"""A recorded decision: the stage at which each payment alerted, by its key."""
 
 
 @dataclass
@@ -129,7 +127,7 @@ class Pipeline:
                 if step.action == "push" or len(window.transactions) or not engine.model:
                     self._note_results(engine.push(window, alerted))
                 else:
-                    engine.close(window.index, window.sweep)
+                    engine.close(window.index, window.last_swept)
         elif engine.undecided:  # a replay that had lost its model has pushed the window
             self._note_results([engine.decide(alerted)])
 

@@ -25,6 +25,10 @@ BACKLOG_RECORDS = MAX_POLL_RECORDS
 MOST_UNDECIDED = 4
 """Windows in the window pass. Each holds memory, and a checkpoint waits for them all."""
 
+MOST_PENDING = 32
+"""With more windows complete than this, the stream is history that is being published at speed, or
+the window pass has no hope of catching up beside arrivals. Either is a backlog."""
+
 TICK_EVERY_US = SECOND_US // 20
 """Watermarks move this often on a live stream, and not with each poll of a few records."""
 
@@ -45,7 +49,7 @@ class Scheduler:
         inputs, held = self._inputs, len(self._buffer.held)
         is_behind = inputs.lag + (held if self.is_live else 0) >= BACKLOG_RECORDS
         if is_behind or inputs.snapshot_read_us > self._backlog_us or not self._engine.model:
-            self.is_live, self._backlog_us, self._read_us = False, self._context.now_us(), None
+            self._begin_backlog()
         if self.is_live and held and self._can_check_the_mapping():
             yield Step("release", inputs.positions)
 
@@ -55,9 +59,14 @@ class Scheduler:
             return False
         self._ticked_us = self._context.now_us()
         self._inputs.tick(in_order=not self.is_live)
-        metrics = self._context.metrics
+        metrics, pending = (
+            self._context.metrics,
+            len(self._buffer.complete) + self._engine.undecided,
+        )
+        if self.is_live and pending > MOST_PENDING:
+            self._begin_backlog()
         metrics.backlog.set(not self.is_live)
-        metrics.pending_windows.set(len(self._buffer.complete) + self._engine.undecided)
+        metrics.pending_windows.set(pending)
         return True
 
     def decisions(self, wait: bool = False) -> Iterator[Step]:
@@ -97,6 +106,9 @@ class Scheduler:
             and inputs.has_labels_for(buffer.open[0], pause_others=True)
         ):
             yield Step("release", inputs.positions, until_us=until_us)
+
+    def _begin_backlog(self) -> None:
+        self.is_live, self._backlog_us, self._read_us = False, self._context.now_us(), None
 
     def _backlog_is_over(self) -> bool:
         """Once it has been read, its last windows get the time that they need to close."""

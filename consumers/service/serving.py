@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import get_args
 
+import torch
 from prometheus_client import CollectorRegistry, Metric
 
 from eddywatch.consumers.engine import STAGES, Engine
@@ -64,7 +65,7 @@ class ServiceProcess:
         self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
         self._allow_file = AllowFile(settings.allow_list if leads else None, metrics)
         stack.enter_context(serving(metrics, settings.metrics_host, port))
-        self.background = stack.enter_context(ThreadPoolExecutor(1, "window-pass"))
+        self.background = stack.enter_context(_window_pass_thread())
         self.writer = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))  # so it ends first
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_INTERVAL_S)
@@ -128,6 +129,15 @@ class _ShownSettings:
 
     def collect(self) -> Iterable[Metric]:
         return self._registry.collect()
+
+
+def _window_pass_thread() -> ThreadPoolExecutor:
+    """Each thread has a current GPU of its own, and a worker has chosen its GPU on this one."""
+    if not torch.cuda.is_initialized():
+        return ThreadPoolExecutor(1, "window-pass")
+    return ThreadPoolExecutor(
+        1, "window-pass", torch.cuda.set_device, (torch.cuda.current_device(),)
+    )
 
 
 def _storage(settings: Settings, files: ModelFiles | None) -> Storage:

@@ -115,10 +115,10 @@ class Communicator:
     # Collectives: for all workers at once, in the same order on each.
 
     def sum(self, values: Tensor) -> Tensor:
-        return self._reduce(values, dist.ReduceOp.SUM)
-
-    def maximum(self, values: Tensor) -> Tensor:
-        return self._reduce(values, dist.ReduceOp.MAX)
+        values = values.clone(memory_format=torch.contiguous_format)
+        with self._noticing_loss():
+            dist.all_reduce(values)
+        return values
 
     def count(self, number: int) -> int:
         return int(self.sum(torch.tensor(number)))
@@ -167,12 +167,6 @@ class Communicator:
         except BaseException:  # the others are somewhere in the middle of it
             self._is_broken = True
             raise
-
-    def _reduce(self, values: Tensor, operation: Any) -> Tensor:
-        values = values.clone(memory_format=torch.contiguous_format)
-        with self._noticing_loss():
-            dist.all_reduce(values, operation)
-        return values
 
     def _broadcast(self, data: bytes) -> bytes:
         """The leader's."""

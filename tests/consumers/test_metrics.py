@@ -51,12 +51,11 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     with metrics.timer("decode"):
         metrics.count_input(read=9, skipped=1, reject_codes=["not_json"] * 2)
     sizes = {"withheld": 1, "live_edges": 30, "live_accounts": 20, "affected_accounts": 10}
-    sizes |= {"suppressed": 2, "unmatched": [None], "late": 2, "payment_memory_shortfall": 0}
+    sizes |= {"suppressed": 2, "unmatched": [None], "late": 2, "shortfall_us": {"pairs": 1}}
     metrics.count_labels(read=5, skipped=1, rejected=1)
     score = np.array([0.05, 0.5, 1.0])
-    metrics.count_result(
-        SimpleNamespace(transactions=score, score=score, duplicates=1, alerts=[{}], **sizes)
-    )
+    metrics.count_result(SimpleNamespace(transactions=score, score=score, duplicates=1, **sizes))
+    metrics.count_alerts([{"stage": "window"}])
     after = series(get("/metrics")[1])
 
     assert before.keys() == after.keys()
@@ -69,6 +68,18 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     ]
     assert buckets == [1, 1, 2, 2, 3]
     assert after["eddywatch_stage_seconds_count", "decode"] == after["eddywatch_alerts_total",] == 1
+
+
+def test_latency_counts_from_a_plausible_timestamp_and_else_from_reading(metrics, get):
+    def at(*seconds):
+        return np.array(seconds) * SECOND_US
+
+    metrics.latency.start(at(998, 5, 2000), caught_up_us=999 * SECOND_US, now_us=1000 * SECOND_US)
+    metrics.latency.finish(unscored=1, now_us=1001 * SECOND_US)
+    metrics.latency.finish(unscored=0, now_us=1020 * SECOND_US)
+    shown = series(get("/metrics")[1])
+    totals = [shown[f"eddywatch_arrival_latency_seconds_{each}",] for each in ("count", "sum")]
+    assert totals == [3, 3 + 1 + 20]
 
 
 def test_the_manual_lists_exactly_the_metrics_there_are(metrics, get):

@@ -112,12 +112,9 @@ def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
         )
         return
     yield f"Scoring with model {model.id} on {engine.device}", logging.INFO
-    if not model.scores_on_arrival:
-        cause = f"Model {model.id} has no arrival model, so its alerts wait for their window's end"
-        yield (
-            f"{cause}. Training again adds one, unless --detectors leaves it out.",
-            logging.WARNING,
-        )
+    if not (model.scores_on_arrival or model.memory):  # only a model of format 1 has no memory
+        cause = f"Model {model.id} is from release 0.1.0, and alerts only when a window closes"
+        yield f"{cause}. Training again adds an arrival model.", logging.WARNING
     incoming, shadow = rollout.desired.ids
     if incoming in rollout.standbys:
         yield f"Model {incoming} takes over once it has run {TRIAL_WINDOWS} windows", logging.INFO

@@ -108,7 +108,7 @@ class ShardedCheckpointer(Checkpointer):
     @remote("checkpoints.load_part")
     def _load_part(self, name: str, token: str, saved_by: int) -> bool:
         place = self._comm.rank, self._comm.size
-        self._runner.saved = load_own_runner(self.storage, name, token, saved_by, *place)
+        self._runner.saved = load_own_runner(self.storage, name, token, saved_by, *place) or {}
         return bool(self._runner.saved)
 
     @remote("checkpoints.save_empty_part")

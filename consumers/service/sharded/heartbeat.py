@@ -57,5 +57,5 @@ class Heartbeat:
         if self._comm.rank:
             self._metrics.health.ready = is_ready
             if is_ready:  # a start may have loaded a checkpoint, and then gone on without it
-                self._runner.saved = None
+                self._runner.saved = {}
         return self._stop.is_set()

@@ -69,6 +69,7 @@ def test_the_flags_that_it_suggests_pass_and_nothing_is_changed(rig):
 def test_every_problem_is_told_in_one_go(rig, tmp_path):
     (file := tmp_path / "file").write_text("[[allow]]\naccount = 'A'")
     wrong = {"allow_list": file, "state_dir": file, "prime": tmp_path / "absent.csv"}
+    wrong["model"] = tmp_path / "absent"
     found = problems(check(rig.settings(window=None, metrics_port=0, **wrong)))
     assert found.keys() == {"model", "allow-list", "prime", f"topic {rig.topic}", "state folder"}
     assert all(text.startswith("fail") for text in found.values())

@@ -27,7 +27,7 @@ def large(seconds):
 
 
 def until_live(service):
-    service.until(lambda: service.value("lag_records") == service.value("backlog") == 0)
+    service.until(lambda: service.metrics.health.ready and not service.value("backlog"))
 
 
 def replayed(values):
@@ -57,7 +57,8 @@ def test_an_alert_comes_while_its_window_is_open(rig, running, read_ahead):
     assert {each["alert_id"] for each in rig.scores()} - {None} == {*rig.alert_ids()}
 
 
-def test_arrivals_and_their_commits_go_on_while_the_window_pass_is_stuck(rig, running):
+def test_arrivals_and_their_commits_go_on_while_the_window_pass_is_stuck(rig, running, monkeypatch):
+    monkeypatch.setattr(scheduler, "GATHER_US", 0)
     may_score = threading.Event()
 
     class Stuck(ToyEngine):
@@ -69,7 +70,7 @@ def test_arrivals_and_their_commits_go_on_while_the_window_pass_is_stuck(rig, ru
     rig.create()
     with running(engine=Stuck) as service:
         try:
-            service.until_ready()
+            until_live(service)
             for first in range(0, 70, 10):
                 rig.send(large(range(first, first + 10)))
                 service.until(lambda first=first: service.value("pending_windows") > first // 10)

@@ -1,7 +1,7 @@
 import pytest
 
 from eddywatch.consumers.engine.rollout import DesiredModels
-from eddywatch.consumers.service.models.files import ModelFiles
+from eddywatch.consumers.service.models.files import DEFAULT_WINDOW_US, ModelFiles
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
@@ -100,6 +100,12 @@ def test_a_model_with_none_of_the_chosen_detectors_is_refused(old, new, tmp_path
     assert "names none" in files.refusal
     with pytest.raises(EddywatchError, match="names none"):
         opened(model=tmp_path, detectors="dominant")
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_without_a_window_or_a_model_it_is_the_saved_one_or_else_the_default(has_checkpoint):
+    (files := ModelFiles(Settings())).open(HOUR_US, has_checkpoint)
+    assert (files.window_us, opened().window_us) == (HOUR_US, DEFAULT_WINDOW_US)
 
 
 def test_a_reset_may_take_a_model_with_another_window(old, tmp_path):

@@ -5,27 +5,24 @@ For more seeds: SIMULATION_SEEDS=5000 pytest tests/consumers/service/test_simula
 
 import os
 import shutil
-from functools import partial
 from itertools import groupby
 from random import Random
+from types import SimpleNamespace
 
 import orjson
 import pytest
 
+from benchmarks.unbroken import follow
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
 from eddywatch.consumers.engine import rollout, warm_up
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import topic_of
-from eddywatch.consumers.kafka.reader import Batch
-from eddywatch.consumers.metrics import Metrics
-from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service import scheduler
-from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.service.recovery import outbox
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
-from tests.consumers.service.simulation.cluster import JOURNAL
+from tests.consumers.service.simulation.cluster import JOURNAL, Source
 from tests.consumers.service.simulation.real_stories import small_story, town_with_changes
 from tests.consumers.service.simulation.stories import START_US, in_turn, toy_story
 from tests.consumers.service.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
@@ -44,31 +41,10 @@ def at_random(seed, rate):
 
 
 def unbroken(world):
-    """An unbroken pipeline, which takes the journal's steps and decides afresh what alerts."""
-    first, *entries = world.cluster.entries()
-    processor = PartitionProcessor(world.story.settings, Metrics((), (), Health(1, int)), None)
-    pipeline, positions, commits = world.new_pipeline(), dict(first.offsets), []
-    found = partial(DesiredModels.found, find=world.story.find_model)
-
-    def read_through(offsets, from_future):
-        for name, end in offsets.items():
-            if records := world.cluster.between(name, positions.get(name, 0), end):
-                batch = Batch.of(name, records)
-                pipeline.add(processor.process(batch, 0, from_future.get(name, ())), 0)
-        positions.update(offsets)
-
-    pipeline.begin(first, first.origin, [], found(first.desired))
-    for entry in entries:
-        for step in entry.steps:
-            read_through(step.offsets, entry.from_future)
-            if step.action == "configure":
-                desired = found(entry.desired) if entry.desired != pipeline.entry.desired else None
-                pipeline.configure(step.offsets, entry.allowed, desired)
-            else:
-                pipeline.take(step)
-        read_through(entry.offsets, entry.from_future)
-        commits.append(pipeline.seal(entry.offsets, {}))
-    return pipeline, commits
+    """A pipeline that has taken the journal's steps and decided afresh, and its commits."""
+    story, cluster, pipeline = world.story, world.cluster, world.new_pipeline()
+    source = Source(cluster, SimpleNamespace(reach=str, pause=str))
+    return pipeline, follow(pipeline, story.settings, cluster.entries(), source, story.find_model)
 
 
 def anonymous(alerts):

@@ -29,7 +29,7 @@ def test_no_bad_setting_takes_the_healthy_instance_down(
     with socket.create_server(("127.0.0.1", 0)) as taken, serving(**good) as healthy:
         healthy.score(days=2)
         for changes, cause in [
-            ({"model": None}, "Choose a --window"),
+            ({"horizon": "3d"}, "--horizon"),
             ({"window": "1h"}, "--window was 1d"),
             ({"seed": 5}, "--seed was 0"),
             ({"src": "payer"}, "--src was src"),

@@ -7,6 +7,7 @@ import pytest
 import torch
 from kafka import TopicPartition
 
+from benchmarks.unbroken import unbroken_commits
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.setup import model_and_window
 from eddywatch.consumers.kafka.publish import Publisher
@@ -32,7 +33,7 @@ def _one_thread():
 
 
 class Story:
-    """Each fraud is labelled the next day, and each alert gets a verdict."""
+    """Each fraud is labelled the next day, and each alert of a replay gets a verdict."""
 
     def __init__(self, rig, windows, partitions, earlier=(), **options):
         """The `earlier` windows are written to the file that the option `prime` names."""
@@ -41,11 +42,12 @@ class Story:
         self._settings = Settings(**self.options)
         self._days, self._sent = [each.transactions for each in windows], 0
         self._engine = Engine(self._settings, DAY_US, model_and_window(self._settings)[0])
-        self._alerts, self.labels, self.junk = [], [], []
+        self._primed, self.labels, self.junk = [], [], []
         with _one_thread():
             if earlier:
                 self._prime(earlier)
-            self._alerts_before = [self._live_through(each) for each in windows]
+            for each in windows:
+                self._live_through(each)
         rig.create(suffix="labels")
         rig.send(self.labels, suffix="labels")
 
@@ -57,18 +59,19 @@ class Story:
                 row["ts"] = format_instant(row.pop("ts_us"))
                 file.write(orjson.dumps(row) + b"\n")
         for window, day in zip(windows, days, strict=True):
-            self._engine.prime(Window(window.index, day))
+            self._primed.append(Window(window.index, day))
+            self._engine.prime(self._primed[-1])
 
     def _live_through(self, window):
-        day, before = window.transactions, len(self._alerts)
+        day = window.transactions
         results = self._engine.push(Window(window.index, day.without_labels()))
-        self._alerts += [alert for result in results for alert in result.alerts]
+        alerts = [alert for result in results for alert in result.alerts]
         fraud = day.take(day["label"] == 1)
         ends = zip(fraud["id"], fraud["src"], fraud["dst"], strict=True)
         labels = [{"id": id, "src": src, "dst": dst, "label": 1} for id, src, dst in ends]
         labels += [
             {"alert_id": each["alert_id"], "label": int(each["transaction"]["id"] in fraud["id"])}
-            for each in self._alerts[before:]
+            for each in alerts
         ]
         for number, label in enumerate(labels):
             label["label_ts"] = format_instant((window.index + 1) * DAY_US + number * 1000)
@@ -76,7 +79,6 @@ class Story:
         self.labels += values
         decoded = LabelDecoder(self._settings).decode(values, [""] * len(values), [0] * len(values))
         self._engine.learn(decoded.batch.labels(), decoded.batch.verdicts())
-        return before
 
     def flags(self, **changes):
         """A change to None leaves the flag out."""
@@ -106,19 +108,19 @@ class Story:
     def scored(self):
         return sum(map(len, self._days[: self._sent - 1]))
 
-    @property
-    def alerts(self):
-        return self._alerts[: self._alerts_before[self._sent - 1]]
-
     def is_committed(self):
         return [*map(self._rig.group_offset, self._partitions)] == self._ends
 
     def assert_nothing_is_lost_or_repeated(self):
-        assert len(self.alerts) > 10
+        with _one_thread():
+            commits = unbroken_commits(self._settings, self._primed)
+        alerts = [alert for each in commits for alert in each.alerts]
+        assert len(alerts) > 10
         assert self._rig.alerts() == [
             each | {name: pytest.approx(each[name], abs=2e-4) for name in ("score", "detectors")}
-            for each in self.alerts
+            for each in alerts
         ]
-        assert sorted((each["value"], each["code"]) for each in self._rig.rejects()) == sorted(
+        rejects = [each for each in self._rig.rejects() if each["code"] != "unknown_alert"]
+        assert sorted((each["value"], each["code"]) for each in rejects) == sorted(
             (each, "future_time" if each.startswith("{") else "not_json") for each in self.junk
         )

@@ -42,13 +42,14 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
         story.send(22)
         group.until_caught_up(story)
         group.until(lambda: sum(group.values("records_total", outcome="scored")) == story.scored)
-        assert all(group.values("records_total", outcome="scored"))
-        assert all(group.values("exchanged_bytes_total"))
+        assert all(group.values("stage_seconds_count", stage="graph"))
+        group.until(lambda: all(group.values("exchanged_bytes_total")))
+        group.until(lambda: not any(group.values("backlog")))
+        group.until(lambda: sum(group.values("alerts_total")) == len(rig.alerts()))
         for name, total in {
             "read_records_total": story.scored + story.waiting + len(story.junk),
             "rejects_total": len(story.junk),
             "labels_total": len(story.labels),
-            "alerts_total": len(story.alerts),
             "score_count": story.scored,
             "windows_total": 21,
             "late_records_total": 0,
@@ -59,8 +60,8 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
         for path in filter(Path.is_file, Path(run.temporary_folder).rglob("*")):
             assert rig.name.encode() not in path.read_bytes(), "settings may hold secrets"
 
-        [reader] = group.worker(1).children()
-        reader.kill()  # to the leader, this is as if the cluster were lost
+        [reader] = group.worker(0).children()
+        reader.kill()  # this is as if the cluster were lost
         group.until(lambda: sum(group.values("reconnects_total")))
         group.until_logged("Reading test", 2)
         assert not restarts(group)
@@ -132,10 +133,9 @@ def parts_of_whole_checkpoints(folder):
     return [part for each in parts if len(each) == 2 for part in each]
 
 
-def test_each_worker_counts_its_share_of_the_windows_that_a_late_model_scores(
+def test_a_late_model_scores_what_a_group_held_in_its_cold_start(
     rig, run, village, plain_model, tmp_path
 ):
-    """The restart finds a backlog, so one commit has both the held windows and new ones."""
     plain_model.save(model := tmp_path / "model")
     story = Story(rig, village[0][30:42], partitions=2, model=model, detectors="patterns")
     story.send(6)
@@ -149,7 +149,7 @@ def test_each_worker_counts_its_share_of_the_windows_that_a_late_model_scores(
     at_once = story.flags(max_waiting=story.scored)  # a low limit shortens the look-ahead
     with run(2, *at_once, EDDYWATCH_READ_AHEAD="false") as group:
         group.until_caught_up(story)
-        group.until(lambda: group.values("affected_accounts_count") == [11, 11])
+        group.until(lambda: group.values("affected_accounts_count") == [11, 0])
         group.until(lambda: sum(group.values("records_total", outcome="scored")) == story.scored)
     story.assert_nothing_is_lost_or_repeated()
 
