@@ -169,7 +169,8 @@ class Pipeline:
             id_keys: Stand for the `alerted_ids` of all the entries in format 1.
         """
         self.uncommitted = done = Uncommitted(allowed=entry.allowed, desired=desired)
-        alerted = {**self._unrepeated, **{each.payment_key: each.stage for each in entry.alerts}}
+        stages = {each.payment_key: each.stage for each in entry.alerts}
+        alerted: Alerted = {**self._unrepeated, **stages}
         for step in entry.steps:
             read_through(step.offsets)
             if entry.format == 1 and (step.trigger or desired):

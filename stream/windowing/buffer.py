@@ -116,7 +116,7 @@ class WindowBuffer:
         The watermark moves only when it is next needed: to move it costs more than a few records.
         """
         self._unfollowed[partition].append((times, now_us))
-        return np.count_nonzero((times.ts_us // self.window_us <= self.closed) & ~times.is_update)
+        return int(((times.ts_us // self.window_us <= self.closed) & ~times.is_update).sum())
 
     def releasable_until(self) -> int | None:
         """The watermark, if it has passed any held record of the oldest open window."""

@@ -110,5 +110,6 @@ def _chosen(offered: Model | None, in_force: Model | None) -> Model | None:
 
 @lru_cache(maxsize=4)  # the offered model and the one in force, to alert and as the shadow
 def _repacked_id(model: Model) -> str:
-    parts = model.on(torch.device("cpu"))
+    arrival = model.arrival_scorer()
+    parts = *model.on(torch.device("cpu")), arrival.fusion if arrival else None
     return Model.of(*parts, model.window_us, model.label_delay_us, model.memory).id

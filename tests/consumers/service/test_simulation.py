@@ -9,6 +9,7 @@ from itertools import groupby
 from random import Random
 from types import SimpleNamespace
 
+import numpy as np
 import orjson
 import pytest
 
@@ -19,6 +20,7 @@ from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import topic_of
 from eddywatch.consumers.service import scheduler
 from eddywatch.consumers.service.recovery import outbox
+from eddywatch.stream.io.arrow import from_ipc
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
@@ -28,6 +30,9 @@ from tests.consumers.service.simulation.stories import START_US, in_turn, toy_st
 from tests.consumers.service.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
 from tests.consumers.toys import WINDOW_US, ToyModel
 from tests.streams import FIRST
+
+ARROW_STREAM = b"\xff" * 4
+"""How one starts."""
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "150"))
 """For the toy engine. The real one gets two seeds for every five of these."""
@@ -58,14 +63,22 @@ def models_in(alerts):
     return [(number, model in "ABC" and model) for number, (model, run) in runs for _ in run]
 
 
-def comparable(engine_state):
-    """Without the toy's random model ids, or the places where Arrow has cut a table into chunks."""
-    state = unpack(pack(engine_state))
-    if "digests" in state:
-        return pack(state | {"rollout": None})
-    live = state["runner"]["graph"]["live"]
-    live["transactions"] = Transactions.from_bytes(live["transactions"]).table.to_pydict()
-    return pack(state)
+def leaves(state, path=""):
+    """Each value by its path, without the places where Arrow has cut a table into chunks."""
+    match state:
+        case dict() | list():
+            items = state.items() if isinstance(state, dict) else enumerate(state)
+            return {k: v for key, each in items for k, v in leaves(each, f"{path}/{key}").items()}
+        case np.ndarray() if state.dtype == np.uint8 and state[:4].tobytes() == ARROW_STREAM:
+            return {path: repr(from_ipc(state).to_pydict())}
+    return {path: pack({"value": state})}
+
+
+def differences(saved, unbroken):
+    """The toy's model ids are random."""
+    ours, theirs = (leaves(unpack(pack(each))) for each in (saved, unbroken))
+    paths = {path for path, _ in ours.items() ^ theirs.items()}
+    return {path for path in paths if not ("digests" in saved and path.startswith("/rollout"))}
 
 
 @pytest.fixture
@@ -105,7 +118,7 @@ def check(world):
     assert sum(len(each.transactions) + each.duplicates for each in results) == len(unsettled)
 
     state, _ = world.last_checkpoint()
-    assert comparable(state["engine"]) == comparable(pipeline.engine.state())
+    assert not differences(state["engine"], pipeline.engine.state())
     return alerts, results
 
 
@@ -187,7 +200,8 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(
     saved, model = world.last_checkpoint()
     verdicts = saved["engine"]["policy"]["feedback"]["verdicts"]
     assert verdicts > FEWEST_VERDICTS
-    assert saved["engine"]["runner"]["graph"]["replicated"]["ledger"]["fraud"].any()
+    assert len(saved["engine"]["store"]["ledger"]["rows"])
+    assert "arrival" in {alert["stage"] for alert in alerts}
     assert any(each.duplicates for each in results)
     assert any(each.late for each in results) != story.is_orderly
     if model.supervised:  # it alerts twice as often as the other, so these hold on every seed
