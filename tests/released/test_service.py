@@ -4,6 +4,7 @@ import csv
 import gzip
 import shutil
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -13,7 +14,7 @@ from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
-from eddywatch.stream.times import DAY_US, SECOND_US
+from eddywatch.stream.times import DAY_US, SECOND_US, format_instant
 from tests.consumers.service.simulation.cluster import Record
 from tests.consumers.service.simulation.stories import Story
 from tests.consumers.service.simulation.world import World
@@ -40,7 +41,7 @@ def story_of(folder):
         alert_threshold=0.6,
         device="cpu",
     )
-    story = Story(settings, lambda: Engine(settings, DAY_US, None), Model.load)
+    story = Story(settings, partial(Engine, settings, DAY_US, None), Model.load)
     story.offered, story.find_model = lambda _: DesiredModels(model), {model.id: model}.get
     with (RELEASED / "model-1" / "history.csv").open() as file:
         for number, row in enumerate(csv.DictReader(file)):
@@ -79,20 +80,26 @@ def committed(world):
 
 @pytest.mark.parametrize("has_checkpoint", [True, False])
 def test_it_goes_on_and_loses_and_repeats_no_alert(world, has_checkpoint, caplog):
+    """The release's own alerts stand, although today's patterns would choose a few others."""
     engine = Engine(world.story.settings, DAY_US, world.story.offered(0).model)
     ideal = Story(**vars(world.story) | {"new_engine": lambda: engine}).ideal_alerts()
-    before = committed(world)
+    before, journal = committed(world), world.cluster.entries()
+    closed = max(step.trigger.through for each in journal for step in each.steps if step.trigger)
+    begin = format_instant((closed + 1) * DAY_US)
+    later = [each for each in ideal if each["transaction"]["ts"] >= begin]
     if not has_checkpoint:
         shutil.rmtree(world.folder)
     state, _ = world.run().last_checkpoint()
 
     assert ("No usable checkpoint" in caplog.text) != has_checkpoint
-    assert 0 < len(before) < len(ideal)
-    assert committed(world) == alert_ids(ideal)
-    policy, graph = state["engine"]["policy"], state["engine"]["runner"]["graph"]
-    assert len(policy["issued"]["ids"]) == len(ideal)
-    ledger = engine.state()["runner"]["graph"]["replicated"]["ledger"]
-    assert graph["replicated"]["ledger"]["keys"].tolist() == ledger["keys"].tolist()
+    assert before != [] != later
+    assert committed(world) == before + alert_ids(later)
+    assert len(state["engine"]["policy"]["issued"]["ids"]) == len(before) + len(later)
+    known, unbroken = (
+        each["store"]["ledger"]["rows"] for each in (state["engine"], engine.state())
+    )
+    assert sorted(known["key"]) == sorted(unbroken["key"]) != []
+    assert caplog.text.count("Training again adds an arrival model") == 1
 
 
 def test_what_it_had_alerted_on_does_not_alert_again(world):

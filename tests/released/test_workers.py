@@ -3,11 +3,10 @@
 import csv
 
 import pytest
-import torch
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
-from eddywatch.consumers.service.checkpointing.parts import load_own_part
+from eddywatch.consumers.service.checkpointing.parts import load_own_runner
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.models.model import FILE_NAME, Model
@@ -40,45 +39,48 @@ def history():
 
 def loaded_by_one_process(storage):
     (name,) = storage.names()
-    return Checkpointer(storage, background=None, metrics=None, now_us=None).load(name)
+    return Checkpointer(storage, writer=None, metrics=None, now_us=None).load(name)
 
 
-def assert_whole(parts, history, closed):
-    """A live transaction is with the owners of both its accounts. It counts at its sender's."""
+def between(history, first, last):
+    return Transactions.concat([history[n] for n in history if first <= n <= last])
+
+
+def assert_whole(runners, history, closed):
+    """A live edge is with the owners of both its accounts."""
     accounts, live = [], []
-    for rank, part in enumerate(parts):
-        graph = part["runner"]["graph"]
-        assert (owner_of(graph["accounts"]["keys"], len(parts)) == rank).all()
+    for rank, runner in enumerate(runners):
+        graph = runner["graph"]
+        assert (owner_of(graph["accounts"]["keys"], len(runners)) == rank).all()
         accounts += graph["accounts"]["keys"].tolist()
-        paid = Transactions.from_bytes(graph["live"]["transactions"])
-        for end in "src_key", "dst_key":
-            is_own = owner_of(torch.tensor(paid[end]), len(parts)).numpy() == rank
-            live += [(id, end) for id in paid["id"][is_own]]
+        for end, keys in enumerate(graph["edges"]["ends"]):
+            ids = graph["edges"]["ids"][owner_of(keys, len(runners)) == rank]
+            live += [(id, end) for id in ids.tolist()]
 
-    def between(first, last):
-        return Transactions.concat([history[n] for n in history if first <= n <= last])
-
-    scored, waiting = between(0, closed), between(closed + 1, max(history))
-    latest = between(closed - EDGE_LIFETIME + 1, closed)
-    assert len(scored) > len(latest) > len(waiting) > 0
+    scored = between(history, 0, closed)
+    latest = between(history, closed - EDGE_LIFETIME + 1, closed)
+    assert len(scored) > len(latest) > 0
     assert sorted(accounts) == sorted(keys_of([*{*scored["src"], *scored["dst"]}]))
-    assert sorted(live) == sorted((id, e) for id in latest["id"] for e in ("src_key", "dst_key"))
-    assert sorted(id for part in parts for id in held_in(part)["id"]) == sorted(waiting["id"])
+    assert sorted(live) == sorted((id, end) for id in latest["id_key"].tolist() for end in (0, 1))
 
 
 def test_one_process_opens_it_whole(storage, history):
     state, _ = loaded_by_one_process(storage)
-    part = {"held": state["buffer"]["held"], "runner": state["engine"]["runner"]}
-    assert_whole([part], history, state["buffer"]["closed"])
+    assert_whole([state["engine"]["runner"]], history, state["buffer"]["closed"])
+
+
+def test_the_leader_takes_over_the_records_that_both_workers_held(storage, history):
+    state, _ = loaded_by_one_process(storage)
+    waiting = between(history, state["buffer"]["closed"] + 1, max(history))
+    assert sorted(held_in(state["buffer"])["id"]) == sorted(waiting["id"]) != []
 
 
 @pytest.mark.parametrize("workers", [2, 3])
 def test_several_workers_open_it_whole_between_them(storage, history, workers):
     (name,), (state, _) = storage.names(), loaded_by_one_process(storage)
     saved = name, state["token"], state["workers"]
-    parts = [load_own_part(storage, *saved, rank, workers) for rank in range(workers)]
-    assert sum(bool(part["held"]) for part in parts) == state["workers"] == 2
-    assert_whole(parts, history, state["buffer"]["closed"])
+    runners = [load_own_runner(storage, *saved, rank, workers) for rank in range(workers)]
+    assert_whole(runners, history, state["buffer"]["closed"])
 
 
 def test_one_process_scores_what_was_waiting_as_if_it_had_seen_it_all(storage, history):

@@ -23,7 +23,6 @@ from eddywatch.consumers.service.recovery import outbox
 from eddywatch.stream.io.arrow import from_ipc
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import Transactions
 from tests.consumers.service.simulation.cluster import JOURNAL, Source
 from tests.consumers.service.simulation.real_stories import small_story, town_with_changes
 from tests.consumers.service.simulation.stories import START_US, in_turn, toy_story
@@ -71,6 +70,8 @@ def leaves(state, path=""):
             return {k: v for key, each in items for k, v in leaves(each, f"{path}/{key}").items()}
         case np.ndarray() if state.dtype == np.uint8 and state[:4].tobytes() == ARROW_STREAM:
             return {path: repr(from_ipc(state).to_pydict())}
+        case np.ndarray() if state.dtype.names:  # a restore links a hash table's rows afresh
+            return leaves({n: state[n] for n in state.dtype.names if n != "next"}, path)
     return {path: pack({"value": state})}
 
 
@@ -237,4 +238,4 @@ def test_losing_the_models_with_the_folder_loses_and_repeats_no_alert(
     assert "is not in --state-dir" in caplog.text
     assert len({alert["model"] for alert in before}) == 2
     assert len(before) < len(ids) == len(set(ids))
-    assert [alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]] == ids
+    assert {alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]} == {*ids}
