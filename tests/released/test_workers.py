@@ -91,4 +91,5 @@ def test_one_process_scores_what_was_waiting_as_if_it_had_seen_it_all(storage, h
     for window in map(Window, history, history.values()):
         (expected,) = unbroken.push(window)
         if window.index > state["buffer"]["closed"]:
-            assert resumed.push(window)[0].score == pytest.approx(expected.score, abs=1e-4)
+            scores = resumed.push(window)[0].detectors["specae"]
+            assert scores == pytest.approx(expected.detectors["specae"], abs=1e-4)

@@ -23,7 +23,8 @@ def interrupted(story, folder, how, windows):
     """A world whose process was stopped or killed after so many triggers, with records waiting."""
 
     def fault(step):
-        triggers = [entry for entry in world.cluster.entries() if entry.trigger]
+        steps = [step for entry in world.cluster.entries() for step in entry.steps]
+        triggers = [each for each in steps if each.trigger]
         is_time = len(triggers) >= windows and world.cluster.entries()[-1].waiting
         return how if step == "after a commit" and is_time else None
 
