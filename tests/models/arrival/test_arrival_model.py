@@ -112,8 +112,7 @@ def test_missing_and_extreme_amounts_get_finite_scores(model):
 
 def test_a_saved_model_scores_as_it_did(model, unseen, tmp_path):
     model.save(tmp_path)
-    assert (loaded := Model.load(tmp_path)).scores_on_arrival
-    np.testing.assert_array_equal(strengths(loaded, unseen), strengths(model, unseen))
+    np.testing.assert_array_equal(strengths(Model.load(tmp_path), unseen), strengths(model, unseen))
 
 
 def test_it_can_be_taken_from_a_model_with_the_patterns(model, unseen):

@@ -104,10 +104,9 @@ def test_a_late_self_transfer_does_not_rewind_the_accounts_last_time():
     assert last(GraphStore(DAY_US), rows, "sender.pause_s") == 3600
 
 
-def test_a_payment_that_is_dated_far_ahead_does_not_erase_its_accounts_or_their_pair():
-    play(store := GraphStore(DAY_US), [*at(0, 1, 2), Close(FIRST), *at(4000 * DAY_US)])
-    names = "transaction.pair_count", "sender.age_s"
-    assert last(store, at(DAY_US), *names) == [4, 86_400]
+def test_a_time_far_ahead_of_its_window_does_not_erase_its_accounts_or_their_pair():
+    (store := GraphStore(DAY_US)).push(window_of(FIRST, at(0, 1, 2, 4000 * DAY_US)))
+    assert last(store, at(DAY_US), "transaction.pair_count", "sender.age_s") == [4, 86_400]
 
 
 @pytest.mark.parametrize("party", [SENDER, RECEIVER])
@@ -134,11 +133,13 @@ def test_a_label_that_comes_weeks_later_replaces_the_first_whatever_the_window(
     assert (pair, account) == (findings, pytest.approx(findings / 2, abs=0.02))
 
 
-def test_a_payment_that_is_dated_far_ahead_makes_no_label_count_weeks_early():
-    (paid,) = at(0)
-    events = [paid, Close(FIRST), Label(paid, True, START_US + 20 * DAY_US)]
-    play(store := GraphStore(DAY_US), [*events, *at(4000 * DAY_US, src="X", dst="Y")])
-    assert last(store, at(DAY_US), "transaction.pair_fraud") == 0
+def test_a_label_counts_from_the_first_window_that_begins_after_it_is_known():
+    (paid,), store = at(0), GraphStore(DAY_US)
+    play(store, [paid, Label(paid, True, START_US + DAY_US)])
+    known = [
+        last(store, at(ts_us), "transaction.pair_fraud") for ts_us in (2 * DAY_US - 1, 2 * DAY_US)
+    ]
+    assert known == [0, 1]
 
 
 def test_after_a_silence_longer_than_the_horizon_times_are_believed_as_in_a_replay():
