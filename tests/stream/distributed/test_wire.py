@@ -7,7 +7,6 @@ from typing import get_args
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from numpy.typing import NDArray
@@ -34,6 +33,7 @@ PROCEDURES = {
     if isinstance(kind, type)
     for procedure in procedures_of(kind)
 }
+KEEP_THEIR_RESULTS = {"runner.score"}  # each worker has its own part of a scored window
 
 
 def plain(value):
@@ -43,8 +43,6 @@ def plain(value):
             return Tensor, plain(value.detach().numpy())
         case np.ndarray():
             return value.dtype, value.shape, value.tobytes()
-        case pa.Table():
-            return value.schema, plain(value.to_pydict())
         case dict():
             return type(value), {key: plain(each) for key, each in value.items()}
         case list() | tuple():
@@ -95,10 +93,11 @@ def test_the_search_finds_the_procedures_of_each_module():
 @pytest.mark.parametrize("name", PROCEDURES)
 def test_a_procedures_arguments_and_result_arrive_as_they_were(examples, name):
     procedure = PROCEDURES[name]
-    for which, result in enumerate(examples[procedure.result]):
+    returned = type(None) if name in KEEP_THEIR_RESULTS else procedure.result
+    for which, result in enumerate(examples[returned]):
         arguments = tuple(examples[kind][which] for kind in get_args(procedure.arguments))
         assert plain(sent(arguments, procedure.arguments)) == plain(arguments)
-        assert plain(sent(result, procedure.result)) == plain(result)
+        assert plain(sent(result, returned)) == plain(result)
 
 
 @pytest.mark.parametrize(
@@ -129,12 +128,6 @@ def test_numpys_scalars_arrive_as_pythons():
     assert plain(sent(scalars, tuple[int, float, float, bool])) == plain((-3, 0.5, np.nan, True))
 
 
-def test_a_slice_of_a_table_arrives_without_the_rest():
-    table = day(0, *["A>B 5"] * 500).transactions.table
-    assert plain(sent(table.slice(3, 2), pa.Table)) == plain(table.slice(3, 2))
-    assert len(wire.encode(table.slice(3, 2))) < len(wire.encode(table)) / 10
-
-
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -146,8 +139,6 @@ def test_a_slice_of_a_table_arrives_without_the_rest():
         (7, NDArray[np.int64]),
         (("<i8", [3], bytes(16)), Tensor),
         (("no dtype", [1], bytes(8)), Tensor),
-        (b"not Arrow", pa.Table),
-        (b"", pa.Table),
     ],
 )
 def test_a_message_of_another_type_is_refused(value, expected):
@@ -158,13 +149,6 @@ def test_a_message_of_another_type_is_refused(value, expected):
 def test_so_is_one_that_is_cut_short():
     with pytest.raises(msgspec.DecodeError):
         wire.decode(wire.encode(Labels.none())[:-1], Labels)
-
-
-def test_so_is_a_table_whose_offsets_point_past_its_text():
-    data = wire.encode(pa.table({"name": ["abc", "defg"]}))
-    offsets, wrong = (np.int32([0, second, 7]).tobytes() for second in (3, 1 << 20))
-    with pytest.raises(msgspec.DecodeError, match="offset"):
-        wire.decode(data.replace(offsets, wrong), pa.Table)
 
 
 @pytest.mark.parametrize("dtype", ["O", "O,i8", "U2"])
@@ -191,9 +175,8 @@ def test_a_pickle_is_refused_and_runs_nothing(tmp_path):
         for expected in procedure.arguments, procedure.result:
             with pytest.raises(msgspec.DecodeError):
                 wire.decode(pickled, expected)
-    for value, expected in (pickled, pa.Table), (("O", [1], pickled), np.ndarray):
-        with pytest.raises(msgspec.DecodeError):
-            sent(value, expected)
+    with pytest.raises(msgspec.DecodeError):
+        sent(("O", [1], pickled), np.ndarray)
     with pytest.raises(NotImplementedError, match="Touch cannot be sent"):
         wire.encode(Touch(path))
     assert not path.exists()

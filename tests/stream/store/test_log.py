@@ -129,7 +129,9 @@ class TestTrimming:
         assert [id for id, *_ in batch.log.records(batch.positions)] == [row.id for row in rows]
 
     @pytest.mark.parametrize("days", [-5000, 5000])
-    def test_a_wrong_time_does_not_empty_it(self, days):
+    def test_a_wrong_time_does_not_empty_it(self, monkeypatch, days):
+        monkeypatch.setattr("eddywatch.stream.store.store._CLOCK_EDGES", 48)  # a median of three
+
         def wrong(hour):
             return [Row(f"wrong{hour}", "X", "Y", (FIRST + days) * DAY_US)] * (hour % 11 == 0)
 
