@@ -3,8 +3,11 @@
 import numpy as np
 import torch
 
+from eddywatch.models.explain.evidence import legs_at
+from eddywatch.models.explain.history import Subject
 from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
+from eddywatch.stream.edges import SENDER
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import unpack
 from eddywatch.stream.store.store import GraphStore
@@ -13,17 +16,23 @@ from eddywatch.stream.transactions import Transactions, Window
 
 @torch.inference_mode()
 def validate(model: Model) -> None:
-    """Raises ValueError for numbers that are not finite, and whatever scoring with it raises."""
+    """Raises ValueError for numbers that are not finite, and whatever scoring with it raises.
+
+    This also has the store's loops compiled, so that no live transaction waits for that.
+    """
     if not _is_finite(unpack(model.data)):
         raise ValueError("some of its weights are not finite")
-    cpu, senders = torch.device("cpu"), ["A", "B", "C", "A"]
-    payments = Transactions.of([*"1234"], senders, [*"BCAD"], range(4), [100, 95, 90, np.nan])
-    cut = GraphStore(model.window_us, model.memory).push(Window(0, payments))
-    snapshot, arrival = LiveGraph(model.window_us, cpu).advance(cut), model.arrival_scorer()
-    if not Scorer(model, cpu).score_if_finite(snapshot):
+    cpu, store = torch.device("cpu"), GraphStore(model.window_us, model.memory)
+    store.wait_for_labels(0)
+    store.push(Window(-1, Transactions.of(["0"], ["D"], ["A"], ts_us=-1, label=1)))
+    payments = Transactions.of([*"1234"], [*"ABCA"], [*"BCAD"], range(4), [100, 95, 90, np.nan])
+    cut, arrival = store.push(Window(0, payments)), model.arrival_scorer()
+    if not Scorer(model, cpu).score_if_finite(LiveGraph(model.window_us, cpu).advance(cut)):
         raise ValueError("its scores are not finite")
     if arrival and not arrival.score(cut.batch).fused.strength.isfinite().all():
         raise ValueError("its arrival scores are not finite")
+    (leg,) = legs_at(cut.log, [1])
+    Subject(leg, cut.batch.features[0], cut.log, cut.horizon_us, ()).earlier(SENDER)
 
 
 def _is_finite(value: object) -> bool:

@@ -44,8 +44,8 @@ class Evaluation:
     alerts: int
     alerts_on_fraud: int
     results: dict[str, dict[str, float]]
-    """Each measure, for `blend`, each detector, and the baselines `degree` and `lightgbm`.
-    NaN where the labels do not allow it."""
+    """Each measure, for `blend`, `arrival_score`, each detector, and the baselines `degree` and
+    `lightgbm`. NaN where the labels do not allow it."""
 
 
 class Backtest:
@@ -88,7 +88,7 @@ class Backtest:
             alerted.append(np.isin(rows.payment_keys, result.alerted.payment_keys))
             if is_test:
                 observe(result)
-        self._run_baselines(plan)
+        self._run_baselines(plan.of_latest)
         label, test, alert = map(np.concatenate, (labels, tested, alerted))
         return Evaluation(
             test_from=format_instant(self._test_from_us),
@@ -107,7 +107,7 @@ class Backtest:
         for window in self._track(self._windows(), "Replaying", self._count):
             (result,) = engine.push(window)
             if result.index >= self._validation_from:
-                for name, scores in {"blend": result.score, **result.detectors}.items():
+                for name, scores in _scores_of(result, model).items():
                     self._scores[name].append(scores)
                 yield result
 
@@ -213,3 +213,8 @@ class Backtest:
             at_budget = {"precision_at_budget": precision_at(label[test], scores[test], share)}
             results[name] = quality(label[tested], scores[tested], threshold) | at_budget
         return results
+
+
+def _scores_of(result: Result, model: Model) -> dict[str, Column]:
+    on_arrival = {"arrival_score": result.arrival_score} if model.scores_on_arrival else {}
+    return {"blend": result.score, **on_arrival, **result.detectors}

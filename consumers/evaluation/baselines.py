@@ -18,10 +18,9 @@ def train_lightgbm(windows: Iterable[Window], recipe: Recipe, plan: Plan) -> Tre
     parts: dict[bool, list[LabelledRows]] = {False: [], True: []}
     limit = ROWS_KEPT // len(plan.studied)
     with seeded(recipe.seed):
-        for snapshot in recipe.snapshots(windows, labelled=True):
-            if snapshot.index >= plan.studied[0]:
-                examples = LabelledRows.drawn(tabulate(snapshot), plan.labels_of(snapshot), limit)
-                parts[snapshot.index >= plan.validation_from].append(examples)
+        for snapshot in recipe.snapshots(windows, labelled=True, start=plan.studied[0]):
+            examples = LabelledRows.drawn(tabulate(snapshot), plan.labels_of(snapshot), limit)
+            parts[snapshot.index >= plan.validation_from].append(examples)
     teaching, validation = LabelledRows.join(parts[False]), LabelledRows.join(parts[True])
     rounds = Trees.fit(teaching, validation, recipe.seed).rounds
     return Trees.fit(LabelledRows.join([teaching, validation]), rounds, recipe.seed)

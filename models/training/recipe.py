@@ -16,12 +16,15 @@ from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.store.memory import DEFAULT_CAPACITY, GraphMemory
 from eddywatch.stream.store.open_windows import Cut
-from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.store.store import BLOCK, GraphStore
+from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Window
 
 Item = TypeVar("Item")
 Windows: TypeAlias = Callable[[], Iterable[Window]]
 """Gives the same windows each time that it is called."""
+
+_FADED = 1000  # windows, after which the graph's sums keep a billionth of a transaction
 
 
 class Track(Protocol):
@@ -84,13 +87,26 @@ class Recipe:
         names = registry.expand(self.detectors)
         return [new_detector(name, self.features, options.get(name, {})) for name in names]
 
-    def cuts(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Cut]:
-        """The windows through a new store, as the engine will take them."""
+    def cuts(
+        self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER
+    ) -> Iterator[Cut]:
+        """The windows through a new store, as the engine will take them.
+
+        Those long before `start` are cut many at a time, which is quicker. By then the graph has
+        only one thing left of them: that their accounts were seen.
+        """
         store = GraphStore(self.window_us, self.memory, self.capacity)
         store.wait_for_labels(self.label_delay_us if labelled else None)
-        return map(store.push, windows)
+        for window in windows:
+            store.take_in(window)
+            is_soon = window.index < store.windows.closed + store.spans.account_windows // 100
+            if not (window.index < start - _FADED and is_soon and store.windows.waiting < BLOCK):
+                yield store.cut(window.index, window.last_swept)
 
-    def snapshots(self, windows: Iterable[Window], *, labelled: bool) -> Iterator[Snapshot]:
-        """The same, and then through a new live graph."""
-        graph = LiveGraph(self.window_us, self.device)
-        return map(graph.advance, self.cuts(windows, labelled=labelled))
+    def snapshots(
+        self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER
+    ) -> Iterator[Snapshot]:
+        """The same through a new live graph, from window `start` on."""
+        cuts = self.cuts(windows, labelled=labelled, start=start)
+        snapshots = map(LiveGraph(self.window_us, self.device).advance, cuts)
+        return (snapshot for snapshot in snapshots if snapshot.index >= start)

@@ -42,8 +42,7 @@ class TrainingRun:
         start = self.plan.studied[0] if start is None else start
         labelled = self._knows_fraud and windows is None
         windows = self.track(windows or self._windows(), task, len(self.plan.indexes))
-        snapshots = self.recipe.snapshots(windows, labelled=labelled)
-        return (snapshot for snapshot in snapshots if snapshot.index >= start)
+        return self.recipe.snapshots(windows, labelled=labelled, start=start)
 
     def windows_without_duplicates(self) -> Iterator[Window]:
         return without_duplicates(self._windows())

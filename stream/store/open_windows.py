@@ -60,14 +60,13 @@ class OpenWindows:
         self.closed = NEVER
         """The index of the last window that closed."""
 
+        self.waiting = 0
+        """The number of transactions in the open ones."""
+
         self._horizon_us = horizon_us
         self._parts: dict[int, list[Batch]] = defaultdict(list)
         self._duplicates = Counter[int]()
         self._changes: list[FraudChanges] = []
-
-    @property
-    def waiting(self) -> int:
-        return sum(len(part) for parts in self._parts.values() for part in parts)
 
     def oldest_number(self, until: int) -> int | None:
         """Of the edges that wait in windows up to this one."""
@@ -77,6 +76,7 @@ class OpenWindows:
     def hold(self, index: int, batch: Batch, duplicates: int) -> None:
         """Merges parts of like size, so that a long trickle does not leave a batch a record."""
         self._duplicates[index] += duplicates
+        self.waiting += len(batch)
         if not len(batch):
             return
         parts, merged = self._parts[index], [replace(batch, log=_NO_LOG)]
@@ -106,6 +106,7 @@ class OpenWindows:
         last = max(self.closed, index if sweep is None else sweep)
         indexes = sorted(each for each in self._duplicates if each <= last)
         parts = [part for each in indexes for part in self._parts.pop(each, ())]
+        self.waiting -= sum(map(len, parts))
         duplicates = sum(map(self._duplicates.pop, indexes))
         return Cut(self.closed, moves_on, parts, log, self._horizon_us, duplicates, changes)
 
@@ -130,6 +131,7 @@ class OpenWindows:
         self._parts.clear()
         for index, saved in state["batches"]:
             self._parts[index] = [Batch.restored(saved, self._horizon_us)]
+        self.waiting = sum(len(each) for (each,) in self._parts.values())
 
 
 def waiting_in(state: State) -> Transactions:

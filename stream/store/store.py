@@ -157,10 +157,14 @@ class GraphStore:
         cut = self.windows.cut(index, sweep, self.log)
         return replace(cut, account_windows=account_windows, shortfall_us=self.shortfall_us)
 
-    def push(self, window: Window) -> Cut:
-        """A whole window, with no arrival pass."""
+    def take_in(self, window: Window) -> None:
+        """Adds and holds a window's transactions, with no arrival pass."""
         for piece in self.split(in_arrival_order(window.transactions), window.index):
             self.hold(piece, self.add(piece))
+
+    def push(self, window: Window) -> Cut:
+        """`take_in`, and then `cut`."""
+        self.take_in(window)
         return self.cut(window.index, window.last_swept)
 
     def begin_state(self) -> Callable[[], State]:
