@@ -14,8 +14,9 @@ from eddywatch.stream.times import DAY_US
 from tests.streams import town
 
 
-def engine_for(model=None, **settings):
-    return Engine(EngineSettings(**{"device": "cpu"} | settings), DAY_US, model)
+def engine_for(model=None, *, window_us=DAY_US, background=None, **settings):
+    settings = EngineSettings(**{"device": "cpu"} | settings)
+    return Engine(settings, window_us, model, background=background)
 
 
 def run(engine, windows):
@@ -26,9 +27,16 @@ def alerts_of(results):
     return [alert for result in results for alert in result.alerts]
 
 
-def remembering(model, accounts=None, pairs=None):
+def remembering(model, accounts=None, pairs=None, horizon_us=None):
     """The model, as if it had been trained with this memory."""
-    return Model(pack(unpack(model.data) | {"memory": {"accounts": accounts, "pairs": pairs}}))
+    memory = {"accounts": accounts, "pairs": pairs, "horizon_us": horizon_us}
+    return Model(pack(unpack(model.data) | {"memory": memory}))
+
+
+def without_arrival_pass(model):
+    """The model as format 1 had it: it has patterns, and scores only when a window closes."""
+    model = model.only([name for name in model.detectors if name != "arrival"])
+    return Model(pack(unpack(model.data) | {"arrival": None}))
 
 
 def _trained(windows, use_labels):
