@@ -33,6 +33,11 @@ def remembering(model, accounts=None, pairs=None, horizon_us=None):
     return Model(pack(unpack(model.data) | {"memory": memory}))
 
 
+def with_window(model, window_us):
+    """The model, as if it had been trained on such windows. The arrival pass cannot tell."""
+    return Model(pack(unpack(model.data) | {"window_us": window_us}))
+
+
 def without_arrival_pass(model):
     """The model as format 1 had it: it has patterns, and scores only when a window closes."""
     model = model.only([name for name in model.detectors if name != "arrival"])

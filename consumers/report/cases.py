@@ -36,7 +36,7 @@ KINDS = {
     "structuring": "Structuring",
 }
 _OTHER = "Unusual activity"
-_WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"])
+_WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"], KINDS["gather_scatter"])
 _MOST_JOINED_ACCOUNTS = 12
 _MOST_MARKED = 1000  # alerted transactions, to mark them in the evidence
 
@@ -65,8 +65,8 @@ class Case:
     """Counts all its alerts, including those that are not kept."""
 
     alerts: list[Alert] = field(default_factory=list)
-    """The kept alerts: cycles and scatter-gathers first, and then by score. A closed cycle says
-    more than the chain that it was before."""
+    """The kept alerts: whole shapes first, and then by score. A closed cycle says more than the
+    chain that it was before, and a gather-scatter more than its fan-in."""
 
     _latest: deque[Payment] = field(default_factory=lambda: deque(maxlen=_MOST_MARKED))
 

@@ -5,10 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import fmean
 
 COLUMN, ROW, STEP = 256, 36, 68
-_LONGEST_WALK = 8
+_LONGEST_WALK = 12  # as many accounts as the longest trail has senders
+_MOST_WALKS = 2000  # a trail has few, and a tangle has more than there is time to list
 
 Pair = tuple[str, str]
 
@@ -28,7 +30,7 @@ def arrange(pairs: Sequence[Pair], alerted: Pair, suspect: str, shape: str | Non
     `pairs` are distinct and in time order. A ring or a chain ends with the `alerted` pair.
     """
     src, dst = alerted
-    walks = sorted(_walks_to(src, pairs), key=len, reverse=True)
+    walks = sorted(islice(_walks_to(src, pairs), _MOST_WALKS), key=len, reverse=True)
     ring = next((walk for walk in walks if walk[0] == dst), [])
     if shape == "ring" and len(ring) >= 3:
         return Layout(_with_others_beside(_circle(ring), pairs), ring)
@@ -51,7 +53,8 @@ def _walks_to(account: str, pairs: Sequence[Pair], rest: Sequence[str] = ()) -> 
 
 
 def _circle(ring: Sequence[str]) -> dict[str, complex]:
-    radius, turn = 96 + 12 * len(ring), math.tau / len(ring)
+    """A large one leaves room for an amount between each two accounts."""
+    radius, turn = max(96 + 12 * len(ring), 30 * len(ring)), math.tau / len(ring)
     return {each: cmath.rect(radius, n * turn - math.pi / 2) for n, each in enumerate(ring)}
 
 

@@ -22,6 +22,8 @@ MOST_SHOWN = 12
 # As shares of the horizon. By default they are three days, one day and three minutes.
 _RECENT, _BRIEF, _HASTY = 0.3, 0.1, 0.0002
 
+_ROUNDING_US = SECOND_US  # the store keeps ages and pauses in single precision
+
 _SENT, _PAID, _OTHERS = ("sent", "received"), ("paid", "earned"), ("receiver", "sender")
 
 
@@ -58,8 +60,9 @@ def overview(subject: Subject, party: int, opening: str) -> Reason:
     account = subject.leg.party(party)
     others = len({*ends[sent, RECEIVER].tolist(), *ends[received, SENDER].tolist()} - {account.key})
     is_cut = MOST_COUNTED in (len(sent), len(received))
+    reach = span(subject.reach_us(party, horizon_us))
     text = (
-        f"{opening}: in the last {span(horizon_us)} it sent {_counted(len(sent), 'payment')} and"
+        f"{opening}: in the last {reach} it sent {_counted(len(sent), 'payment')} and"
         f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,},"
         f" with {'at least ' * is_cut}{count(others, 'counterparty')}"
     )
@@ -145,11 +148,15 @@ def _timing(subject: Subject, role: int) -> Reason | None:
     account, edge = subject.leg.party(role), subject.leg.edge
     if not (edge["previous"][role] or edge["opposite"][role]) and not edge["age_s"][role]:
         return Reason("new_account", f"{account} has no earlier history on record", [account])
+    # Both figures mislead where times came out of order, so the log must bear them out.
     if (age_us := round(float(edge["age_s"][role]) * SECOND_US)) < _RECENT * subject.horizon_us:
+        before = subject.previous(role)
+        if before and abs(subject.leg.ts_us - before.ts_us) > age_us + _ROUNDING_US:
+            return None
         text = f"{account}'s history on record began within {span(age_us)} of this"
         return Reason("new_account", text, [account])
     pause_us = round(float(subject.of_party(role)["pause_s"]) * SECOND_US)
-    if pause_us >= subject.horizon_us:
+    if pause_us >= subject.horizon_us and subject.was_silent(role, pause_us - _ROUNDING_US):
         text = f"{account} had been silent for at least {span(pause_us, math.floor)}"
         return Reason("dormant_account", text, [account])
     return None

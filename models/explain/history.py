@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from eddywatch.models.explain.evidence import Leg, legs_at
 from eddywatch.stream.compiled import compiled
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import NONE, follow, latest_of
 from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
 from eddywatch.stream.store.log import EdgeLog
@@ -46,9 +47,20 @@ class Subject:
         """The positions of a party's transactions in this role, in time order. They go back this
         far from its latest, or to the subject if that is further."""
         edges, last = self.log.edges, self.latest[party]
-        since_us = min(int(edges["ts_us"][last.position]) - span_us, self.leg.ts_us)
+        since_us = int(edges["ts_us"][last.position]) - self.reach_us(party, span_us)
         found = _walk(edges, *last, role, since_us)[::-1]
         return found[edges["ts_us"][found].argsort(kind="stable")]
+
+    def reach_us(self, party: int, span_us: int) -> int:
+        """How far back `recent` goes."""
+        latest_us = int(self.log.edges["ts_us"][self.latest[party].position])
+        return max(span_us, latest_us - self.leg.ts_us)
+
+    def was_silent(self, party: int, span_us: int) -> bool:
+        """Whether all that came before this one, for this party, is more than so much older."""
+        edges, at, since_us = self.log.edges, self.leg.position, self.leg.ts_us - span_us
+        found = (_walk(edges, at, party, role, since_us) for role in (SENDER, RECEIVER))
+        return all((each == at).all() for each in found)
 
     def earlier(self, party: int) -> NDArray[np.int64]:
         """The positions of those that a party had before this one, in the same role."""
@@ -73,7 +85,8 @@ def usual_count(faded_count: float, age_us: float, span_us: int) -> float:
 def _walk(edges: Records, last: int, party: int, role: int, since_us: int) -> NDArray[np.int64]:
     """Newest first."""
     found, count = np.empty(MOST_COUNTED, np.int64), 0
-    position = latest_of(edges, last, party, role)
+    is_to_itself = edges[last].ends[SENDER] == edges[last].ends[RECEIVER]
+    position = last if is_to_itself else latest_of(edges, last, party, role)
     for _ in range(MOST_COUNTED):
         if position == NONE or edges[position].clock_us < since_us:
             break

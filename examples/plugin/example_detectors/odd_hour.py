@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from eddywatch.models.detector import Detection, DetectorInput, StreamDetector
 from eddywatch.models.base_detector import DetectorOptions
+from eddywatch.models.detector import Detection, DetectorInput, StreamDetector
 from eddywatch.models.explain.evidence import Leg, Reason
 from eddywatch.models.training.run import TrainingRun
 from eddywatch.stream.graph.snapshot import Snapshot

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from eddywatch.consumers.alerts.allowing import AllowList
@@ -12,20 +14,19 @@ def read(tmp_path, text):
 
 def test_a_listed_account_raises_no_alerts_until_its_entry_expires(village, plain_model, tmp_path):
     def involving(results):
-        alerts = [each["transaction"] for each in alerts_of(results)]
-        return [each["ts"] for each in alerts if account in (each["src"], each["dst"])]
+        alerts = [(each["transaction"], each["stage"]) for each in alerts_of(results)]
+        return [(paid["ts"], stage) for paid, stage in alerts if account in paid.values()]
 
     windows = village[0][:4]
-    account = max(
-        set(windows[0].transactions["dst"]), key=list(windows[0].transactions["dst"]).count
-    )
-    before = involving(run(engine_for(plain_model, alert_threshold=0.5), windows))
-    engine = engine_for(plain_model, alert_threshold=0.5)
+    ((account, _),) = Counter(windows[0].transactions["dst"]).most_common(1)
+    before = involving(run(engine_for(plain_model, alert_threshold=0.3), windows))
+    engine = engine_for(plain_model, alert_threshold=0.3)
     engine.allow(
         read(tmp_path, f'[[allow]]\naccount = "{account}"\nreason = "a shop"\nexpires = 2025-01-07')
     )
     results = run(engine, windows)
-    assert involving(results) == [ts for ts in before if ts >= "2025-01-08"]
+    assert involving(results) == [(ts, stage) for ts, stage in before if ts >= "2025-01-08"]
+    assert {stage for ts, stage in before if ts < "2025-01-08"} == {"arrival", "window"}
     assert sum(result.suppressed for result in results) == len(before) - len(involving(results)) > 0
 
 

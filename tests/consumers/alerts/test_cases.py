@@ -1,14 +1,15 @@
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
-from eddywatch.consumers.alerts import candidates, cases, policy
+from eddywatch.consumers.alerts import candidates, cases
 from eddywatch.consumers.alerts.cases import Cases
 from eddywatch.consumers.alerts.explaining import explain
-from eddywatch.stream.times import DAY_US
+from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window
-from tests.streams import Row, window_of
-from tests.trained import alerts_of, engine_for, run
+from tests.streams import FIRST, Row, transactions_of, window_of
+from tests.trained import alerts_of, engine_for, run, with_window
 
 
 def planted(windows, payments):
@@ -58,6 +59,50 @@ def test_the_alert_on_a_ring_tells_its_story(alerts_on):
     assert alert["accounts"][:4] == ["F", "D", "B", "C"]
 
 
+@pytest.mark.parametrize("hops", [4, 7, 12])
+@pytest.mark.parametrize("window_us", [DAY_US, HOUR_US], ids=["1d", "1h"])
+def test_a_chain_that_closes_to_a_ring_alerts_at_once(village, model, window_us, hops):
+    """The hops come an hour apart, and the chain must not use up its case's alerts."""
+    model = with_window(model.only(["arrival", "patterns"]), window_us)
+    engine, (*past, today) = engine_for(model, window_us=window_us, alert_rate=0.02), village[0][:16]
+    for each in past:
+        engine.push(Window((each.index + 1) * DAY_US // window_us - 1, each.transactions))
+    alerts, names = [], [f"R{n % hops}" for n in range(hops + 1)]
+    for hop, ends in enumerate(pairwise(names)):
+        paid = Row(f"hop {hop}", *ends, today.index * DAY_US + hop * HOUR_US, 40_000 * 0.99**hop)
+        alerts += (last := engine.score(transactions_of([paid])).alerts)
+        if window_us == HOUR_US:
+            engine.close(paid.ts_us // window_us)
+            alerts += engine.decide().alerts
+    assert [(each["stage"], each["reasons"][0]["code"]) for each in last] == [("arrival", "cycle")]
+    assert 1 < len(alerts) <= cases.ALERTS_PER_CASE
+    assert len({each["case_id"] for each in alerts}) == 1
+
+
+def test_both_passes_share_the_cases_and_the_limit_on_each(village, model):
+    alerts = alerts_of(run(engine_for(model, alert_rate=0.05), village[0]))
+    stages = Counter(case for case, _ in {(each["case_id"], each["stage"]) for each in alerts})
+    assert max(stages.values()) == 2
+    daily = Counter((each["case_id"], each["window"]["start"]) for each in alerts)
+    assert max(daily.values()) == cases.ALERTS_PER_CASE
+
+
+def test_a_wrong_clock_keeps_no_later_case_open(plain_model):
+    engine = engine_for(plain_model.only(["arrival", "patterns"]), alert_threshold=1e-9)
+
+    def case_of(src, dst, day):
+        paid = Row(f"{src} {day}", src, dst, (FIRST + day) * DAY_US, 50.0)
+        (alert,) = engine.score(transactions_of([paid])).alerts
+        return alert["case_id"]
+
+    engine.push(window_of(FIRST - 1, []))
+    case_of("X", "Y", 3000)
+    first = case_of("A", "B", 0)
+    assert case_of("A", "B", 1) == first
+    run(engine, [window_of(FIRST + day, []) for day in (0, 1, 60)])
+    assert case_of("A", "B", 61) != first
+
+
 def test_two_rings_through_one_hub_are_two_cases(alerts_on, village):
     ((hub, _),) = Counter(
         name for each in village[0] for name in each.transactions["dst"]
@@ -73,7 +118,7 @@ def test_one_large_case_does_not_use_up_the_budget(alerts_on):
     alerts = alerts_on(out + back + ring(20, "FDBC", 1000), rate=0.01)
     counts = Counter(alert["case_id"] for alert in alerts)
     assert len(counts) >= 2
-    assert max(counts.values()) <= 4
+    assert max(counts.values()) <= cases.ALERTS_PER_CASE
 
 
 def test_a_flood_of_one_case_neither_hides_another_nor_is_explained_row_by_row(
@@ -90,7 +135,7 @@ def test_a_flood_of_one_case_neither_hides_another_nor_is_explained_row_by_row(
     flood = [(24, "BIG", f"m{n}", 9000 + n) for n in range(250)]
     alerts = alerts_on(flood + [(24, "S", f"t{n}", 9100 + 130 * n) for n in range(3)], rate=0.01)
     assert {alert["transaction"]["src"] for alert in alerts} == {"BIG", "S"}
-    assert senders["BIG"] == policy.ALERTS_PER_CASE
+    assert senders["BIG"] <= 2 * cases.ALERTS_PER_CASE  # in each pass
 
 
 def test_one_bystander_does_not_join_cases():
@@ -107,5 +152,5 @@ def test_cases_close_and_are_bounded(monkeypatch):
     known.file("later", range(2000, 2200), now=5)
     known.expire(now=6)
     assert len(known.state()["members"]) == 300
-    known.expire(now=cases.OPEN_WINDOWS)
+    known.expire(now=cases.OPEN_PERIODS)
     assert (known.find([199]), known.find([2000])) == (None, "later")

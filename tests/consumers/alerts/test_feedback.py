@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from eddywatch.consumers.alerts import feedback
-from eddywatch.consumers.alerts.policy import BANDIT_SHARE
+from eddywatch.consumers.alerts.choosing import BANDIT_SHARE
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
@@ -75,9 +75,35 @@ def test_a_verdict_on_an_unknown_or_forgotten_alert_is_handed_back(
 ):
     monkeypatch.setattr(feedback, "MOST_REMEMBERED", 3)
     engine = engine_for(plain_model, alert_threshold=0.9)
-    first, *_, last = alerts_of(engine.push(village[0][0]))
+    alerts = alerts_of(engine.push(village[0][0]))
+    first, *_, last = sorted(alerts, key=lambda alert: alert["transaction"]["ts"])
     verdicts = [
         Verdict(name, True, 0, "") for name in ("nonsense", first["alert_id"], last["alert_id"])
     ]
     engine.learn(Labels.none(), verdicts)
     assert engine.push(village[0][1])[0].unmatched == verdicts[:2]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_verdict_on_an_alert_whose_window_is_still_open_counts(village, labelled_model, restarts):
+    """It falls due as the next window begins, which is before this one closes."""
+    today, tomorrow = (each.transactions.without_labels() for each in village[0][:2])
+    index = village[0][0].index
+
+    def outcome(words):
+        engine = engine_for(labelled_model, alert_threshold=1e-9)
+        alerts = engine.score(today).alerts
+        known_us = (index + 1) * DAY_US - 1
+        verdicts = [Verdict(a["alert_id"], word, known_us, "") for word in words for a in alerts]
+        engine.learn(Labels.none(), verdicts)
+        scores = engine.score(tomorrow).score
+        if restarts:
+            state, engine = unpack(pack(engine.state())), engine_for(alert_threshold=1e-9)
+            engine.restore(state, labelled_model)
+        engine.close(index)
+        assert not engine.decide().unmatched
+        return scores, engine.state()["policy"]["feedback"]["verdicts"]
+
+    (plain, none), (taught, counted) = outcome([]), outcome([False, True])
+    assert (none, counted) == (0, len(today))
+    assert not np.array_equal(taught, plain)

@@ -39,6 +39,7 @@ def test_the_schema_and_the_documented_example_are_valid():
 def test_alerts_fit_with_and_without_labels(model, village):
     alerts = valid_alerts(engine_for(model, alert_rate=0.02), village[0][:20])
     assert not any(alert["warm_up"] for alert in alerts)
+    assert {alert["stage"] for alert in alerts} == {"arrival", "window"}
 
 
 def test_alerts_fit_in_the_warm_up_and_without_amounts(village):
@@ -56,6 +57,7 @@ def test_alerts_fit_in_the_warm_up_and_without_amounts(village):
     [
         {"surplus": 1},
         {"score": 1.5},
+        {"stage": "later"},
         {"detectors": {"An other": 0.5}},
         {"transaction": EXAMPLE["transaction"] | {"ts": "2026-03-01 12:00"}},
         {"reasons": [EXAMPLE["reasons"][0] | {"code": "An other"}]},

@@ -14,13 +14,15 @@ SHAPES = {
     "cycle": ["FD", "DB", "BC", "CE", "EF"],
     "chain": ["AB", "BC", "CD", "DE"],
     "scatter_gather": ["AB", "AC", "AD", "BZ", "CZ", "DZ"],
+    "gather_scatter": ["AH", "BH", "CH", "HX", "HY", "HZ"],
+    "pass_through": ["AM", "MX", "MY"],
     "fan_in": [(f"payer {n}", "hub") for n in range(30)],
     "fan_out": [("hub", f"payee {n}") for n in range(6)],
     "structuring": ["AB"] * 6,
 }
 
 
-def alert(pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, suspect=None):
+def alert(pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, suspect=None, stage="arrival"):
     """On the last of these payments, which come a minute apart."""
     evidence = [
         {
@@ -35,6 +37,7 @@ def alert(pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, susp
     accounts = list(dict.fromkeys([suspect or pairs[0][0], *(end for p in pairs for end in p)]))
     return {
         "case_id": case,
+        "stage": stage,
         "transaction": evidence[-1],
         "accounts": accounts,
         "warm_up": False,

@@ -1,7 +1,8 @@
 import gc
 
-from eddywatch.consumers.report.cases import MOST_ALERTS, MOST_CASES, Case, TopCases, payment_of
+from eddywatch.consumers.report.cases import KINDS, MOST_ALERTS, MOST_CASES, Case, TopCases, payment_of
 from eddywatch.consumers.report.precision import LabelCounts
+from eddywatch.models import registry
 from tests.consumers.report.samples import SHAPES, alert
 
 
@@ -21,6 +22,17 @@ def test_a_chain_that_closes_is_one_case_shown_as_a_ring():
     (case,) = book.top()
     assert (case.kind, case.label_counts) == ("Cycle", LabelCounts(unlabelled=1, fraud=1))
     assert case.alerted == {("case-1/3", "C", "E"), ("case-1/4", "E", "F")}
+
+
+def test_a_fan_in_that_scatters_is_shown_as_a_gather_scatter():
+    case = Case("case-1")
+    case.add(alert(SHAPES["gather_scatter"][:3], "fan_in", score=0.9999))
+    case.add(alert(SHAPES["gather_scatter"], "gather_scatter", score=0.99))
+    assert case.kind == "Gather-scatter"
+
+
+def test_every_pattern_has_a_name():
+    assert set(KINDS) == set(SHAPES) == set(registry.expand(["patterns"]))
 
 
 def test_evidence_is_joined_from_overlapping_alerts_in_order_of_time():

@@ -1,11 +1,14 @@
 import random
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, permutations
+from string import ascii_uppercase
 
 import numpy as np
 import pytest
 
 from eddywatch.consumers.report.cases import Case
 from eddywatch.consumers.report.drawing import draw
+from eddywatch.consumers.report.layout import arrange
+from eddywatch.stream.store.trails import MOST_HOPS
 from tests.consumers.report.samples import SHAPES, alert
 
 
@@ -35,9 +38,36 @@ def test_a_cycle_is_a_ring_from_its_origin_at_the_top():
     ]
 
 
-def test_a_chain_is_a_line():
-    at = places(drawn(SHAPES["chain"], "chain"))
-    assert len({at[b] - at[a] for a, b in pairwise("ABCDE")}) == 1
+@pytest.mark.parametrize("hops", range(3, MOST_HOPS + 1))
+def test_a_ring_of_any_length_is_a_circle_with_room_for_its_amounts(hops):
+    names = [f"A-{n:08}" for n in range(hops)]
+    drawing = drawn([*pairwise([*names, names[0]])], "cycle", amount=12_345.0)
+    at, turn = places(drawing), 1j ** (4 / hops)
+    assert [at[b] / at[a] for a, b in pairwise(names)] == pytest.approx([turn] * (hops - 1))
+    assert not overlap([n.box for n in drawing.nodes] + [a.label for a in drawing.arrows])
+
+
+@pytest.mark.parametrize("hops", [4, MOST_HOPS])
+def test_a_chain_is_a_line(hops):
+    pairs = [*pairwise(ascii_uppercase[: hops + 1])]
+    at = places(drawn(pairs, "chain"))
+    assert len({at[b] - at[a] for a, b in pairs}) == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "senders", "middle", "receivers"),
+    [("pass_through", "A", "M", "XY"), ("gather_scatter", "ABC", "H", "XYZ")],
+)
+def test_money_through_one_account_goes_from_left_to_right(code, senders, middle, receivers):
+    at = places(drawn(SHAPES[code], code, suspect=middle))
+    (left,), (right,) = ({at[name].real for name in names} for names in (senders, receivers))
+    assert left < at[middle].real < right
+
+
+def test_a_tangle_is_not_searched_to_the_end_for_its_ring():
+    """It has some hundred million paths."""
+    pairs = [*permutations(ascii_uppercase[:12], 2)]
+    assert len(arrange(pairs, pairs[-1], "A", "ring").ring) >= 3
 
 
 @pytest.mark.parametrize("direct", [[], ["AZ"]])

@@ -68,6 +68,16 @@ def test_the_summary_counts_and_leaves_the_unlabelled_out_of_precision():
     assert "Unreviewed does not mean clean: 15.0% of transactions have no label" in text
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_alert_shows_its_stage(order):
+    stages = {"arrival": "on arrival", "window": "at its window\u2019s close"}
+    top, other = [*stages][::order]
+    alerts = [alert(["AB"], score=0.999, stage=top), alert(["AB", "BC"], score=0.9, stage=other)]
+    text = Parsed(page(result(alerts=alerts))).text
+    assert f"Alerted {stages[top]}." in text
+    assert f"score 0.9 {stages[other]}" in text
+
+
 def test_with_only_fraud_labelled_precision_is_a_floor_and_not_a_perfect_score():
     alerts = [alert(["AB"], case=f"case-{n}") for n in range(4)]
     html = page(result(alerts=alerts, label=[1] + [-1] * 9))
