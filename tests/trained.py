@@ -11,6 +11,7 @@ from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
+from eddywatch.stream.transactions import Transactions
 from tests.streams import town
 
 
@@ -25,6 +26,12 @@ def run(engine, windows):
 
 def alerts_of(results):
     return [alert for result in results for alert in result.alerts]
+
+
+def recorded(alerts):
+    """The decision, as the journal has it."""
+    paid = Transactions.from_records([alert["transaction"] for alert in alerts])
+    return dict(zip(paid.payment_keys.tolist(), (alert["stage"] for alert in alerts), strict=True))
 
 
 def remembering(model, accounts=None, pairs=None, horizon_us=None):

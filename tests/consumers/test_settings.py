@@ -46,6 +46,8 @@ def test_flags_come_before_the_environment_and_that_before_the_file(gather):
         ({"toml": "alert-rate = 0.1\nalert_rate = 0.2"}, "are the same setting"),
         ({"flags": {"alert_rate": "nan"}}, "--alert-rate"),
         ({"flags": {"window": "0s"}}, "--window: .* greater than 0"),
+        ({"flags": {"horizon": "0s"}}, "--horizon: .* greater than 0"),
+        ({"EDDYWATCH_CAPACITY": "10"}, "EDDYWATCH_CAPACITY: .* 1000"),
         ({"flags": {"detectors": "dominent"}}, "The nearest is dominant"),
         ({"flags": {"detector_options": "threshold=1"}}, "expected DETECTOR.KEY=VALUE, got 'thr"),
         ({"flags": {"detector_options": "cycle.legs"}}, "--detector-options: expected DETECTOR"),

@@ -119,7 +119,9 @@ def test_a_wrong_clock_earns_nothing(village, plain_model, settings):
     for window in village[0][:14]:
         ahead_us = (window.index + 1000) * DAY_US
         rings = [
-            Row(f"{hop}", f"{name}.{hop}", f"{name}.{(hop + 1) % 4}", ahead_us + n * HOUR_US, amount)
+            Row(
+                f"{hop}", f"{name}.{hop}", f"{name}.{(hop + 1) % 4}", ahead_us + n * HOUR_US, amount
+            )
             for ring in range(10)
             for hop in range(4)
             for name, n, amount in [(f"{window.index}.{ring}", hop, 3000 * 1.5**ring * 0.99**hop)]

@@ -64,7 +64,10 @@ def test_the_alert_on_a_ring_tells_its_story(alerts_on):
 def test_a_chain_that_closes_to_a_ring_alerts_at_once(village, model, window_us, hops):
     """The hops come an hour apart, and the chain must not use up its case's alerts."""
     model = with_window(model.only(["arrival", "patterns"]), window_us)
-    engine, (*past, today) = engine_for(model, window_us=window_us, alert_rate=0.02), village[0][:16]
+    engine, (*past, today) = (
+        engine_for(model, window_us=window_us, alert_rate=0.02),
+        village[0][:16],
+    )
     for each in past:
         engine.push(Window((each.index + 1) * DAY_US // window_us - 1, each.transactions))
     alerts, names = [], [f"R{n % hops}" for n in range(hops + 1)]

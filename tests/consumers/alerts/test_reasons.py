@@ -6,22 +6,27 @@ from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 
+import numpy as np
 import pytest
 import torch
 
-from eddywatch.consumers.alerts.candidates import Candidates
+from eddywatch.consumers.alerts.candidates import WindowCandidates
+from eddywatch.models import registry
 from eddywatch.models.explain.evidence import legs_at
-from eddywatch.models.explain.facts import FACTS, strangers_text
+from eddywatch.models.explain.facts import FACTS, MOST_SHOWN, overview, strangers_text
+from eddywatch.models.explain.history import MOST_COUNTED, Appearance, Subject
 from eddywatch.models.explain.wording import listed, money, roughly, span
 from eddywatch.models.scorer import Scorer
-from eddywatch.stream.edges import RECEIVER
-from eddywatch.stream.features import EDGE_FEATURES
+from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.store.edge import DUST
 from eddywatch.stream.store.memory import GraphMemory
-from eddywatch.stream.graph.subgraph import Subgraph
+from eddywatch.stream.store.order import in_arrival_order
+from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
-from tests.streams import CPU, day, snapshots
-from tests.trained import alerts_of, engine_for, run
+from tests.streams import CPU, FIRST, Row, arrive, day, snapshots, transactions_of
+from tests.trained import alerts_of, engine_for, run, without_arrival_pass
 
+PATTERNS = set(registry.expand(["patterns"]))
 UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 
@@ -29,41 +34,92 @@ def seconds(record):
     return datetime.fromisoformat(record["ts"]).timestamp()
 
 
-def whole(snapshot):
-    return Subgraph.of(snapshot, range(len(snapshot.edges)), snapshot.keys.tolist())
-
-
 def total(legs):
     return money(sum(leg["amount"] for leg in legs))
 
 
+def in_parts(hops):
+    """Each hop is a list of its parts."""
+    legs = [leg for hop in hops for leg in hop]
+    return total(legs) + f" in {len(legs)} parts" * (len(legs) > len(hops))
+
+
+def hops_of(legs):
+    hops = {}
+    for leg in legs:
+        hops.setdefault((leg["src"], leg["dst"]), []).append(leg)
+    return [*hops.values()]
+
+
+def stated_s(text, lead="within"):
+    """The least and the most that a span can have been before it was rounded up."""
+    number, unit = re.search(rf"{lead} ([\d,]+) (second|minute|hour|day)", text).groups()
+    return (int(number) - 1) * UNITS_S[unit], int(number) * UNITS_S[unit]
+
+
 def check_span(text, legs):
-    number, unit = re.search(r"within ([\d,]+) (second|minute|hour|day)", text).groups()
-    actual_s = max(map(seconds, legs)) - min(map(seconds, legs))
-    assert (int(number) - 1) * UNITS_S[unit] <= actual_s <= int(number) * UNITS_S[unit]
+    least_s, most_s = stated_s(text)
+    assert least_s <= max(map(seconds, legs)) - min(map(seconds, legs)) <= most_s
+
+
+def known_to(alert, records):
+    """Of an account's transactions, those that had come by the time of this alert."""
+    if alert["stage"] == "arrival":
+        return records[: records.index(alert["transaction"]) + 1]
+    return [each for each in records if seconds(each) < seconds({"ts": alert["window"]["end"]})]
+
+
+def before(record, records):
+    return records[: records.index(record)]
 
 
 def check_trail(text, legs, alert, past):
-    for came, left in itertools.pairwise(legs):
-        assert came["dst"] == left["src"]
-        assert 0.7 <= left["amount"] / came["amount"] <= 1.05
+    hops = hops_of(legs)
+    for came, left in itertools.pairwise(hops):
+        assert came[0]["dst"] == left[0]["src"]
+        assert (
+            0.7 <= sum(leg["amount"] for leg in left) / sum(leg["amount"] for leg in came) <= 1.05
+        )
     assert legs[-1] == alert["transaction"]
-    assert f"through {listed([leg['src'] for leg in legs[1:]])}" in text
-    assert ("returned to" in text) == (legs[0]["src"] == legs[-1]["dst"])
-    assert total(legs[-1:]) in text
+    assert f"through {listed([hop[0]['src'] for hop in hops[1:]])}" in text
+    assert "returned to" not in text or legs[0]["src"] == legs[-1]["dst"]
+    assert in_parts(hops[-1:]) in text
+    check_span(text, legs)
+
+
+def check_pass_through(text, legs, alert, past):
+    receipt, *payments = hops_of(legs)
+    source, mule = receipt[0]["src"], receipt[0]["dst"]
+    assert {hop[0]["src"] for hop in payments} == {mule}
+    assert text.startswith(f"{mule} received {in_parts([receipt])} from {source},")
+    assert f"sent {in_parts(payments)} on to" in text
+    assert all(hop[0]["dst"] in text for hop in payments)
+    if "a new sender" in text:
+        check_strange(receipt[0], past)
     check_span(text, legs)
 
 
 def check_scatter_gather(text, legs, alert, past):
     origin, spent, mules, passed, collector = re.match(
-        r"(\S+) spread (\S+) over (\d+) accounts, which passed (\S+) on to (\S+)", text
+        r"(\S+) spread (.+) over (\d+) accounts, which passed (.+) on to (\S+)", text
     ).groups()
     out, back = (
-        [leg for leg in legs if leg[end] == name]
+        hops_of([leg for leg in legs if leg[end] == name])
         for end, name in [("src", origin), ("dst", collector)]
     )
-    assert {leg["dst"] for leg in out} == {leg["src"] for leg in back}
-    assert (total(out), total(back), len(back)) == (spent, passed, int(mules))
+    assert {hop[0]["dst"] for hop in out} == {hop[0]["src"] for hop in back}
+    assert (in_parts(out), in_parts(back), len(back)) == (spent, passed, int(mules))
+    check_span(text, legs)
+
+
+def check_gather_scatter(text, legs, alert, past):
+    hub = text.split()[0]
+    came, left = ([leg for leg in legs if leg[end] == hub] for end in ("dst", "src"))
+    assert legs == came + left
+    assert f"gathered {total(came)} from {len(came)} new senders" in text
+    assert f"spread {total(left)} over {len(left)} new receivers" in text
+    for leg in legs:
+        check_strange(leg, past)
     check_span(text, legs)
 
 
@@ -72,16 +128,25 @@ def check_strangers(text, legs, alert, past):
         r"(\S+) (sent|received) ?(\S*) (?:to|from) (\d+) new", text
     ).groups()
     fan = [leg for leg in legs if leg["src" if verb == "sent" else "dst"] == hub]
-    assert (len(fan), total(fan)) == (int(number), amount) or (len(fan), amount) == (12, "")
+    assert (len(fan), total(fan)) == (int(number), amount) or (len(fan), amount) == (MOST_SHOWN, "")
     check_span(text, fan)
     for leg in fan:
-        check_first_contact(text, [], {"transaction": leg}, past)
+        check_strange(leg, past)
+    if "no earlier history" in text:
+        assert not before(fan[0], past[hub])
     for leg in legs:
         assert (
             leg in fan
             or f"{total([leg])} on to {leg['dst']}" in text
             or f"{total([leg])} from {leg['src']}" in text
         )
+
+
+def check_strange(leg, past, dust=DUST):
+    """Its two accounts had dealt in nothing but dust, for as long as a pair is remembered."""
+    earlier = [each for each in before(leg, past[leg["src"]]) if each in past[leg["dst"]]]
+    recent = [each for each in earlier if seconds(leg) - seconds(each) < 40 * 86_400]
+    assert all(abs(each["amount"]) < dust * leg["amount"] for each in recent)
 
 
 def check_structuring(text, legs, alert, past):
@@ -92,9 +157,7 @@ def check_structuring(text, legs, alert, past):
 
 
 def check_first_contact(text, legs, alert, past):
-    own = alert["transaction"]
-    between = [each for each in past[own["src"]] if own["dst"] in (each["src"], each["dst"])]
-    assert not [each for each in between if 0 < seconds(own) - seconds(each) < 40 * 86_400]
+    check_strange(alert["transaction"], past, dust=0)
 
 
 def check_amount(text, legs, alert, past):
@@ -103,53 +166,60 @@ def check_amount(text, legs, alert, past):
     ).groups()
     own, usual = alert["transaction"], float(usual.replace(",", ""))
     end = "src" if verb == "sends" else "dst"
-    earlier = [
-        r["amount"]
-        for r in past[account]
-        if r[end] == account and r["ts"] < alert["window"]["start"]
-    ]
-    assert min(earlier) - 0.02 <= usual <= max(earlier) + 0.02
+    earlier = [each for each in before(own, past[account]) if each[end] == account]
+    amounts = [abs(each["amount"]) for each in earlier]
+    assert min(amounts) - 0.02 <= usual <= max(amounts) + 0.02
     assert text.startswith(total([own]))
     assert own["amount"] < usual / 2.9 if "far below" in text else own["amount"] > 2.9 * usual
+    assert all(leg in earlier for leg in legs)
 
 
 def check_burst(text, legs, alert, past):
-    account, verb, number = re.match(
-        r"(\S+) (sent|received) (\d+) payments in this window", text
-    ).groups()
-    end, today = "src" if verb == "sent" else "dst", alert["window"]["start"][:10]
-    assert int(number) == sum(r[end] == account and r["ts"][:10] == today for r in past[account])
+    account, verb, number = re.match(r"(\S+) (sent|received) (\d+) payments", text).groups()
+    end = "src" if verb == "sent" else "dst"
+    burst = [each for each in known_to(alert, past[account]) if each[end] == account]
+    assert legs == burst[-min(int(number), MOST_SHOWN) :]
+    check_span(text, burst[-int(number) :])
 
 
 def check_overview(text, legs, alert, past):
-    account, sent, received = re.search(
-        r"out (?:this payment, sent by )?(\S+?)[:,].* sent (\d+) payments? and received (\d+)", text
+    account, *counts = re.search(
+        r"out (?:this payment, sent by )?(\S+?)[:,].* sent (\d+) payments? and received (\d+),"
+        r" with (\d+) counter",
+        text,
     ).groups()
-    end_s = seconds({"ts": alert["window"]["end"]})
-    live = [each for each in past[account] if 0 < end_s - seconds(each) <= 10 * 86_400]
-    assert [sum(r[end] == account for r in live) for end in ("src", "dst")] == [
-        int(sent),
-        int(received),
-    ]
-    assert text.split()[0] in alert["detectors"]
+    known = known_to(alert, past[account])
+    since_s = seconds(known[-1]) - stated_s(text, "the last")[1]
+    recent = [each for each in known if seconds(each) >= since_s]
+    others = {each[end] for each in recent for end in ("src", "dst")} - {account}
+    sent, received = (sum(each[end] == account for each in recent) for end in ("src", "dst"))
+    assert [sent, received, len(others)] == [*map(int, counts)]
+    assert any(name in text.partition(" singles")[0] for name in alert["detectors"])
 
 
 def check_timing(text, legs, alert, past):
-    start_s, times = (
-        seconds({"ts": alert["window"]["start"]}),
-        list(map(seconds, past[text.split()[0]])),
-    )
-    days = int(match[1]) if (match := re.search(r"(\d+) days$", text)) else 1
-    if "first seen" in text:
-        assert min(times) >= start_s - (days - 1) * 86_400
+    own = alert["transaction"]
+    earlier = before(own, past[text.split()[0].removesuffix("'s")])
+    if "no earlier history" in text:
+        assert not earlier
+    elif "began within" in text:
+        check_span(text, [earlier[0], own])
     else:
-        assert not [each for each in times if start_s - days * 86_400 <= each < start_s]
+        assert seconds(own) - seconds(earlier[-1]) >= stated_s(text, "at least")[1]
+
+
+def check_haste(text, legs, alert, past):
+    own, account = alert["transaction"], re.search(r"of (\S+)'s previous", text)[1]
+    assert legs == before(own, past[account])[-1:]
+    check_span(text, [*legs, own])
 
 
 CHECKS = {
     "cycle": check_trail,
     "chain": check_trail,
     "scatter_gather": check_scatter_gather,
+    "gather_scatter": check_gather_scatter,
+    "pass_through": check_pass_through,
     "fan_in": check_strangers,
     "fan_out": check_strangers,
     "new_senders": check_strangers,
@@ -161,23 +231,25 @@ CHECKS = {
     "unusual_account": check_overview,
     "new_account": check_timing,
     "dormant_account": check_timing,
-    "rapid": lambda text, legs, alert, past: check_span(text, [*legs, alert["transaction"]]),
+    "rapid": check_haste,
 }
 
 
 @pytest.fixture(scope="module")
 def past(village):
-    """Each account's transactions."""
+    """Each account's transactions, in the order of their arrival."""
     by_account = {}
     for window in village[0]:
-        for record in window.transactions.records():
+        for record in in_arrival_order(window.transactions).records():
             for account in {record["src"], record["dst"]}:
                 by_account.setdefault(account, []).append(record)
     return by_account
 
 
-def test_every_reason_is_true(village, model, past):
+@pytest.mark.parametrize("on_arrival", [True, False])
+def test_every_reason_is_true(village, model, past, on_arrival):
     threshold, codes = 0.05 if model.supervised else 0.97, Counter()
+    model = model if on_arrival else without_arrival_pass(model)
     for alert in alerts_of(run(engine_for(model, alert_threshold=threshold), village[0])):
         evidence = {record["id"]: record for record in alert["evidence"]}
         assert all(record in past[record["src"]] for record in evidence.values())
@@ -202,14 +274,13 @@ def test_every_reason_is_true(village, model, past):
 
 def test_the_first_reason_is_what_drove_the_score(village, plain_model):
     alerts = alerts_of(run(engine_for(plain_model, alert_threshold=0.99), village[0]))
-    patterns = {"cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring"}
     named = {True: set(), False: set()}
     for alert in alerts:
         if (evidence := alert["detectors"]["patterns"]) > 0.999 or evidence == 0:
             named[evidence > 0].add(alert["reasons"][0]["code"])
-    assert named[True] == patterns
+    assert named[True] == PATTERNS
     assert named[False]
-    assert named[False].isdisjoint(patterns)
+    assert named[False].isdisjoint(PATTERNS)
 
 
 def fan(prefix, number):
@@ -217,30 +288,84 @@ def fan(prefix, number):
 
 
 @pytest.mark.parametrize(
-    ("days", "shown", "habit"),
+    ("days", "habit"),
     [
-        ([["o>HUB"]] * 5 + [fan("a", 45)], 32, "; usually 0 or 1"),
-        ([fan("a", 2), fan("b", 9)], 9, r"; usually (1 or 2|2 or 3)"),
-        ([fan(prefix, 20) for prefix in "abcd"] + [fan("e", 45)], 32, "; usually about 20"),
-        ([fan(n, 20) for n in range(300)] + [fan("e", 45)], 32, "; usually about 20"),
-        ([["HUB>o"], fan("a", 9)], 9, "; usually none"),
-        ([fan("a", 9)], 9, "; it has no earlier history"),
-        ([["HUB>o", *fan("a", 9)]], 9, "within 8 hours"),
-        ([fan("a", 45)], 32, "and 45 within 3 days"),
+        ([["o>HUB"]] * 5 + [fan("a", 45)], "; usually 0 or 1"),
+        ([fan("a", 4), fan("b", 9)], r"; usually (1 or 2|2 or 3)"),
+        ([fan(prefix, 20) for prefix in "abcd"] + [fan("e", 45)], "; usually about (19|20)"),
+        ([fan(n, 20) for n in range(300)] + [fan("e", 45)], "; usually about (19|20)"),
+        ([["HUB>o"], fan("a", 9)], "; usually none"),
+        ([fan("a", 9)], "; it has no earlier history on record"),
     ],
 )
-def test_a_fan_states_the_habit_from_before_it(days, shown, habit):
-    snapshot = snapshots([day(n, *each) for n, each in enumerate(days)])[-1]
-    legs = legs_at(whole(snapshot), range(len(snapshot.edges))[-shown:])
-    assert re.search(f"{habit}$", strangers_text(legs[0].receiver, RECEIVER, legs))
+def test_a_fan_states_the_habit_from_before_it(days, habit):
+    batch = last_of(days)
+    legs = legs_at(batch.log, batch.positions.tolist())
+    assert re.search(f"{habit}$", strangers_text(RECEIVER, legs))
+
+
+def test_it_states_none_for_an_account_that_is_younger_than_the_fan_is_long():
+    batch = last_of([["HUB>o", *fan("a", 9)]])
+    legs = legs_at(batch.log, batch.positions[1:].tolist())
+    assert strangers_text(RECEIVER, legs) == "HUB received from 9 new senders within 8 hours"
+
+
+def last_of(days, memory=None):
+    """The last day's batch."""
+    store = GraphStore(DAY_US, memory)
+    return [store.push(day(n, *each)) for n, each in enumerate(days)][-1].batch
+
+
+def subject_of(batch):
+    """Its last transaction, on arrival."""
+    (leg,) = legs_at(batch.log, batch.positions[-1:].tolist())
+    latest = tuple(Appearance(leg.position, role) for role in (SENDER, RECEIVER))
+    return Subject(leg, batch.features[-1], batch.log, batch.horizon_us, latest)
+
+
+def facts_of(batch, code):
+    """The reasons of this kind that would be given of its last payment."""
+    reasons = (fact.tell(subject_of(batch)) for fact in FACTS)
+    return [each.text for each in reasons if each and each.code == code]
 
 
 def told(days, code, memory=None):
-    """The reasons of this kind that would be true of the last payment."""
-    snapshot = snapshots([day(n, *each) for n, each in enumerate(days)], memory=memory)[-1]
-    (leg,) = legs_at(whole(snapshot), [len(snapshot.edges) - 1])
-    leg = replace(leg, features=dict(zip(EDGE_FEATURES, snapshot.edge_features[-1], strict=True)))
-    return [each.text for fact in FACTS if (each := fact.tell(leg)) and each.code == code]
+    return facts_of(last_of(days, memory), code)
+
+
+@pytest.mark.parametrize(
+    ("days", "said"),
+    [
+        ([0, 20], ["A had been silent for at least 20 days"]),
+        ([0, 2], ["A's history on record began within 2 days of this"]),
+        ([0, 19, 20], []),
+        ([20, 0], []),
+        ([0, 19, 3000, 20], []),
+        ([0, 19, 1, 2, 20], []),
+    ],
+)
+def test_times_out_of_order_make_no_account_new_or_dormant(days, said):
+    rows = [Row(f"{n}", "A", f"to {n}", (FIRST + on) * DAY_US) for n, on in enumerate(days)]
+    batch = arrive(GraphStore(DAY_US), transactions_of(rows))
+    reasons = facts_of(batch, "dormant_account") + facts_of(batch, "new_account")
+    assert [text for text in reasons if text.startswith("A")] == said
+
+
+@pytest.mark.parametrize("party", [SENDER, RECEIVER])
+def test_a_payment_to_oneself_is_both_sent_and_received(party):
+    reason = overview(subject_of(last_of([["A>B", "C>A", "A>A"]])), party, "A")
+    assert reason.text.endswith("it sent 2 payments and received 2, with 2 counterparties")
+
+
+def test_a_hub_is_counted_only_so_far_and_the_reason_says_so():
+    reason = overview(subject_of(last_of([fan("a", MOST_COUNTED + 50)])), RECEIVER, "HUB")
+    assert reason.text.endswith("received at least 2,000, with at least 2,000 counterparties")
+
+
+def test_a_horizon_shorter_than_the_window_is_not_stated_for_a_longer_count():
+    batch = last_of([["A>B"] * 9], GraphMemory(horizon_us=HOUR_US))
+    first = replace(subject_of(batch), leg=legs_at(batch.log, [0])[0])
+    assert "in the last 8 hours it sent 9 payments" in overview(first, SENDER, "A").text
 
 
 @pytest.mark.parametrize(
@@ -275,7 +400,7 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
     drivers = {name: torch.full_like(each, -2) for name, each in scored.fused.drivers.items()}
     drivers[driver] += 1
     scored = replace(scored, fused=replace(scored.fused, drivers=drivers))
-    candidates = Candidates(scored, scored.shortlist(0, []))
+    candidates = WindowCandidates(snapshot.batch, scored, np.zeros(len(snapshot.batch), bool))
     explanations = [candidates.explain(row) for row in range(20)]
     named = ["this payment"] * 20
     if driver != "dyngcn":

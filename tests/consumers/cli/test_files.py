@@ -31,29 +31,47 @@ def test_replay_needs_no_model_labels_or_window(eddywatch, tmp_path):
     alerts, scores = [json.loads(line) for line in out.splitlines()], rows_of(tmp_path / "s.csv")
     assert status == 0
     assert "Using windows of 8h" in err
-    assert list(scores[0]) == ["id", "window", "score", "dominant", "patterns"]
+    assert list(scores[0]) == ["id", "window", "score", "dominant", "patterns", "arrival_score"]
     assert sorted(row["id"] for row in scores) == sorted(
         row["id"] for row in rows_of(tmp_path / "town.csv")
     )
-    score_of = {row["id"]: float(row["score"]) for row in scores}
+    row_of, column_of = {row["id"]: row for row in scores}, {"arrival": "arrival_score"}
     assert [alert["score"] for alert in alerts] == [
-        score_of[alert["transaction"]["id"]] for alert in alerts
+        float(row_of[alert["transaction"]["id"]][column_of.get(alert["stage"], "score")])
+        for alert in alerts
     ]
+    assert {alert["stage"] for alert in alerts} == {"arrival", "window"}
     assert f"Alerts: {len(alerts)}," in err
     assert any(alert["case_id"] in (tmp_path / "r.html").read_text() for alert in alerts)
 
 
 @pytest.mark.usefixtures("town")
-def test_a_trained_model_keeps_its_window_and_its_delay(eddywatch):
-    status, _, err = eddywatch(
-        "train town.csv --out m --window 1d --label-delay 3d --detectors trees,patterns"
-    )
+def test_a_trained_model_keeps_its_window_its_horizon_and_its_delay(eddywatch):
+    flags = "--window 1d --horizon 5d --label-delay 3d --detectors trees,patterns"
+    status, _, err = eddywatch(f"train town.csv --out m {flags}")
     assert (status, "with labels" in err) == (0, True)
     status, out, replayed = eddywatch("replay town.csv --model m")
     assert (status, "known after 3d" in replayed) == (0, True)
     assert json.loads(out.splitlines()[0])["model"] in err
     status, _, err = eddywatch("replay town.csv --model m --window 1h")
     assert (status, "trained on windows of 1d, and --window is 1h" in err) == (1, True)
+    status, _, err = eddywatch("replay town.csv --model m --horizon 10d")
+    assert (status, "with --horizon 5d, and --horizon is 10d" in err) == (1, True)
+
+
+@pytest.mark.usefixtures("town")
+def test_scores_without_an_arrival_pass_can_be_written_again(eddywatch, tmp_path):
+    for _ in range(2):
+        assert eddywatch("replay town.csv --detectors dominant --window 7d --scores s.csv")[0] == 0
+    assert {row["arrival_score"] for row in rows_of(tmp_path / "s.csv")} == {"nan"}
+
+
+def test_replay_says_when_the_capacity_cuts_the_memory_short(eddywatch, tmp_path, caplog):
+    rows = (f"a{n},b{n},{1772366400 + 60 * n}" for n in range(10_000))
+    (tmp_path / "in.csv").write_text("\n".join(["src,dst,ts", *rows]))
+    replay = "replay in.csv --detectors patterns --window 1d"
+    assert "--capacity" not in eddywatch(replay)[2] + caplog.text
+    assert "--capacity" in eddywatch(f"{replay} --capacity 1000")[2] + caplog.text
 
 
 @pytest.mark.usefixtures("town")
@@ -125,7 +143,6 @@ def test_an_account_cannot_drive_the_terminal(capsys):
         ("replay in.csv --windw 1h", "--window"),
         ("train in.csv --src payer --out in.csv", "File exists"),
         ("evaluate in.csv --src payer", "no labels"),
-        ("run", "Alerts wait for a window's end"),
     ],
 )
 def test_bad_usage_ends_with_its_cause(eddywatch, monkeypatch, tmp_path, command, cause):

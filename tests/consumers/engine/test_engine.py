@@ -5,24 +5,24 @@ import pytest
 import torch
 
 from benchmarks import workload
-from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.engine import warm_up
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.transactions import Transactions, Window
 from tests.streams import CPU, day, snapshots
-from tests.trained import alerts_of, engine_for, run
+from tests.trained import alerts_of, engine_for, recorded, run
 
-QUICK = {"detectors": "dominant,patterns", "alert_rate": 0.02}
+QUICK = {"detectors": "arrival,dominant,patterns", "alert_rate": 0.02}
 
 
-def scores_of(results):
-    return np.concatenate([result.score for result in results])
+def scores_of(results, name="score"):
+    return np.concatenate([getattr(result, name) for result in results])
 
 
 def assert_same(results, expected):
-    np.testing.assert_array_equal(scores_of(results), scores_of(expected))
+    for name in "score", "arrival_score":
+        np.testing.assert_array_equal(scores_of(results, name), scores_of(expected, name))
     assert alerts_of(results) == alerts_of(expected)
 
 
@@ -57,7 +57,8 @@ def test_the_smallest_histories_get_finite_scores(payments, device):
     windows = [day(0, *payments), day(1), day(1_000_000, *payments)]
     results = run(engine_for(device=device.type), windows)
     assert sum(len(result.score) for result in results) == 2 * len(payments)
-    assert ((scores_of(results) >= 0) & (scores_of(results) <= 1)).all()
+    for scores in scores_of(results), scores_of(results, "arrival_score"):
+        assert ((scores >= 0) & (scores <= 1)).all()
 
 
 def test_a_cold_start_repeats_whatever_the_order_of_records_and_global_randomness(village):
@@ -123,9 +124,11 @@ def test_a_restored_engine_goes_on_as_the_saved_one_does(village, stop):
 
 def test_a_recorded_decision_is_repeated(village, plain_model):
     window = village[0][0]
-    chosen = set(window.transactions.payment_keys[:3].tolist())
-    (result,) = engine_for(plain_model).push(window, chosen)
-    assert set(result.alerted.payment_keys) == chosen
+    keys = window.transactions.payment_keys[:3].tolist()
+    chosen = dict(zip(keys, ["window", "arrival", "window"], strict=True))
+    (result,) = engine_for(plain_model).push(window, chosen | {1: "arrival", 2: "window"})
+    assert recorded(result.alerts) == chosen
+    assert set(result.alerted.payment_keys) == set(chosen)
 
 
 def test_a_payment_sent_again_after_it_is_forgotten_never_alerts_again(village, plain_model):
@@ -216,9 +219,7 @@ def test_recovery_on_a_gpu_repeats_no_alert_and_loses_none(village, plain_model)
     run(engine, windows[:10])
     recovered.restore(unpack(pack(engine.state())), plain_model)
     for window in windows[10:20]:
-        recovered.push(
-            window, [each.payment_key for each in issued(alerts_of(engine.push(window)))]
-        )
+        recovered.push(window, recorded(alerts_of(engine.push(window))))
     expected, got = (
         [(a["alert_id"], a["case_id"]) for a in alerts_of(run(each, windows[20:]))]
         for each in (engine, recovered)

@@ -28,7 +28,7 @@ TIGHT = {"alert_rate": 0.004}
 
 @pytest.fixture(scope="module")
 def plain(plain_model):
-    return plain_model.only(["dominant", "patterns"])
+    return plain_model.only(["arrival", "dominant", "patterns"])
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def other(plain_model):
 
 @pytest.fixture(scope="module")
 def labelled(labelled_model):
-    return labelled_model.only(["trees", "patterns"])
+    return labelled_model.only(["arrival", "trees", "patterns"])
 
 
 @pytest.fixture
@@ -51,12 +51,12 @@ def alerting(engine, days, count):
     return [alerts_of(engine.push(next(days)))[0]["model"] for _ in range(count)]
 
 
-def test_a_new_model_takes_over_after_ten_windows_and_not_among_stragglers(days, plain, other):
+def test_a_new_model_takes_over_after_ten_windows_and_stragglers_are_none(days, plain, other):
     engine = engine_for(plain, **EVERYTHING)
     engine.set_models(DesiredModels(other))
-    assert alerting(engine, days, 10) == [plain.id] * 10
+    assert alerting(engine, days, 9) == [plain.id] * 9
     assert alerting(engine, iter([replace(next(days), stragglers=True)]), 1) == [plain.id]
-    assert alerting(engine, days, 2) == [other.id] * 2
+    assert alerting(engine, days, 3) == [plain.id, other.id, other.id]
 
 
 @pytest.mark.parametrize(("shadowed", "waits"), [(10, 0), (7, 3)])
@@ -100,6 +100,7 @@ def test_a_shadow_changes_no_score_and_scores_as_it_would_alone(village, plain_m
         run(engine, windows[11:]), run(engine_for(labelled), windows)[11:], strict=True
     ):
         np.testing.assert_array_equal(got.score, alone.score)
+        np.testing.assert_array_equal(got.arrival_score, alone.arrival_score)
 
 
 def test_agreement_is_high_for_a_like_model_and_low_for_another(village, plain, other):
@@ -157,25 +158,25 @@ def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     restarted = engine_for(alert_threshold=0.99)
     restarted.restore(unpack(pack(engine.state())), plain, {plain.id: plain}.get)
     (result,) = restarted.push(windows[16])
-    assert len(result.alerts) == (result.score >= 0.99).sum() > 0
+    assert len(result.alerts) == (np.maximum(result.score, result.arrival_score) >= 0.99).sum() > 0
 
 
 def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village, plain, labelled):
     engine, restarted = engine_for(plain, alert_threshold=0.999), engine_for(alert_threshold=0.5)
     run(engine, village[0][:2])
     restarted.restore(unpack(pack(engine.state())), plain)
-    restarted.push(village[0][2], alerted=[])
+    restarted.push(village[0][2], alerted={})
     restarted.set_models(DesiredModels(labelled))
     *before, last = run(restarted, village[0][3:14])
     assert len(alerts_of(before)) < 10
-    assert len(last.alerts) == (last.score >= 0.5).sum() > 0
+    assert len(last.alerts) == (np.maximum(last.score, last.arrival_score) >= 0.5).sum() > 0
 
 
 def test_contexts_are_translated_into_the_new_models_terms(village, plain_model, labelled_model):
     snapshot = snapshots(village[0][:3])[-1]
-    refs, signals = snapshot.new[:9].tolist(), ["dyngcn", "dominant"]
+    rows, signals = [*range(9)], ["dyngcn", "dominant"]
     old, new = (Scorer(each, CPU).score(snapshot) for each in (labelled_model, plain_model))
-    was, expected = (each.contexts(refs, signals) for each in (old, new))
+    was, expected = (each.contexts(rows, signals) for each in (old, new))
     got, now = translated(was, signals, old.ensemble, new.ensemble, same_kind=False)
     dyngcn = was.shape[-1] - len(signals)
     torch.testing.assert_close(got[..., :dyngcn], expected[..., :dyngcn], atol=1e-4, rtol=0)
@@ -200,7 +201,7 @@ def test_accounts_outlast_the_label_delay_while_a_labelled_model_runs(days, plai
     engine = engine_for(plain, label_delay="50d", **EVERYTHING)
 
     def memory():
-        return engine._runner._graph.advance(next(days)).account_memory
+        return engine._store.push(next(days)).account_windows
 
     assert memory() == 20
     engine.set_models(DesiredModels(labelled))
@@ -249,7 +250,7 @@ def test_two_workers_change_models_as_one_does_and_can_hand_over_midway(
                     engine.restore(resharded(group, *state), plain, find)
                 else:
                     engine.set_models(DesiredModels(labelled, plain))
-                results += run_in(group, engine, part)
+                results += run_in(engine, part)
                 state = saved(group, engine)
         return results, [engine.rollout.challenger.agreement, engine.drift.of_feature("amount")]
 

@@ -17,23 +17,23 @@ from jsonschema import Draft202012Validator
 from eddywatch.consumers.engine.setup import load_model
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models import registry
+from eddywatch.models.arrival.detector import ArrivalDetector
 from eddywatch.models.detector import AccountDetector, Detection, StreamDetector
 from eddywatch.models.ensemble.ensemble import Ensemble
-from eddywatch.models.patterns import Pattern
+from eddywatch.models.patterns import Pattern, add_leg, improve
 from eddywatch.models.static import Detector, Dominant
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ALL_FEATURES
-from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window
 from tests.consumers.alerts.test_feedback import review
 from tests.consumers.engine.test_sharding import assert_same
 from tests.docs.pages import blocks
-from tests.streams import CPU
+from tests.streams import snapshots
 from tests.trained import engine_for, run
 
 ROOT = Path(__file__).parents[3]
@@ -76,7 +76,7 @@ def test_they_score_and_explain_alike_alone_and_with_two_workers(command):
         outcomes.append((np.array([row[2:] for row in rows], float), alerts))
     (scores, alerts), (sharded_scores, sharded_alerts) = outcomes
 
-    assert header == ["id", "window", "score", "dominant", "odd_hour", "patterns"]
+    assert header == ["id", "window", "score", "dominant", "odd_hour", "patterns", "arrival_score"]
     np.testing.assert_allclose(sharded_scores, scores, atol=1e-4)
     assert [each["reasons"] for each in sharded_alerts] == [each["reasons"] for each in alerts]
     (alert,) = (each for each in alerts if each["transaction"]["id"] == "back")
@@ -85,6 +85,7 @@ def test_they_score_and_explain_alike_alone_and_with_two_workers(command):
         "text": "X sent 7,000.00 to Y, and had 6,990.00 back within 1 hour",
         "evidence_ids": ["out", "back"],
     }
+    assert alert["stage"] == "arrival"
     assert any(reason["code"] == "odd_hour" for each in alerts for reason in each["reasons"])
     assert "Round trip" in (command.folder / "report.html").read_text("utf-8")
     validator = Draft202012Validator(json.loads((ROOT / "docs" / "alert.schema.json").read_bytes()))
@@ -155,6 +156,20 @@ class Faulty(StreamDetector):
         return Detection(self.scores(len(inputs.snapshot.new)))
 
 
+class FaultyOnArrival(ArrivalDetector):
+    name = "faulty"
+
+    def score(self, batch, patterns):
+        return self.scores(len(batch))
+
+
+class Size(ArrivalDetector):
+    name = "size"
+
+    def score(self, batch, patterns):
+        return batch.features["amount"].astype(np.float64)
+
+
 class Learner(StreamDetector):
     """Its author has forgotten `weights` and `load`, and that `fit` returns something."""
 
@@ -177,9 +192,11 @@ class Age(AccountDetector):
 class Large(Pattern):
     name = "large"
 
-    def find(self, flows):
-        new = flows.new[0]
-        return flows.matches(new, new[:, None], flows.size[new].double().log1p())
+    @staticmethod
+    def search(edges, positions, features, horizon_us, matches):
+        for match, at in zip(matches, positions, strict=True):
+            if improve(match, np.log1p(edges[at]["amount"])):
+                add_leg(match, at)
 
     def describe(self, legs):
         return "A large payment", []
@@ -190,8 +207,7 @@ class Baseless:
 
 
 def signals_of(detectors, windows):
-    graph = LiveGraph(DAY_US, CPU)
-    *_, snapshot = map(graph.advance, windows)
+    snapshot = snapshots(windows)[-1]
     return (
         Ensemble([kind(ALL_FEATURES, kind.Options()) for kind in detectors]).score(snapshot).signals
     )
@@ -211,6 +227,15 @@ def register(monkeypatch):
     return register
 
 
+def test_an_arrival_detector_needs_only_its_entry_point(register, village):
+    register(size=f"{__name__}:Size")
+    run(engine := engine_for(detectors="size", alert_threshold=0.999), village[0][:3])
+    ts_us = village[0][3].index * DAY_US
+    paid = Transactions.of(["small", "large"], [*"AC"], [*"BD"], ts_us, [20, 5e6])
+    (alert,) = engine.score(paid).alerts
+    assert (alert["transaction"]["id"], [*alert["detectors"]]) == ("large", ["size"])
+
+
 def test_a_static_detector_needs_only_its_entry_point(register, village, tmp_path):
     register(shallow=f"{__name__}:Shallow")
     results = run(engine := engine_for(detectors="dominant,shallow"), village[0][:3])
@@ -220,18 +245,21 @@ def test_a_static_detector_needs_only_its_entry_point(register, village, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("scores", "fault"),
+    ("kind", "scores", "fault"),
     [
-        (lambda rows: torch.zeros(rows + 1), "must give one for each"),
-        (np.zeros, "with a tensor, and gave ndarray"),
-        (lambda rows: torch.zeros(rows) / 0, "not a finite number"),
+        (Faulty, lambda rows: torch.zeros(rows + 1), "must give one for each"),
+        (Faulty, np.zeros, "with a tensor, and gave ndarray"),
+        (Faulty, lambda rows: torch.zeros(rows) / 0, "not a finite number"),
+        (FaultyOnArrival, lambda rows: np.zeros(rows + 1), "a score for each transaction"),
+        (FaultyOnArrival, torch.zeros, "a NumPy array .* gave Tensor"),
+        (FaultyOnArrival, lambda rows: np.full(rows, np.inf), "not a finite number"),
     ],
 )
 def test_a_detector_that_breaks_its_contract_is_named(
-    register, monkeypatch, village, scores, fault
+    register, monkeypatch, village, kind, scores, fault
 ):
-    register(faulty=f"{__name__}:Faulty")
-    monkeypatch.setattr(Faulty, "scores", staticmethod(scores), raising=False)
+    register(faulty=f"{__name__}:{kind.__name__}")
+    monkeypatch.setattr(kind, "scores", staticmethod(scores), raising=False)
     with pytest.raises(EddywatchError, match=f"The detector faulty .*{fault}"):
         run(engine_for(detectors="faulty"), village[0][:2])
 
@@ -269,13 +297,13 @@ def test_a_stage_is_only_a_label(village):
     assert signals["staged"].equal(signals["age"])
 
 
-def test_a_pattern_may_give_its_evidence_in_any_precision(village):
+def test_a_pattern_need_not_be_compiled(village):
     assert signals_of([Large], village[0][:1])["large"].max() > 3
 
 
 def test_a_misspelt_feature_is_named(village):
     with pytest.raises(ValueError, match=r"no feature 'amont' here\. The nearest is amount"):
-        LiveGraph(DAY_US, CPU).advance(village[0][0]).edge_feature("amont")
+        snapshots(village[0][:1])[0].edge_feature("amont")
 
 
 def test_one_that_saves_nothing_is_named_when_its_model_is_loaded(register, village, tmp_path):

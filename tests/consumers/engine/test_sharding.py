@@ -1,5 +1,6 @@
 """Several workers against one, on the same windows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -17,24 +18,17 @@ from tests.streams import day, random_days, window_of
 from tests.trained import alerts_of
 
 
-def engine_in(leader, model, **settings):
+def engine_in(leader, model, background=None, **settings):
     """`leader` is None for a single process."""
     settings = EngineSettings(**{"device": "cpu", "alert_rate": 0.02} | settings)
-    return Engine(settings, DAY_US, model, runner=leader and leader.runner)
+    return Engine(settings, DAY_US, model, runner=leader and leader.runner, background=background)
 
 
-def run(leader, engine, windows):
-    """Each worker is dealt some of each window at random, and an analyst answers every alert."""
-    random, results = np.random.default_rng(0), []
+def run(engine, windows):
+    """An analyst answers every alert."""
+    results = []
     for window in windows:
-        if leader and engine.model:
-            to = random.integers(leader.comm.size, size=len(window.transactions))
-            to *= window.transactions["label"] != 1  # only the leader is given a history's labels
-            rows = (window.transactions.take(to == rank) for rank in range(leader.comm.size))
-            leader.hand_out(parts := [replace(window, transactions=each) for each in rows])
-            window = parts[0]
-        new = engine.push(window)
-        results += leader.whole(new) if leader else new
+        results += (new := engine.push(window))
         engine.learn(Labels.none(), [verdict_on(each, window) for each in alerts_of(new)])
     return results
 
@@ -57,7 +51,7 @@ def verdict_on(alert, window):
 
 
 def alone(model, windows, **settings):
-    return run(None, engine_in(None, model, **settings), windows)
+    return run(engine_in(None, model, **settings), windows)
 
 
 def assert_same(results, expected):
@@ -66,6 +60,7 @@ def assert_same(results, expected):
         for name in "duplicates", "live_edges", "live_accounts", "affected_accounts", "withheld":
             assert getattr(got, name) == getattr(want, name)
         np.testing.assert_allclose(got.score, want.score, rtol=0, atol=1e-4)
+        np.testing.assert_array_equal(got.arrival_score, want.arrival_score)
         for name, scores in want.detectors.items():
             np.testing.assert_allclose(got.detectors[name], scores, rtol=0, atol=1e-4, err_msg=name)
         figures = {"score": None, "detectors": None}
@@ -88,9 +83,25 @@ def test_a_town_gets_the_same_scores_alerts_and_cases(request, group_of, village
     model, windows = request.getfixturevalue(trained), village[0][20:]
     expected = alone(model, windows)
     with group_of(workers) as group:
-        assert_same(run(group, engine_in(group, model), windows), expected)
+        assert_same(run(engine_in(group, model), windows), expected)
     codes = {reason["code"] for alert in alerts_of(expected) for reason in alert["reasons"]}
     assert codes >= {"cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring"}
+
+
+def test_so_it_does_with_the_window_pass_in_the_background(group_of, village, plain_model):
+    def served(leader, background):
+        engine, results = engine_in(leader, plain_model, background), []
+        for window in village[0][20:32]:
+            alerts = engine.score(window.transactions).alerts
+            if engine.undecided:
+                result = engine.decide()
+                results.append(replace(result, alerts=result.alerts + alerts))
+            engine.close(window.index)
+        return [*results, engine.decide()]
+
+    with group_of(2) as leader, ThreadPoolExecutor(1) as background:
+        assert_same(served(leader, background), expected := served(None, None))
+    assert {alert["stage"] for alert in alerts_of(expected)} == {"arrival", "window"}
 
 
 def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model):
@@ -102,7 +113,7 @@ def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model)
     expected = alone(labelled_model, windows, alert_threshold=0.3)
     with group_of(4) as group:
         engine = engine_in(group, labelled_model, alert_threshold=0.3)
-        assert_same(run(group, engine, windows), expected)
+        assert_same(run(engine, windows), expected)
     assert alerts_of(expected)
 
 
@@ -120,7 +131,7 @@ def test_empty_shards_gaps_stragglers_and_duplicates_change_nothing(
         windows.append(window_of(index, late, stragglers=True))
     expected = alone(model, windows, alert_threshold=1e-9)
     with group_of(workers) as group:
-        assert_same(run(group, engine_in(group, model, alert_threshold=1e-9), windows), expected)
+        assert_same(run(engine_in(group, model, alert_threshold=1e-9), windows), expected)
     assert sum(each.duplicates for each in expected) > 30
 
 
@@ -131,17 +142,17 @@ def test_a_ring_through_all_workers_is_found(group_of, village, plain_model):
     windows[-1] = replace(windows[-1], transactions=ring.transactions.with_columns(ts_us=ts_us))
     assert len({key >> 62 for key in ring.transactions["src_key"]}) == 4
     with group_of(4) as group:
-        last = run(group, engine_in(group, plain_model, alert_threshold=0.99), windows)[-1]
+        last = run(engine_in(group, plain_model, alert_threshold=0.99), windows)[-1]
     assert last.alerts[-1]["reasons"][0]["text"].startswith(
         "5,850.00 returned to R1 through R5, R6"
     )
 
 
 def test_a_cold_start_gives_the_same_model_and_alerts(group_of, village):
-    windows, quick = village[0][:24], {"detectors": "dominant,patterns"}
+    windows, quick = village[0][:24], {"detectors": "arrival,dominant,patterns"}
     with group_of(2) as group:
         expected = alone(None, windows, **quick)
-        assert_same(run(group, engine_in(group, None, **quick), windows), expected)
+        assert_same(run(engine_in(group, None, **quick), windows), expected)
     assert alerts_of(expected)
 
 
@@ -153,9 +164,9 @@ def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_
             if state:
                 engine.restore(resharded(group, *state), labelled_model)
             again = replace(windows[start - 1], stragglers=True)
-            for result in run(group, engine, [again] if state else []):
+            for result in run(engine, [again] if state else []):
                 assert result.duplicates == len(again.transactions)
-            results += run(group, engine, windows[start : start + 4])
+            results += run(engine, windows[start : start + 4])
             state = saved(group, engine)
     repeated = [
         [replace(windows[n - 1], stragglers=True)] * (n > 0 and n % 4 == 0) + [window]
@@ -167,5 +178,5 @@ def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_
 
 def test_no_worker_keeps_a_snapshot_between_windows(group_of, village, plain_model):
     with group_of(2) as leader:
-        assert alerts_of(run(leader, engine_in(leader, plain_model), village[0][:12]))
+        assert alerts_of(run(engine_in(leader, plain_model), village[0][:12]))
         assert leader.comm.call_each(leader.scored_windows) == [0, 0]

@@ -22,7 +22,9 @@ SHAPES = {
 }
 
 
-def alert(pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, suspect=None, stage="arrival"):
+def alert(
+    pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, suspect=None, stage="arrival"
+):
     """On the last of these payments, which come a minute apart."""
     evidence = [
         {

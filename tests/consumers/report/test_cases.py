@@ -1,6 +1,13 @@
 import gc
 
-from eddywatch.consumers.report.cases import KINDS, MOST_ALERTS, MOST_CASES, Case, TopCases, payment_of
+from eddywatch.consumers.report.cases import (
+    KINDS,
+    MOST_ALERTS,
+    MOST_CASES,
+    Case,
+    TopCases,
+    payment_of,
+)
 from eddywatch.consumers.report.precision import LabelCounts
 from eddywatch.models import registry
 from tests.consumers.report.samples import SHAPES, alert
