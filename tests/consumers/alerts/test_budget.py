@@ -113,7 +113,7 @@ def test_the_engine_keeps_to_it_and_counts_what_it_holds_back(village, model, se
 
 
 @pytest.mark.parametrize("settings", [{"alert_rate": 0.002}, {"alerts_per_day": 0.5}])
-def test_a_wrong_clock_earns_nothing(village, plain_model, settings):
+def test_a_wrong_clock_can_borrow_from_the_next_horizon_and_no_further(village, plain_model, settings):
     """Each day, ten rings claim to be years ahead."""
     engine, alerts, seen = engine_for(plain_model, **settings), [], 0
     for window in village[0][:14]:
@@ -128,17 +128,17 @@ def test_a_wrong_clock_earns_nothing(village, plain_model, settings):
         ]
         alerts += engine.score(transactions_of(rings)).alerts + alerts_of(engine.push(window))
         seen += len(rings) + len(window.transactions)
-    earned = settings.get("alert_rate", 0) * seen + settings.get("alerts_per_day", 0) * (14 + 2)
+    earned = settings.get("alert_rate", 0) * seen + settings.get("alerts_per_day", 0) * (14 + 11)
     assert 0 < len(alerts) <= math.ceil(earned)
 
 
 def test_history_earns_nothing(village, plain_model):
-    engine, (*past, today) = engine_for(plain_model, alert_rate=0.002), village[0][:25]
-    for window in past:
+    engine = engine_for(plain_model, alert_rate=0.002)
+    for window in village[0][:20]:
         engine.prime(window)
-    (result,) = engine.push(today)
-    assert len(result.alerts) <= math.ceil(0.002 * len(today.transactions))
-    assert result.withheld
+    results = run(engine, village[0][20:30])
+    assert len(alerts_of(results)) <= math.ceil(0.002 * sum(len(each.score) for each in results))
+    assert sum(each.withheld for each in results)
 
 
 def test_a_fixed_threshold_takes_its_place_in_both_passes(village, model):

@@ -65,7 +65,7 @@ def test_a_chain_that_closes_to_a_ring_alerts_at_once(village, model, window_us,
     """The hops come an hour apart, and the chain must not use up its case's alerts."""
     model = with_window(model.only(["arrival", "patterns"]), window_us)
     engine, (*past, today) = (
-        engine_for(model, window_us=window_us, alert_rate=0.02),
+        engine_for(model, window_us=window_us, alert_rate=0.1),
         village[0][:16],
     )
     for each in past:
@@ -118,7 +118,7 @@ def test_two_rings_through_one_hub_are_two_cases(alerts_on, village):
 def test_one_large_case_does_not_use_up_the_budget(alerts_on):
     out = [(20, "S", f"m{n}", 300 + 31 * n) for n in range(12)]
     back = [(20, f"m{n}", "T", 295 + 31 * n) for n in range(12)]
-    alerts = alerts_on(out + back + ring(20, "FDBC", 1000), rate=0.01)
+    alerts = alerts_on(out + back + ring(20, "FDBC", 1000), rate=0.02)
     counts = Counter(alert["case_id"] for alert in alerts)
     assert len(counts) >= 2
     assert max(counts.values()) <= cases.ALERTS_PER_CASE

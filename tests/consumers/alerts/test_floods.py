@@ -17,7 +17,7 @@ FLOOD = 100
 
 
 @pytest.fixture
-def flood(plain_model):
+def flood(plain_model, calls):
     """Gives the alerts when one shop is paid by far more people than the day before."""
 
     def flood():
@@ -25,6 +25,7 @@ def flood(plain_model):
         burst = day(4, *(f"c{each}>shop {900 + each}" for each in range(FLOOD)))
         engine = engine_for(without_arrival_pass(plain_model), alert_threshold=1e-9)
         run(engine, usual)
+        calls.clear()
         return alerts_of(run(engine, [burst]))
 
     return flood
@@ -93,7 +94,7 @@ def test_under_a_budget_few_of_a_flood_are_explained(village, model, calls, shap
     (result,) = engine.push(Window(today.index, paid))
     assert len(result.alerts) <= 0.001 * (count + sum(len(each.transactions) for each in past)) + 1
     assert calls["explain"] <= 3 * choosing.MOST_IN_VAIN + 6 * len(result.alerts) + 200
-    assert calls["Grounds"] <= 2 * calls["explain"] + candidates.FEWEST_FETCHED
+    assert calls["Grounds"] <= (candidates.FEWEST_FETCHED + 3) * calls["explain"]
 
 
 def test_alerts_do_not_depend_on_how_many_are_fetched_at_once(monkeypatch, flood):

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 
-import numpy as np
 import pytest
 import torch
 
@@ -400,7 +399,7 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
     drivers = {name: torch.full_like(each, -2) for name, each in scored.fused.drivers.items()}
     drivers[driver] += 1
     scored = replace(scored, fused=replace(scored.fused, drivers=drivers))
-    candidates = WindowCandidates(snapshot.batch, scored, np.zeros(len(snapshot.batch), bool))
+    candidates = WindowCandidates(snapshot.batch, scored)
     explanations = [candidates.explain(row) for row in range(20)]
     named = ["this payment"] * 20
     if driver != "dyngcn":
