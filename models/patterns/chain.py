@@ -8,8 +8,8 @@ from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.store.edge import NONE, follow
+from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.sizes import Positions
-from eddywatch.stream.store.table import Records
 from eddywatch.stream.store.trails import FEWEST_HOPS
 
 
@@ -46,6 +46,6 @@ class Chain(Pattern):
         through = names_of(mules or [last.receiver])
         text = f"{total_of(hops[-1:], 'Money')} from {origin} passed through {through}"
         text += f" to {last.receiver} within {span_of(legs)}"
-        if last.amount is not None:
+        if last.total is not None:
             text += f", arriving as {total_of([last], '')}"
         return text, [*mules, origin, last.receiver]

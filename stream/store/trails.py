@@ -11,7 +11,7 @@ import numpy as np
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import NONE, follow
+from eddywatch.stream.store.edge import DUST, NONE, follow
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
@@ -25,8 +25,8 @@ from eddywatch.stream.store.odds import (
     time_evidence,
     weekly,
 )
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent, record_sizes
-from eddywatch.stream.store.table import Record, Records
 from eddywatch.stream.store.traffic import record_traffic
 from eddywatch.stream.times import SECOND_US
 
@@ -45,9 +45,6 @@ FORWARDER = 8
 
 HOPELESS = -4.0
 """A hop with no more evidence than this is left out of trails."""
-
-NEGLIGIBLE = 1 / 200
-"""Of the stream's typical amount. Less is on no trail."""
 
 IN_PARTS = -0.7
 """The evidence in taking a payment's parts together, which is a second chance of a coincidence."""
@@ -78,7 +75,7 @@ def extend_trails(edges: Records, first: int, horizon_us: int, features: Records
     """Completes the edges from position `first` on, which are in their pairs and accounts."""
     record_traffic(edges, first, horizon_us, features)
     record_sizes(edges, first, horizon_us)
-    _record_trails(edges, first, horizon_us, features)
+    record_trails(edges, first, horizon_us, features)
 
 
 @compiled
@@ -121,14 +118,15 @@ def by_habit(evidence: float, payment: Record) -> float:
 
 @compiled
 def is_traced(payment: Record, sender: Record) -> bool:
-    """Whether to look for what funded a payment, which is not done for dust, nor at a shop."""
+    """Whether to look for what funded a payment. It is not done at a shop, nor for what is dust
+    beside the pair's last payment or beside the stream's typical amount."""
     if not payment.parts or weekly(sender, RECEIVER, payment.total) >= BUSY:
         return False
-    return not payment.total < NEGLIGIBLE * math.exp(payment.traffic.log_amount)
+    return not payment.amount < DUST * math.exp(payment.traffic.log_amount)
 
 
 @compiled
-def _record_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
+def record_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
     room = np.empty(RECEIPTS, np.int64)
     for at in range(first, len(edges)):
         edge, own = edges[at], features[at - first]
