@@ -22,6 +22,7 @@ from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
+from tests.consumers.alerts.test_cases import planted
 from tests.streams import CPU, FIRST, Row, arrive, day, snapshots, transactions_of
 from tests.trained import alerts_of, engine_for, run, without_arrival_pass
 
@@ -235,10 +236,18 @@ CHECKS = {
 
 
 @pytest.fixture(scope="module")
-def past(village):
+def windows(village):
+    """The village's, and a gather-scatter, which its simulator lacks."""
+    gathered = [(30, f"victim-{n}", "MIXER", 2000 + 90 * n) for n in range(6)]
+    scattered = [(30, "MIXER", f"mule-{n}", 2600 + 15 * n) for n in range(5)]
+    return [*planted(village[0], gathered + scattered)]
+
+
+@pytest.fixture(scope="module")
+def past(windows):
     """Each account's transactions, in the order of their arrival."""
     by_account = {}
-    for window in village[0]:
+    for window in windows:
         for record in in_arrival_order(window.transactions).records():
             for account in {record["src"], record["dst"]}:
                 by_account.setdefault(account, []).append(record)
@@ -246,10 +255,10 @@ def past(village):
 
 
 @pytest.mark.parametrize("on_arrival", [True, False])
-def test_every_reason_is_true(village, model, past, on_arrival):
+def test_every_reason_is_true(village, windows, model, past, on_arrival):
     threshold, codes = 0.05 if model.supervised else 0.97, Counter()
     model = model if on_arrival else without_arrival_pass(model)
-    for alert in alerts_of(run(engine_for(model, alert_threshold=threshold), village[0])):
+    for alert in alerts_of(run(engine_for(model, alert_threshold=threshold), windows)):
         evidence = {record["id"]: record for record in alert["evidence"]}
         assert all(record in past[record["src"]] for record in evidence.values())
         assert alert["transaction"] in alert["evidence"]
@@ -262,7 +271,7 @@ def test_every_reason_is_true(village, model, past, on_arrival):
                     account for account in alert["accounts"] if account in reason["text"].split()
                 ]
                 assert any(
-                    village[1][r["id"]] and r["ts"] < alert["window"]["start"]
+                    village[1].get(r["id"]) and r["ts"] < alert["window"]["start"]
                     for r in past[named[0]]
                 )
             else:
@@ -271,8 +280,8 @@ def test_every_reason_is_true(village, model, past, on_arrival):
     assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account"}
 
 
-def test_the_first_reason_is_what_drove_the_score(village, plain_model):
-    alerts = alerts_of(run(engine_for(plain_model, alert_threshold=0.99), village[0]))
+def test_the_first_reason_is_what_drove_the_score(windows, plain_model):
+    alerts = alerts_of(run(engine_for(plain_model, alert_threshold=0.99), windows))
     named = {True: set(), False: set()}
     for alert in alerts:
         if (evidence := alert["detectors"]["patterns"]) > 0.999 or evidence == 0:

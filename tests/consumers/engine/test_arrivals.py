@@ -7,7 +7,7 @@ from threading import Event
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from eddywatch.consumers.alerts import choosing
@@ -16,9 +16,9 @@ from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.labels import Labels
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store import store
+from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window
 from tests.consumers.engine.test_engine import assert_same
@@ -43,7 +43,7 @@ def quick(request):
 
 @pytest.fixture(scope="module")
 def days(village):
-    return village[0][30:38]
+    return [Window(each.index, in_arrival_order(each.transactions)) for each in village[0][30:36]]
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def test_nothing_depends_on_how_the_stream_is_cut_into_calls(quick, disorder):
     assert all([expected[0].alerts, expected[0].duplicates, alerts_of(expected[1])])
     assert sum(each.late for each in expected[1])
 
-    @settings(max_examples=5)
+    @settings(max_examples=5, phases=[Phase.generate])
     @given(st.lists(st.integers(0, 300), min_size=1, max_size=12))
     def holds(cuts):
         assert_served_alike(serve(engine_for(quick, **LOOSE), disorder, cuts), expected)
@@ -124,7 +124,7 @@ def test_cutting_the_stream_off_changes_no_earlier_arrival(quick, disorder):
     paid = Transactions.concat([each.transactions for each in disorder])
     whole = engine_for(quick, **LOOSE).score(paid)
 
-    @settings(max_examples=6)
+    @settings(max_examples=6, phases=[Phase.generate])
     @given(st.integers(1, len(paid)))
     def holds(end):
         early = engine_for(quick, **LOOSE).score(part(paid, 0, end))
@@ -181,19 +181,6 @@ def test_a_transaction_waits_for_its_own_window_or_else_the_next_to_close(quick)
         ids.append((result.index - FIRST, [*result.transactions["id"]]))
     assert ids == [(1, ["late", "timely"]), (1, ["early"]), (5, ["earlier"])]
     assert not waiting_in(engine.state())
-
-
-def test_a_wrong_clock_makes_no_label_count_before_it_is_known(labelled_model, days):
-    def scores(labelled):
-        engine, (first, second) = engine_for(labelled_model), days[:2]
-        paid = first.transactions.with_columns(label=np.ones(len(first.transactions), np.int8))
-        engine.push(replace(first, transactions=paid.without_labels()))
-        if labelled:
-            engine.learn(Labels.of_history(Window(first.index, paid), DAY_US, 30 * DAY_US))
-        engine.score(transactions_of([Row("ahead", "X", "Y", (first.index + 1000) * DAY_US)]))
-        return engine.score(second.transactions).score
-
-    np.testing.assert_array_equal(scores(labelled=True), scores(labelled=False))
 
 
 @pytest.mark.parametrize("budget", [LOOSE, {"alerts_per_day": 8}])

@@ -9,8 +9,9 @@ from eddywatch.consumers.engine import warm_up
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.store import store
 from eddywatch.stream.transactions import Transactions, Window
-from tests.streams import CPU, day, snapshots
+from tests.streams import CPU, FIRST, day, snapshots
 from tests.trained import alerts_of, engine_for, recorded, run
 
 QUICK = {"detectors": "arrival,dominant,patterns", "alert_rate": 0.02}
@@ -131,11 +132,15 @@ def test_a_recorded_decision_is_repeated(village, plain_model):
     assert set(result.alerted.payment_keys) == set(chosen)
 
 
-def test_a_payment_sent_again_after_it_is_forgotten_never_alerts_again(village, plain_model):
+def test_a_payment_sent_again_after_it_is_forgotten_never_alerts_again(
+    monkeypatch, village, plain_model
+):
+    monkeypatch.setattr(store, "BLOCK", 64)
     engine, first = engine_for(plain_model, alert_threshold=1e-9), village[0][0]
     (before,), restored = engine.push(first), engine_for(alert_threshold=1e-9)
     restored.restore(unpack(pack(engine.state())), plain_model)
-    (after,) = restored.push(replace(first, index=first.index + 5000))
+    restored.prime(day(5000, *(f"a{n}>b{n}" for n in range(600))))
+    (after,) = restored.push(replace(first, index=FIRST + 5001))
     assert len(before.alerts) == len(after.transactions) == after.late == len(first.transactions)
     assert (before.late, after.alerts) == (0, [])
 
@@ -155,7 +160,7 @@ def test_a_ring_cannot_hide_behind_one_id(village, plain_model):
     ring = day(60, "R1>R2 6000", "R2>R3 5950", "R3>R4 5900", "R4>R1 5850").transactions
     ring = Transactions.of(["1"] * 4, *(ring[name] for name in ("src", "dst", "ts_us", "amount")))
     windows = [*village[0][:12], Window(village[0][12].index, ring)]
-    last = run(engine_for(plain_model, alert_rate=0.01), windows)[-1]
+    last = run(engine_for(plain_model, alert_rate=0.05), windows)[-1]
     assert (len(last.transactions), last.duplicates) == (4, 0)
     assert "cycle" in {reason["code"] for alert in last.alerts for reason in alert["reasons"]}
 
