@@ -23,7 +23,7 @@ EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; ma
 RATINGS = 35_592
 MAPPING = ["--src", "1", "--dst", "2", "--ts", "4"]
 SCORING = ["--window", "14d", "--device", "cpu", "--alert-rate", "0.05"]
-QUICK = ["--detectors", "dominant,patterns"]
+QUICK = ["--detectors", "arrival,dominant,patterns"]
 
 
 def flags(rig, *names):

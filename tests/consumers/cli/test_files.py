@@ -78,7 +78,7 @@ def test_replay_says_when_the_capacity_cuts_the_memory_short(eddywatch, tmp_path
 def test_evaluate_puts_the_baselines_beside_the_detectors(eddywatch, tmp_path):
     command = "evaluate town.csv --window 1d --label-delay 0s --detectors trees,patterns"
     results = json.loads(eddywatch(f"{command} --json")[1])["results"]
-    assert list(results) == ["blend", "trees", "patterns", "degree", "lightgbm"]
+    assert list(results) == ["blend", "arrival_score", "trees", "patterns", "degree", "lightgbm"]
     assert {len(measures) for measures in results.values()} == {8}
     assert results["blend"]["average_precision"] > 3 * results["degree"]["average_precision"]
     out = eddywatch(f"{command} --report r.html")[1]

@@ -93,9 +93,9 @@ def assert_served_alike(got, expected):
     assert [each.withheld for each in got[1]] == [each.withheld for each in expected[1]]
 
 
-def restarted(engine, **settings):
+def restored_from(state, model, **settings):
     restored = engine_for(**settings)
-    restored.restore(unpack(pack(engine.state())), engine.model)
+    restored.restore(unpack(pack(state)), model)
     return restored
 
 
@@ -189,7 +189,7 @@ def test_a_restart_in_the_middle_of_a_window_changes_nothing(model, disorder, bu
     serve(engine, before)
     engine.score(part(middle.transactions, 0, 170))
     rest = [replace(middle, transactions=part(middle.transactions, 170)), *after]
-    restored = restarted(engine, **budget)
+    restored = restored_from(engine.state(), model, **budget)
     assert_served_alike(serve(restored, rest), expected := serve(engine, rest))
     assert expected[0].alerts
 
@@ -244,7 +244,7 @@ def test_a_state_is_that_of_the_moment_when_it_was_begun(quick, disorder, backgr
     engine, may_copy = engine_for(quick, background=background, **LOOSE), Event()
     serve(engine, disorder[:3])
     engine.score(disorder[3].transactions)
-    expected = pack(engine.state())
+    expected = restored_from(engine.state(), quick)
     background.submit(may_copy.wait, PATIENCE_S)
     saving = engine.begin_state()
     alerts = [
@@ -255,7 +255,8 @@ def test_a_state_is_that_of_the_moment_when_it_was_begun(quick, disorder, backgr
     may_copy.set()
     engine.decide()
     assert alerts
-    assert (was_copied, pack(saving.result()) == expected) == (False, True)
+    is_same = pack(restored_from(saving.result(), quick).state()) == pack(expected.state())
+    assert (was_copied, is_same) == (False, True)
 
 
 @pytest.mark.parametrize(

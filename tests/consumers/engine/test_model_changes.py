@@ -123,13 +123,15 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
     before = run(engine, windows[:10])
     engine.set_models(DesiredModels(new))
     before += run(engine, windows[10:20])
-    after, expected = run(engine, windows[20:]), run(alone, windows)[20:]
+    after, expected = run(engine, windows[20:]), run(alone, windows)
     assert {alert["model"] for alert in alerts_of(after)} == {new.id}
-    assert len(alerts_of(after)) == pytest.approx(len(alerts_of(expected)), rel=0.35)
+    assert len(alerts_of(after)) == pytest.approx(len(alerts_of(expected[20:])), rel=0.35)
     assert len(alerts_of(before + after)) <= 0.004 * sum(len(w.transactions) for w in windows) + 1
     strengths = torch.tensor([[0.1, 1.0, 3.0]])
-    shares = (each._policy.budget.strengths.share_above(strengths) for each in (engine, alone))
-    torch.testing.assert_close(*shares, atol=0.01, rtol=0.2)
+    since_it_ran = -np.log1p(-np.concatenate([each.score for each in expected[10:]]))
+    shares = engine._policy.budget.strengths.share_above(strengths)[0]
+    expected_shares = (since_it_ran[:, None] > strengths.numpy()).mean(0)
+    np.testing.assert_allclose(shares, expected_shares, atol=0.01, rtol=0.2)
 
 
 def test_cases_carry_over(village, plain, other):
