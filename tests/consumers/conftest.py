@@ -2,8 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from eddywatch.consumers.service import loop, periodic, pipeline
-from tests.consumers import toys
+from eddywatch.consumers.service import loop, periodic
 from tests.consumers.rig import Rig
 from tests.consumers.secured import Secured
 
@@ -13,12 +12,6 @@ def rig(broker, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "COMMIT_EVERY_US", 200_000)
     monkeypatch.setattr(loop, "RECONNECT_AFTER_S", 0)
     monkeypatch.setattr(periodic, "LOOK_EVERY_US", 100_000)
-    real = pipeline.waiting_in
-    monkeypatch.setattr(
-        pipeline,
-        "waiting_in",
-        lambda state: (toys.waiting_in if "digests" in state else real)(state),
-    )
     with closing(Rig(broker, tmp_path)) as rig:
         yield rig
 

@@ -204,12 +204,12 @@ class ToyEngine:
 
     def state(self):
         assert not self.undecided
-        waiting = Transactions.concat([each for _, each in self._open])
+        batches = [[index, {"transactions": each.to_bytes()}] for index, each in self._open]
         return {
             "digests": [self._digest, self._arrival_digest],
             "closed": self._closed,
             "runner": {},
-            "open": [[index for index, _ in self._open], waiting.records()],
+            "store": {"windows": {"batches": batches}},  # where `waiting_in` looks
             "raised": [*self._raised],
             "allowed": self.allow_list.model_dump(mode="json"),
             "labels": self.labels.state(),
@@ -220,13 +220,9 @@ class ToyEngine:
     def restore(self, state, model, find):
         self._digest, self._arrival_digest = state["digests"]
         self._closed, self._raised = state["closed"], state["raised"]
-        rows = zip(*state["open"], strict=True)
-        self._open = [(index, Transactions.from_records([paid])) for index, paid in rows]
+        batches = state["store"]["windows"]["batches"]
+        self._open = [(at, Transactions.from_bytes(each["transactions"])) for at, each in batches]
         self.allow_list = AllowList.model_validate(state["allowed"])
         self.labels.restore(state["labels"])
         self.warm_up = WarmUp.restored(state["warm_up"])
         self.rollout.restore(state["rollout"], model, find)
-
-
-def waiting_in(state):
-    return Transactions.from_records(state["open"][1])

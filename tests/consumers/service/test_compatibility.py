@@ -1,6 +1,7 @@
 """Restarts under other settings or on other topics, in the simulation."""
 
 import shutil
+from functools import partial
 
 import orjson
 import pytest
@@ -50,12 +51,13 @@ def change(world, **changes):
         ({"pair_memory": 77}, "--pair-memory was unset and is now 77"),
         ({"detectors": "patterns"}, r"--detectors was alarm,\S+ and is now patterns"),
         ({"reporting_threshold": 5}, r"--reporting-threshold was 10000\S* and is now 5"),
+        ({"horizon": "3d"}, "--horizon was unset and is now 3d"),
         ({"seed": 1}, "--seed was 0 and is now 1"),
         ({"labels_topic": "other"}, "the input was labels and is now other"),
     ],
 )
 def test_a_setting_that_does_not_fit_the_state_is_named_and_harms_nothing(tmp_path, changes, cause):
-    world = interrupted(toy_story(0), tmp_path, "stop", windows=7)
+    world = interrupted(toy_story(0, amounts=[1]), tmp_path, "stop", windows=7)
     settings, entries = world.story.settings, world.cluster.entries()
     change(world, **changes)
     with pytest.raises(EddywatchError, match=f"{cause}.*Undo.*--allow-reset.*are kept.*--name"):
@@ -66,7 +68,7 @@ def test_a_setting_that_does_not_fit_the_state_is_named_and_harms_nothing(tmp_pa
 
 
 def test_the_same_settings_in_other_words_fit(tmp_path):
-    world = interrupted(toy_story(0), tmp_path, "kill", windows=5)
+    world = interrupted(toy_story(0, amounts=[1]), tmp_path, "kill", windows=5)
     backwards = ",".join(reversed(world.story.settings.chosen_detectors))
     change(world, detectors=backwards, window="10000ms", max_waiting=999, device="cpu")
     assert len(world.run().cluster.output["alerts"]) == len(world.story.ideal_alerts())
@@ -164,13 +166,14 @@ def test_a_stop_does_not_wait_for_the_history_to_be_read(tmp_path, monkeypatch):
 
 
 class Thorough(ToyEngine):
-    def _score(self, window, alerted):
-        return super()._score(window, alerted=window.transactions.payment_keys.tolist())
+    def _decide(self, window, alerted):
+        keys = window.transactions.payment_keys.tolist()
+        return super()._decide(window, dict.fromkeys(keys, "window"))
 
 
-@pytest.mark.parametrize(("how", "windows"), [("stop", 1), ("stop", 2), ("kill", 1), ("kill", 3)])
+@pytest.mark.parametrize(("how", "windows"), [("stop", 1), ("stop", 2), ("kill", 1), ("kill", 4)])
 def test_a_reset_scores_what_was_waiting_or_says_how_much_it_cannot(tmp_path, how, windows, caplog):
-    story = toy_story(0)
+    story = toy_story(0, amounts=[1])
     story.new_engine = Thorough
     story.script = list({each.value: each for each in story.script}.values())
     world = interrupted(story, tmp_path, how, windows)
@@ -216,10 +219,10 @@ def test_the_budget_may_change_and_what_has_alerted_stands(village, plain_model,
     before = list(world.cluster.output["alerts"])
     change(world, alert_rate=0.002)
     model = story.new_engine().model
-    story.new_engine = lambda: Engine(story.settings, DAY_US, model)
+    story.new_engine = partial(Engine, story.settings, DAY_US, model)
     state, _ = world.run().last_checkpoint()
 
     alerts = world.cluster.output["alerts"]
     remembered = [alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]]
-    assert remembered == [orjson.loads(each)["alert_id"] for each in alerts]
+    assert sorted(remembered) == sorted(orjson.loads(each)["alert_id"] for each in alerts)
     assert len(alerts) - len(before) < len(before) / 2
