@@ -257,10 +257,10 @@ class Service:
             self._journal_offset = self._outbox.commit(self._client, commit, with_offsets)
         self._in_doubt = None
         # 3. Only what is committed is counted.
-        self._count(commit)
         if not commit.leaves_models_alone:
             self._models.show(self._pipeline)
             self._models.tidy(self._pipeline)
+        self._count(commit)
 
     def _count(self, commit: Commit) -> None:
         if rejected := commit.rejected:

@@ -39,7 +39,7 @@ def test_a_shadow_takes_over_a_bad_file_is_refused_and_the_old_model_comes_back(
         served.score(days=4)
         assert served.value("model_changes_total") == served.shows("model", new) == 1
         old.save(folder)
-        served.until(lambda: served.shows("shadow_model", old))
+        served.until(lambda: served.shows("model", old))  # it was still running beside the new
         served.score(days=4)
         assert (served.value("model_changes_total"), served.value("model_refused")) == (2, 0)
     alerts = rig.alerts()
