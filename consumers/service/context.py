@@ -75,8 +75,8 @@ class Context:
     refit: Callable[[Pipeline], Model | None] = lambda _: None
     """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
 
-    keep_alive: Callable[[], object] = lambda: None
-    """Is called often, even during long work, for whoever waits on the service. It never waits."""
+    check_workers: Callable[[], object] = lambda: None
+    """Raises if another worker has been lost. It is called often, and never waits."""
 
     spawn: Callable[[Callable[[], Any]], Future[Any]] = on_a_thread
     """Starts work that must not hold up arrivals."""
@@ -88,7 +88,7 @@ class Context:
     def still(self, doing: str) -> None:
         """Long work calls this, to stay healthy and to notice a stop."""
         self.metrics.health.beat(doing)
-        self.keep_alive()
+        self.check_workers()
         if self.stop.is_set():
             raise Stopped
 

@@ -65,7 +65,7 @@ class Service:
                     self._metrics.health.failing()
                     self._metrics.reconnects.inc()
                     self._context.stop.wait(RECONNECT_AFTER_S)
-                    self._context.keep_alive()
+                    self._context.check_workers()
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -159,7 +159,7 @@ class Service:
     def _tend_windows(self) -> None:
         """All that is not on a live record's way to its score."""
         pipeline, scheduler = self._pipeline, self._scheduler
-        self._context.keep_alive()
+        self._context.check_workers()
         self._take(scheduler.decisions())
         self._configure()
         self._models.look(pipeline)

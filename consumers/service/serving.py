@@ -77,7 +77,7 @@ class ServiceProcess:
         stop: threading.Event,
         checkpointer: Checkpointer,
         runner: ModelRunner | None = None,
-        keep_alive: Callable[[], object] = Context.keep_alive,
+        check_workers: Callable[[], object] = Context.check_workers,
     ) -> None:
         """Runs the loop. The last two are as in `Engine` and `Context`."""
         settings, metrics, files = self._settings, self.metrics, self._files
@@ -109,7 +109,7 @@ class ServiceProcess:
             allow_list=self._allow_file.current,
             models=files,
             refit=self._stack.enter_context(closing(Refits(settings, metrics, now_us))),
-            keep_alive=keep_alive,
+            check_workers=check_workers,
         )
         Service(context, partial(KafkaClient, settings), preflight).run()
 

@@ -104,7 +104,6 @@ class Outbox:
 
     def _commit(self, client: Client, messages: list[Message], offsets: Offsets) -> int:
         """A commit that fails is not tried again unchanged, if it can be made smaller."""
-        self._context.keep_alive()
         messages = [
             shortened(each, self._room(client, each.topic)) if each.topic in self._topics else each
             for each in messages

@@ -1,20 +1,22 @@
 """The leader's sign of life to the other workers."""
 
 import threading
-from concurrent.futures import Executor, Future
-from time import monotonic
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, wait
+from contextlib import contextmanager
 
 from eddywatch.consumers.engine.sharded import ShardedRunner
+from eddywatch.consumers.kafka.connecting import on_a_thread
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.distributed.procedures import remote
 
-BEAT_EVERY_S = 0.5
+BEAT_EVERY_S = 0.2
 """Well under the least --worker-timeout. It is also how soon a follower's stop is heard."""
 
 
 class Heartbeat:
-    """A call that tells the followers that the leader has not hung, and whether it is ready.
+    """A call that tells the followers that the leader is there, and whether it is ready.
 
     They answer whether they have been told to stop, and if one has, all do.
 
@@ -32,23 +34,33 @@ class Heartbeat:
     ) -> None:
         self._comm, self._background, self._metrics = comm, background, metrics
         self._stop, self._runner = stop, runner
-        self._beating: Future[None] | None = None
-        self._beat_s, self._was_ready = monotonic(), False
         comm.expose(self)
 
-    def keep_alive(self) -> None:
-        """Never waits. It raises if an earlier beat found a worker lost."""
-        if self._beating:
-            if not self._beating.done():
-                return
-            self._beating.result()
-        is_ready = self._metrics.health.ready
-        if is_ready != self._was_ready or monotonic() - self._beat_s >= BEAT_EVERY_S:
-            self._beat_s, self._was_ready = monotonic(), is_ready
-            self._beating = self._background.submit(self._beat, is_ready)
+    @contextmanager
+    def beating(self) -> Iterator[Callable[[], None]]:
+        """For the leader. It beats on a thread of its own, even while the loop is busy.
 
-    def _beat(self, is_ready: bool) -> None:
-        if any(self._comm.call_each(self._answer, is_ready)):
+        It gives a function that raises once a beat has found a worker lost.
+        """
+
+        def beat() -> None:
+            while not has_ended.wait(BEAT_EVERY_S):
+                self._background.submit(self._ask).result()
+
+        def check() -> None:
+            if beats.done():
+                beats.result()
+
+        has_ended = threading.Event()
+        beats = on_a_thread(beat)
+        try:
+            yield check
+        finally:
+            has_ended.set()
+            wait([beats])
+
+    def _ask(self) -> None:
+        if any(self._comm.call_each(self._answer, self._metrics.health.ready)):
             self._stop.set()
 
     @remote("heartbeat")

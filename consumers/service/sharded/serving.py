@@ -32,7 +32,8 @@ def serve_sharded(settings: Settings, stop: threading.Event, comm: Communicator)
             comm.serve(on_call=partial(metrics.health.beat, "following worker 0"))
         else:
             checkpointer.check_is_shared()
-            process.lead(stop, checkpointer, runner, heartbeat.keep_alive)
+            with heartbeat.beating() as check_workers:
+                process.lead(stop, checkpointer, runner, check_workers)
 
 
 def _port(settings: Settings, comm: Communicator) -> int:
