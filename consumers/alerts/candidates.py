@@ -31,7 +31,7 @@ OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
 
 FEWEST_FETCHED, MOST_FETCHED = 8, 4096
 """Asking the window pass about one transaction costs as much as about many. So the next strongest
-come with it: as many as have been explained so far, within these bounds."""
+come with it: as many as have been explained, less those fetched in vain, within these bounds."""
 
 
 class Candidates(ABC):
@@ -163,7 +163,8 @@ class WindowCandidates(Candidates):
         return self.scored.details(rows)
 
     def _fetched_with(self, row: int) -> list[int]:
-        count = min(max(len(self._explanations), FEWEST_FETCHED), MOST_FETCHED)
+        used = 2 * len(self._explanations) - len(self._grounds)
+        count = min(max(used, FEWEST_FETCHED), MOST_FETCHED)
         is_next = self.is_open & (self.strength <= self.strength[row])
         is_next[[*self._grounds]] = False
         weaker = np.flatnonzero(is_next)

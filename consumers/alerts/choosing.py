@@ -19,6 +19,10 @@ from eddywatch.stream.store.store import BLOCK
 FOLLOW_UP_ODDS = 20
 """A further alert on an open case needs evidence this many times stronger than the first does."""
 
+CONCLUSIVE = "cycle"
+"""A ring shows as lesser patterns while it is paid. So until its period ends, a case keeps its last
+alert for this one, which needs no budget to spare either."""
+
 BANDIT_SHARE = 0.2
 """Once there are verdicts, GraphUCB may swap this share of the alerts for picks of its own."""
 
@@ -26,8 +30,8 @@ NEAR_MISS_ODDS = 0.05
 """It picks among transactions with at least this much of the evidence that an alert needs."""
 
 MOST_IN_VAIN = 16
-"""Explaining is costly. In each of the store's blocks, only so many arrivals may be explained and
-then not alert. Further ones wait for their window."""
+"""Explaining is costly. In each window, and each of the store's blocks, only so many arrivals may
+be explained and then not alert. Further ones wait for their window."""
 
 TOP_BUDGETS = {"arrival": (1, 4), "window": (2, 6)}
 """A score must be among the top so many budgets' worth of its past, or whatever came first would
@@ -42,7 +46,7 @@ class Chooser:
     def __init__(self, budget: Budget, cases: Cases, feedback: Feedback) -> None:
         self._budget, self._cases, self._feedback = budget, cases, feedback
         self._swaps = 0.0  # what GraphUCB has left of its share
-        self._in_vain = [0, 0]  # a block, and the arrivals in it that were explained for nothing
+        self._in_vain = [0, 0, 0]  # a block, a window, and their arrivals explained for nothing
 
     def least_strength(self, candidates: Candidates, odds: float = 1) -> float:
         return candidates.fusion.least_strength(self._budget.share, odds)
@@ -57,16 +61,17 @@ class Chooser:
         """
         if not whole_alerts(balance) or rank > self._top_share(candidates, balance):
             return False
-        block = int(candidates.batch.numbers[row]) // BLOCK
-        self._in_vain = in_vain = self._in_vain if self._in_vain[0] == block else [block, 0]
+        stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
+        self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]
         of_parties = self._cases.of_accounts(candidates.ends[:, row].tolist())
-        if in_vain[1] >= MOST_IN_VAIN or not all(
+        if self._in_vain[2] >= MOST_IN_VAIN or not all(
             self._follows_up(case, candidates, row, balance) for case in of_parties
         ):
             return False
         case = self._cases.find(candidates.explain(row).anchors)
         is_taken = not case or self._follows_up(case, candidates, row, balance)
-        in_vain[1] += not is_taken
+        self._in_vain[2] += not is_taken
+        self._swaps += BANDIT_SHARE * (is_taken and self._feedback.ready)
         return is_taken
 
     def of_window(
@@ -105,13 +110,18 @@ class Chooser:
     def _follows_up(
         self, case: str, candidates: ArrivalCandidates, row: int, balance: float
     ) -> bool:
-        kinds = self._cases.recent_kinds(case, candidates.index)
-        return (
-            candidates.strength[row] >= self.least_strength(candidates, FOLLOW_UP_ODDS)
-            and len(kinds) < ALERTS_PER_CASE
-            and whole_alerts(balance) >= self._cases.recent_follow_ups(candidates.index) + 2
-            and candidates.strongest_pattern(row) not in kinds
+        kinds, kind = (
+            self._cases.recent_kinds(case, candidates.index),
+            candidates.strongest_pattern(row),
         )
+        if kind in kinds or candidates.strength[row] < self.least_strength(
+            candidates, FOLLOW_UP_ODDS
+        ):
+            return False
+        if kind == CONCLUSIVE:
+            return len(kinds) < ALERTS_PER_CASE
+        has_budget = whole_alerts(balance) >= self._cases.recent_follow_ups(candidates.index) + 2
+        return has_budget and len(kinds) < ALERTS_PER_CASE - 1
 
     def _by_case(
         self, candidates: WindowCandidates, rows: list[int], left: int
@@ -137,10 +147,9 @@ class Chooser:
         return opening + following[: (left - len(opening)) // 2]
 
     def _limit(self, candidates: WindowCandidates, each: Explanation) -> int:
-        """Until its period ends, a case's last alert is kept for a pattern that is news there."""
-        kinds = self._cases.recent_kinds(self._cases.find(each.anchors) or "", candidates.index)
         is_ending = (candidates.index + 1) % self._cases.period == 0
-        return ALERTS_PER_CASE - (not is_ending and candidates.strongest_pattern(each.row) in kinds)
+        takes_last = is_ending or candidates.strongest_pattern(each.row) == CONCLUSIVE
+        return ALERTS_PER_CASE - (not takes_last)
 
     def _with_bandit_picks(
         self, candidates: WindowCandidates, chosen: list[Explanation], permitted: NDArray[np.bool_]

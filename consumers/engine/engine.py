@@ -39,7 +39,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
 from eddywatch.stream.store.migration import rebuild
 from eddywatch.stream.store.order import in_arrival_order
-from eddywatch.stream.store.store import GraphStore, Piece
+from eddywatch.stream.store.store import GraphStore, Piece, ends_block
 from eddywatch.stream.transactions import Transactions, Window
 
 STAGES = (
@@ -352,7 +352,7 @@ class Engine:
         if outcomes is not None:
             batch = replace(batch, scores=batch.scores | {OUTCOME: outcomes})
         self._store.hold(piece, batch)
-        if self._store.ends_block:
+        if ends_block(batch):
             self._arrivals.end_block()
         duplicates = len(piece.transactions) - len(batch)
         return Arrivals(batch.transactions, arrival_score(batch), duplicates, alerts)

@@ -73,5 +73,5 @@ def _upgrade_policy(state: State, index: int | None) -> State:
         "budget": state["budget"] | {"settled": [0.0, 0, index]},
         "issued": issued.state(),
         "cases": state["cases"] | {"recent": [], "latest": -NEVER},
-        "chooser": {"swaps": state["swaps"], "in_vain": [0, 0]},
+        "chooser": {"swaps": state["swaps"], "in_vain": [0, 0, 0]},
     }

@@ -7,7 +7,6 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.ecdf import StreamingECDF
@@ -65,8 +64,8 @@ class Logistic:
         """
         means, weights = features.new_tensor([self.means, self.weights])[..., None]
         drivers = (features - means) * weights
-        unlabelled = softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
-        strength = softplus(drivers.sum(0) + self.bias) + unlabelled.amax(0)
+        unlabelled = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
+        strength = _softplus(_total(drivers)[0] + self.bias) + unlabelled.amax(0)
         return strength, drivers + patterns * unlabelled / strength
 
     def only(self, rows: list[int]) -> "Logistic":
@@ -126,7 +125,7 @@ class ScoreFusion:
         raw = _finite(self.signals, torch.stack([values[name] for name in names]))
         tail = self.signal_ecdf.share_from(raw)
         votes = _votes(self.signals, -tail.log())
-        vote = votes.sum(0, keepdim=True)
+        vote = _total(votes)
         scores = dict(zip(names, 1 - tail, strict=True))
         patterns = self._pattern_evidence(raw, tail)
         strongest = patterns.amax(0)
@@ -184,6 +183,17 @@ class ScoreFusion:
 def features_of(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
     """The signals as `Logistic` reads them: log-odds as they are, and others compressed."""
     return raw.where(_are(signals, "log_odds", raw), raw.asinh())
+
+
+# torch's own sum and softplus round differently for a short batch, and a score must not.
+
+
+def _total(rows: Tensor) -> Tensor:
+    return rows.cumsum(0)[-1:]
+
+
+def _softplus(values: Tensor) -> Tensor:
+    return values.clamp(min=0) + (-values.abs()).exp_().log1p_()
 
 
 def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:

@@ -153,7 +153,9 @@ def without_duplicates(windows: Iterable[Window]) -> Iterator[Window]:
     seen = SeenPayments(DEFAULT_CAPACITY * PAYMENT_KEYS_EACH)
     for window in windows:
         arrived = in_arrival_order(window.transactions)
-        yield replace(window, transactions=arrived.take(seen.add(arrived.payment_keys, 0)))
+        novel = arrived.take(seen.novel(arrived.payment_keys))
+        yield replace(window, transactions=novel)
+        seen.add(novel.payment_keys, latest_us=0)
         seen.expire(0, memory_us=1)  # time stands still, so only its capacity makes it forget
 
 

@@ -4,22 +4,18 @@ The receiver says which type it expects, and a message only fills in that type's
 no class and no function, so, unlike a pickle, it cannot run code.
 """
 
-from collections import Counter
 from functools import cache
 from typing import Any, get_origin
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 import torch
-
-from eddywatch.stream.io.arrow import from_ipc, to_ipc
 
 _NUMBER_KINDS = "biuf"  # of NumPy's dtypes: all that hold no pointer
 
 
 def encode(value: object) -> bytes:
-    """Takes dataclasses, containers, tensors, arrays and Arrow tables."""
+    """Takes dataclasses, containers, tensors and arrays."""
     return msgspec.msgpack.encode(value, enc_hook=_to_builtins)
 
 
@@ -42,17 +38,11 @@ def _to_builtins(value: object) -> object:
             return value.dtype.str, value.shape, value.tobytes()
         case np.number() | np.bool_():
             return value.item()
-        case pa.Table():
-            return to_ipc(value).tobytes()
     raise NotImplementedError(f"a {type(value).__name__} cannot be sent to another worker")
 
 
 def _from_builtins(expected: Any, value: Any) -> object:
     kind = get_origin(expected) or expected
-    if kind is Counter:
-        return Counter(msgspec.convert(value, dict[str, int]))
-    if kind is pa.Table:
-        return _table_of(value)
     if kind is np.ndarray or kind is torch.Tensor:
         dtype, shape, data = value
         if np.dtype(dtype).kind not in _NUMBER_KINDS:
@@ -60,13 +50,3 @@ def _from_builtins(expected: Any, value: Any) -> object:
         array = np.frombuffer(data, dtype).reshape(shape).copy()
         return torch.from_numpy(array) if kind is torch.Tensor else array
     raise NotImplementedError(f"a {expected} cannot come from another worker")
-
-
-def _table_of(data: bytes) -> pa.Table:
-    """Arrow's reader trusts the offsets in a stream, and a wrong one would read other memory."""
-    try:
-        table = from_ipc(data)
-        table.validate(full=True)
-    except (OSError, pa.ArrowException) as error:
-        raise ValueError(f"expected an Arrow table: {error}") from error
-    return table

@@ -1,4 +1,4 @@
-"""Arrow tables as bytes, which can be saved beside tensors or sent to another worker."""
+"""Arrow tables as bytes, which can be saved beside tensors."""
 
 import numpy as np
 import pyarrow as pa

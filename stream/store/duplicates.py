@@ -35,21 +35,24 @@ class SeenPayments:
         self.shortfall_us = 0
         """How much too soon the last generation went, for want of capacity."""
 
-    def add(self, keys: NDArray[np.int64], latest_us: int) -> NDArray[np.bool_]:
-        """Takes the keys of payments up to this time. Gives a mask of the first of each new one."""
+    def novel(self, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """A mask of the first of each key that it does not have."""
         distinct, firsts = np.unique(keys, return_index=True)
         is_new = np.ones(len(distinct), bool)
         for run in (run for each in self._generations for run in each.runs):
             is_new &= run.take(run.searchsorted(distinct), mode="clip") != distinct
-        newest, run = self._generations[-1], distinct[is_new]
+        novel = np.zeros(len(keys), bool)
+        novel[firsts[is_new]] = True
+        return novel
+
+    def add(self, keys: NDArray[np.int64], latest_us: int) -> None:
+        """Takes the `novel` keys of payments up to this time."""
+        newest, run = self._generations[-1], np.sort(keys)
         newest.latest_us = max(newest.latest_us, newest.opened_us, latest_us)
         while newest.runs and len(newest.runs[-1]) <= _RUN_RATIO * len(run):
             run = np.concatenate([newest.runs.pop(), run])
             run.sort(kind="stable")  # which takes linear time for two sorted runs
         newest.runs += [run] if len(run) else []
-        novel = np.zeros(len(keys), bool)
-        novel[firsts[is_new]] = True
-        return novel
 
     def expire(self, now_us: int, memory_us: int) -> None:
         """Forgets the generations that are this old, and the oldest if there are too many keys."""

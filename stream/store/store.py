@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.stream.labels import LabelQueue
 from eddywatch.stream.state import State
@@ -30,9 +30,10 @@ from eddywatch.stream.times import DAY_US, NEVER
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
 
 BLOCK = 4096
-"""The store tidies up after each so many transactions. So what it has forgotten follows from the
-order of the transactions alone, and not from how they were cut into batches."""
+"""The store tidies up after each so many edges. So what it has forgotten follows from the order
+of the transactions alone, and not from duplicates or from how they were cut into batches."""
 
+_FEWEST_LOOKED_UP = 512  # so that duplicates at a block's end do not go one at a time
 _LEDGER_US = 365 * DAY_US  # on top, since an account that stays active keeps its fraud
 _CLOCK_EDGES = 65_536  # its clock is the median of so many times, which wrong clocks seldom move
 
@@ -47,6 +48,8 @@ class Piece(NamedTuple):
     """A later time comes from a wrong clock, and must not age the store."""
 
     transactions: Transactions
+    is_new: NDArray[np.bool_]
+    """False for a duplicate."""
 
 
 class GraphStore:
@@ -84,13 +87,7 @@ class GraphStore:
         self.pairs = HashTable(PAIR, capacity * PAIRS_EACH)
         self.ledger = HashTable(FINDING, capacity)
         self._seen = SeenPayments(capacity * PAYMENT_KEYS_EACH)
-        self._received = 0  # duplicates too
         self._clock_us, self._log_shortfall_us = NEVER, 0
-
-    @property
-    def ends_block(self) -> bool:
-        """Whether the last batch was the last of a `BLOCK`."""
-        return self._received % BLOCK == 0
 
     @property
     def shortfall_us(self) -> dict[str, int]:
@@ -111,7 +108,9 @@ class GraphStore:
     def split(self, transactions: Transactions, index: int | None = None) -> Iterator[Piece]:
         """The pieces in which to `add` these, each within one window and one block.
 
-        A transaction joins window `index`, and no time over a horizon past that is believed.
+        `add` and `hold` each before asking for the next.
+
+        A transaction joins window `index`, and no time after the end of that is believed.
         Without an index it joins its own window or, if that has closed, the next open one.
         """
         if not len(transactions):
@@ -121,29 +120,37 @@ class GraphStore:
             indexes = np.maximum(transactions["ts_us"] // self.window_us, closed + 1)
         else:
             indexes = np.full(len(transactions), index := max(index, closed))
-            latest_us = self._until_us(index, 1) + self.spans.horizon_us
-        blocks = (self._received + np.arange(len(indexes))) // BLOCK
-        ends = [*(np.flatnonzero(np.diff(indexes) | np.diff(blocks)) + 1).tolist(), len(indexes)]
-        for start, end in pairwise([0, *ends]):
-            yield Piece(int(indexes[start]), latest_us, Transactions(transactions.table[start:end]))
+            latest_us = self._until_us(index, 1) - 1
+        keys, start = transactions.payment_keys, 0
+        for window_end in *(np.flatnonzero(np.diff(indexes)) + 1).tolist(), len(indexes):
+            while start < window_end:
+                room = BLOCK - (self.log.end - 1) % BLOCK
+                is_new = self._seen.novel(keys[start:window_end][: max(room, _FEWEST_LOOKED_UP)])
+                is_new = is_new[: is_new.cumsum().searchsorted(room) + 1]
+                part = Transactions(transactions.table[start : start + len(is_new)])
+                yield Piece(int(indexes[start]), latest_us, part, is_new)
+                start += len(is_new)
 
     def add(self, piece: Piece) -> Batch:
         """Takes in a piece, and gives those of it that are not duplicates."""
-        if self.ends_block:
-            self._tidy()
         if not self.windows.is_open(piece.index):
             self._learn(piece.index)
         transactions = piece.transactions
         if self._label_delay_us is not None:
             self.labels.add_history(Window(piece.index, transactions), self._label_delay_us)
-        self._received += len(transactions)
-        latest_us = min(int(transactions["ts_us"].max()), piece.latest_us)
-        is_new = self._seen.add(transactions.payment_keys, latest_us)
-        return self._record(transactions if is_new.all() else transactions.take(is_new), piece)
+        batch = self._record(
+            transactions if piece.is_new.all() else transactions.take(piece.is_new), piece
+        )
+        if len(batch):
+            latest_us = int(batch.log.edges["ts_us"][-len(batch) :].max())
+            self._seen.add(batch.transactions.payment_keys, latest_us)
+        return batch
 
     def hold(self, piece: Piece, batch: Batch) -> None:
         """Keeps what `add` gave for this piece, with any scores, until its window is cut."""
         self.windows.hold(piece.index, batch, len(piece.transactions) - len(batch))
+        if ends_block(batch):
+            self._tidy()
 
     def cut(self, index: int, sweep: int | None = None) -> Cut:
         """Closes a window, and gives all that waits in it or in any before it.
@@ -172,7 +179,7 @@ class GraphStore:
         tables = {name: table.begin_state() for name, table in self._tables.items()}
         log, windows = self.log, self.windows.begin_state()
         small = {
-            "counts": [self._received, self._clock_us, self._log_shortfall_us],
+            "counts": [self._clock_us, self._log_shortfall_us],
             "seen": self._seen.state(),
         }
         return lambda: (
@@ -186,7 +193,7 @@ class GraphStore:
             table.restore(state[name])
         self.log = EdgeLog.restored(state["log"])
         self.windows.restore(state["windows"])
-        self._received, self._clock_us, self._log_shortfall_us = state["counts"]
+        self._clock_us, self._log_shortfall_us = state["counts"]
         self._seen.restore(state["seen"])
 
     @property
@@ -229,8 +236,6 @@ class GraphStore:
 
     def _tidy(self) -> None:
         """Moves the clock, and drops what is too old or does not fit."""
-        if not self.log.length:
-            return
         log, spans = self.log.sealed(), self.spans
         self._clock_us = now_us = int(np.median(log.edges["ts_us"][-_CLOCK_EDGES::16]))
         for table in self._tables.values():
@@ -245,3 +250,8 @@ class GraphStore:
         self.log = log.dropping_before(max(wanted, fitting))
         oldest_us = int(self.log.edges["ts_us"][0])
         self._log_shortfall_us = max(oldest_us - since_us, 0) if fitting > wanted else 0
+
+
+def ends_block(batch: Batch) -> bool:
+    """Whether a batch that `add` gave is the last of a `BLOCK`."""
+    return bool(len(batch)) and batch.numbers[-1] % BLOCK == 0
