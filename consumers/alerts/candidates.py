@@ -23,7 +23,6 @@ from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.batch import Batch
-from eddywatch.stream.store.store import Piece
 
 Stage: TypeAlias = Literal["arrival", "window"]
 
@@ -32,7 +31,7 @@ OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
 
 FEWEST_FETCHED, MOST_FETCHED = 8, 4096
 """Asking the window pass about one transaction costs as much as about many. So the next strongest
-come with it: as many as have been explained so far, within these bounds."""
+come with it: as many as have been explained, less those fetched in vain, within these bounds."""
 
 
 class Candidates(ABC):
@@ -40,7 +39,6 @@ class Candidates(ABC):
 
     Attributes:
         index: That of the window which the batch is in.
-        now: The same, unless that is far ahead by a wrong clock. Cases and the budget go by this.
         strength: [rows], -log(1 - score).
     """
 
@@ -55,8 +53,7 @@ class Candidates(ABC):
         fusion: ScoreFusion,
         detectors: Mapping[str, BaseDetector],
     ) -> None:
-        self.index = self.now = index
-        self.batch, self.strength = batch, strength
+        self.index, self.batch, self.strength = index, batch, strength
         self.model, self.fusion, self._detectors = model, fusion, detectors
         self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
@@ -127,11 +124,11 @@ class ArrivalCandidates(Candidates):
     stage: Stage = "arrival"
 
     def __init__(
-        self, piece: Piece, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
+        self, index: int, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
     ) -> None:
         strength, detectors = scored.fused.strength.numpy(), scorer.ensemble.detectors
-        super().__init__(piece.index, scored.batch, strength, model, scorer.fusion, detectors)
-        self.now, self.past, self._scored = piece.now, scorer.strengths, scored
+        super().__init__(index, scored.batch, strength, model, scorer.fusion, detectors)
+        self.past, self._scored = scorer.strengths, scored
 
     def _signals(self, row: int) -> Mapping[str, float]:
         return dict(zip(self._detectors, self._scored.raw[row].tolist(), strict=True))
@@ -166,7 +163,8 @@ class WindowCandidates(Candidates):
         return self.scored.details(rows)
 
     def _fetched_with(self, row: int) -> list[int]:
-        count = min(max(len(self._explanations), FEWEST_FETCHED), MOST_FETCHED)
+        used = 2 * len(self._explanations) - len(self._grounds)
+        count = min(max(used, FEWEST_FETCHED), MOST_FETCHED)
         is_next = self.is_open & (self.strength <= self.strength[row])
         is_next[[*self._grounds]] = False
         weaker = np.flatnonzero(is_next)

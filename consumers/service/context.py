@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.connecting import on_a_thread
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.checkpointing.storage import Storage
@@ -28,8 +30,8 @@ class ModelSource:
         """Why a model that was offered cannot be used."""
         return None
 
-    def open(self, saved_window_us: int | None) -> None:
-        """Before a pipeline is made, with the window of the checkpoint that it could resume."""
+    def open(self, saved_window_us: int | None, has_checkpoint: bool = True) -> None:
+        """Before a pipeline is made, with the window of the state that it could resume."""
 
     def insist(self) -> None:
         """Raises what it has refused, since there is no model from before to go on with."""
@@ -73,11 +75,11 @@ class Context:
     refit: Callable[[Pipeline], Model | None] = lambda _: None
     """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
 
-    keep_alive: Callable[[], object] = lambda: None
-    """Is called now and then during long work, for whoever waits on the service."""
+    check_workers: Callable[[], object] = lambda: None
+    """Raises if another worker has been lost. It is called often, and never waits."""
 
-    on_commit: Callable[[int], object] = lambda _: None
-    """Is told of each commit that succeeded, and how many windows' results it had."""
+    spawn: Callable[[Callable[[], Any]], Future[Any]] = on_a_thread
+    """Starts work that must not hold up arrivals."""
 
     @property
     def storage(self) -> Storage:
@@ -86,7 +88,7 @@ class Context:
     def still(self, doing: str) -> None:
         """Long work calls this, to stay healthy and to notice a stop."""
         self.metrics.health.beat(doing)
-        self.keep_alive()
+        self.check_workers()
         if self.stop.is_set():
             raise Stopped
 

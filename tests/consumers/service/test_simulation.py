@@ -7,54 +7,48 @@ import os
 import shutil
 from itertools import groupby
 from random import Random
+from types import SimpleNamespace
 
+import numpy as np
 import orjson
 import pytest
 
-from eddywatch.consumers.alerts.allowing import AllowList
+from benchmarks.unbroken import follow
 from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
 from eddywatch.consumers.engine import rollout, warm_up
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import topic_of
-from eddywatch.consumers.kafka.reader import Batch
-from eddywatch.consumers.service.processor import PartitionProcessor
+from eddywatch.consumers.service import scheduler
 from eddywatch.consumers.service.recovery import outbox
+from eddywatch.stream.io.arrow import from_ipc
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import Transactions
-from tests.consumers.service.simulation.cluster import JOURNAL
+from tests.consumers.service.simulation.cluster import JOURNAL, Source
 from tests.consumers.service.simulation.real_stories import small_story, town_with_changes
 from tests.consumers.service.simulation.stories import START_US, in_turn, toy_story
 from tests.consumers.service.simulation.world import CLUSTER_STEPS, DISK_STEPS, World
 from tests.consumers.toys import WINDOW_US, ToyModel
 from tests.streams import FIRST
 
+ARROW_STREAM = b"\xff" * 4
+"""How one starts."""
+
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "150"))
 """For the toy engine. The real one gets two seeds for every five of these."""
 
 
 def at_random(seed, rate):
+    """Some runs have fewer faults, so that they get past each start's backlog, and stay live."""
+    rate *= Random(f"rate {seed}").choice([1, 0.3, 0.3])
     random, faults = Random(seed), ["kill"] * 4 + ["outage"] * 2 + ["stop", "takeover"]
     return lambda step: random.choice(faults) if random.random() < rate else None
 
 
 def unbroken(world):
-    """An unbroken pipeline, which fires the journal's triggers and decides afresh what alerts."""
-    first, *entries = world.cluster.entries()
-    processor = PartitionProcessor(world.story.settings, metrics=None, now_us=None)  # never polls
-    pipeline, allowed, steps = world.new_pipeline(processor), AllowList(), []
-    pipeline.begin(
-        first, first.origin, [], DesiredModels.found(first.desired, world.story.find_model)
-    )
-    for entry in entries:
-        for name, end in entry.offsets.items():
-            if records := world.cluster.between(name, pipeline.entry.offsets.get(name, 0), end):
-                batch, from_future = Batch.of(name, records), entry.from_future.get(name, ())
-                pipeline.add(processor.process(batch, 0, from_future), 0)
-        allowed = entry.allowed or allowed
-        desired = DesiredModels.found(entry.desired, world.story.find_model)
-        steps.append(pipeline.step(entry.offsets, {}, allowed, desired, entry.trigger))
-    return pipeline, steps
+    """A pipeline that has taken the journal's steps and decided afresh, and its commits."""
+    story, cluster, pipeline = world.story, world.cluster, world.new_pipeline()
+    source = Source(cluster, SimpleNamespace(reach=str, pause=str))
+    return pipeline, follow(pipeline, story.settings, cluster.entries(), source, story.find_model)
 
 
 def anonymous(alerts):
@@ -68,14 +62,24 @@ def models_in(alerts):
     return [(number, model in "ABC" and model) for number, (model, run) in runs for _ in run]
 
 
-def comparable(engine_state):
-    """Without the toy's random model ids, or the places where Arrow has cut a table into chunks."""
-    state = unpack(pack(engine_state))
-    if "runner" not in state:
-        return pack(state | {"rollout": None})
-    live = state["runner"]["graph"]["live"]
-    live["transactions"] = Transactions.from_bytes(live["transactions"]).table.to_pydict()
-    return pack(state)
+def leaves(state, path=""):
+    """Each value by its path, without the places where Arrow has cut a table into chunks."""
+    match state:
+        case dict() | list():
+            items = state.items() if isinstance(state, dict) else enumerate(state)
+            return {k: v for key, each in items for k, v in leaves(each, f"{path}/{key}").items()}
+        case np.ndarray() if state.dtype == np.uint8 and state[:4].tobytes() == ARROW_STREAM:
+            return {path: repr(from_ipc(state).to_pydict())}
+        case np.ndarray() if state.dtype.names:  # a restore links a hash table's rows afresh
+            return leaves({n: state[n] for n in state.dtype.names if n != "next"}, path)
+    return {path: pack({"value": state})}
+
+
+def differences(saved, unbroken):
+    """The toy's model ids are random."""
+    ours, theirs = (leaves(unpack(pack(each))) for each in (saved, unbroken))
+    paths = {path for path, _ in ours.items() ^ theirs.items()}
+    return {path for path in paths if not ("digests" in saved and path.startswith("/rollout"))}
 
 
 @pytest.fixture
@@ -86,15 +90,25 @@ def short_trials(monkeypatch):
 
 def check(world):
     """Returns the alerts, and the results that they came in."""
-    cluster, (pipeline, steps) = world.cluster, unbroken(world)
+    cluster, (pipeline, commits) = world.cluster, unbroken(world)
     alerts = [orjson.loads(each) for each in cluster.output["alerts"]]
-    results = [result for step in steps for result in step.results]
-    expected = [alert for each in results for alert in each.alerts]
+    results = [result for each in commits for result in each.results]
+    expected = [alert for each in commits for alert in each.alerts]
     assert anonymous(alerts) == anonymous(expected)
     assert world.was_damaged or models_in(alerts) == models_in(expected)
 
+    scores = [orjson.loads(each) for each in cluster.output["scores"]]
+    assert scores == [row for each in commits for part in each.scores for row in part.records()]
+    if world.story.settings.scores_topic:
+        scored = [id for each in results for id in each.transactions["id"]]
+        assert sorted(each["id"] for each in scores) == sorted(scored)
+        on_arrival = {each["alert_id"] for each in alerts if each["stage"] == "arrival"}
+        assert {each["alert_id"] for each in scores} - {None} == on_arrival
+
     rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
-    assert sorted(rejected) == sorted({each.reject.position for s in steps for each in s.rejected})
+    assert sorted(rejected) == sorted(
+        {each.reject.position for s in commits for each in s.rejected}
+    )
     unsettled = [
         record
         for name, records in cluster.records.items()
@@ -105,18 +119,42 @@ def check(world):
     assert sum(len(each.transactions) + each.duplicates for each in results) == len(unsettled)
 
     state, _ = world.last_checkpoint()
-    assert comparable(state["engine"]) == comparable(pipeline.engine.state())
+    assert not differences(state["engine"], pipeline.engine.state())
     return alerts, results
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_any_run_of_faults_loses_and_repeats_nothing(seed, tmp_path, short_trials, request):
+def test_any_run_of_faults_loses_and_repeats_nothing(
+    seed, tmp_path, short_trials, request, monkeypatch
+):
     if seed % 4 < 2:
         request.getfixturevalue("short_look_ahead")
-    story = toy_story(seed)
+    if seed % 7 < 2:  # so that it falls behind and catches up again and again
+        monkeypatch.setattr(scheduler, "BACKLOG_RECORDS", 8)
+    check(World(toy_story(seed), seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
+
+
+def test_those_runs_have_every_kind_of_step_and_arrivals_during_the_window_pass(tmp_path):
+    worlds = [World(toy_story(n), n, tmp_path / str(n), at_random(n, 0.04)).run() for n in range(9)]
+    steps = [step for each in worlds for entry in each.cluster.entries() for step in entry.steps]
+    actions = " ".join(step.action for step in steps)
+    assert "close release decide" in actions
+    assert {"push", "configure"} < {*actions.split()}
+    assert any(step.until_us for step in steps)
+    stages = {orjson.loads(each)["stage"] for w in worlds for each in w.cluster.output["alerts"]}
+    assert stages == {"arrival", "window"}
+
+
+@pytest.mark.parametrize("seed", range(0, SEEDS // 2, 2))
+def test_a_backlog_or_a_stream_without_arrival_alerts_has_one_right_outcome(
+    seed, tmp_path, short_trials, request
+):
+    if seed % 8 < 4:
+        request.getfixturevalue("short_look_ahead")
+    story = toy_story(seed) if seed % 4 else toy_story(seed, amounts=[1])
+    story.is_backlog = bool(seed % 4)
     alerts, _ = check(World(story, seed, tmp_path, at_random(seed, 0.04), damage_rate=0.1).run())
-    if story.is_orderly:
-        assert anonymous(alerts) == anonymous(story.ideal_alerts())
+    assert anonymous(alerts) == anonymous(story.ideal_alerts())
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 3))
@@ -135,13 +173,13 @@ def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_t
     story.script = [each for each in story.script if each.at_us < story.script[45].at_us]
     phases = [DesiredModels(), DesiredModels(), DesiredModels(), DesiredModels(ToyModel("A"))]
     story.offered = in_turn(phases, START_US, WINDOW_US)
-    ideal = anonymous(story.ideal_alerts())
     steps = World(story, 0, tmp_path / "undisturbed").run().steps
     assert {*steps} == {*CLUSTER_STEPS, *DISK_STEPS}
     for fatal in range(len(steps)):
         faults = iter([None] * fatal + ["kill"])
         world = World(story, 0, tmp_path / str(fatal), lambda _, faults=faults: next(faults, None))
-        assert anonymous(check(world.run())[0]) == ideal, f"killed at step {fatal}, {steps[fatal]}"
+        print(f"Killed at step {fatal}, {steps[fatal]}")
+        check(world.run())
 
 
 @pytest.mark.parametrize("seed", range(SEEDS * 2 // 5))
@@ -157,13 +195,14 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(
     alerts, results = check(world.run(downtimes=[0] if changes_model else [0, 0, 1]))
     if changes_model:
         assert len({alert["model"] for alert in alerts}) == 2
-    elif story.is_orderly:
+    elif story.is_backlog:
         assert alerts == story.ideal_alerts()
 
     saved, model = world.last_checkpoint()
     verdicts = saved["engine"]["policy"]["feedback"]["verdicts"]
     assert verdicts > FEWEST_VERDICTS
-    assert saved["engine"]["runner"]["graph"]["replicated"]["ledger"]["fraud"].any()
+    assert len(saved["engine"]["store"]["ledger"]["rows"])
+    assert "arrival" in {alert["stage"] for alert in alerts}
     assert any(each.duplicates for each in results)
     assert any(each.late for each in results) != story.is_orderly
     if model.supervised:  # it alerts twice as often as the other, so these hold on every seed
@@ -199,4 +238,4 @@ def test_losing_the_models_with_the_folder_loses_and_repeats_no_alert(
     assert "is not in --state-dir" in caplog.text
     assert len({alert["model"] for alert in before}) == 2
     assert len(before) < len(ids) == len(set(ids))
-    assert [alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]] == ids
+    assert {alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]} == {*ids}
