@@ -45,8 +45,7 @@ class Chain(Pattern):
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         hops = hops_of(legs)
         origin, last, mules = hops[-1].sender, hops[0], [hop.receiver for hop in hops[:0:-1]]
-        through = names_of(mules or [last.receiver])
-        text = f"{total_of(hops[-1:], 'Money')} from {origin} passed through {through}"
+        text = f"{total_of(hops[-1:], 'Money')} from {origin} passed through {names_of(mules)}"
         text += f" to {last.receiver} within {span_of(legs)}"
         if last.total is not None:
             text += f", arriving as {total_of([last], '')}"

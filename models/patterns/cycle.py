@@ -72,7 +72,6 @@ class Cycle(Pattern):
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         hops = hops_of(legs)
-        origin, others = hops[0].receiver, [hop.sender for hop in reversed(hops)]
-        through = names_of([account for account in others if account != origin])
-        text = f"{total_of(hops[:1], 'Money')} returned to {origin} through {through}"
+        origin, *others = [hop.sender for hop in reversed(hops)]
+        text = f"{total_of(hops[:1], 'Money')} returned to {origin} through {names_of(others)}"
         return f"{text} within {span_of(legs)}", [origin, *others]

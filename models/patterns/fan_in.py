@@ -24,6 +24,8 @@ from eddywatch.stream.store.odds import (
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent
 
+_USUAL_LEGS = 8  # a payment that passes a fan on is about so many times the size of its legs
+
 
 @compiled
 def _search(
@@ -32,10 +34,10 @@ def _search(
     room, fan_room = np.empty(LOOKED_AT, np.int64), np.empty(BURST_LEGS, FAN)
     for row, at in enumerate(positions):
         edge, match = edges[at], matches[row]
-        for party in (RECEIVER, SENDER):
+        for party in (RECEIVER, SENDER):  # it may be the fan's last receipt, or pass the sum on
             hub = features[row].receiver if party == RECEIVER else features[row].sender
             is_root = is_first_contact(edge) if party == RECEIVER else edge.parts > 0
-            size = edge.amount if party == RECEIVER else edge.amount / (2 * FEWEST_LEGS)
+            size = edge.amount if party == RECEIVER else edge.amount / _USUAL_LEGS
             if not is_root or not may_burst(hub, RECEIVER, size, edge.traffic):
                 continue
             legs = recent(edges, at, party, RECEIVER, DUST * size, horizon_us, room)
@@ -43,9 +45,8 @@ def _search(
             for last in range(FEWEST_LEGS - 1, len(fan)):
                 evidence = fan[last].evidence
                 if party == SENDER:
-                    evidence += _passed_on(
-                        fan[last].total, edges[fan[0].leg], edge, hub, horizon_us
-                    )
+                    newest = edges[fan[0].leg]
+                    evidence += _passed_on(fan[last].total, newest, edge, hub, horizon_us)
                 if improve(match, evidence):
                     if party == SENDER:
                         add_leg(match, at)

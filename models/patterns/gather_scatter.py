@@ -20,16 +20,15 @@ from eddywatch.stream.store.sizes import Positions, recent
 FEWEST_EACH, MOST_EACH = 3, MOST_LEGS // 2
 """Of its receipts, and of its payments."""
 
+_DENSITY_OF_SUMS = 1.0  # it is high, since of all the pairs of stretches some have like sums
+
 
 @compiled
 def _search(
     edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
 ) -> None:
-    room, in_room, out_room = (
-        np.empty(LOOKED_AT, np.int64),
-        np.empty(MOST_EACH, FAN),
-        np.empty(MOST_EACH, FAN),
-    )
+    room = np.empty(LOOKED_AT, np.int64)
+    in_room, out_room = np.empty(MOST_EACH, FAN), np.empty(MOST_EACH, FAN)
     for row, at in enumerate(positions):
         edge, hub, match = edges[at], features[row].sender, matches[row]
         if not is_first_contact(edge) or not may_burst(hub, SENDER, edge.amount, edge.traffic):
@@ -45,8 +44,7 @@ def _search(
                 came, left = gathered[last_in], scattered[last_out]
                 if came.leg > left.leg or not passes_on(came.total, left.total):
                     continue
-                # Of all the pairs of stretches, some have like sums by chance.
-                fit = amount_evidence(came.total, left.total, 1.0)
+                fit = amount_evidence(came.total, left.total, _DENSITY_OF_SUMS)
                 if improve(match, came.evidence + left.evidence + fit):
                     add_fan(match, scattered, last_out)
                     add_fan(match, gathered, last_in)

@@ -71,7 +71,7 @@ class Pattern(ArrivalDetector):
         return np.ascontiguousarray(self.matches(batch)["evidence"], np.float32)
 
     def supporting_legs(self, batch: Batch) -> list[list[int]]:
-        found = [
+        found: list[list[int]] = [
             match["legs"][: match["count"]].tolist() if match["evidence"] >= LEAST_EVIDENCE else []
             for match in self.matches(batch)
         ]

@@ -74,7 +74,10 @@ def _weigh(
     horizon_us: int,
     match: Record,
 ) -> None:
-    """Tries each stretch of an account's latest sizable transactions that begins with a part."""
+    """Tries each stretch of an account's latest sizable transactions that begins with a part.
+
+    The first of `legs` is the one being scored, and `large` is from `_large_ones`.
+    """
     root, parts, novelty, rarity = edges[legs[0]], 0, 0.0, math.nan
     weight, others, reach = max(maturity(root.traffic, horizon_us), 0.5), 0, 0
     for last, leg in enumerate(legs):
@@ -86,9 +89,8 @@ def _weigh(
         burst = surprise(parts, span, large - parts + _PRIOR_HABIT, watched)
         if parts < FEWEST_PARTS or burst == -math.inf:
             continue
-        while (
-            reach < len(legs) and root.ts_us - edges[legs[reach]].ts_us <= span * horizon_us / UNITS
-        ):
+        since_us = root.ts_us - span * horizon_us / UNITS
+        while reach < len(legs) and edges[legs[reach]].ts_us >= since_us:
             others, reach = others + _is_other(edges[legs[reach]], threshold), reach + 1
         if math.isnan(rarity):
             rarity = _rarity(edges, legs[0], threshold, horizon_us)
@@ -141,9 +143,8 @@ def _rarity(edges: Records, at: int, threshold: float, horizon_us: int) -> float
 
 @compiled
 def _are_apart(one: Record, other: Record) -> bool:
-    return bool(
-        one.ends[SENDER] != other.ends[SENDER] and one.ends[RECEIVER] != other.ends[RECEIVER]
-    )
+    same_sender = one.ends[SENDER] == other.ends[SENDER]
+    return not (same_sender or one.ends[RECEIVER] == other.ends[RECEIVER])
 
 
 class Structuring(Pattern):
