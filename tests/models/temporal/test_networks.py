@@ -73,7 +73,7 @@ def like(ours, layer):
 def assert_scores(network, snapshots, embeddings):
     found = scores(network, snapshots)
     for snapshot, z, logits in zip(snapshots, embeddings, found, strict=True):
-        src, dst = snapshot.ends[:, snapshot.first_new :]
+        src, dst = snapshot.ends[:, snapshot.new]
         torch.testing.assert_close(logits, network.head(torch.cat([z[src], z[dst]], 1)).flatten())
 
 
