@@ -15,7 +15,7 @@ from eddywatch.models.training.subgraphs import account_labels
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
-from tests.streams import CPU, day, snapshots
+from tests.streams import CPU, day, random_days, snapshots, window_of
 from tests.trained import engine_for, run
 
 
@@ -133,3 +133,20 @@ def test_fraud_that_is_labelled_ahead_of_the_clean_rows_is_no_target(village):
     assert (plan.labelled, plan.validation_from) == (True, alone.validation_from)
     last, first = snapshots([settled[-1], recent[0]])
     assert (plan.labels_of(last).min(), plan.labels_of(first).max()) == (0, -1)
+
+
+def test_cutting_distant_windows_together_changes_no_snapshot_that_is_studied():
+    days = random_days(3, [1] * 60 + [1500, 1, 1, 2], [12] * 64, accounts=30)
+    minute_us, start = DAY_US // 1440, max(days) - 4
+    windows = [
+        window_of(index, [row._replace(ts_us=row.ts_us // 1440) for row in rows])
+        for index, rows in days.items()
+    ]
+    recipe = Recipe(minute_us, 3 * minute_us, ())
+    assert len([*recipe.cuts(windows, labelled=True, start=start)]) < 10
+    expected = [*recipe.snapshots(windows, labelled=True)][-4:]
+    for got, want in zip(
+        recipe.snapshots(windows, labelled=True, start=start), expected, strict=True
+    ):
+        torch.testing.assert_close(got.frames.gather(), want.frames.gather())
+        torch.testing.assert_close(got.edge_features, want.edge_features)
