@@ -113,6 +113,18 @@ def test_each_payment_leaves_in_one_cut_in_time_order_with_its_features(events, 
         assert (ts_us // DAY_US <= cut.index).all()
 
 
+@settings(max_examples=10)
+@given(st.integers(0, 2**32), st.sets(places))
+def test_duplicates_change_nothing(seed, ends):
+    events, firsts = story(seed, accounts=30, labelled=0.15), {}
+    for event in events:
+        firsts.setdefault(event[:3] if type(event) is Row else id(event), event)
+    assert len(firsts) < len(events)
+    stores = [GraphStore(DAY_US, GraphMemory(1000, 4, 3 * DAY_US)) for _ in range(2)]
+    assert outcome(stores[0], events, ends)[0] == outcome(stores[1], [*firsts.values()])[0]
+    assert bits(stores[0].log.edges) == bits(stores[1].log.edges)
+
+
 def on_days(*days):
     return [Row(str(day), "A", "B", int(START_US + day * DAY_US)) for day in days]
 

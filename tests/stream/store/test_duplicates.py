@@ -20,7 +20,7 @@ def filled(until_us, memory_us, capacity=10**6, count=50):
 
 
 def remembered(seen, until_us):
-    return [now_us for now_us in range(until_us) if not seen.add(keys(now_us), until_us).any()]
+    return [now_us for now_us in range(until_us) if not seen.novel(keys(now_us)).any()]
 
 
 @given(st.lists(st.lists(st.integers(-40, 40) | st.sampled_from([-(2**63), 2**63 - 1]))))
@@ -28,7 +28,9 @@ def test_only_the_first_of_each_key_is_new(batches):
     seen, reference = SeenPayments(1000), set()
     for now_us, batch in enumerate(batches):
         expected = [key not in reference | {*batch[:at]} for at, key in enumerate(batch)]
-        assert seen.add(np.array(batch, np.int64), now_us).tolist() == expected
+        is_novel = seen.novel(given := np.array(batch, np.int64))
+        assert is_novel.tolist() == expected
+        seen.add(given[is_novel], now_us)
         seen.expire(now_us, len(batches) + 1)
         reference |= {*batch}
 
@@ -39,7 +41,7 @@ def test_a_key_is_kept_for_its_memory_and_at_most_an_eighth_longer(memory_us):
     kept = remembered(seen, 500)
     assert kept == list(range(kept[0], 500))
     assert memory_us <= len(kept) <= memory_us + memory_us // 8 + 1
-    assert seen.add(keys(500, 10_000), 500).all()
+    assert seen.novel(keys(500, 10_000)).all()
     assert seen.shortfall_us == 0
 
 
@@ -47,7 +49,7 @@ def test_a_late_payment_is_remembered_from_when_it_came():
     seen = filled(200, 80)
     seen.add(late := keys(1000), 0)
     seen.expire(260, 80)
-    assert not seen.add(late, 0).any()
+    assert not seen.novel(late).any()
 
 
 def test_the_capacity_cuts_the_memory_short_and_it_says_by_how_much():
