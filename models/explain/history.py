@@ -85,8 +85,7 @@ def usual_count(faded_count: float, age_us: float, span_us: int) -> float:
 def _walk(edges: Records, last: int, party: int, role: int, since_us: int) -> NDArray[np.int64]:
     """Newest first."""
     found, count = np.empty(MOST_COUNTED, np.int64), 0
-    is_to_itself = edges[last].ends[SENDER] == edges[last].ends[RECEIVER]
-    position = last if is_to_itself else latest_of(edges, last, party, role)
+    position = latest_of(edges, last, party, role)
     for _ in range(MOST_COUNTED):
         if position == NONE or edges[position].clock_us < since_us:
             break

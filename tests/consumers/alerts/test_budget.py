@@ -113,7 +113,9 @@ def test_the_engine_keeps_to_it_and_counts_what_it_holds_back(village, model, se
 
 
 @pytest.mark.parametrize("settings", [{"alert_rate": 0.002}, {"alerts_per_day": 0.5}])
-def test_a_wrong_clock_can_borrow_from_the_next_horizon_and_no_further(village, plain_model, settings):
+def test_a_wrong_clock_can_borrow_from_the_next_horizon_and_no_further(
+    village, plain_model, settings
+):
     """Each day, ten rings claim to be years ahead."""
     engine, alerts, seen = engine_for(plain_model, **settings), [], 0
     for window in village[0][:14]:
