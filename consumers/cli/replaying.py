@@ -25,7 +25,7 @@ from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.joining import joined_under_torchrun
 from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.worker import WorkerJob
-from eddywatch.models.explain.wording import count
+from eddywatch.models.explain.wording import count, span
 from eddywatch.models.model import FILE_NAME
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError
@@ -103,6 +103,7 @@ def _replay(
         if settings.prime:
             _prime(engine, settings.prime, settings, window_us, history.first_us)
         totals, report = Counter[str](), Report(files.title(history), window_us)
+        shortfall_us = Counter[str]()  # the most of each
         for result in _results(engine, history, window_us):
             for alert in result.alerts:
                 print_json(alert)
@@ -111,8 +112,11 @@ def _replay(
             if REPORT in outputs:
                 report.add(result)
             totals.update(_counts(result))
+            shortfall_us |= Counter(result.shortfall_us)
         if REPORT in outputs:
             outputs[REPORT].write(report.html().encode())
+        for memory, short_us in shortfall_us.items():
+            say(f"Some {memory} were forgotten up to {span(short_us)} too soon. Raise --capacity.")
         _summarise(history, totals)
 
 

@@ -55,14 +55,14 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
         None,
         ge=20,
         le=10**9,
-        description="Silent windows before an account is forgotten. Default: 35 days' worth, "
+        description="Silent windows before an account is forgotten. Default: 100 days' worth, "
         "and at least 100.",
     )
     pair_memory: int | None = Field(
         None,
         ge=10,
         le=10**9,
-        description="Silent windows before two accounts are strangers again. Default: 35 days' "
+        description="Silent windows before two accounts are strangers again. Default: 40 days' "
         "worth, and at least 40.",
     )
     capacity: int = Field(

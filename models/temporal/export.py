@@ -203,7 +203,7 @@ def _step(snapshot: Snapshot, nodes: NDArray[np.int64], accounts: int) -> dict[s
     features[nodes] = snapshot.features.numpy()
     ends = nodes[snapshot.ends.numpy()]
     pairs, counts = np.unique(ends[0] * accounts + ends[1], return_counts=True)
-    new_ends = ends[:, snapshot.new].copy()
+    new_ends = ends[:, snapshot.new.numpy()].copy()
     labels = snapshot.transactions["label"].astype(np.int64)
     targets = np.full(accounts, UNLABELLED, np.int64)
     for end in new_ends:

@@ -56,14 +56,14 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         >>> model.detectors[:3], model.supervised
         (('dominant', 'cycle', 'chain'), False)
     """
-    detectors = [each for each in recipe.new_detectors() if plan.labelled or not each.needs_labels]
+    is_taught = plan.of_latest.labelled
+    detectors = [each for each in recipe.new_detectors() if is_taught or not each.needs_labels]
     if not detectors:
         raise EddywatchError("Without labels, none of these detectors can learn. Name another.")
     for name in sorted(recipe.options.keys() - {each.name for each in detectors}):
         log.warning("The options for %s are ignored: it is not among the detectors to train.", name)
     if plan.latest and not any(each.name == ArrivalModel.name for each in detectors):
         plan = plan.latest
-    detectors = [each for each in detectors if plan.of_latest.labelled or not each.needs_labels]
     hops = max((each.hops for each in detectors if isinstance(each, AccountDetector)), default=0)
     run, on_arrival = TrainingRun(windows, recipe, plan, track, hops), ArrivalEnsemble(detectors)
     arrival = ArrivalTraining(on_arrival, windows, recipe, plan, track)

@@ -32,7 +32,8 @@ MOST_WINDOWS = 1200
 class Plan:
     """The split of a history into windows that train and, with labels, windows that validate.
 
-    `Plan.of` makes one. The last 15/85 of the labels validate.
+    `Plan.of` makes one. The last 15/85 of the labels validate, or more if those have too few of a
+    class.
 
     Example:
         >>> from eddywatch.stream.transactions import Transactions
@@ -90,7 +91,7 @@ class Plan:
         latest, shortage = cls._split(indexes, counts[-MOST_WINDOWS:], True, only_fraud)
         if shortage:
             log.warning(
-                f"Only the arrival model learns from the labels, since the window pass studies the"
+                f"The window pass trains without labels, since it studies only the"
                 f" last {MOST_WINDOWS:,} windows. {shortage} A longer --window takes in more."
             )
         return replace(plan, latest=latest)
@@ -111,6 +112,10 @@ class Plan:
         fraud = fraud * (index < unsettled_from)
         labels = (clean + fraud).cumsum()
         validation_from = int(index[labels.searchsorted(labels[-1] * (1 - VALIDATION_SHARE))])
+        to_come = np.minimum(clean[::-1].cumsum(), fraud[::-1].cumsum())[::-1]
+        validation_from = min(
+            validation_from, int(index[to_come >= FEWEST_TO_VALIDATE].max(initial=index[0]))
+        )
         later = index >= validation_from
         teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
         if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:

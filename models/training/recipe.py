@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import torch
@@ -97,10 +98,11 @@ class Recipe:
         """
         store = GraphStore(self.window_us, self.memory, self.capacity)
         store.wait_for_labels(self.label_delay_us if labelled else None)
-        for window in windows:
+        for window, following in pairwise(chain(windows, [None])):
+            assert window
             store.take_in(window)
-            is_soon = window.index < store.windows.closed + store.spans.account_windows // 100
-            if not (window.index < start - _FADED and is_soon and store.windows.waiting < BLOCK):
+            until = min(start - _FADED, store.windows.closed + store.spans.account_windows // 100)
+            if not (following and following.index < until and store.windows.waiting < BLOCK):
                 yield store.cut(window.index, window.last_swept)
 
     def snapshots(

@@ -11,8 +11,9 @@ DEFAULT_HORIZON_US = 10 * DAY_US
 MONTH_US = 35 * DAY_US
 """Long enough to know a monthly payment when it comes again."""
 
-LEAST_ACCOUNT_WINDOWS, LEAST_PAIR_WINDOWS = 100, 40
-"""Features that count in windows look this far back."""
+ACCOUNT_MEMORY, PAIR_MEMORY = 100, 40
+"""In days, or in windows if those are longer. A forgotten account looks new, which is a sign of
+fraud, so accounts get a season. A pair gets a month, with room for a payment that comes late."""
 
 DEFAULT_CAPACITY = 10_000_000
 PAIRS_EACH, PAYMENT_KEYS_EACH = 5, 10
@@ -32,9 +33,9 @@ class GraphMemory:
     """The settings of what the graph remembers. Features depend on them, so a model saves them.
 
     Args:
-        accounts: The silent windows after which an account is forgotten. Default: 35 days, the
-            horizon or 100 windows, whichever is longest.
-        pairs: The same for a pair of accounts, with 40 windows in place of 100.
+        accounts: The silent windows after which an account is forgotten. Default: 100 days, 100
+            windows or the horizon, whichever is longest.
+        pairs: The same for a pair of accounts, with 40 in place of 100.
         horizon_us: How far the arrival pass looks back. Default: ten days, or ten longer windows.
         label_wait: An account outlasts this many windows whatever else is set, so that its labels
             find it.
@@ -51,9 +52,12 @@ class GraphMemory:
 
     def spans(self, window_us: int) -> Spans:
         horizon_us = self.horizon_us or max(DEFAULT_HORIZON_US, 10 * window_us)
-        wanted = -(-max(MONTH_US, horizon_us) // window_us)
-        accounts = max(self.accounts or max(wanted, LEAST_ACCOUNT_WINDOWS), self.label_wait)
-        return Spans(accounts, self.pairs or max(wanted, LEAST_PAIR_WINDOWS), horizon_us)
+        accounts, pairs = (
+            max(least, -(-max(least * DAY_US, horizon_us) // window_us))
+            for least in (ACCOUNT_MEMORY, PAIR_MEMORY)
+        )
+        accounts = max(self.accounts or accounts, self.label_wait)
+        return Spans(accounts, self.pairs or pairs, horizon_us)
 
     def waiting_for_labels(self, delay_us: int | None, window_us: int) -> "GraphMemory":
         """The memory under a model whose labels take this long, or None if it uses none."""
