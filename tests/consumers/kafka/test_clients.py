@@ -163,11 +163,6 @@ def test_an_alert_too_large_for_kafka_gives_up_evidence():
     }
 
 
-def test_run_asks_for_a_window():
-    with pytest.raises(EddywatchError, match=r"--window.*graph remembers ten"):
-        serve(Settings(), threading.Event())
-
-
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

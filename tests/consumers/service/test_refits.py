@@ -17,7 +17,7 @@ from eddywatch.consumers.service.models import refit_process, refits
 from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProcess, refit
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.features.memory import GraphMemory
+from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from tests.consumers.rig import START_S, until
 from tests.consumers.toys import WINDOW_US, ToyModel

@@ -16,7 +16,7 @@ from eddywatch.consumers.kafka.connecting import Denied
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.topic_history import TopicHistory
-from eddywatch.consumers.service import loop
+from eddywatch.consumers.service import committer
 from eddywatch.consumers.service.serving import serve
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
@@ -29,7 +29,7 @@ ACCOUNT = "private-account"
 
 @pytest.fixture
 def rig(secured, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "COMMIT_EVERY_US", 200_000)
+    monkeypatch.setattr(committer, "COMMIT_EVERY_US", 200_000)
     with secured.rig(tmp_path) as rig:
         yield rig
 

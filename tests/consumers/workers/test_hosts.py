@@ -43,7 +43,7 @@ def test_two_hosts_outlive_a_cut_link_and_a_stop_and_yield_to_a_successor(
     with torchrun(hosts[0], story.flags()) as first:
         with torchrun(hosts[1], story.flags()) as second:
             first.until_caught_up(story)
-            second.until(lambda: second.values("records_total", outcome="scored") > [0])
+            second.until(lambda: second.values("stage_seconds_count", stage="graph") > [0])
 
             with hosts[1].cut_off():
                 story.send(4)
