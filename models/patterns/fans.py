@@ -115,9 +115,9 @@ def add_fan(match: Record, fan: Records, last: int) -> None:
 
 
 @compiled
-def _tempered(burst: float, maturity: float) -> float:
+def _tempered(burst: float, weight: float) -> float:
     """The evidence in a surprising count. Each length that is tried is another chance of one."""
-    evidence = max(burst, 0.0) * maturity - math.log(2)
+    evidence = max(burst, 0.0) * weight - math.log(2)
     return min(evidence, _HONEST_BURST) + math.log1p(max(evidence - _HONEST_BURST, 0.0))
 
 

@@ -49,7 +49,7 @@ EDGE = np.dtype(
         ("trail_start", "i4"),  # the oldest edge of its trail, which the log keeps for its sake
         ("opposite", "i4", 2),  # the sender's latest receipt, and the receiver's latest payment
         ("previous_in_pair", "i4"),  # this sender's previous payment to this receiver
-        ("previous_part", "i4"),  # for dust, the latest part of the payment that dwarfs it
+        ("previous_part", "i4"),  # the part before it. Dust hands this link on to the next part.
         ("peers", "f4"),  # the sender's other payments of such a size, halving in a week
         ("forwards", "f4"),  # the sender's earlier edges that are `is_forward`, halving in a month
         ("forwarded", "f4"),  # and their volume

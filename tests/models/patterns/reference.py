@@ -94,7 +94,11 @@ class Reference:
             if receipt.src != payment.dst and hop > trails.HOPELESS:
                 payment.receipts.append((receipt, hop))
         extended = [_open(payment, [first, *first[0].trail]) for first in payment.receipts]
-        payment.trail = max(extended, key=lambda trail: max(_sums(trail)), default=[])
+        best = max((max(_sums(trail)) for trail in extended), default=0)
+        # Cuts add up along a trail, so two can tie. Rounding then decides, and either is right.
+        tied = [trail for trail in extended if max(_sums(trail)) > best - 1e-4]
+        chosen = payment.at - edge["funding"]
+        payment.trail = max(tied, key=lambda trail: trail[0][0].at == chosen, default=[])
 
     def chain(self, root):
         return max([0, *(root.novelty + each for each in _sums(root.trail)[1:])])
