@@ -75,7 +75,7 @@ def test_both_passes_learn_from_labels_and_the_arrival_model_from_every_window(e
 def test_so_it_does_when_the_last_windows_hold_no_fraud_and_it_says_so(caplog):
     windows = history(lambda number: number < DAYS - MOST_WINDOWS)
     model = trained(windows, "arrival", "dyngcn", "specae", "fdgars", "trees", "patterns")
-    assert "Only the arrival model learns from the labels" in caplog.text
+    assert "The window pass trains without labels" in caplog.text
     assert model.supervised
     assert [name for name in model.detectors if name in ("fdgars", "trees")] == []
     assert min(precisions(model)) > 0.9

@@ -15,19 +15,19 @@ MINUTE_US = 60 * SECOND_US
 @pytest.mark.parametrize(
     ("window_us", "spans"),
     [
-        (MINUTE_US, Spans(50_400, 50_400, 10 * DAY_US)),
-        (HOUR_US, Spans(840, 840, 10 * DAY_US)),
+        (MINUTE_US, Spans(144_000, 57_600, 10 * DAY_US)),
+        (HOUR_US, Spans(2400, 960, 10 * DAY_US)),
         (DAY_US, Spans(100, 40, 10 * DAY_US)),
         (7 * DAY_US, Spans(100, 40, 70 * DAY_US)),
     ],
 )
-def test_by_default_it_is_at_least_35_days_whatever_the_window(window_us, spans):
+def test_by_default_it_is_at_least_100_days_and_40_whatever_the_window(window_us, spans):
     assert GraphMemory().spans(window_us) == spans
     assert GraphMemory(20, 10, HOUR_US, label_wait=30).spans(window_us) == (30, 10, HOUR_US)
 
 
 def test_it_is_at_least_the_horizon():
-    assert GraphMemory(horizon_us=60 * DAY_US).spans(HOUR_US)[:2] == (1440, 1440)
+    assert GraphMemory(horizon_us=60 * DAY_US).spans(HOUR_US)[:2] == (2400, 1440)
 
 
 def crowd(store, minutes, each):
@@ -64,7 +64,7 @@ def test_at_ten_thousand_a_minute_a_pair_is_still_known_after_an_hour_and_after_
     assert not any(store.shortfall_us.values())
 
 
-@pytest.mark.parametrize(("days", "is_first_contact"), [(31, False), (35, False), (36, True)])
+@pytest.mark.parametrize(("days", "is_first_contact"), [(31, False), (40, False), (41, True)])
 def test_a_monthly_payment_is_no_first_contact_while_others_come_and_go(
     monkeypatch, days, is_first_contact
 ):
@@ -82,6 +82,6 @@ def test_the_capacity_cuts_it_short_and_says_by_how_much():
     rent(store, 0)
     crowd(store, range(1, 60), 50)
     assert rent(store, 60) == (True, 0)
-    for name, minutes in ("accounts", 200 / 100), ("pairs", 1000 / 50):
-        kept = (35 * DAY_US - store.shortfall_us[name]) / MINUTE_US
+    for name, days, minutes in ("accounts", 100, 200 / 100), ("pairs", 40, 1000 / 50):
+        kept = (days * DAY_US - store.shortfall_us[name]) / MINUTE_US
         assert 0 <= kept <= 3 * minutes
