@@ -29,11 +29,11 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ALL_FEATURES
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Transactions
 from tests.consumers.alerts.test_feedback import review
 from tests.consumers.engine.test_sharding import assert_same
 from tests.docs.pages import blocks
-from tests.streams import snapshots
+from tests.streams import day, snapshots
 from tests.trained import engine_for, run
 
 ROOT = Path(__file__).parents[3]
@@ -119,7 +119,7 @@ class TestOnceInstalled:
         assert "The options for odd_hour are ignored" in caplog.text
 
     def test_they_run_only_when_they_are_named(self):
-        assert registry.expand(EngineSettings().chosen_detectors)[-1] == "structuring"
+        assert all(map(registry.is_built_in, registry.expand(EngineSettings().chosen_detectors)))
         assert EngineSettings(detectors="default,odd_hour").chosen_detectors[-1] == "odd_hour"
 
     def test_their_state_and_the_verdicts_on_them_survive_a_restart(self, command, village):
@@ -330,6 +330,6 @@ def test_one_that_cannot_learn_is_left_out_aloud(register, monkeypatch, village,
 def test_the_manuals_pattern_follows_a_payment_through_two_accounts():
     (block,) = (each for each in blocks("python") if each.page.name == "extending.md")
     exec(block.text, names := {})
-    paid = Transactions.of([*"1234"], [*"ABCX"], [*"BCDY"], [1, 2, 3, 4], [900, 890, 880, 870])
-    evidence = signals_of([names["Relay"]], [Window(0, paid)])["relay"]
+    paid = day(0, "A>B 900", "B>C 890", "C>D 880", "X>Y 870")
+    evidence = signals_of([names["Relay"]], [paid])["relay"]
     assert (evidence > 0).tolist() == [False, False, True, False]

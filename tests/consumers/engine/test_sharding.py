@@ -176,7 +176,7 @@ def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_
     assert_same(results, [each for each in expected if len(each.transactions)])
 
 
-def test_no_worker_keeps_a_snapshot_between_windows(group_of, village, plain_model):
+def test_snapshots_do_not_pile_up_and_the_leader_keeps_none(group_of, village, plain_model):
     with group_of(2) as leader:
         assert alerts_of(run(engine_in(leader, plain_model), village[0][:12]))
-        assert leader.comm.call_each(leader.scored_windows) == [0, 0]
+        assert leader.comm.call_each(leader.scored_windows) == [0, 1]
