@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from eddywatch.models import registry
 from eddywatch.models.arrival.detector import ArrivalDetector
 from eddywatch.models.arrival.ensemble import ArrivalEnsemble
-from eddywatch.models.arrival.scorer import ArrivalScorer
+from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.base_detector import BaseDetector, Signal
 from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.ensemble.ensemble import Ensemble, new_detector

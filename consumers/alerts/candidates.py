@@ -12,7 +12,7 @@ from torch import Tensor
 
 from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
 from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector
-from eddywatch.models.arrival.scorer import ArrivalScorer, ScoredBatch
+from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.attribution import CAUSES, share_out
 from eddywatch.models.ensemble.details import ScoreDetails

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.candidates import ArrivalCandidates
-from eddywatch.models.arrival.scorer import ArrivalScorer
+from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.model import Model
 from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import astuple, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -342,7 +343,7 @@ class Engine:
         with self._timer("store"):
             batch = self._store.add(piece)
         batch, candidates = self._arrivals.score(piece.index, batch)
-        alerts, outcomes = [], None
+        alerts, outcomes = list[dict[str, Any]](), None
         if candidates and warm_up is not None:
             self._dedicate_threshold(alerted)
             with self._timer("alerts"):

@@ -13,7 +13,7 @@ from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import NONE, follow, latest_of
 from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
 from eddywatch.stream.store.log import EdgeLog
-from eddywatch.stream.store.table import Record, Records
+from eddywatch.stream.store.records import Record, Records
 
 MOST_COUNTED = 2000
 """Of one account's transactions, so that an alert on a hub costs no more than any other."""

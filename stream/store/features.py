@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled
-from eddywatch.stream.features import columns
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.times import DAY_US, HOUR_US, parse_duration
 
@@ -74,6 +73,8 @@ ARRIVAL_FEATURES = (
 )
 """The name of each number in a record. One that is unknown, as a missing amount is, is NaN."""
 
+_COLUMNS = {name: column for column, name in enumerate(ARRIVAL_FEATURES)}
+
 
 def new_features(edges: Records) -> Records:
     """For these edges, with what each says by itself filled in. Amounts are log(1 + x)."""
@@ -95,4 +96,4 @@ def _describe(edges: Records, features: Records) -> None:
 def as_rows(features: Records, names: tuple[str, ...] = ARRIVAL_FEATURES) -> NDArray[np.float32]:
     """[transactions, names]."""
     rows = features.view(np.float32).reshape(-1, len(ARRIVAL_FEATURES))
-    return rows if names == ARRIVAL_FEATURES else rows[:, columns(names, ARRIVAL_FEATURES)]
+    return rows if names == ARRIVAL_FEATURES else rows[:, [_COLUMNS[name] for name in names]]

@@ -1,8 +1,7 @@
 """The graph store."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +37,8 @@ _LEDGER_US = 365 * DAY_US  # on top, since an account that stays active keeps it
 _CLOCK_EDGES = 65_536  # its clock is the median of so many times, which wrong clocks seldom move
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True)
+class Piece:
     """Some transactions that the store takes in at once."""
 
     index: int
@@ -138,13 +138,11 @@ class GraphStore:
         transactions = piece.transactions
         if self._label_delay_us is not None:
             self.labels.add_history(Window(piece.index, transactions), self._label_delay_us)
-        batch = self._record(
-            transactions if piece.is_new.all() else transactions.take(piece.is_new), piece
-        )
-        if len(batch):
-            latest_us = int(batch.log.edges["ts_us"][-len(batch) :].max())
-            self._seen.add(batch.transactions.payment_keys, latest_us)
-        return batch
+        if not piece.is_new.all():
+            transactions = transactions.take(piece.is_new)
+        latest_us = min(int(transactions["ts_us"].max(initial=NEVER)), piece.latest_us)
+        self._seen.add(transactions.payment_keys, latest_us)
+        return self._record(transactions, piece)
 
     def hold(self, piece: Piece, batch: Batch) -> None:
         """Keeps what `add` gave for this piece, with any scores, until its window is cut."""
