@@ -26,11 +26,12 @@ _CIRCLE = 8  # in each role: enough that an employer is still among a person's p
 ACCOUNT = [
     ("born_us", "i8"),
     ("latest", "i8", 2),  # by role, as are all dimensions of two: the number of its latest edge
+    # Of log amounts: their count, sum and sum of squares. In float32 a busy account's would stall.
+    ("moments", "f8", (2, 3)),
     ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
     ("novel", "f4", (2, 2, len(HALF_LIVES_US) - DAY)),
     ("circle", "u2", 2 * _CIRCLE),  # 16 bits of each of its latest counterparties' keys, or 0
     ("fraud", "f4", (2, 2)),  # halving in a week, and in a month
-    ("moments", "f4", (2, 3)),  # of log amounts: their count, sum and sum of squares
     ("hours", "f4", 2),  # the sum of its times of day, as points on a circle
 ]
 
@@ -101,7 +102,8 @@ def _age(account: Record, party: Record, ts_us: int) -> None:
     party.age_s = min(max(ts_us - account.born_us, 0), MONTH_US) / SECOND_US
     for scale in range(len(HALF_LIVES_US)):
         halvings = max(pause_us, 0) / HALF_LIVES_US[scale]
-        left = np.float32(np.exp2(-halvings) if halvings < _MOST_HALVINGS else 0)
+        exactly_left = np.exp2(-halvings) if halvings < _MOST_HALVINGS else 0.0
+        left = np.float32(exactly_left)
         for role in range(2):
             for kind in range(3):
                 account.sums[kind, role, scale] *= left
@@ -113,7 +115,7 @@ def _age(account: Record, party: Record, ts_us: int) -> None:
             if scale == MONTH:
                 account.hours[role] *= left
                 for power in range(3):
-                    account.moments[role, power] *= left
+                    account.moments[role, power] *= exactly_left
 
 
 @inlined
