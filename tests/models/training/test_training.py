@@ -13,6 +13,7 @@ from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.training.subgraphs import account_labels
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import ACCOUNT_FEATURES
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
 from tests.streams import CPU, day, random_days, snapshots, window_of
@@ -135,7 +136,8 @@ def test_fraud_that_is_labelled_ahead_of_the_clean_rows_is_no_target(village):
     assert (plan.labels_of(last).min(), plan.labels_of(first).max()) == (0, -1)
 
 
-def test_cutting_distant_windows_together_changes_no_snapshot_that_is_studied():
+def test_cutting_distant_windows_together_hardly_changes_the_snapshots_that_are_studied():
+    """A usual amount is a ratio of two faded sums, so a trace of the distant past stays in it."""
     days = random_days(3, [1] * 60 + [1500, 1, 1, 2], [12] * 64, accounts=30)
     minute_us, start = DAY_US // 1440, max(days) - 4
     windows = [
@@ -148,5 +150,10 @@ def test_cutting_distant_windows_together_changes_no_snapshot_that_is_studied():
     for got, want in zip(
         recipe.snapshots(windows, labelled=True, start=start), expected, strict=True
     ):
-        torch.testing.assert_close(got.frames.gather(), want.frames.gather())
+        error = (got.frames.gather() - want.frames.gather()).abs().amax((0, 1))
+        assert {ACCOUNT_FEATURES[at] for at in (error > 1e-5).nonzero()} <= {
+            "usual_paid",
+            "usual_earned",
+        }
+        assert error.max() < 0.05
         torch.testing.assert_close(got.edge_features, want.edge_features)
