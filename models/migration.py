@@ -2,6 +2,9 @@
 
 from eddywatch.stream.state import State
 
+MEMORY_DAYS_1 = 35, 35
+"""The default memory of accounts and of pairs, which models of format 1 were trained with."""
+
 PATTERNS_1 = ("cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring")
 
 # Format 1 did not say what it read, which was all that its release computed.

@@ -1,20 +1,28 @@
 """The arrival pass of the models that run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.alerts.candidates import ArrivalCandidates
+from eddywatch.consumers.alerts.candidates import OUTCOME, ArrivalCandidates
+from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.model import Model
 from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.store import GraphStore, Piece, ends_block
 
 STRENGTH = "strength"
 """Among a waiting batch's `scores`. Each model's raw scores stand beside them, under its id."""
+
+Decide: TypeAlias = Callable[
+    [ArrivalCandidates], tuple[list[dict[str, Any]], NDArray[np.float32] | None]
+]
+"""See `Policy.decide_arrivals`."""
 
 
 class ArrivalPass:
@@ -31,14 +39,39 @@ class ArrivalPass:
             for each in models
         }
 
-    def score(self, index: int, batch: Batch) -> tuple[Batch, ArrivalCandidates | None]:
-        """Takes a batch of this window through every model.
+    def take(self, store: GraphStore, piece: Piece, decide: Decide | None) -> Arrivals:
+        """One piece's way on arrival: into the store, through every model, and past the policy.
 
-        Returns:
-            The batch with its `scores`, and the scores of the model that alerts, if that scores on
-            arrival.
+        Without `decide` it is history, and raises no alerts.
         """
-        scores, candidates = dict[str, NDArray[np.floating]](), None
+        with self._timer("store"):
+            batch = store.add(piece)
+        scores, candidates = self._score(piece.index, batch)
+        alerts: list[dict[str, Any]] = []
+        if candidates and decide:
+            with self._timer("alerts"):
+                alerts, outcomes = decide(candidates)
+            scores |= {} if outcomes is None else {OUTCOME: outcomes}
+        store.hold(piece, batch := replace(batch, scores=scores))
+        if ends_block(batch):
+            with self._timer("learn"):
+                for scorer in filter(None, self._scorers.values()):
+                    scorer.end_block()
+        duplicates = len(piece.transactions) - len(batch)
+        return Arrivals(batch.transactions, arrival_score(batch), duplicates, alerts)
+
+    def state(self) -> State:
+        return {model_id: each.state() for model_id, each in self._scorers.items() if each}
+
+    def restore(self, state: State) -> None:
+        """From a state that was taken under the models that are set now."""
+        for model_id, scorer in self._scorers.items():
+            if scorer:
+                scorer.restore(state[model_id])
+
+    def _score(self, index: int, batch: Batch) -> tuple[State, ArrivalCandidates | None]:
+        """The batch's `scores`, and those of the model that alerts, if that scores on arrival."""
+        scores, candidates = State(), None
         for model_id, scorer in self._scorers.items():
             if not (scorer and len(batch) and self._alerting):
                 continue
@@ -50,21 +83,7 @@ class ArrivalPass:
             if scored and alerts:
                 candidates = ArrivalCandidates(index, scored, self._alerting, scorer)
                 scores[STRENGTH] = candidates.strength
-        return replace(batch, scores=scores), candidates
-
-    def end_block(self) -> None:
-        with self._timer("learn"):
-            for scorer in filter(None, self._scorers.values()):
-                scorer.end_block()
-
-    def state(self) -> State:
-        return {model_id: each.state() for model_id, each in self._scorers.items() if each}
-
-    def restore(self, state: State) -> None:
-        """From a state that was taken under the models that are set now."""
-        for model_id, scorer in self._scorers.items():
-            if scorer:
-                scorer.restore(state[model_id])
+        return scores, candidates
 
 
 def arrival_score(batch: Batch) -> NDArray[np.float64]:

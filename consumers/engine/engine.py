@@ -4,15 +4,11 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import astuple, replace
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.candidates import OUTCOME
 from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted, Policy
-from eddywatch.consumers.engine.arrival_pass import ArrivalPass, arrival_score
+from eddywatch.consumers.engine.arrival_pass import ArrivalPass
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
@@ -40,7 +36,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
 from eddywatch.stream.store.migration import rebuild
 from eddywatch.stream.store.order import in_arrival_order
-from eddywatch.stream.store.store import GraphStore, Piece, ends_block
+from eddywatch.stream.store.store import GraphStore, Piece
 from eddywatch.stream.transactions import Transactions, Window
 
 STAGES = (
@@ -224,7 +220,7 @@ class Engine:
             return
         self._check_is_decided()
         for piece in self._store.split(in_arrival_order(window.transactions), window.index):
-            self._arrive(piece, None, warm_up=None)
+            self._arrivals.take(self._store, piece, None)
         self._windows.closed.append(self._store.cut(window.index, window.last_swept))
         self._begin_next()
         self._policy.budget.skip(len(self._next_scored().cut))
@@ -336,58 +332,25 @@ class Engine:
         result = self._decide(alerted, warm_up=warm_up)
         return replace(result, arrivals=arrivals, alerts=[*arrivals.alerts, *result.alerts])
 
-    def _arrive(self, piece: Piece, alerted: Alerted | None, *, warm_up: bool | None) -> Arrivals:
-        """One piece's way on arrival. `warm_up` is None for history, which raises no alerts."""
+    def _arrive(self, piece: Piece, alerted: Alerted | None, *, warm_up: bool) -> Arrivals:
         if not self._store.windows.is_open(piece.index):
             self._take_verdicts(piece.index)
-        with self._timer("store"):
-            batch = self._store.add(piece)
-        batch, candidates = self._arrivals.score(piece.index, batch)
-        alerts, outcomes = list[dict[str, Any]](), None
-        if candidates and warm_up is not None:
-            self._dedicate_threshold(alerted)
-            with self._timer("alerts"):
-                alerts, outcomes = self._policy.decide_arrivals(
-                    candidates, alerted, warm_up=warm_up
-                )
-        if outcomes is not None:
-            batch = replace(batch, scores=batch.scores | {OUTCOME: outcomes})
-        self._store.hold(piece, batch)
-        if ends_block(batch):
-            self._arrivals.end_block()
-        duplicates = len(piece.transactions) - len(batch)
-        return Arrivals(batch.transactions, arrival_score(batch), duplicates, alerts)
+        self._dedicate_threshold(alerted)
+        decide = partial(self._policy.decide_arrivals, alerted=alerted, warm_up=warm_up)
+        return self._arrivals.take(self._store, piece, decide)
 
     @explaining_out_of_memory()
     def _decide(self, alerted: Alerted | None, *, warm_up: bool) -> Result:
         scored = self._next_scored()
-        cut, batch, scores = scored.cut, scored.cut.batch, scored.candidates.scored.scores
         self._dedicate_threshold(alerted)
+        decide = partial(self._policy.decide_window, scored.candidates, alerted, warm_up=warm_up)
         with self._timer("alerts"):
-            decide = partial(
-                self._policy.decide_window, scored.candidates, alerted, warm_up=warm_up
-            )
             decision = self._windows.call(decide)
         if self._promote_if_ready() or scored.shadows:
             self._update_models()
         self._begin_next()
-        is_late = batch.transactions["ts_us"] // self._recipe.window_us < cut.index
         unmatched, self._unmatched = self._unmatched, []
-        return Result(
-            index=cut.index,
-            transactions=batch.transactions,
-            duplicates=cut.duplicates,
-            score=-np.expm1(-scores.strength),
-            detectors=scores.detectors,
-            arrival_score=arrival_score(batch),
-            late=int(is_late.sum()) if cut.moves_on else len(batch),
-            live_edges=scores.live_edges,
-            live_accounts=scores.live_accounts,
-            affected_accounts=scores.affected_accounts,
-            shortfall_us=cut.shortfall_us,
-            unmatched=unmatched,
-            **vars(decision),
-        )
+        return replace(scored.result(), unmatched=unmatched, **vars(decision))
 
     def _begin_next(self) -> None:
         pasts = {model_id: each.strengths for model_id, each in self.rollout.standbys.items()}
@@ -431,11 +394,10 @@ class Engine:
         return GraphStore(recipe.window_us, memory, recipe.capacity, self.labels)
 
     def _update_models(self) -> None:
-        """Only a first model can bring another memory, and the store is empty until then."""
+        """Only a first model can bring another horizon, and the store is empty until then."""
         running, window_us = self.rollout.running, self._recipe.window_us
-        if memory_of(self._settings, self.model).spans(window_us) != self._store.memory.spans(
-            window_us
-        ):
+        self._store.memory = memory_of(self._settings, self.model)
+        if self._store.memory.spans(window_us).horizon_us != self._store.spans.horizon_us:
             self._store = self._new_store()
         delays_us = (label_delay_of(self._settings, each) for each in running if each.supervised)
         self._store.wait_for_labels(max(delays_us, default=None))

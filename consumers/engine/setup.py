@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.settings.engine import DEFAULT_LABEL_DELAY_US, EngineSettings
 from eddywatch.models import registry
 from eddywatch.models.ensemble.ensemble import new_detector
+from eddywatch.models.migration import MEMORY_DAYS_1
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.validation import validate
@@ -85,7 +87,7 @@ def check_fits(model: Model, settings: EngineSettings, window_us: int | None, na
 def memory_of(settings: EngineSettings, model: Model | None) -> GraphMemory:
     """The model's. Without a model that records one, the settings'."""
     given = GraphMemory(settings.account_memory, settings.pair_memory, settings.horizon)
-    return (model and model.memory) or given
+    return (model.memory or replace(given, days=MEMORY_DAYS_1)) if model else given
 
 
 def with_memory_of(settings: AnySettings, model: Model | None) -> AnySettings:
@@ -98,7 +100,7 @@ def with_memory_of(settings: AnySettings, model: Model | None) -> AnySettings:
 def memory_conflict(settings: EngineSettings, model: Model, in_force: Model | None) -> str | None:
     """Why a model cannot share a graph with the one in force, or with a cold start's, if so."""
     memories = [memory_of(settings, each) for each in (model, in_force)]
-    if memories[0].spans(model.window_us) == memories[1].spans(model.window_us):
+    if len({replace(each, days=GraphMemory.days).spans(model.window_us) for each in memories}) == 1:
         return None
     needed, kept = map(_flags_of, memories)
     flags = [flag for flag in needed if needed[flag] != kept[flag]]
@@ -131,7 +133,7 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         label_delay_of(settings, model),
         settings.chosen_detectors,
         settings.reporting_threshold,
-        memory_of(settings, model),
+        replace(memory_of(settings, model), days=GraphMemory.days),
         settings.seed,
         device_of(settings.device),
         options=settings.options_by_detector,

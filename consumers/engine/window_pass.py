@@ -6,7 +6,11 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+
 from eddywatch.consumers.alerts.candidates import WindowCandidates
+from eddywatch.consumers.engine.arrival_pass import arrival_score
+from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
 from eddywatch.stream.store.open_windows import Cut
@@ -22,6 +26,24 @@ class ScoredCut:
     candidates: WindowCandidates
     shadows: dict[str, ShadowScores | None]
     """As `ModelRunner.score` gives them."""
+
+    def result(self) -> Result:
+        """Its scores and counts, still without alerts."""
+        cut, batch, scored = self.cut, self.cut.batch, self.candidates.scored
+        is_late = batch.transactions["ts_us"] // scored.snapshot.window_us < cut.index
+        return Result(
+            index=cut.index,
+            transactions=batch.transactions,
+            duplicates=cut.duplicates,
+            score=-np.expm1(-scored.scores.strength),
+            detectors=scored.scores.detectors,
+            arrival_score=arrival_score(batch),
+            late=int(is_late.sum()) if cut.moves_on else len(batch),
+            live_edges=scored.scores.live_edges,
+            live_accounts=scored.scores.live_accounts,
+            affected_accounts=scored.scores.affected_accounts,
+            shortfall_us=cut.shortfall_us,
+        )
 
 
 class WindowPass:

@@ -94,7 +94,7 @@ class Recipe:
         """The windows through a new store, as the engine will take them.
 
         Those long before `start` are cut many at a time, which is quicker. By then the graph has
-        only one thing left of them: that their accounts were seen.
+        little left of them but that their accounts were seen.
         """
         store = GraphStore(self.window_us, self.memory, self.capacity)
         store.wait_for_labels(self.label_delay_us if labelled else None)

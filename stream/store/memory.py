@@ -39,6 +39,7 @@ class GraphMemory:
         horizon_us: How far the arrival pass looks back. Default: ten days, or ten longer windows.
         label_wait: An account outlasts this many windows whatever else is set, so that its labels
             find it.
+        days: Those of the defaults, for accounts and for pairs.
 
     Example:
         >>> GraphMemory(pairs=200).spans(window_us=DAY_US)
@@ -49,12 +50,13 @@ class GraphMemory:
     pairs: int | None = None
     horizon_us: int | None = None
     label_wait: int = 0
+    days: tuple[int, int] = ACCOUNT_MEMORY, PAIR_MEMORY
 
     def spans(self, window_us: int) -> Spans:
         horizon_us = self.horizon_us or max(DEFAULT_HORIZON_US, 10 * window_us)
         accounts, pairs = (
-            max(least, -(-max(least * DAY_US, horizon_us) // window_us))
-            for least in (ACCOUNT_MEMORY, PAIR_MEMORY)
+            max(windows, max(days * DAY_US, horizon_us) // window_us)
+            for windows, days in zip((ACCOUNT_MEMORY, PAIR_MEMORY), self.days, strict=True)
         )
         accounts = max(self.accounts or accounts, self.label_wait)
         return Spans(accounts, self.pairs or pairs, horizon_us)
