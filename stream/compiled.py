@@ -11,7 +11,9 @@ from xxhash import xxh3_64_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_STORE = Path(__file__).parent / "store"
+_PACKAGE = Path(__file__).parents[1]
+_SHARED = _PACKAGE / "stream" / "store", _PACKAGE / "models" / "patterns"
+"""The folders whose compiled functions others call."""
 
 
 def compiled(function: Function) -> Function:
@@ -20,10 +22,11 @@ def compiled(function: Function) -> Function:
     The function runs without Python's global lock, and divides by zero as NumPy does.
 
     Numba notices a change only in the function's own file, and not in those that it calls. So the
-    name in the cache includes a digest of the function's folder and of the store.
+    name in the cache includes a digest of the function's folder, and of the `_SHARED` ones.
     """
-    function.__qualname__ += f"_{_digest(Path(inspect.getfile(function)).parent)}"
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    if has_file := (file := Path(inspect.getfile(function))).is_file():  # not so in a notebook
+        function.__qualname__ += f"_{_digest(file.parent)}"
+    return cast(Function, numba.njit(function, cache=has_file, nogil=True, error_model="numpy"))
 
 
 def inlined(function: Function) -> Function:
@@ -36,5 +39,5 @@ def inlined(function: Function) -> Function:
 
 @cache
 def _digest(folder: Path) -> str:
-    files = sorted([*folder.glob("*.py")]) + sorted(_STORE.glob("*.py"))
+    files = (file for each in (folder, *_SHARED) for file in sorted(each.glob("*.py")))
     return xxh3_64_hexdigest(b"".join(each.read_bytes() for each in files))[:8]

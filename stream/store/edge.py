@@ -57,10 +57,7 @@ EDGE = np.dtype(
         # For each of the two, the strangers that it has paid and been paid by, halving in a month.
         ("strangers", "f4", (2, 2)),
         ("stranger", "?"),  # whether it is the first dealing between the two that is remembered
-        (
-            "acquainted",
-            "?",
-        ),  # for a novel one, whether the two have a recent counterparty in common
+        ("acquainted", "?"),  # for a novel one, whether the two share a recent counterparty
         ("routine", "?"),  # whether it is the pair's usual payment, days after their last
         ("is_forward", "?"),  # whether it plainly passes a receipt on, by habit or not
         ("traffic", TRAFFIC),
