@@ -48,8 +48,8 @@ def follow(
     found, commits = partial(DesiredModels.found, find=find), []
 
     def read_through(offsets: Offsets, entry: JournalEntry) -> None:
-        for batch in fetcher.take(offsets):
-            pipeline.add(processor.process(batch, 0, entry.from_future.get(batch.partition, ())), 0)
+        for summary in processor.process(fetcher.take(offsets), entry.from_future):
+            pipeline.add(summary, 0)
 
     pipeline.begin(journal[0], journal[0].origin, primed, found(journal[0].desired))
     for entry in journal[1:]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, chain
 from time import perf_counter
 from typing import Self, TypeAlias
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.kafka.interface import Consumer, Offsets, Record, topic_of
 from eddywatch.consumers.settings import Settings
-from eddywatch.stream.reading import DecodedTransactions, TransactionDecoder
+from eddywatch.stream.reading import DecodedTransactions, InputProfile, TransactionDecoder
+from eddywatch.stream.transactions import Transactions
 
 FEW_RECORDS = 100
 """A batch of fewer is left undecoded, since several cost little more than one once joined."""
@@ -92,3 +94,32 @@ class Reader:
         if topic_of(batch.partition) != self._topic or len(batch.values) < FEW_RECORDS:
             return batch
         return replace(batch, decoded=self._decoder.decode(*batch.messages))
+
+
+def decode_together(decoder: TransactionDecoder, batches: Sequence[Batch]) -> list[Batch]:
+    """Decodes batches of transactions in one call. The first is given the profile of them all."""
+    columns = zip(*(batch.messages for batch in batches), strict=True)
+    values, positions, times_us = ([*chain(*column)] for column in columns)
+    whole = decoder.decode(values, positions, times_us)
+    ends = accumulate(len(batch.values) for batch in batches)
+    return [
+        replace(batch, decoded=_part_of(whole, end - len(batch.values), end))
+        for batch, end in zip(batches, ends, strict=True)
+    ]
+
+
+def _part_of(whole: DecodedTransactions, start: int, end: int) -> DecodedTransactions:
+    kept, rejected, skipped = (
+        slice(*inputs.searchsorted((start, end)).tolist())
+        for inputs in (whole.kept, whole.rejected, whole.skipped)
+    )
+    return DecodedTransactions(
+        Transactions(whole.transactions.table[kept]),
+        whole.kept[kept] - start,
+        whole.rejects[rejected],
+        whole.rejected[rejected] - start,
+        whole.skipped[skipped] - start,
+        whole.is_update[kept],
+        whole.is_snapshot[kept],
+        InputProfile() if start else whole.profile,
+    )

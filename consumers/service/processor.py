@@ -1,6 +1,6 @@
 """From the input partitions to transactions and labels, with an account of each record."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.kafka.interface import Consumer, Offsets, topic_of
 from eddywatch.consumers.kafka.outcomes import RecordOutcomes, account
-from eddywatch.consumers.kafka.reader import Batch, Read, Reader
+from eddywatch.consumers.kafka.reader import Batch, Read, Reader, decode_together
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import LabelBatch
-from eddywatch.stream.reading import DecodedTransactions, InputProfile, TransactionDecoder
+from eddywatch.stream.reading import InputProfile, TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.transactions import Transactions
 from eddywatch.stream.windowing.buffer import RecordTimes
@@ -78,22 +78,36 @@ class PartitionProcessor:
         """
         poll = self._read(added, paused)
         self._metrics.observe("decode", poll.decoding_s)
-        now_us = self._now_us()
-        return PollResult(
-            [self.process(each, now_us, None) for each in poll.batches], poll.positions
-        )
+        return PollResult(self.process(poll.batches), poll.positions)
 
     def process(
-        self, batch: Batch, now_us: int, from_future: Collection[int] | None
-    ) -> BatchSummary:
+        self, batches: Sequence[Batch], from_future: Mapping[str, list[int]] | None = None
+    ) -> list[BatchSummary]:
         """A replay gives `from_future`, the offsets that were then ahead of the clock."""
+        topic = self._settings.transactions_topic
+        batches = [*batches]
+        places = [
+            n for n, b in enumerate(batches) if not b.decoded and topic_of(b.partition) == topic
+        ]
+        if places:
+            with self._metrics.timer("decode"):
+                decoded = decode_together(self._decoder, [batches[each] for each in places])
+            for place, batch in zip(places, decoded, strict=True):
+                batches[place] = batch
+        return [
+            self._summary(
+                each, None if from_future is None else from_future.get(each.partition, ())
+            )
+            for each in batches
+        ]
+
+    def _summary(self, batch: Batch, from_future: Collection[int] | None) -> BatchSummary:
         outcomes, partition = RecordOutcomes(), batch.partition
-        latest_us = now_us + self._settings.max_clock_skew
-        if topic_of(partition) != self._settings.transactions_topic:
+        latest_us = self._now_us() + self._settings.max_clock_skew
+        if not (decoded := batch.decoded):
             labels = self._label_decoder.decode(*batch.messages)
             usable = account(outcomes, batch, labels, latest_us, from_future)
             return BatchSummary(partition, outcomes, labels=labels.batch.take(usable))
-        decoded = batch.decoded or self._decode(batch)
         usable = account(outcomes, batch, decoded, latest_us, from_future)
         transactions = decoded.transactions if usable.all() else decoded.transactions.take(usable)
         times = RecordTimes(
@@ -101,7 +115,3 @@ class PartitionProcessor:
         )
         published_us = np.array(batch.times_us)[decoded.kept[usable]]
         return BatchSummary(partition, outcomes, transactions, times, published_us, decoded.profile)
-
-    def _decode(self, batch: Batch) -> DecodedTransactions:
-        with self._metrics.timer("decode"):
-            return self._decoder.decode(*batch.messages)

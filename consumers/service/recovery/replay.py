@@ -60,8 +60,7 @@ def _read_through(
     pipeline: Pipeline,
     offsets: Offsets,
 ) -> None:
-    for batch in fetcher.take(offsets):
-        summary = context.processor.process(batch, 0, entry.from_future.get(batch.partition, ()))
+    for summary in context.processor.process(fetcher.take(offsets), entry.from_future):
         pipeline.add(summary, context.now_us())
 
 

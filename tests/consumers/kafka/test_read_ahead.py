@@ -9,10 +9,11 @@ import pytest
 
 from eddywatch.consumers.kafka import read_ahead, reader_process
 from eddywatch.consumers.kafka.read_ahead import POLLS_AHEAD, ReadAhead
-from eddywatch.consumers.kafka.reader import Batch, Poll
+from eddywatch.consumers.kafka.reader import Batch, Poll, decode_together
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.stream.errors import EddywatchError
-from tests.consumers.rig import undisturbed, until
+from eddywatch.stream.reading import Fields, TransactionDecoder
+from tests.consumers.rig import payment, undisturbed, until
 from tests.consumers.service.simulation.cluster import Record
 
 
@@ -60,6 +61,22 @@ def test_small_polls_that_have_come_meanwhile_are_given_as_one():
     poll = ReadAhead(Endless(is_eager=True))({"t:0": 0, "t:1": 0}, ())
     assert [each.offsets.tolist() for each in poll.batches] == [[*range(POLLS_AHEAD)]] * 2
     assert poll.positions == {"t:0": POLLS_AHEAD, "t:1": POLLS_AHEAD}
+
+
+def test_batches_that_are_decoded_together_come_out_as_each_would_alone():
+    def plain(decoded):
+        inputs = (each.tolist() for each in (decoded.kept, decoded.rejected, decoded.skipped))
+        return decoded.transactions.records(), decoded.rejects, *inputs
+
+    decoder = TransactionDecoder(Fields())
+    values = [[payment(1), b"{"], [None], [b"[]", payment(2), None, payment(3)]]
+    batches = [
+        Batch.of(f"t:{number}", [Record(at, 0, value) for at, value in enumerate(each)])
+        for number, each in enumerate(values)
+    ]
+    together = [each.decoded for each in decode_together(decoder, batches)]
+    assert [*map(plain, together)] == [plain(decoder.decode(*each.messages)) for each in batches]
+    assert sum(each.profile.usable for each in together) == 3
 
 
 def test_a_partition_that_stays_paused_is_read_only_so_far_ahead(monkeypatch):
