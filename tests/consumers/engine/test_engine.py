@@ -139,7 +139,8 @@ def test_a_payment_sent_again_after_it_is_forgotten_never_alerts_again(
     engine, first = engine_for(plain_model, alert_threshold=1e-9), village[0][0]
     (before,), restored = engine.push(first), engine_for(alert_threshold=1e-9)
     restored.restore(unpack(pack(engine.state())), plain_model)
-    restored.prime(day(5000, *(f"a{n}>b{n}" for n in range(600))))
+    for number, count in (2500, 600), (5000, 2000):  # enough to move the store's clock
+        restored.prime(day(number, *(f"a{n}>b{n}" for n in range(count))))
     (after,) = restored.push(replace(first, index=FIRST + 5001))
     assert len(before.alerts) == len(after.transactions) == after.late == len(first.transactions)
     assert (before.late, after.alerts) == (0, [])
