@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, names_of, span_of
-from eddywatch.models.patterns.matches import add_leg, improve
+from eddywatch.models.patterns.matches import add_legs, improve
 from eddywatch.models.patterns.parts import hops_of, total_of
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled, inlined
@@ -50,8 +50,7 @@ def _close(edges: Records, path: Positions, hops: int, evidence: float, match: R
         return
     evidence += origin_evidence(edges[at], root.traffic)
     if _is_simple(edges, path[:hops]) and improve(match, evidence):
-        for hop in range(hops):
-            add_leg(match, path[hop])
+        add_legs(match, path[:hops])
 
 
 @compiled
@@ -73,7 +72,6 @@ class Cycle(Pattern):
 
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
         hops = hops_of(legs)
-        origin, others = hops[0].receiver, [hop.sender for hop in reversed(hops)]
-        through = names_of([account for account in others if account != origin])
-        text = f"{total_of(hops[:1], 'Money')} returned to {origin} through {through}"
+        origin, *others = [hop.sender for hop in reversed(hops)]
+        text = f"{total_of(hops[:1], 'Money')} returned to {origin} through {names_of(others)}"
         return f"{text} within {span_of(legs)}", [origin, *others]

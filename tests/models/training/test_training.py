@@ -13,9 +13,10 @@ from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.training.subgraphs import account_labels
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import ACCOUNT_FEATURES
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
-from tests.streams import CPU, day, snapshots
+from tests.streams import CPU, day, random_days, snapshots, window_of
 from tests.trained import engine_for, run
 
 
@@ -133,3 +134,26 @@ def test_fraud_that_is_labelled_ahead_of_the_clean_rows_is_no_target(village):
     assert (plan.labelled, plan.validation_from) == (True, alone.validation_from)
     last, first = snapshots([settled[-1], recent[0]])
     assert (plan.labels_of(last).min(), plan.labels_of(first).max()) == (0, -1)
+
+
+def test_cutting_distant_windows_together_hardly_changes_the_snapshots_that_are_studied():
+    """A usual amount is a ratio of two faded sums, so a trace of the distant past stays in it."""
+    days = random_days(3, [1] * 60 + [1500, 1, 1, 2], [12] * 64, accounts=30)
+    minute_us, start = DAY_US // 1440, max(days) - 4
+    windows = [
+        window_of(index, [row._replace(ts_us=row.ts_us // 1440) for row in rows])
+        for index, rows in days.items()
+    ]
+    recipe = Recipe(minute_us, 3 * minute_us, ())
+    assert len([*recipe.cuts(windows, labelled=True, start=start)]) < 10
+    expected = [*recipe.snapshots(windows, labelled=True)][-4:]
+    for got, want in zip(
+        recipe.snapshots(windows, labelled=True, start=start), expected, strict=True
+    ):
+        error = (got.frames.gather() - want.frames.gather()).abs().amax((0, 1))
+        assert {ACCOUNT_FEATURES[at] for at in (error > 1e-5).nonzero()} <= {
+            "usual_paid",
+            "usual_earned",
+        }
+        assert error.max() < 0.05
+        torch.testing.assert_close(got.edge_features, want.edge_features)
