@@ -14,7 +14,7 @@ from eddywatch.models.explain.history import MOST_COUNTED, Subject, usual_count
 from eddywatch.models.explain.wording import count, money, roughly, span
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.features import COUNT, MONTH, SCALES
-from eddywatch.stream.times import HOUR_US, MINUTE_US, SECOND_US
+from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US
 
 MOST_SHOWN = 12
 """A reason shows the latest so many of its transactions, and counts the rest."""
@@ -84,10 +84,11 @@ def _spans_us(subject: Subject, share: float) -> list[int]:
 
 
 def _usual_strangers(first: Leg, role: int, span_us: int) -> float | None:
-    """In such a span, before this leg. None if the account had not been known for as long."""
+    """In such a span, before this leg. None if the account had not been known for as long, or for
+    a day, since a new account's first burst would then pass for its habit."""
     age_us, edge = float(first.edge["age_s"][role]) * SECOND_US, first.edge
     before = float(edge["strangers"][role, role]) - bool(edge["stranger"])
-    return usual_count(before, age_us, span_us) if age_us > span_us else None
+    return usual_count(before, age_us, span_us) if age_us > max(span_us, DAY_US) else None
 
 
 def _strangers(subject: Subject, role: int) -> Reason | None:
