@@ -98,6 +98,7 @@ class Service:
         context, client, recovered = self._context, self._client, self._take_over()
         self._metrics.resets.inc(recovered.is_reset)
         self._pipeline = recovered.pipeline
+        self._pipeline.end_replay()
         self._allowed: AllowList | None = None  # the last that was compared with the engine's
         self._committer.begin(client, recovered)
         self._metrics.inherit_waiting(self._pipeline.waiting)

@@ -1,5 +1,6 @@
 """Records in, one commit's worth of output out. No clock and no I/O, so that it can be replayed."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -68,6 +69,7 @@ class Pipeline:
         # A reset, or a replay that has lost its model, scores some records on arrival again.
         self._published = np.zeros(0, np.int64)  # their keys: those scores have gone out
         self._unrepeated: Alerted = {}  # and the alerts that such a replay has yet to repeat
+        self._closing: deque[Window] = deque()  # and the windows that it has yet to decide
 
     @property
     def model_id(self) -> str | None:
@@ -116,6 +118,7 @@ class Pipeline:
         moved = {name: at for name, at in step.offsets.items() if before.get(name) != at}
         uncommitted.steps.append(replace(step, offsets=moved))
         uncommitted.offsets |= moved
+        self._close_windows(alerted)
         if step.action == "configure":
             engine.allow(uncommitted.allowed or engine.allow_list)
             if uncommitted.desired:
@@ -123,13 +126,21 @@ class Pipeline:
         elif step.action == "release":
             self._release(step.until_us, alerted)
         elif step.trigger:
-            for window in self.buffer.close(step.trigger):
-                if step.action == "push" or len(window.transactions) or not engine.model:
-                    self._note_results(engine.push(window, alerted))
-                else:
-                    engine.close(window.index, window.last_swept)
-        elif engine.undecided:  # a replay that had lost its model has pushed the window
+            self._closing += self.buffer.close(step.trigger)
+            while step.action == "push" and self._closing:
+                self._note_results(engine.push(self._closing.popleft(), alerted))
+            self._close_windows(alerted)
+        elif self._closing:
+            self._note_results(engine.push(self._closing.popleft(), alerted))
+        else:
             self._note_results([engine.decide(alerted)])
+
+    def end_replay(self) -> None:
+        """If the replay has no model even now, undecided windows join the cold start's."""
+        self._close_windows(self._unrepeated)
+        while self._closing:
+            self.engine.warm_up.hold(self._closing.popleft())
+        self.uncommitted = Uncommitted()
 
     def seal(self, offsets: Offsets, topic_ids: dict[str, str]) -> Commit:
         """Gives all that is to be committed, as the next journal entry."""
@@ -230,10 +241,20 @@ class Pipeline:
         return [window.transactions for window in self.engine.warm_up.unscored]
 
     def _release(self, until_us: int | None, alerted: Alerted | None) -> None:
-        if not self.engine.model:  # in a replay that has lost it
+        if self.engine.model:
+            self._score(self.buffer.release(until_us), alerted)
+        else:  # in a replay that has lost it
             self._published = np.union1d(self._published, self.buffer.held.all().payment_keys)
-            return
-        arrivals = self.engine.score(in_arrival_order(self.buffer.release(until_us)), alerted)
+
+    def _close_windows(self, alerted: Alerted | None) -> None:
+        """Only in a replay that had lost its model do they wait, or still have records."""
+        while self._closing and self.engine.model:
+            if len((window := self._closing.popleft()).transactions):
+                self._score(window.transactions, alerted)
+            self.engine.close(window.index, window.last_swept)
+
+    def _score(self, transactions: Transactions, alerted: Alerted | None) -> None:
+        arrivals = self.engine.score(in_arrival_order(transactions), alerted)
         self.uncommitted.alerts += arrivals.alerts
         self._note_scores([arrivals])
 
@@ -245,7 +266,7 @@ class Pipeline:
     def _note_scores(self, scores: list[Arrivals]) -> None:
         if len(self._published):
             scores = list(map(self._unpublished, scores))
-            if not self.unscored:
+            if not (self.unscored or self._closing):
                 self._published = np.zeros(0, np.int64)
         if self._keeps_scores:
             self.uncommitted.scores += [each for each in scores if len(each.transactions)]

@@ -7,6 +7,7 @@ import orjson
 import pytest
 
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.transaction_parser import TransactionParser
@@ -15,7 +16,7 @@ from tests.consumers.service.simulation.cluster import JOURNAL
 from tests.consumers.service.simulation.real_stories import town_story
 from tests.consumers.service.simulation.stories import START_US, toy_story
 from tests.consumers.service.simulation.world import Process, World
-from tests.consumers.toys import ToyEngine
+from tests.consumers.toys import ToyEngine, ToyModel
 
 pytestmark = pytest.mark.usefixtures("short_look_ahead")
 
@@ -185,6 +186,28 @@ def test_a_reset_scores_what_was_waiting_or_says_how_much_it_cannot(tmp_path, ho
     assert waiting > 0
     assert len(scored) == len(set(scored)) == 80 - lost
     assert f"the records that were waiting ({waiting}) {fate}" in caplog.text
+
+
+@pytest.mark.parametrize("closes", [1, 2, 3])
+def test_a_window_that_was_undecided_alerts_even_if_the_model_and_the_folder_are_lost(
+    tmp_path, closes
+):
+    def fault(step):
+        actions = [step.action for entry in world.cluster.entries() for step in entry.steps]
+        is_time = actions.count("close") >= closes and actions[-1] != "decide"
+        return "kill" if step == "after a commit" and is_time else None
+
+    story = toy_story(4, amounts=[1])
+    story.script = list({each.value: each for each in story.script}.values())
+    story.new_engine, story.offered = Thorough, lambda _: DesiredModels(ToyModel("A"))
+    (world := World(story, 4, tmp_path, fault)).live()
+    assert not world.is_settled()
+    shutil.rmtree(tmp_path)
+    story.offered, world.fault = lambda _: DesiredModels(), lambda _: None
+    output = world.run().cluster.output
+    every = sorted(f"t{number}" for number in range(80))
+    assert sorted(orjson.loads(each)["case_id"] for each in output["alerts"]) == every
+    assert sorted(orjson.loads(each)["id"] for each in output["scores"]) == every
 
 
 def test_a_reset_that_kept_records_is_not_replayed_without_them(tmp_path):

@@ -53,7 +53,7 @@ class World:
         self.longest_pause_us = story.settings.window // self.random.choice([2, 4, 8])
         if story.is_backlog:
             self.cluster.wait(self.cluster.script[-1].at_us - self.cluster.now_us)
-        self.steps, self.was_damaged = [], False
+        self.steps, self.was_damaged, self.had_no_model = [], False, False
 
     def run(self, downtimes=(0, 0, 1, 7)):
         """Until the whole script is scored, and the last commit has its checkpoint. Between two
@@ -68,6 +68,8 @@ class World:
 
     def live(self):
         """One process, to its end."""
+        if self.was_damaged and not self.story.offered(self.cluster.now_us).model:
+            self.had_no_model |= any(entry.desired[0] for entry in self.cluster.entries())
         process = Process(self)
         disk = patch.multiple(disk_files, _sync=process.sync, _remove=process.remove)
         with disk, suppress(Killed, Fenced):
