@@ -40,7 +40,7 @@ class Batch:
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         scores = {name: each[rows] for name, each in self.scores.items()}
-        columns = self.transactions.take(rows), self.numbers[rows], self.features[rows]
+        columns = self.transactions.take(rows), self.numbers[rows], self.features.take(rows)
         return type(self)(*columns, self.log, self.horizon_us, scores)
 
     @classmethod
