@@ -14,7 +14,7 @@ from eddywatch.stream.edges import LARGEST_AMOUNT
 from eddywatch.stream.io.arrow import from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
-from eddywatch.stream.store.records import Records, copy_into, reserved, with_room
+from eddywatch.stream.store.records import Records, as_type, copy_into, reserved, with_room
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import SCHEMA, Transactions
 
@@ -153,7 +153,7 @@ class EdgeLog:
             _Segment(number, text[start:end], *rest)
             for (number, *rest), (start, end) in zip(saved, pairwise(starts), strict=True)
         )
-        array = with_room(edges.astype(EDGE, copy=False), 2 * len(edges) + 1)
+        array = with_room(as_type(edges, EDGE), 2 * len(edges) + 1)
         return cls(first, len(edges), array, sealed, text[starts[-1] :])
 
     def _with_room(self, count: int) -> "EdgeLog":

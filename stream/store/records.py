@@ -21,6 +21,11 @@ def copy_into(target: Records, source: Records) -> None:
     target[: len(source)].view(np.uint8)[:] = source.view(np.uint8)
 
 
+def as_type(saved: Records, dtype: np.dtype[np.void]) -> Records:
+    """Saved records have lost their type's mark of alignment, and Numba would compile anew."""
+    return saved.astype(dtype, copy=False).view(dtype)
+
+
 def with_room(records: Records, length: int) -> Records:
     """A copy, with blank records after it up to this length."""
     copy_into(copy := reserved(length, records.dtype), records)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.state import State
-from eddywatch.stream.store.records import Record, Records, with_room
+from eddywatch.stream.store.records import Record, Records, as_type, with_room
 from eddywatch.stream.times import NEVER
 
 _HEADER = [("key", "i8"), ("expires_us", "i8"), ("last_us", "i8"), ("next", "i4")]
@@ -110,7 +110,7 @@ class HashTable:
         """It keeps its own capacity. If it is over that, it grows no further."""
         for name in set(_BOOKS) - {"capacity"}:
             self._books[name] = state["books"][name]
-        self._grow(state["rows"].astype(self._rows.dtype, copy=False), len(state["rows"]))
+        self._grow(as_type(state["rows"], self._rows.dtype), len(state["rows"]))
 
     def _book(self, name: str) -> int:
         return int(self._books[name][0])

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from eddywatch.stream.edges import LARGEST_AMOUNT
 from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.store.accounts import record_accounts
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Window
-from tests.streams import FIRST, Row, arrive, transactions_of
+from tests.streams import FIRST, Row, arrive, day, transactions_of
 
 BLOCK = 32
 
@@ -160,3 +161,11 @@ class TestTrimming:
             sizes.append(len(pack(store.begin_state()())))
         assert sizes[2] < 1.1 * sizes[0]
         assert {each > 0 for each in store.shortfall_us.values()} == {memory is None}
+
+
+def test_a_restored_store_needs_no_loop_compiled_anew():
+    store, restored = GraphStore(DAY_US), GraphStore(DAY_US)
+    store.push(day(0, "A>B 10"))
+    restored.restore(unpack(pack(store.begin_state()())))
+    restored.push(day(1, "B>C 10"))
+    assert len(record_accounts.signatures) == 1
