@@ -88,7 +88,8 @@ def _usual_strangers(first: Leg, role: int, span_us: int) -> float | None:
     a day, since a new account's first burst would then pass for its habit."""
     age_us, edge = float(first.edge["age_s"][role]) * SECOND_US, first.edge
     before = float(edge["strangers"][role, role]) - bool(edge["stranger"])
-    return usual_count(before, age_us, span_us) if age_us > max(span_us, DAY_US) else None
+    has_habit = age_us > max(span_us, edge["traffic"]["pace"] * DAY_US)
+    return usual_count(first, before, age_us, span_us) if has_habit else None
 
 
 def _strangers(subject: Subject, role: int) -> Reason | None:
@@ -113,11 +114,9 @@ def _volume(subject: Subject, role: int) -> Reason | None:
         age_us = float(leg.edge["age_s"][role]) * SECOND_US - (leg.ts_us - int(ts_us[legs[0]]))
         before, took_us = ever - (legs <= leg.position).sum(), int(np.ptp(ts_us[legs]))
         span_us = max(span_us, took_us)
-        if age_us > span_us and len(legs) >= 3 + 3 * usual_count(before, age_us, span_us):
+        if age_us > span_us and len(legs) >= 3 + 3 * usual_count(leg, before, age_us, span_us):
             text = f"{leg.party(role)} {_SENT[role]} {_counted(len(legs), 'payment')}"
-            text += (
-                f" within {span(took_us)}; usually {roughly(usual_count(before, age_us, took_us))}"
-            )
+            text += f" within {span(took_us)}; usually {roughly(usual_count(leg, before, age_us, took_us))}"
             return Reason("burst", text, [leg.party(role)], _shown(subject, legs))
     return None
 

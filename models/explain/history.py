@@ -75,9 +75,9 @@ class Subject:
         return legs_at(self.log, [position - nearest])[0] if nearest else None
 
 
-def usual_count(faded_count: float, age_us: float, span_us: int) -> float:
+def usual_count(leg: Leg, faded_count: float, age_us: float, span_us: int) -> float:
     """The number in such a span, at the rate of a sum that has halved each month over this age."""
-    lifetime_us = HALF_LIVES_US[MONTH] / math.log(2)
+    lifetime_us = float(leg.edge["traffic"]["pace"]) * HALF_LIVES_US[MONTH] / math.log(2)
     return max(faded_count, 0) * span_us / (lifetime_us * -math.expm1(-age_us / lifetime_us))
 
 

@@ -46,14 +46,15 @@ def watched_before(edge: Record, party: int, span: float, horizon_us: int) -> fl
     """The units of time before a span, from which the habits of an edge's party are known."""
     unit_us = horizon_us / UNITS
     age_us = edge.age_s[party] * SECOND_US + unit_us / 2
-    return max(exposure_us(age_us, MONTH) - exposure_us(span * unit_us, MONTH), 0.0) / unit_us
+    in_span_us = exposure_us(span * unit_us, MONTH, edge.traffic)
+    return max(exposure_us(age_us, MONTH, edge.traffic) - in_span_us, 0.0) / unit_us
 
 
 @compiled
 def maturity(traffic: Record, horizon_us: int) -> float:
     """From 0 to 1. At first every shop is a burst, and for a month so is every landlord."""
     units = traffic.watched_us * UNITS / horizon_us
-    return float(min(units / 4, 0.8 + 0.2 * traffic.watched_us / MONTH_US, 1.0))
+    return float(min(units / 4, 0.8 + 0.2 * traffic.watched_us / (traffic.pace * MONTH_US), 1.0))
 
 
 @compiled

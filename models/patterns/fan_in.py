@@ -58,7 +58,7 @@ def _passed_on(came: float, newest: Record, payment: Record, hub: Record, horizo
     """The evidence that a payment is the sum of a burst of receipts."""
     if math.isnan(came + payment.amount) or not passes_on(came, payment.amount):
         return -math.inf
-    others = rivals(hub, SENDER, payment.novel, payment.amount, 0)
+    others = rivals(hub, SENDER, payment.novel, payment.amount, 0, payment.traffic)
     wait_us = payment.ts_us - newest.ts_us
     promptness = time_evidence(wait_us, payment.novel, others, payment.traffic, horizon_us)
     return promptness + amount_evidence(came, payment.amount, BROAD_DENSITY)

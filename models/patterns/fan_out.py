@@ -66,7 +66,7 @@ def _funded(
     came, wait_us = source.amount, oldest.ts_us - source.ts_us
     if wait_us < 0 or math.isnan(came + left) or not passes_on(came, left):
         return -math.inf
-    others = rivals(hub, RECEIVER, source.novel, came, newest.ts_us - source.ts_us)
+    others = rivals(hub, RECEIVER, source.novel, came, newest.ts_us - source.ts_us, newest.traffic)
     promptness = time_evidence(wait_us, source.novel, others, newest.traffic, horizon_us)
     return promptness + amount_evidence(came, left, BROAD_DENSITY)
 

@@ -46,9 +46,9 @@ def may_burst(hub: Record, role: int, size: float, traffic: Record) -> bool:
     month = comparable(counts[MONTH - DAY], volumes[MONTH - DAY], size)
     if month < 2 or month - _last_two_days(hub, role, size) >= BUSIEST:
         return False
-    rate = month / exposure_us(traffic.watched_us + 1.0, MONTH)
+    rate = month / exposure_us(traffic.watched_us + 1.0, MONTH, traffic)
     for scale in (DAY, WEEK):
-        expected = rate * exposure_us(traffic.watched_us + 1.0, scale)
+        expected = rate * exposure_us(traffic.watched_us + 1.0, scale, traffic)
         lately = comparable(counts[scale - DAY], volumes[scale - DAY], size)
         if lately > expected + 1 + math.sqrt(expected) / 2:
             return True
@@ -79,7 +79,8 @@ def fan_of(
         edge = edges[leg]
         if not is_first_contact(edge) or found == len(room):
             continue
-        is_new, weight = is_fresh(edge, 1 - role, horizon_us), faded(root.ts_us - edge.ts_us, MONTH)
+        is_new = is_fresh(edge, 1 - role, horizon_us)
+        weight = faded(root.ts_us - edge.ts_us, MONTH, traffic)
         if not (found and _in_batch(edge, edges[room[found - 1].leg], role, is_new, traffic)):
             acts, others, volume = acts + 1, others - weight, volume - weight * edge.amount
         total, log_total = total + edge.amount, log_total + math.log(edge.amount)
@@ -93,10 +94,8 @@ def fan_of(
         habit, apart = comparable(others, volume, size), span
         flood = _last_two_days(hub, role, size)
         if flood > BURST_LEGS:  # its own legs beyond those looked at are no sign of a habit
-            habit, apart = (
-                max(habit + acts - flood, 0.0),
-                max(span, 2 * DAY_US * UNITS / horizon_us),
-            )
+            habit = max(habit + acts - flood, 0.0)
+            apart = max(span, 2 * traffic.pace * DAY_US * UNITS / horizon_us)
         watched = watched_before(root, party, apart, horizon_us)
         burst = surprise(acts, span, habit + _PRIOR_HABIT, watched)
         if burst > -math.inf:
@@ -146,4 +145,4 @@ def _in_batch(edge: Record, later: Record, role: int, is_new: bool, traffic: Rec
     opened. Where times are as coarse as dates, nothing tells a batch."""
     if role == RECEIVER or is_coarse(traffic) or (is_new and traffic.fresh[RECEIVER] < 0.3):
         return False
-    return bool(abs(later.ts_us - edge.ts_us) <= _BATCH_GAP_US)
+    return bool(abs(later.ts_us - edge.ts_us) <= traffic.pace * _BATCH_GAP_US)

@@ -99,7 +99,7 @@ def _add_up(
     """Tries the sum of the latest two payments against a receipt, then of three, and so on."""
     receipt, last = edges[source], edges[payments[0]]
     wait_us = last.ts_us - receipt.ts_us
-    others = rivals(mule, RECEIVER, receipt.novel, receipt.total, wait_us)
+    others = rivals(mule, RECEIVER, receipt.novel, receipt.total, wait_us, receipt.traffic)
     promptness = time_evidence(wait_us, receipt.novel, others, last.traffic, horizon_us)
     left, novelty = last.total, novelty_evidence(last.novel, last.traffic)
     for more in range(1, len(payments)):

@@ -40,7 +40,7 @@ _MOST_HALVINGS = 60.0  # beyond this a sum is dropped, since arithmetic on tiny 
 
 @compiled
 def record_accounts(
-    table: Table, edges: Records, number: int, until_us: int, features: Records
+    table: Table, edges: Records, number: int, until_us: int, pace: float, features: Records
 ) -> None:
     """Takes new edges into their accounts' rows, links them, and writes the accounts' features.
 
@@ -54,7 +54,7 @@ def record_accounts(
         for role in range(2):
             account = claim(table, edge.ends[role], edge.ts_us, until_us)
             party = own.receiver if role else own.sender
-            _age(account, party, edge.ts_us)
+            _age(account, party, edge.ts_us, pace)
             _compare(account, party, role, own.amount, hour)
             _add(account, party, role, edge, own.amount, hour)
             if not role:
@@ -79,6 +79,7 @@ def record_fraud(
     since_us: NDArray[np.int64],
     now_us: int,
     until_us: int,
+    pace: float,
 ) -> None:
     """Adds findings of fraud to both accounts, or with a sign of -1 withdraws them."""
     for row in range(len(signs)):
@@ -87,13 +88,13 @@ def record_fraud(
             if account.last_us == NEVER:
                 account.born_us = account.last_us = now_us
             for scale in range(2):  # the row's sums stand as of its last transaction
-                halvings = (account.last_us - since_us[row]) / HALF_LIVES_US[WEEK + scale]
+                halvings = (account.last_us - since_us[row]) / (pace * HALF_LIVES_US[WEEK + scale])
                 added = signs[row] * 2 ** -max(halvings, -_MOST_HALVINGS / 2)
                 account.fraud[role, scale] = max(account.fraud[role, scale] + added, 0)
 
 
 @inlined
-def _age(account: Record, party: Record, ts_us: int) -> None:
+def _age(account: Record, party: Record, ts_us: int, pace: float) -> None:
     """Fades the sums up to this time. Times stop at a month, so that none grows with uptime."""
     if account.last_us == NEVER:
         account.born_us = ts_us
@@ -101,7 +102,7 @@ def _age(account: Record, party: Record, ts_us: int) -> None:
     party.pause_s = min(abs(pause_us), MONTH_US) / SECOND_US
     party.age_s = min(max(ts_us - account.born_us, 0), MONTH_US) / SECOND_US
     for scale in range(len(HALF_LIVES_US)):
-        halvings = max(pause_us, 0) / HALF_LIVES_US[scale]
+        halvings = max(pause_us, 0) / (pace * HALF_LIVES_US[scale])
         exactly_left = np.exp2(-halvings) if halvings < _MOST_HALVINGS else 0.0
         left = np.float32(exactly_left)
         for role in range(2):

@@ -12,6 +12,7 @@ from eddywatch.stream.store.records import Record, Records
 TRAFFIC = np.dtype(
     [
         ("watched_us", "i8"),  # for how long the stream has run
+        ("pace", "f4"),  # see `features.pace_of`
         ("live", "f4"),  # about how many edges the horizon holds
         ("crowd", "f4", 2),  # the accounts that have lately begun a burst of first contacts
         # These are means over the latest edges. The last two fields are among the novel ones.

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled
+from eddywatch.stream.store.memory import DEFAULT_HORIZON_US
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.times import DAY_US, HOUR_US, parse_duration
 
@@ -74,6 +75,12 @@ ARRIVAL_FEATURES = (
 """The name of each number in a record. One that is unknown, as a missing amount is, is NaN."""
 
 _COLUMNS = {name: column for column, name in enumerate(ARRIVAL_FEATURES)}
+
+
+def pace_of(horizon_us: int) -> float:
+    """What the half-lives are multiplied by. A short horizon is for quick schemes, which stand out
+    only against habits that are as quick."""
+    return min(horizon_us / DEFAULT_HORIZON_US, 1.0)
 
 
 def new_features(edges: Records) -> Records:

@@ -74,14 +74,16 @@ def time_evidence(
     unit_us = horizon_us / UNITS
     prompt_us = _PROMPT_UNITS * unit_us
     rate = 1 / min(traffic.watched_us + unit_us, horizon_us)  # for having this one, at the least
-    rate += others / exposure_us(traffic.watched_us + prompt_us, WEEK)
+    rate += others / exposure_us(traffic.watched_us + prompt_us, WEEK, traffic)
     in_schemes = _NOVEL_IN_SCHEMES if novel else 1 - _NOVEL_IN_SCHEMES
     spread_us = (max(wait_us, 0) + prompt_us) * math.log(UNITS / _PROMPT_UNITS)
     return math.log(in_schemes / (spread_us * rate))
 
 
 @compiled
-def rivals(party: Record, role: int, novel: bool, amount: float, ago_us: int) -> float:
+def rivals(
+    party: Record, role: int, novel: bool, amount: float, ago_us: int, traffic: Record
+) -> float:
     """An account's other transactions that are like one of some time ago, halving in a week.
 
     They are in the same role, of about its size or more, and with strangers if and only if it was.
@@ -90,7 +92,7 @@ def rivals(party: Record, role: int, novel: bool, amount: float, ago_us: int) ->
     if not novel:
         count = party.sums[COUNT, role, WEEK] - count
         volume = party.sums[VOLUME, role, WEEK] - volume
-    own = faded(ago_us, WEEK)
+    own = faded(ago_us, WEEK, traffic)
     return comparable(count - own, volume - own * amount, amount)
 
 
@@ -111,15 +113,15 @@ def comparable(count: float, volume: float, amount: float) -> float:
 
 
 @compiled
-def faded(ago_us: int, scale: int) -> float:
+def faded(ago_us: int, scale: int, traffic: Record) -> float:
     """What a transaction of some time ago counts for in a fading sum."""
-    return math.exp(-math.log(2) * max(ago_us, 0) / HALF_LIVES_US[scale])
+    return math.exp(-math.log(2) * max(ago_us, 0) / (traffic.pace * HALF_LIVES_US[scale]))
 
 
 @compiled
-def exposure_us(watched_us: float, scale: int) -> float:
+def exposure_us(watched_us: float, scale: int, traffic: Record) -> float:
     """The time for which a fading sum has counted: it is the sum divided by a steady rate."""
-    mean_life_us = HALF_LIVES_US[scale] / math.log(2)
+    mean_life_us = traffic.pace * HALF_LIVES_US[scale] / math.log(2)
     return float(-mean_life_us * math.expm1(-watched_us / mean_life_us))
 
 

@@ -37,6 +37,7 @@ def record_pairs(
     edges: Records,
     number: int,
     until_us: int,
+    pace: float,
     features: Records,
 ) -> None:
     """Takes new edges into their pairs' rows, links them, and writes the pairs' features.
@@ -55,7 +56,9 @@ def record_pairs(
         own.pair_pause_s = pause_us / SECOND_US if is_known else math.nan
         edge.stranger = not is_known and edge.ends[0] != edge.ends[1]
         edge.novel = takes_part(edge) and (not pair.largest or pair.largest < DUST * edge.amount)
-        edge.routine = pause_us >= _ROUTINE_PAUSE_US and abs(own.amount_for_pair) < _ROUTINE_SPREAD
+        edge.routine = (
+            pause_us >= pace * _ROUTINE_PAUSE_US and abs(own.amount_for_pair) < _ROUTINE_SPREAD
+        )
         pair.largest = math.inf if math.isnan(edge.amount) else max(pair.largest, abs(edge.amount))
         edge.previous_in_pair = link_to(number + row, pair.latest[ahead])
         pair.latest[ahead] = number + row

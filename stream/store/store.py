@@ -11,7 +11,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store.accounts import ACCOUNT, record_accounts, record_fraud
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.duplicates import SeenPayments
-from eddywatch.stream.store.features import new_features
+from eddywatch.stream.store.features import new_features, pace_of
 from eddywatch.stream.store.known_fraud import FINDING, FRAUD_MEMORY, enter
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.memory import (
@@ -83,6 +83,7 @@ class GraphStore:
         self.labels = LabelQueue(window_us) if labels is None else labels
         self.wait_for_labels(None)
         self.log, self.windows = EdgeLog(), OpenWindows(self.spans.horizon_us)
+        self._pace = pace_of(self.spans.horizon_us)
         self.accounts = HashTable(ACCOUNT, capacity)
         self.pairs = HashTable(PAIR, capacity * PAIRS_EACH)
         self.ledger = HashTable(FINDING, capacity)
@@ -205,10 +206,10 @@ class GraphStore:
         features, keys = new_features(new), pair_keys(new["ends"].T)
         with self.pairs.open(count) as table:
             until_us = self._until_us(piece.index, self.spans.pair_windows + 1)
-            record_pairs(table, keys, new, number, until_us, features)
+            record_pairs(table, keys, new, number, until_us, self._pace, features)
         with self.accounts.open(2 * count) as table:
             until_us = self._until_us(piece.index, self.spans.account_windows + 1)
-            record_accounts(table, new, number, until_us, features)
+            record_accounts(table, new, number, until_us, self._pace, features)
         extend_trails(log.edges, first, self.spans.horizon_us, features)
         return Batch(transactions, np.arange(number, log.end), features, log, self.spans.horizon_us)
 
@@ -226,7 +227,8 @@ class GraphStore:
         with self.pairs.open(len(changes)) as table:
             record_pair_fraud(table, pair_keys(ends), ends, signs, now_us, until_us)
         with self.accounts.open(2 * len(changes)) as table:
-            record_fraud(table, ends, signs, changes.since * self.window_us, now_us, until_us)
+            since_us = changes.since * self.window_us
+            record_fraud(table, ends, signs, since_us, now_us, until_us, self._pace)
         self.windows.note(changes)
 
     def _until_us(self, index: int, windows: int) -> int:

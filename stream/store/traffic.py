@@ -23,7 +23,9 @@ _HOUR = SCALES.index("1h")
 
 
 @compiled
-def record_traffic(edges: Records, first: int, horizon_us: int, features: Records) -> None:
+def record_traffic(
+    edges: Records, first: int, horizon_us: int, pace: float, features: Records
+) -> None:
     """For each edge from position `first` on, in order."""
     for at in range(first, len(edges)):
         edge, own = edges[at], features[at - first]
@@ -31,6 +33,7 @@ def record_traffic(edges: Records, first: int, horizon_us: int, features: Record
         if at:
             edge.traffic = edges[at - 1].traffic
         traffic = edge.traffic
+        traffic.pace = pace
         _pass_time(traffic, pause_us, max(horizon_us // UNITS, _TICKS))
         if not takes_part(edge):
             continue
@@ -80,5 +83,5 @@ def _pass_time(traffic: Record, pause_us: int, unit_us: int) -> None:
 def _begins_burst(party: Record, role: int, traffic: Record) -> bool:
     """Whether this first contact takes the account's day well past what its month would give it."""
     today, month = party.novel[0, role, 0], party.novel[0, role, MONTH - DAY]
-    days = min(traffic.watched_us, HALF_LIVES_US[MONTH]) / HALF_LIVES_US[DAY]
+    days = min(traffic.watched_us / traffic.pace, HALF_LIVES_US[MONTH]) / HALF_LIVES_US[DAY]
     return bool(0 <= today - _BURST - 1.5 * (month - today) / max(days, 1.0) < 1)

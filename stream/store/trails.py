@@ -12,7 +12,7 @@ import numpy as np
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import DUST, NONE, follow
-from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK
+from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK, pace_of
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
     amount_evidence,
@@ -74,7 +74,7 @@ _NO_TRAIL = _Trail(NONE, 0.0, 0, -math.inf, 0, NONE, -math.inf)
 
 def extend_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
     """Completes the edges from position `first` on, which are in their pairs and accounts."""
-    record_traffic(edges, first, horizon_us, features)
+    record_traffic(edges, first, horizon_us, pace_of(horizon_us), features)
     record_sizes(edges, first, horizon_us)
     record_trails(edges, first, horizon_us, features)
 
@@ -98,7 +98,7 @@ def hop_evidence(
     if best == -math.inf:
         return best
     wait_us = payment.ts_us - receipt.ts_us
-    others = rivals(sender, RECEIVER, receipt.novel, size, wait_us)
+    others = rivals(sender, RECEIVER, receipt.novel, size, wait_us, payment.traffic)
     return best + time_evidence(wait_us, receipt.novel, others, payment.traffic, horizon_us)
 
 
@@ -205,6 +205,9 @@ def _recall_habits(edges: Records, at: int, sender: Record, horizon_us: int) -> 
         return
     before, pause_us = edges[last], edge.ts_us - edges[last].ts_us
     if (before.forwards or before.is_forward) and pause_us <= horizon_us:
-        left, has_volume = faded(pause_us, MONTH), before.is_forward and before.amount > 0
+        left, has_volume = (
+            faded(pause_us, MONTH, edge.traffic),
+            before.is_forward and before.amount > 0,
+        )
         edge.forwards = left * (before.forwards + before.is_forward)
         edge.forwarded = left * (before.forwarded + (before.amount if has_volume else 0.0))
