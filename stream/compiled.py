@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,9 +25,12 @@ def compiled(function: Function) -> Function:
     Numba notices a change only in the function's own file, and not in those that it calls. So the
     name in the cache includes a digest of the function's folder, and of the `_SHARED` ones.
     """
-    if has_file := (file := Path(inspect.getfile(function))).is_file():  # not so in a notebook
+    if (file := Path(inspect.getfile(function))).is_file():  # not so in a notebook
         function.__qualname__ += f"_{_digest(file.parent)}"
-    return cast(Function, numba.njit(function, cache=has_file, nogil=True, error_model="numpy"))
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # there is no folder to write to, so each start compiles
+        dispatcher.enable_caching()
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:

@@ -19,9 +19,9 @@ from eddywatch.stream.store.store import BLOCK
 FOLLOW_UP_ODDS = 20
 """A further alert on an open case needs evidence this many times stronger than the first does."""
 
-CONCLUSIVE = "cycle"
-"""A ring shows as lesser patterns while it is paid. So until its period ends, a case keeps its last
-alert for this one, which needs no budget to spare either."""
+CONCLUSIVE, UNFINISHED = "cycle", ("pass_through", "chain")
+"""A ring shows as the unfinished patterns while it is paid. So on arrival those leave the last
+token, and until its period ends a case keeps its last alert for the conclusive one."""
 
 BANDIT_SHARE = 0.2
 """Once there are verdicts, GraphUCB may swap this share of the alerts for picks of its own."""
@@ -33,9 +33,10 @@ MOST_IN_VAIN = 16
 """Explaining is costly. In each window, and each of the store's blocks, only so many arrivals may
 be explained and then not alert. Further ones wait for their window."""
 
-TOP_BUDGETS = 2, 6
+TOP_BUDGETS = {"arrival": (1, 4), "window": (2, 6)}
 """A score must be among the top so many budgets' worth of its past, or whatever came first would
-use the budget up. The first figure is with no budget saved, and the second with all."""
+use the budget up. The first figure is with no budget saved, and the second with all. The window
+pass is the less strict, since it takes the best of a whole window first."""
 
 
 class Chooser:
@@ -58,7 +59,9 @@ class Chooser:
         It follows up an open case only with a pattern that is news there, as when a chain closes to
         a ring. More of the same waits for the window's close, which can tell the strongest.
         """
-        if not whole_alerts(balance) or rank > self._top_share(balance):
+        if not whole_alerts(balance) or rank > self._top_share(candidates, balance):
+            return False
+        if whole_alerts(balance) == 1 and candidates.strongest_pattern(row) in UNFINISHED:
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
         self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]
@@ -94,7 +97,7 @@ class Chooser:
     ) -> list[int]:
         """Those of these rows that are within `TOP_BUDGETS`."""
         ranks = share_above(self._budget.strengths, candidates.strength[rows])
-        return [*compress(rows, ranks <= self._top_share(balance))]
+        return [*compress(rows, ranks <= self._top_share(candidates, balance))]
 
     def state(self) -> State:
         return {"swaps": self._swaps, "in_vain": [*self._in_vain]}
@@ -102,8 +105,8 @@ class Chooser:
     def restore(self, state: State) -> None:
         self._swaps, self._in_vain = state["swaps"], [*state["in_vain"]]
 
-    def _top_share(self, balance: float) -> float:
-        least, most = TOP_BUDGETS
+    def _top_share(self, candidates: Candidates, balance: float) -> float:
+        least, most = TOP_BUDGETS[candidates.stage]
         return self._budget.share * (least + (most - least) * self._budget.saved(balance))
 
     def _follows_up(

@@ -8,7 +8,7 @@ from eddywatch.stream.store.memory import MONTH_US
 from eddywatch.stream.store.odds import exposure_us
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.store.traffic import UNITS, is_coarse
-from eddywatch.stream.times import SECOND_US
+from eddywatch.stream.times import DAY_US, MINUTE_US, SECOND_US
 
 BURST_LEGS = 24
 """At a hub only the latest legs count, and only they are shown."""
@@ -16,6 +16,8 @@ BURST_LEGS = 24
 LOOKED_AT = 48
 """They are looked for among so many of its latest transactions, dust aside."""
 
+_MATURE_UNITS = 4  # of a stream, before a burst of one unit means much
+_BRIEF = 1 / 50  # of a young stream's age: half an hour, after a day
 _BURSTINESS = 1.6  # honest events cluster more than a Poisson process's, so surprise is tempered
 
 
@@ -51,10 +53,28 @@ def watched_before(edge: Record, party: int, span: float, horizon_us: int) -> fl
 
 
 @compiled
+def is_young(traffic: Record) -> bool:
+    """Whether the stream has yet to show what is usual in a day."""
+    return bool(traffic.watched_us < _MATURE_UNITS * traffic.pace * DAY_US)
+
+
+@compiled
+def horizon_for(first: Record, last: Record, horizon_us: int) -> int:
+    """By which to judge a burst. A young stream can tell one that is brief beside its own age."""
+    traffic = last.traffic
+    if not is_young(traffic) or last.ts_us - first.ts_us > _BRIEF * traffic.watched_us:
+        return horizon_us
+    so_far_us = UNITS * max(traffic.watched_us / _MATURE_UNITS, traffic.pace * MINUTE_US)
+    return min(int(so_far_us), horizon_us)
+
+
+@compiled
 def maturity(traffic: Record, horizon_us: int) -> float:
     """From 0 to 1. At first every shop is a burst, and for a month so is every landlord."""
     units = traffic.watched_us * UNITS / horizon_us
-    return float(min(units / 4, 0.8 + 0.2 * traffic.watched_us / (traffic.pace * MONTH_US), 1.0))
+    return float(
+        min(units / _MATURE_UNITS, 0.8 + 0.2 * traffic.watched_us / (traffic.pace * MONTH_US), 1.0)
+    )
 
 
 @compiled

@@ -7,6 +7,8 @@ import numpy as np
 from eddywatch.models.patterns.bursts import (
     BURST_LEGS,
     crowding,
+    horizon_for,
+    is_young,
     maturity,
     span_between,
     surprise,
@@ -16,7 +18,7 @@ from eddywatch.models.patterns.matches import add_leg
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.store.edge import is_first_contact
-from eddywatch.stream.store.features import DAY, MONTH, WEEK
+from eddywatch.stream.store.features import DAY, MONTH, STRANGERS, WEEK
 from eddywatch.stream.store.odds import comparable, exposure_us, faded, log_odds
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions
@@ -46,6 +48,8 @@ def may_burst(hub: Record, role: int, size: float, traffic: Record) -> bool:
     month = comparable(counts[MONTH - DAY], volumes[MONTH - DAY], size)
     if month < 2 or month - _last_two_days(hub, role, size) >= BUSIEST:
         return False
+    if is_young(traffic) and _is_sudden(hub, role, traffic):
+        return True
     rate = month / exposure_us(traffic.watched_us + 1.0, MONTH, traffic)
     for scale in (DAY, WEEK):
         expected = rate * exposure_us(traffic.watched_us + 1.0, scale, traffic)
@@ -90,16 +94,19 @@ def fan_of(
         stretch.leg, stretch.total, stretch.evidence = leg, total, -math.inf
         if acts < fewest:
             continue
-        span, size = span_between(edge, root, horizon_us), math.exp(log_total / found)
+        judged_us = horizon_for(edge, root, horizon_us)
+        span, size = span_between(edge, root, judged_us), math.exp(log_total / found)
         habit, apart = comparable(others, volume, size), span
         flood = _last_two_days(hub, role, size)
-        if flood > BURST_LEGS:  # its own legs beyond those looked at are no sign of a habit
+        # A flood's own legs beyond those looked at are no sign of a habit.
+        if flood > BURST_LEGS and judged_us == horizon_us:
             habit = max(habit + acts - flood, 0.0)
             apart = max(span, 2 * traffic.pace * DAY_US * UNITS / horizon_us)
-        watched = watched_before(root, party, apart, horizon_us)
+        watched = watched_before(root, party, apart, judged_us)
         burst = surprise(acts, span, habit + _PRIOR_HABIT, watched)
         if burst > -math.inf:
-            burst = _tempered(burst, maturity(traffic, horizon_us)) + crowding(traffic, role)
+            burst = _tempered(burst, maturity(traffic, judged_us))
+            burst += crowding(traffic, role) if judged_us == horizon_us else 0.0
             # Half of all fans are taken to use accounts that were opened for them.
             burst += min(math.log1p(math.exp(fresh)), 6.0) - math.log(2)
             stretch.evidence = burst + min(max(aloof, -5.0), 1.0)
@@ -111,6 +118,17 @@ def add_fan(match: Record, fan: Records, last: int) -> None:
     """Adds a fan's legs to a match, from the newest back to this one."""
     for place in range(last + 1):
         add_leg(match, fan[place].leg)
+
+
+@compiled
+def _is_sudden(hub: Record, role: int, traffic: Record) -> bool:
+    """Whether the last minutes or hour hold twice the strangers of a steady rate, and more."""
+    strangers, watched_us = hub.sums[STRANGERS, role], traffic.watched_us + 1.0
+    rate = strangers[MONTH] / exposure_us(watched_us, MONTH, traffic)
+    for scale in range(DAY):
+        if strangers[scale] > 2 * rate * exposure_us(watched_us, scale, traffic) + 1:
+            return True
+    return False
 
 
 @compiled

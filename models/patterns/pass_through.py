@@ -18,9 +18,8 @@ from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
     amount_evidence,
     density_near,
+    funding_evidence,
     novelty_evidence,
-    rivals,
-    time_evidence,
 )
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.sizes import Positions, recent
@@ -98,13 +97,12 @@ def _add_up(
 ) -> None:
     """Tries the sum of the latest two payments against a receipt, then of three, and so on."""
     receipt, last = edges[source], edges[payments[0]]
-    wait_us = last.ts_us - receipt.ts_us
-    others = rivals(mule, RECEIVER, receipt.novel, receipt.total, wait_us, receipt.traffic)
-    promptness = time_evidence(wait_us, receipt.novel, others, last.traffic, horizon_us)
+    promptness = funding_evidence(receipt, True, last, mule, horizon_us) - math.log(last.parts)
     left, novelty = last.total, novelty_evidence(last.novel, last.traffic)
     for more in range(1, len(payments)):
         left += edges[payments[more]].total
         novelty += novelty_evidence(edges[payments[more]].novel, last.traffic)
+        promptness -= math.log(edges[payments[more]].parts)
         fit = amount_evidence(receipt.total, left, BROAD_DENSITY) + _EACH_PAYEE * more
         if improve(match, unusual + by_habit(fit + promptness, last) + novelty / (more + 1)):
             add_leg(match, source)

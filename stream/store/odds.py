@@ -6,6 +6,7 @@ All *evidence* is a log-likelihood ratio in nats, so that of separate facts adds
 import math
 
 from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, VOLUME, WEEK
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.traffic import UNITS
@@ -94,6 +95,27 @@ def rivals(
         volume = party.sums[VOLUME, role, WEEK] - volume
     own = faded(ago_us, WEEK, traffic)
     return comparable(count - own, volume - own * amount, amount)
+
+
+@compiled
+def funding_evidence(
+    receipt: Record, is_whole: bool, payment: Record, account: Record, horizon_us: int
+) -> float:
+    """`time_evidence` that a receipt funded a payment, by itself or with its earlier parts.
+
+    Each running total is another chance of a coincidence, so one of n parts has 1/n of the odds.
+    A repeated payer's rivals are all the account's receipts that are as large as a part.
+    """
+    came, parts = (receipt.total, receipt.parts) if is_whole else (receipt.amount, 1)
+    wait_us, traffic = payment.ts_us - receipt.ts_us, payment.traffic
+    if receipt.parts > 1:
+        count, volume = account.sums[COUNT, RECEIVER, WEEK], account.sums[VOLUME, RECEIVER, WEEK]
+        own = faded(wait_us, WEEK, traffic)
+        others = comparable(count - own * parts, volume - own * came, came / parts)
+    else:
+        others = rivals(account, RECEIVER, receipt.novel, came, wait_us, traffic)
+    novel = receipt.novel and parts == receipt.parts  # a later part alone is no first contact
+    return time_evidence(wait_us, novel, others, traffic, horizon_us) - math.log(max(parts, 1))
 
 
 @compiled

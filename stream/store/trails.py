@@ -19,11 +19,10 @@ from eddywatch.stream.store.odds import (
     comparable,
     density_near,
     faded,
+    funding_evidence,
     novelty_evidence,
     origin_evidence,
     passes_on,
-    rivals,
-    time_evidence,
     weekly,
 )
 from eddywatch.stream.store.records import Record, Records
@@ -46,9 +45,6 @@ FORWARDER = 8
 
 HOPELESS = -4.0
 """A hop with no more evidence than this is left out of trails."""
-
-IN_PARTS = -0.7
-"""The evidence in taking a payment's parts together, which is a second chance of a coincidence."""
 
 FORWARDED = 1.0
 """A hop with more evidence than this counts towards an account's habit of passing money on."""
@@ -87,19 +83,16 @@ def hop_evidence(
 
     `sender` is from the payment's features. What the account does `by_habit` is not allowed for.
     """
-    best, size = -math.inf, math.nan
-    for whole_came in range(min(receipt.parts, 2)):
-        came = receipt.total if whole_came else receipt.amount
-        for whole_left in range(min(payment.parts, 2)):
-            left = payment.total if whole_left else payment.amount
-            evidence = amount_evidence(came, left, density) + IN_PARTS * (whole_came + whole_left)
-            if evidence > best:
-                best, size = evidence, came
-    if best == -math.inf:
-        return best
-    wait_us = payment.ts_us - receipt.ts_us
-    others = rivals(sender, RECEIVER, receipt.novel, size, wait_us, payment.traffic)
-    return best + time_evidence(wait_us, receipt.novel, others, payment.traffic, horizon_us)
+    best = -math.inf
+    for is_whole in range(min(receipt.parts, 2)):
+        came = receipt.total if is_whole else receipt.amount
+        fit = amount_evidence(came, payment.amount, density)
+        if payment.parts > 1:
+            fit = max(fit, amount_evidence(came, payment.total, density) - math.log(payment.parts))
+        if fit > -math.inf:
+            fit += funding_evidence(receipt, bool(is_whole), payment, sender, horizon_us)
+            best = max(best, fit)
+    return best
 
 
 @compiled
