@@ -116,7 +116,8 @@ def _volume(subject: Subject, role: int) -> Reason | None:
         span_us = max(span_us, took_us)
         if age_us > span_us and len(legs) >= 3 + 3 * usual_count(leg, before, age_us, span_us):
             text = f"{leg.party(role)} {_SENT[role]} {_counted(len(legs), 'payment')}"
-            text += f" within {span(took_us)}; usually {roughly(usual_count(leg, before, age_us, took_us))}"
+            usual = usual_count(leg, before, age_us, took_us)
+            text += f" within {span(took_us)}; usually {roughly(usual)}"
             return Reason("burst", text, [leg.party(role)], _shown(subject, legs))
     return None
 

@@ -157,3 +157,9 @@ def test_cases_close_and_are_bounded(monkeypatch):
     assert len(known.state()["members"]) == 300
     known.expire(now=cases.OPEN_PERIODS)
     assert (known.find([199]), known.find([2000])) == (None, "later")
+
+
+def test_a_budget_of_one_alert_goes_to_the_whole_ring(village, plain_model):
+    windows = planted(village[0][:1], ring(0, ["R1", "R2", "R3", "R4"], 50_000))
+    engine = engine_for(plain_model.only(["patterns"]), alert_rate=1e-4)
+    assert [each["reasons"][0]["code"] for each in alerts_of(run(engine, windows))] == ["cycle"]

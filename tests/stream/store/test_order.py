@@ -1,5 +1,6 @@
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,3 +33,11 @@ def test_it_is_by_time_whatever_order_they_came_in(rows, data):
 def test_the_hops_of_a_trail_with_one_date_keep_their_order():
     hops = [Row(str(hop), f"a{hop}", f"a{hop + 1}", 0, 1000 * 0.98**hop) for hop in range(9)]
     assert ordered(hops[::-1])["id"].tolist() == [hop.id for hop in hops]
+
+
+@pytest.mark.parametrize("amount", [1000.0, math.nan])
+@pytest.mark.parametrize("accounts", [9, 10], ids=["a ring", "a chain"])
+def test_so_do_hops_of_one_amount(amount, accounts):
+    hops = [Row(str(hop), f"a{hop}", f"a{(hop + 1) % accounts}", 0, amount) for hop in range(9)]
+    result = ordered(hops)
+    assert result["dst"][:-1].tolist() == result["src"][1:].tolist()
