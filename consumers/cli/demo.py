@@ -31,6 +31,7 @@ from eddywatch.stream.transactions import Transactions, Window
 
 _TOWN = {"people": 500, "days": 730, "scheme_rate": 1.5, "window": "1d", "alert_rate": 0.005}
 _SECONDS_A_DAY = 1.0
+_AT_ONCE = 50  # transactions; a whole day at once would be taken for a backlog
 _DAYS_BETWEEN_RINGS, _RING_HOPS, _RING_AMOUNT, _KEPT_AT_A_HOP = 30, 4, 48_000, 0.98
 
 
@@ -108,7 +109,9 @@ def _without_broker(settings: Settings, stop: threading.Event) -> None:
             today, alerts = day, engine.score(transactions).alerts
         for result in results:
             metrics.count_result(result)
-        for alert in *(alert for result in results for alert in result.alerts), *alerts:
+        alerts = [*(alert for result in results for alert in result.alerts), *alerts]
+        metrics.count_alerts(alerts)
+        for alert in alerts:
             show.print_alert(alert)
         model_id = engine.model.id if engine.model else None
         metrics.show_model(model_id, str(engine.device), engine.warm_up_progress)
@@ -141,9 +144,10 @@ class _Show:
         while not (self._has_alerted or stop.wait(_SECONDS_A_DAY)):
             pass
         for number, day in enumerate(days):
-            if stop.wait(_SECONDS_A_DAY):
-                return
-            publish(day)
+            for start in range(0, len(day), _AT_ONCE):
+                if stop.wait(_SECONDS_A_DAY * _AT_ONCE / len(day)):
+                    return
+                publish(Transactions(day.table.slice(start, _AT_ONCE)))
             if number % _DAYS_BETWEEN_RINGS == 2:
                 self._publish_ring(publish, day)
 

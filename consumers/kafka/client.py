@@ -55,7 +55,14 @@ class KafkaClient(ReadOnlyKafkaClient):
                     raise refusal()
             uncommitted = open_consumer(settings, isolation_level="read_uncommitted")
             self._uncommitted = self._clients.enter_context(uncommitted)
+            self._committed = self._clients.enter_context(open_consumer(settings))
             on_failure.pop_all()
+
+    def offsets_at(self, partitions: Collection[str], when: str) -> Offsets:
+        """The latest are asked for on another thread than polls, so by a consumer of their own."""
+        if when == "latest":
+            return self._offsets_by(self._committed.end_offsets, partitions)
+        return super().offsets_at(partitions, when)
 
     def ends(self, partitions: Collection[str]) -> Offsets:
         return self._offsets_by(self._uncommitted.end_offsets, partitions)

@@ -34,6 +34,8 @@ class _Look:
     allowed: AllowList
     topics: dict[str, Topic]
     ends: Offsets
+    stable: Offsets
+    """How far the transactions could be read: only up to a Kafka transaction that is still open."""
 
 
 class InputTopics:
@@ -46,6 +48,9 @@ class InputTopics:
         self.snapshot_read_us = NEVER
         """When a row of a database's snapshot was last read."""
 
+        self.caught_up_us = NEVER
+        """All transactions that could be read at this time have been."""
+
         self._added: Offsets = {}  # the partitions that the processor has yet to hear of
         self._paused: set[str] = set()
         self._labels: set[str] = set()  # the partitions of the labels topic
@@ -54,6 +59,7 @@ class InputTopics:
         # Each partition's ends that have yet to be reached, and when they were its ends.
         self._unread_ends: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
         self._caught_up_us: dict[str, int] = {}
+        self._unread_looks = deque[_Look]()
         self._late, self._told_late_us = Counter[str](), NEVER
         self._looks = Periodic[_Look](context)
         self._assign(pipeline.entry.offsets)
@@ -68,14 +74,9 @@ class InputTopics:
         return self._seen.at_us
 
     @property
-    def caught_up_us(self) -> int:
-        """All transactions that the topic held at this time have been read."""
-        return min(self._caught_up_us.values())
-
-    @property
-    def lag(self) -> int:
-        """The transactions that were there at the last look, and have not been read."""
-        return sum(map(self._lag_of, self._caught_up_us))
+    def readable(self) -> int:
+        """The transactions that could be read at the last look, and have not been."""
+        return self._readable_in(self._seen)
 
     def read(self) -> None:
         """One poll."""
@@ -133,7 +134,7 @@ class InputTopics:
     def _look(self, topic_ids: dict[str, str]) -> _Look:
         """Runs on any thread. An open Kafka transaction is lag, except on the labels topic."""
         settings, client = self._context.settings, self._client
-        look = _Look(self._context.now_us(), self._context.allow_list(), {}, {})
+        look = _Look(self._context.now_us(), self._context.allow_list(), {}, {}, {})
         for name, ends in (
             (settings.transactions_topic, client.ends),
             (settings.labels_topic, partial(client.offsets_at, when="latest")),
@@ -144,6 +145,8 @@ class InputTopics:
             if topic:
                 look.topics[name] = topic
                 look.ends.update(ends(partitions_of(name, topic)))
+        if topic := look.topics.get(name := settings.transactions_topic):
+            look.stable.update(client.offsets_at(partitions_of(name, topic), "latest"))
         return look
 
     def _take_in(self, look: _Look) -> None:
@@ -160,6 +163,12 @@ class InputTopics:
             if len(ends := self._unread_ends[name]) == MOST_UNREAD_ENDS:
                 ends.pop()
             ends.append((look.ends[name], look.at_us))
+        if len(self._unread_looks) == MOST_UNREAD_ENDS:
+            self._unread_looks.pop()
+        self._unread_looks.append(look)
+
+    def _readable_in(self, look: _Look) -> int:
+        return sum(max(end - self.positions[name], 0) for name, end in look.stable.items())
 
     def _note_progress(self) -> None:
         metrics, now_us = self._context.metrics, self._context.now_us()
@@ -169,11 +178,13 @@ class InputTopics:
         stillest = min(self._moved, key=lambda name: self._moved[name][1])
         metrics.health.beat(f"reading {stillest}", self._moved[stillest][1])
         metrics.label_lag.set(sum(map(self._lag_of, self._labels)))
-        metrics.lag.set(self.lag)
+        metrics.lag.set(sum(map(self._lag_of, self._caught_up_us)))
 
     def _note_event_time(self) -> None:
         buffer, metrics = self._pipeline.buffer, self._context.metrics
         now_us = self._context.now_us()
+        while self._unread_looks and not self._readable_in(self._unread_looks[0]):
+            self.caught_up_us = self._unread_looks.popleft().at_us
         for name, ends in self._unread_ends.items():
             while ends and ends[0][0] <= self.positions[name]:
                 self._caught_up_us[name] = ends.popleft()[1]

@@ -9,18 +9,24 @@ held until the watermark passes them, and each window is decided before the next
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from eddywatch.consumers.kafka.consumer import MAX_POLL_RECORDS
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.inputs import InputTopics
 from eddywatch.consumers.service.journal import Step
 from eddywatch.consumers.service.mapping_check import GATHER_US
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.stream.times import NEVER, SECOND_US
+from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US
 from eddywatch.stream.windowing.buffer import Trigger
 from eddywatch.stream.windowing.watermark import SETTLE_US
 
 BACKLOG_RECORDS = MAX_POLL_RECORDS
 """With this many unscored, one poll no longer brings every partition up to the same time."""
+
+HISTORY_RECORDS, HISTORY_SPREAD_US = 500, MINUTE_US
+"""So many records at once, half of which spread over so long, are a history being published.
+A live stream's come from the same moment."""
 
 MOST_UNDECIDED = 4
 """Windows in the window pass. Each holds memory, and a checkpoint waits for them all."""
@@ -47,7 +53,8 @@ class Scheduler:
     def arrivals(self) -> Iterator[Step]:
         """After each poll: the step that scores it, unless its records must wait."""
         inputs, held = self._inputs, len(self._buffer.held)
-        is_behind = inputs.lag + (held if self.is_live else 0) >= BACKLOG_RECORDS
+        is_behind = inputs.readable + (held if self.is_live else 0) >= BACKLOG_RECORDS
+        is_behind |= self.is_live and held >= HISTORY_RECORDS and self._holds_history()
         if is_behind or inputs.snapshot_read_us > self._backlog_us or not self._engine.model:
             self._begin_backlog()
         if self.is_live and held and self._can_check_the_mapping():
@@ -120,11 +127,21 @@ class Scheduler:
         if caught_up_us - self._read_us > self._settings.idle_timeout + SETTLE_US:
             return True
         running = (now_us - self._buffer.grace_us) // self._buffer.window_us
+        if (oldest := self._buffer.held.oldest_window) is None or oldest >= running:
+            return True
         return all(index >= running for index in self._buffer.open[:-1])
+
+    def _holds_history(self) -> bool:
+        ts_us, buffer = self._buffer.held.all()["ts_us"], self._buffer
+        ts_us = ts_us[ts_us // buffer.window_us > buffer.closed]  # late ones tell nothing
+        spread_us = np.ptp(np.quantile(ts_us, [0.25, 0.75])) if len(ts_us) >= HISTORY_RECORDS else 0
+        return bool(spread_us > HISTORY_SPREAD_US + buffer.grace_us)
 
     @property
     def _must_decide(self) -> bool:
-        return not self.is_live or self._pipeline.waiting["windows"] >= self._settings.max_waiting
+        """Twice the limit, since a window that was closed for reaching it still counts."""
+        most = 2 * self._settings.max_waiting
+        return not self.is_live or self._pipeline.waiting["windows"] >= most
 
     def _has_labels(self, trigger: Trigger) -> bool:
         return self._inputs.has_labels_for(trigger.through, pause_others=not self.is_live)

@@ -35,6 +35,11 @@ class HeldRecords:
         parts = [part for window in self._by_window.values() for part in window]
         return _joined([*parts, *(part for part, _ in self._unsorted)])
 
+    @property
+    def oldest_window(self) -> int | None:
+        self.sort()
+        return min(self._by_window, default=None)
+
     def has_before(self, index: int, until_us: int) -> bool:
         self.sort()
         return any((part["ts_us"] < until_us).any() for part in self._by_window.get(index, ()))

@@ -31,7 +31,7 @@ def watch(environment):
             demo.kill()
     assert (demo.returncode, output.splitlines()[-1]) == (0, "Stopped."), output
     assert not psutil.wait_procs(children, timeout=10)[1]
-    assert "eddywatch_alerts_total" in metrics
+    assert re.search(r"^eddywatch_alerts_total [1-9]", metrics, re.MULTILINE)
     return output
 
 

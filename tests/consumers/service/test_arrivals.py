@@ -1,6 +1,7 @@
 """Scoring on arrival, live and in a backlog, on the real broker."""
 
 import threading
+import time
 from functools import partial
 
 import pytest
@@ -11,7 +12,7 @@ from eddywatch.consumers.service import scheduler
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import TransactionDecoder
 from eddywatch.stream.transactions import Transactions, Window
-from tests.consumers.rig import OPEN, WithModel, payment, until
+from tests.consumers.rig import OPEN, START_S, WithModel, payment, until
 from tests.consumers.service.served import SCORING
 from tests.consumers.service.test_recovery import Crash, failing
 from tests.consumers.toys import LARGE, WINDOW_US, ToyEngine
@@ -92,8 +93,9 @@ def test_a_backlog_on_several_partitions_is_scored_as_its_file_would_be(rig, run
     assert (rig.alerts(), rig.scores()) == replayed(values)
 
 
-def test_falling_behind_makes_a_backlog(rig, running, monkeypatch):
-    monkeypatch.setattr(scheduler, "BACKLOG_RECORDS", 20)
+@pytest.mark.parametrize("limit", ["BACKLOG_RECORDS", "HISTORY_RECORDS"])
+def test_many_records_at_once_make_a_backlog(rig, running, monkeypatch, limit):
+    monkeypatch.setattr(scheduler, limit, 20)
     values = large(range(200))
     rig.create(partitions=2)
     with running() as service, rig.producer(transactional_id=f"{rig.name}-upstream") as upstream:
@@ -102,14 +104,41 @@ def test_falling_behind_makes_a_backlog(rig, running, monkeypatch):
         until_live(service)
         upstream.init_transactions()
         upstream.begin_transaction()
-        for value in values[10::2]:
-            upstream.send(rig.topic, value, partition=1)
-        service.until(lambda: service.value("backlog"))
-        rig.send(values[11::2])
+        for number, value in enumerate(values[10:]):
+            upstream.send(rig.topic, value, partition=number % 2)
+        service.until(lambda: service.value("lag_records") == 190)
         upstream.commit_transaction()
         service.until_scored(200)
         until_live(service)
     assert (rig.alerts(), rig.scores()) == replayed(values)
+
+
+def test_an_open_transaction_upstream_holds_up_no_other_partition(rig, running, monkeypatch):
+    monkeypatch.setattr(scheduler, "BACKLOG_RECORDS", 20)
+    rig.create(partitions=2)
+    with rig.producer(transactional_id=f"{rig.name}-upstream") as upstream:
+        upstream.init_transactions()
+        upstream.begin_transaction()
+        for value in large(range(50)):
+            upstream.send(rig.topic, value, partition=1)
+        upstream.flush()
+        with running(**OPEN) as service:
+            until_live(service)
+            rig.send(large(range(50, 55)))
+            service.until(lambda: service.value("arrival_latency_seconds_count") == 5)
+            assert service.value("lag_records") == 50
+        upstream.abort_transaction()
+
+
+def test_after_a_restart_a_current_record_waits_for_no_old_window(rig, running):
+    rig.create()
+    rig.send(large(range(5)))
+    with running(**OPEN) as service:
+        service.until(lambda: service.value("arrival_latency_seconds_count") == 5)
+    rig.send([payment(time.time() - START_S, amount=LARGE)])
+    with running(**OPEN) as service:
+        service.until(lambda: service.value("arrival_latency_seconds_count") == 1)
+    assert len(rig.scores()) == 6
 
 
 @pytest.mark.parametrize("when", ["before", "during", "after"])
