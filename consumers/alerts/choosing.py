@@ -57,11 +57,13 @@ class Chooser:
         """Whether it alerts now. `rank` is the share of past arrivals that were stronger.
 
         It follows up an open case only with a pattern that is news there, as when a chain closes to
-        a ring. More of the same waits for the window's close, which can tell the strongest.
+        a ring. More of the same waits for the window's close, which can tell the strongest. So does
+        a pattern that analysts mostly reject, since GraphUCB has its say only then.
         """
         if not whole_alerts(balance) or rank > self._top_share(candidates, balance):
             return False
-        if whole_alerts(balance) == 1 and candidates.strongest_pattern(row) in UNFINISHED:
+        kind = candidates.strongest_pattern(row)
+        if self._feedback.doubts(kind) or (whole_alerts(balance) == 1 and kind in UNFINISHED):
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
         self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]

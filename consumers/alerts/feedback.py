@@ -1,6 +1,6 @@
 """Analysts' verdicts: each becomes a label on its transaction, and a reward for GraphUCB."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.alerts.candidates import WindowCandidates
+from eddywatch.consumers.alerts.candidates import Candidates, WindowCandidates
 from eddywatch.consumers.alerts.explaining import Explanation, alert_id_of
 from eddywatch.models.ensemble.contexts import translated
 from eddywatch.models.graphucb import GraphUCB
@@ -32,6 +32,9 @@ class _Raised:
     keys: list[int]
     """Of the transaction, its sender and its receiver."""
 
+    kind: str
+    """Its strongest pattern, if it has one."""
+
     fraud: bool | None = None
     context: Tensor = field(default_factory=lambda: torch.zeros(0))
     """GraphUCB's x and y, as they were when its window closed."""
@@ -50,18 +53,23 @@ class Feedback:
         self._bandit = GraphUCB(arms=2, alpha=0.2, ridge=3.0, seed=seed)
         self._raised: dict[str, _Raised] = {}
         self._open: dict[str, _Raised] = {}  # those whose windows have yet to give their contexts
+        self._judged = Counter[tuple[str, bool]]()  # the verdicts on those of `_raised`, by kind
         self._signals: list[str] = []  # the detectors that the contexts have columns for
 
     @property
     def ready(self) -> bool:
         return self.verdicts >= FEWEST_VERDICTS
 
-    def remember(self, alerts: Sequence[Explanation]) -> None:
+    def doubts(self, kind: str) -> bool:
+        """Whether analysts have rejected most alerts on this pattern."""
+        confirmed, rejected = self._judged[kind, True], self._judged[kind, False]
+        return bool(kind) and confirmed + rejected >= FEWEST_VERDICTS and rejected > confirmed
+
+    def remember(self, candidates: Candidates, alerts: Sequence[Explanation]) -> None:
         """From now on each can get a verdict."""
         for each, id_key in zip(alerts, keys_of([a.leg.id for a in alerts]).tolist(), strict=True):
-            self._open[each.alert_id] = _Raised(
-                [id_key, each.leg.sender.key, each.leg.receiver.key]
-            )
+            keys = [id_key, each.leg.sender.key, each.leg.receiver.key]
+            self._open[each.alert_id] = _Raised(keys, candidates.strongest_pattern(each.row))
 
     def add_contexts(self, candidates: WindowCandidates, rows: list[int]) -> None:
         """For the rows of a window that alerted, in either pass."""
@@ -70,11 +78,11 @@ class Feedback:
         records, early = candidates.batch.transactions.take(np.array(rows)).records(), []
         for record, context in zip(records, self._contexts(candidates, rows), strict=True):
             if raised := self._open.pop(alert_id := alert_id_of(record), None):
-                self._raised[alert_id] = _Raised(raised.keys, None, context.clone())
+                self._raised[alert_id] = _Raised(raised.keys, raised.kind, None, context.clone())
                 early += [] if raised.fraud is None else [(alert_id, raised.fraud)]
         self._learn(early)
         for oldest in list(islice(self._raised, max(len(self._raised) - MOST_REMEMBERED, 0))):
-            del self._raised[oldest]
+            self._judge(self._raised.pop(oldest), None)
 
     def learn(self, verdicts: Sequence[Verdict]) -> tuple[Labels, list[Verdict]]:
         """Takes verdicts that have matured. Gives their labels, and those that have no alert."""
@@ -116,8 +124,10 @@ class Feedback:
         return {
             "verdicts": self.verdicts,
             "bandit": self._bandit.state() if self.ready else None,
-            "raised": [[name, each.keys, each.fraud] for name, each in self._raised.items()],
-            "open": [[name, each.keys, each.fraud] for name, each in self._open.items()],
+            "raised": [
+                [name, each.keys, each.kind, each.fraud] for name, each in self._raised.items()
+            ],
+            "open": [[name, each.keys, each.kind, each.fraud] for name, each in self._open.items()],
             "contexts": torch.stack([each.context for each in raised]) if raised else [],
             "signals": self._signals,
         }
@@ -128,9 +138,12 @@ class Feedback:
             self._bandit.restore(state["bandit"])
         raised = zip(state["raised"], state["contexts"], strict=True)
         self._raised = {
-            name: _Raised(keys, fraud, context) for (name, keys, fraud), context in raised
+            name: _Raised(keys, kind, fraud, context)
+            for (name, keys, kind, fraud), context in raised
         }
-        self._open = {name: _Raised(keys, fraud) for name, keys, fraud in state["open"]}
+        self._open = {name: _Raised(*each) for name, *each in state["open"]}
+        judged = (each for each in self._raised.values() if each.fraud is not None)
+        self._judged = Counter((each.kind, bool(each.fraud)) for each in judged)
 
     def _contexts(self, candidates: WindowCandidates, rows: list[int]) -> Tensor:
         if not self._raised:
@@ -145,12 +158,18 @@ class Feedback:
             if raised.fraud is None:
                 judged.append(raised)
             afresh |= raised.fraud not in (None, fraud)
-            raised.fraud = fraud
+            self._judge(raised, fraud)
         self.verdicts += len(judged)
         if self.ready and afresh:
             self._learn_afresh()
         elif self.ready:
             self._teach(judged)
+
+    def _judge(self, raised: _Raised, fraud: bool | None) -> None:
+        for verdict, change in (raised.fraud, -1), (fraud, 1):
+            if verdict is not None:
+                self._judged[raised.kind, verdict] += change
+        raised.fraud = fraud
 
     def _learn_afresh(self) -> None:
         self._bandit.fit(torch.stack([each.context[0] for each in self._raised.values()]))

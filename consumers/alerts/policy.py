@@ -97,7 +97,7 @@ class Policy:
             )
             if row in forced or (is_taken and alerted is None and self._is_new(candidates, row)):
                 self.budget.spend(balance)
-                self._issue([each := candidates.explain(row)])
+                self._issue(candidates, [each := candidates.explain(row)])
                 alerts.append(self._file(candidates, each, warm_up))
                 outcomes[row] = ALERTED
         return alerts, outcomes
@@ -118,7 +118,7 @@ class Policy:
             chosen = list(map(candidates.explain, candidates.rows_of(alerted)))
 
         chosen.sort(key=lambda each: each.row)
-        self._issue(chosen)
+        self._issue(candidates, chosen)
         alerts = [self._file(candidates, each, warm_up) for each in chosen]
         self.budget.spend_settled(len(alerts))
         self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
@@ -168,9 +168,9 @@ class Policy:
         each = candidates.explain(row)
         return not self.issued.may_have(each.alert_id, each.leg.ts_us)
 
-    def _issue(self, chosen: list[Explanation]) -> None:
+    def _issue(self, candidates: Candidates, chosen: list[Explanation]) -> None:
         self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
-        self.feedback.remember(chosen)
+        self.feedback.remember(candidates, chosen)
 
     def _file(self, candidates: Candidates, each: Explanation, warm_up: bool) -> dict[str, Any]:
         case_id = self.cases.find(each.anchors) or each.new_case_id

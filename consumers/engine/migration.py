@@ -68,8 +68,10 @@ def _upgrade_policy(state: State, index: int | None) -> State:
     verdict."""
     feedback, issued = state["feedback"], IssuedAlerts()
     issued.add((alert_id, NEVER + 1) for alert_id, *_ in feedback["raised"])
+    raised = [[alert_id, keys, "", fraud] for alert_id, keys, fraud in feedback["raised"]]
     return state | {
-        "feedback": feedback | {"signals": [*_SIGNALS_1, *PATTERNS_1], "open": []},
+        "feedback": feedback
+        | {"signals": [*_SIGNALS_1, *PATTERNS_1], "raised": raised, "open": []},
         "budget": state["budget"] | {"settled": [0.0, 0, index]},
         "issued": issued.state(),
         "cases": state["cases"] | {"recent": [], "latest": -NEVER},

@@ -85,10 +85,10 @@ def _spans_us(subject: Subject, share: float) -> list[int]:
 
 def _usual_strangers(first: Leg, role: int, span_us: int) -> float | None:
     """In such a span, before this leg. None if the account had not been known for as long, or for
-    a day, since a new account's first burst would then pass for its habit."""
+    half a day, since a new account's first burst would pass for its habit."""
     age_us, edge = float(first.edge["age_s"][role]) * SECOND_US, first.edge
     before = float(edge["strangers"][role, role]) - bool(edge["stranger"])
-    has_habit = age_us > max(span_us, edge["traffic"]["pace"] * DAY_US)
+    has_habit = age_us > max(span_us, edge["traffic"]["pace"] * DAY_US / 2)
     return usual_count(first, before, age_us, span_us) if has_habit else None
 
 

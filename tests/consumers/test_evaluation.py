@@ -114,7 +114,7 @@ def test_degree_takes_the_sign_that_earlier_labels_favour(backtest):
 
 
 def test_with_no_fraud_to_validate_on_there_is_no_threshold(backtest, caplog):
-    found, *_ = backtest(relabelled(history(), range(VALIDATION, TEST), np.zeros_like), "0s")
+    found, *_ = backtest(relabelled(history(), range(TEST), np.zeros_like), "0s")
     missing = {name for name, value in found.results["degree"].items() if math.isnan(value)}
     assert missing == {"precision", "recall", "f1", "weighted_f1", "accuracy"}
     assert "no LightGBM baseline" in caplog.text

@@ -8,14 +8,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
 import yaml
 from jsonschema import validate
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, TransactionDecoder
+from eddywatch.stream.transactions import Transactions
 from tests.consumers.rig import until
 from tests.deploy.files import DEPLOY, output
 from tests.docs.pages import BLOCKS, PAGES, ROOT, TUTORIAL, blocks, code_spans
@@ -106,7 +109,13 @@ def test_python(page):
 @each("json")
 def test_json(block):
     message = json.loads(block.text)
-    if "alert_id" in message:
+    if "arrival_score" in message:
+        paid = Transactions.from_records([message | {"amount": None}])
+        alert = {"alert_id": message["alert_id"], "transaction": message}
+        assert Arrivals(paid, np.array([message["arrival_score"]]), 0, [alert]).records() == [
+            message
+        ]
+    elif "alert_id" in message:
         validate(message, json.loads((ROOT / "docs/alert.schema.json").read_text()))
     elif "code" in message:
         (reject,) = decode(message["value"]).rejects
@@ -142,7 +151,8 @@ def test_promql(block):
     Path("rules.yml").write_text(yaml.safe_dump(rules))
     output("promtool", "check", "rules", "rules.yml")
     metrics = {span.partition("{")[0] for span in code_spans(ROOT / "docs/metrics.md")}
-    assert set(re.findall(r"eddywatch_\w+", block.text)) <= metrics
+    named = {name.removesuffix("_bucket") for name in re.findall(r"eddywatch_\w+", block.text)}
+    assert named <= metrics
 
 
 COMMAND = r"(uv run )?(eddywatch [a-z]+ |python -m |pytest )|uv (sync|tool) "

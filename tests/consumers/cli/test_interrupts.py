@@ -22,7 +22,8 @@ EARLIER = 'id,window,score,patterns\n"t1",20513,0.25,1e-7\n'
 def started(tmp_path):
     """Starts a command in a folder with earlier scores, and checks what is there afterwards."""
     rings = [
-        f"t{n},a{n},a{n // 4 * 4 + (n + 1) % 4},900,{1772366400 + n * 60}" for n in range(2000)
+        f"t{n},a{n},a{n // 4 * 4 + (n + 1) % 4},{900 * 1.1 ** (n // 4 % 50)},{1772366400 + n * 60}"
+        for n in range(2000)
     ]
     (tmp_path / "in.csv").write_text("\n".join(["id,src,dst,amount,ts", *rings]))
     (tmp_path / "scores.csv").write_text(EARLIER)
