@@ -185,6 +185,10 @@ class LabelQueue:
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
 
+    @property
+    def has_verdicts(self) -> bool:
+        return any(batch.is_verdict.any() for batch in self._waiting.values())
+
     def add(self, batch: LabelBatch, source: str = DIRECT) -> None:
         if len(batch):
             before = self._waiting.get(source)

@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import model_and_window, recipe_of
 from eddywatch.consumers.engine.sharded import ShardedRunner
+from eddywatch.consumers.engine.window_pass import window_pass_thread
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers import torchrun
@@ -97,14 +98,15 @@ def _replay(
         if REJECTS in outputs:
             with outputs[REJECTS].open() as file:
                 write_rejects(history.rejects(), file)
-        engine = Engine(settings, window_us, model, track=track, runner=runner)
+        thread = stack.enter_context(window_pass_thread())
+        engine = Engine(settings, window_us, model, track=track, runner=runner, background=thread)
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))
         if settings.prime:
             _prime(engine, settings.prime, settings, window_us, history.first_us)
         totals, report = Counter[str](), Report(files.title(history), window_us)
         shortfall_us = Counter[str]()  # the most of each
-        for result in _results(engine, history, window_us):
+        for result in engine.push_each(files.tracked_windows(history, window_us, "Scoring")):
             for alert in result.alerts:
                 print_json(alert)
             if score_file:
@@ -131,12 +133,6 @@ def _prime(engine: Engine, path: Path, settings: Settings, window_us: int, until
         files.tell_rejects(earlier)
         for window in files.tracked_windows(earlier, window_us, "Priming"):
             engine.prime(window)
-
-
-def _results(engine: Engine, history: History, window_us: int) -> Iterator[Result]:
-    for window in files.tracked_windows(history, window_us, "Scoring"):
-        yield from engine.push(window)
-    yield from engine.finish()
 
 
 def _counts(result: Result) -> dict[str, int]:

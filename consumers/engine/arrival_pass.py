@@ -1,13 +1,12 @@
 """The arrival pass of the models that run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.alerts.candidates import OUTCOME, ArrivalCandidates
+from eddywatch.consumers.alerts.candidates import ArrivalCandidates
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.model import Model
@@ -19,10 +18,16 @@ from eddywatch.stream.store.store import GraphStore, Piece, ends_block
 STRENGTH = "strength"
 """Among a waiting batch's `scores`. Each model's raw scores stand beside them, under its id."""
 
-Decide: TypeAlias = Callable[
-    [ArrivalCandidates], tuple[list[dict[str, Any]], NDArray[np.float32] | None]
-]
-"""See `Policy.decide_arrivals`."""
+
+@dataclass(frozen=True)
+class ScoredPiece:
+    """Arrivals that are ready for the policy."""
+
+    arrivals: Arrivals
+    """Still without alerts."""
+
+    candidates: ArrivalCandidates | None
+    """None if all were duplicates, or the model that alerts does not score on arrival."""
 
 
 class ArrivalPass:
@@ -39,26 +44,20 @@ class ArrivalPass:
             for each in models
         }
 
-    def take(self, store: GraphStore, piece: Piece, decide: Decide | None) -> Arrivals:
-        """One piece's way on arrival: into the store, through every model, and past the policy.
-
-        Without `decide` it is history, and raises no alerts.
-        """
+    def take(self, store: GraphStore, piece: Piece) -> ScoredPiece:
+        """One piece's way on arrival: into the store, and through every model."""
         with self._timer("store"):
             batch = store.add(piece)
         scores, candidates = self._score(piece.index, batch)
-        alerts: list[dict[str, Any]] = []
-        if candidates and decide:
-            with self._timer("alerts"):
-                alerts, outcomes = decide(candidates)
-            scores |= {} if outcomes is None else {OUTCOME: outcomes}
         store.hold(piece, batch := replace(batch, scores=scores))
         if ends_block(batch):
             with self._timer("learn"):
                 for scorer in filter(None, self._scorers.values()):
                     scorer.end_block()
         duplicates = len(piece.transactions) - len(batch)
-        return Arrivals(batch.transactions, arrival_score(batch), duplicates, alerts)
+        return ScoredPiece(
+            Arrivals(batch.transactions, arrival_score(batch), duplicates), candidates
+        )
 
     def state(self) -> State:
         return {model_id: each.state() for model_id, each in self._scorers.items() if each}

@@ -1,14 +1,16 @@
 """The engine: transactions in, scores and alerts out. It has no clock and does no I/O."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import astuple, replace
 from functools import partial
+from typing import Any
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.candidates import OUTCOME
 from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted, Policy
-from eddywatch.consumers.engine.arrival_pass import ArrivalPass
+from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
@@ -172,8 +174,7 @@ class Engine:
             ((1,), [])
         """
         self._check_has_model()
-        pieces = self._store.split(transactions)
-        return Arrivals.join([self._arrive(each, alerted, warm_up=False) for each in pieces])
+        return self._alert(self._take(self._store.split(transactions)), alerted, warm_up=False)
 
     @explaining_out_of_memory()
     def close(self, index: int, sweep: int | None = None) -> None:
@@ -210,6 +211,24 @@ class Engine:
         self.warm_up.hold(window)
         return self.finish(alerted) if self.warm_up.progress >= 1 else []
 
+    def push_each(self, windows: Iterable[Window]) -> Iterator[Result]:
+        """Gives the results of `push` for each window, and then those of `finish`.
+
+        With a `background`, it is faster: a window's transactions are scored on arrival while the
+        one before is in the window pass. Make no other call until it ends.
+        """
+        closed: Arrivals | None = None  # those of the window that is in the window pass
+        for window in windows:
+            if closed is None and (self.undecided or not self._can_look_ahead):
+                yield from self.push(window)
+                continue
+            scored = [*self._take(self._pieces(window))]
+            results = [self._decide(None, warm_up=False).after(closed)] if closed else []
+            closed = self._alert(scored, None, warm_up=False)
+            self.close(window.index, window.last_swept)
+            yield from results
+        yield from [self.decide().after(closed)] if closed else self.finish()
+
     @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
         """Takes in a window of history, without scores or alerts."""
@@ -219,8 +238,8 @@ class Engine:
                 self.finish()
             return
         self._check_is_decided()
-        for piece in self._store.split(in_arrival_order(window.transactions), window.index):
-            self._arrivals.take(self._store, piece, None)
+        for piece in self._pieces(window):
+            self._arrivals.take(self._store, piece)
         self._windows.closed.append(self._store.cut(window.index, window.last_swept))
         self._begin_next()
         self._policy.budget.skip(len(self._next_scored().cut))
@@ -324,20 +343,41 @@ class Engine:
         self._unmatched = [Verdict(*each) for each in state["unmatched"]]
         self.warm_up = WarmUp.restored(state["warm_up"])
 
+    @property
+    def _can_look_ahead(self) -> bool:
+        """Whether no decision can change a later score, as a promotion or a verdict would."""
+        return bool(self.model) and not (self.rollout.standbys or self.labels.has_verdicts)
+
     def _step(self, window: Window, alerted: Alerted | None, *, warm_up: bool) -> Result:
         """One window's whole way."""
-        pieces = self._store.split(in_arrival_order(window.transactions), window.index)
-        arrivals = Arrivals.join([self._arrive(each, alerted, warm_up=warm_up) for each in pieces])
+        arrivals = self._alert(self._take(self._pieces(window)), alerted, warm_up=warm_up)
         self.close(window.index, window.last_swept)
-        result = self._decide(alerted, warm_up=warm_up)
-        return replace(result, arrivals=arrivals, alerts=[*arrivals.alerts, *result.alerts])
+        return self._decide(alerted, warm_up=warm_up).after(arrivals)
 
-    def _arrive(self, piece: Piece, alerted: Alerted | None, *, warm_up: bool) -> Arrivals:
-        if not self._store.windows.is_open(piece.index):
-            self._take_verdicts(piece.index)
-        self._dedicate_threshold(alerted)
-        decide = partial(self._policy.decide_arrivals, alerted=alerted, warm_up=warm_up)
-        return self._arrivals.take(self._store, piece, decide)
+    def _pieces(self, window: Window) -> Iterator[Piece]:
+        return self._store.split(in_arrival_order(window.transactions), window.index)
+
+    def _take(self, pieces: Iterable[Piece]) -> Iterator[ScoredPiece]:
+        for piece in pieces:
+            if not self._store.windows.is_open(piece.index):
+                self._take_verdicts(piece.index)
+            yield self._arrivals.take(self._store, piece)
+
+    def _alert(
+        self, scored: Iterable[ScoredPiece], alerted: Alerted | None, *, warm_up: bool
+    ) -> Arrivals:
+        """Puts arrivals to the policy, and leaves word of the outcome for the window pass."""
+        parts = []
+        for piece in scored:
+            self._dedicate_threshold(alerted)
+            alerts: list[dict[str, Any]] = []
+            if each := piece.candidates:
+                with self._timer("alerts"):
+                    alerts, outcomes = self._policy.decide_arrivals(each, alerted, warm_up=warm_up)
+                if outcomes is not None:
+                    self._store.windows.add_scores(each.index, each.batch, OUTCOME, outcomes)
+            parts.append(replace(piece.arrivals, alerts=alerts))
+        return Arrivals.join(parts)
 
     @explaining_out_of_memory()
     def _decide(self, alerted: Alerted | None, *, warm_up: bool) -> Result:

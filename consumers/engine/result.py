@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -98,6 +98,10 @@ class Result:
 
     unmatched: Sequence[Verdict] = ()
     """Verdicts that fell due, on alerts that were never raised or are long forgotten."""
+
+    def after(self, arrivals: Arrivals) -> Self:
+        """The same with the arrival pass over its transactions."""
+        return replace(self, arrivals=arrivals, alerts=[*arrivals.alerts, *self.alerts])
 
     @property
     def alerted(self) -> Transactions:

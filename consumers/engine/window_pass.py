@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.engine.arrival_pass import arrival_score
@@ -104,3 +105,12 @@ class WindowPass:
         if self._background:
             self._prepare(candidates)
         return ScoredCut(cut, candidates, shadows)
+
+
+def window_pass_thread() -> ThreadPoolExecutor:
+    """A `background`. Each thread has a current GPU of its own, so it takes over the caller's."""
+    if not torch.cuda.is_initialized():
+        return ThreadPoolExecutor(1, "window-pass")
+    return ThreadPoolExecutor(
+        1, "window-pass", torch.cuda.set_device, (torch.cuda.current_device(),)
+    )

@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import get_args
 
-import torch
 from prometheus_client import CollectorRegistry, Metric
 
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.engine.runner import ModelRunner
+from eddywatch.consumers.engine.window_pass import window_pass_thread
 from eddywatch.consumers.kafka.client import KafkaClient
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.kafka.reader_process import reading_ahead
@@ -65,7 +65,7 @@ class ServiceProcess:
         self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
         self._allow_file = AllowFile(settings.allow_list if leads else None, metrics)
         stack.enter_context(serving(metrics, settings.metrics_host, port))
-        self.background = stack.enter_context(_window_pass_thread())
+        self.background = stack.enter_context(window_pass_thread())
         self.writer = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))  # so it ends first
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_INTERVAL_S)
@@ -129,15 +129,6 @@ class _ShownSettings:
 
     def collect(self) -> Iterable[Metric]:
         return self._registry.collect()
-
-
-def _window_pass_thread() -> ThreadPoolExecutor:
-    """Each thread has a current GPU of its own, and a worker has chosen its GPU on this one."""
-    if not torch.cuda.is_initialized():
-        return ThreadPoolExecutor(1, "window-pass")
-    return ThreadPoolExecutor(
-        1, "window-pass", torch.cuda.set_device, (torch.cuda.current_device(),)
-    )
 
 
 def _storage(settings: Settings, files: ModelFiles | None) -> Storage:

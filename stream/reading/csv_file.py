@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from statistics import mode
 
@@ -65,7 +65,7 @@ class CsvFile:
     def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         widths = {self._width, self._usual_width}
         every_row = rows_of(self._lines(), self.separator, widths, self._columns.used)
-        for lines, rows in batched(each for each in every_row if each[0] > self._header_line):
+        for lines, rows in batched(dropwhile(lambda row: row[0] <= self._header_line, every_row)):
             raw, kept = RawBatch(), []
             for index, row in enumerate(rows):
                 if isinstance(row, UnusableRecord):

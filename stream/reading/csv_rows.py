@@ -8,11 +8,14 @@ import csv
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from itertools import count, islice
 from typing import TypeAlias
 
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, UnusableRecord, too_large, unexpected
 
 MAX_ROW_LINES = 100
+_CHUNK_LINES = 32  # are split at once. Each may be as large as a record, so not more.
 
 BLANKS = "blanks"
 """The separator of aligned columns and edge lists: any run of spaces and tabs."""
@@ -34,9 +37,15 @@ def rows_of(
     if separator == BLANKS:
         text, separator = map(_with_spaces, text), " "
     lines = _PushbackLines(iter(text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces, strict=True)
-    line = 1
+    split = partial(csv.reader, delimiter=separator, skipinitialspace=skip_spaces, strict=True)
+    reader, line = split(lines), 1
     while True:
+        if chunk := lines.next_chunk():
+            if rows := _plain_rows(chunk, split(chunk)):
+                yield from zip(count(line), rows, map(len, chunk))
+                line += len(chunk)
+                continue
+            lines.put_back(chunk)
         try:
             row = next(reader)
             first = lines.taken[0]
@@ -57,6 +66,21 @@ def rows_of(
                 yield line, row, lines.chars
         line += len(lines.taken)
         lines.start_row()
+
+
+def _plain_rows(lines: list[str], reader: Iterator[Row]) -> list[Row] | None:
+    """The rows, if each is one line, begins with a value, and needs no closer look at a quote."""
+    try:
+        rows = [*reader]
+    except csv.Error:
+        return None
+    is_plain = (
+        len(rows) == len(lines)
+        and max(map(len, lines)) <= MAX_RECORD_BYTES
+        and all(row and row[0].strip() for row in rows)
+        and '"' not in "".join(map("".join, rows))
+    )
+    return rows if is_plain else None
 
 
 def is_comment(row: Row) -> bool:
@@ -89,12 +113,19 @@ class _PushbackLines:
             raise csv.Error("a quote is not closed")
         return line
 
+    def next_chunk(self) -> list[str]:
+        """The next few lines, or none while some that were put back remain."""
+        return [] if self._put_back else [*islice(self._lines, _CHUNK_LINES)]
+
+    def put_back(self, lines: list[str]) -> None:
+        self._put_back.extendleft(reversed(lines))
+
     def start_row(self) -> None:
         self.taken: list[str] = []
         self.chars: int = 0
 
     def keep_only_first(self) -> None:
-        self._put_back.extendleft(reversed(self.taken[1:]))
+        self.put_back(self.taken[1:])
         del self.taken[1:]
 
 

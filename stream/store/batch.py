@@ -1,7 +1,7 @@
 """Transactions that have entered the store, with all that the arrival pass reads of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -42,6 +42,12 @@ class Batch:
         scores = {name: each[rows] for name, each in self.scores.items()}
         columns = self.transactions.take(rows), self.numbers[rows], self.features.take(rows)
         return type(self)(*columns, self.log, self.horizon_us, scores)
+
+    def with_scores(self, name: str, start: int, values: NDArray[Any]) -> Self:
+        """A copy in which the rows from `start` on have these values among their `scores`."""
+        column = _or_nan(self, name, values).copy()
+        column[start : start + len(values)] = values
+        return replace(self, scores=self.scores | {name: column})
 
     @classmethod
     def join(cls, parts: Sequence["Batch"], log: EdgeLog, horizon_us: int) -> Self:

@@ -1,11 +1,14 @@
 """Transactions between their arrival and their window's close, and the cut that closes it."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.state import State
@@ -83,6 +86,12 @@ class OpenWindows:
         while parts and len(parts[-1]) <= min(2 * sum(map(len, merged)), _MERGED_ROWS):
             merged.insert(0, parts.pop())
         parts.append(Batch.join(merged, _NO_LOG, self._horizon_us) if merged[1:] else merged[0])
+
+    def add_scores(self, index: int, batch: Batch, name: str, values: NDArray[np.float32]) -> None:
+        """Gives a batch that waits in this window a further one of its `scores`."""
+        parts, first = self._parts[index], batch.numbers[0]
+        at = bisect_right(parts, first, key=lambda part: part.numbers[0]) - 1
+        parts[at] = parts[at].with_scores(name, parts[at].numbers.searchsorted(first), values)
 
     def is_open(self, index: int) -> bool:
         """Whether anything has arrived in it."""

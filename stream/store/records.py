@@ -1,6 +1,7 @@
 """Arrays of records, as the store's compiled loops take them."""
 
 import mmap
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,10 @@ Record: TypeAlias = Any
 
 def reserved(length: int, dtype: np.dtype[np.void]) -> Records:
     """Blank records that take no memory until they are written, and give it back once dropped."""
-    return np.frombuffer(mmap.mmap(-1, length * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+    memory = mmap.mmap(-1, length * dtype.itemsize, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not each build of it
+        memory.madvise(mmap.MADV_HUGEPAGE)  # rows are read at random, and each small page faults
+    return np.frombuffer(memory, dtype)
 
 
 def copy_into(target: Records, source: Records) -> None:

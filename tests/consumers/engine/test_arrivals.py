@@ -16,6 +16,7 @@ from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store import store
 from eddywatch.stream.store.order import in_arrival_order
@@ -212,6 +213,33 @@ def test_a_record_that_nothing_alerted_is_repeated_too(quick, days):
 def test_the_background_changes_nothing(model, disorder, background, lag):
     got = serve(engine_for(model, background=background, **LOOSE), disorder, lag=lag)
     assert_served_alike(got, serve(engine_for(model, **LOOSE), disorder, lag=lag))
+
+
+@pytest.mark.parametrize("budget", [LOOSE, {"alerts_per_day": 8}])
+def test_pushing_each_is_pushing_one_after_another(model, disorder, background, budget):
+    ahead, engine = engine_for(model, background=background, **budget), engine_for(model, **budget)
+    results, expected = [*ahead.push_each(disorder)], run(engine, disorder)
+    assert_same(results, expected)
+    assert [each.withheld for each in results] == [each.withheld for each in expected]
+    assert pack(ahead.state()) == pack(engine.state())
+
+
+def test_pushing_each_waits_for_a_verdict_or_a_new_model(plain_model, labelled_model, village):
+    windows = village[0][: TRIAL_WINDOWS + 3]
+    first, *_ = alerts_of(run(engine_for(plain_model, **LOOSE), windows[:8]))
+    verdict = Verdict(first["alert_id"], True, 0)
+    verdict = replace(verdict, known_us=(windows[8].index + 1) * DAY_US - 1)
+
+    def prepared():
+        with_verdict, with_model = (engine_for(plain_model, **LOOSE) for _ in "ab")
+        with_verdict.learn(Labels.none(), [verdict])
+        with_model.set_models(DesiredModels(labelled_model))
+        return with_verdict, with_model
+
+    for ahead, engine in zip(prepared(), prepared(), strict=True):
+        assert_same([*ahead.push_each(windows)], run(engine, windows))
+        assert pack(ahead.state()) == pack(engine.state())
+    assert ahead.model.id == labelled_model.id
 
 
 def test_arrivals_go_on_while_the_window_pass_is_held_up(monkeypatch, quick, days, background):
