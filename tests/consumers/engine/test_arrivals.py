@@ -186,7 +186,7 @@ def test_a_transaction_waits_for_its_own_window_or_else_the_next_to_close(quick)
 
 @pytest.mark.parametrize("budget", [LOOSE, {"alerts_per_day": 8}])
 def test_a_restart_in_the_middle_of_a_window_changes_nothing(model, disorder, budget):
-    engine, (*before, middle), after = engine_for(model, **budget), disorder[:4], disorder[4:]
+    engine, (*before, middle), after = engine_for(model, **budget), disorder[:3], disorder[3:]
     serve(engine, before)
     engine.score(part(middle.transactions, 0, 170))
     rest = [replace(middle, transactions=part(middle.transactions, 170)), *after]
@@ -227,8 +227,7 @@ def test_pushing_each_is_pushing_one_after_another(model, disorder, background, 
 def test_pushing_each_waits_for_a_verdict_or_a_new_model(plain_model, labelled_model, village):
     windows = village[0][: TRIAL_WINDOWS + 3]
     first, *_ = alerts_of(run(engine_for(plain_model, **LOOSE), windows[:8]))
-    verdict = Verdict(first["alert_id"], True, 0)
-    verdict = replace(verdict, known_us=(windows[8].index + 1) * DAY_US - 1)
+    verdict = Verdict(first["alert_id"], True, windows[9].index * DAY_US - 1, "")
 
     def prepared():
         with_verdict, with_model = (engine_for(plain_model, **LOOSE) for _ in "ab")
@@ -270,15 +269,15 @@ def test_arrivals_go_on_while_the_window_pass_is_held_up(monkeypatch, quick, day
 
 def test_a_state_is_that_of_the_moment_when_it_was_begun(quick, disorder, background):
     engine, may_copy = engine_for(quick, background=background, **LOOSE), Event()
-    serve(engine, disorder[:3])
-    engine.score(disorder[3].transactions)
+    serve(engine, disorder[:1])
+    engine.score(disorder[1].transactions)
     expected = restored_from(engine.state(), quick)
     background.submit(may_copy.wait, PATIENCE_S)
     saving = engine.begin_state()
     alerts = [
-        alert for window in disorder[4:] for alert in engine.score(window.transactions).alerts
+        alert for window in disorder[2:] for alert in engine.score(window.transactions).alerts
     ]
-    engine.close(disorder[3].index)
+    engine.close(disorder[1].index)
     was_copied = saving.done()
     may_copy.set()
     engine.decide()
