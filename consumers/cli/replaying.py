@@ -88,7 +88,7 @@ def _replay(
     make_stdout_private()
     model, window_us = model_and_window(settings)
     gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
-    with ExitStack() as stack:
+    with window_pass_thread() as thread, ExitStack() as stack:  # so files go before any wait
         history = stack.enter_context(files.open_history(paths, settings))
         window_us = files.window_for(history, window_us)
         files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)
@@ -98,7 +98,6 @@ def _replay(
         if REJECTS in outputs:
             with outputs[REJECTS].open() as file:
                 write_rejects(history.rejects(), file)
-        thread = stack.enter_context(window_pass_thread())
         engine = Engine(settings, window_us, model, track=track, runner=runner, background=thread)
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))

@@ -109,6 +109,7 @@ class Engine:
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
         self._policy = Policy(settings, window_us)
         self._unmatched: list[Verdict] = []  # for the next result
+        self._pushed: Arrivals | None = None  # likewise
         self._store, self._arrivals = self._new_store(), ArrivalPass(timer)
         runner = runner or ModelRunner(self.device, timer)
         self._windows = WindowPass(runner, background, self._policy.prepare)
@@ -215,19 +216,18 @@ class Engine:
         """Gives the results of `push` for each window, and then those of `finish`.
 
         With a `background`, it is faster: a window's transactions are scored on arrival while the
-        one before is in the window pass. Make no other call until it ends.
+        one before is in the window pass. Make no other call meanwhile. If it is cut short, the
+        last window is `undecided`, and `decide` gives all its alerts.
         """
-        closed: Arrivals | None = None  # those of the window that is in the window pass
         for window in windows:
-            if closed is None and (self.undecided or not self._can_look_ahead):
+            if not self._pushed and (self.undecided or not self._can_look_ahead):
                 yield from self.push(window)
                 continue
             scored = [*self._take(self._pieces(window))]
-            results = [self._decide(None, warm_up=False).after(closed)] if closed else []
-            closed = self._alert(scored, None, warm_up=False)
-            self.close(window.index, window.last_swept)
+            results = [self.decide()] if self._pushed else []
+            self._close_pushed(window, self._alert(scored, None, warm_up=False))
             yield from results
-        yield from [self.decide().after(closed)] if closed else self.finish()
+        yield from [self.decide()] if self._pushed else self.finish()
 
     @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
@@ -351,8 +351,12 @@ class Engine:
     def _step(self, window: Window, alerted: Alerted | None, *, warm_up: bool) -> Result:
         """One window's whole way."""
         arrivals = self._alert(self._take(self._pieces(window)), alerted, warm_up=warm_up)
+        self._close_pushed(window, arrivals)
+        return self._decide(alerted, warm_up=warm_up)
+
+    def _close_pushed(self, window: Window, arrivals: Arrivals) -> None:
+        self._pushed = arrivals
         self.close(window.index, window.last_swept)
-        return self._decide(alerted, warm_up=warm_up).after(arrivals)
 
     def _pieces(self, window: Window) -> Iterator[Piece]:
         return self._store.split(in_arrival_order(window.transactions), window.index)
@@ -389,8 +393,9 @@ class Engine:
         if self._promote_if_ready() or scored.shadows:
             self._update_models()
         self._begin_next()
-        unmatched, self._unmatched = self._unmatched, []
-        return replace(scored.result(), unmatched=unmatched, **vars(decision))
+        result = replace(scored.result(), unmatched=self._unmatched, **vars(decision))
+        pushed, self._pushed, self._unmatched = self._pushed, None, []
+        return result.after(pushed) if pushed else result
 
     def _begin_next(self) -> None:
         pasts = {model_id: each.strengths for model_id, each in self.rollout.standbys.items()}

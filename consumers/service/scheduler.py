@@ -25,8 +25,8 @@ BACKLOG_RECORDS = MAX_POLL_RECORDS
 """With this many unscored, one poll no longer brings every partition up to the same time."""
 
 HISTORY_RECORDS, HISTORY_SPREAD_US = 500, MINUTE_US
-"""So many records at once, half of which spread over so long, are a history being published.
-A live stream's come from the same moment."""
+"""So many records at once, half of which spread over so long and ended so long ago, are a history
+being published. In a live stream some may lag, but many are of this moment."""
 
 MOST_UNDECIDED = 4
 """Windows in the window pass. Each holds memory, and a checkpoint waits for them all."""
@@ -134,8 +134,10 @@ class Scheduler:
     def _holds_history(self) -> bool:
         ts_us, buffer = self._buffer.held.all()["ts_us"], self._buffer
         ts_us = ts_us[ts_us // buffer.window_us > buffer.closed]  # late ones tell nothing
-        spread_us = np.ptp(np.quantile(ts_us, [0.25, 0.75])) if len(ts_us) >= HISTORY_RECORDS else 0
-        return bool(spread_us > HISTORY_SPREAD_US + buffer.grace_us)
+        if len(ts_us) < HISTORY_RECORDS:
+            return False
+        gaps_us = np.diff([*np.quantile(ts_us, [0.25, 0.75]), self._context.now_us()])
+        return bool((gaps_us > HISTORY_SPREAD_US + buffer.grace_us).all())
 
     @property
     def _must_decide(self) -> bool:

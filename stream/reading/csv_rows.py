@@ -70,13 +70,14 @@ def rows_of(
 
 def _plain_rows(lines: list[str], reader: Iterator[Row]) -> list[Row] | None:
     """The rows, if each is one line, begins with a value, and needs no closer look at a quote."""
+    if sum(map(len, lines)) > MAX_RECORD_BYTES:
+        return None
     try:
         rows = [*reader]
     except csv.Error:
         return None
     is_plain = (
         len(rows) == len(lines)
-        and max(map(len, lines)) <= MAX_RECORD_BYTES
         and all(row and row[0].strip() for row in rows)
         and '"' not in "".join(map("".join, rows))
     )

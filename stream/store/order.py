@@ -25,12 +25,15 @@ def in_arrival_order(transactions: Transactions) -> Transactions:
     order = ts_us.argsort()
     if (np.diff(ts_us[order]) == 0).any():
         amount = np.nan_to_num(transactions["amount"], nan=-np.inf)
-        order = np.lexsort([transactions.payment_keys, -amount, ts_us])
-        ts_us, amount = ts_us[order], amount[order]
+        order = np.lexsort([keys := transactions.payment_keys, -amount, ts_us])
+        ts_us, amount, keys = ts_us[order], amount[order], keys[order]
         if (is_tied := (ts_us[1:] == ts_us[:-1]) & (amount[1:] == amount[:-1])).any():
             ties = np.append(0, np.cumsum(~is_tied))
-            ends = (mix(transactions[name][order], ties) for name in ("src_key", "dst_key"))
-            order = order[_along_paths(ties, *ends)]
+            is_first = np.append(True, ~is_tied | (keys[1:] != keys[:-1]))  # copies steer nothing
+            firsts, ties = order[is_first], ties[is_first]
+            ends = (mix(transactions[name][firsts], ties) for name in ("src_key", "dst_key"))
+            places = _along_paths(ties, *ends).argsort()
+            order = order[places[is_first.cumsum() - 1].argsort(kind="stable")]
     return transactions.take(order)
 
 

@@ -224,6 +224,13 @@ def test_pushing_each_is_pushing_one_after_another(model, disorder, background, 
     assert pack(ahead.state()) == pack(engine.state())
 
 
+def test_pushing_each_loses_no_alert_if_it_is_cut_short(quick, days):
+    engine = engine_for(quick, **LOOSE)
+    results = [next(engine.push_each(days)), *run(engine, days[2:])]
+    assert_same(results, run(engine_for(quick, **LOOSE), days))
+    assert results[1].arrivals.alerts
+
+
 def test_pushing_each_waits_for_a_verdict_or_a_new_model(plain_model, labelled_model, village):
     windows = village[0][: TRIAL_WINDOWS + 3]
     first, *_ = alerts_of(run(engine_for(plain_model, **LOOSE), windows[:8]))

@@ -41,3 +41,10 @@ def test_so_do_hops_of_one_amount(amount, accounts):
     hops = [Row(str(hop), f"a{hop}", f"a{(hop + 1) % accounts}", 0, amount) for hop in range(9)]
     result = ordered(hops)
     assert result["dst"][:-1].tolist() == result["src"][1:].tolist()
+
+
+@given(st.lists(rows, min_size=1, max_size=30), st.data())
+def test_a_duplicate_moves_no_other_payment(rows, data):
+    copies = data.draw(st.lists(st.sampled_from(rows), max_size=5))
+    with_copies, without = (map(str, ordered(each).records()) for each in (rows + copies, rows))
+    assert [*dict.fromkeys(with_copies)] == [*dict.fromkeys(without)]
