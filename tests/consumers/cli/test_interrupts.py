@@ -55,6 +55,8 @@ def test_a_signal_amid_a_replay(started, workers, number, send):
     with started(f"{REPLAY} --scores scores.csv --report r.html --workers {workers}") as replay:
         assert "alert_id" in replay.stdout.readline()  # it cannot finish until we read on
         send(replay.pid, number)
+        with suppress(subprocess.TimeoutExpired):  # or it might finish before the signal reaches it
+            replay.wait(3)
     assert replay.returncode == 128 + number
 
 
