@@ -15,6 +15,7 @@ configMapGenerator:
       - EDDYWATCH_BOOTSTRAP_SERVERS=kafka:9092
       - EDDYWATCH_WINDOW=1m
       - EDDYWATCH_DEVICE=cpu
+      - EDDYWATCH_CAPACITY=3000000  # so that a full store and its checkpoint fit the pod's memory
 
 labels:
   - pairs: {app.kubernetes.io/name: eddywatch}
