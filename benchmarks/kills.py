@@ -26,7 +26,6 @@ from kafka import KafkaProducer
 from benchmarks.service_process import committed, until_killed
 from benchmarks.unbroken import unbroken_commits
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.connecting import Admin, open_producer
 from eddywatch.consumers.kafka.publish import Publisher
@@ -37,6 +36,7 @@ from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window
 
+FIRST_DAYS = 20
 DAYS_A_LIFE = 6
 SECONDS_A_DAY = 0.15
 IDLE_S = 0.5
@@ -83,7 +83,7 @@ class _Upstream:
 
 
 def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
-    count = ENOUGH_WINDOWS + kills * DAYS_A_LIFE
+    count = FIRST_DAYS + kills * DAYS_A_LIFE
     town = simulate(settings.model_copy(update={"days": count}), settings.seed, 10_000 * DAY_US)
     days = [each.transactions for each in town]
     verdicts = _verdicts(settings, days)
@@ -95,8 +95,8 @@ def run(settings: Settings, kills: int, log: Path) -> dict[str, Comparison]:
     with Publisher(settings) as publisher, open_producer(settings) as producer:
         upstream, random = _Upstream(settings, publisher, producer), Random(settings.seed)
         upstream.send_verdicts(verdicts)
-        publisher.send(Transactions.concat(days[:ENOUGH_WINDOWS]))
-        for start in range(ENOUGH_WINDOWS, count, DAYS_A_LIFE):
+        publisher.send(Transactions.concat(days[:FIRST_DAYS]))
+        for start in range(FIRST_DAYS, count, DAYS_A_LIFE):
             _live_briefly(settings, log, random, upstream, days[start : start + DAYS_A_LIFE])
     with until_killed(settings, log) as service:
         service.until(lambda: service.total("records_total") and not service.total("lag_records"))

@@ -66,6 +66,9 @@ class BaseDetector:
     needs_labels = False
     """If so, a model without labels goes without it."""
 
+    learns_from_schemes = False
+    """If so, then without labels it learns from schemes that are planted in the history."""
+
     reads_patterns = False
     """If so, it is given the patterns' evidence, and a model drops it with them."""
 

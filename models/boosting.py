@@ -28,7 +28,7 @@ _MOST_ROUNDS, _PATIENCE = 600, 60
 
 
 class Trees:
-    """A LightGBM booster. The library is imported only by a model that has labels."""
+    """A LightGBM booster."""
 
     def __init__(self, text: str) -> None:
         from lightgbm import Booster
@@ -54,6 +54,16 @@ class Trees:
                 callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
             )
             return cls(booster.model_to_string())
+
+    @classmethod
+    def boosted(cls, examples: LabelledRows, start: Tensor, seed: int, **settings: Any) -> Self:
+        """With these of LightGBM's settings, to correct these log-odds."""
+        import lightgbm
+
+        with openmp_threads() as threads:
+            parameters = _PARAMETERS | settings | {"seed": seed, "num_threads": threads}
+            dataset = _dataset(examples).set_init_score(start.numpy())
+            return cls(lightgbm.train(parameters, dataset).model_to_string())
 
     @property
     def rounds(self) -> int:

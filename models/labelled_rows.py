@@ -28,6 +28,17 @@ class LabelledRows:
         columns = zip(*((part.rows, part.labels, part.weights) for part in parts), strict=True)
         return cls(*map(torch.cat, columns))
 
+    def __getitem__(self, chosen: Tensor) -> Self:
+        return type(self)(self.rows[chosen], self.labels[chosen], self.weights[chosen])
+
+    def with_fraud_share(self, share: float) -> Self:
+        """Reweighted, so that fraud has this share and the clean rows weigh 1 on average."""
+        is_fraud, weights = self.labels == 1, self.weights.clone()
+        count = max(int((~is_fraud).sum()), 1)
+        for rows, total in (~is_fraud, count), (is_fraud, count * share / (1 - share)):
+            weights[rows] *= total / weights[rows].sum()
+        return type(self)(self.rows, self.labels, weights)
+
 
 def stratified(labels: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """At most `limit` labelled positions, up to half of them fraud, and what each stands for."""

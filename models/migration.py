@@ -56,6 +56,7 @@ def upgrade_model(state: State) -> State:
         },
         "calibration": _calibration(state["tails"]),
         "logistic": state["logistic"],
+        "planted": None,
         "arrival": None,
         "drift": {"features": _DRIFT_FEATURES_1.split(), "edges": edges, "trained": trained},
     }

@@ -157,6 +157,11 @@ class Model:
         return self._state["logistic"] is not None
 
     @property
+    def is_self_taught(self) -> bool:
+        """Whether planted schemes taught it in place of labels."""
+        return self._state["planted"] is not None
+
+    @property
     def scores_on_arrival(self) -> bool:
         """If not, it scores only when windows close, as a model of format 1 does."""
         return self._state["arrival"] is not None
@@ -242,9 +247,14 @@ class Model:
 
 
 def _saved(fusion: ScoreFusion) -> State:
-    return {"calibration": fusion.state(), "logistic": fusion.logistic and asdict(fusion.logistic)}
+    learned = {"logistic": fusion.logistic, "planted": fusion.planted}
+    return {"calibration": fusion.state()} | {
+        name: each and asdict(each) for name, each in learned.items()
+    }
 
 
 def _fusion(signals: tuple[Signal, ...], saved: State, device: torch.device) -> ScoreFusion:
-    logistic = saved["logistic"] and Logistic(**saved["logistic"])
-    return ScoreFusion.of(signals, saved["calibration"], logistic, device)
+    logistic, planted = (
+        saved[name] and Logistic(**saved[name]) for name in ("logistic", "planted")
+    )
+    return ScoreFusion.of(signals, saved["calibration"], logistic, planted, device)

@@ -166,6 +166,21 @@ def evaluate(
 
 
 @eddywatch.command()
+@_files
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@settings_from(ModelSettings, "model", "alert_rate", "alerts_per_day", Fields)
+@exiting_on_signals()
+def drill(settings: Settings, files: tuple[Path, ...], as_json: bool) -> None:
+    """Plant schemes in a history file, and report what is caught.
+
+    It needs no labels, and tests only the kinds of fraud in the library.
+    """
+    from eddywatch.consumers.cli.drilling import drill_file
+
+    drill_file(settings, files, as_json)
+
+
+@eddywatch.command()
 @click.option("--out", type=_PATH, required=True, help="A .csv, .jsonl or .parquet file.")
 @settings_from(SimulationSettings, "seed")
 @exiting_on_signals()

@@ -13,7 +13,6 @@ from typing import Any
 
 from eddywatch.consumers.cli.screen import print_alert, say, show_logs
 from eddywatch.consumers.engine import STAGES, Engine
-from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.kafka.broker import BrokerUnavailable, local_broker
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
@@ -30,6 +29,7 @@ from eddywatch.stream.times import DAY_US, NEVER, now_us
 from eddywatch.stream.transactions import Transactions, Window
 
 _TOWN = {"people": 500, "days": 730, "scheme_rate": 1.5, "window": "1d", "alert_rate": 0.005}
+_FIRST_DAYS = 12  # more than a warm-up takes
 _SECONDS_A_DAY = 1.0
 _AT_ONCE = 50  # transactions; a whole day at once would be taken for a backlog
 _DAYS_BETWEEN_RINGS, _RING_HOPS, _RING_AMOUNT, _KEPT_AT_A_HOP = 30, 4, 48_000, 0.98
@@ -133,13 +133,13 @@ class _Show:
         settings, stop = self._settings, self._stop
         say(
             f"Simulating a town of {settings.people} people, a day each second. eddywatch sees no"
-            f" labels, and learns from the first {ENOUGH_WINDOWS} days. Ctrl-C stops."
+            f" labels, and learns from the first {_FIRST_DAYS} days. Ctrl-C stops."
         )
         start_us = now_us() - (settings.days + 1) * DAY_US
         days = (
             day.transactions.without_labels() for day in simulate(settings, settings.seed, start_us)
         )
-        for day in islice(days, ENOUGH_WINDOWS + 1):
+        for day in islice(days, _FIRST_DAYS):
             publish(day)
         while not (self._has_alerted or stop.wait(_SECONDS_A_DAY)):
             pass

@@ -38,11 +38,14 @@ class ArrivalPass:
 
     def set_models(self, models: Sequence[Model]) -> None:
         """The first alerts. Those that were running already go on as they were."""
-        self._alerting = models[0] if models else None
+        before, self._alerting = self._scorers, models[0] if models else None
         self._scorers = {
-            each.id: self._scorers.get(each.id) or each.arrival_scorer(self._timer)
-            for each in models
+            each.id: before.get(each.id) or each.arrival_scorer(self._timer) for each in models
         }
+        if before and models[0].id not in before:  # it has had no trial, as its scale is the same
+            old, new = (next(iter(each.values())) for each in (before, self._scorers))
+            if old and new:
+                new.strengths = old.strengths
 
     def take(self, store: GraphStore, piece: Piece) -> ScoredPiece:
         """One piece's way on arrival: into the store, and through every model."""

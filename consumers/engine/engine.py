@@ -12,6 +12,7 @@ from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted, Policy
 from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
+from eddywatch.consumers.engine.refitting import RecentWindows
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
@@ -75,6 +76,8 @@ class Engine:
         runner: Runs the window pass. Default: in this process, on the settings' device.
         background: An executor with one thread, on which the window pass runs while arrivals go
             on. Default: the caller's thread.
+        refits: Whether `push` trains a cold start's model anew as the stream grows. The engine then
+            keeps up to a million transactions for that.
 
     Raises:
         EddywatchError: If the model's window, memory or options contradict those given here.
@@ -101,11 +104,13 @@ class Engine:
         track: Track = untracked,
         runner: ModelRunner | None = None,
         background: Executor | None = None,
+        refits: bool = True,
     ) -> None:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self.device = timer, track, self._recipe.device
         self.labels = LabelQueue(window_us)
-        self.warm_up = WarmUp()
+        self.warm_up, self._refits = WarmUp(), refits and settings.refit_every != 0
+        self._recent: RecentWindows | None = None  # only while it refits
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
         self._policy = Policy(settings, window_us)
         self._unmatched: list[Verdict] = []  # for the next result
@@ -187,8 +192,7 @@ class Engine:
         """
         self._check_has_model()
         self._take_verdicts(index)
-        self._windows.closed.append(self._store.cut(index, sweep))
-        self._begin_next()
+        self._cut(index, sweep)
 
     def decide(self, alerted: Alerted | None = None) -> Result:
         """The result of the oldest window that is `undecided`. `alerted` is as in `score`."""
@@ -208,6 +212,7 @@ class Engine:
         """
         if self.model:
             earlier = [self.decide(alerted) for _ in range(self.undecided)]
+            self._refit_if_due()
             return [*earlier, self._step(window, alerted, warm_up=False)]
         self.warm_up.hold(window)
         return self.finish(alerted) if self.warm_up.progress >= 1 else []
@@ -220,7 +225,7 @@ class Engine:
         last window is `undecided`, and `decide` gives all its alerts.
         """
         for window in windows:
-            if not self._pushed and (self.undecided or not self._can_look_ahead):
+            if not self._can_look_ahead or (self.undecided and not self._pushed):
                 yield from self.push(window)
                 continue
             scored = [*self._take(self._pieces(window))]
@@ -240,11 +245,10 @@ class Engine:
         self._check_is_decided()
         for piece in self._pieces(window):
             self._arrivals.take(self._store, piece)
-        self._windows.closed.append(self._store.cut(window.index, window.last_swept))
-        self._begin_next()
+        self._cut(window.index, window.last_swept)
         self._policy.budget.skip(len(self._next_scored().cut))
         self._update_models()
-        self.rollout.postpone_refit()
+        self.rollout.schedule.restart()  # a service would not find this window in its topic
 
     @explaining_out_of_memory()
     def finish(self, alerted: Alerted | None = None) -> list[Result]:
@@ -254,10 +258,8 @@ class Engine:
         """
         if not (held := self.warm_up.windows):
             return []
-        with self._timer("train"):
-            plan = Plan.of(lambda: held, use_labels=False)
-            model = train(lambda: held, self._recipe, plan, self._track)
-        self.rollout.begin_with(model, len(held))
+        self.rollout.begin_with(self._train(held), len(held), self.warm_up.transactions)
+        self._recent = RecentWindows() if self._refits else None
         self._update_models()
         return self._score_held(alerted, warm_up=True)
 
@@ -289,9 +291,8 @@ class Engine:
         self._check_is_decided()
         for model in desired.models:
             self._checked(model)
-        self.rollout.desire(desired)
-        self._promote_if_ready()
-        self._update_models()
+        self._recent = None if desired.model else self._recent
+        self._desire(desired)
         return self._score_held(alerted, warm_up=False) if self.model else []
 
     @explaining_out_of_memory()
@@ -310,6 +311,7 @@ class Engine:
             "unmatched": [*map(astuple, self._unmatched)],
             "policy": self._policy.state(),
             "warm_up": self.warm_up.state(),
+            "recent": self._recent and self._recent.state(),
             "rollout": self.rollout.state(),
         }
         return self._windows.submit(lambda: small | {"store": store(), "runner": runner.state()})
@@ -342,11 +344,45 @@ class Engine:
         self.labels.restore(state["labels"])
         self._unmatched = [Verdict(*each) for each in state["unmatched"]]
         self.warm_up = WarmUp.restored(state["warm_up"])
+        recent = state["recent"] if self._refits else None
+        self._recent = recent and RecentWindows.restored(recent)
 
     @property
     def _can_look_ahead(self) -> bool:
-        """Whether no decision can change a later score, as a promotion or a verdict would."""
-        return bool(self.model) and not (self.rollout.standbys or self.labels.has_verdicts)
+        """Whether no decision can change a later score, as a new model or a verdict would."""
+        is_pending = self.rollout.standbys or self.labels.has_verdicts or self._is_refit_due
+        return bool(self.model) and not is_pending
+
+    @property
+    def _is_refit_due(self) -> bool:
+        every_us, window_us = self._settings.refit_every, self._recipe.window_us
+        return bool(self._recent) and self.rollout.schedule.is_due(every_us, window_us)
+
+    @explaining_out_of_memory()
+    def _refit_if_due(self) -> None:
+        if self._recent and self._is_refit_due:
+            model = self._train([*self._recent.windows])
+            self._desire(replace(self.rollout.desired, model=model))
+
+    def _train(self, windows: list[Window]) -> Model:
+        with self._timer("train"):
+            plan = Plan.of(lambda: windows, use_labels=False)
+            return train(lambda: windows, self._recipe, plan, self._track)
+
+    def _desire(self, desired: DesiredModels) -> None:
+        self.rollout.desire(desired)
+        self._promote_if_ready()
+        self._update_models()
+
+    def _cut(self, index: int, sweep: int | None) -> None:
+        """Closes a window, and begins its window pass unless another's is under way."""
+        cut = self._store.cut(index, sweep)
+        self.rollout.schedule.count(len(cut), is_new_window=cut.moves_on)
+        if self._recent:
+            transactions = Transactions.concat([part.transactions for part in cut.parts])
+            self._recent.add(Window(cut.index, transactions, not cut.moves_on))
+        self._windows.closed.append(cut)
+        self._begin_next()
 
     def _step(self, window: Window, alerted: Alerted | None, *, warm_up: bool) -> Result:
         """One window's whole way."""
@@ -430,7 +466,9 @@ class Engine:
 
     def _promote_if_ready(self) -> bool:
         if (successor := self.rollout.successor) and self.model:
-            outgoing = self._policy.change_model(self.model, successor.model, successor.strengths)
+            is_alike = self.rollout.is_alike(successor.model)
+            past = self._policy.budget.strengths if is_alike else successor.strengths
+            outgoing = self._policy.change_model(self.model, successor.model, past)
             self.rollout.promote(successor, outgoing)
         return bool(successor)
 

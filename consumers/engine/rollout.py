@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
+from eddywatch.consumers.engine.refitting import RefitSchedule
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.model import Model
 from eddywatch.stream.state import State
@@ -98,9 +99,7 @@ class Rollout:
         self.remembered: list[str] = []
         """The latest models' ids. Their files are kept, for replays and for going back."""
 
-        self.age = self.desired_at = 0
-        """The windows so far, and those by when the newest model was trained or asked for."""
-
+        self.schedule = RefitSchedule()
         self._settle()
 
     @property
@@ -132,23 +131,25 @@ class Rollout:
     def successor(self) -> Standby | None:
         """The incoming model, once it is ready."""
         incoming = self.standbys.get(self.desired.ids[0] or "")
-        return incoming if incoming and incoming.windows >= TRIAL_WINDOWS else None
+        is_ready = incoming and (incoming.windows >= TRIAL_WINDOWS or self.is_alike(incoming.model))
+        return incoming if is_ready else None
+
+    def is_alike(self, model: Model) -> bool:
+        """Whether its scores are on the scale of the model that alerts, so it needs no trial."""
+        return bool(self.alerting and self.alerting.is_self_taught and model.is_self_taught)
 
     def desire(self, desired: DesiredModels) -> None:
         if desired.ids[0] != self.desired.ids[0]:
-            self.desired_at = self.age
+            self.schedule.restart()
         self.desired, self.alerting = desired, self.alerting or desired.model
         self.unfit = [id for id in self.unfit if id in desired.ids]
         self._settle()
 
-    def begin_with(self, trained: Model, windows: int) -> None:
-        """A cold start's own model, from so many windows."""
-        self.alerting, self.desired_at = trained, windows
+    def begin_with(self, trained: Model, windows: int, transactions: int) -> None:
+        """A cold start's own model, from so much that it has yet to score."""
+        self.alerting = trained
+        self.schedule.restart(windows, transactions)
         self._settle()
-
-    def postpone_refit(self) -> None:
-        """After a window that is not in the topic, where a refit would look for it."""
-        self.desired_at = max(self.desired_at, self.age)
 
     def promote(self, successor: Standby, strengths: StreamingECDF) -> None:
         """`strengths` are the outgoing model's. Of such models, only the latest is kept."""
@@ -156,12 +157,13 @@ class Rollout:
         for each in self.standbys.values():
             each.kept_for, each.tops = 0, [0.0, 0.0, 0.0]
         outgoing = Standby(self.alerting, TRIAL_WINDOWS, TRIAL_WINDOWS, strengths=strengths)
-        self.standbys[self.alerting.id], self.alerting = outgoing, successor.model
+        if not self.is_alike(successor.model):
+            self.standbys[self.alerting.id] = outgoing
+        self.alerting = successor.model
         self._settle()
 
     def record(self, shadows: Mapping[str, ShadowScores | None], *, is_new_window: bool) -> None:
         """Each standby's scores, or None where its scores were not finite."""
-        self.age += is_new_window
         for id, shadow in shadows.items():
             if shadow:
                 (standby := self.standbys[id]).learn(shadow)
@@ -184,14 +186,14 @@ class Rollout:
             "standbys": standbys,
             "unfit": self.unfit,
             "remembered": self.remembered,
-            "ages": [self.age, self.desired_at],
+            "schedule": [*astuple(self.schedule)],
         }
 
     def restore(self, state: State, alerting: Model | None, find: Find) -> None:
         """It goes on without any other model that is lost."""
         self.alerting, self.desired = alerting, DesiredModels.found(state["desired"], find)
         self.unfit, self.remembered = state["unfit"], state["remembered"]
-        self.age, self.desired_at = state["ages"]
+        self.schedule = RefitSchedule(*state["schedule"])
         self.standbys = {
             id: Standby(model, windows, kept_for, tops, StreamingECDF(counts))
             for id, (windows, kept_for, tops, counts) in state["standbys"].items()

@@ -7,14 +7,8 @@ import numpy as np
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
-ENOUGH_WINDOWS, ENOUGH_TRANSACTIONS = 20, 3_000
-PLENTY_OF_TRANSACTIONS = 300_000
-
-
-def progress_of(windows: int, transactions: int) -> float:
-    """From 0 to 1, which is enough to train on."""
-    both = min(windows / ENOUGH_WINDOWS, transactions / ENOUGH_TRANSACTIONS)
-    return min(max(both, transactions / PLENTY_OF_TRANSACTIONS), 1.0)
+ENOUGH_TRANSACTIONS = 3_000
+"""To train on. Refits follow as the stream grows."""
 
 
 class WarmUp:
@@ -24,7 +18,6 @@ class WarmUp:
         self.windows: list[Window] = []
         self._primed = 0
         self._payments = np.zeros(0, np.int64)
-        self._useful_windows = 0
 
     @property
     def primed(self) -> list[Window]:
@@ -37,16 +30,19 @@ class WarmUp:
 
     @property
     def progress(self) -> float:
-        """Duplicates do not count, nor do windows that hold nothing else."""
-        return progress_of(self._useful_windows, len(self._payments))
+        """From 0 to 1, which is enough to train on."""
+        return min(self.transactions / ENOUGH_TRANSACTIONS, 1.0)
+
+    @property
+    def transactions(self) -> int:
+        """Duplicates do not count."""
+        return len(self._payments)
 
     def hold(self, window: Window, *, primed: bool = False) -> None:
         if len(window.transactions):
             self.windows.append(window)
             self._primed += primed
-            before = len(self._payments)
             self._payments = np.union1d(self._payments, window.transactions.payment_keys)
-            self._useful_windows += len(self._payments) > before
 
     def state(self) -> State:
         held = [[w.index, w.transactions.to_bytes(), w.stragglers] for w in self.windows]

@@ -95,6 +95,7 @@ class ServiceProcess:
                 track=context.track,
                 runner=runner,
                 background=self.background,
+                refits=False,  # `Refits` does that, in a process of its own
             )
             return Pipeline(settings, window_us, engine)
 

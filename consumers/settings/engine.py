@@ -161,3 +161,8 @@ class EngineSettings(ModelSettings, AlertSettings, frozen=True):
         description="A folder from `eddywatch train`. `run` follows its changes. "
         "Default: learn from the first windows.",
     )
+    refit_every: Duration | None = Field(
+        None,
+        description="Without --model, the longest time between refits; 0s for none. "
+        "Default: 7d, or longer in a thin stream.",
+    )

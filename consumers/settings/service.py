@@ -65,11 +65,6 @@ class RolloutSettings(BaseModel, frozen=True, validate_default=True):
     shadow_model: Path | None = Field(
         None, description="A model's folder. It scores beside the one in force, without alerts."
     )
-    refit_every: Duration | None = Field(
-        None,
-        description="Without --model, the longest time between refits in the background; 0s for "
-        "none. Default: 7d, and at least ten minutes apart by the clock.",
-    )
 
 
 class RecoverySettings(BaseModel, frozen=True, validate_default=True):

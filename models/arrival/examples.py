@@ -19,7 +19,8 @@ class ArrivalExamples:
     """The names of the columns after the `ARRIVAL_FEATURES`."""
 
     teaching: LabelledRows
-    """Without labels, every row counts as clean."""
+    """Without labels, real rows count as clean. If any detector `learns_from_schemes`, there are
+    planted rows too, which count as fraud."""
 
     validation: LabelledRows | None
     """The later ones, if there are labels."""

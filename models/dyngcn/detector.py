@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,35 +12,32 @@ from torch import Tensor
 from eddywatch.models.base_detector import Attribution
 from eddywatch.models.detector import Detection, DetectorInput, StreamDetector
 from eddywatch.models.dyngcn.batches import TrainingBatch
-from eddywatch.models.dyngcn.corruption import corrupted
 from eddywatch.models.dyngcn.head import Head
 from eddywatch.models.dyngcn.network import Architecture, DynGCN, GruState
 from eddywatch.models.dyngcn.optimiser import descend
 from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.seeding import seeded
-from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 
 if TYPE_CHECKING:
     from eddywatch.models.training.run import TrainingRun
 
 # Training's memory and time follow the nodes in the receptive fields, so those are budgeted.
-_NODES_KEPT = {False: 100_000, True: 400_000}  # without labels and with them
-_NODES_COMPUTED = {False: 800_000, True: 5_000_000}  # over all epochs
+_NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
+_NODES_COMPUTED = {False: 1_500_000, True: 5_000_000}  # over all epochs
 _WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
-_CORRUPTIONS = 3  # epochs take turns on these, so that no one draw is learned by heart
 _FEWEST_EPOCHS = 4
 
 
 class DynGCNDetector(StreamDetector):
-    """DynGCN's log-odds for each transaction: of fraud, or without labels of having been swapped.
+    """DynGCN's log-odds for each transaction: of fraud, or without labels of being planted.
 
     Its state is that of the two GRUs.
     """
 
     name = stage = "dyngcn"
     kind = "log_odds"
-    is_primary = True
+    is_primary = learns_from_schemes = True
     network: DynGCN
 
     def score(self, inputs: DetectorInput, state: State) -> Detection:
@@ -49,15 +47,16 @@ class DynGCNDetector(StreamDetector):
         )
         return Detection(self.network.head(hidden), after._asdict(), hidden)
 
-    def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch | None:
-        return _batch(inputs.snapshot, run) if run.plan.labelled else None
+    def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch:
+        snapshot, kept = inputs.snapshot, _NODES_KEPT[run.plan.labelled]
+        node_limit = int(np.clip(kept / len(run.plan.studied), 400, 6000))
+        return TrainingBatch.of(snapshot, run.labels_of(snapshot), node_limit)
 
     def fit(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> bool:
-        if run.plan.labelled:
-            passes = [[each for each in samples if each.index < run.plan.validation_from]]
-            validation = samples[len(passes[0]) :]
-        else:
-            passes, validation = _corrupted_passes(run), []
+        teaching = [each for each in samples if each.index < run.plan.validation_from]
+        starts = [at for at, each in enumerate(teaching) if each.index == teaching[0].index]
+        passes = [teaching[start:end] for start, end in pairwise([*starts, None])]
+        validation = samples[len(teaching) :]
         nodes = sum(len(batch.field.frames) + _WINDOW_NODES for batch in passes[0])
         affordable = max(_NODES_COMPUTED[run.plan.labelled] // nodes, _FEWEST_EPOCHS)
         usual = run.recipe.descent
@@ -98,20 +97,6 @@ class DynGCNDetector(StreamDetector):
             *(("transaction", name) for name in self.features.edges),
         )
         return Attribution(names, network.head.occlusion(found.working[rows], values))
-
-
-def _batch(snapshot: Snapshot, run: "TrainingRun") -> TrainingBatch:
-    node_limit = int(np.clip(_NODES_KEPT[run.plan.labelled] / len(run.plan.studied), 400, 6000))
-    return TrainingBatch.of(snapshot, run.plan.labels_of(snapshot), node_limit)
-
-
-def _corrupted_passes(run: "TrainingRun") -> list[list[TrainingBatch]]:
-    random, passes = np.random.default_rng(run.recipe.seed), []
-    for _ in range(_CORRUPTIONS):
-        windows = corrupted(run.windows_without_duplicates(), random)
-        snapshots = run.snapshots("Planting false transactions", windows=windows)
-        passes.append([_batch(snapshot, run) for snapshot in snapshots])
-    return passes
 
 
 def _epochs(run: "TrainingRun", task: str) -> Callable[[range], Iterable[int]]:

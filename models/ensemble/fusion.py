@@ -14,6 +14,17 @@ from eddywatch.models.registry import PATTERNS
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
+SCHEME_RATE = 0.01
+"""The share of fraud at which the fusion is fitted to planted schemes. The rate itself cancels out
+of a likelihood ratio, and only sets how high up the ranking the fit is best."""
+
+_UNFORESEEN_WEIGHT = 0.02
+"""For rarity alone. What is unforeseen then takes about a sixth of the budget at most."""
+
+_LEAST_RATIO = 0.12
+"""Over the budget's share, the likelihood ratio that an alert needs. Clean traffic then uses about
+a quarter of the budget."""
+
 # These three were set by hand on the simulator's traffic.
 _PATTERN_WEIGHT = 1.3  # a nat of a pattern's evidence, in nats of an anomaly's rarity
 _PATTERN_CREDIT = 2.7  # evidence counts in full up to its own rarity, and this many nats beyond
@@ -46,7 +57,7 @@ class FusedScores:
 
 @dataclass(frozen=True)
 class Logistic:
-    """The fusion with labels: a logistic regression on the signals, and a second way for patterns.
+    """A learned fusion: a logistic regression on the signals, and a second way for patterns.
 
     strength = softplus(bias + Σ weight (signal - mean)) + softplus(E - `_EVEN_ODDS_EVIDENCE`)
     """
@@ -62,11 +73,27 @@ class Logistic:
         Labels cannot speak for a kind of fraud that they never covered, as chargebacks do not cover
         laundering. So overwhelming evidence of a pattern is a second, separate way to be fraud.
         """
+        log_odds, drivers = self.log_odds(features)
+        unlabelled = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
+        strength = _softplus(log_odds) + unlabelled.amax(0)
+        return strength, drivers + patterns * unlabelled / strength
+
+    def as_ratio(
+        self, features: Tensor, patterns: Tensor, unforeseen: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same as log(1 + a likelihood ratio), given each signal's ratio for rarity alone."""
+        log_odds, drivers = self.log_odds(features)
+        prior = math.log(self.base_rate / (1 - self.base_rate))
+        foreseen = _bounded_exp(log_odds - prior)
+        others = unforeseen + _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE - prior) * (patterns > 0)
+        ratio = foreseen + _total(others)[0]
+        return ratio.log1p(), (drivers * foreseen + others * ratio.log1p()) / ratio
+
+    def log_odds(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The regression alone, and each signal's part in it."""
         means, weights = features.new_tensor([self.means, self.weights])[..., None]
         drivers = (features - means) * weights
-        unlabelled = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
-        strength = _softplus(_total(drivers)[0] + self.bias) + unlabelled.amax(0)
-        return strength, drivers + patterns * unlabelled / strength
+        return _total(drivers)[0] + self.bias, drivers
 
     def only(self, rows: list[int]) -> "Logistic":
         means, weights = ([each[row] for row in rows] for each in (self.means, self.weights))
@@ -82,14 +109,21 @@ class Logistic:
 class ScoreFusion:
     """The fusion of the detectors' signals into one score, 1 - exp(-strength).
 
+    With labels, `logistic` gives the strength, and the score is the probability of fraud.
+
     Without labels, let r = -log(the share of a signal's past that was as high). The vote is the
     sum of the r, where detectors that share a vote count once between them, and R is the same
-    rarity of the vote. With E the strongest pattern's evidence,
+    rarity of the vote. If schemes were `planted`, only the unsupervised detectors vote. With L the
+    log-likelihood ratio of a regression on all signals, and E each pattern's evidence,
+
+        score / (1 - score) = exp(L) + 0.02 (exp(R) - 1) + Σ 99 exp(E - 14.5)
+
+    A model with no detector that learns from schemes, or with under 1,000 transactions of history,
+    or of format 1, has fixed weights instead. With E the strongest pattern's evidence,
 
         strength = R - min(R, E) / 2 + E
 
-    so that 1 - score is about how often ordinary traffic looks this odd. With labels, `Logistic`
-    gives the strength, and the score is the probability of fraud.
+    Either way, ordinary traffic looks this odd about 1 - score of the time, or less.
 
     It never changes: `learned` gives the next one.
     """
@@ -98,15 +132,22 @@ class ScoreFusion:
     signal_ecdf: StreamingECDF
     vote_ecdf: StreamingECDF
     logistic: Logistic | None = None
+    planted: Logistic | None = None
 
     @classmethod
     def calibrated(
-        cls, signals: tuple[Signal, ...], raw: Tensor, logistic: Logistic | None
+        cls,
+        signals: tuple[Signal, ...],
+        raw: Tensor,
+        logistic: Logistic | None = None,
+        planted: Logistic | None = None,
     ) -> Self:
         """With these values [signals, transactions] as its past."""
         signal_ecdf = StreamingECDF.of(_finite(signals, raw))
-        votes = _votes(signals, -signal_ecdf.share_from(raw).log())
-        return cls(signals, signal_ecdf, StreamingECDF.of(votes.sum(0, keepdim=True)), logistic)
+        votes = _votes(signals, -signal_ecdf.share_from(raw).log(), bool(planted))
+        return cls(
+            signals, signal_ecdf, StreamingECDF.of(votes.sum(0, keepdim=True)), logistic, planted
+        )
 
     @classmethod
     def of(
@@ -114,25 +155,32 @@ class ScoreFusion:
         signals: tuple[Signal, ...],
         state: State,
         logistic: Logistic | None,
+        planted: Logistic | None,
         device: torch.device,
     ) -> Self:
         """With the past that `state` gave."""
         of_signals, of_vote = (StreamingECDF(state[key].to(device)) for key in ("signals", "vote"))
-        return cls(signals, of_signals, of_vote, logistic)
+        return cls(signals, of_signals, of_vote, logistic, planted)
 
     def __call__(self, values: dict[str, Tensor]) -> FusedScores:
         names = [each.name for each in self.signals]
         raw = _finite(self.signals, torch.stack([values[name] for name in names]))
         tail = self.signal_ecdf.share_from(raw)
-        votes = _votes(self.signals, -tail.log())
+        votes = _votes(self.signals, -tail.log(), bool(self.planted))
         vote = _total(votes)
         scores = dict(zip(names, 1 - tail, strict=True))
         patterns = self._pattern_evidence(raw, tail)
         strongest = patterns.amax(0)
-        if self.logistic:
-            strength, drivers = self.logistic(features_of(self.signals, raw).double(), patterns)
+        if self.logistic or self.planted:
+            features = features_of(self.signals, raw).double()
             are_odds = (each.name for each in self.signals if each.kind == "log_odds")
             scores |= {name: values[name].double().sigmoid() for name in are_odds}
+        if self.logistic:
+            strength, drivers = self.logistic(features, patterns)
+        elif self.planted:
+            rarity = -self.vote_ecdf.share_from(vote).log()
+            unforeseen = rarity.expm1() * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
+            strength, drivers = self.planted.as_ratio(features, patterns, unforeseen)
         else:
             rarity = -self.vote_ecdf.share_from(vote).log()
             # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
@@ -148,29 +196,39 @@ class ScoreFusion:
         """With more scores as part of its past: the `histogram` of their `raw` and their `vote`."""
         of_signals, of_vote = counts.split([len(self.signals), 1])
         ecdfs = self.signal_ecdf.learned(of_signals), self.vote_ecdf.learned(of_vote)
-        return type(self)(self.signals, *ecdfs, self.logistic)
+        return type(self)(self.signals, *ecdfs, self.logistic, self.planted)
 
     def only(self, signals: tuple[Signal, ...]) -> Self:
-        """Over some of its signals. The others count as if they were always ordinary."""
+        """Over some of its signals. The others count as if they were always ordinary.
+
+        Without most of what planted schemes taught, it has fixed weights.
+        """
         rows = [self.signals.index(each) for each in signals]
         ecdfs = StreamingECDF(self.signal_ecdf.counts[rows]), self.vote_ecdf
-        return type(self)(signals, *ecdfs, self.logistic and self.logistic.only(rows))
+        logistic, planted = (each and each.only(rows) for each in (self.logistic, self.planted))
+        if 2 * _taught_weight(signals, planted) < _taught_weight(self.signals, self.planted):
+            planted = None
+        return type(self)(signals, *ecdfs, logistic, planted)
 
     def least_strength(self, alert_share: float, times: float = 1) -> float:
         """What counts as real evidence, or so many times that.
 
-        With a budget of 1 in 1,000, a score must be rarer than 1 in 40,000. With labels, fraud
-        must be ten times as likely as usual.
+        With labels, fraud must be ten times as likely as usual. Without, and with a budget of 1 in
+        1,000, the likelihood ratio must be 120, or under fixed weights the rarity 1 in 40,000.
         """
         if self.logistic:
             return -math.log1p(-min(10 * times * self.logistic.base_rate, 0.5))
+        if self.planted:
+            return math.log(times * _LEAST_RATIO / min(max(alert_share, 1e-4), 0.1) + 1)
         return -math.log(max(alert_share / 40, 2e-5) / times)
 
     def state(self) -> State:
         return {"signals": self.signal_ecdf.counts, "vote": self.vote_ecdf.counts}
 
     def restored(self, state: State) -> Self:
-        return self.of(self.signals, state, self.logistic, self.vote_ecdf.counts.device)
+        return self.of(
+            self.signals, state, self.logistic, self.planted, self.vote_ecdf.counts.device
+        )
 
     def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
@@ -185,6 +243,11 @@ def features_of(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
     return raw.where(_are(signals, "log_odds", raw), raw.asinh())
 
 
+def _taught_weight(signals: tuple[Signal, ...], planted: Logistic | None) -> float:
+    weights = zip(signals, planted.weights, strict=True) if planted else ()
+    return sum(weight for signal, weight in weights if signal.kind == "log_odds")
+
+
 # torch's own sum and softplus round differently for a short batch, and a score must not.
 
 
@@ -196,12 +259,17 @@ def _softplus(values: Tensor) -> Tensor:
     return values.clamp(min=0) + (-values.abs()).exp_().log1p_()
 
 
+def _bounded_exp(values: Tensor) -> Tensor:
+    return values.clamp(-200, 200).exp_()
+
+
 def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:
     return torch.tensor([[each.kind == kind] for each in signals], device=raw.device)
 
 
-def _votes(signals: tuple[Signal, ...], rarity: Tensor) -> Tensor:
-    votes = [None if each.kind == "evidence" else each.vote or each.name for each in signals]
+def _votes(signals: tuple[Signal, ...], rarity: Tensor, is_taught: bool) -> Tensor:
+    kinds = ("anomaly",) if is_taught else ("anomaly", "log_odds")
+    votes = [each.vote or each.name if each.kind in kinds else None for each in signals]
     weights = [1 / votes.count(vote) if vote else 0.0 for vote in votes]
     return rarity * rarity.new_tensor(weights)[:, None]
 

@@ -25,7 +25,7 @@ class StaticAdapter(AccountDetector):
 
     def __init__(self, network: type[Detector], features: FeatureSet) -> None:
         super().__init__(features, self.Options())
-        self.name, self.needs_labels = network.name, network.supervised
+        self.name, self.learns_from_schemes = network.name, network.supervised
         self.kind = "log_odds" if network.supervised else "anomaly"
         # Only a detector that learns from labels sees the features that come from them.
         self._inputs = features.measured if network.supervised else features.account_behaviour
@@ -44,7 +44,7 @@ class StaticAdapter(AccountDetector):
         return SubgraphBatch.of_snapshot(inputs.snapshot, part).times(scale)
 
     def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:
-        parts = run.subgraphs.labelled if self.needs_labels else run.subgraphs.unlabelled
+        parts = run.subgraphs.labelled if self.learns_from_schemes else run.subgraphs.unlabelled
         if not parts:
             return False
         scale = run.scaler.matrix(self._inputs)

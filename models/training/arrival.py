@@ -1,6 +1,7 @@
 """Training the arrival pass, over the whole of a history."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -10,68 +11,105 @@ from eddywatch.models.arrival.ensemble import ArrivalEnsemble
 from eddywatch.models.arrival.examples import ArrivalExamples, tabulate
 from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
+from eddywatch.models.training.lessons import Course, Lessons
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows
-from eddywatch.models.training.stacking import stack
+from eddywatch.models.training.stacking import stack, stack_planted
 from eddywatch.stream.store.batch import Batch
 
-_UNLABELLED_ROWS = 100_000  # enough for the tails that a calibration remembers
+_UNLABELLED_ROWS = 150_000  # enough for the tails that a calibration remembers
+_TEACHING = Course(validates=False, share=1, payments=25_000, rows=1_000_000)
+_VALIDATION = Course(validates=True, share=0.25, payments=4_000, rows=200_000)
+_DRAWS = 2  # of a real transaction over all rounds, on average. More would have it learned by heart
+
+RowsOf: TypeAlias = Callable[[Batch], NDArray[np.float32]]
 
 
 class ArrivalTraining:
     """The training of the detectors that score on arrival, and of the fusion of their scores."""
 
     def __init__(
-        self, ensemble: ArrivalEnsemble, windows: Windows, recipe: Recipe, plan: Plan, track: Track
+        self,
+        ensemble: ArrivalEnsemble,
+        windows: Windows,
+        recipe: Recipe,
+        plan: Plan,
+        lessons: Lessons,
+        track: Track,
     ) -> None:
         self._ensemble, self._windows, self._recipe = ensemble, windows, recipe
-        self._plan, self._track = plan, track
+        self._plan, self._lessons, self._track = plan, lessons, track
+        self._random = np.random.default_rng(recipe.seed)
+        self._learns = len(ensemble.detectors) > len(ensemble.patterns)
+        takes_lessons = any(each.learns_from_schemes for each in ensemble.detectors.values())
+        self._takes_lessons = takes_lessons and not plan.labelled
 
     def fit(self) -> ScoreFusion:
-        """With labels, the fusion is fitted on windows that the detectors did not learn from."""
-        ensemble, labelled = self._ensemble, self._plan.labelled
-        if len(ensemble.detectors) > len(ensemble.patterns):
-            teaching, validation = self._sample(
-                "Training the arrival model",
-                lambda batch: tabulate(batch, ensemble.evidence(batch)),
-            )
-            self._examples = ArrivalExamples(
-                ensemble.patterns, teaching, validation, self._recipe.seed
-            )
-            for each in ensemble.detectors.values():
-                each.fit(self._examples)
-        earlier, later = self._sample("Calibrating the arrival pass", ensemble.score)
+        """The fusion is fitted on transactions that the detectors did not learn from."""
+        if self._learns:
+            self._fit_detectors()
+        task, signals = "Calibrating the arrival pass", self._ensemble.signals
+        if self._takes_lessons and self._lessons.can_fuse:
+            past = self._planted(task, self._ensemble.score, _VALIDATION)
+            planted = stack_planted(signals, past)
+            return ScoreFusion.calibrated(signals, past.rows[past.labels == 0].T, planted=planted)
+        earlier, later = self._sample(task, self._ensemble.score)
         past = later or earlier
         # Fraud is sampled more often than it occurs, and must not look common for that.
         is_typical = torch.rand(len(past.rows)) * past.weights.max() <= past.weights
-        logistic = stack(ensemble.signals, past) if labelled else None
-        return ScoreFusion.calibrated(ensemble.signals, past.rows[is_typical].T, logistic)
+        logistic = stack(signals, past) if self._plan.labelled else None
+        return ScoreFusion.calibrated(signals, past.rows[is_typical].T, logistic)
 
     def catch_up(self) -> None:
         """With labels, once every fusion is fixed."""
-        if len(self._ensemble.detectors) > len(self._ensemble.patterns):
-            for each in self._ensemble.detectors.values():
-                each.catch_up(self._examples)
+        for each in self._ensemble.detectors.values() if self._learns else ():
+            each.catch_up(self._examples)
 
-    def _sample(
-        self, task: str, rows_of: Callable[[Batch], NDArray[np.float32]]
-    ) -> tuple[LabelledRows, LabelledRows | None]:
+    def _fit_detectors(self) -> None:
+        task, ensemble = "Training the arrival model", self._ensemble
+
+        def rows_of(batch: Batch) -> NDArray[np.float32]:
+            return tabulate(batch, ensemble.evidence(batch))
+
+        if self._takes_lessons:
+            teaching, validation = self._planted(task, rows_of, _TEACHING), None
+        else:
+            teaching, validation = self._sample(task, rows_of)
+        self._examples = ArrivalExamples(ensemble.patterns, teaching, validation, self._recipe.seed)
+        for each in ensemble.detectors.values():
+            each.fit(self._examples)
+
+    def _sample(self, task: str, rows_of: RowsOf) -> tuple[LabelledRows, LabelledRows | None]:
         """One pass through a new store. Gives the rows that teach, and any that validate."""
-        plan, random = self._plan, np.random.default_rng(self._recipe.seed)
-        chances, parts = self._chances(), dict[bool, list[LabelledRows]]()
+        plan, chances, parts = self._plan, self._chances(), dict[bool, list[LabelledRows]]()
         windows = self._track(self._windows(), task, len(plan.indexes))
         for cut in self._recipe.cuts(windows, labelled=plan.labelled):
             labels = np.zeros(len(cut), np.int64)
             if plan.labelled:
                 labels = plan.targets(cut.index, cut.batch.transactions)
-            if len(rows := np.flatnonzero(random.random(len(cut)) < chances[labels])):
-                columns = rows_of(cut.batch.take(rows)), labels[rows], 1 / chances[labels[rows]]
-                validates = cut.index >= plan.validation_from
-                parts.setdefault(validates, []).append(
-                    LabelledRows(*map(torch.from_numpy, columns))
-                )
+            drawn = self._drawn(cut.batch, labels, chances, rows_of)
+            parts.setdefault(cut.index >= plan.validation_from, []).extend(drawn)
         later = LabelledRows.join(parts[True]) if plan.labelled else None
         return LabelledRows.join(parts[False]), later
+
+    def _planted(self, task: str, rows_of: RowsOf, course: Course) -> LabelledRows:
+        """The planted payments of some rounds, and a sample of the real ones."""
+        rounds, parts = self._lessons.in_blocks(course), list[LabelledRows]()
+        draws = min(_UNLABELLED_ROWS / self._plan.transactions, _DRAWS)
+        chances = np.array([min(draws / len(rounds), 1), 1, 0], np.float32)
+        for windows in self._track(rounds, task, len(rounds)):
+            for cut in self._recipe.cuts(windows, labelled=False):
+                labels = cut.batch.transactions["label"].astype(np.int64)
+                parts += self._drawn(cut.batch, labels, chances, rows_of)
+        return LabelledRows.join(parts)
+
+    def _drawn(
+        self, batch: Batch, labels: NDArray[np.int64], chances: NDArray[np.float32], rows_of: RowsOf
+    ) -> list[LabelledRows]:
+        if not len(rows := np.flatnonzero(self._random.random(len(batch)) < chances[labels])):
+            return []
+        columns = rows_of(batch.take(rows)), labels[rows], 1 / chances[labels[rows]]
+        return [LabelledRows(*map(torch.from_numpy, columns))]
 
     def _chances(self) -> NDArray[np.float32]:
         """That a row is sampled: for the labels 0 and 1, and last for -1."""

@@ -1,8 +1,9 @@
 """Training a whole model, through the same graph and the same detectors that serve it."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -19,10 +20,11 @@ from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.model import Model
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.arrival import ArrivalTraining
+from eddywatch.models.training.lessons import Course, Lessons
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.run import TrainingRun
-from eddywatch.models.training.stacking import stack
+from eddywatch.models.training.stacking import stack, stack_planted
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME
@@ -31,6 +33,8 @@ log = logging.getLogger(__name__)
 
 _CALIBRATION_WINDOWS = 100  # several times as many as a calibration remembers
 _LEAD_IN_WINDOWS = 2 * EDGE_LIFETIME  # for the detectors' state to settle before scores count
+_TEACHING = Course(validates=False, share=0.3, payments=10_000, rows=400_000)
+_VALIDATION = Course(validates=True, share=0.15, payments=3_000, rows=150_000)
 
 
 def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked) -> Model:
@@ -65,8 +69,9 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
     if plan.latest and not any(each.name == ArrivalModel.name for each in detectors):
         plan = plan.latest
     hops = max((each.hops for each in detectors if isinstance(each, AccountDetector)), default=0)
-    run, on_arrival = TrainingRun(windows, recipe, plan, track, hops), ArrivalEnsemble(detectors)
-    arrival = ArrivalTraining(on_arrival, windows, recipe, plan, track)
+    lessons, on_arrival = Lessons(windows, recipe, plan), ArrivalEnsemble(detectors)
+    run = TrainingRun(windows, recipe, plan, lessons, track, hops)
+    arrival = ArrivalTraining(on_arrival, windows, recipe, plan, lessons, track)
     labelled, latest = run.plan.labelled, run.plan.studied[-_CALIBRATION_WINDOWS:][0]
     with seeded(recipe.seed), torch.enable_grad():
         of_arrivals = arrival.fit() if on_arrival.detectors else None
@@ -75,13 +80,14 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         fusion, drift = _calibrate(detectors, run, run.plan.validation_from if labelled else latest)
         if of_arrivals and of_arrivals.logistic and not labelled:
             logistic = of_arrivals.logistic.among(of_arrivals.signals, fusion.signals)
-            fusion = replace(fusion, logistic=logistic)
+            fusion = replace(fusion, logistic=logistic, planted=None)
         ensemble = Ensemble(detectors, run.scaler)
         if plan.labelled:
             arrival.catch_up()
             for each in ensemble.of_window if labelled else ():
                 each.catch_up(samples[each.name], run)
-            passed = _signals("Taking histograms", detectors, run, latest)
+            snapshots = run.snapshots("Taking histograms", latest - _LEAD_IN_WINDOWS)
+            passed = _signals(snapshots, detectors, run, latest)
             settled = [part for _, _, part in passed if part is not None]
             drift = Drift.since(drift.signals, drift.features, settled)
     parts = ensemble, fusion, drift, of_arrivals
@@ -89,16 +95,30 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
 
 
 def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, list[Any]]:
-    """One pass, from which each detector of the window pass keeps what it needs."""
+    """The passes from which each detector of the window pass keeps what it needs."""
     ensemble = Ensemble(detectors, run.scaler)
     samples: dict[str, list[Any]] = {each.name: [] for each in ensemble.of_window}
+    taught = [each for each in ensemble.of_window if _takes_lessons(each, run)]
     for snapshot in run.snapshots("Building the graph"):
         run.subgraphs.take(snapshot)
+        if run.plan.labelled:
+            run.subgraphs.take_labelled(snapshot, run.labels_of(snapshot))
         inputs = ensemble.inputs(snapshot)
         for each in ensemble.of_window:
-            samples[each.name].append(each.sample(inputs, run))
+            if each not in taught:
+                samples[each.name].append(each.sample(inputs, run))
     run.scaler.fit(torch.cat([part.own() for part in run.subgraphs.unlabelled]))
+    rounds = run.planted("Planting schemes", _TEACHING) if taught else ()
+    for snapshot in chain.from_iterable(rounds):
+        run.subgraphs.take_labelled(snapshot, run.labels_of(snapshot))
+        inputs = ensemble.inputs(snapshot)
+        for each in taught:
+            samples[each.name].append(each.sample(inputs, run))
     return samples
+
+
+def _takes_lessons(detector: BaseDetector, run: TrainingRun) -> bool:
+    return detector.learns_from_schemes and not run.plan.labelled
 
 
 def _fit(
@@ -125,24 +145,31 @@ def _calibrate(
     plan, signals = run.plan, tuple(each.signal for each in detectors)
     limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
     past, labelled, for_drift = [], [], []
-    for snapshot, raw, sample in _signals("Calibrating", detectors, run, start):
+    snapshots = run.snapshots("Calibrating", start - _LEAD_IN_WINDOWS)
+    for snapshot, raw, sample in _signals(snapshots, detectors, run, start):
         past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
         if sample is not None:
             for_drift.append(sample)
         if plan.labelled:
             labelled.append(LabelledRows.drawn(raw.T, plan.labels_of(snapshot), limit))
     logistic = stack(signals, LabelledRows.join(labelled)) if plan.labelled else None
-    fusion = ScoreFusion.calibrated(signals, torch.cat(past, 1), logistic)
+    planted = None
+    if run.lessons.can_fuse and any(_takes_lessons(each, run) for each in detectors):
+        for snapshots in run.planted("Fusing the scores", _VALIDATION, start - _LEAD_IN_WINDOWS):
+            for snapshot, raw, _ in _signals(snapshots, detectors, run, start):
+                labelled.append(LabelledRows.drawn(raw.T, run.labels_of(snapshot), limit))
+        planted = stack_planted(signals, LabelledRows.join(labelled))
+    fusion = ScoreFusion.calibrated(signals, torch.cat(past, 1), logistic, planted)
     return fusion, Drift.since(signals, steady_features(run.recipe.features), for_drift)
 
 
 def _signals(
-    task: str, detectors: Sequence[BaseDetector], run: TrainingRun, start: int
+    snapshots: Iterable[Snapshot], detectors: Sequence[BaseDetector], run: TrainingRun, start: int
 ) -> Iterator[tuple[Snapshot, Tensor, Tensor | None]]:
     """Each snapshot from `start` on, its signals [detectors, new], and its sample for drift, if
     the detectors have settled."""
     ensemble, features = Ensemble(detectors, run.scaler), steady_features(run.recipe.features)
-    for count, snapshot in enumerate(run.snapshots(task, start - _LEAD_IN_WINDOWS)):
+    for count, snapshot in enumerate(snapshots):
         output = ensemble.score(snapshot)
         ensemble.advance(output)
         if snapshot.index >= start:

@@ -24,8 +24,9 @@ VALIDATION_SHARE = 15 / 85
 FEWEST_TO_TEACH, FEWEST_TO_VALIDATE = 10, 5
 """Of each class. With fewer, a model learns better without the labels."""
 
-MOST_WINDOWS = 1200
-"""The window pass learns from the last so many, and the arrival pass from all."""
+MOST_WINDOWS, MOST_PLANTED_WINDOWS = 1200, 200
+"""The window pass learns from the last so many, with labels and without, and the arrival pass from
+all."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Plan:
     fraud: int
     """The transactions to learn from. Without labels, all count as clean."""
 
+    transactions: int
     latest: "Plan | None" = None
     """The window pass's own, where the history has more windows than that can study."""
 
@@ -103,7 +105,8 @@ class Plan:
         """The plan for the windows with these counts, and why it has no labels, if they are few."""
         index, unknown, clean, fraud = np.array(counts).T
         end = indexes[-1] + 1
-        unlabelled = cls(indexes, False, False, end, end, int((unknown + clean + fraud).sum()), 0)
+        count = int((unknown + clean + fraud).sum())
+        unlabelled = cls(indexes, False, False, end, end, count, 0, count)
         if not use_labels:
             return unlabelled, None
         clean = unknown if only_fraud else clean
@@ -119,7 +122,7 @@ class Plan:
         later = index >= validation_from
         teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
         if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:
-            totals = int(clean.sum()), int(fraud.sum())
+            totals = int(clean.sum()), int(fraud.sum()), count
             return cls(indexes, True, only_fraud, validation_from, unsettled_from, *totals), None
         return unlabelled, (
             f"Of the rarer class there are {teach} to learn from and {validate} in the last windows"
@@ -133,7 +136,7 @@ class Plan:
 
     @property
     def studied(self) -> list[int]:
-        return self.indexes[-MOST_WINDOWS:]
+        return self.indexes[-(MOST_WINDOWS if self.labelled else MOST_PLANTED_WINDOWS) :]
 
     def spread(self, count: int) -> set[int]:
         """Up to this many training windows, evenly spaced and ending with the last."""

@@ -18,8 +18,11 @@ from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.store.memory import DEFAULT_CAPACITY, GraphMemory
 from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.store.store import BLOCK, GraphStore
+from eddywatch.stream.store.traffic import UNITS
 from eddywatch.stream.times import NEVER
-from eddywatch.stream.transactions import Window
+from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.typologies.planting import Planter
+from eddywatch.stream.typologies.scene import Typology
 
 Item = TypeVar("Item")
 Windows: TypeAlias = Callable[[], Iterable[Window]]
@@ -54,6 +57,7 @@ class Recipe:
         options: For any detector, by its name, the values of its `Options`.
         features: Those that the model is to read. Default: all.
         capacity: As in `GraphStore`.
+        left_out: The typologies that are not to be planted.
 
     Raises:
         EddywatchError: If it names a feature that the graph does not compute.
@@ -75,6 +79,7 @@ class Recipe:
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     features: FeatureSet = ALL_FEATURES
     capacity: int = DEFAULT_CAPACITY
+    left_out: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if unknown := self.features.unknown():
@@ -87,6 +92,11 @@ class Recipe:
         options = {"structuring": {"threshold": self.reporting_threshold}, **self.options}
         names = registry.expand(self.detectors)
         return [new_detector(name, self.features, options.get(name, {})) for name in names]
+
+    def planter(self, history: Transactions, typologies: Mapping[str, Typology]) -> Planter:
+        """A source of schemes that keep pace with its horizon."""
+        unit_us = self.memory.spans(self.window_us).horizon_us // UNITS
+        return Planter(history, typologies, unit_us, self.reporting_threshold)
 
     def cuts(
         self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER

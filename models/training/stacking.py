@@ -1,4 +1,4 @@
-"""Learning the score fusion from labels, on windows that the detectors were not trained on."""
+"""Learning the score fusion from labels or planted schemes, on rows that taught no detector."""
 
 from collections.abc import Container
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from eddywatch.models.base_detector import Signal
-from eddywatch.models.ensemble.fusion import Logistic, features_of
+from eddywatch.models.ensemble.fusion import SCHEME_RATE, Logistic, features_of
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import average_precision
 
@@ -24,23 +24,34 @@ def stack(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
     The weights are pulled towards equal shares for the primary detectors. One period's best
     weights are a poor guide to the next's, so the pull grows with the labels.
     """
-    columns = features_of(signals, examples.rows.T), examples.labels, examples.weights
-    x, y, w = (column.double().cpu() for column in columns)
-    means = x @ w / w.sum()
-    x = x - means[:, None]
+    x, y, w, means = _centred(signals, examples)
+    ridge = 10 + float(y @ w) / 4
     best = max(range(len(x)), key=lambda row: average_precision(y, x[row], w))
     primary = x.new_tensor([each.is_primary for each in signals])
-    slopes, bias = _fit(x, y, w, primary / primary.sum().clamp(min=1), range(len(x)))
+    slopes, bias = _fit(x, y, w, primary / primary.sum().clamp(min=1), range(len(x)), ridge)
     if average_precision(y, x[best], w) > average_precision(y, slopes @ x, w) + _CLEARLY_BETTER:
-        slopes, bias = _fit(x, y, w, torch.eye(len(x))[best].double(), [best])
+        slopes, bias = _fit(x, y, w, torch.eye(len(x))[best].double(), [best], ridge)
     return Logistic(means.tolist(), slopes.tolist(), bias, float(y @ w / w.sum()))
 
 
-def _fit(
-    x: Tensor, y: Tensor, w: Tensor, prior: Tensor, allowed: Container[int]
-) -> tuple[Tensor, float]:
-    ridge = 10 + float(y @ w) / 4
+def stack_planted(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
+    """The same from planted schemes. Those are many, and drawn afresh, so the pull is slight."""
+    x, y, w, means = _centred(signals, examples.with_fraud_share(SCHEME_RATE))
+    slopes, bias = _fit(x, y, w, torch.zeros(len(x)).double(), range(len(x)), ridge=1)
+    return Logistic(means.tolist(), slopes.tolist(), bias, SCHEME_RATE)
 
+
+def _centred(signals: tuple[Signal, ...], examples: LabelledRows) -> tuple[Tensor, ...]:
+    """The features [signals, rows] less their means, the labels, the weights, and the means."""
+    columns = features_of(signals, examples.rows.T), examples.labels, examples.weights
+    x, y, w = (column.double().cpu() for column in columns)
+    means = x @ w / w.sum()
+    return x - means[:, None], y, w, means
+
+
+def _fit(
+    x: Tensor, y: Tensor, w: Tensor, prior: Tensor, allowed: Container[int], ridge: float
+) -> tuple[Tensor, float]:
     def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         slopes, bias = torch.from_numpy(point[:-1]), point[-1]
         logits = slopes @ x + bias

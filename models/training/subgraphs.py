@@ -45,8 +45,10 @@ class SubgraphSamples:
         if snapshot.index in self._chosen[False] or not self.unlabelled:
             targets = torch.randperm(len(snapshot.touched))[:_TARGETS].to(snapshot.keys.device)
             self.unlabelled.append(self._part(snapshot, targets))
-        if snapshot.index in self._chosen[True] and self._plan.labelled:
-            labels = account_labels(snapshot, self._plan.labels_of(snapshot))
+
+    def take_labelled(self, snapshot: Snapshot, labels: Tensor) -> None:
+        if snapshot.index in self._chosen[True]:
+            labels = account_labels(snapshot, labels)
             targets, _ = stratified(labels, _TARGETS)
             self._labelled.append(replace(self._part(snapshot, targets), y=labels[targets]))
 

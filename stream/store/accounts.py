@@ -31,6 +31,9 @@ ACCOUNT = [
     ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
     ("novel", "f4", (2, 2, len(HALF_LIVES_US) - DAY)),
     ("circle", "u2", 2 * _CIRCLE),  # 16 bits of each of its latest counterparties' keys, or 0
+    ("novel_us", "i8", 2),  # the time of its latest first contact, or 0
+    ("novel_amount", "f4", 2),
+    ("largest", "f4", 2),  # halving in a month
     ("fraud", "f4", (2, 2)),  # halving in a week, and in a month
     ("hours", "f4", 2),  # the sum of its times of day, as points on a circle
 ]
@@ -56,12 +59,14 @@ def record_accounts(
             party = own.receiver if role else own.sender
             _age(account, party, edge.ts_us, pace)
             _compare(account, party, role, own.amount, hour)
+            _compare_with_latest(account, party, role, edge, own.amount)
             _add(account, party, role, edge, own.amount, hour)
             if not role:
                 for place in range(2 * _CIRCLE):
                     circle[place] = account.circle[place]
             elif edge.novel:
                 edge.acquainted = _overlap(circle, account.circle)
+            own.novel, own.acquainted = edge.novel, edge.acquainted
             _meet(account, role, edge.ends[1 - role])
             edge.age_s[role] = max(edge.ts_us - account.born_us, 0) / SECOND_US
             for side in range(2):
@@ -115,6 +120,7 @@ def _age(account: Record, party: Record, ts_us: int, pace: float) -> None:
                 account.fraud[role, scale - WEEK] *= left
             if scale == MONTH:
                 account.hours[role] *= left
+                account.largest[role] *= left
                 for power in range(3):
                     account.moments[role, power] *= exactly_left
 
@@ -133,6 +139,24 @@ def _compare(
     party.unusual_amount = (log_amount - mean) / math.sqrt(variance) * count / (count + 1)
     dealings = account.sums[COUNT, 0, MONTH] + account.sums[COUNT, 1, MONTH]
     party.usual_hour = (account.hours[0] * hour[0] + account.hours[1] * hour[1]) / (dealings + 1)
+
+
+@inlined
+def _compare_with_latest(
+    account: Record, party: Record, role: int, edge: Record, log_amount: float
+) -> None:
+    """The transaction against the account's largest and its latest first contacts, which it may
+    then replace."""
+    for side in range(2):
+        party.above_largest[side] = log_amount - math.log1p(account.largest[side])
+        party.above_novel[side] = party.since_novel[side] = math.nan
+        if account.novel_us[side]:
+            party.above_novel[side] = log_amount - account.novel_amount[side]
+            party.since_novel[side] = min(edge.ts_us - account.novel_us[side], MONTH_US) / SECOND_US
+    if edge.amount > account.largest[role]:
+        account.largest[role] = edge.amount
+    if edge.novel:
+        account.novel_us[role], account.novel_amount[role] = edge.ts_us, log_amount
 
 
 @inlined
@@ -159,6 +183,9 @@ def _add(
         account.moments[role, 2] += log_amount * log_amount
     for side in range(2):
         account.hours[side] += hour[side]
+        sums, first_contacts = account.sums, account.novel[0, side, MONTH - DAY]
+        party.novel_share[side] = first_contacts / sums[COUNT, side, MONTH]
+        party.share_of_day[side] = abs(edge.amount) / sums[VOLUME, side, DAY]
         for scale in range(2):
             party.fraud[side, scale] = account.fraud[side, scale]
         for kind in range(3):

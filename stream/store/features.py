@@ -36,6 +36,13 @@ _OF_PARTY = {
         [f"novel_{n}_{s}" for n in (*_SUMS[COUNT], *_SUMS[VOLUME]) for s in SCALES[DAY:]],
     ),
     "usual": ((2,), ["usual_paid", "usual_earned"]),
+    # This amount against its largest, and against its latest first contact, with the time since.
+    **{
+        name: ((2,), [f"{name}_{role}" for role in _SUMS[VOLUME]])
+        for name in ("above_largest", "above_novel", "since_novel")
+    },
+    "novel_share": ((2,), [f"novel_share_{role}" for role in _SUMS[COUNT]]),  # in about a month
+    "share_of_day": ((2,), [f"share_of_day_{role}" for role in _SUMS[VOLUME]]),  # this amount's
     **{name: ((), [name]) for name in ("unusual_amount", "usual_hour", "pause_s", "age_s")},
 }
 _OF_TRANSACTION = (
@@ -44,6 +51,8 @@ _OF_TRANSACTION = (
     "self_transfer",
     "hour",
     "weekday",
+    "novel",
+    "acquainted",
     "pair_count",
     "reverse_count",
     "pair_usual",

@@ -26,7 +26,7 @@ LARGE = 100
 @dataclass
 class ToyModel:
     id: str
-    supervised, memory, scores_on_arrival = False, None, True
+    supervised, is_self_taught, memory, scores_on_arrival = False, False, None, True
 
     def save(self, folder):
         folder.mkdir()
@@ -143,7 +143,7 @@ class ToyEngine:
     def finish(self, alerted=None):
         held, self.warm_up = self.warm_up.unscored, WarmUp()
         if held and not self.model:
-            self.rollout.begin_with(ToyModel(secrets.token_hex(4)), len(held))
+            self.rollout.begin_with(ToyModel(secrets.token_hex(4)), len(held), 0)
         return [result for each in held for result in self.push(each, alerted)]
 
     def _later(self, value):

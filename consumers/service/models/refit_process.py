@@ -27,7 +27,6 @@ from eddywatch.stream.errors import EddywatchError
 if TYPE_CHECKING:
     from eddywatch.models.model import Model
 
-MOST_RECORDS, MOST_WINDOWS = 2_000_000, 400
 MOST_MEMORY_SHARE = 0.9
 _WATCH_EVERY_S = 0.1
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -85,8 +84,9 @@ class RefitProcess:
 
 def refit(job: RefitJob) -> "Model":
     """Without labels: those that a service gets are mostly on its own alerts, or still to come."""
+    from eddywatch.consumers.engine.refitting import MOST_TRANSACTIONS
     from eddywatch.consumers.engine.setup import recipe_of
-    from eddywatch.consumers.engine.warm_up import progress_of
+    from eddywatch.consumers.engine.warm_up import ENOUGH_TRANSACTIONS
     from eddywatch.consumers.kafka.topic_history import TopicHistory
     from eddywatch.models.training.fitting import train
     from eddywatch.models.training.plan import Plan
@@ -95,11 +95,11 @@ def refit(job: RefitJob) -> "Model":
     start = job.settings.start_from.replace("latest", "earliest")
     changes = {"ignore_labels": True, "device": "cpu", "start_from": start}
     settings = job.settings.model_copy(update=changes)
-    with TopicHistory(settings, ends=job.offsets, most=MOST_RECORDS) as history:
+    with TopicHistory(settings, ends=job.offsets, most=MOST_TRANSACTIONS) as history:
         whole = range(history.whole_from_us // job.window_us + 1, job.last_window + 1)
         sizes = {w.index: len(w.transactions) for w in history.windows(job.window_us)}
-        chosen = set([index for index in sizes if index in whole][-MOST_WINDOWS:])
-        if progress_of(len(chosen), count := sum(sizes[index] for index in chosen)) < 1:
+        chosen = {index for index in sizes if index in whole}
+        if (count := sum(sizes[index] for index in chosen)) < ENOUGH_TRANSACTIONS:
             raise EddywatchError(
                 f"{settings.transactions_topic} gave {count:,} transactions in {len(chosen)} whole"
                 " windows, which is less than a warm-up takes. Check the topic's retention."

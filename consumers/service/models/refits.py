@@ -5,18 +5,16 @@ from collections.abc import Callable
 
 from eddywatch.consumers.engine.rollout import Rollout
 from eddywatch.consumers.engine.setup import load_model, with_memory_of
-from eddywatch.consumers.engine.warm_up import ENOUGH_WINDOWS
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProcess
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, format_duration
+from eddywatch.stream.times import HOUR_US, format_duration
 
-DEFAULT_EVERY_US = 7 * DAY_US
-DEFAULT_REST_US = 10 * MINUTE_US
-"""By the clock, since short windows or a backlog would otherwise keep a core training."""
+RETRY_WINDOWS, MOST_RETRY_WINDOWS = 20, 1000
+"""After a failure. The wait doubles with each."""
 
 TIME_LIMIT_US = 6 * HOUR_US
 """Far more than the largest refit needs. One that hangs, or gets no CPU, would otherwise hold its
@@ -26,17 +24,14 @@ logger = logging.getLogger(__name__)
 
 
 class Refits:
-    """The schedule of refits. It counts the rollout's windows, so it goes on across restarts."""
+    """The service's refits, each in a process of its own, on the engine's `RefitSchedule`."""
 
     def __init__(self, settings: Settings, metrics: Metrics, now_us: Callable[[], int]) -> None:
         self._settings, self._outcomes, self._now_us = settings, metrics.models.refits, now_us
-        given_us = settings.refit_every
-        self._every_us = DEFAULT_EVERY_US if given_us is None else given_us
-        self._rest_us = DEFAULT_REST_US if given_us is None else 0
         self._process: RefitProcess | None = None
-        self._started_us = self._ended_us = now_us()
+        self._started_us = now_us()
         self._failures = 0
-        self._not_before = 0  # in windows, like the rollout's age
+        self._not_before = 0  # in the schedule's windows
 
     def __call__(self, pipeline: Pipeline) -> Model | None:
         """Never waits. Gives a model once, when it has just been trained."""
@@ -52,9 +47,9 @@ class Refits:
                 self._process = RefitProcess(RefitJob(settings, window_us, offsets, through))
         except (EddywatchError, OSError) as error:
             logger.error("The refit failed, and the model from before goes on: %s", error)
-            pause = min(ENOUGH_WINDOWS << self._failures, self._interval(rollout, window_us))
+            pause = min(RETRY_WINDOWS << self._failures, MOST_RETRY_WINDOWS)
             self._failures += 1
-            self._end("failed", rollout.age + pause)
+            self._end("failed", rollout.schedule.windows + pause)
         return None
 
     def close(self) -> None:
@@ -72,22 +67,18 @@ class Refits:
             return None
         model, self._failures = load_model(folder, self._settings, window_us), 0
         logger.info("The refit has trained model %s", model.id)
-        self._end("trained", rollout.age + ENOUGH_WINDOWS)
+        self._end("trained", rollout.schedule.windows + 1)
         return model
 
     def _end(self, outcome: str, not_before: int) -> None:
         self.close()
         self._outcomes.labels(outcome).inc()
-        self._ended_us, self._not_before = self._now_us(), not_before
+        self._not_before = not_before
 
     def _is_due(self, rollout: Rollout, window_us: int) -> bool:
         """A model that was trained with labels is never replaced by one that was not."""
         newest = rollout.desired.model or rollout.alerting
-        if self._settings.model or not self._every_us or not newest or newest.supervised:
+        if self._settings.model or not newest or newest.supervised:
             return False
-        due_at = max(rollout.desired_at + self._interval(rollout, window_us), self._not_before)
-        return rollout.age >= due_at and abs(self._now_us() - self._ended_us) >= self._rest_us
-
-    def _interval(self, rollout: Rollout, window_us: int) -> int:
-        """At first as long as the stream was then, so each model sees twice what the last did."""
-        return max(min(rollout.desired_at, self._every_us // window_us), ENOUGH_WINDOWS)
+        is_due = rollout.schedule.is_due(self._settings.refit_every, window_us)
+        return is_due and rollout.schedule.windows >= self._not_before

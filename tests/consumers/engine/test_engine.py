@@ -40,15 +40,18 @@ def test_a_cold_start_holds_twenty_windows_then_scores_them_all(village):
     pushes, progress = zip(
         *((engine.push(each), engine.warm_up_progress) for each in windows), strict=True
     )
-    assert [len(results) for results in pushes] == [0] * 19 + [20] + [1] * 4
+    last = int(np.cumsum([len(each.transactions) for each in windows]).searchsorted(3000))
+    assert [*map(len, pushes)] == [0] * last + [last + 1] + [1] * (len(windows) - last - 1)
     assert list(progress) == sorted(progress)
-    assert 0 < progress[0] < progress[18] < progress[19] == 1
-    assert {alert["warm_up"] for alert in alerts_of(pushes[19])} == {True}
-    assert {alert["warm_up"] for results in pushes[20:] for alert in alerts_of(results)} == {False}
+    assert 0 < progress[0] < progress[last - 1] < progress[last] == 1
+    assert {alert["warm_up"] for alert in alerts_of(pushes[last])} == {True}
+    assert {alert["warm_up"] for results in pushes[last + 1 :] for alert in alerts_of(results)} == {
+        False
+    }
 
 
-def test_a_flood_ends_the_warm_up_early(monkeypatch, village):
-    monkeypatch.setattr(warm_up, "PLENTY_OF_TRANSACTIONS", len(village[0][0].transactions) + 1)
+def test_the_warm_up_counts_transactions_and_not_windows(monkeypatch, village):
+    monkeypatch.setattr(warm_up, "ENOUGH_TRANSACTIONS", len(village[0][0].transactions) + 1)
     engine = engine_for(**QUICK)
     assert [len(engine.push(window)) for window in village[0][:2]] == [0, 2]
 

@@ -226,7 +226,7 @@ def test_primed_windows_do_not_bring_a_refit_nearer(days, plain):
     for _ in range(3):
         engine.prime(next(days))
     engine.push(next(days))
-    assert (engine.rollout.desired_at, engine.rollout.age) == (3, 4)
+    assert (engine.rollout.schedule.windows_then, engine.rollout.schedule.windows) == (3, 4)
 
 
 def test_a_model_whose_scores_are_not_finite_never_takes_over(days, plain, other):

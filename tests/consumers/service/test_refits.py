@@ -18,19 +18,25 @@ from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProc
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.store.memory import GraphMemory
-from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
+from eddywatch.stream.times import DAY_US, HOUR_US
 from tests.consumers.rig import START_S, until
 from tests.consumers.toys import WINDOW_US, ToyModel
+
+PER_WINDOW = 1000
 
 
 class Stream:
     """Hourly windows after a warm-up of twenty. A refit takes one."""
 
-    def __init__(self, monkeypatch, fails=False, real_us=HOUR_US, **settings):
+    def __init__(self, monkeypatch, fails=False, **settings):
         self.rollout, self.started, self._fails = Rollout(), [], fails
-        self.rollout.begin_with(ToyModel("cold"), 20)
+        self.rollout.begin_with(ToyModel("cold"), 20, 20 * PER_WINDOW)
         self.metrics = Metrics((), (), Health(1, int))
-        self._arguments = Settings(**settings), self.metrics, lambda: self.rollout.age * real_us
+        self._arguments = (
+            Settings(**settings),
+            self.metrics,
+            lambda: self.rollout.schedule.windows * HOUR_US,
+        )
         monkeypatch.setattr(refits, "RefitProcess", self._start)
         monkeypatch.setattr(refits, "load_model", lambda name, *_: ToyModel(name))
 
@@ -42,10 +48,10 @@ class Stream:
             buffer=SimpleNamespace(window_us=HOUR_US, closed=0),
             entry=SimpleNamespace(offsets={}),
         )
-        while self.rollout.age < age:
+        while self.rollout.schedule.windows < age:
             if model := refit(pipeline):
                 self.rollout.desire(DesiredModels(model))
-            self.rollout.age += 1
+            self.rollout.schedule.count(PER_WINDOW, is_new_window=True)
         return self.started
 
     def count(self, outcome):
@@ -54,14 +60,14 @@ class Stream:
         )
 
     def _start(self, job):
-        self.started.append(self.rollout.age)
+        self.started.append(self.rollout.schedule.windows)
         self.job = job
         return SimpleNamespace(result=self._result, close=int)
 
     def _result(self):
         if self._fails:
             raise EddywatchError("No luck.")
-        return f"at {self.rollout.age}"
+        return f"at {self.rollout.schedule.windows}"
 
 
 def test_a_refit_trains_with_the_memory_in_force(monkeypatch):
@@ -71,7 +77,7 @@ def test_a_refit_trains_with_the_memory_in_force(monkeypatch):
     assert (stream.job.settings.account_memory, stream.job.settings.pair_memory) == (30, 15)
 
 
-def test_refits_come_ever_later_up_to_a_week_also_across_restarts(monkeypatch):
+def test_refits_come_ever_later_also_across_restarts(monkeypatch):
     stream = Stream(monkeypatch)
     for age in 30, 100, 400:
         stream.until(age)
@@ -81,24 +87,20 @@ def test_refits_come_ever_later_up_to_a_week_also_across_restarts(monkeypatch):
 
 def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplog):
     stream = Stream(monkeypatch, fails=True)
-    stream.rollout.desired_at = 100
-    assert stream.until(500) == [200, 221, 262, 343, 444]
+    assert stream.until(500) == [40, 61, 102, 183, 344]
     assert (stream.count("trained"), stream.count("failed")) == (0, 5)
     assert "goes on: No luck." in caplog.text
 
 
 def test_a_refit_that_does_not_end_is_ended_and_tried_again(monkeypatch, caplog):
     stream, closed = Stream(monkeypatch), []
-    hung = SimpleNamespace(result=lambda: None, close=lambda: closed.append(stream.rollout.age))
+    hung = SimpleNamespace(
+        result=lambda: None, close=lambda: closed.append(stream.rollout.schedule.windows)
+    )
     monkeypatch.setattr(refits, "RefitProcess", lambda job: hung)
     stream.until(80)
     assert (closed, stream.count("failed")) == ([47, 74], 2)
     assert "did not end within 6h" in caplog.text
-
-
-def test_only_the_default_waits_for_the_clock(monkeypatch):
-    assert Stream(monkeypatch, real_us=SECOND_US).until(700) == [600]
-    assert Stream(monkeypatch, real_us=0, refit_every="1h").until(90) == [40, 61, 82]
 
 
 def test_there_is_none_when_turned_off_or_with_a_model_or_after_one_with_labels(monkeypatch):

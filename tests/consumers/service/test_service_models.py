@@ -47,11 +47,10 @@ def test_a_shadow_takes_over_a_bad_file_is_refused_and_the_old_model_comes_back(
     assert len({each["alert_id"] for each in alerts}) == len(alerts)
 
 
-def test_a_cold_start_refits_itself_and_the_new_model_outlives_a_restart(rig, serving, monkeypatch):
-    monkeypatch.setattr("eddywatch.consumers.service.models.refits.ENOUGH_WINDOWS", 5)
+def test_a_cold_start_refits_itself_and_the_new_model_outlives_a_restart(rig, serving):
     cold = {"window": "1d", "detectors": "dominant,patterns"}
-    with serving(**cold, refit_every="1d") as served:
-        served.score(days=25)
+    with serving(**cold) as served:
+        served.score(days=30)
         until(lambda: not served.value("shadow_model_info", model="none"), timeout_s=300)
         assert served.value("refits_total", outcome="trained") == 1
     with serving(**cold, refit_every="0s") as served:

@@ -185,8 +185,7 @@ def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_t
 def test_the_real_engine_alerts_as_if_nothing_had_happened(
     seed, tmp_path, short_trials, short_look_ahead, monkeypatch
 ):
-    monkeypatch.setattr(warm_up, "ENOUGH_WINDOWS", 3)
-    monkeypatch.setattr(warm_up, "ENOUGH_TRANSACTIONS", 1)
+    monkeypatch.setattr(warm_up, "ENOUGH_TRANSACTIONS", 30)
     story = small_story(seed)
     changes_model = bool(story.offered(FIRST * DAY_US).model)
     damage_rate = 0 if changes_model else 0.1  # a model that is lost cannot score the same again

@@ -8,7 +8,6 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from eddywatch.models.arrival.model import ArrivalModel
-from eddywatch.models.arrival.rarity import ODD_WAYS, TailRarity
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
@@ -140,12 +139,19 @@ def test_a_model_scores_on_arrival_if_any_of_its_detectors_does(
 
 
 def test_it_reads_its_features_by_name(plain_model, unseen):
-    detector = detector_of(plain_model)
-    weights, before = detector.weights(), detector.score(unseen, {})
-    assert weights["features"] == (*ODD_WAYS,)
-    backwards = {name: each[::-1] for name, each in weights["rarity"].items()}
-    detector.load(weights | {"features": [*ODD_WAYS][::-1], "rarity": backwards}, None)
-    np.testing.assert_allclose(detector.score(unseen, {}), before, rtol=1e-6)
+    detector, evidence = (
+        detector_of(plain_model),
+        plain_model.arrival_scorer().ensemble.evidence(unseen),
+    )
+    weights, before = detector.weights(), detector.score(unseen, evidence)
+    other = {"sender": "receiver", "receiver": "sender", "transaction": "transaction"}
+    names = [
+        f"{other[party]}.{name}" for party, name in (n.split(".") for n in weights["features"])
+    ]
+    detector.load(weights | {"features": names}, None)
+    swapped = unseen.features.copy()
+    swapped["sender"], swapped["receiver"] = unseen.features["receiver"], unseen.features["sender"]
+    assert detector.score(replace(unseen, features=swapped), evidence).tolist() == before.tolist()
 
 
 def test_one_that_reads_an_unknown_feature_is_refused_by_name(labelled_model):
@@ -162,17 +168,3 @@ def test_a_detector_that_gives_the_wrong_shape_is_named(plain_model, unseen, mon
     monkeypatch.setattr(ArrivalModel, "score", lambda *_: given)
     with pytest.raises(EddywatchError, match=r"arrival must give a NumPy array of shape \[2\]"):
         strengths(plain_model, unseen.take(np.arange(2)))
-
-
-def test_rarity_is_minus_the_log_of_the_share_that_was_as_far_out():
-    history = np.linspace(0, 1, 100_001, dtype=np.float32)[:, None].repeat(2, 1)
-    rarity = TailRarity.fit(history, np.float32([1, -1]))
-    shares = np.float32([0.9, 0.1, 0.01, 0.001])
-    found = rarity(np.stack([1 - shares, shares], 1))
-    np.testing.assert_allclose(found, -np.log([shares, shares]).T, atol=np.log(2) / 4)
-
-
-def test_an_unknown_value_is_never_rare_nor_is_one_that_all_share():
-    history = np.float32([[np.nan, 1, 0], [np.nan, 2, 0], [np.nan, np.nan, 0]] * 100)
-    rarity = TailRarity.fit(history, np.float32([1, -1, 1]))
-    assert rarity(np.float32([[np.nan, np.nan, 0]])).tolist() == [[0, 0, 0]]

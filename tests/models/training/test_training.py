@@ -7,7 +7,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from eddywatch.models.dyngcn import ReceptiveField
 from eddywatch.models.dyngcn.batches import TrainingBatch
-from eddywatch.models.dyngcn.corruption import corrupted
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
@@ -35,9 +34,11 @@ def with_labels(windows, change):
     ]
 
 
-def test_without_labels_dyngcn_learns_to_tell_false_transactions_from_real(village, plain_model):
-    labels, scores = unseen(plain_model, list(corrupted(village[0], np.random.default_rng(99))))
-    assert roc_auc_score(labels, scores["dyngcn"]) > 0.7
+def test_without_labels_planted_schemes_teach_the_detectors_to_find_fraud(village, plain_model):
+    labels, scores = unseen(plain_model, village[0])
+    for name in "arrival", "dyngcn", "csgnn":
+        assert roc_auc_score(labels, scores[name]) > 0.7, name
+    assert average_precision_score(labels, scores["fused"]) > 10 * labels.mean()
 
 
 def test_with_labels_the_supervised_detectors_and_their_fusion_find_fraud(village, labelled_model):
@@ -79,14 +80,6 @@ def test_training_on_either_device_gives_a_model_for_the_cpu(village, device):
     recipe = replace(recipe, descent=replace(recipe.descent, epochs=1))
     model = train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=True))
     assert set(run(engine_for(model), windows[:1])[0].detectors) == set(recipe.detectors)
-
-
-def test_corruption_changes_what_it_labels_and_nothing_else(village):
-    real = village[0][0].transactions
-    (false,) = (each.transactions for each in corrupted(village[0][:1], np.random.default_rng(0)))
-    before = {record["id"]: record for record in real.records()}
-    assert [record != before[record["id"]] for record in false.records()] == list(false["label"])
-    assert 0.05 < false["label"].mean() < 0.25
 
 
 def test_a_large_window_is_sampled_and_keeps_its_fraud(village):

@@ -1,0 +1,71 @@
+"""One scheme of a typology, fitted to a stream."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.typologies.background import Background, Floats, Ints
+from eddywatch.stream.typologies.evasions import EVASIONS
+from eddywatch.stream.typologies.scene import Scene, Typology
+
+NO_EVASION = "none"
+_EVASIVE_SHARE = 0.4
+_IN_RHYTHM_SHARE = 0.8  # the others keep no hours, as a script or a thief abroad does
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A scheme's payments in time order, as columns like a `Background`'s."""
+
+    typology: str
+    evasion: str
+    ends: Ints
+    amount: Floats
+    ts_us: Ints
+    is_cover: NDArray[np.bool_]
+
+    @classmethod
+    def drawn(
+        cls,
+        rng: Generator,
+        background: Background,
+        typologies: Mapping[str, Typology],
+        start_us: int,
+        until_us: int | None = None,
+    ) -> Self:
+        """One of any of these typologies that begins about then.
+
+        With `until_us`, it is brought forward so as to end by then, and hurried if it must be.
+        """
+        typology, scene = str(rng.choice([*typologies])), Scene(rng, background, start_us)
+        evasion = str(rng.choice([*EVASIONS])) if scene.chance(_EVASIVE_SHARE) else NO_EVASION
+        legs = sorted(typologies[typology](scene), key=attrgetter("at"))
+        if not legs:
+            raise EddywatchError(f"The typology {typology} gave no payments.")
+        if evasion != NO_EVASION:
+            legs = sorted(EVASIONS[evasion](scene, legs), key=attrgetter("at"))
+        src, dst, amount, at, is_cover = map(np.array, zip(*legs, strict=True))
+
+        offset_us = (at - at[0]) * float(background.unit_us)
+        if until_us is not None:
+            room_us = until_us - background.ts_us[0]
+            offset_us *= min(room_us * rng.uniform(0.3, 0.9) / max(offset_us[-1], 1), 1)
+            if start_us + offset_us[-1] > until_us:
+                start_us = int(rng.uniform(background.ts_us[0], until_us - offset_us[-1]))
+        ts_us = start_us + offset_us
+        if scene.chance(_IN_RHYTHM_SHARE):
+            ts_us = background.in_rhythm(ts_us)
+        ts_us = background.on_the_clock(ts_us.clip(background.ts_us[0], until_us))
+
+        amount = np.maximum(amount.round(2), min(background.amounts[0], 0.01))
+        amount[rng.random(len(amount)) < background.share_without_amount] = np.nan
+        return cls(typology, evasion, np.stack([src, dst]), amount, ts_us, is_cover)
+
+    def __len__(self) -> int:
+        return len(self.ts_us)
