@@ -58,6 +58,8 @@ def upgrade_model(state: State) -> State:
         "logistic": state["logistic"],
         "planted": None,
         "arrival": None,
+        "fingerprint": None,
+        "refit_of": None,
         "drift": {"features": _DRIFT_FEATURES_1.split(), "edges": edges, "trained": trained},
     }
 

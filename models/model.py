@@ -10,6 +10,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from eddywatch.models import registry
@@ -20,6 +21,7 @@ from eddywatch.models.base_detector import BaseDetector, Signal
 from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.ensemble.ensemble import Ensemble, new_detector
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
+from eddywatch.models.fingerprint import Fingerprint
 from eddywatch.models.migration import upgrade_model
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.timing import Timer, untimed
@@ -27,6 +29,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import FeatureSet
 from eddywatch.stream.state import State, pack, unpack
 from eddywatch.stream.store.memory import GraphMemory
+from eddywatch.stream.transactions import Transactions
 
 FORMAT = 2
 FILE_NAME = "model.safetensors"
@@ -67,8 +70,9 @@ class Model:
         window_us: int,
         label_delay_us: int,
         memory: GraphMemory | None,
+        fingerprint: Fingerprint | None = None,
     ) -> Self:
-        """`arrival` is the arrival pass's fusion."""
+        """`arrival` is the arrival pass's fusion, and `fingerprint` that of its history."""
         detectors = {
             name: {"options": each.options.model_dump(mode="json"), "weights": each.weights()}
             for name, each in ensemble.detectors.items()
@@ -84,6 +88,8 @@ class Model:
             **_saved(fusion),
             "arrival": arrival and _saved(arrival),
             "drift": {"features": drift.features, "edges": drift.edges, "trained": drift.trained},
+            "fingerprint": fingerprint and vars(fingerprint),
+            "refit_of": None,
         }
         return cls(pack(state))
 
@@ -159,12 +165,22 @@ class Model:
     @property
     def is_self_taught(self) -> bool:
         """Whether planted schemes taught it in place of labels."""
-        return self._state["planted"] is not None
+        return self._state["planted"] is not None and not self.supervised
+
+    @property
+    def refit_of(self) -> str | None:
+        """If it is a refit, the id of the model that it was trained to replace."""
+        return self._state["refit_of"]
 
     @property
     def scores_on_arrival(self) -> bool:
         """If not, it scores only when windows close, as a model of format 1 does."""
         return self._state["arrival"] is not None
+
+    def was_trained_on(self, transactions: Transactions) -> NDArray[np.bool_]:
+        """[transactions]: whether each was in its history. A model of format 1 knows of none."""
+        known = self._fingerprint
+        return known.has(transactions) if known else np.zeros(len(transactions), np.bool_)
 
     def options_of(self, detector: str) -> dict[str, Any]:
         return self._state["detectors"][detector]["options"]
@@ -197,7 +213,10 @@ class Model:
         arrival, on_arrival = self.arrival_scorer(), ArrivalEnsemble(kept).signals
         of_arrivals = arrival.fusion.only(on_arrival) if arrival and on_arrival else None
         parts = Ensemble(kept, ensemble.scaler), fusion, drift.only(signals), of_arrivals
-        return self.of(*parts, self.window_us, self.label_delay_us, self.memory)
+        return self.of(*parts, self.window_us, self.label_delay_us, self.memory, self._fingerprint)
+
+    def as_refit_of(self, model_id: str) -> "Model":
+        return Model(pack(self._state | {"refit_of": model_id}))
 
     def with_options(self, detector: str, **options: object) -> "Model":
         """The model with other options for a detector that learns nothing, if it has that one."""
@@ -236,6 +255,10 @@ class Model:
     @cached_property
     def _state(self) -> State:
         return upgrade_model(unpack(self.data))
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint | None:
+        return Fingerprint(**saved) if (saved := self._state["fingerprint"]) else None
 
     def _loaded(self, kind: type, device: torch.device) -> list[BaseDetector]:
         """Its detectors of this kind."""

@@ -180,7 +180,7 @@ class Engine:
             ((1,), [])
         """
         self._check_has_model()
-        return self._alert(self._take(self._store.split(transactions)), alerted, warm_up=False)
+        return self._alert(self._take(self._store.split(transactions)), alerted)
 
     @explaining_out_of_memory()
     def close(self, index: int, sweep: int | None = None) -> None:
@@ -196,7 +196,7 @@ class Engine:
 
     def decide(self, alerted: Alerted | None = None) -> Result:
         """The result of the oldest window that is `undecided`. `alerted` is as in `score`."""
-        return self._decide(alerted, warm_up=False)
+        return self._decide(alerted)
 
     def push(self, window: Window, alerted: Alerted | None = None) -> list[Result]:
         """Scores a window's transactions on arrival, in time order, then closes and decides it.
@@ -213,7 +213,7 @@ class Engine:
         if self.model:
             earlier = [self.decide(alerted) for _ in range(self.undecided)]
             self._refit_if_due()
-            return [*earlier, self._step(window, alerted, warm_up=False)]
+            return [*earlier, self._step(window, alerted)]
         self.warm_up.hold(window)
         return self.finish(alerted) if self.warm_up.progress >= 1 else []
 
@@ -230,7 +230,7 @@ class Engine:
                 continue
             scored = [*self._take(self._pieces(window))]
             results = [self.decide()] if self._pushed else []
-            self._close_pushed(window, self._alert(scored, None, warm_up=False))
+            self._close_pushed(window, self._alert(scored, None))
             yield from results
         yield from [self.decide()] if self._pushed else self.finish()
 
@@ -261,7 +261,7 @@ class Engine:
         self.rollout.begin_with(self._train(held), len(held), self.warm_up.transactions)
         self._recent = RecentWindows() if self._refits else None
         self._update_models()
-        return self._score_held(alerted, warm_up=True)
+        return self._score_held(alerted)
 
     def learn(self, labels: Labels, verdicts: Sequence[Verdict] = ()) -> None:
         """Queues labels on transactions, and verdicts on alerts.
@@ -293,7 +293,7 @@ class Engine:
             self._checked(model)
         self._recent = None if desired.model else self._recent
         self._desire(desired)
-        return self._score_held(alerted, warm_up=False) if self.model else []
+        return self._score_held(alerted) if self.model else []
 
     @explaining_out_of_memory()
     def state(self) -> State:
@@ -384,11 +384,11 @@ class Engine:
         self._windows.closed.append(cut)
         self._begin_next()
 
-    def _step(self, window: Window, alerted: Alerted | None, *, warm_up: bool) -> Result:
+    def _step(self, window: Window, alerted: Alerted | None) -> Result:
         """One window's whole way."""
-        arrivals = self._alert(self._take(self._pieces(window)), alerted, warm_up=warm_up)
+        arrivals = self._alert(self._take(self._pieces(window)), alerted)
         self._close_pushed(window, arrivals)
-        return self._decide(alerted, warm_up=warm_up)
+        return self._decide(alerted)
 
     def _close_pushed(self, window: Window, arrivals: Arrivals) -> None:
         self._pushed = arrivals
@@ -403,9 +403,7 @@ class Engine:
                 self._take_verdicts(piece.index)
             yield self._arrivals.take(self._store, piece)
 
-    def _alert(
-        self, scored: Iterable[ScoredPiece], alerted: Alerted | None, *, warm_up: bool
-    ) -> Arrivals:
+    def _alert(self, scored: Iterable[ScoredPiece], alerted: Alerted | None) -> Arrivals:
         """Puts arrivals to the policy, and leaves word of the outcome for the window pass."""
         parts = []
         for piece in scored:
@@ -413,17 +411,17 @@ class Engine:
             alerts: list[dict[str, Any]] = []
             if each := piece.candidates:
                 with self._timer("alerts"):
-                    alerts, outcomes = self._policy.decide_arrivals(each, alerted, warm_up=warm_up)
+                    alerts, outcomes = self._policy.decide_arrivals(each, alerted, warm_up=False)
                 if outcomes is not None:
                     self._store.windows.add_scores(each.index, each.batch, OUTCOME, outcomes)
             parts.append(replace(piece.arrivals, alerts=alerts))
         return Arrivals.join(parts)
 
     @explaining_out_of_memory()
-    def _decide(self, alerted: Alerted | None, *, warm_up: bool) -> Result:
+    def _decide(self, alerted: Alerted | None) -> Result:
         scored = self._next_scored()
         self._dedicate_threshold(alerted)
-        decide = partial(self._policy.decide_window, scored.candidates, alerted, warm_up=warm_up)
+        decide = partial(self._policy.decide_window, scored.candidates, alerted, warm_up=False)
         with self._timer("alerts"):
             decision = self._windows.call(decide)
         if self._promote_if_ready() or scored.shadows:
@@ -453,11 +451,11 @@ class Engine:
         if labels:
             self.learn(labels)
 
-    def _score_held(self, alerted: Alerted | None, *, warm_up: bool) -> list[Result]:
+    def _score_held(self, alerted: Alerted | None) -> list[Result]:
         held, self.warm_up = self.warm_up, WarmUp()
         for window in held.primed:
             self.prime(window)
-        return [self._step(each, alerted, warm_up=warm_up) for each in held.unscored]
+        return [self._step(each, alerted) for each in held.unscored]
 
     def _dedicate_threshold(self, alerted: Alerted | None) -> None:
         assert self.model

@@ -135,8 +135,10 @@ class Rollout:
         return incoming if is_ready else None
 
     def is_alike(self, model: Model) -> bool:
-        """Whether its scores are on the scale of the model that alerts, so it needs no trial."""
-        return bool(self.alerting and self.alerting.is_self_taught and model.is_self_taught)
+        """Whether it needs no trial: it is a refit of the model that alerts, on the same scale."""
+        if not (self.alerting and model.refit_of == self.alerting.id):
+            return False
+        return self.alerting.is_self_taught and model.is_self_taught
 
     def desire(self, desired: DesiredModels) -> None:
         if desired.ids[0] != self.desired.ids[0]:

@@ -91,7 +91,9 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
             settled = [part for _, _, part in passed if part is not None]
             drift = Drift.since(drift.signals, drift.features, settled)
     parts = ensemble, fusion, drift, of_arrivals
-    return Model.of(*parts, recipe.window_us, recipe.label_delay_us, recipe.memory)
+    return Model.of(
+        *parts, recipe.window_us, recipe.label_delay_us, recipe.memory, plan.fingerprint
+    )
 
 
 def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, list[Any]]:

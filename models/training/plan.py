@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from eddywatch.models.fingerprint import Fingerprint
 from eddywatch.models.training.recipe import Windows
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.graph.snapshot import Snapshot
@@ -63,6 +65,9 @@ class Plan:
     """The transactions to learn from. Without labels, all count as clean."""
 
     transactions: int
+    fingerprint: Fingerprint = field(compare=False, repr=False)
+    """Of the whole history."""
+
     latest: "Plan | None" = None
     """The window pass's own, where the history has more windows than that can study."""
 
@@ -77,20 +82,20 @@ class Plan:
         Raises:
             EddywatchError: If there is no transaction.
         """
-        counts = list(_label_counts(windows()))
+        counts, fingerprint = _survey(windows())
         if not any(each.unknown + each.clean + each.fraud for each in counts):
             raise EddywatchError("There are no transactions to train on.")
-        indexes = [each.window for each in counts]
+        split = partial(cls._split, [each.window for each in counts], fingerprint)
         only_fraud = not any(each.clean for each in counts)
         use_labels &= any(each.clean + each.fraud for each in counts)
         if use_labels and only_fraud:
             log.warning("Only fraud is labelled, so training takes the other rows for clean.")
-        plan, shortage = cls._split(indexes, counts, use_labels, only_fraud)
+        plan, shortage = split(counts, use_labels, only_fraud)
         if shortage:
             log.warning("Training without labels. %s", shortage)
         if not plan.labelled or len(counts) <= MOST_WINDOWS:
             return plan
-        latest, shortage = cls._split(indexes, counts[-MOST_WINDOWS:], True, only_fraud)
+        latest, shortage = split(counts[-MOST_WINDOWS:], True, only_fraud)
         if shortage:
             log.warning(
                 f"The window pass trains without labels, since it studies only the"
@@ -100,13 +105,18 @@ class Plan:
 
     @classmethod
     def _split(
-        cls, indexes: list[int], counts: "list[_WindowLabels]", use_labels: bool, only_fraud: bool
+        cls,
+        indexes: list[int],
+        fingerprint: Fingerprint,
+        counts: "list[_WindowLabels]",
+        use_labels: bool,
+        only_fraud: bool,
     ) -> tuple[Self, str | None]:
         """The plan for the windows with these counts, and why it has no labels, if they are few."""
         index, unknown, clean, fraud = np.array(counts).T
         end = indexes[-1] + 1
         count = int((unknown + clean + fraud).sum())
-        unlabelled = cls(indexes, False, False, end, end, count, 0, count)
+        unlabelled = cls(indexes, False, False, end, end, count, 0, count, fingerprint)
         if not use_labels:
             return unlabelled, None
         clean = unknown if only_fraud else clean
@@ -122,7 +132,7 @@ class Plan:
         later = index >= validation_from
         teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
         if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:
-            totals = int(clean.sum()), int(fraud.sum()), count
+            totals = int(clean.sum()), int(fraud.sum()), count, fingerprint
             return cls(indexes, True, only_fraud, validation_from, unsettled_from, *totals), None
         return unlabelled, (
             f"Of the rarer class there are {teach} to learn from and {validate} in the last windows"
@@ -176,7 +186,11 @@ class _WindowLabels(NamedTuple):
     fraud: int
 
 
-def _label_counts(windows: Iterable[Window]) -> Iterator[_WindowLabels]:
+def _survey(windows: Iterable[Window]) -> tuple[list[_WindowLabels], Fingerprint]:
+    counts, fingerprint = [], Fingerprint()
     for window in without_duplicates(windows):
         labels = window.transactions["label"]
-        yield _WindowLabels(window.index, *((labels == each).sum() for each in (UNLABELLED, 0, 1)))
+        by_label = ((labels == each).sum() for each in (UNLABELLED, 0, 1))
+        counts.append(_WindowLabels(window.index, *by_label))
+        fingerprint.add(window.transactions)
+    return counts, fingerprint.folded()

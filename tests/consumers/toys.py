@@ -27,6 +27,7 @@ LARGE = 100
 class ToyModel:
     id: str
     supervised, is_self_taught, memory, scores_on_arrival = False, False, None, True
+    refit_of = None
 
     def save(self, folder):
         folder.mkdir()
