@@ -42,7 +42,8 @@ class ArrivalPass:
         self._scorers = {
             each.id: before.get(each.id) or each.arrival_scorer(self._timer) for each in models
         }
-        if before and models[0].id not in before:  # it has had no trial, as its scale is the same
+        if before and models and models[0].refit_of in before and models[0].id not in before:
+            # It has had no trial, since its scores are on the same scale.
             old, new = (next(iter(each.values())) for each in (before, self._scorers))
             if old and new:
                 new.strengths = old.strengths

@@ -12,7 +12,7 @@ from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted, Policy
 from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
-from eddywatch.consumers.engine.refitting import RecentWindows
+from eddywatch.consumers.engine.refitting import Refitter
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
@@ -24,14 +24,12 @@ from eddywatch.consumers.engine.setup import (
     memory_of,
     recipe_of,
 )
-from eddywatch.consumers.engine.warm_up import WarmUp
+from eddywatch.consumers.engine.warm_up import WarmUp, train_without_labels
 from eddywatch.consumers.engine.window_pass import ScoredCut, WindowPass
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.model import Model
 from eddywatch.models.timing import Timer, untimed
-from eddywatch.models.training.fitting import train
-from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, untracked
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import LabelBatch, LabelQueue, Labels, Verdict
@@ -70,14 +68,14 @@ class Engine:
         settings: Those of the model and the budget. The engine opens no file, so it ignores
             `model` and `allow_list`.
         window_us: A window's length.
-        model: The model that alerts. With None, the engine trains one on its first windows.
+        model: The model that alerts. With None, the engine trains one on its first 3,000
+            transactions, and refits that as the stream grows.
         timer: Times each of the `STAGES`, as `with timer(stage): ...`.
-        track: Shows the progress of a cold start's training.
+        track: Shows the progress of training.
         runner: Runs the window pass. Default: in this process, on the settings' device.
         background: An executor with one thread, on which the window pass runs while arrivals go
             on. Default: the caller's thread.
-        refits: Whether `push` trains a cold start's model anew as the stream grows. The engine then
-            keeps up to a million transactions for that.
+        refits: Whether `push` runs a refit when one is due. If not, the caller may: see `refitter`.
 
     Raises:
         EddywatchError: If the model's window, memory or options contradict those given here.
@@ -87,7 +85,7 @@ class Engine:
         >>> settings = EngineSettings(detectors="patterns", alert_threshold=0.5, device="cpu")
         >>> engine = Engine(settings, DAY_US, None)
         >>> ring = Transactions.of(["t1", "t2", "t3"], [*"ABC"], [*"BCA"], [1, 2, 3], 9e4)
-        >>> engine.push(Window(0, ring))  # a cold start holds its first windows
+        >>> engine.push(Window(0, ring))  # a cold start holds its first transactions
         []
         >>> (result,) = engine.finish()
         >>> result.score.shape, [alert["transaction"]["id"] for alert in result.alerts]
@@ -109,9 +107,9 @@ class Engine:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self.device = timer, track, self._recipe.device
         self.labels = LabelQueue(window_us)
-        self.warm_up, self._refits = WarmUp(), refits and settings.refit_every != 0
-        self._recent: RecentWindows | None = None  # only while it refits
+        self.warm_up, self._refits = WarmUp(), refits
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
+        self.refitter = Refitter(settings, window_us, self.rollout)
         self._policy = Policy(settings, window_us)
         self._unmatched: list[Verdict] = []  # for the next result
         self._pushed: Arrivals | None = None  # likewise
@@ -212,7 +210,8 @@ class Engine:
         """
         if self.model:
             earlier = [self.decide(alerted) for _ in range(self.undecided)]
-            self._refit_if_due()
+            if self._must_refit:
+                self._refit()
             return [*earlier, self._step(window, alerted)]
         self.warm_up.hold(window)
         return self.finish(alerted) if self.warm_up.progress >= 1 else []
@@ -248,18 +247,24 @@ class Engine:
         self._cut(window.index, window.last_swept)
         self._policy.budget.skip(len(self._next_scored().cut))
         self._update_models()
-        self.rollout.schedule.restart()  # a service would not find this window in its topic
 
     @explaining_out_of_memory()
-    def finish(self, alerted: Alerted | None = None) -> list[Result]:
-        """Ends a cold start now: trains on the held windows, and gives their results.
+    def finish(self, alerted: Alerted | None = None, ahead: Window | None = None) -> list[Result]:
+        """Ends a cold start now: trains on what it holds, and gives the held windows' results.
 
-        With a model, it does nothing. `alerted` is as in `score`.
+        With a model, it does nothing.
+
+        Args:
+            alerted: As in `score`.
+            ahead: The first transactions of a window that is still open. They are trained on too,
+                and are then the caller's to `score`.
         """
-        if not (held := self.warm_up.windows):
+        if self.model or not (windows := self.warm_up.to_train_on([ahead] if ahead else [])):
             return []
-        self.rollout.begin_with(self._train(held), len(held), self.warm_up.transactions)
-        self._recent = RecentWindows() if self._refits else None
+        with self._timer("train"):
+            self.rollout.begin_with(train_without_labels(windows, self._recipe, self._track))
+        self.refitter.start()
+        self.refitter.schedule.restart(len(windows), sum(len(w.transactions) for w in windows))
         self._update_models()
         return self._score_held(alerted)
 
@@ -286,13 +291,19 @@ class Engine:
         """Begins a rollout: a new model runs beside the one in force, and takes over when ready.
 
         During a cold start it takes over at once, and this gives the results of what was held.
+        Any model but a refit ends the refits.
         A model whose memory is not the graph's does not run, and `rollout.refused` says so.
         """
         self._check_is_decided()
         for model in desired.models:
             self._checked(model)
-        self._recent = None if desired.model else self._recent
-        self._desire(desired)
+        if desired.model and desired.model.id != self.rollout.desired.ids[0]:
+            self.refitter.schedule.restart()
+            if not desired.model.refit_of:
+                self.refitter.stop()
+        self.rollout.desire(desired)
+        self._promote_if_ready()
+        self._update_models()
         return self._score_held(alerted) if self.model else []
 
     @explaining_out_of_memory()
@@ -303,7 +314,11 @@ class Engine:
     def begin_state(self) -> Future[State]:
         """`state` as it is now. The large parts are copied in the background, as arrivals go on."""
         self._check_is_decided()
-        store, runner = self._store.begin_state(), self._windows.runner
+        large = {
+            "store": self._store.begin_state(),
+            "runner": self._windows.runner.state,
+            "refitter": self.refitter.begin_state(),
+        }
         small = {
             "format": FORMAT,
             "arrival": self._arrivals.state(),
@@ -311,10 +326,9 @@ class Engine:
             "unmatched": [*map(astuple, self._unmatched)],
             "policy": self._policy.state(),
             "warm_up": self.warm_up.state(),
-            "recent": self._recent and self._recent.state(),
             "rollout": self.rollout.state(),
         }
-        return self._windows.submit(lambda: small | {"store": store(), "runner": runner.state()})
+        return self._windows.submit(lambda: small | {name: save() for name, save in large.items()})
 
     @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None, find: Find = lambda _: None) -> None:
@@ -344,43 +358,27 @@ class Engine:
         self.labels.restore(state["labels"])
         self._unmatched = [Verdict(*each) for each in state["unmatched"]]
         self.warm_up = WarmUp.restored(state["warm_up"])
-        recent = state["recent"] if self._refits else None
-        self._recent = recent and RecentWindows.restored(recent)
+        self.refitter.restore(state["refitter"])
 
     @property
     def _can_look_ahead(self) -> bool:
         """Whether no decision can change a later score, as a new model or a verdict would."""
-        is_pending = self.rollout.standbys or self.labels.has_verdicts or self._is_refit_due
+        is_pending = self.rollout.standbys or self.labels.has_verdicts or self._must_refit
         return bool(self.model) and not is_pending
 
     @property
-    def _is_refit_due(self) -> bool:
-        every_us, window_us = self._settings.refit_every, self._recipe.window_us
-        return bool(self._recent) and self.rollout.schedule.is_due(every_us, window_us)
+    def _must_refit(self) -> bool:
+        return self._refits and self.refitter.is_due
 
     @explaining_out_of_memory()
-    def _refit_if_due(self) -> None:
-        if self._recent and self._is_refit_due:
-            model = self._train([*self._recent.windows])
-            self._desire(replace(self.rollout.desired, model=model))
-
-    def _train(self, windows: list[Window]) -> Model:
+    def _refit(self) -> None:
         with self._timer("train"):
-            plan = Plan.of(lambda: windows, use_labels=False)
-            return train(lambda: windows, self._recipe, plan, self._track)
-
-    def _desire(self, desired: DesiredModels) -> None:
-        self.rollout.desire(desired)
-        self._promote_if_ready()
-        self._update_models()
+            model = self.refitter.job().run(self._track)
+        self.set_models(replace(self.rollout.desired, model=model))
 
     def _cut(self, index: int, sweep: int | None) -> None:
         """Closes a window, and begins its window pass unless another's is under way."""
-        cut = self._store.cut(index, sweep)
-        self.rollout.schedule.count(len(cut), is_new_window=cut.moves_on)
-        if self._recent:
-            transactions = Transactions.concat([part.transactions for part in cut.parts])
-            self._recent.add(Window(cut.index, transactions, not cut.moves_on))
+        self.refitter.add(cut := self._store.cut(index, sweep))
         self._windows.closed.append(cut)
         self._begin_next()
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddywatch.consumers.alerts.issued import IssuedAlerts
-from eddywatch.consumers.engine.refitting import MOST_TRANSACTIONS
 from eddywatch.models.migration import PATTERNS_1, upgrade_scorer
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.labels import LabelBatch, Labels, Verdict
@@ -32,8 +31,6 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
     known_us, ids, fraud, *ends = graphs[0]["replicated"]["labels"]["waiting"].numpy()
     labels = Labels(ids, np.stack(ends), fraud.astype(bool), known_us)
     waiting = LabelBatch.of(labels, [Verdict(*each) for each in policy["feedback"]["waiting"]])
-    # It counted only windows. With these transactions, the next refit is due by time alone.
-    schedule = [rollout["ages"][0], 2 * MOST_TRANSACTIONS, rollout["ages"][1], MOST_TRANSACTIONS]
     return {
         "format": 2,
         "store": None,
@@ -44,8 +41,8 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
         "unmatched": [],
         "policy": _upgrade_policy(policy, graphs[0]["replicated"]["counts"][0]),
         "warm_up": state["warm_up"],
-        "recent": None,
-        "rollout": rollout | {"desired": rollout["wanted"], "schedule": schedule},
+        "refitter": {"schedule": [], "recent": None},
+        "rollout": rollout | {"desired": rollout["wanted"]},
     }
 
 

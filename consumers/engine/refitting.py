@@ -1,17 +1,19 @@
-"""When a model that the engine has trained by itself is trained anew, and on which windows."""
+"""When a cold start's model is trained anew, and on what."""
 
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
 
-from eddywatch.consumers.engine.warm_up import ENOUGH_TRANSACTIONS
+from eddywatch.consumers.engine.recent_windows import MOST_TRANSACTIONS, RecentWindows
+from eddywatch.consumers.engine.rollout import Rollout
+from eddywatch.consumers.engine.setup import recipe_of, with_memory_of
+from eddywatch.consumers.engine.warm_up import ENOUGH_TRANSACTIONS, train_without_labels
+from eddywatch.consumers.settings import EngineSettings
+from eddywatch.models.model import Model
+from eddywatch.models.training.recipe import Recipe, Track, untracked
 from eddywatch.stream.state import State
+from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window
-
-MOST_TRANSACTIONS = 1_000_000
-"""A refit learns from the latest whole windows with up to so many."""
 
 DEFAULT_EVERY_US = 7 * DAY_US
 
@@ -37,13 +39,13 @@ class RefitSchedule:
 
     def restart(self, more_windows: int = 0, more_transactions: int = 0) -> None:
         """For a model that has learned from the stream so far, and from so much that is to come."""
-        self.windows_then = max(self.windows + more_windows, self.windows_then)
-        self.transactions_then = max(self.transactions + more_transactions, self.transactions_then)
+        self.windows_then = self.windows + more_windows
+        self.transactions_then = self.transactions + more_transactions
 
     def is_due(self, every_us: int | None, window_us: int) -> bool:
         """`every_us` is as --refit-every."""
         new, then = self.transactions - self.transactions_then, self.transactions_then
-        if every_us == 0 or not new or self.transactions < ENOUGH_TRANSACTIONS:
+        if new <= 0:
             return False
         if then < MOST_TRANSACTIONS and new >= then:
             return True
@@ -51,24 +53,73 @@ class RefitSchedule:
         return is_old and (every_us is not None or 2 * new >= min(then, MOST_TRANSACTIONS))
 
 
-class RecentWindows:
-    """The windows that a refit learns from, without their labels."""
+@dataclass(frozen=True)
+class RefitJob:
+    """All that one refit needs, so that another process can run it."""
 
-    def __init__(self, windows: Iterable[Window] = ()) -> None:
-        self.windows, self._count = deque[Window](), 0
-        for each in windows:
-            self.add(each)
+    recent: RecentWindows
+    recipe: Recipe
+    replaces: str
+    """The id of the model that alerts."""
 
-    def add(self, window: Window) -> None:
-        if len(window.transactions) and not window.stragglers:
-            self.windows.append(window)
-            self._count += len(window.transactions)
-        while self._count > MOST_TRANSACTIONS and len(self.windows) > 1:
-            self._count -= len(self.windows.popleft().transactions)
+    def run(self, track: Track = untracked) -> Model:
+        """Without labels: a stream's are mostly on its own alerts, or still to come."""
+        model = train_without_labels(self.recent.windows(), self.recipe, track)
+        return model.as_refit_of(self.replaces)
 
-    def state(self) -> State:
-        return {"windows": [[each.index, each.transactions.to_bytes()] for each in self.windows]}
 
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        return cls(Window(at, Transactions.from_bytes(data)) for at, data in state["windows"])
+class Refitter:
+    """The keeper of the refits' schedule and, between `start` and `stop`, of their history.
+
+    `replay` and the service both go by it, and so train the same models at the same windows.
+    """
+
+    def __init__(self, settings: EngineSettings, window_us: int, rollout: Rollout) -> None:
+        self._settings, self._window_us, self._rollout = settings, window_us, rollout
+        self.schedule = RefitSchedule()
+        self._recent: RecentWindows | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return self._recent is not None
+
+    @property
+    def is_due(self) -> bool:
+        """Never while the last one is still on trial, or it might never take over."""
+        if not self._recent or self._recent.count < ENOUGH_TRANSACTIONS or self._rollout.incoming:
+            return False
+        return self.schedule.is_due(self._settings.refit_every, self._window_us)
+
+    def start(self) -> None:
+        """It does nothing under --refit-every 0s."""
+        if not self._recent and self._settings.refit_every != 0:
+            self._recent = RecentWindows()
+            self.schedule.restart()
+
+    def stop(self) -> None:
+        self._recent = None
+
+    def add(self, cut: Cut) -> None:
+        """Stragglers are left out of the history, since many have wrong clocks."""
+        if self._recent and cut.moves_on:
+            transactions = Transactions.concat([part.transactions for part in cut.parts])
+            self._recent = self._recent.added(Window(cut.index, transactions))
+        self.schedule.count(len(cut), is_new_window=cut.moves_on)
+
+    def job(self) -> RefitJob:
+        """The refit that `is_due`. Give its model to `Engine.set_models`."""
+        alerting = self._rollout.alerting
+        assert alerting
+        assert self._recent
+        recipe = recipe_of(with_memory_of(self._settings, alerting), self._window_us)
+        return RefitJob(self._recent, recipe, alerting.id)
+
+    def begin_state(self) -> Callable[[], State]:
+        """Gives a function that saves it as it is now, on any thread."""
+        schedule, recent = [*astuple(self.schedule)], self._recent
+        return lambda: {"schedule": schedule, "recent": recent and recent.state()}
+
+    def restore(self, state: State) -> None:
+        saved = state["recent"] if self._settings.refit_every != 0 else None
+        self.schedule = RefitSchedule(*state["schedule"])
+        self._recent = saved and RecentWindows.restored(saved)

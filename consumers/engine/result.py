@@ -78,6 +78,9 @@ class Result:
     late: int = 0
     """Of those that were scored, how many missed their own window."""
 
+    trained_on: int = 0
+    """And how many the model was trained on. An alert on one of those has `warm_up`."""
+
     live_edges: int = 0
     live_accounts: int = 0
     affected_accounts: int = 0

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.engine.refitting import RefitSchedule
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.model import Model
 from eddywatch.stream.state import State
@@ -99,7 +98,6 @@ class Rollout:
         self.remembered: list[str] = []
         """The latest models' ids. Their files are kept, for replays and for going back."""
 
-        self.schedule = RefitSchedule()
         self._settle()
 
     @property
@@ -128,9 +126,14 @@ class Rollout:
         return next((self.standbys[id] for id in self.desired.ids if id in self.standbys), None)
 
     @property
+    def incoming(self) -> Standby | None:
+        """The model that is desired to alert, while it is on trial."""
+        return self.standbys.get(self.desired.ids[0] or "")
+
+    @property
     def successor(self) -> Standby | None:
         """The incoming model, once it is ready."""
-        incoming = self.standbys.get(self.desired.ids[0] or "")
+        incoming = self.incoming
         is_ready = incoming and (incoming.windows >= TRIAL_WINDOWS or self.is_alike(incoming.model))
         return incoming if is_ready else None
 
@@ -141,16 +144,13 @@ class Rollout:
         return self.alerting.is_self_taught and model.is_self_taught
 
     def desire(self, desired: DesiredModels) -> None:
-        if desired.ids[0] != self.desired.ids[0]:
-            self.schedule.restart()
         self.desired, self.alerting = desired, self.alerting or desired.model
         self.unfit = [id for id in self.unfit if id in desired.ids]
         self._settle()
 
-    def begin_with(self, trained: Model, windows: int, transactions: int) -> None:
-        """A cold start's own model, from so much that it has yet to score."""
+    def begin_with(self, trained: Model) -> None:
+        """A cold start's own model."""
         self.alerting = trained
-        self.schedule.restart(windows, transactions)
         self._settle()
 
     def promote(self, successor: Standby, strengths: StreamingECDF) -> None:
@@ -188,14 +188,12 @@ class Rollout:
             "standbys": standbys,
             "unfit": self.unfit,
             "remembered": self.remembered,
-            "schedule": [*astuple(self.schedule)],
         }
 
     def restore(self, state: State, alerting: Model | None, find: Find) -> None:
         """It goes on without any other model that is lost."""
         self.alerting, self.desired = alerting, DesiredModels.found(state["desired"], find)
         self.unfit, self.remembered = state["unfit"], state["remembered"]
-        self.schedule = RefitSchedule(*state["schedule"])
         self.standbys = {
             id: Standby(model, windows, kept_for, tops, StreamingECDF(counts))
             for id, (windows, kept_for, tops, counts) in state["standbys"].items()

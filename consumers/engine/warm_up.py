@@ -1,14 +1,21 @@
 """The windows that a cold start holds until it has enough to train on."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from eddywatch.models.model import Model
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan, without_duplicates
+from eddywatch.models.training.recipe import Recipe, Track
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
 ENOUGH_TRANSACTIONS = 3_000
-"""To train on. Refits follow as the stream grows."""
+"""A cold start trains on the stream's first so many, wherever its windows end. That takes seconds,
+and refits follow as the stream grows."""
 
 
 class WarmUp:
@@ -30,13 +37,20 @@ class WarmUp:
 
     @property
     def progress(self) -> float:
-        """From 0 to 1, which is enough to train on."""
-        return min(self.transactions / ENOUGH_TRANSACTIONS, 1.0)
+        """From 0 to 1, which is enough to train on. Duplicates do not count."""
+        return min(len(self._payments) / ENOUGH_TRANSACTIONS, 1.0)
 
-    @property
-    def transactions(self) -> int:
-        """Duplicates do not count."""
-        return len(self._payments)
+    def is_enough_with(self, more: Transactions) -> bool:
+        return len(np.union1d(self._payments, more.payment_keys)) >= ENOUGH_TRANSACTIONS
+
+    def to_train_on(self, following: Sequence[Window] = ()) -> list[Window]:
+        """The first `ENOUGH_TRANSACTIONS` of its windows and these, in the order of arrival."""
+        chosen, room = [], ENOUGH_TRANSACTIONS
+        for window in without_duplicates([*self.windows, *following]):
+            if len(first := Transactions(window.transactions.table[:room])):
+                chosen.append(replace(window, transactions=first))
+                room -= len(first)
+        return chosen
 
     def hold(self, window: Window, *, primed: bool = False) -> None:
         if len(window.transactions):
@@ -55,3 +69,7 @@ class WarmUp:
             window = Window(index, Transactions.from_bytes(data), stragglers)
             warm_up.hold(window, primed=place < state["primed"])
         return warm_up
+
+
+def train_without_labels(windows: Sequence[Window], recipe: Recipe, track: Track) -> Model:
+    return train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=False), track)

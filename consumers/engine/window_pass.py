@@ -40,6 +40,7 @@ class ScoredCut:
             detectors=scored.scores.detectors,
             arrival_score=arrival_score(batch),
             late=int(is_late.sum()) if cut.moves_on else len(batch),
+            trained_on=int(scored.model.was_trained_on(batch.transactions).sum()),
             live_edges=scored.scores.live_edges,
             live_accounts=scored.scores.live_accounts,
             affected_accounts=scored.scores.affected_accounts,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.connecting import on_a_thread
 from eddywatch.consumers.metrics import Metrics
@@ -43,6 +44,28 @@ class ModelSource:
         return in_force
 
 
+class RefitSource:
+    """A source of refits that has none. `models.refits.Refits` is the real one."""
+
+    def open(self, engine: Engine) -> None:
+        """For an engine that has just been recovered."""
+
+    def are_on(self, engine: Engine) -> bool:
+        """Whether one may ever fall due."""
+        return False
+
+    def is_due(self, engine: Engine) -> bool:
+        return False
+
+    def poll(self, engine: Engine) -> Model | None:
+        """Begins one that is due, in the background. Gives its model once, when that is trained."""
+        return None
+
+    def wait(self, engine: Engine, pause: Callable[[], object]) -> Model | None:
+        """Runs the one that is due, and calls `pause` until it ends. None if it has failed."""
+        return None
+
+
 class Stop(Protocol):
     """A signal to stop. `threading.Event` is the real one."""
 
@@ -72,9 +95,7 @@ class Context:
     """Gives the list that should be in force now."""
 
     models: ModelSource = field(default_factory=ModelSource)
-    refit: Callable[[Pipeline], Model | None] = lambda _: None
-    """Sees to refitting, without waiting for it. Gives a model when one has just been trained."""
-
+    refits: RefitSource = field(default_factory=RefitSource)
     check_workers: Callable[[], object] = lambda: None
     """Raises if another worker has been lost. It is called often, and never waits."""
 

@@ -43,10 +43,11 @@ class Step:
     - `release` scores held records on arrival.
     - `close` hands windows to the window pass, and `decide` raises the oldest one's alerts.
     - `push` takes each of some windows through all three.
+    - `train` ends a cold start within a window, and is then a `release`.
     - `configure` puts the entry's allow-list and models in force.
     """
 
-    action: Literal["release", "close", "decide", "push", "configure"]
+    action: Literal["release", "close", "decide", "push", "train", "configure"]
     offsets: Offsets
     """The journal has only those that have moved since the step before."""
 

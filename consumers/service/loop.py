@@ -133,6 +133,9 @@ class Service:
         pipeline, scheduler = self._pipeline, self._scheduler
         self._context.check_workers()
         self._take(scheduler.decisions())
+        if scheduler.awaits_refit:
+            self._commit()
+            self._models.await_refit(pipeline)
         self._configure()
         self._models.look(pipeline)
         is_changing = not pipeline.has_asked_for(self._models.desired)
@@ -150,7 +153,7 @@ class Service:
                 self._check_mapping(pipeline.mapping_check)
             pipeline.take(step)
             done = pipeline.uncommitted
-            if done.alerts or done.scores or step.action in ("push", "decide"):
+            if done.alerts or done.scores or step.action in ("push", "decide", "train"):
                 self._commit()
             self._metrics.latency.finish(pipeline.unscored, self._context.now_us())
             if self._context.stop.is_set():

@@ -125,6 +125,10 @@ class Pipeline:
                 self._note_results(engine.set_models(uncommitted.desired, alerted))
         elif step.action == "release":
             self._release(step.until_us, alerted)
+        elif step.action == "train":
+            ahead = Window(self.buffer.open[0], self.buffer.release(step.until_us))
+            self._note_results(engine.finish(alerted, ahead))
+            self._score(ahead.transactions, alerted)
         elif step.trigger:
             self._closing += self.buffer.close(step.trigger)
             while step.action == "push" and self._closing:
@@ -138,8 +142,7 @@ class Pipeline:
     def end_replay(self) -> None:
         """If the replay has no model even now, undecided windows join the cold start's."""
         self._close_windows(self._unrepeated)
-        while self._closing:
-            self.engine.warm_up.hold(self._closing.popleft())
+        self._hold_closing()
         self.uncommitted = Uncommitted()
 
     def seal(self, offsets: Offsets, topic_ids: dict[str, str]) -> Commit:
@@ -186,7 +189,11 @@ class Pipeline:
             read_through(step.offsets)
             if entry.format == 1 and (step.trigger or desired):
                 alerted = self._alerted_by_id(id_keys)
-            self.take(step, alerted)
+            if entry.format == 1 and step.trigger and not (entry.model or self.model_id):
+                self._closing += self.buffer.close(step.trigger)
+                self._hold_closing()  # its warm-up was longer, and to end it here would lose alerts
+            else:
+                self.take(step, alerted)
             if step.action != "configure":
                 self.mapping_check = None
         read_through(entry.offsets)
@@ -245,6 +252,10 @@ class Pipeline:
             self._score(self.buffer.release(until_us), alerted)
         else:  # in a replay that has lost it
             self._published = np.union1d(self._published, self.buffer.held.all().payment_keys)
+
+    def _hold_closing(self) -> None:
+        while self._closing:
+            self.engine.warm_up.hold(self._closing.popleft())
 
     def _close_windows(self, alerted: Alerted | None) -> None:
         """Only in a replay that had lost its model do they wait, or still have records."""

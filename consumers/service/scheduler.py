@@ -5,6 +5,7 @@ background, and are decided when it is done.
 
 A backlog is scored in time order across its partitions, as `replay` scores a file. Its records are
 held until the watermark passes them, and each window is decided before the next one's are scored.
+If it is old, it also waits for each refit at the window where `replay` does.
 """
 
 from collections.abc import Iterator
@@ -17,8 +18,8 @@ from eddywatch.consumers.service.inputs import InputTopics
 from eddywatch.consumers.service.journal import Step
 from eddywatch.consumers.service.mapping_check import GATHER_US
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.stream.times import MINUTE_US, NEVER, SECOND_US
-from eddywatch.stream.windowing.buffer import Trigger
+from eddywatch.stream.times import DAY_US, MINUTE_US, NEVER, SECOND_US
+from eddywatch.stream.windowing.buffer import MAX_WINDOWS_PER_TRIGGER, Trigger
 from eddywatch.stream.windowing.watermark import SETTLE_US
 
 BACKLOG_RECORDS = MAX_POLL_RECORDS
@@ -35,6 +36,10 @@ MOST_PENDING = 32
 """With more windows complete than this, the stream is history that is being published at speed, or
 the window pass has no hope of catching up beside arrivals. Either is a backlog."""
 
+OLD_US = DAY_US
+"""A backlog this far behind the clock is history, whose alerts nobody is waiting for. A catch-up
+after a shorter outage waits for no refit."""
+
 TICK_EVERY_US = SECOND_US // 20
 """Watermarks move this often on a live stream, and not with each poll of a few records."""
 
@@ -49,6 +54,11 @@ class Scheduler:
         self._backlog_us = inputs.looked_us  # the backlog is what the topic held at this time
         self._read_us: int | None = None  # when the last of that had been read
         self._ticked_us = NEVER
+
+    @property
+    def awaits_refit(self) -> bool:
+        """If so, there are no more `windows` until the refit has ended and is in force."""
+        return self._keeps_to_refits and self._context.refits.is_due(self._engine)
 
     def arrivals(self) -> Iterator[Step]:
         """After each poll: the step that scores it, unless its records must wait."""
@@ -93,12 +103,23 @@ class Scheduler:
             if room > 0 and (trigger := self._buffer.due(room)) and self._has_labels(trigger):
                 yield Step("close", self._inputs.positions, trigger)
             return
-        while trigger := self._buffer.due():
+        while not self.awaits_refit and (trigger := self._buffer.due(self._most_pushed)):
             if not self._has_labels(trigger):
                 return
             yield Step("push", self._inputs.positions, trigger)
-        if self._engine.model and not self.is_live:
+        if not self._engine.model:
+            yield from self._training()
+        elif not (self.is_live or self.awaits_refit):
             yield from self._releases()
+
+    def _training(self) -> Iterator[Step]:
+        """No window is due, but the oldest may have begun with enough to end the cold start."""
+        if (until_us := self._buffer.releasable_until()) is None:
+            return
+        held = self._buffer.held.all()
+        is_enough = self._engine.warm_up.is_enough_with(held.take(held["ts_us"] < until_us))
+        if is_enough and self._can_begin_the_oldest():
+            yield Step("train", self._inputs.positions, until_us=until_us)
 
     def _releases(self) -> Iterator[Step]:
         """No window is due. Either the backlog ends, or its oldest window may begin."""
@@ -107,12 +128,24 @@ class Scheduler:
             self.is_live = inputs.has_labels_for(max(buffer.open, default=NEVER), pause_others=True)
             if self.is_live and buffer.held and self._can_check_the_mapping():
                 yield Step("release", inputs.positions)
-        elif (
-            (until_us := buffer.releasable_until()) is not None
-            and self._can_check_the_mapping()
-            and inputs.has_labels_for(buffer.open[0], pause_others=True)
-        ):
+        elif (until_us := buffer.releasable_until()) is not None and self._can_begin_the_oldest():
             yield Step("release", inputs.positions, until_us=until_us)
+
+    def _can_begin_the_oldest(self) -> bool:
+        return self._can_check_the_mapping() and self._inputs.has_labels_for(
+            self._buffer.open[0], pause_others=True
+        )
+
+    @property
+    def _keeps_to_refits(self) -> bool:
+        end_us = (self._buffer.closed + 1) * self._buffer.window_us
+        is_old = not self.is_live and self._context.now_us() - end_us > OLD_US
+        return is_old and self._context.refits.are_on(self._engine)
+
+    @property
+    def _most_pushed(self) -> int:
+        """Windows in one step. A refit may fall due after any of them."""
+        return 1 if self._keeps_to_refits else MAX_WINDOWS_PER_TRIGGER
 
     def _begin_backlog(self) -> None:
         self.is_live, self._backlog_us, self._read_us = False, self._context.now_us(), None

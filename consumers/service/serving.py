@@ -109,7 +109,7 @@ class ServiceProcess:
             stop,
             allow_list=self._allow_file.current,
             models=files,
-            refit=self._stack.enter_context(closing(Refits(settings, metrics, now_us))),
+            refits=self._stack.enter_context(closing(Refits(settings, metrics, now_us))),
             check_workers=check_workers,
         )
         Service(context, partial(KafkaClient, settings), preflight).run()

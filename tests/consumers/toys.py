@@ -38,6 +38,13 @@ class ToyModel:
         return cls((folder / "id").read_text())
 
 
+class ToyWarmUp(WarmUp):
+    """It goes by whole windows."""
+
+    def is_enough_with(self, more):
+        return False
+
+
 class ToyEngine:
     """Like a GPU, it never trains the same model twice.
 
@@ -51,7 +58,7 @@ class ToyEngine:
     device, drift, threshold_is_set_aside = "cpu", None, False
 
     def __init__(self, background=None):
-        self.rollout, self.warm_up, self.labels = Rollout(), WarmUp(), LabelQueue(WINDOW_US)
+        self.rollout, self.warm_up, self.labels = Rollout(), ToyWarmUp(), LabelQueue(WINDOW_US)
         self.allow_list, self._digest, self._raised = AllowList(), 0, []
         self._background, self._arrival_digest, self._closed = background, 0, NEVER
         self._open, self._undecided, self._issued = [], deque(), set()
@@ -142,9 +149,9 @@ class ToyEngine:
         return self.finish(alerted) if self.model else []
 
     def finish(self, alerted=None):
-        held, self.warm_up = self.warm_up.unscored, WarmUp()
+        held, self.warm_up = self.warm_up.unscored, ToyWarmUp()
         if held and not self.model:
-            self.rollout.begin_with(ToyModel(secrets.token_hex(4)), len(held), 0)
+            self.rollout.begin_with(ToyModel(secrets.token_hex(4)))
         return [result for each in held for result in self.push(each, alerted)]
 
     def _later(self, value):
@@ -225,5 +232,5 @@ class ToyEngine:
         self._open = [(at, Transactions.from_bytes(each["transactions"])) for at, each in batches]
         self.allow_list = AllowList.model_validate(state["allowed"])
         self.labels.restore(state["labels"])
-        self.warm_up = WarmUp.restored(state["warm_up"])
+        self.warm_up = ToyWarmUp.restored(state["warm_up"])
         self.rollout.restore(state["rollout"], model, find)

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
 from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
-from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.context import Context, Stopped
 from eddywatch.consumers.service.periodic import Periodic
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.storage.checkpoints import Damaged
 from eddywatch.models.model import Model
+
+_PAUSE_S = 0.05
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,7 @@ class ModelManager:
 
     def open(self, pipeline: Pipeline) -> None:
         """For a pipeline that has just been recovered."""
+        self._context.refits.open(pipeline.engine)
         self.desired = self._desired_for(pipeline)
 
     def look(self, pipeline: Pipeline) -> None:
@@ -36,6 +40,14 @@ class ModelManager:
         if desired := self._looks.poll(partial(self._look, pipeline)):
             self.desired = desired
             self._show_refusal(pipeline)
+
+    def await_refit(self, pipeline: Pipeline) -> None:
+        """Waits until the refit that is due is `desired`, or has failed, or a stop comes."""
+        self.desired = self._looks.finish() or self.desired
+        if self.desired.ids[0] == pipeline.engine.rollout.desired.ids[0]:  # else a look has got it
+            with suppress(Stopped):
+                self._refitted = self._context.refits.wait(pipeline.engine, self._pause)
+                self.desired = self._desired_for(pipeline)
 
     def close(self) -> None:
         """Waits for the look in hand, so that nothing else meets it at the models' source."""
@@ -71,11 +83,15 @@ class ModelManager:
 
     def _look(self, pipeline: Pipeline) -> DesiredModels:
         self._source.look()
-        self._refitted = self._context.refit(pipeline) or self._refitted
+        self._refitted = self._context.refits.poll(pipeline.engine) or self._refitted
         desired = self._desired_for(pipeline)
         for model in desired.models:  # so that `keep` finds them saved
             self._context.storage.save_model(model)
         return desired
+
+    def _pause(self) -> None:
+        self._context.stop.wait(_PAUSE_S)
+        self._context.still("refitting")
 
     def _desired_for(self, pipeline: Pipeline) -> DesiredModels:
         in_force = pipeline.engine.rollout.desired

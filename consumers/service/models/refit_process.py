@@ -1,7 +1,6 @@
-"""One refit, in a child process that gives way to everything else.
+"""One refit, in a child process.
 
-The job, secrets and all, goes over its standard input. It ends when that closes, and so when its
-parent does, however that ends.
+It ends when its standard input closes, and so when its parent does, however that ends.
 """
 
 import os
@@ -12,57 +11,49 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import TYPE_CHECKING, NoReturn
 
-from eddywatch.consumers.kafka.interface import Offsets
-from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.folder import remove_abandoned
 from eddywatch.stream.errors import EddywatchError
 
 if TYPE_CHECKING:
-    from eddywatch.models.model import Model
+    from eddywatch.consumers.engine.refitting import RefitJob
 
 MOST_MEMORY_SHARE = 0.9
 _WATCH_EVERY_S = 0.1
 _CGROUPS = Path("/sys/fs/cgroup")
-_ERROR_FILE = "error.txt"
-
-
-@dataclass(frozen=True)
-class RefitJob:
-    """The records and settings for a refit. The records end where the service was, so no window
-    is scored by a model that knows later ones."""
-
-    settings: Settings
-    window_us: int
-    offsets: Offsets
-    last_window: int
+_JOB_FILE, _ERROR_FILE = "job.pickle", "error.txt"
 
 
 class RefitProcess:
-    """A child process that runs one `RefitJob`."""
+    """A child process that runs one `RefitJob`, on the CPU.
 
-    def __init__(self, job: RefitJob) -> None:
+    Args:
+        threads: The service's own number, if it waits for the refit. The order of sums follows from
+            that, so the model is then `replay`'s to the last bit. Otherwise the process has one
+            thread, and gives way to everything else.
+    """
+
+    def __init__(self, job: "RefitJob", threads: int | None = None) -> None:
         prefix = f"eddywatch-refit-{os.getuid()}-"
         with suppress(PermissionError):  # a container that is killed leaves its records behind
             remove_abandoned(Path(gettempdir()).glob(f"{prefix}*"))
         self._folder = TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+        folder = self._folder.name
+        with Path(folder, _JOB_FILE).open("wb") as file:
+            pickle.dump(job, file)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, self._folder.name],
+            [sys.executable, "-P", "-m", __name__, str(threads or 0), folder],
             stdin=subprocess.PIPE,
-            env=os.environ | {"TMPDIR": self._folder.name, "OMP_NUM_THREADS": "1"},
+            env=os.environ | {"TMPDIR": folder} | ({} if threads else {"OMP_NUM_THREADS": "1"}),
             process_group=0,  # not a session, to which Linux may give its own share of the CPU
         )
         assert self.process.stdin
         self._stdin = self.process.stdin
-        with suppress(BrokenPipeError):  # `result` finds that out
-            self._stdin.write(pickle.dumps(job))
-            self._stdin.flush()
 
     def result(self) -> Path | None:
         """The model's folder, or None while it is still at work."""
@@ -77,39 +68,8 @@ class RefitProcess:
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
-        with suppress(BrokenPipeError):
-            self._stdin.close()
+        self._stdin.close()
         self._folder.cleanup()
-
-
-def refit(job: RefitJob) -> "Model":
-    """Without labels: those that a service gets are mostly on its own alerts, or still to come."""
-    from eddywatch.consumers.engine.refitting import MOST_TRANSACTIONS
-    from eddywatch.consumers.engine.setup import recipe_of
-    from eddywatch.consumers.engine.warm_up import ENOUGH_TRANSACTIONS
-    from eddywatch.consumers.kafka.topic_history import TopicHistory
-    from eddywatch.models.training.fitting import train
-    from eddywatch.models.training.plan import Plan
-    from eddywatch.stream.transactions import Window
-
-    start = job.settings.start_from.replace("latest", "earliest")
-    changes = {"ignore_labels": True, "device": "cpu", "start_from": start}
-    settings = job.settings.model_copy(update=changes)
-    with TopicHistory(settings, ends=job.offsets, most=MOST_TRANSACTIONS) as history:
-        whole = range(history.whole_from_us // job.window_us + 1, job.last_window + 1)
-        sizes = {w.index: len(w.transactions) for w in history.windows(job.window_us)}
-        chosen = {index for index in sizes if index in whole}
-        if (count := sum(sizes[index] for index in chosen)) < ENOUGH_TRANSACTIONS:
-            raise EddywatchError(
-                f"{settings.transactions_topic} gave {count:,} transactions in {len(chosen)} whole"
-                " windows, which is less than a warm-up takes. Check the topic's retention."
-            )
-
-        def windows() -> Iterator[Window]:
-            return (each for each in history.windows(job.window_us) if each.index in chosen)
-
-        recipe = recipe_of(settings, job.window_us)
-        return train(windows, recipe, Plan.of(windows, use_labels=False))
 
 
 def is_short_of_memory(cgroup: Path) -> bool:
@@ -147,14 +107,22 @@ def _fail(folder: Path, cause: str) -> NoReturn:
     os._exit(1)
 
 
-def _work(folder: Path) -> NoReturn:
-    job = pickle.load(sys.stdin.buffer)
-    os.nice(19)
+def _refit(folder: Path, threads: int) -> None:
+    import torch  # only once the priority is set, since it takes seconds
+
+    torch.set_num_threads(threads)
+    job: RefitJob = pickle.loads((folder / _JOB_FILE).read_bytes())
+    replace(job, recipe=replace(job.recipe, device=torch.device("cpu"))).run().save(folder)
+
+
+def _work(folder: Path, threads: int) -> NoReturn:
+    """With no `threads`, it is in the background."""
+    os.nice(0 if threads else 19)
     with suppress(OSError):  # if memory runs out, Linux should end this and not the service
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_watch, args=[folder], daemon=True).start()
     try:
-        refit(job).save(folder)
+        _refit(folder, threads or 1)
     except (EddywatchError, OSError) as error:
         _fail(folder, str(error))
     os._exit(0)
@@ -162,4 +130,4 @@ def _work(folder: Path) -> NoReturn:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals both; the parent ends this
-    _work(Path(sys.argv[1]))
+    _work(Path(sys.argv[2]), int(sys.argv[1]))

@@ -1,13 +1,16 @@
 """When a service that has no --model trains itself a new one."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from eddywatch.consumers.engine.rollout import Rollout
-from eddywatch.consumers.engine.setup import load_model, with_memory_of
+import torch
+
+from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.setup import load_model
 from eddywatch.consumers.metrics import Metrics
-from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProcess
-from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.service.context import RefitSource
+from eddywatch.consumers.service.models.refit_process import RefitProcess
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
@@ -23,8 +26,8 @@ memory for ever, and no other could start."""
 logger = logging.getLogger(__name__)
 
 
-class Refits:
-    """The service's refits, each in a process of its own, on the engine's `RefitSchedule`."""
+class Refits(RefitSource):
+    """The service's refits, each in a process of its own, when the engine's `Refitter` says."""
 
     def __init__(self, settings: Settings, metrics: Metrics, now_us: Callable[[], int]) -> None:
         self._settings, self._outcomes, self._now_us = settings, metrics.models.refits, now_us
@@ -33,23 +36,38 @@ class Refits:
         self._failures = 0
         self._not_before = 0  # in the schedule's windows
 
-    def __call__(self, pipeline: Pipeline) -> Model | None:
-        """Never waits. Gives a model once, when it has just been trained."""
-        rollout, window_us = pipeline.engine.rollout, pipeline.buffer.window_us
-        try:
+    def open(self, engine: Engine) -> None:
+        """Without --model, it refits whichever model is in force, unless that had labels."""
+        newest = engine.rollout.desired.model or engine.model
+        if self._settings.model or (newest and newest.supervised):
+            engine.refitter.stop()
+        else:
+            engine.refitter.start()
+
+    def are_on(self, engine: Engine) -> bool:
+        return engine.refitter.is_on
+
+    def is_due(self, engine: Engine) -> bool:
+        return engine.refitter.is_due and engine.refitter.schedule.windows >= self._not_before
+
+    def poll(self, engine: Engine) -> Model | None:
+        with self._surviving_failure(engine):
             if self._process:
-                return self._collect(self._process, rollout, window_us)
-            if self._is_due(rollout, window_us):
+                return self._collect(self._process, engine)
+            if self.is_due(engine):
                 logger.info("Refitting in the background")
-                self._started_us = self._now_us()
-                through, offsets = pipeline.buffer.closed, pipeline.entry.offsets
-                settings = with_memory_of(self._settings, rollout.alerting)
-                self._process = RefitProcess(RefitJob(settings, window_us, offsets, through))
-        except (EddywatchError, OSError) as error:
-            logger.error("The refit failed, and the model from before goes on: %s", error)
-            pause = min(RETRY_WINDOWS << self._failures, MOST_RETRY_WINDOWS)
-            self._failures += 1
-            self._end("failed", rollout.schedule.windows + pause)
+                self._start(engine, is_awaited=False)
+        return None
+
+    def wait(self, engine: Engine, pause: Callable[[], object]) -> Model | None:
+        self.close()  # one that began in the background has older windows, and a low priority
+        logger.info("Refitting, while the backlog waits")
+        with self._surviving_failure(engine):
+            self._start(engine, is_awaited=True)
+        while self._process:
+            pause()
+            if model := self.poll(engine):
+                return model
         return None
 
     def close(self) -> None:
@@ -57,7 +75,12 @@ class Refits:
         if process:
             process.close()
 
-    def _collect(self, process: RefitProcess, rollout: Rollout, window_us: int) -> Model | None:
+    def _start(self, engine: Engine, *, is_awaited: bool) -> None:
+        self._started_us = self._now_us()
+        threads = torch.get_num_threads() if is_awaited else None
+        self._process = RefitProcess(engine.refitter.job(), threads)
+
+    def _collect(self, process: RefitProcess, engine: Engine) -> Model | None:
         if not (folder := process.result()):
             if self._now_us() - self._started_us > TIME_LIMIT_US:
                 raise EddywatchError(
@@ -65,20 +88,21 @@ class Refits:
                     " time that the service leaves: give it a core, or set --refit-every 0s."
                 )
             return None
-        model, self._failures = load_model(folder, self._settings, window_us), 0
+        model, self._failures = load_model(folder, self._settings, None), 0
         logger.info("The refit has trained model %s", model.id)
-        self._end("trained", rollout.schedule.windows + 1)
+        self._end("trained", engine, 1)  # it is still due until the model is asked for
         return model
 
-    def _end(self, outcome: str, not_before: int) -> None:
+    @contextmanager
+    def _surviving_failure(self, engine: Engine) -> Iterator[None]:
+        try:
+            yield
+        except (EddywatchError, OSError) as error:
+            logger.error("The refit failed, and the model from before goes on: %s", error)
+            self._end("failed", engine, min(RETRY_WINDOWS << self._failures, MOST_RETRY_WINDOWS))
+            self._failures += 1
+
+    def _end(self, outcome: str, engine: Engine, pause_windows: int) -> None:
         self.close()
         self._outcomes.labels(outcome).inc()
-        self._not_before = not_before
-
-    def _is_due(self, rollout: Rollout, window_us: int) -> bool:
-        """A model that was trained with labels is never replaced by one that was not."""
-        newest = rollout.desired.model or rollout.alerting
-        if self._settings.model or not newest or newest.supervised:
-            return False
-        is_due = rollout.schedule.is_due(self._settings.refit_every, window_us)
-        return is_due and rollout.schedule.windows >= self._not_before
+        self._not_before = engine.refitter.schedule.windows + pause_windows
