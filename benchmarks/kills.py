@@ -180,7 +180,10 @@ def _live_briefly(
 
 
 def settings_for(**chosen: Any) -> Settings:
-    settings = Settings(**_SCORING, idle_timeout=f"{IDLE_S * 1000:.0f}ms", **chosen)
+    """Without refits, so that one unbroken engine can make the same model again."""
+    settings = Settings(
+        **_SCORING, refit_every="0s", idle_timeout=f"{IDLE_S * 1000:.0f}ms", **chosen
+    )
     return settings.model_copy(update={"scores_topic": f"{settings.name}.scores"})
 
 

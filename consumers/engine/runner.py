@@ -58,8 +58,7 @@ class ModelRunner:
     def set_models(self, models: Sequence[Model]) -> None:
         """The first alerts. Those that were running already go on as they were."""
         self._scorers = {
-            each.id: self._scorers.get(each.id) or Scorer(each, self.device, self._timer)
-            for each in models
+            each.id: self._scorers.get(each.id) or self._new_scorer(each) for each in models
         }
 
     @torch.inference_mode()
@@ -87,6 +86,22 @@ class ModelRunner:
         self._graph.restore(state["graph"])
         for model_id, scorer in self._scorers.items():
             scorer.restore(state["scorers"][model_id])
+
+    def _new_scorer(self, model: Model) -> Scorer:
+        """A refit inherits each account's usual z-scores, which are on no model's own scale.
+
+        Without them, every account that is always odd would look newly so for some windows. The
+        rest needs no lead-in: the GRUs score as well from their start, and so do the peer groups.
+        """
+        scorer, old = (
+            Scorer(model, self.device, self._timer),
+            self._scorers.get(model.refit_of or ""),
+        )
+        if old and old.ensemble.of_anomalies == scorer.ensemble.of_anomalies:
+            state = scorer.ensemble.state()
+            state["baselines"]["own"] = old.ensemble.state()["baselines"]["own"]
+            scorer.ensemble.restore(state)
+        return scorer
 
     def _new_graph(self, window_us: int) -> LiveGraph:
         return LiveGraph(window_us, self.device)

@@ -7,7 +7,6 @@ from contextlib import closing
 from time import monotonic
 
 import duckdb
-import numpy as np
 
 from eddywatch.consumers.engine.setup import label_delay_of
 from eddywatch.consumers.kafka.connecting import CALL_TIMEOUT_S, explained
@@ -21,33 +20,25 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import InputProfile, TransactionDecoder
 from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import now_us
-from eddywatch.stream.transactions import NO_TIME, Transactions
-from eddywatch.stream.windowing.watermark import LATEST
+from eddywatch.stream.transactions import Transactions
 
 logger = logging.getLogger(__name__)
 
 
 class TopicHistory(SpooledHistory):
-    """The transactions topic, copied to disk from --start-from to its present end, or to `ends`.
+    """The transactions topic, copied to disk from --start-from to its present end.
 
-    With `most`, each partition gives only its share of so many records, the last ones. The history
-    is then whole from `whole_from_us` on. `progress` is told the number of records read so far.
+    `progress` is told the number of records read so far.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        progress: Callable[[int], object] = int,
-        ends: Offsets | None = None,
-        most: int | None = None,
-    ) -> None:
+    def __init__(self, settings: Settings, progress: Callable[[int], object] = int) -> None:
         super().__init__(settings.step)
         self._settings, self._progress, self._now_us = settings, progress, now_us()
-        self.read, self.whole_from_us, self.rejects = 0, NO_TIME, Counter[str]()
+        self.read, self.rejects = 0, Counter[str]()
         self._profile = InputProfile()
         try:
             with closing(ReadOnlyKafkaClient(settings)) as self._client:
-                self._load(ends, most)
+                self._load()
         except duckdb.Error as error:
             self.close()
             cause = str(error).strip().partition("\n")[0]
@@ -60,19 +51,13 @@ class TopicHistory(SpooledHistory):
         counts = ", ".join(f"{count:,} {code}" for code, count in self.rejects.most_common())
         return f"Rejected {self.rejects.total():,} of {self.read:,} records: {counts}."
 
-    def _load(self, given_ends: Offsets | None, most: int | None) -> None:
+    def _load(self) -> None:
         settings, topic = self._settings, self._settings.transactions_topic
         starts, ends = self._extent(topic, settings.start_from)
         if not ends:
             raise EddywatchError(f"There is no topic {topic}. Check --transactions-topic.")
-        if given_ends is not None:
-            ends = {name: min(end, given_ends.get(name, 0)) for name, end in ends.items()}
-        share = most and most // max(sum(starts[name] < end for name, end in ends.items()), 1)
-        cut = {
-            name: end - share for name, end in ends.items() if share and end - share > starts[name]
-        }
         labels = None if settings.ignore_labels else self._labels()
-        parts = self._transactions(starts | cut, ends, set(cut))
+        parts = self._transactions(starts, ends)
         self._fill(map(labels.attach, parts) if labels else parts)
         try:
             self._profile.check(settings)
@@ -95,9 +80,7 @@ class TopicHistory(SpooledHistory):
             settled_us=self._now_us - label_delay_of(settings, None),
         )
 
-    def _transactions(
-        self, starts: Offsets, ends: Offsets, cut: set[str]
-    ) -> Iterator[Transactions]:
+    def _transactions(self, starts: Offsets, ends: Offsets) -> Iterator[Transactions]:
         decoder = TransactionDecoder(self._settings)
         latest_us = self._now_us + self._settings.max_clock_skew
         for batch in self._batches(starts, ends):
@@ -109,10 +92,6 @@ class TopicHistory(SpooledHistory):
             self.rejects.update([FUTURE_TIME] * int(is_ahead.sum()))
             self.read += len(batch.values)
             self._progress(self.read)
-            if batch.partition in cut and len(usable):
-                cut.remove(batch.partition)
-                first_us = int(np.median(usable["ts_us"][:LATEST]))  # a few clocks may be wrong
-                self.whole_from_us = max(self.whole_from_us, first_us)
             yield usable
 
     def _extent(self, name: str, start: str) -> tuple[Offsets, Offsets]:

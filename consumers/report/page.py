@@ -4,6 +4,7 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import compress
 from typing import TYPE_CHECKING, BinaryIO
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -47,11 +48,16 @@ class Report:
         self._scores = ScoresByLabel()
         self._top_cases = TopCases()
         self._alerted = LabelCounts()
+        self._alerted_unseen = LabelCounts()  # on transactions that the model was not trained on
+        self._trained_on = 0
 
     def add(self, result: "Result") -> None:
         labels = result.alerted["label"].tolist()
         alerted = LabelCounts.of(labels)
         self._alerted += alerted
+        is_unseen = (not alert["warm_up"] for alert in result.alerts)
+        self._alerted_unseen += LabelCounts.of([*compress(labels, is_unseen)])
+        self._trained_on += result.trained_on
         self._histogram.add(result.index, len(result.transactions), alerted, result.withheld)
         self._scores.add(result.score, result.transactions["label"])
         for alert, label in zip(result.alerts, labels, strict=True):
@@ -67,6 +73,8 @@ class Report:
             histogram=self._histogram,
             scores=self._scores,
             alerted=self._alerted,
+            unseen=self._alerted_unseen,
+            trained_on=self._trained_on,
             top_cases=self._top_cases,
             table=table,
             columns=list(dict.fromkeys(column for row in table for column in row)),

@@ -20,10 +20,12 @@ from benchmarks import kills
 from tests.consumers.rig import until
 
 EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
-RATINGS = 35_592
+RATINGS = 7000
+"""Enough for a cold start, a refit, and some windows under that."""
+
 MAPPING = ["--src", "1", "--dst", "2", "--ts", "4"]
 SCORING = ["--window", "14d", "--device", "cpu", "--alert-rate", "0.05"]
-QUICK = ["--detectors", "arrival,dominant,patterns"]
+SCORING += ["--detectors", "arrival,dominant,patterns"]
 
 
 def flags(rig, *names):
@@ -89,8 +91,10 @@ def run(rig, tmp_path):
 
 
 @pytest.fixture
-def ratings(public_data):
-    return public_data / "bitcoin" / "soc-sign-bitcoinotc.csv"
+def ratings(public_data, tmp_path):
+    lines = (public_data / "bitcoin" / "soc-sign-bitcoinotc.csv").read_text().splitlines()
+    (path := tmp_path / "ratings.csv").write_text("\n".join(lines[:RATINGS]))
+    return path
 
 
 @pytest.fixture
@@ -99,8 +103,9 @@ def replay():
 
     def alerts(path, *options):
         lines = command("replay", path, *MAPPING, *SCORING, *options).splitlines()
-        assert len(lines) > 20
-        return in_order(map(orjson.loads, lines))
+        found = in_order(map(orjson.loads, lines))
+        assert len({alert["model"] for alert in found}) == 2
+        return found
 
     with ThreadPoolExecutor(1) as pool:
         yield partial(pool.submit, alerts)
@@ -139,17 +144,17 @@ def test_kill_9_at_random_moments_loses_and_repeats_nothing(rig, tmp_path):
         assert comparison.missing == comparison.surplus == 0
 
 
-def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay, tmp_path):
-    early = tmp_path / "early.csv"
-    early.write_text("\n".join(ratings.read_text().splitlines()[:15_000]))
-    never_idle = [*QUICK, "--idle-timeout", "1h"]  # so the last windows are left to the last
-    replayed = replay(early, *QUICK)
-    publish(rig, early)
+def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay):
+    never_idle = ["--idle-timeout", "1h"]  # so the last windows are left to the last
+    replayed = replay(ratings)
+    publish(rig, ratings)
     with run(*never_idle) as killed:
-        killed.until(lambda: killed.total("records_total") > 0)
+        killed.until(lambda: "Refitting" in killed.log())
+    with run(*never_idle) as killed:
+        killed.until(lambda: killed.total("model_changes_total"))
     with run(*never_idle) as fenced:
         fenced.until(lambda: fenced.get("/ready")[0] == 200)
-        with run(*QUICK, "--idle-timeout", "1s") as last:
+        with run("--idle-timeout", "1s") as last:
             assert fenced.process.wait(120) != 0
             last.until(lambda: last.total("records_total") and not last.total("waiting_records"))
     assert "Resuming from a checkpoint" in fenced.log()

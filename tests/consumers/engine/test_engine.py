@@ -11,7 +11,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store import store
 from eddywatch.stream.transactions import Transactions, Window
-from tests.streams import CPU, FIRST, day, snapshots
+from tests.streams import CPU, FIRST, day, snapshots, town
 from tests.trained import alerts_of, engine_for, recorded, run
 
 QUICK = {"detectors": "arrival,dominant,patterns", "alert_rate": 0.02}
@@ -35,7 +35,7 @@ def relabelled(windows, label_of):
     ]
 
 
-def test_a_cold_start_holds_twenty_windows_then_scores_them_all(village):
+def test_a_cold_start_holds_its_first_windows_then_scores_them_all(village):
     engine, windows = engine_for(**QUICK), village[0][:24]
     pushes, progress = zip(
         *((engine.push(each), engine.warm_up_progress) for each in windows), strict=True
@@ -44,10 +44,25 @@ def test_a_cold_start_holds_twenty_windows_then_scores_them_all(village):
     assert [*map(len, pushes)] == [0] * last + [last + 1] + [1] * (len(windows) - last - 1)
     assert list(progress) == sorted(progress)
     assert 0 < progress[0] < progress[last - 1] < progress[last] == 1
-    assert {alert["warm_up"] for alert in alerts_of(pushes[last])} == {True}
+    assert {alert["warm_up"] for alert in alerts_of(pushes[last][:-1])} == {True}
+    assert sum(each.trained_on for results in pushes for each in results) == 3000
     assert {alert["warm_up"] for results in pushes[last + 1 :] for alert in alerts_of(results)} == {
         False
     }
+
+
+def test_alerts_say_whether_a_given_model_was_trained_on_them(village, model):
+    """It knows the village's first thirty days. Another town has the same dates."""
+    model, elsewhere = model.only(["arrival", "patterns"]), town(seed=12, people=300, days=3)[0]
+    assert elsewhere[0].index == village[0][0].index
+    for windows, is_known in (
+        (village[0][27:30], True),
+        (village[0][30:33], False),
+        (elsewhere, False),
+    ):
+        results = run(engine_for(model, alert_threshold=1e-9), windows)
+        assert {alert["warm_up"] for alert in alerts_of(results)} == {is_known}
+        assert all(each.trained_on == is_known * len(each.score) for each in results)
 
 
 def test_the_warm_up_counts_transactions_and_not_windows(monkeypatch, village):

@@ -221,14 +221,6 @@ def test_a_model_ends_a_warm_up_at_once(village, labelled):
     )
 
 
-def test_primed_windows_do_not_bring_a_refit_nearer(days, plain):
-    engine = engine_for(plain)
-    for _ in range(3):
-        engine.prime(next(days))
-    engine.push(next(days))
-    assert (engine.rollout.schedule.windows_then, engine.rollout.schedule.windows) == (3, 4)
-
-
 def test_a_model_whose_scores_are_not_finite_never_takes_over(days, plain, other):
     engine, broken = engine_for(plain, **EVERYTHING), with_infinite_scores(other)
     engine.set_models(DesiredModels(broken))

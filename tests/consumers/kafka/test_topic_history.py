@@ -12,8 +12,8 @@ from eddywatch.stream.transactions import Transactions
 from tests.consumers.rig import START_S
 
 
-def read(rig, *arguments, **changes):
-    with TopicHistory(rig.settings(**changes), int, *arguments) as history:
+def read(rig, **changes):
+    with TopicHistory(rig.settings(**changes)) as history:
         return history, Transactions.concat(list(history.batches()))
 
 
@@ -58,15 +58,6 @@ def test_among_chargebacks_the_rest_is_clean_once_they_have_had_time_to_come(rig
     rig.send([0, 1, today - 2, today - 1, today])
     rig.send([label(1, 1), label(today - 2, 1), label(today - 1, 0)], suffix="labels")
     assert read(rig)[1]["label"].tolist() == [0, 1, 1, -1, -1]
-
-
-def test_a_bounded_span_says_from_when_it_is_whole(rig):
-    rig.create(partitions=2)
-    rig.send(range(0, 40, 2))
-    rig.send([1, 39, 41], partitions=(1,))
-    history, paid = read(rig, {f"{rig.topic}:0": 18, f"{rig.topic}:1": 2}, 6)
-    assert paid["id"].tolist() == ["t1", "t30", "t32", "t34", "t39"]
-    assert history.whole_from_us == (START_S + 32) * SECOND_US
 
 
 def test_nothing_to_train_on_is_explained(rig):

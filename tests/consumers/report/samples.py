@@ -50,7 +50,7 @@ def alert(
     }
 
 
-def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, withheld=0):
+def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, withheld=0, trained_on=0):
     """The first transactions are the alerts' own."""
     names = [payment_of(each["transaction"]) for each in alerts]
     names += [(f"t{n}", "A", "B") for n in range(len(names), len(score))]
@@ -61,6 +61,7 @@ def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, withheld=0):
         "score": np.array(score, np.float64),
         "alerts": list(alerts),
         "withheld": withheld,
+        "trained_on": trained_on,
     }
     return Result(**{each.name: known.get(each.name) for each in fields(Result)})
 

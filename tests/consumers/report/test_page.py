@@ -66,6 +66,18 @@ def test_the_summary_counts_and_leaves_the_unlabelled_out_of_precision():
     assert "Held back 3 by the budget or the limit on a case" in text
     assert "Precision 66.7% 2 of 3 labelled alerts Recall 40.0% 2 of 5" in text
     assert "Unreviewed does not mean clean: 15.0% of transactions have no label" in text
+    assert "train" not in text
+
+
+def test_precision_keeps_apart_what_the_model_was_trained_on():
+    seen = [alert(["AB"], case=f"seen-{n}") | {"warm_up": True} for n in range(2)]
+    new = [alert(["AB"], case=f"new-{n}") for n in range(2)]
+    first = result(0, seen, label=[1, 1] + [0] * 8, trained_on=10)
+    text = Parsed(page(first, result(1, new, label=[1] + [0] * 9))).text
+    assert "Precision with training data 75.0% 3 of 4 labelled alerts" in text
+    assert "Precision on new data 50.0% 1 of 2 labelled alerts" in text
+    assert "trained on 50.0% of these transactions, which raised 2 alerts" in text
+    assert "Precision on new data" not in Parsed(page(first)).text
 
 
 @pytest.mark.parametrize("order", [1, -1])

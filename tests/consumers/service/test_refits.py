@@ -9,49 +9,62 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
-from eddywatch.consumers.engine.rollout import DesiredModels, Rollout
+from eddywatch.consumers.engine.recent_windows import RecentWindows
+from eddywatch.consumers.engine.refitting import RefitJob, Refitter
+from eddywatch.consumers.engine.rollout import Rollout
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.service.models import refit_process, refits
-from eddywatch.consumers.service.models.refit_process import RefitJob, RefitProcess, refit
+from eddywatch.consumers.service.models.refit_process import RefitProcess
 from eddywatch.consumers.settings import Settings
+from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.store.memory import GraphMemory
+from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.times import DAY_US, HOUR_US
-from tests.consumers.rig import START_S, until
-from tests.consumers.toys import WINDOW_US, ToyModel
+from eddywatch.stream.transactions import Transactions
+from tests.consumers.rig import until
+from tests.consumers.toys import ToyModel
 
-PER_WINDOW = 1000
+JOB = RefitJob(RecentWindows(), Recipe(DAY_US, 0, ("patterns",)), "old")
+
+
+class Hour:
+    """A cut's batch."""
+
+    transactions = Transactions.of(["t"] * 1000, ["A"] * 1000, ["B"] * 1000, 0)
+
+    def __len__(self):
+        return 1000
 
 
 class Stream:
-    """Hourly windows after a warm-up of twenty. A refit takes one."""
+    """An engine's stand-in, with hourly windows after a warm-up of twenty. A refit takes one."""
 
     def __init__(self, monkeypatch, fails=False, **settings):
-        self.rollout, self.started, self._fails = Rollout(), [], fails
-        self.rollout.begin_with(ToyModel("cold"), 20, 20 * PER_WINDOW)
+        self.model, self.started, self._fails = ToyModel("cold"), [], fails
+        self.model.memory = GraphMemory(30, 15)
+        self.rollout, self._settings = Rollout(self.model), Settings(device="cpu", **settings)
+        self.refitter = Refitter(self._settings, HOUR_US, self.rollout)
         self.metrics = Metrics((), (), Health(1, int))
-        self._arguments = (
-            Settings(**settings),
-            self.metrics,
-            lambda: self.rollout.schedule.windows * HOUR_US,
-        )
         monkeypatch.setattr(refits, "RefitProcess", self._start)
         monkeypatch.setattr(refits, "load_model", lambda name, *_: ToyModel(name))
+        self._pass(20)
 
-    def until(self, age):
+    @property
+    def age(self):
+        return self.refitter.schedule.windows
+
+    def until(self, age, waits=False):
         """One life of the service."""
-        refit = refits.Refits(*self._arguments)
-        pipeline = SimpleNamespace(
-            engine=self,
-            buffer=SimpleNamespace(window_us=HOUR_US, closed=0),
-            entry=SimpleNamespace(offsets={}),
-        )
-        while self.rollout.schedule.windows < age:
-            if model := refit(pipeline):
-                self.rollout.desire(DesiredModels(model))
-            self.rollout.schedule.count(PER_WINDOW, is_new_window=True)
+        source = refits.Refits(self._settings, self.metrics, lambda: self.age * HOUR_US)
+        source.open(self)
+        while self.age < age:
+            if source.wait(self, int) if waits and source.is_due(self) else source.poll(self):
+                self.refitter.schedule.restart()
+            self._pass(1)
         return self.started
 
     def count(self, outcome):
@@ -59,22 +72,24 @@ class Stream:
             "eddywatch_refits_total", {"outcome": outcome}
         )
 
-    def _start(self, job):
-        self.started.append(self.rollout.schedule.windows)
-        self.job = job
+    def _pass(self, windows):
+        for _ in range(windows):
+            self.refitter.add(Cut(self.age, True, [Hour()], None, 0, 0, None))
+
+    def _start(self, job, threads):
+        self.started.append(self.age)
+        self.job, self.threads = job, threads
         return SimpleNamespace(result=self._result, close=int)
 
     def _result(self):
         if self._fails:
             raise EddywatchError("No luck.")
-        return f"at {self.rollout.schedule.windows}"
+        return f"at {self.age}"
 
 
 def test_a_refit_trains_with_the_memory_in_force(monkeypatch):
-    stream = Stream(monkeypatch)
-    stream.rollout.alerting.memory = GraphMemory(30, 15)
-    stream.until(42)
-    assert (stream.job.settings.account_memory, stream.job.settings.pair_memory) == (30, 15)
+    (stream := Stream(monkeypatch)).until(42)
+    assert (stream.job.recipe.memory, stream.job.replaces) == (GraphMemory(30, 15), "cold")
 
 
 def test_refits_come_ever_later_also_across_restarts(monkeypatch):
@@ -82,22 +97,29 @@ def test_refits_come_ever_later_also_across_restarts(monkeypatch):
     for age in 30, 100, 400:
         stream.until(age)
     assert stream.until(600) == [40, 82, 166, 334, 503]
-    assert (stream.count("trained"), stream.count("failed")) == (5, 0)
+    assert (stream.count("trained"), stream.count("failed"), stream.threads) == (5, 0, None)
 
 
-def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplog):
+def test_a_refit_that_is_waited_for_takes_no_window_and_has_all_the_threads(monkeypatch):
+    stream = Stream(monkeypatch)
+    assert stream.until(200, waits=True) == [40, 80, 160]
+    assert stream.threads == torch.get_num_threads()
+
+
+@pytest.mark.parametrize(
+    ("waits", "expected"), [(False, [40, 61, 102, 183, 344]), (True, [40, 60, 100, 180, 340])]
+)
+def test_a_failed_refit_is_counted_and_tried_again_ever_later(monkeypatch, caplog, waits, expected):
     stream = Stream(monkeypatch, fails=True)
-    assert stream.until(500) == [40, 61, 102, 183, 344]
+    assert stream.until(500, waits) == expected
     assert (stream.count("trained"), stream.count("failed")) == (0, 5)
     assert "goes on: No luck." in caplog.text
 
 
 def test_a_refit_that_does_not_end_is_ended_and_tried_again(monkeypatch, caplog):
     stream, closed = Stream(monkeypatch), []
-    hung = SimpleNamespace(
-        result=lambda: None, close=lambda: closed.append(stream.rollout.schedule.windows)
-    )
-    monkeypatch.setattr(refits, "RefitProcess", lambda job: hung)
+    hung = SimpleNamespace(result=lambda: None, close=lambda: closed.append(stream.age))
+    monkeypatch.setattr(refits, "RefitProcess", lambda *_: hung)
     stream.until(80)
     assert (closed, stream.count("failed")) == ([47, 74], 2)
     assert "did not end within 6h" in caplog.text
@@ -110,28 +132,17 @@ def test_there_is_none_when_turned_off_or_with_a_model_or_after_one_with_labels(
     assert Stream(monkeypatch).until(500) == []
 
 
-def test_less_than_a_warm_up_is_not_trained_on_and_later_windows_are_left_out(rig):
-    rig.create()
-    rig.send(range(50))
-    job = RefitJob(rig.settings(), WINDOW_US, {f"{rig.topic}:0": 50}, START_S // 10 + 2)
-    with pytest.raises(EddywatchError, match="30 transactions in 3 whole windows"):
-        refit(job)
-
-
 @pytest.fixture
-def child(rig):
-    secret = {"schema_registry_password": "hunter2"}
-    job = RefitJob(rig.settings().model_copy(update=secret), DAY_US, {}, 0)
-    with closing(RefitProcess(job)) as child:
+def child():
+    with closing(RefitProcess(JOB)) as child:
         yield child
 
 
-def test_the_process_has_low_priority_shows_no_secret_and_ends_with_its_parent(child):
+def test_the_process_has_low_priority_and_ends_with_its_parent(child):
     process = child.process
     until(lambda: os.getpriority(os.PRIO_PROCESS, process.pid) == 19)
     assert os.getsid(process.pid) == os.getsid(0)  # or that priority may count for nothing
     assert child.result() is None
-    assert "hunter2" not in " ".join(process.args)
     process.stdin.close()  # as the system does when the parent is killed
     assert process.wait(60) == 1
     assert not Path(process.args[-1]).exists()
@@ -150,7 +161,7 @@ def test_what_a_killed_container_left_behind_is_removed(monkeypatch, tmp_path):
     left.mkdir()
     in_use.mkdir()
     os.utime(left, (0, 0))
-    RefitProcess(RefitJob(Settings(), DAY_US, {}, 0)).close()
+    RefitProcess(JOB).close()
     assert list(tmp_path.iterdir()) == [in_use]
 
 

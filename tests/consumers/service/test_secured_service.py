@@ -156,7 +156,7 @@ def test_publishing_takes_write_and_following_takes_read(secured, rig):
     assert next(follow(settings, threading.Event())) == ALERT
 
 
-def test_training_takes_only_read_and_a_refit_not_even_on_the_labels(secured, rig):
+def test_training_takes_only_read_and_without_labels_not_even_on_theirs(secured, rig):
     settings = signed_in(secured, rig)
     create_all(rig)
     rig.send(range(3))

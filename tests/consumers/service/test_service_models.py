@@ -1,16 +1,37 @@
 """Changes of model and refits in the real service, against the real broker."""
 
+import logging
 from itertools import groupby
 
+import numpy as np
 import pytest
 
 from eddywatch.consumers.check.checklist import check
-from eddywatch.models.model import FILE_NAME
+from eddywatch.consumers.engine import refitting, warm_up
+from eddywatch.consumers.kafka.publish import Publisher
+from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import now_us
+from eddywatch.stream.transactions import Transactions
 from tests.consumers.check.test_check import problems
-from tests.consumers.rig import until
 from tests.consumers.service.served import SCORING
 from tests.trained import remembering
+
+
+@pytest.fixture
+def short_warm_up(monkeypatch):
+    for module in warm_up, refitting:
+        monkeypatch.setattr(module, "ENOUGH_TRANSACTIONS", 50)
+
+
+def send_now(rig, count):
+    """A chain of payments, a microsecond apart."""
+    times_us = now_us() + np.arange(count + 1)
+    names = [*map(str, times_us)]
+    paid = Transactions.of(names[1:], names[:-1], names[1:], times_us[1:], 5000.0)
+    with Publisher(rig.settings()) as publisher:
+        publisher.send(paid)
+    return paid
 
 
 def test_a_shadow_takes_over_a_bad_file_is_refused_and_the_old_model_comes_back(
@@ -47,16 +68,34 @@ def test_a_shadow_takes_over_a_bad_file_is_refused_and_the_old_model_comes_back(
     assert len({each["alert_id"] for each in alerts}) == len(alerts)
 
 
-def test_a_cold_start_refits_itself_and_the_new_model_outlives_a_restart(rig, serving):
-    cold = {"window": "1d", "detectors": "dominant,patterns"}
+@pytest.mark.usefixtures("short_warm_up")
+def test_a_live_cold_start_alerts_within_its_window(rig, serving):
+    cold = {"window": "3650d", "grace": "0s", "detectors": "patterns", "alert_threshold": 1e-9}
     with serving(**cold) as served:
-        served.score(days=30)
-        until(lambda: not served.value("shadow_model_info", model="none"), timeout_s=300)
-        assert served.value("refits_total", outcome="trained") == 1
-    with serving(**cold, refit_every="0s") as served:
-        served.score(days=14)
-        assert served.value("model_changes_total") == 1
-    assert len([*groupby(each["model"] for each in rig.alerts())]) == 2
+        send_now(rig, 80)
+        served.until(lambda: served.value("alerts_total", stage="arrival") == 80)
+        assert served.outcomes()["scored"] == 0  # its window is still open
+    assert [each["warm_up"] for each in rig.alerts()] == [True] * 50 + [False] * 30
+
+
+@pytest.mark.usefixtures("short_warm_up")
+def test_a_refit_after_a_restart_knows_what_came_before_and_no_live_stream_waits_for_it(
+    rig, serving, caplog
+):
+    caplog.set_level(logging.INFO, "eddywatch")
+    cold = {"window": "1s", "grace": "0s", "detectors": "patterns"}
+    with serving(**cold) as served:
+        first = send_now(rig, 80)
+        served.until_scored(80)
+    with serving(**cold) as served:
+        send_now(rig, 30)
+        served.until(lambda: served.value("refits_total", outcome="trained"))
+        served.until(lambda: "takes over once" in caplog.text)
+    assert "Refitting in the background" in caplog.text
+    assert "backlog waits" not in caplog.text
+    models = map(Model.load, rig.settings().state_dir.glob("*/model-*"))
+    (refit,) = (each for each in models if each.refit_of)
+    assert refit.was_trained_on(first).all()
 
 
 def test_the_graph_has_the_models_memory_and_a_model_with_another_is_refused(
