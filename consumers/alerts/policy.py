@@ -74,7 +74,7 @@ class Policy:
             candidates.explain(row)
 
     def decide_arrivals(
-        self, candidates: ArrivalCandidates, alerted: Alerted | None, *, warm_up: bool
+        self, candidates: ArrivalCandidates, alerted: Alerted | None
     ) -> tuple[list[dict[str, Any]], NDArray[np.float32] | None]:
         """Takes them one after another. With `alerted` it repeats a decision: those alert, and no
         others.
@@ -98,13 +98,11 @@ class Policy:
             if row in forced or (is_taken and alerted is None and self._is_new(candidates, row)):
                 self.budget.spend(balance)
                 self._issue(candidates, [each := candidates.explain(row)])
-                alerts.append(self._file(candidates, each, warm_up))
+                alerts.append(self._file(candidates, each))
                 outcomes[row] = ALERTED
         return alerts, outcomes
 
-    def decide_window(
-        self, candidates: WindowCandidates, alerted: Alerted | None, *, warm_up: bool
-    ) -> Decision:
+    def decide_window(self, candidates: WindowCandidates, alerted: Alerted | None) -> Decision:
         """`alerted` is as in `decide_arrivals`."""
         balance = self.budget.settle(candidates.index, len(candidates.batch))
         self.cases.expire(candidates.index)
@@ -119,7 +117,7 @@ class Policy:
 
         chosen.sort(key=lambda each: each.row)
         self._issue(candidates, chosen)
-        alerts = [self._file(candidates, each, warm_up) for each in chosen]
+        alerts = [self._file(candidates, each) for each in chosen]
         self.budget.spend_settled(len(alerts))
         self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
         has_alerted = candidates.has_alerted.copy()
@@ -172,11 +170,13 @@ class Policy:
         self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
         self.feedback.remember(candidates, chosen)
 
-    def _file(self, candidates: Candidates, each: Explanation, warm_up: bool) -> dict[str, Any]:
+    def _file(self, candidates: Candidates, each: Explanation) -> dict[str, Any]:
         case_id = self.cases.find(each.anchors) or each.new_case_id
         self.cases.file(
             case_id, each.anchors, candidates.index, candidates.strongest_pattern(each.row)
         )
         start_us = candidates.index * self._window_us
         window_us = start_us, start_us + self._window_us
+        paid = candidates.batch.transactions.take(np.array([each.row]))
+        warm_up = bool(candidates.model.was_trained_on(paid)[0])
         return each.alert(case_id, candidates.model.id, candidates.stage, window_us, warm_up)

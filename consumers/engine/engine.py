@@ -411,7 +411,7 @@ class Engine:
             alerts: list[dict[str, Any]] = []
             if each := piece.candidates:
                 with self._timer("alerts"):
-                    alerts, outcomes = self._policy.decide_arrivals(each, alerted, warm_up=False)
+                    alerts, outcomes = self._policy.decide_arrivals(each, alerted)
                 if outcomes is not None:
                     self._store.windows.add_scores(each.index, each.batch, OUTCOME, outcomes)
             parts.append(replace(piece.arrivals, alerts=alerts))
@@ -421,7 +421,7 @@ class Engine:
     def _decide(self, alerted: Alerted | None) -> Result:
         scored = self._next_scored()
         self._dedicate_threshold(alerted)
-        decide = partial(self._policy.decide_window, scored.candidates, alerted, warm_up=False)
+        decide = partial(self._policy.decide_window, scored.candidates, alerted)
         with self._timer("alerts"):
             decision = self._windows.call(decide)
         if self._promote_if_ready() or scored.shadows:

@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eddywatch.consumers.alerts.issued import IssuedAlerts
+from eddywatch.consumers.alerts.migration import upgrade_policy
 from eddywatch.consumers.engine.refitting import MOST_TRANSACTIONS
-from eddywatch.models.migration import PATTERNS_1, upgrade_scorer
+from eddywatch.models.migration import upgrade_scorer
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.labels import LabelBatch, Labels, Verdict
 from eddywatch.stream.state import State
-from eddywatch.stream.times import NEVER
 
 FORMAT = 2
-
-_SIGNALS_1 = ("dyngcn", "dominant", "done", "alarm", "specae", "fdgars", "csgnn", "trees")
 
 
 def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
@@ -42,7 +39,7 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
         "runner": upgrade_runner(state["shard"]),
         "labels": {"": waiting.to_bytes()} if waiting else {},
         "unmatched": [],
-        "policy": _upgrade_policy(policy, graphs[0]["replicated"]["counts"][0]),
+        "policy": upgrade_policy(policy, graphs[0]["replicated"]["counts"][0]),
         "warm_up": state["warm_up"],
         "recent": None,
         "rollout": rollout | {"desired": rollout["wanted"], "schedule": schedule},
@@ -64,20 +61,4 @@ def upgrade_runner(state: State) -> State:
             "edges": {name: graph["live"]["edges"][name] for name in Edges.__dataclass_fields__},
         },
         "scorers": {model_id: upgrade_scorer(each) for model_id, each in state["scorers"].items()},
-    }
-
-
-def _upgrade_policy(state: State, index: int | None) -> State:
-    """Format 1 kept no list of the alerts that had gone out, beyond those that could still get a
-    verdict."""
-    feedback, issued = state["feedback"], IssuedAlerts()
-    issued.add((alert_id, NEVER + 1) for alert_id, *_ in feedback["raised"])
-    raised = [[alert_id, keys, "", fraud] for alert_id, keys, fraud in feedback["raised"]]
-    return state | {
-        "feedback": feedback
-        | {"signals": [*_SIGNALS_1, *PATTERNS_1], "raised": raised, "open": []},
-        "budget": state["budget"] | {"settled": [0.0, 0, index]},
-        "issued": issued.state(),
-        "cases": state["cases"] | {"recent": [], "latest": -NEVER},
-        "chooser": {"swaps": state["swaps"], "in_vain": [0, 0, 0]},
     }

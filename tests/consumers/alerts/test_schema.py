@@ -38,7 +38,7 @@ def test_the_schema_and_the_documented_example_are_valid():
 
 def test_alerts_fit_with_and_without_labels(model, village):
     alerts = valid_alerts(engine_for(model, alert_rate=0.02), village[0][:20])
-    assert not any(alert["warm_up"] for alert in alerts)
+    assert all(alert["warm_up"] for alert in alerts)
     assert {alert["stage"] for alert in alerts} == {"arrival", "window"}
 
 

@@ -1,0 +1,24 @@
+"""The policy's state in a released format, as today's."""
+
+from eddywatch.consumers.alerts.issued import IssuedAlerts
+from eddywatch.models.migration import PATTERNS_1
+from eddywatch.stream.state import State
+from eddywatch.stream.times import NEVER
+
+_SIGNALS_1 = ("dyngcn", "dominant", "done", "alarm", "specae", "fdgars", "csgnn", "trees")
+
+
+def upgrade_policy(state: State, index: int | None) -> State:
+    """Format 1 kept no list of the alerts that had gone out, beyond those that could still get a
+    verdict."""
+    feedback, issued = state["feedback"], IssuedAlerts()
+    issued.add((alert_id, NEVER + 1) for alert_id, *_ in feedback["raised"])
+    raised = [[alert_id, keys, "", fraud] for alert_id, keys, fraud in feedback["raised"]]
+    return state | {
+        "feedback": feedback
+        | {"signals": [*_SIGNALS_1, *PATTERNS_1], "raised": raised, "open": []},
+        "budget": state["budget"] | {"settled": [0.0, 0, index]},
+        "issued": issued.state(),
+        "cases": state["cases"] | {"recent": [], "latest": -NEVER},
+        "chooser": {"swaps": state["swaps"], "in_vain": [0, 0, 0]},
+    }
