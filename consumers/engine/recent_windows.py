@@ -46,7 +46,7 @@ class RecentWindows:
         return type(self)((*parts,), count)
 
     def windows(self) -> list[Window]:
-        transactions, indexes = _joined([*self.parts])
+        transactions, indexes = self._latest()
         starts = [0, *np.flatnonzero(np.diff(indexes)) + 1] if self.count else []
         return [
             Window(int(indexes[start]), Transactions(transactions.table[start:end]))
@@ -54,7 +54,7 @@ class RecentWindows:
         ]
 
     def state(self) -> State:
-        transactions, indexes = _joined([*self.parts])
+        transactions, indexes = self._latest()
         return {"transactions": transactions.to_bytes(), "indexes": indexes}
 
     @classmethod
@@ -62,10 +62,12 @@ class RecentWindows:
         part = _Part(Transactions.from_bytes(state["transactions"]), state["indexes"])
         return cls((part,), len(part.indexes))
 
+    def _latest(self) -> _Part:
+        start = max(self.count - MOST_TRANSACTIONS, 0)
+        return _joined([*self.parts], start)
 
-def _joined(parts: list[_Part]) -> _Part:
-    """Their last `MOST_TRANSACTIONS`."""
+
+def _joined(parts: list[_Part], start: int = 0) -> _Part:
     table = Transactions.concat([each.transactions for each in parts]).table
     indexes = np.concatenate([np.zeros(0, np.int64), *(each.indexes for each in parts)])
-    start = max(len(indexes) - MOST_TRANSACTIONS, 0)
     return _Part(Transactions(table[start:].combine_chunks()), indexes[start:])

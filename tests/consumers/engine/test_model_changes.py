@@ -149,7 +149,7 @@ def test_cases_carry_over(village, plain, other):
 def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     village, plain, labelled
 ):
-    """Without labels, half of all scores are over 0.5."""
+    """Without labels, far more scores are over 0.5."""
     windows, engine = village[0][20:], engine_for(labelled, alert_threshold=0.5, alert_rate=0.01)
     run(engine, windows[:1])
     engine.set_models(DesiredModels(plain))
@@ -157,10 +157,10 @@ def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     assert engine.threshold_is_set_aside
     assert 0 < len(alerts_of(after)) < 0.03 * sum(len(each.score) for each in after)
 
-    restarted = engine_for(alert_threshold=0.99)
+    restarted = engine_for(alert_threshold=0.6)
     restarted.restore(unpack(pack(engine.state())), plain, {plain.id: plain}.get)
     (result,) = restarted.push(windows[16])
-    assert len(result.alerts) == (np.maximum(result.score, result.arrival_score) >= 0.99).sum() > 0
+    assert len(result.alerts) == (np.maximum(result.score, result.arrival_score) >= 0.6).sum() > 0
 
 
 def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village, plain, labelled):

@@ -70,7 +70,7 @@ def test_only_the_latest_transactions_are_kept_in_their_windows(monkeypatch, day
     assert recent.windows() == []
     for each in days:
         recent = recent.added(each)
-    assert recent.count <= 2 * most
+    assert recent.count <= 2 * most + merged_rows
     oldest = replace(days[-4], transactions=Transactions(days[-4].transactions.table[-5:]))
     for each in recent, RecentWindows.restored(unpack(pack(recent.state()))):
         assert each.windows() == [oldest, *days[-3:]]
@@ -83,13 +83,13 @@ def test_a_cold_start_trains_on_its_first_transactions_however_long_the_window(d
     twice = Transactions.concat([paid, Transactions(paid.table[:50])])
     (result,) = whole.push(Window(index, twice))
     assert result.trained_on == ENOUGH
-    assert whole.model.was_trained_on(result.transactions)[:ENOUGH].all()
+    assert whole.model.was_trained_on(arrived := result.arrivals.transactions)[:ENOUGH].all()
 
-    early, first = engine_for(**month), Transactions(result.transactions.table[: ENOUGH + 7])
+    early, first = engine_for(**month), Transactions(arrived.table[: ENOUGH + 7])
     assert not early.warm_up.is_enough_with(Transactions(first.table[: ENOUGH - 1]))
     assert early.warm_up.is_enough_with(first)
     assert early.finish(ahead=Window(index, first)) == []
-    rest = Transactions(result.transactions.table[len(first) :])
+    rest = Transactions(arrived.table[len(first) :])
     alerts = early.score(first).alerts + early.score(rest).alerts
     assert early.model == whole.model
     assert alerts == result.arrivals.alerts
