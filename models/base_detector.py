@@ -72,6 +72,9 @@ class BaseDetector:
     reads_patterns = False
     """If so, it is given the patterns' evidence, and a model drops it with them."""
 
+    reads: tuple[str, ...] = ()
+    """The other detectors whose scores on arrival it reads. A model drops it with them."""
+
     stage = "custom"
     """Its label in the metric of time spent."""
 

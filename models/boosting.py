@@ -1,5 +1,6 @@
 """Gradient-boosted trees, from LightGBM."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -38,12 +39,22 @@ class Trees:
             self._booster: Booster = Booster(model_str=text)
 
     @classmethod
-    def fit(cls, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Self:
-        """For so many rounds, or for as long as they rank these other examples better."""
+    def fit(
+        cls,
+        examples: LabelledRows,
+        until: LabelledRows | int,
+        seed: int,
+        rising: Sequence[bool] = (),
+    ) -> Self:
+        """For so many rounds, or for as long as they rank these other examples better.
+
+        `rising` says of each column whether a higher value must never lower the score.
+        """
         import lightgbm
 
         with openmp_threads() as threads:
             parameters = _PARAMETERS | {"seed": seed, "num_threads": threads}
+            parameters |= {"monotone_constraints": [*map(int, rising)]} if any(rising) else {}
             if isinstance(until, int):
                 return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())
             booster = lightgbm.train(

@@ -61,7 +61,7 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
             yield f"{each.name}'s gradients", _gradients(each.network)
         elif isinstance(each, TreesDetector):  # LightGBM itself runs on the CPU
             yield "the trees' inputs", each.rows(inputs, inputs.patterns)
-    on_device = [each for each in detectors if not isinstance(each, TreesDetector)]
+    on_device = [each for each in detectors if isinstance(each, DynGCNDetector | StaticAdapter)]
     signals = Ensemble(on_device, scaler).score(snapshot).signals
     yield from ((f"{name}'s scores", scores) for name, scores in signals.items())
 

@@ -200,6 +200,7 @@ class Model:
         kept = [each for name, each in ensemble.detectors.items() if name in chosen]
         if any(each.kind == "evidence" and each.name not in chosen for each in fusion.signals):
             kept = [each for each in kept if not each.reads_patterns]
+        kept = [each for each in kept if {other.name for other in kept} >= {*each.reads}]
         if not kept:
             raise EddywatchError(
                 f"--detectors names none of the model's: {', '.join(self.detectors)}."

@@ -22,7 +22,9 @@ _DETECTORS = {
     "fdgars": "static.fdgars:FdGars",
     "csgnn": "static.csgnn:CSGNN",
     "trees": "trees:TreesDetector",
+    "association": "association:Association",
     "arrival": "arrival.model:ArrivalModel",
+    "schemes": "arrival.model:SchemeModel",
 }
 _PATTERNS = {
     "cycle": "patterns.cycle:Cycle",

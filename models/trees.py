@@ -56,12 +56,12 @@ class TreesDetector(StreamDetector):
             LabelledRows.join([rows for validates, rows in samples if validates == wanted])
             for wanted in (False, True)
         )
-        self.trees = Trees.fit(training, validation, run.recipe.seed)
+        self.trees = Trees.fit(training, validation, run.recipe.seed, self._rising)
         return True
 
     def catch_up(self, samples: Sequence[tuple[bool, LabelledRows]], run: "TrainingRun") -> None:
         everything = LabelledRows.join([rows for _, rows in samples])
-        self.trees = Trees.fit(everything, self.trees.rounds, run.recipe.seed)
+        self.trees = Trees.fit(everything, self.trees.rounds, run.recipe.seed, self._rising)
 
     def weights(self) -> State:
         return {"text": self.trees.text, "patterns": self._patterns}
@@ -71,9 +71,17 @@ class TreesDetector(StreamDetector):
 
     def attribute(self, inputs: DetectorInput, found: Detection, rows: Tensor) -> Attribution:
         """By Shapley value."""
-        names = (
+        return Attribution(self._names, self.trees.contributions(found.working[rows]))
+
+    @property
+    def _names(self) -> tuple[tuple[str, str], ...]:
+        return (
             *((party, name) for party in _PARTIES for name in self.features.measured),
             *(("transaction", name) for name in self.features.edges),
             *(("pattern", name) for name in self._patterns),
         )
-        return Attribution(names, self.trees.contributions(found.working[rows]))
+
+    @property
+    def _rising(self) -> list[bool]:
+        known_fraud = {*self.features.account_fraud, *self.features.edge_fraud}
+        return [name in known_fraud for _, name in self._names]

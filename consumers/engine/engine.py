@@ -49,6 +49,7 @@ STAGES = (
     "static",
     "patterns",
     "trees",
+    "association",
     "custom",
     "blend",
     "alerts",

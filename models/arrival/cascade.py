@@ -1,6 +1,6 @@
 """Boosted trees in two stages, of which most transactions need only the first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -13,14 +13,20 @@ from eddywatch.stream.state import State
 # These were chosen on simulated towns, and on Sarafu's honest transfers with schemes of our own.
 _FRAUD_SHARE = 0.25
 _PASSED_SHARE = 0.15  # of the clean rows
-_BOTH = {"max_bin": 63, "feature_fraction": 0.4, "num_leaves": 40, "min_data_in_leaf": 40}
-_FIRST = _BOTH | {"num_iterations": 20, "learning_rate": 0.3, "lambda_l2": 3}
-_SECOND = _BOTH | {"num_iterations": 150, "learning_rate": 0.08, "lambda_l2": 3}
+_SUSPECT_SHARE, _SUSPECT_WEIGHT = 0.025, 0.03
+_BOTH = {"max_bin": 63, "feature_fraction": 0.4, "min_data_in_leaf": 40, "lambda_l2": 3}
+_FIRST = _BOTH | {"num_iterations": 20, "num_leaves": 12, "learning_rate": 0.3}
+_SECOND = _BOTH | {"num_iterations": 150, "num_leaves": 40, "learning_rate": 0.08}
 
 
 @dataclass(frozen=True)
 class Cascade:
-    """A few trees that score every row, and many that correct them where they reach `cutoff`."""
+    """A few trees that score every row, and many that correct them where they reach `cutoff`.
+
+    It learns to tell planted rows from real ones, among which there is real fraud. The first trees
+    are too coarse to learn that as clean. The second would, so the real rows that the first rank
+    highest count for little.
+    """
 
     first: Trees
     cutoff: float
@@ -32,9 +38,13 @@ class Cascade:
         prior = torch.full_like(examples.weights, _FRAUD_SHARE).logit()
         first = Trees.boosted(examples, prior, seed, **_FIRST)
         odds = first(examples.rows)
-        clean = odds[examples.labels == 0].sort().values
-        cutoff = float(clean[int((1 - _PASSED_SHARE) * len(clean))] if len(clean) else odds.min())
-        passed = odds >= cutoff
+        is_real = examples.labels == 0
+        cutoff, suspect_from = (
+            float((odds[is_real] if is_real.any() else odds).quantile(1 - share))
+            for share in (_PASSED_SHARE, _SUSPECT_SHARE)
+        )
+        passed, is_suspect = odds >= cutoff, is_real & (odds > suspect_from)
+        examples = replace(examples, weights=examples.weights * _SUSPECT_WEIGHT**is_suspect)
         second = Trees.boosted(examples[passed], (prior + odds)[passed], seed, **_SECOND)
         return cls(first, cutoff, second)
 

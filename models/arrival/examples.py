@@ -1,6 +1,8 @@
 """What the detectors of the arrival pass learn from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,19 +15,37 @@ from eddywatch.stream.store.features import ARRIVAL_FEATURES, as_rows
 
 @dataclass(frozen=True)
 class ArrivalExamples:
-    """Transactions sampled from a whole history, as `tabulate` gives them."""
+    """Transactions sampled from a whole history, as `tabulate` gives them.
+
+    Each kind of sample is drawn when it is first asked for.
+    """
 
     patterns: list[str]
     """The names of the columns after the `ARRIVAL_FEATURES`."""
 
-    teaching: LabelledRows
-    """Without labels, real rows count as clean. If any detector `learns_from_schemes`, there are
-    planted rows too, which count as fraud."""
-
-    validation: LabelledRows | None
-    """The later ones, if there are labels."""
-
+    labelled: bool
     seed: int
+    draw_real: Callable[[], tuple[LabelledRows, LabelledRows | None]]
+    draw_planted: Callable[[], LabelledRows]
+
+    @property
+    def teaching(self) -> LabelledRows:
+        """Without labels, all count as clean."""
+        return self._real[0]
+
+    @property
+    def validation(self) -> LabelledRows | None:
+        """The later ones, if there are labels."""
+        return self._real[1]
+
+    @cached_property
+    def planted(self) -> LabelledRows:
+        """The payments of planted schemes as fraud, and real ones as clean."""
+        return self.draw_planted()
+
+    @cached_property
+    def _real(self) -> tuple[LabelledRows, LabelledRows | None]:
+        return self.draw_real()
 
 
 def tabulate(

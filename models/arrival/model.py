@@ -13,7 +13,7 @@ from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
-from eddywatch.stream.store.features import ARRIVAL_FEATURES
+from eddywatch.stream.store.features import ARRIVAL_FEATURES, KNOWN_FRAUD
 
 
 class ArrivalModel(ArrivalDetector):
@@ -35,18 +35,18 @@ class ArrivalModel(ArrivalDetector):
         return self._model(self._rows(batch, patterns)).numpy()
 
     def fit(self, examples: ArrivalExamples) -> None:
-        model: Trees | Cascade
-        if examples.validation:
-            model = Trees.fit(examples.teaching, examples.validation, examples.seed)
+        self._features, self._patterns = ARRIVAL_FEATURES, examples.patterns
+        self.reads_patterns = bool(self._patterns)
+        if self.name == scheme_finder(examples.labelled):
+            self._model = Cascade.fit(examples.planted, examples.seed)
         else:
-            model = Cascade.fit(examples.teaching, examples.seed)
-        self._use(model, ARRIVAL_FEATURES, examples.patterns)
+            assert examples.validation
+            self._model = self._boosted(examples.teaching, examples.validation, examples.seed)
 
     def catch_up(self, examples: ArrivalExamples) -> None:
-        assert isinstance(self._model, Trees)
-        assert examples.validation
-        everything = LabelledRows.join([examples.teaching, examples.validation])
-        self._model = Trees.fit(everything, self._model.rounds, examples.seed)
+        if isinstance(self._model, Trees) and examples.validation:
+            everything = LabelledRows.join([examples.teaching, examples.validation])
+            self._model = self._boosted(everything, self._model.rounds, examples.seed)
 
     def weights(self) -> State:
         model = self._model
@@ -59,10 +59,11 @@ class ArrivalModel(ArrivalDetector):
                 "The arrival model reads features that this release does not compute:"
                 f" {', '.join(unknown)}. Use the release that trained it, or train again."
             )
-        model = (
+        self._model = (
             Trees(weights["trees"]) if "trees" in weights else Cascade.restored(weights["cascade"])
         )
-        self._use(model, (*weights["features"],), [*weights["patterns"]])
+        self._features, self._patterns = (*weights["features"],), [*weights["patterns"]]
+        self.reads_patterns = bool(self._patterns)
 
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
         """By Shapley value."""
@@ -70,10 +71,26 @@ class ArrivalModel(ArrivalDetector):
         features = tuple(name.partition(".")[::2] for name in names)
         return Attribution(features, self._model.contributions(self._rows(batch, patterns)))
 
-    def _use(self, model: Trees | Cascade, features: tuple[str, ...], patterns: list[str]) -> None:
-        self._model, self._features, self._patterns = model, features, patterns
-        self.reads_patterns = bool(patterns)
+    def _boosted(self, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Trees:
+        rising = [name in KNOWN_FRAUD for name in (*self._features, *self._patterns)]
+        return Trees.fit(examples, until, seed, rising)
 
     def _rows(self, batch: Batch, patterns: Evidence) -> torch.Tensor:
         evidence = {name: patterns[name] for name in self._patterns}
         return torch.from_numpy(tabulate(batch, evidence, self._features))
+
+
+class SchemeModel(ArrivalModel):
+    """The arrival model that planted schemes teach, beside the one that labels do.
+
+    Labels cannot speak for a kind of fraud that they never covered, as chargebacks do not cover
+    laundering.
+    """
+
+    name = "schemes"
+    needs_labels, is_primary = True, False
+
+
+def scheme_finder(labelled: bool) -> str:
+    """The detector that scores on arrival by what planted schemes taught it."""
+    return SchemeModel.name if labelled else ArrivalModel.name

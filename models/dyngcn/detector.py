@@ -50,7 +50,7 @@ class DynGCNDetector(StreamDetector):
     def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch:
         snapshot, kept = inputs.snapshot, _NODES_KEPT[run.plan.labelled]
         node_limit = int(np.clip(kept / len(run.plan.studied), 400, 6000))
-        return TrainingBatch.of(snapshot, run.labels_of(snapshot), node_limit)
+        return TrainingBatch.of(snapshot, run.labels_of(inputs), node_limit)
 
     def fit(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> bool:
         teaching = [each for each in samples if each.index < run.plan.validation_from]

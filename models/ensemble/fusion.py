@@ -15,17 +15,22 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
 SCHEME_RATE = 0.01
-"""The share of fraud at which the fusion is fitted to planted schemes. The rate itself cancels out
-of a likelihood ratio, and only sets how high up the ranking the fit is best."""
+"""The share of payments that are taken to be in schemes, where a likelihood ratio must become a
+probability."""
 
-_UNFORESEEN_WEIGHT = 0.02
-"""For rarity alone. What is unforeseen then takes about a sixth of the budget at most."""
+_UNFORESEEN_WEIGHT = 0.01
+"""For rarity alone. What is unforeseen then takes about a twelfth of the budget at most."""
 
 _LEAST_RATIO = 0.12
 """Over the budget's share, the likelihood ratio that an alert needs. Clean traffic then uses about
 a quarter of the budget."""
 
-# These three were set by hand on the simulator's traffic.
+_UNLABELLED_SHARE = 0.1
+"""With labels, fraud that they miss is taken to be this much rarer. So a scheme alerts at a
+likelihood ratio of 100, which is about what it needs without labels at the default budget."""
+
+# These three were set by hand on the simulator's traffic. They serve only where no planted scheme
+# taught the fusion.
 _PATTERN_WEIGHT = 1.3  # a nat of a pattern's evidence, in nats of an anomaly's rarity
 _PATTERN_CREDIT = 2.7  # evidence counts in full up to its own rarity, and this many nats beyond
 _EVEN_ODDS_EVIDENCE = 14.5  # with labels, this much evidence alone makes fraud as likely as not
@@ -57,43 +62,19 @@ class FusedScores:
 
 @dataclass(frozen=True)
 class Logistic:
-    """A learned fusion: a logistic regression on the signals, and a second way for patterns.
-
-    strength = softplus(bias + Σ weight (signal - mean)) + softplus(E - `_EVEN_ODDS_EVIDENCE`)
-    """
+    """A logistic regression on the signals, for a kind of fraud that has this `base_rate`."""
 
     means: list[float]
     weights: list[float]
     bias: float
     base_rate: float
 
-    def __call__(self, features: Tensor, patterns: Tensor) -> tuple[Tensor, Tensor]:
-        """The strength, and each signal's part in it.
-
-        Labels cannot speak for a kind of fraud that they never covered, as chargebacks do not cover
-        laundering. So overwhelming evidence of a pattern is a second, separate way to be fraud.
-        """
-        log_odds, drivers = self.log_odds(features)
-        unlabelled = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
-        strength = _softplus(log_odds) + unlabelled.amax(0)
-        return strength, drivers + patterns * unlabelled / strength
-
-    def as_ratio(
-        self, features: Tensor, patterns: Tensor, unforeseen: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The same as log(1 + a likelihood ratio), given each signal's ratio for rarity alone."""
-        log_odds, drivers = self.log_odds(features)
-        prior = math.log(self.base_rate / (1 - self.base_rate))
-        foreseen = _bounded_exp(log_odds - prior)
-        others = unforeseen + _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE - prior) * (patterns > 0)
-        ratio = foreseen + _total(others)[0]
-        return ratio.log1p(), (drivers * foreseen + others * ratio.log1p()) / ratio
-
-    def log_odds(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The regression alone, and each signal's part in it."""
+    def __call__(self, features: Tensor, rate: float | None = None) -> tuple[Tensor, Tensor]:
+        """The log-odds, were its fraud as common as `rate`, and each signal's part in them."""
         means, weights = features.new_tensor([self.means, self.weights])[..., None]
         drivers = (features - means) * weights
-        return _total(drivers)[0] + self.bias, drivers
+        shift = 0 if rate is None else log_odds_of(rate) - log_odds_of(self.base_rate)
+        return _total(drivers)[0] + (self.bias + shift), drivers
 
     def only(self, rows: list[int]) -> "Logistic":
         means, weights = ([each[row] for row in rows] for each in (self.means, self.weights))
@@ -109,21 +90,25 @@ class Logistic:
 class ScoreFusion:
     """The fusion of the detectors' signals into one score, 1 - exp(-strength).
 
-    With labels, `logistic` gives the strength, and the score is the probability of fraud.
+    Let L be the log-likelihood ratio of the regression that `planted` schemes taught. Let r be
+    -log(the share of a signal's past that was as high). The vote is the sum of the unsupervised
+    detectors' r, where those that share a vote count once between them, and R is the same rarity of
+    the vote. Without labels,
 
-    Without labels, let r = -log(the share of a signal's past that was as high). The vote is the
-    sum of the r, where detectors that share a vote count once between them, and R is the same
-    rarity of the vote. If schemes were `planted`, only the unsupervised detectors vote. With L the
-    log-likelihood ratio of a regression on all signals, and E each pattern's evidence,
+        score / (1 - score) = exp(L) + 0.01 (exp(R) - 1)
 
-        score / (1 - score) = exp(L) + 0.02 (exp(R) - 1) + Σ 99 exp(E - 14.5)
+    With labels the score is a probability. Labels cannot speak for a kind of fraud that they never
+    covered, so with l the log-odds by `logistic`, and p a tenth of its base rate or of 1%,
+
+        strength = softplus(l) + softplus(L + logit(p))
 
     A model with no detector that learns from schemes, or with under 1,000 transactions of history,
-    or of format 1, has fixed weights instead. With E the strongest pattern's evidence,
+    or of format 1, has no L. It has fixed weights instead, and all detectors but the patterns vote.
+    With E the strongest pattern's evidence,
 
-        strength = R - min(R, E) / 2 + E
+        strength = R - min(R, E) / 2 + E,    or with labels, softplus(l) + softplus(E - 14.5)
 
-    Either way, ordinary traffic looks this odd about 1 - score of the time, or less.
+    Without labels, ordinary traffic looks this odd about 1 - score of the time, or less.
 
     It never changes: `learned` gives the next one.
     """
@@ -176,11 +161,13 @@ class ScoreFusion:
             are_odds = (each.name for each in self.signals if each.kind == "log_odds")
             scores |= {name: values[name].double().sigmoid() for name in are_odds}
         if self.logistic:
-            strength, drivers = self.logistic(features, patterns)
+            strength, drivers = self._with_labels(self.logistic, features, patterns)
         elif self.planted:
-            rarity = -self.vote_ecdf.share_from(vote).log()
-            unforeseen = rarity.expm1() * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
-            strength, drivers = self.planted.as_ratio(features, patterns, unforeseen)
+            log_ratio, drivers = self.planted(features, rate=0.5)
+            foreseen = log_ratio.clamp(-200, 200).exp_()
+            unforeseen = (1 / self.vote_ecdf.share_from(vote)[0] - 1) * _UNFORESEEN_WEIGHT
+            strength, share = (foreseen + unforeseen).log1p(), foreseen / (foreseen + unforeseen)
+            drivers = drivers * share + votes / (vote + 1e-9) * strength * (1 - share)
         else:
             rarity = -self.vote_ecdf.share_from(vote).log()
             # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
@@ -197,6 +184,14 @@ class ScoreFusion:
         of_signals, of_vote = counts.split([len(self.signals), 1])
         ecdfs = self.signal_ecdf.learned(of_signals), self.vote_ecdf.learned(of_vote)
         return type(self)(self.signals, *ecdfs, self.logistic, self.planted)
+
+    def completed(self, other: "ScoreFusion") -> Self:
+        """With each regression that it lacks taken from a fusion of some of its signals."""
+        logistic, planted = (
+            own or (theirs and theirs.among(other.signals, self.signals))
+            for own, theirs in ((self.logistic, other.logistic), (self.planted, other.planted))
+        )
+        return replace(self, logistic=logistic, planted=planted)
 
     def only(self, signals: tuple[Signal, ...]) -> Self:
         """Over some of its signals. The others count as if they were always ordinary.
@@ -230,12 +225,30 @@ class ScoreFusion:
             self.signals, state, self.logistic, self.planted, self.vote_ecdf.counts.device
         )
 
+    def _with_labels(
+        self, logistic: Logistic, features: Tensor, patterns: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The strength, and each signal's part in it."""
+        log_odds, drivers = logistic(features)
+        if self.planted:
+            rate = min(logistic.base_rate, SCHEME_RATE) * _UNLABELLED_SHARE
+            of_schemes, parts = self.planted(features, rate)
+            strength = _softplus(log_odds) + (unlabelled := _softplus(of_schemes))
+            return strength, drivers + (parts - drivers) * (unlabelled / (strength + 1e-300))
+        unlabelled = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
+        strength = _softplus(log_odds) + unlabelled.amax(0)
+        return strength, drivers + patterns * unlabelled / strength
+
     def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
         stream's habits, so its evidence is held near to its rarity."""
         raw = raw * _PATTERN_WEIGHT
         excess = (raw - (_PATTERN_CREDIT - tail.log())).clamp(min=0)
         return (raw - excess + excess.log1p()).clamp(min=0) * _are(self.signals, "evidence", raw)
+
+
+def log_odds_of(probability: float) -> float:
+    return math.log(probability / (1 - probability))
 
 
 def features_of(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
@@ -257,10 +270,6 @@ def _total(rows: Tensor) -> Tensor:
 
 def _softplus(values: Tensor) -> Tensor:
     return values.clamp(min=0) + (-values.abs()).exp_().log1p_()
-
-
-def _bounded_exp(values: Tensor) -> Tensor:
-    return values.clamp(-200, 200).exp_()
 
 
 def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Training the arrival pass, over the whole of a history."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -40,42 +41,44 @@ class ArrivalTraining:
         self._ensemble, self._windows, self._recipe = ensemble, windows, recipe
         self._plan, self._lessons, self._track = plan, lessons, track
         self._random = np.random.default_rng(recipe.seed)
-        self._learns = len(ensemble.detectors) > len(ensemble.patterns)
-        takes_lessons = any(each.learns_from_schemes for each in ensemble.detectors.values())
-        self._takes_lessons = takes_lessons and not plan.labelled
 
     def fit(self) -> ScoreFusion:
         """The fusion is fitted on transactions that the detectors did not learn from."""
-        if self._learns:
-            self._fit_detectors()
-        task, signals = "Calibrating the arrival pass", self._ensemble.signals
-        if self._takes_lessons and self._lessons.can_fuse:
-            past = self._planted(task, self._ensemble.score, _VALIDATION)
-            planted = stack_planted(signals, past)
-            return ScoreFusion.calibrated(signals, past.rows[past.labels == 0].T, planted=planted)
+        self._fit_detectors()
+        task, ensemble, planted = "Calibrating the arrival pass", self._ensemble, None
+        signals = ensemble.signals
+        if fused := self._lessons.fused([*ensemble.detectors.values()]):
+            ensemble = ArrivalEnsemble(fused)
+            past = self._planted(task, ensemble.score, _VALIDATION)
+            planted = stack_planted(ensemble.signals, past, self._lessons.finder)
+            planted = planted.among(ensemble.signals, signals)
+            if not self._plan.labelled:
+                return ScoreFusion.calibrated(signals, past.rows[past.labels == 0].T, None, planted)
         earlier, later = self._sample(task, self._ensemble.score)
         past = later or earlier
         # Fraud is sampled more often than it occurs, and must not look common for that.
         is_typical = torch.rand(len(past.rows)) * past.weights.max() <= past.weights
         logistic = stack(signals, past) if self._plan.labelled else None
-        return ScoreFusion.calibrated(signals, past.rows[is_typical].T, logistic)
+        return ScoreFusion.calibrated(signals, past.rows[is_typical].T, logistic, planted)
 
     def catch_up(self) -> None:
         """With labels, once every fusion is fixed."""
-        for each in self._ensemble.detectors.values() if self._learns else ():
+        for each in self._ensemble.detectors.values():
             each.catch_up(self._examples)
 
     def _fit_detectors(self) -> None:
-        task, ensemble = "Training the arrival model", self._ensemble
+        ensemble = self._ensemble
 
         def rows_of(batch: Batch) -> NDArray[np.float32]:
             return tabulate(batch, ensemble.evidence(batch))
 
-        if self._takes_lessons:
-            teaching, validation = self._planted(task, rows_of, _TEACHING), None
-        else:
-            teaching, validation = self._sample(task, rows_of)
-        self._examples = ArrivalExamples(ensemble.patterns, teaching, validation, self._recipe.seed)
+        self._examples = ArrivalExamples(
+            ensemble.patterns,
+            self._plan.labelled,
+            self._recipe.seed,
+            partial(self._sample, "Training the arrival model", rows_of),
+            partial(self._planted, "Teaching the arrival model with schemes", rows_of, _TEACHING),
+        )
         for each in ensemble.detectors.values():
             each.fit(self._examples)
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -10,12 +9,13 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.arrival.ensemble import ArrivalEnsemble
-from eddywatch.models.arrival.model import ArrivalModel
+from eddywatch.models.arrival.model import ArrivalModel, scheme_finder
+from eddywatch.models.association import Association
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.detector import AccountDetector, StreamDetector
 from eddywatch.models.ensemble.drift import SETTLING_WINDOWS, Drift, drift_sample, steady_features
 from eddywatch.models.ensemble.ensemble import Ensemble
-from eddywatch.models.ensemble.fusion import ScoreFusion
+from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.model import Model
 from eddywatch.models.seeding import seeded
@@ -23,7 +23,7 @@ from eddywatch.models.training.arrival import ArrivalTraining
 from eddywatch.models.training.lessons import Course, Lessons
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
-from eddywatch.models.training.run import TrainingRun
+from eddywatch.models.training.run import TrainingRun, planted_labels
 from eddywatch.models.training.stacking import stack, stack_planted
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.graph.snapshot import Snapshot
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _CALIBRATION_WINDOWS = 100  # several times as many as a calibration remembers
 _LEAD_IN_WINDOWS = 2 * EDGE_LIFETIME  # for the detectors' state to settle before scores count
+_FEWEST_TO_FUSE = 50  # of each class
 _TEACHING = Course(validates=False, share=0.3, payments=10_000, rows=400_000)
 _VALIDATION = Course(validates=True, share=0.15, payments=3_000, rows=150_000)
 
@@ -60,14 +61,13 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         >>> model.detectors[:3], model.supervised
         (('dominant', 'cycle', 'chain'), False)
     """
-    is_taught = plan.of_latest.labelled
-    detectors = [each for each in recipe.new_detectors() if is_taught or not each.needs_labels]
+    if plan.latest and not any(isinstance(each, ArrivalModel) for each in recipe.new_detectors()):
+        plan = plan.latest
+    detectors = _able(recipe.new_detectors(), plan)
     if not detectors:
         raise EddywatchError("Without labels, none of these detectors can learn. Name another.")
     for name in sorted(recipe.options.keys() - {each.name for each in detectors}):
         log.warning("The options for %s are ignored: it is not among the detectors to train.", name)
-    if plan.latest and not any(each.name == ArrivalModel.name for each in detectors):
-        plan = plan.latest
     hops = max((each.hops for each in detectors if isinstance(each, AccountDetector)), default=0)
     lessons, on_arrival = Lessons(windows, recipe, plan), ArrivalEnsemble(detectors)
     run = TrainingRun(windows, recipe, plan, lessons, track, hops)
@@ -78,9 +78,7 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         samples = _sample(detectors, run)
         detectors = _fit(detectors, samples, run)
         fusion, drift = _calibrate(detectors, run, run.plan.validation_from if labelled else latest)
-        if of_arrivals and of_arrivals.logistic and not labelled:
-            logistic = of_arrivals.logistic.among(of_arrivals.signals, fusion.signals)
-            fusion = replace(fusion, logistic=logistic, planted=None)
+        fusion = fusion.completed(of_arrivals) if of_arrivals else fusion
         ensemble = Ensemble(detectors, run.scaler)
         if plan.labelled:
             arrival.catch_up()
@@ -96,24 +94,34 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
     )
 
 
+def _able(detectors: Sequence[BaseDetector], plan: Plan) -> list[BaseDetector]:
+    """Those that have what they need."""
+    able = [
+        each
+        for each in detectors
+        if not each.needs_labels
+        or (plan if isinstance(each, ArrivalModel) else plan.of_latest).labelled
+    ]
+    has_finder = any(each.name == scheme_finder(plan.labelled) for each in able)
+    return [each for each in able if has_finder or not isinstance(each, Association)]
+
+
 def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, list[Any]]:
     """The passes from which each detector of the window pass keeps what it needs."""
     ensemble = Ensemble(detectors, run.scaler)
     samples: dict[str, list[Any]] = {each.name: [] for each in ensemble.of_window}
     taught = [each for each in ensemble.of_window if _takes_lessons(each, run)]
     for snapshot in run.snapshots("Building the graph"):
-        run.subgraphs.take(snapshot)
-        if run.plan.labelled:
-            run.subgraphs.take_labelled(snapshot, run.labels_of(snapshot))
         inputs = ensemble.inputs(snapshot)
+        run.survey(inputs)
         for each in ensemble.of_window:
             if each not in taught:
                 samples[each.name].append(each.sample(inputs, run))
     run.scaler.fit(torch.cat([part.own() for part in run.subgraphs.unlabelled]))
     rounds = run.planted("Planting schemes", _TEACHING) if taught else ()
     for snapshot in chain.from_iterable(rounds):
-        run.subgraphs.take_labelled(snapshot, run.labels_of(snapshot))
         inputs = ensemble.inputs(snapshot)
+        run.subgraphs.take_labelled(snapshot, run.labels_of(inputs))
         for each in taught:
             samples[each.name].append(each.sample(inputs, run))
     return samples
@@ -155,14 +163,26 @@ def _calibrate(
         if plan.labelled:
             labelled.append(LabelledRows.drawn(raw.T, plan.labels_of(snapshot), limit))
     logistic = stack(signals, LabelledRows.join(labelled)) if plan.labelled else None
-    planted = None
-    if run.lessons.can_fuse and any(_takes_lessons(each, run) for each in detectors):
-        for snapshots in run.planted("Fusing the scores", _VALIDATION, start - _LEAD_IN_WINDOWS):
-            for snapshot, raw, _ in _signals(snapshots, detectors, run, start):
-                labelled.append(LabelledRows.drawn(raw.T, run.labels_of(snapshot), limit))
-        planted = stack_planted(signals, LabelledRows.join(labelled))
+    planted = _fuse_planted(detectors, run, start)
     fusion = ScoreFusion.calibrated(signals, torch.cat(past, 1), logistic, planted)
     return fusion, Drift.since(signals, steady_features(run.recipe.features), for_drift)
+
+
+def _fuse_planted(
+    detectors: Sequence[BaseDetector], run: TrainingRun, start: int
+) -> Logistic | None:
+    """None if no detector learns from schemes, or too few fall in the windows from `start` on."""
+    if not (fused := run.lessons.fused(detectors)):
+        return None
+    parts, limit = [], ROWS_KEPT // sum(index >= start for index in run.plan.indexes)
+    for snapshots in run.planted("Fusing the scores", _VALIDATION, start - _LEAD_IN_WINDOWS):
+        for snapshot, raw, _ in _signals(snapshots, fused, run, start):
+            parts.append(LabelledRows.drawn(raw.T, planted_labels(snapshot), limit))
+    examples = LabelledRows.join(parts)
+    if examples.labels.bincount(minlength=2).min() < _FEWEST_TO_FUSE:
+        return None
+    own, signals = (tuple(each.signal for each in these) for these in (fused, detectors))
+    return stack_planted(own, examples, run.lessons.finder).among(own, signals)
 
 
 def _signals(

@@ -1,13 +1,15 @@
-"""The history with schemes planted in it, from which models learn where there are no labels."""
+"""The history with schemes planted in it, from which models learn what no label tells them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from eddywatch.models.arrival.model import scheme_finder
+from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Recipe, Windows
 from eddywatch.stream.store.store import BLOCK
@@ -45,6 +47,9 @@ class Lessons:
     Planted payments have the label 1. The real ones that teach, or else those that validate, have
     0, and the others have none. All go together through a store and a graph of their own: were the
     planted ones only shown to a model, being absent from the graph would give them away.
+
+    Attributes:
+        finder: The name of the detector that learns from them to score on arrival.
     """
 
     def __init__(self, windows: Windows, recipe: Recipe, plan: Plan) -> None:
@@ -52,10 +57,18 @@ class Lessons:
         self._random = np.random.default_rng(recipe.seed)
         wanted = PLANTED_SHARE * plan.transactions
         self._planted = int(np.clip(wanted, _FEWEST_PLANTED, _MOST_PLANTED))
+        self.finder = scheme_finder(plan.labelled)
 
-    @property
-    def can_fuse(self) -> bool:
-        return self._plan.transactions >= FEWEST_TO_FUSE
+    def fused(self, detectors: Sequence[BaseDetector]) -> list[BaseDetector]:
+        """Those whose scores are fused on planted schemes, if any of them learns from those.
+
+        Labels say nothing of planted payments, so a detector that labels taught is left out.
+        """
+        if self._plan.labelled:
+            finders = [each for each in detectors if self.finder in (each.name, *each.reads)]
+            detectors = [each for each in detectors if each in finders or each.kind == "evidence"]
+        has_learned = any(each.learns_from_schemes for each in detectors)
+        return [*detectors] if has_learned and self._plan.transactions >= FEWEST_TO_FUSE else []
 
     def in_windows(self, course: Course) -> list[Iterator[Window]]:
         """For the window pass. Each round is drawn as it is read."""
@@ -74,8 +87,16 @@ class Lessons:
 
     def _round(self, windows: Iterable[Window], course: Course) -> Iterator[Window]:
         planted = self._planter.draw(self._random, payments=self._planted).transactions
-        real = (_with_clean_labels(each, course.validates) for each in windows)
+        real = (self._with_clean_labels(each, course.validates) for each in windows)
         yield from merged(real, planted, self._recipe.window_us)
+
+    def _with_clean_labels(self, window: Window, validates: bool) -> Window:
+        transactions = window.transactions
+        is_clean = (transactions.payment_keys % _HELD_OUT == 0) == validates
+        if self._plan.labelled:
+            is_clean &= transactions["label"] != 1
+        labels = np.where(is_clean, 0, UNLABELLED).astype(np.int8)
+        return replace(window, transactions=transactions.with_columns(label=labels))
 
     @cached_property
     def _planter(self) -> Planter:
@@ -84,12 +105,6 @@ class Lessons:
         sample = [each.take(self._random.random(len(each)) < share) for each in real]
         chosen = {name: each for name, each in typologies().items() if name not in recipe.left_out}
         return recipe.planter(Transactions.concat(sample), chosen)
-
-
-def _with_clean_labels(window: Window, validates: bool) -> Window:
-    is_clean = (window.transactions.payment_keys % _HELD_OUT == 0) == validates
-    labels = np.where(is_clean, 0, UNLABELLED).astype(np.int8)
-    return replace(window, transactions=window.transactions.with_columns(label=labels))
 
 
 def _in_blocks(windows: Iterable[Window]) -> Iterator[Window]:

@@ -1,6 +1,7 @@
 """Learning the score fusion from labels or planted schemes, on rows that taught no detector."""
 
-from collections.abc import Container
+import math
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 import torch
@@ -10,11 +11,16 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from eddywatch.models.base_detector import Signal
-from eddywatch.models.ensemble.fusion import SCHEME_RATE, Logistic, features_of
+from eddywatch.models.ensemble.fusion import Logistic, features_of, log_odds_of
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import average_precision
 
 _CLEARLY_BETTER = 0.04  # in average precision; less is noise on a validation period
+_LEAST_SLOPE = 1e-3  # so that a pattern's evidence always has a part in the score, and is told
+_PLANTED_SHARE = (
+    0.05  # of the weight. It cancels out, and sets where in the ranking the fit is best.
+)
+_LOG_REAL_SHARES = math.log(1e-5), math.log(0.1)  # from none to speak of, to a tenth
 
 
 def stack(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
@@ -34,11 +40,26 @@ def stack(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
     return Logistic(means.tolist(), slopes.tolist(), bias, float(y @ w / w.sum()))
 
 
-def stack_planted(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
-    """The same from planted schemes. Those are many, and drawn afresh, so the pull is slight."""
-    x, y, w, means = _centred(signals, examples.with_fraud_share(SCHEME_RATE))
-    slopes, bias = _fit(x, y, w, torch.zeros(len(x)).double(), range(len(x)), ridge=1)
-    return Logistic(means.tolist(), slopes.tolist(), bias, SCHEME_RATE)
+def stack_planted(signals: tuple[Signal, ...], examples: LabelledRows, finder: str) -> Logistic:
+    """The same from planted schemes. Those are many, and drawn afresh, so there is only a slight
+    pull, towards the `finder` alone.
+
+    The real rows hold some share s of real schemes, which is fitted too. Where the likelihood ratio
+    against clean rows is R, that against real ones is R / (1 - s + s R). Taking them all for clean
+    would mute the scores most where there is most fraud.
+    """
+    x, y, w, means = _centred(signals, examples.with_fraud_share(_PLANTED_SHARE))
+    prior = x.new_tensor([each.name == finder for each in signals])
+
+    def loss(point: Tensor) -> Tensor:
+        slopes, (bias, log_share) = point[:-2], point[-2:]
+        clean = slopes @ x + bias
+        real = clean - torch.logaddexp((-log_share.exp()).log1p(), log_share + clean)
+        return _cross_entropy(real + log_odds_of(_PLANTED_SHARE), y, w) + _pull(slopes, prior, 1)
+
+    bounds = [*[(_LEAST_SLOPE, None)] * len(x), (None, None), _LOG_REAL_SHARES]
+    *slopes, bias, _ = _minimised(loss, [*prior.tolist(), -2, -6], bounds).tolist()
+    return Logistic(means.tolist(), slopes, bias, base_rate=0.5)
 
 
 def _centred(signals: tuple[Signal, ...], examples: LabelledRows) -> tuple[Tensor, ...]:
@@ -52,14 +73,30 @@ def _centred(signals: tuple[Signal, ...], examples: LabelledRows) -> tuple[Tenso
 def _fit(
     x: Tensor, y: Tensor, w: Tensor, prior: Tensor, allowed: Container[int], ridge: float
 ) -> tuple[Tensor, float]:
-    def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        slopes, bias = torch.from_numpy(point[:-1]), point[-1]
-        logits = slopes @ x + bias
-        loss = binary_cross_entropy_with_logits(logits, y, w, reduction="sum")
-        error = (logits.sigmoid() - y) * w
-        gradient = torch.cat([x @ error + 2 * ridge * (slopes - prior), error.sum()[None]])
-        return float(loss + ridge * (slopes - prior).square().sum()), gradient.numpy()
+    def loss(point: Tensor) -> Tensor:
+        return _cross_entropy(point[:-1] @ x + point[-1], y, w) + _pull(point[:-1], prior, ridge)
 
-    bounds = [*((1e-3, None) if row in allowed else (0, 0) for row in range(len(x))), (None, None)]
-    point = minimize(loss_and_gradient, np.zeros(len(x) + 1), jac=True, bounds=bounds).x
-    return torch.from_numpy(point[:-1]), float(point[-1])
+    bounds = [(_LEAST_SLOPE, None) if row in allowed else (0, 0) for row in range(len(x))]
+    point = _minimised(loss, [0] * (len(x) + 1), [*bounds, (None, None)])
+    return point[:-1], float(point[-1])
+
+
+def _cross_entropy(logits: Tensor, y: Tensor, w: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits, y, w, reduction="sum")
+
+
+def _pull(slopes: Tensor, prior: Tensor, ridge: float) -> Tensor:
+    return ridge * (slopes - prior).square().sum()
+
+
+@torch.enable_grad()
+def _minimised(
+    loss: Callable[[Tensor], Tensor],
+    start: Sequence[float],
+    bounds: Sequence[tuple[float | None, float | None]],
+) -> Tensor:
+    def loss_and_gradient(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        value = loss(point := torch.tensor(values, requires_grad=True))
+        return value.item(), torch.autograd.grad(value, point)[0].numpy()
+
+    return torch.from_numpy(minimize(loss_and_gradient, start, jac=True, bounds=bounds).x)

@@ -39,6 +39,7 @@ ACCOUNT = [
 ]
 
 _MOST_HALVINGS = 60.0  # beyond this a sum is dropped, since arithmetic on tiny floats is slow
+_MOST_SHARE = 1e6  # of an account's day in its other role, which may have had nothing
 
 
 @compiled
@@ -185,7 +186,7 @@ def _add(
         account.hours[side] += hour[side]
         sums, first_contacts = account.sums, account.novel[0, side, MONTH - DAY]
         party.novel_share[side] = first_contacts / sums[COUNT, side, MONTH]
-        party.share_of_day[side] = abs(edge.amount) / sums[VOLUME, side, DAY]
+        party.share_of_day[side] = min(abs(edge.amount) / sums[VOLUME, side, DAY], _MOST_SHARE)
         for scale in range(2):
             party.fraud[side, scale] = account.fraud[side, scale]
         for kind in range(3):

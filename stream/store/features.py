@@ -83,6 +83,9 @@ ARRIVAL_FEATURES = (
 )
 """The name of each number in a record. One that is unknown, as a missing amount is, is NaN."""
 
+KNOWN_FRAUD = frozenset(name for name in ARRIVAL_FEATURES if "fraud" in name)
+"""Those that come from labels."""
+
 _COLUMNS = {name: column for column, name in enumerate(ARRIVAL_FEATURES)}
 
 
