@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from eddywatch.consumers.engine.rollout import ShadowScores
+from eddywatch.models.association import Association
 from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.ensemble.ecdf import StreamingECDF
+from eddywatch.models.ensemble.ensemble import Ensemble
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.models.scorer import Scorer
@@ -88,19 +90,9 @@ class ModelRunner:
             scorer.restore(state["scorers"][model_id])
 
     def _new_scorer(self, model: Model) -> Scorer:
-        """A refit inherits each account's usual z-scores, which are on no model's own scale.
-
-        Without them, every account that is always odd would look newly so for some windows. The
-        rest needs no lead-in: the GRUs score as well from their start, and so do the peer groups.
-        """
-        scorer, old = (
-            Scorer(model, self.device, self._timer),
-            self._scorers.get(model.refit_of or ""),
-        )
-        if old and old.ensemble.of_anomalies == scorer.ensemble.of_anomalies:
-            state = scorer.ensemble.state()
-            state["baselines"]["own"] = old.ensemble.state()["baselines"]["own"]
-            scorer.ensemble.restore(state)
+        scorer = Scorer(model, self.device, self._timer)
+        if old := self._scorers.get(model.refit_of or ""):
+            _inherit(scorer.ensemble, old.ensemble)
         return scorer
 
     def _new_graph(self, window_us: int) -> LiveGraph:
@@ -132,6 +124,20 @@ class ModelRunner:
                 tops = snapshot.total(torch.stack([own, theirs, own & theirs]).sum(1))
                 shadows[model_id] = ShadowScores(scored.scores.histogram, tops.tolist())
         return shadows
+
+
+def _inherit(refit: Ensemble, old: Ensemble) -> None:
+    """Hands on what is known of each account, where that is on no model's own scale.
+
+    Without their usual z-scores, accounts that are always odd would look newly so for some windows.
+    The rest needs no lead-in: the GRUs score as well from their start, and so do the peer groups.
+    """
+    state, before = refit.state(), old.state()
+    if refit.of_anomalies == old.of_anomalies:
+        state["baselines"]["own"] = before["baselines"]["own"]
+    if suspicion := before["replicated"].get(Association.name):
+        state["replicated"][Association.name] = suspicion
+    refit.restore(state)
 
 
 def _is_top(scored: ScoredWindow, past: StreamingECDF, share: float) -> Tensor:

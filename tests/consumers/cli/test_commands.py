@@ -149,8 +149,6 @@ def test_kill_9_and_a_takeover_lose_and_repeat_nothing(rig, run, ratings, replay
     replayed = replay(ratings)
     publish(rig, ratings)
     with run(*never_idle) as killed:
-        killed.until(lambda: "Refitting" in killed.log())
-    with run(*never_idle) as killed:
         killed.until(lambda: killed.total("model_changes_total"))
     with run(*never_idle) as fenced:
         fenced.until(lambda: fenced.get("/ready")[0] == 200)

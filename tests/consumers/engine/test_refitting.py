@@ -112,7 +112,7 @@ def test_a_refit_takes_over_at_once_and_a_restart_or_pushing_each_changes_nothin
 
 
 def test_only_a_refit_of_the_model_in_force_skips_the_trial(days, plain_model):
-    old = plain_model.only(["arrival", "dyngcn", "dominant", "patterns"])
+    old = plain_model.only({*plain_model.detectors} - {"done"})
     for new in plain_model, plain_model.as_refit_of("another"), plain_model.as_refit_of(old.id):
         engine = engine_for(old)
         engine.set_models(DesiredModels(new))
@@ -121,13 +121,14 @@ def test_only_a_refit_of_the_model_in_force_skips_the_trial(days, plain_model):
 
 def test_a_refit_knows_what_is_usual_for_each_account(village, plain_model):
     """Here it has the same weights, so it should score as if nothing had changed."""
-    old = plain_model.only(["arrival", "dyngcn", "dominant", "patterns"])
+    old = plain_model
     engine, windows = engine_for(old), village[0][:9]
     expected = run(engine_for(old), windows)[-1]
     run(engine, windows[:-1])
     engine.set_models(DesiredModels(old.as_refit_of(old.id)))
     (got,) = engine.push(windows[-1])
     assert np.abs(got.detectors["dominant"] - expected.detectors["dominant"]).mean() < 0.05
+    np.testing.assert_array_equal(got.detectors["association"], expected.detectors["association"])
 
 
 def test_a_refit_with_fixed_weights_has_a_trial_which_no_other_cuts_short(village):

@@ -73,7 +73,7 @@ def test_a_live_cold_start_alerts_within_its_window(rig, serving):
     cold = {"window": "3650d", "grace": "0s", "detectors": "patterns", "alert_threshold": 1e-9}
     with serving(**cold) as served:
         send_now(rig, 80)
-        served.until(lambda: served.value("alerts_total", stage="arrival") == 80)
+        served.until(lambda: served.value("alerts_total") == 80)
         assert served.outcomes()["scored"] == 0  # its window is still open
     assert [each["warm_up"] for each in rig.alerts()] == [True] * 50 + [False] * 30
 

@@ -42,6 +42,14 @@ def small_story(seed):
     return story
 
 
+def cold_story(is_backlog):
+    """The same days each time, for a service that has no model."""
+    settings = _settings(checkpoint_interval="3d", detectors="arrival,cycle", alert_rate=0.3)
+    story, random = _story(settings, None, is_backlog=is_backlog), Random("cold")
+    _tell(story, _days_with_rings(random, DAYS), None, random)
+    return story
+
+
 def town_story(windows, model):
     settings = _settings(checkpoint_interval="4d", detectors="patterns,trees", alert_rate=0.02)
     story = _story(settings, model := model.only(settings.chosen_detectors))

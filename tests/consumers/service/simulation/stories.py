@@ -8,6 +8,7 @@ import orjson
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.service.context import RefitSource
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
@@ -30,6 +31,7 @@ class Story:
     """What --model and --shadow-model hold at that time."""
 
     find_model: Callable = ToyModel
+    new_refits: Callable = lambda settings, metrics, now_us: RefitSource()
     is_orderly: bool = True
     """Whether all comes within the grace, so that each record has only one right window."""
 

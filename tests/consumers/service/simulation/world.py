@@ -126,6 +126,7 @@ class Process:
             stop=self,
             allow_list=lambda: story.allow_list(cluster.now_us),
             models=_Offers(story, cluster),
+            refits=story.new_refits(story.settings, metrics, self.now_us),
             spawn=looks.submit,
         )
         Service(context, lambda: Connection(cluster, self)).run()
