@@ -69,7 +69,7 @@ class Run:
 
     def settings(self) -> tuple[Architecture, Descent]:
         contender = CONTENDERS[self.model]
-        architecture, descent = Architecture(), Descent()
+        architecture, descent = Architecture(monotone=True), Descent()
         if contender.paper_settings:
             architecture = Architecture.paper(PAPER_WIDTHS[self.data])
             descent = replace(Descent.paper(), patience=PAPER_PATIENCE)

@@ -8,7 +8,7 @@ MEMORY_DAYS_1 = 35, 35
 PATTERNS_1 = ("cycle", "chain", "scatter_gather", "fan_in", "fan_out", "structuring")
 
 # Format 1 did not say what it read, which was all that its release computed.
-_FEATURES_1 = {
+_FEATURES_1: State = {
     "views": {
         "activity": "sent_now received_now sent_live received_live sent_ever received_ever age"
         " quiet",
@@ -37,7 +37,7 @@ def upgrade_model(state: State) -> State:
         return state
     threshold = state["reporting_threshold"]
     patterns = PATTERNS_1 if threshold else ()
-    weights = {each["detector"]: each for each in state["static"]}
+    weights = {each["detector"]: each | _inputs_of(each) for each in state["static"]}
     weights |= {name: {} for name in patterns}
     weights["trees"] = {"text": state["trees"], "patterns": patterns}
     weights["dyngcn"] = dict(zip(("architecture", "tensors"), state["dyngcn"] or (), strict=False))
@@ -72,6 +72,12 @@ def upgrade_scorer(state: State) -> State:
         "baselines": state["panel"]["baselines"],
     }
     return {"ensemble": ensemble, "fusion": _calibration(state["tails"]), "drift": state["drift"]}
+
+
+def _inputs_of(static: State) -> State:
+    """A supervised static detector read known fraud too."""
+    names = " ".join([*_FEATURES_1["views"].values(), _FEATURES_1["account_fraud"]]).split()
+    return {"inputs": names[: static["features"]]}
 
 
 def _calibration(tails: list[object]) -> State:

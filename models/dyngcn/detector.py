@@ -42,10 +42,10 @@ class DynGCNDetector(StreamDetector):
 
     def score(self, inputs: DetectorInput, state: State) -> Detection:
         field = ReceptiveField.of(inputs.snapshot, inputs.affected)
-        hidden, after = self.network.embed(
-            field, GruState(**state) if state else self.network.start()
-        )
-        return Detection(self.network.head(hidden), after._asdict(), hidden)
+        network = self.network
+        hidden, after = network.embed(field, GruState(**state) if state else network.start())
+        fraud = network.known_fraud and network.known_fraud.read(field)
+        return Detection(network.log_odds(hidden, fraud), after._asdict(), (hidden, fraud))
 
     def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch:
         snapshot, kept = inputs.snapshot, _NODES_KEPT[run.plan.labelled]
@@ -62,7 +62,8 @@ class DynGCNDetector(StreamDetector):
         usual = run.recipe.descent
         span = min(usual.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
         descent = replace(usual, epochs=min(affordable, usual.epochs), span=span)
-        network = DynGCN(Architecture(inputs=self.features.accounts), self.features)
+        architecture = Architecture(inputs=self.features.accounts, monotone=run.plan.labelled)
+        network = DynGCN(architecture, self.features)
         network.to(run.recipe.device).fit_scaling([batch.field for batch in passes[0]])
         self.network = descend(
             network, passes, validation, descent, _epochs(run, "Training DynGCN")
@@ -96,7 +97,12 @@ class DynGCNDetector(StreamDetector):
             *((party, name) for party in ("sender", "receiver") for name in self.features.accounts),
             *(("transaction", name) for name in self.features.edges),
         )
-        return Attribution(names, network.head.occlusion(found.working[rows], values))
+        hidden, fraud = found.working
+        parts = network.head.occlusion(hidden[rows], values)
+        if network.known_fraud is not None:
+            own = network.known_fraud.attribute(hidden[rows], fraud[rows])
+            parts[:, [*map(names.index, own.features)]] = own.values
+        return Attribution(names, parts)
 
 
 def _epochs(run: "TrainingRun", task: str) -> Callable[[range], Iterable[int]]:

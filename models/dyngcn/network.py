@@ -11,6 +11,7 @@ from torch.nn.functional import dropout
 from eddywatch.models.dyngcn import kernel
 from eddywatch.models.dyngcn.evolving import EvolvingWeights
 from eddywatch.models.dyngcn.head import Head, LinearHead
+from eddywatch.models.dyngcn.known_fraud import KnownFraud
 from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.dyngcn.tcn import STEPS, TCN
 from eddywatch.models.scaling import FeatureScaler
@@ -45,6 +46,8 @@ class Architecture:
     dropout: float = 0.1
     gru: bool = True
     tcn: bool = True
+    monotone: bool = False
+    """Whether known fraud enters only through `KnownFraud`, as in a model that labels teach."""
 
     @classmethod
     def paper(cls, width: int = 110) -> "Architecture":
@@ -92,6 +95,7 @@ class DynGCN(nn.Module):
             if architecture.linear_head
             else Head(width, inputs, len(features.edges), architecture.dropout)
         )
+        self.known_fraud = KnownFraud(width, features) if architecture.monotone else None
 
     def fit_scaling(self, fields: Sequence[ReceptiveField]) -> None:
         self.account_scaling.fit(torch.cat([field.features for field in fields]))
@@ -105,13 +109,20 @@ class DynGCN(nn.Module):
     ) -> tuple[Tensor, GruState]:
         """Each transaction's log-odds, and the GRUs' state to pass in with the next window."""
         hidden, gru_state = self.embed(field, gru_state, hide_labels=hide_labels)
-        return self.head(hidden), gru_state
+        fraud = None if hide_labels else self.known_fraud and self.known_fraud.read(field)
+        return self.log_odds(hidden, fraud), gru_state
+
+    def log_odds(self, hidden: Tensor, fraud: Tensor | None) -> Tensor:
+        """The last step, from what `embed` gave and what any `known_fraud` read."""
+        if self.known_fraud is None or fraud is None:
+            return self.head(hidden)
+        return self.head(hidden) + self.known_fraud(hidden, fraud).sum(1)
 
     def embed(
         self, field: ReceptiveField, gru_state: GruState, *, hide_labels: bool = False
     ) -> tuple[Tensor, GruState]:
         """All but the head's last step."""
-        scale, edge_features = self._inputs(field, hide_labels)
+        scale, edge_features = self._inputs(field, hide_labels or self.architecture.monotone)
         own = field.features @ scale
         graph, evolves = field.graph, self.architecture.gru and field.elapsed and field.has_targets
         first, second = gru_state

@@ -27,8 +27,8 @@ class StaticAdapter(AccountDetector):
         super().__init__(features, self.Options())
         self.name, self.learns_from_schemes = network.name, network.supervised
         self.kind = "log_odds" if network.supervised else "anomaly"
-        # Only a detector that learns from labels sees the features that come from them.
-        self._inputs = features.measured if network.supervised else features.account_behaviour
+        # Not known fraud, from which a network could learn to lower a score.
+        self._inputs = features.account_behaviour
         self.network = network.for_stream(self._views)
         self.hops = self.network.hops
 
@@ -53,11 +53,11 @@ class StaticAdapter(AccountDetector):
         return True
 
     def weights(self) -> State:
-        return self.network.state()
+        return self.network.state() | {"inputs": self._inputs}
 
     def load(self, weights: State, device: torch.device) -> None:
         self.network = self.network.from_state(weights).to(device)
-        self.hops = self.network.hops
+        self.hops, self._inputs = self.network.hops, (*weights["inputs"],)
 
     def view_errors(self, inputs: DetectorInput, nodes: Tensor) -> Tensor | None:
         if not isinstance(self.network, Alarm):
