@@ -14,6 +14,7 @@ from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window, keys_of
+from eddywatch.stream.typologies.registry import built_in
 
 CPU = torch.device("cpu")
 FIRST = 20_000  # a day in 2024
@@ -116,10 +117,15 @@ streams = st.builds(
 )
 
 
-def town(seed, **settings):
+LAUNDERING = ("chain", "cycle", "fan_in", "fan_out", "scatter_gather", "structuring")
+"""The kinds of scheme that a pattern can name."""
+
+
+def town(seed, kinds=LAUNDERING, **settings):
     """A simulated town's labelled daily windows, and each transaction's scheme by its id."""
-    windows, schemes = [], {}
-    for each in simulate(SimulationSettings(**settings), seed):
+    windows, schemes, library = [], {}, built_in()
+    typologies = {name: library[name] for name in kinds}
+    for each in simulate(SimulationSettings(**settings), seed, typologies=typologies):
         windows.append(Window(int(each.transactions["ts_us"][0]) // DAY_US, each.transactions))
         schemes |= zip(each.transactions["id"], each.scheme.tolist(), strict=True)
     return windows, schemes

@@ -185,7 +185,7 @@ def drill(settings: Settings, files: tuple[Path, ...], as_json: bool) -> None:
 @settings_from(SimulationSettings, "seed")
 @exiting_on_signals()
 def simulate(settings: Settings, out: Path) -> None:
-    """Write a town's payments, with labelled laundering in them."""
+    """Write a town's payments, with labelled fraud in them."""
     from eddywatch.consumers.cli.simulating import simulate_to_file
 
     simulate_to_file(settings, out, files_named(settings))

@@ -1,1 +1,1 @@
-"""A town's ordinary payments, with laundering planted among them and labelled."""
+"""A town's ordinary payments, with fraud planted among them and labelled."""

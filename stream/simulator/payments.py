@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 
 
 class Payments(NamedTuple):
-    """A batch of payments as columns. `scheme` is empty for an honest payment."""
+    """A batch of payments as columns. `scheme` is empty for a payment that is not fraud."""
 
     src: Ints
     dst: Ints
@@ -23,7 +23,12 @@ class Payments(NamedTuple):
 
     @classmethod
     def of(
-        cls, src: ArrayLike, dst: ArrayLike, cents: ArrayLike, ts_us: ArrayLike, scheme: str = ""
+        cls,
+        src: ArrayLike,
+        dst: ArrayLike,
+        cents: ArrayLike,
+        ts_us: ArrayLike,
+        scheme: ArrayLike = "",
     ) -> Self:
         """Builds payments of at least a cent, on whole seconds. Scalars are broadcast."""
         src, dst, cents, ts_us = (

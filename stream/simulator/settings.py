@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 
 class SimulationSettings(BaseModel, frozen=True, validate_default=True):
-    """The size of a simulation, and how much laundering it has.
+    """The size of a simulation, and how much fraud it has.
 
     Args:
         people: The people in the town, from 50 to 1,000,000. Businesses come on top.
@@ -28,5 +28,5 @@ class SimulationSettings(BaseModel, frozen=True, validate_default=True):
         0.35,
         ge=0,
         le=20,
-        description="Laundering schemes begun a day for each 1,000 people. 0 gives clean traffic.",
+        description="Schemes of fraud begun a day for each 1,000 people. 0 gives clean traffic.",
     )

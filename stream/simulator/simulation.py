@@ -1,6 +1,6 @@
 """Runs the simulation day by day: first the honest payments, then the schemes among them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -9,15 +9,16 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from eddywatch.stream.simulator.everyday import ACTIVITIES
-from eddywatch.stream.simulator.honest_sample import SAMPLED_DAYS, HonestSample
 from eddywatch.stream.simulator.ids import IdScrambler
 from eddywatch.stream.simulator.payments import Payments, PendingPayments
-from eddywatch.stream.simulator.schemes import plan_scheme
+from eddywatch.stream.simulator.schemes import SAMPLED_DAYS, SchemePlanter
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.standing import standing_orders
 from eddywatch.stream.simulator.town import ACCOUNT_BITS, Town
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
+from eddywatch.stream.typologies.registry import built_in
+from eddywatch.stream.typologies.scene import Typology
 
 DEFAULT_START_US = 20_094 * DAY_US
 """Monday 6 January 2025."""
@@ -30,7 +31,8 @@ class Day(NamedTuple):
 
     Attributes:
         transactions: The day's n transactions in time order, labelled 1 in a scheme and else 0.
-        scheme: [n]. Each transaction's scheme, such as "cycle-12", or "" if it is honest.
+        scheme: [n]. Each transaction's scheme, such as "cycle-12". It is "" for an honest payment,
+            and for one that only covers a scheme, such as a mule's shopping.
 
     Example:
         >>> from eddywatch.stream.simulator.settings import SimulationSettings
@@ -45,18 +47,24 @@ class Day(NamedTuple):
 
 
 def simulate(
-    settings: SimulationSettings, seed: int = 0, start_us: int = DEFAULT_START_US
+    settings: SimulationSettings,
+    seed: int = 0,
+    start_us: int = DEFAULT_START_US,
+    typologies: Mapping[str, Typology] | None = None,
 ) -> Iterator[Day]:
-    """Simulates a town's payments, with labelled laundering schemes among them.
+    """Simulates a town's payments, with labelled schemes of fraud among them.
 
     The same seed gives the same days, and a longer run begins with those of a shorter one. The
-    honest payments do not depend on the scheme rate.
+    honest payments do not depend on the scheme rate. The schemes come from the library that also
+    teaches a model without labels, so what such a model finds here is only a self-test.
 
     Args:
         settings: The number of people and of days, and the scheme rate.
         seed: The seed of every random choice.
         start_us: Any time in the first UTC day, in microseconds since 1970. By default the first
             day is 6 January 2025.
+        typologies: The kinds of scheme by name, all equally likely. By default they are the
+            built-in ones alone, so that a seed gives the same town whatever is installed.
 
     Yields:
         Each `Day` in order. Days are made one at a time, so memory does not grow with their number.
@@ -76,7 +84,9 @@ def simulate(
 
     # A month is simulated and discarded, so the first day has refunds and amounts to copy.
     honest_days = _honest_days(honest_rng, town, first_day - SAMPLED_DAYS)
-    planter = _SchemePlanter(scheme_rng, town, settings.scheme_rate)
+    planter = SchemePlanter(
+        scheme_rng, typologies or built_in(), settings.people, settings.scheme_rate
+    )
     for honest in islice(honest_days, SAMPLED_DAYS):
         planter.observe(honest)
 
@@ -100,27 +110,3 @@ def _honest_days(rng: Generator, town: Town, first_day: int) -> Iterator[Payment
         by_chance = [activity(rng, town, day) for activity in ACTIVITIES]
         planned = town.between_accounts(Payments.concat(recurring + by_chance), day)
         yield pending.release(planned, (day + 1) * DAY_US)
-
-
-class _SchemePlanter:
-    """A source of schemes' payments, day by day.
-
-    It has its own random generator, so the scheme rate does not change the honest payments.
-    """
-
-    def __init__(self, rng: Generator, town: Town, scheme_rate: float) -> None:
-        self._rng, self._town = rng, town
-        self._daily_schemes = scheme_rate * len(town.people) / 1000
-        self._honest_sample = HonestSample(len(town.people))
-        self._pending = PendingPayments()
-        self._numbers = count(1)
-
-    def observe(self, honest: Payments) -> None:
-        self._honest_sample.observe(self._rng, honest)
-
-    def payments(self, day: int) -> Payments:
-        begun = Payments.concat(
-            plan_scheme(self._rng, self._town, self._honest_sample, day, number)
-            for number in islice(self._numbers, self._rng.poisson(self._daily_schemes))
-        )
-        return self._pending.release(self._town.between_accounts(begun, day), (day + 1) * DAY_US)

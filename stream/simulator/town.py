@@ -10,15 +10,15 @@ from numpy.random import Generator
 
 from eddywatch.stream.simulator import draws
 from eddywatch.stream.simulator.payments import Ints, Payments
+from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, new_accounts
 
-ACCOUNT_BITS = 40
+ACCOUNT_BITS = FIRST_NEW_ACCOUNT.bit_length()
 FAVOURITE_SHOPS = 6
-_FIRST_OUTSIDER = 1 << (ACCOUNT_BITS - 1)
 
 
 def outsiders(rng: Generator, count: int) -> Ints:
-    """New accounts, which hold no seat. Visitors, far-off sellers and mules all come from here."""
-    return rng.integers(_FIRST_OUTSIDER, 1 << ACCOUNT_BITS, count)
+    """New accounts, which hold no seat. Visitors and far-off sellers are numbered as mules are."""
+    return new_accounts(rng, count)
 
 
 class SocialGroups:
@@ -97,4 +97,4 @@ class Town:
     def _holders(self, seats: Ints, day: int) -> Ints:
         seat = seats % self._seat_count
         generation = (day + self._stayed_days[seat]) // self._stay_days[seat]
-        return np.where(seats < _FIRST_OUTSIDER, seat + generation * self._seat_count, seats)
+        return np.where(seats < FIRST_NEW_ACCOUNT, seat + generation * self._seat_count, seats)

@@ -130,6 +130,7 @@ def test_a_stream_without_amounts_gets_schemes_without(history):
             st.sampled_from("AB"),
             st.sampled_from([0, 1, 10**15]),
             st.sampled_from([np.nan, -5.0, 0.0, 1e-300, 1e29]),
+            st.just(-1),
         ),
         min_size=1,
         max_size=4,

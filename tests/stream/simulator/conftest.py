@@ -24,7 +24,7 @@ def default_run():
 
 @pytest.fixture(scope="session")
 def crooked_run():
-    """Enough schemes for every shape in every size."""
+    """Enough schemes for every kind in many sizes."""
     return run(people=1000, days=90, scheme_rate=10)
 
 

@@ -1,116 +1,91 @@
-from collections import defaultdict, namedtuple
+"""What the simulator adds to the schemes of the library, which has tests of its own."""
+
+from collections import defaultdict
+from importlib.metadata import EntryPoint
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import roc_auc_score
 
-from eddywatch.stream.simulator.schemes import SHAPES
+from eddywatch.stream.simulator.settings import SimulationSettings
+from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.typologies import registry, scheme
+from eddywatch.stream.typologies.scene import DAY, Leg
 
-Leg = namedtuple("Leg", "src dst cents ts_us")
+SMALL = SimulationSettings(people=100, days=10, scheme_rate=20)
+KINDS = [name.replace("_", "-") for name in registry.built_in()]
 
 
 @pytest.fixture(scope="module")
 def schemes(crooked_run):
-    """By kind, the legs of each scheme that began early enough to finish."""
+    """By kind, each scheme's transactions."""
     transactions, names = crooked_run
-    planted = transactions.take(names != "")
-    cents = np.rint(planted["amount"] * 100)
-    legs_by_name = defaultdict(list)
-    columns = planted["src"], planted["dst"], cents, planted["ts_us"]
-    for name, *leg in zip(names[names != ""], *columns, strict=True):
-        legs_by_name[name].append(Leg(*leg))
-    by_kind, last_start_us = defaultdict(list), transactions["ts_us"][-1] - 8 * DAY_US
-    for name, legs in legs_by_name.items():
-        if legs[0].ts_us < last_start_us:
-            by_kind[name.rpartition("-")[0]].append(legs)
+    planted, names, by_kind = transactions.take(names != ""), names[names != ""], defaultdict(list)
+    for name in np.unique(names).tolist():
+        by_kind[name.rpartition("-")[0]].append(planted.take(names == name))
     return dict(by_kind)
 
 
-def accounts(legs):
-    return {account for leg in legs for account in (leg.src, leg.dst)}
+def planted_with(typology):
+    """Each payment that is not in the clean town, with its scheme."""
+    clean = simulate(SMALL.model_copy(update={"scheme_rate": 0}))
+    for honest, day in zip(clean, simulate(SMALL, typologies={"my_own": typology}), strict=True):
+        added = ~np.isin(day.transactions["id_key"], honest.transactions["id_key"])
+        rows = day.transactions.take(added).table.to_pylist()
+        yield from zip(rows, day.scheme[added].tolist(), strict=True)
 
 
-def assert_flows(received, sent):
-    """One account gets the first legs, then sends on all but a cut of at most a tenth."""
-    assert len({leg.dst for leg in received} | {leg.src for leg in sent}) == 1
-    assert max(leg.ts_us for leg in received) < min(leg.ts_us for leg in sent)
-    assert 0.9 <= sum(leg.cents for leg in sent) / sum(leg.cents for leg in received) <= 1
+def test_every_built_in_kind_is_planted_under_its_name(schemes):
+    assert {*schemes} == {*KINDS}
+    assert {*schemes} > {"cycle", "chain", "fan-in", "fan-out", "scatter-gather", "structuring"}
 
 
-def test_a_cycle_returns_to_its_start_in_three_to_six_hops(schemes):
-    assert {len(legs) for legs in schemes["cycle"]} == {3, 4, 5, 6}
-    for legs in schemes["cycle"]:
-        assert legs[-1].dst == legs[0].src
-        assert len(accounts(legs)) == len(legs)
-        for received, sent in pairwise(legs):
-            assert_flows([received], [sent])
+def test_installed_typologies_are_not_read(monkeypatch):
+    expected = [day.scheme.tolist() for day in simulate(SMALL)]
+    broken = [EntryPoint("mine", "nowhere:mine", registry.GROUP)]
+    monkeypatch.setattr(registry, "entry_points", lambda group: broken)
+    registry.typologies.cache_clear()
+    assert [day.scheme.tolist() for day in simulate(SMALL)] == expected
 
 
-def test_a_chain_never_meets_an_account_twice(schemes):
-    assert {len(legs) for legs in schemes["chain"]} == {3, 4, 5, 6, 7}
-    for legs in schemes["chain"]:
-        assert len(accounts(legs)) == len(legs) + 1
-        for received, sent in pairwise(legs):
-            assert_flows([received], [sent])
-
-
-def test_a_fan_in_is_passed_on_in_one_sum(schemes):
-    for legs in schemes["fan-in"]:
-        assert len(accounts(legs)) == len(legs) + 1 >= 7
-        assert_flows(legs[:-1], legs[-1:])
-
-
-def test_a_fan_out_spreads_one_sum(schemes):
-    for legs in schemes["fan-out"]:
-        assert len(accounts(legs)) == len(legs) + 1 >= 7
-        assert_flows(legs[:1], legs[1:])
-
-
-def test_every_mule_of_a_scatter_gather_links_the_same_two_accounts(schemes):
-    for legs in schemes["scatter-gather"]:
-        scattered = {leg.dst: leg for leg in legs if leg.src == legs[0].src}
-        gathered = {leg.src: leg for leg in legs if leg.dst == legs[-1].dst}
-        assert len(legs) / 2 == len(scattered) == len(gathered) == len(accounts(legs)) - 2 >= 3
-        for mule, received in scattered.items():
-            assert_flows([received], [gathered[mule]])
-
-
-def test_structuring_stays_under_the_threshold(schemes):
-    for legs in schemes["structuring"]:
-        assert len(legs) >= 3
-        assert all(7_000_00 <= leg.cents < 10_000_00 for leg in legs)
-        assert len({leg.src for leg in legs}) == 1 or len({leg.dst for leg in legs}) == 1
-
-
-@pytest.mark.parametrize("kind", SHAPES)
-def test_schemes_take_from_hours_to_days(schemes, kind):
-    lengths_us = [legs[-1].ts_us - legs[0].ts_us for legs in schemes[kind]]
-    assert min(lengths_us) < 6 * HOUR_US
-    assert 4 * DAY_US < max(lengths_us) < 8 * DAY_US
-
-
-def test_cuts_vary(schemes):
-    kept = [1 - legs[1].cents / legs[0].cents for legs in schemes["chain"]]
-    assert min(kept) == 0
-    assert max(kept) > 0.07
-
-
-@pytest.mark.parametrize("kind", SHAPES)
+@pytest.mark.parametrize("kind", KINDS)
 def test_schemes_use_both_existing_and_new_accounts(crooked_run, schemes, kind):
     honest = crooked_run.transactions.take(crooked_run.scheme == "")
-    used = set().union(*map(accounts, schemes[kind]))
-    existing = used & {*honest["src"], *honest["dst"]}
-    assert 0.4 < len(existing) / len(used) < 0.8
+    used = np.unique(
+        np.concatenate([[each["src_key"], each["dst_key"]] for each in schemes[kind]], 1)
+    )
+    existing = np.isin(used, [honest["src_key"], honest["dst_key"]])
+    assert existing.mean() > 0.3
+    assert kind == "stolen-card" or not existing.all()
 
 
-def test_amount_and_hour_alone_say_little(crooked_run):
-    transactions, names = crooked_run
-    seen = transactions.take(~np.strings.startswith(names, "structuring"))
-    features = np.column_stack([seen["amount"], seen["ts_us"] % DAY_US / HOUR_US])
-    labels, half = seen["label"], len(seen) // 2
-    trees = HistGradientBoostingClassifier(max_iter=60, max_depth=4, random_state=0)
-    scores = trees.fit(features[:half], labels[:half]).predict_proba(features[half:])[:, 1]
-    assert roc_auc_score(labels[half:], scores) < 0.62
+def test_schemes_take_from_hours_to_weeks(schemes):
+    lengths_us = [np.ptp(each["ts_us"]) for each in schemes["chain"]]
+    assert min(lengths_us) < 6 * HOUR_US < 7 * DAY_US < max(lengths_us)
+
+
+def test_hops_in_one_instant_stay_in_order(monkeypatch):
+    def sudden(scene):
+        return scene.along(scene.accounts(6), [0] * 5)
+
+    monkeypatch.setattr(scheme, "_EVASIVE_SHARE", 0)
+    by_name = defaultdict(list)
+    for record, name in planted_with(sudden):
+        by_name[name].append(record)
+    assert len(by_name) > 10
+    for records in by_name.values():
+        assert all(before["dst"] == after["src"] for before, after in pairwise(records))
+
+
+def test_cover_has_no_label_and_no_scheme(monkeypatch):
+    def covered(scene):
+        payer, payee = scene.accounts(2)
+        return [Leg(payer, payee, 0.07, 0, is_cover=True), Leg(payer, payee, 1234.56, DAY)]
+
+    monkeypatch.setattr(scheme, "_EVASIVE_SHARE", 0)
+    found = {
+        (record["amount"], record["label"], name.rpartition("-")[0])
+        for record, name in planted_with(covered)
+    }
+    assert found == {(0.07, 0, ""), (1234.56, 1, "my-own")}

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.simulation import DEFAULT_START_US, simulate
 from eddywatch.stream.times import DAY_US, HOUR_US
+from eddywatch.stream.typologies.registry import built_in
 
 
 def small(seed=3, start_us=DEFAULT_START_US, **settings):
@@ -24,7 +25,7 @@ def contents(days):
 def test_the_defaults_give_the_stated_traffic(default_run):
     transactions, scheme = default_run
     assert 150_000 < len(transactions) < 200_000
-    assert 0.003 < transactions["label"].mean() < 0.005
+    assert 0.004 < transactions["label"].mean() < 0.007
     assert (transactions["label"] == (scheme != "")).all()
     assert len(set(transactions["id"])) == len(transactions)
     assert (transactions["src"] != transactions["dst"]).all()
@@ -47,12 +48,13 @@ def test_each_day_is_one_utc_day_in_order_of_time():
 def test_a_rate_of_zero_leaves_just_the_honest_payments():
     for clean, mixed in zip(small(scheme_rate=0), small(), strict=True):
         assert not clean.transactions["label"].any()
-        assert clean.transactions.records() == mixed.transactions.take(mixed.scheme == "").records()
+        kept = np.isin(mixed.transactions["id_key"], clean.transactions["id_key"])
+        assert clean.transactions.records() == mixed.transactions.take(kept).records()
 
 
 def test_the_smallest_town_can_hold_every_scheme():
-    names = np.concatenate([day.scheme for day in small(people=50, days=60, scheme_rate=20)])
-    assert len({name.rpartition("-")[0] for name in names if name}) == 6
+    names = np.concatenate([day.scheme for day in small(people=50, days=90, scheme_rate=20)])
+    assert len({name.rpartition("-")[0] for name in names if name}) == len(built_in())
 
 
 @pytest.mark.parametrize(("column", "form"), [("id", r"T-\w{12}"), ("src", r"A-\w{8}")])
@@ -74,8 +76,9 @@ def test_traffic_has_a_daily_and_a_weekly_rhythm(default_run):
 
 def test_amounts_come_with_and_without_cents(default_run):
     transactions, scheme = default_run
-    for amounts in (transactions["amount"][scheme == ""], transactions["amount"][scheme != ""]):
-        assert 0.15 < (amounts % 1 == 0).mean() < 0.45
+    is_whole = transactions["amount"] % 1 == 0
+    assert 0.15 < is_whole[scheme == ""].mean() < 0.45
+    assert 0.02 < is_whole[scheme != ""].mean() < 0.45
 
 
 def test_the_settings_load_without_numpy():
