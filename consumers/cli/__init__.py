@@ -7,7 +7,7 @@ import click
 
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
 from eddywatch.consumers.cli.options import CommandWithHeadings, files_named, settings_from
-from eddywatch.consumers.settings import EngineSettings, ModelSettings, Settings
+from eddywatch.consumers.settings import AlertSettings, EngineSettings, ModelSettings, Settings
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.consumers.settings.service import ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
@@ -168,11 +168,12 @@ def evaluate(
 @eddywatch.command()
 @_files
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@settings_from(ModelSettings, "model", "alert_rate", "alerts_per_day", Fields)
+@settings_from(ModelSettings, "model", AlertSettings, Fields)
 @exiting_on_signals()
 def drill(settings: Settings, files: tuple[Path, ...], as_json: bool) -> None:
     """Plant schemes in a history file, and report what is caught.
 
+    It learns from the earlier part of FILE, and plants in a copy of the rest.
     It needs no labels, and tests only the kinds of fraud in the library.
     """
     from eddywatch.consumers.cli.drilling import drill_file

@@ -6,17 +6,22 @@ from functools import partial
 from pathlib import Path
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.cli import files
-from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
-from eddywatch.consumers.engine.setup import explaining_out_of_memory, model_and_window
+from eddywatch.consumers.cli.screen import print_json, say, show_logs, stdout, track
+from eddywatch.consumers.engine.setup import (
+    explaining_out_of_memory,
+    label_delay_of,
+    model_and_window,
+)
 from eddywatch.consumers.evaluation.drill import (
-    LEARNED_SHARE,
-    MOST_DRILLED,
+    ALERTS_EACH,
     Catch,
     Drill,
     DrillResult,
+    learned_share,
 )
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.explain.wording import count, span
@@ -24,49 +29,75 @@ from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.typologies.registry import typologies
 
 CAVEAT = (
-    "This tests only the kinds of fraud in the library, which are also those that a model without"
-    " labels learns from. Real fraud of these kinds will differ, and other kinds are not tested."
+    "This tests only the kinds of fraud in the library, which are also the kinds that the model"
+    " learns from. Real fraud of these kinds will differ, and other kinds are not tested."
 )
+_HEADINGS = "schemes", "caught", "on arrival", "at close", "median delay"
 
 
 @explaining_out_of_memory()
 def drill_file(settings: Settings, paths: Sequence[Path], as_json: bool) -> None:
     show_logs()
-    model, window_us = model_and_window(settings)
+    library, (model, window_us) = typologies(), model_and_window(settings)
+    allowed = AllowList.read(settings.allow_list) if settings.allow_list else None
     with files.open_history(paths, settings) as history:
         files.tell_rejects(history)
+        first_us = history.quantile_us(learned_share(history.usable))
         window_us = files.window_for(history, window_us)
-        first = history.quantile_us(max(LEARNED_SHARE, 1 - MOST_DRILLED / history.usable))
+        if model and model.supervised:
+            files.tell_label_delay(history, label_delay_of(settings, model))
+        elif history.labelled:
+            say("The labels are not used. To drill a model that uses them, give it as --model.")
         windows = partial(history.windows, window_us)
-        drill = Drill(windows, settings, window_us, first // window_us, model, track)
-    result = drill.run(typologies())
+        drill = Drill(windows, settings, window_us, first_us // window_us, model, track)
+        result = drill.run(library, allowed)
+    _warn(result)
     if as_json:
         print_json(asdict(result) | {"caveat": CAVEAT})
     else:
         _print(result)
 
 
+def _warn(result: DrillResult) -> None:
+    if result.trained_on:
+        say(
+            f"The model was trained on {result.trained_on:,} of the {result.transactions:,}"
+            " transactions among which schemes were planted, so it may do worse on new traffic."
+        )
+    if result.budget is not None and result.budget < ALERTS_EACH:
+        say(
+            f"The budget is under {ALERTS_EACH} alerts a round, so schemes may be missed for want"
+            " of it. Give a longer history, or a higher --alert-rate or --alerts-per-day."
+        )
+
+
 def _print(result: DrillResult) -> None:
+    budget = "no budget" if result.budget is None else f"a budget of {result.budget:,.1f}"
     stdout.print(
         f"Planted {count(result.overall.schemes, 'scheme')} in {count(result.rounds, 'round')},"
-        f" among the {result.transactions:,} transactions from {result.drilled_from} on."
+        f" among the {result.transactions:,} transactions from {result.drilled_from} on.\n"
+        f"With {budget}, an average round raised {result.planted_alerts:,.1f} alerts on planted"
+        f" payments and {result.other_alerts:,.1f} on your own."
     )
-    headings = "schemes", "caught", "on arrival", "at close", "median delay"
-    table = Table("", *headings, box=box.SIMPLE_HEAD)
-    for group in result.by_typology, result.by_evasion, {"all": result.overall}:
+    table = Table("", *(Column(each, justify="right") for each in _HEADINGS), box=box.SIMPLE_HEAD)
+    by_evasion = {f"evasion: {name}": catch for name, catch in result.by_evasion.items()}
+    for group in result.by_typology, by_evasion, {"all": result.overall}:
         for name, catch in group.items():
-            table.add_row(f"evasion: {name}" if group is result.by_evasion else name, *_row(catch))
+            table.add_row(name, str(catch.schemes), *_shares(catch), _delay(catch))
         table.add_section()
     stdout.print(table)
     stdout.print(
-        "caught: a payment of the scheme alerted, within the budget. on arrival, at close: the pass"
-        " that alerted first. delay: from the scheme's first payment.\n"
-        f"A round also raised {result.other_alerts:,.0f} alerts on your own transactions.\n{CAVEAT}"
+        "caught: a payment of the scheme alerted. on arrival, at close: the pass that was first.\n"
+        f"delay: from the scheme's first payment to that alert.\n{CAVEAT}"
     )
 
 
-def _row(catch: Catch) -> list[str]:
+def _shares(catch: Catch) -> list[str]:
     counts = catch.caught, catch.on_arrival, catch.at_window_close
-    delay_s = catch.median_delay_s
-    delay = "" if delay_s is None else span(int(delay_s * SECOND_US)) if delay_s else "none"
-    return [str(catch.schemes), *(f"{each / catch.schemes:.0%}" for each in counts), delay]
+    return [f"{each / catch.schemes:.0%}" if catch.schemes else "n/a" for each in counts]
+
+
+def _delay(catch: Catch) -> str:
+    if catch.median_delay_s is None:
+        return "n/a"
+    return span(int(catch.median_delay_s * SECOND_US), round) if catch.median_delay_s else "at once"

@@ -1,88 +1,128 @@
-"""A drill: fresh schemes are planted in a history, to see how many the engine would catch."""
+"""A drill: fresh schemes are planted in a history, to see how many the engine would catch.
+
+The earlier part of the history trains a model and fills the graph. The later part is then replayed
+from that state in several rounds, each with other schemes. A round has few enough schemes for the
+budget to pay for them all, so the result measures detection and not crowding.
+"""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import median
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.training.fitting import train
-from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Track, Windows, untracked
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.times import DAY_US, SECOND_US, format_instant
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.times import DAY_US, SECOND_US, format_duration, format_instant
 from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.typologies.evasions import EVASIONS
 from eddywatch.stream.typologies.planting import Planted, merged
 from eddywatch.stream.typologies.scene import Typology
+from eddywatch.stream.typologies.scheme import NO_EVASION
 
-LEARNED_SHARE, MOST_DRILLED = 0.6, 500_000
-"""The schemes go into the rest of the history, or into so many transactions at its end."""
+SCHEMES_EACH = 20
+"""For each typology, on average. A share of twenty is good to about ten points either way."""
 
-SCHEMES, MOST_ROUNDS, MOST_ROWS = 260, 30, 2_000_000
-"""The drill ends at the first of these: twenty schemes of each built-in kind, or a bound on time."""
+ALERTS_EACH = 4
+"""Of a round's budget, for each scheme: a case may raise three, and honest traffic takes some."""
 
-_ALERTS_EACH = 4  # of the budget for each scheme in a round, so that they do not crowd one another
-_ROWS_EACH = 400  # and real transactions, so that they stay a few in a hundred
+_ROWS_EACH = 400  # real transactions for each scheme, so that a few in a hundred are planted
+_DRILLED_SHARE, _MOST_DRILLED = 0.4, 500_000  # the later part, which is held in memory
+_FEWEST_TRANSACTIONS = int(_ROWS_EACH / _DRILLED_SHARE)  # room for one scheme
+_MOST_ROUNDS, _MOST_ROWS = 30, 2_000_000  # these keep the rounds to a few minutes on a CPU
+_WINDOW_ROWS = 500  # a window's overhead costs as much time as so many transactions
 
 
 class _Outcome(NamedTuple):
+    """What came of one scheme. `stage` is that of its first alert, or None if it had none."""
+
     typology: str
     evasion: str
     stage: str | None
-    """That of its first alert."""
-
     delay_us: int
 
 
 @dataclass(frozen=True)
 class Catch:
-    """What came of some schemes. A scheme is caught if any of its payments alerts."""
+    """A tally of some schemes. One is caught if any of its payments alerts, cover aside."""
 
     schemes: int
     caught: int
     on_arrival: int
     at_window_close: int
-    """Of those that were caught, by the pass that alerted first."""
+    """These two divide `caught` by the pass that alerted first."""
 
     median_delay_s: float | None
-    """From a scheme's first payment to its first alert, in event time."""
+    """Of those that were caught: from the first payment to the first alert, in event time."""
 
     @classmethod
     def of(cls, outcomes: list[_Outcome]) -> Self:
-        delays_s = [each.delay_us / SECOND_US for each in outcomes if each.stage]
         stages = [each.stage for each in outcomes]
+        delays_s = [each.delay_us / SECOND_US for each in outcomes if each.stage]
         by_pass = stages.count("arrival"), stages.count("window")
-        return cls(len(outcomes), len(delays_s), *by_pass, median(delays_s) if delays_s else None)
+        return cls(len(stages), len(delays_s), *by_pass, median(delays_s) if delays_s else None)
 
 
 @dataclass(frozen=True)
 class DrillResult:
+    """A drill's tallies. Its budget and its numbers of alerts are those of an average round."""
+
     drilled_from: str
     transactions: int
     """The real ones from then on, which each round replays."""
 
-    rounds: int
-    other_alerts: float
-    """On real transactions, in an average round."""
+    trained_on: int
+    """How many of those the model was trained on. It knows them, so it looks better than it is."""
 
+    rounds: int
+    budget: float | None
+    """The alerts that a round earns, or None if a threshold has taken the budget's place."""
+
+    planted_alerts: float
+    other_alerts: float
     overall: Catch
     by_typology: dict[str, Catch]
     by_evasion: dict[str, Catch]
 
 
+def learned_share(transactions: int) -> float:
+    """The share of a history of this length that comes before the part that takes the schemes.
+
+    Raises:
+        EddywatchError: If the history is too short for a drill.
+    """
+    if transactions < _FEWEST_TRANSACTIONS:
+        raise EddywatchError(
+            f"A drill needs at least {_FEWEST_TRANSACTIONS:,} transactions, and this history has"
+            f" {transactions:,}."
+        )
+    return 1 - min(_DRILLED_SHARE, _MOST_DRILLED / transactions)
+
+
 class Drill:
-    """A history whose earlier part has been scored, and whose later part takes the schemes.
+    """A history, split into a part to learn from and a part to plant schemes in.
 
     Args:
+        windows: Gives the history's windows, in order.
+        settings: Those of the model and the budget.
+        window_us: A window's length.
         first_drilled: The index of the first window of the later part.
         model: Default: one is trained on the earlier part, without labels.
+        track: Shows progress.
+
+    Raises:
+        EddywatchError: If either part is empty.
     """
 
     def __init__(
@@ -94,71 +134,108 @@ class Drill:
         model: Model | None = None,
         track: Track = untracked,
     ) -> None:
-        def earlier() -> Iterator[Window]:
-            return (each for each in windows() if each.index < first_drilled)
-
-        if not (count := sum(1 for _ in earlier())):
+        self._settings, self._model, self._track = settings, model, track
+        self._recipe = recipe_of(settings, window_us, model)
+        self._earlier = lambda: takewhile(lambda each: each.index < first_drilled, windows())
+        self._earlier_windows = sum(1 for _ in self._earlier())
+        self._later = [*without_duplicates(w for w in windows() if w.index >= first_drilled)]
+        if not (self._earlier_windows and self._later):
             raise EddywatchError(
-                "A drill needs a history of several windows. Give more, or a shorter --window."
+                "A drill learns from earlier windows and plants in later ones, but most of this"
+                f" history is in its first window of {format_duration(window_us)}. Give a longer"
+                " history, or a shorter --window."
             )
-        self._settings, self._track = settings, track
-        self._recipe = recipe = recipe_of(settings, window_us, model)
-        self._later = [each for each in windows() if each.index >= first_drilled]
-        self._model = model or train(earlier, recipe, Plan.of(earlier, use_labels=False), track)
-        self._engine = Engine(settings, window_us, self._model)
-        for window in track(earlier(), "Scoring the earlier part", count):
-            self._engine.push(window)
-        self._state = self._engine.state()
+        self._real = Transactions.concat([each.transactions for each in self._later])
 
-    def run(self, typologies: Mapping[str, Typology], schemes: int = SCHEMES) -> DrillResult:
-        """Replays the later part with fresh schemes, as often as it takes to plant so many."""
-        real = Transactions.concat([each.transactions for each in self._later])
-        planter, window_us = self._recipe.planter(real, typologies), self._recipe.window_us
-        random = np.random.default_rng([self._settings.seed, 1])  # not the draws that taught it
-        at_once = int(min(self._budget(real) / _ALERTS_EACH, len(real) / _ROWS_EACH, schemes)) or 1
-        rounds = min(math.ceil(schemes / at_once), MOST_ROUNDS, MOST_ROWS // len(real)) or 1
-        outcomes, other_alerts = list[_Outcome](), 0
-        for _ in self._track(range(rounds), "Planting schemes and scoring", rounds):
-            planted = planter.draw(random, schemes=at_once)
-            self._engine.restore(self._state, self._model)
-            windows = merged(self._later, planted.transactions.without_labels(), window_us)
-            alerts = [alert for each in self._engine.push_each(windows) for alert in each.alerts]
-            outcomes += _outcomes(planted, alerts, window_us)
-            ids = set(planted.transactions["id"])
-            other_alerts += sum(alert["transaction"]["id"] not in ids for alert in alerts)
+    def run(
+        self,
+        typologies: Mapping[str, Typology],
+        allowed: AllowList | None = None,
+        schemes_each: int = SCHEMES_EACH,
+    ) -> DrillResult:
+        """Plants about `schemes_each` of each typology, or fewer if that would take long."""
+        rounds = self._draw(typologies, schemes_each * len(typologies))  # first, as it may fail
+        model = self._model or self._train()
+        checkpoint, window_us = self._checkpoint(model, allowed), self._recipe.window_us
+        outcomes, alerts, planted_alerts = list[_Outcome](), 0, 0
+        engine = Engine(self._settings, window_us, model)
+        for planted in self._track(rounds, "Scoring the later part with schemes", len(rounds)):
+            engine.restore(unpack(checkpoint), model)
+            results = engine.push_each(self._windows_with(planted))
+            raised = [alert for result in results for alert in result.alerts]
+            stages = {alert["transaction"]["id"]: alert["stage"] for alert in raised}
+            outcomes += _outcomes(planted, stages, window_us)
+            alerts += len(raised)
+            planted_alerts += len(stages.keys() & {*planted.transactions["id"]})
+        length = len(self._real) + sum(len(each.transactions) for each in rounds) / len(rounds)
         return DrillResult(
-            format_instant(self._later[0].index * window_us),
-            len(real),
-            rounds,
-            other_alerts / rounds,
-            Catch.of(outcomes),
-            _grouped(outcomes, lambda each: each.typology),
-            _grouped(outcomes, lambda each: each.evasion),
+            drilled_from=format_instant(self._later[0].index * window_us),
+            transactions=len(self._real),
+            trained_on=int(model.was_trained_on(self._real).sum()),
+            rounds=len(rounds),
+            budget=self._budget(length) if self._settings.alert_threshold is None else None,
+            planted_alerts=planted_alerts / len(rounds),
+            other_alerts=(alerts - planted_alerts) / len(rounds),
+            overall=Catch.of(outcomes),
+            by_typology={
+                name: Catch.of([each for each in outcomes if each.typology == name])
+                for name in sorted(typologies)
+            },
+            by_evasion={
+                name: Catch.of([each for each in outcomes if each.evasion == name])
+                for name in (NO_EVASION, *EVASIONS)
+            },
         )
 
-    def _budget(self, real: Transactions) -> float:
+    def _draw(self, typologies: Mapping[str, Typology], wanted: int) -> list[Planted]:
+        """Each round's schemes."""
+        rows = len(self._real)
+        at_once = int(min(self._budget(rows) / ALERTS_EACH, rows / _ROWS_EACH, wanted)) or 1
+        affordable = _MOST_ROWS // (rows + _WINDOW_ROWS * len(self._later)) or 1
+        rounds = min(math.ceil(wanted / at_once), affordable, _MOST_ROUNDS)
+        planter = self._recipe.planter(self._real, typologies)
+        random = np.random.default_rng([self._settings.seed, *b"drill"])  # not what taught a model
+        return [planter.draw(random, schemes=at_once) for _ in range(rounds)]
+
+    def _budget(self, transactions: float) -> float:
+        """The alerts that the later part earns, if it has so many transactions."""
         if self._settings.alerts_per_day is None:
-            return self._settings.alert_rate * len(real)
-        return self._settings.alerts_per_day * float(np.ptp(real["ts_us"])) / DAY_US
+            return self._settings.alert_rate * transactions
+        windows = self._later[-1].index + 1 - self._later[0].index
+        return self._settings.alerts_per_day * windows * self._recipe.window_us / DAY_US
+
+    def _train(self) -> Model:
+        plan = Plan.of(self._earlier, use_labels=False)
+        return train(self._earlier, self._recipe, plan, self._track)
+
+    def _checkpoint(self, model: Model, allowed: AllowList | None) -> bytes:
+        """The state after the earlier part. It saves no budget, which each round would get anew."""
+        settings = self._settings.model_copy(update={"alert_carry_over": 0})
+        engine = Engine(settings, self._recipe.window_us, model)
+        engine.allow(allowed or AllowList())
+        for each in self._track(self._earlier(), "Scoring the earlier part", self._earlier_windows):
+            engine.push(each)
+        return pack(engine.state())
+
+    def _windows_with(self, planted: Planted) -> Iterator[Window]:
+        """A payment where the history has no window gets one of its own, as it would live."""
+        window_us, nothing = self._recipe.window_us, Transactions.concat([])
+        indexes = (planted.transactions["ts_us"] // window_us).tolist()
+        windows = {at: Window(at, nothing) for at in indexes} | {w.index: w for w in self._later}
+        in_order = (windows[at] for at in sorted(windows))
+        return merged(in_order, planted.transactions.without_labels(), window_us)
 
 
-def _outcomes(planted: Planted, alerts: list[dict[str, Any]], window_us: int) -> Iterator[_Outcome]:
-    stages = {alert["transaction"]["id"]: alert["stage"] for alert in alerts}
-    ids = iter(planted.transactions["id"])
-    for scheme in planted.schemes:
-        paid = zip(scheme.ts_us.tolist(), scheme.is_cover, ids, strict=False)
-        raised = [
-            (ts_us if stages[id] == "arrival" else (ts_us // window_us + 1) * window_us, stages[id])
-            for ts_us, is_cover, id in paid
-            if id in stages and not is_cover
+def _outcomes(planted: Planted, stages: dict[str, str], window_us: int) -> Iterator[_Outcome]:
+    """`stages` has each alert's, by its transaction's id."""
+    starts = np.cumsum([*map(len, planted.schemes)])[:-1]
+    ids_by_scheme = np.split(planted.transactions["id"], starts)
+    for scheme, ids in zip(planted.schemes, ids_by_scheme, strict=True):
+        times_us = scheme.ts_us[~scheme.is_cover].tolist()
+        alerts = [
+            (ts_us if stage == "arrival" else (ts_us // window_us + 1) * window_us, stage)
+            for id, ts_us in zip(ids[~scheme.is_cover], times_us, strict=True)
+            if (stage := stages.get(id))
         ]
-        began_us = int(scheme.ts_us[~scheme.is_cover][0])
-        alerted_us, stage = min(raised) if raised else (began_us, None)
-        yield _Outcome(scheme.typology, scheme.evasion, stage, alerted_us - began_us)
-
-
-def _grouped(outcomes: Iterable[_Outcome], key: Callable[[_Outcome], str]) -> dict[str, Catch]:
-    groups = defaultdict[str, list[_Outcome]](list)
-    for each in outcomes:
-        groups[key(each)].append(each)
-    return {name: Catch.of(groups[name]) for name in sorted(groups)}
+        alerted_us, first_stage = min(alerts) if alerts else (times_us[0], None)
+        yield _Outcome(scheme.typology, scheme.evasion, first_stage, alerted_us - times_us[0])

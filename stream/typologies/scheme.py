@@ -1,5 +1,6 @@
 """One scheme of a typology, fitted to a stream."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import attrgetter
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.typologies.background import Background, Floats, Ints
 from eddywatch.stream.typologies.evasions import EVASIONS
-from eddywatch.stream.typologies.scene import Scene, Typology
+from eddywatch.stream.typologies.scene import Leg, Scene, Typology
 
 NO_EVASION = "none"
 _EVASIVE_SHARE = 0.4
@@ -45,9 +46,7 @@ class Scheme:
         """
         typology, scene = str(rng.choice([*typologies])), Scene(rng, background, start_us)
         evasion = str(rng.choice([*EVASIONS])) if scene.chance(_EVASIVE_SHARE) else NO_EVASION
-        legs = sorted(typologies[typology](scene), key=attrgetter("at"))
-        if not legs:
-            raise EddywatchError(f"The typology {typology} gave no payments.")
+        legs = _legs_of(typology, typologies[typology], scene)
         if evasion != NO_EVASION:
             legs = sorted(EVASIONS[evasion](scene, legs), key=attrgetter("at"))
         src, dst, amount, at, is_cover = map(np.array, zip(*legs, strict=True))
@@ -69,3 +68,25 @@ class Scheme:
 
     def __len__(self) -> int:
         return len(self.ts_us)
+
+
+def _legs_of(name: str, typology: Typology, scene: Scene) -> list[Leg]:
+    """Its payments in time order. It may be another package's code, so a fault names it."""
+    try:
+        legs = sorted(typology(scene), key=attrgetter("at"))
+        wrong = next((leg for leg in legs if not _is_valid(leg)), None)
+    except Exception as error:
+        raise EddywatchError(f"The typology {name} failed: {error!r}.") from error
+    if wrong:
+        raise EddywatchError(
+            f"The typology {name} gave {wrong}. Expected accounts from its scene, an amount of 0 or"
+            " more, and a finite time."
+        )
+    if all(leg.is_cover for leg in legs):
+        raise EddywatchError(f"The typology {name} gave no payments, or only cover.")
+    return legs
+
+
+def _is_valid(leg: Leg) -> bool:
+    has_accounts = all(isinstance(each, int | np.integer) and each >= 0 for each in leg[:2])
+    return has_accounts and 0 <= leg.amount < math.inf and math.isfinite(leg.at)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from importlib.metadata import EntryPoint
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from eddywatch.stream.typologies import registry
 from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Background
 from eddywatch.stream.typologies.evasions import EVASIONS
 from eddywatch.stream.typologies.planting import Planter, merged
-from eddywatch.stream.typologies.scene import Scene
+from eddywatch.stream.typologies.scene import Leg, Scene
 from tests.streams import Row, transactions_of
 
 LIBRARY = registry.built_in()
@@ -60,7 +61,7 @@ def test_every_typology_moves_money_between_distinct_accounts(background, name):
 @pytest.mark.parametrize("name", ["cycle", "chain", "slow_layering"])
 def test_a_trail_passes_most_of_one_sum_on(background, name):
     for legs in map(LIBRARY[name], scenes(background)):
-        for before, after in zip(legs, legs[1:], strict=False):
+        for before, after in pairwise(legs):
             assert (before.dst, before.at <= after.at) == (after.src, True)
             assert 0.85 * before.amount <= after.amount <= before.amount
         assert name == "slow_layering" or (legs[0].src == legs[-1].dst) == (name == "cycle")
@@ -164,6 +165,19 @@ def test_an_installed_typology_joins_the_library_and_a_broken_one_is_named(monke
         installed("nowhere:mine")
 
 
-def test_a_typology_that_gives_nothing_is_named(history):
-    with pytest.raises(EddywatchError, match="The typology idle gave no payments"):
-        planted_in(history, typologies={"idle": lambda scene: []})
+@pytest.mark.parametrize(
+    ("typology", "message"),
+    [
+        (lambda scene: [], "gave no payments"),
+        (lambda scene: [Leg(*scene.accounts(2), 5, 0, is_cover=True)], "gave .* only cover"),
+        (lambda scene: 1 / 0, "failed: ZeroDivisionError"),
+        (lambda scene: None, "failed: TypeError"),
+        (lambda scene: [(*scene.accounts(2), 5, 0)], "failed: AttributeError"),
+        (lambda scene: [Leg("A", "B", 5, 0)], r"gave Leg\(src='A'.* Expected accounts"),
+        (lambda scene: [Leg(*scene.accounts(2), np.nan, 0)], "gave .*amount=nan"),
+        (lambda scene: [Leg(*scene.accounts(2), 5, np.inf)], "gave .*at=inf"),
+    ],
+)
+def test_a_faulty_typology_is_named(history, typology, message):
+    with pytest.raises(EddywatchError, match=f"The typology mine {message}"):
+        planted_in(history, typologies={"mine": typology})
