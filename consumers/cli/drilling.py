@@ -79,17 +79,20 @@ def _print(result: DrillResult) -> None:
         f"With {budget}, an average round raised {result.planted_alerts:,.1f} alerts on planted"
         f" payments and {result.other_alerts:,.1f} on your own."
     )
-    table = Table("", *(Column(each, justify="right") for each in _HEADINGS), box=box.SIMPLE_HEAD)
-    by_evasion = {f"evasion: {name}": catch for name, catch in result.by_evasion.items()}
-    for group in result.by_typology, by_evasion, {"all": result.overall}:
-        for name, catch in group.items():
-            table.add_row(name, str(catch.schemes), *_shares(catch), _delay(catch))
-        table.add_section()
-    stdout.print(table)
+    stdout.print(_table("typology", result.by_typology | {"all": result.overall}))
+    stdout.print(_table("evasion", result.by_evasion))
     stdout.print(
         "caught: a payment of the scheme alerted. on arrival, at close: the pass that was first.\n"
         f"delay: from the scheme's first payment to that alert.\n{CAVEAT}"
     )
+
+
+def _table(title: str, catches: dict[str, Catch]) -> Table:
+    columns = (Column(each, justify="right") for each in _HEADINGS)
+    table = Table(title, *columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for name, catch in catches.items():
+        table.add_row(name, str(catch.schemes), *_shares(catch), _delay(catch))
+    return table
 
 
 def _shares(catch: Catch) -> list[str]:

@@ -12,6 +12,7 @@ from eddywatch.consumers.evaluation.drill import Drill
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.typologies import registry, scheme
+from eddywatch.stream.typologies.evasions import EVASIONS
 from eddywatch.stream.typologies.scene import DAY, HOUR, Leg
 from tests.trained import without_arrival_pass
 
@@ -113,7 +114,9 @@ def test_a_threshold_takes_the_place_of_the_budget(village, quick):
 def test_the_allow_list_holds(village, quick):
     days = village[0][26:34]
     names = {name for each in days for name in each.transactions["src"]}
-    everybody = AllowList.model_validate({"allow": [{"account": name} for name in names]})
+    everybody = AllowList(
+        allow=[{"account": n, "reason": "ok", "expires": "2030-01-01"} for n in names]
+    )
     prepared = drill_of(days, quick, 4, alert_rate=0.05)
     assert prepared.run({"glaring": glaring}, None, 2).other_alerts > 0
     assert prepared.run({"glaring": glaring}, everybody, 2).other_alerts == 0
@@ -123,7 +126,7 @@ def test_the_allow_list_holds(village, quick):
 def test_the_command_prints_only_tallies_and_says_what_it_does_not_test(eddywatch):
     status, out, err = eddywatch(f"drill town.csv {QUICK}")
     assert status == 0, err
-    assert all(words in out for words in (*registry.built_in(), "evasion: dust", drilling.CAVEAT))
+    assert all(words in out for words in (*registry.built_in(), *EVASIONS, drilling.CAVEAT))
     assert all(words in err for words in ("labels are not used", "budget is under 4 alerts"))
     assert "planted-" not in out + err
     assert "was trained on" not in err
