@@ -18,6 +18,7 @@ from eddywatch.consumers.engine.setup import (
 )
 from eddywatch.consumers.evaluation.drill import (
     ALERTS_EACH,
+    SCHEMES_EACH,
     Catch,
     Drill,
     DrillResult,
@@ -69,10 +70,15 @@ def _warn(result: DrillResult) -> None:
             f"The budget is under {ALERTS_EACH} alerts a round, so schemes may be missed for want"
             " of it. Give a longer history, or a higher --alert-rate or --alerts-per-day."
         )
+    if 2 * result.overall.schemes < SCHEMES_EACH * len(result.by_typology):
+        say(
+            f"There was room and time for only {count(result.overall.schemes, 'scheme')}, so the"
+            " shares are rough. A higher budget, a longer history or a longer --window gives more."
+        )
 
 
 def _print(result: DrillResult) -> None:
-    budget = "no budget" if result.budget is None else f"a budget of {result.budget:,.1f}"
+    budget = "no budget" if result.budget is None else f"a budget of {result.budget:,}"
     stdout.print(
         f"Planted {count(result.overall.schemes, 'scheme')} in {count(result.rounds, 'round')},"
         f" among the {result.transactions:,} transactions from {result.drilled_from} on.\n"

@@ -86,8 +86,8 @@ class DrillResult:
     """How many of those the model was trained on. It knows them, so it looks better than it is."""
 
     rounds: int
-    budget: float | None
-    """The alerts that a round earns, or None if a threshold has taken the budget's place."""
+    budget: int | None
+    """The alerts that a round earns, rounded up. None if a threshold has taken the budget's place."""
 
     planted_alerts: float
     other_alerts: float
@@ -168,12 +168,13 @@ class Drill:
             alerts += len(raised)
             planted_alerts += len(stages.keys() & {*planted.transactions["id"]})
         length = len(self._real) + sum(len(each.transactions) for each in rounds) / len(rounds)
+        has_budget = self._settings.alert_threshold is None
         return DrillResult(
             drilled_from=format_instant(self._later[0].index * window_us),
             transactions=len(self._real),
             trained_on=int(model.was_trained_on(self._real).sum()),
             rounds=len(rounds),
-            budget=self._budget(length) if self._settings.alert_threshold is None else None,
+            budget=math.ceil(self._budget(length)) if has_budget else None,
             planted_alerts=planted_alerts / len(rounds),
             other_alerts=(alerts - planted_alerts) / len(rounds),
             overall=Catch.of(outcomes),
@@ -209,7 +210,7 @@ class Drill:
         return train(self._earlier, self._recipe, plan, self._track)
 
     def _checkpoint(self, model: Model, allowed: AllowList | None) -> bytes:
-        """The state after the earlier part. It saves no budget, which each round would get anew."""
+        """The state after the earlier part, with no savings, or each round would get them anew."""
         settings = self._settings.model_copy(update={"alert_carry_over": 0})
         engine = Engine(settings, self._recipe.window_us, model)
         engine.allow(allowed or AllowList())

@@ -100,7 +100,7 @@ def test_a_round_spends_what_it_earns_and_nothing_saved_before(village, quick, b
         return [leg for _ in range(30) for leg in glaring(scene)]
 
     result = drill_of(village[0][:40], quick, **budget).run({"many": many}, schemes_each=2)
-    assert 9 < result.budget < 12
+    assert 10 <= result.budget <= 12
     assert result.budget / 2 < result.planted_alerts + result.other_alerts < result.budget + 2
 
 
@@ -127,7 +127,9 @@ def test_the_command_prints_only_tallies_and_says_what_it_does_not_test(eddywatc
     status, out, err = eddywatch(f"drill town.csv {QUICK}")
     assert status == 0, err
     assert all(words in out for words in (*registry.built_in(), *EVASIONS, drilling.CAVEAT))
-    assert all(words in err for words in ("labels are not used", "budget is under 4 alerts"))
+    assert all(
+        words in err for words in ("labels are not used", "under 4 alerts", "only 2 schemes")
+    )
     assert "planted-" not in out + err
     assert "was trained on" not in err
 
