@@ -13,6 +13,9 @@ from eddywatch.stream.times import DAY_US
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 
+SENDER, RECEIVER = 0, 1
+"""The two roles, in the order of `Background.ends`."""
+
 FIRST_NEW_ACCOUNT = 1 << 39
 """Accounts are numbers. Those that are opened for a scheme are from this one to twice this."""
 

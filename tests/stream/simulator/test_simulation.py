@@ -81,6 +81,7 @@ def test_amounts_come_with_and_without_cents(default_run):
     assert 0.02 < is_whole[scheme != ""].mean() < 0.45
 
 
-def test_the_settings_load_without_numpy():
-    code = "import sys, eddywatch.stream.simulator.settings; sys.exit('numpy' in sys.modules)"
+@pytest.mark.parametrize(("module", "heavy"), [("settings", "numpy"), ("simulation", "torch")])
+def test_it_loads_nothing_heavier_than_it_needs(module, heavy):
+    code = f"import sys, eddywatch.stream.simulator.{module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
