@@ -21,7 +21,7 @@ probability."""
 _UNFORESEEN_WEIGHT = 0.01
 """For rarity alone. What is unforeseen then takes about a twelfth of the budget at most."""
 
-_LEAST_RATIO = 0.12
+_LEAST_RATIO = 0.2
 """Over the budget's share, the likelihood ratio that an alert needs. Clean traffic then uses about
 a quarter of the budget."""
 
@@ -209,7 +209,7 @@ class ScoreFusion:
         """What counts as real evidence, or so many times that.
 
         With labels, fraud must be ten times as likely as usual. Without, and with a budget of 1 in
-        1,000, the likelihood ratio must be 120, or under fixed weights the rarity 1 in 40,000.
+        1,000, the likelihood ratio must be 200, or under fixed weights the rarity 1 in 40,000.
         """
         if self.logistic:
             return -math.log1p(-min(10 * times * self.logistic.base_rate, 0.5))

@@ -29,7 +29,7 @@ def typologies() -> dict[str, Typology]:
 def _load(entry_point: EntryPoint) -> Typology:
     try:
         return entry_point.load()
-    except (ImportError, AttributeError) as error:
+    except Exception as error:  # it is another package's code
         raise EddywatchError(
             f"Cannot load the typology {entry_point.name!r} from {entry_point.value}: {error}."
         ) from error

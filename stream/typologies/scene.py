@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.random import Generator
 
-from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.typologies.background import Background, new_accounts
+from eddywatch.stream.typologies.background import RECEIVER, SENDER, Background, new_accounts
 
 MINUTE, HOUR, DAY = 1 / 1440, 1 / 24, 1.0
 """A scheme counts time in days. They shrink and grow with the horizon."""
