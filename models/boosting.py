@@ -45,15 +45,17 @@ class Trees:
         until: LabelledRows | int,
         seed: int,
         rising: Sequence[bool] = (),
+        **settings: Any,
     ) -> Self:
         """For so many rounds, or for as long as they rank these other examples better.
 
-        `rising` says of each column whether a higher value must never lower the score.
+        `rising` says of each column whether a higher value must never lower the score. `settings`
+        are LightGBM's.
         """
         import lightgbm
 
         with openmp_threads() as threads:
-            parameters = _PARAMETERS | {"seed": seed, "num_threads": threads}
+            parameters = _PARAMETERS | settings | {"seed": seed, "num_threads": threads}
             parameters |= {"monotone_constraints": [*map(int, rising)]} if any(rising) else {}
             if isinstance(until, int):
                 return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())

@@ -15,6 +15,8 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import ARRIVAL_FEATURES, KNOWN_FRAUD
 
+_FEATURE_FRACTION = 0.6  # for each tree. With less, too many would lack the amount.
+
 
 class ArrivalModel(ArrivalDetector):
     """Boosted trees on the arrival features and the patterns' evidence.
@@ -73,7 +75,7 @@ class ArrivalModel(ArrivalDetector):
 
     def _boosted(self, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Trees:
         rising = [name in KNOWN_FRAUD for name in (*self._features, *self._patterns)]
-        return Trees.fit(examples, until, seed, rising)
+        return Trees.fit(examples, until, seed, rising, feature_fraction=_FEATURE_FRACTION)
 
     def _rows(self, batch: Batch, patterns: Evidence) -> torch.Tensor:
         evidence = {name: patterns[name] for name in self._patterns}

@@ -195,12 +195,16 @@ def _facts_of(role: int) -> list[Fact]:
         return [f"{name}_{each}" for each in (*spans, *SCALES[:MONTH])]
 
     amounts = [f"amount_for_{party}", "amount", "amount_for_pair", "unusual_amount"]
+    amounts += [f"{name}_{paid}" for name in ("above_largest", "above_novel", "share_of_day")]
+    amounts += ["over_mean_now", f"usual_{paid}", *over("over_mean")]
+    first_contacts = [f"since_novel_{paid}", f"novel_share_{sent}", *over(f"novel_{sent}")]
     spoken_for: dict[Callable[..., Reason | None], list[str]] = {
-        _strangers: ["neighbours", *over(f"new_{others}s", "now", "lately")],
+        _strangers: ["neighbours", *over(f"new_{others}s", "now", "lately"), *first_contacts],
         _volume: over(sent, "now", "live"),
         _amount: [*amounts, *over(paid, "now", "live")],
         _known_fraud: [
             *over(f"fraud_{sent}", "ever", "lately", SCALES[MONTH]),
+            *over("fraud_share", SCALES[MONTH]),
             *(f"fraud_share_{sent}_{when}" for when in ("ever", "lately")),
         ],
         _timing: ["age", "quiet", f"{sent}_ever", "age_s", f"{sent}_{SCALES[MONTH]}"],
@@ -225,7 +229,7 @@ FACTS = (
     Fact(
         _of_transaction(
             "first_contact pair_before pair_pause reverse_before common_neighbours"
-            " pair_count pair_pause_s reverse_count"
+            " pair_count pair_pause_s reverse_count novel acquainted"
         ),
         _first_contact,
     ),

@@ -14,7 +14,6 @@ from eddywatch.stream.store.features import (
     MONTH,
     STRANGERS,
     VOLUME,
-    WEEK,
 )
 from eddywatch.stream.store.memory import MONTH_US
 from eddywatch.stream.store.records import Record, Records
@@ -34,12 +33,12 @@ ACCOUNT = [
     ("novel_us", "i8", 2),  # the time of its latest first contact, or 0
     ("novel_amount", "f4", 2),
     ("largest", "f4", 2),  # halving in a month
-    ("fraud", "f4", (2, 2)),  # halving in a week, and in a month
+    ("fraud", "f4", (2, len(HALF_LIVES_US) - DAY)),
     ("hours", "f4", 2),  # the sum of its times of day, as points on a circle
 ]
 
 _MOST_HALVINGS = 60.0  # beyond this a sum is dropped, since arithmetic on tiny floats is slow
-_MOST_SHARE = 1e6  # of an account's day in its other role, which may have had nothing
+_MOST_RATIO = 1e6
 
 
 @compiled
@@ -62,6 +61,7 @@ def record_accounts(
             _compare(account, party, role, own.amount, hour)
             _compare_with_latest(account, party, role, edge, own.amount)
             _add(account, party, role, edge, own.amount, hour)
+            _compare_with_month(account, party, role, abs(edge.amount))
             if not role:
                 for place in range(2 * _CIRCLE):
                     circle[place] = account.circle[place]
@@ -93,8 +93,8 @@ def record_fraud(
             account = claim(table, ends[role, row], now_us, until_us)
             if account.last_us == NEVER:
                 account.born_us = account.last_us = now_us
-            for scale in range(2):  # the row's sums stand as of its last transaction
-                halvings = (account.last_us - since_us[row]) / (pace * HALF_LIVES_US[WEEK + scale])
+            for scale in range(MONTH + 1 - DAY):  # the sums stand as of its last transaction
+                halvings = (account.last_us - since_us[row]) / (pace * HALF_LIVES_US[DAY + scale])
                 added = signs[row] * 2 ** -max(halvings, -_MOST_HALVINGS / 2)
                 account.fraud[role, scale] = max(account.fraud[role, scale] + added, 0)
 
@@ -117,8 +117,7 @@ def _age(account: Record, party: Record, ts_us: int, pace: float) -> None:
             if scale >= DAY:
                 for kind in range(2):
                     account.novel[kind, role, scale - DAY] *= left
-            if scale >= WEEK:
-                account.fraud[role, scale - WEEK] *= left
+                account.fraud[role, scale - DAY] *= left
             if scale == MONTH:
                 account.hours[role] *= left
                 account.largest[role] *= left
@@ -184,10 +183,7 @@ def _add(
         account.moments[role, 2] += log_amount * log_amount
     for side in range(2):
         account.hours[side] += hour[side]
-        sums, first_contacts = account.sums, account.novel[0, side, MONTH - DAY]
-        party.novel_share[side] = first_contacts / sums[COUNT, side, MONTH]
-        party.share_of_day[side] = min(abs(edge.amount) / sums[VOLUME, side, DAY], _MOST_SHARE)
-        for scale in range(2):
+        for scale in range(len(HALF_LIVES_US) - DAY):
             party.fraud[side, scale] = account.fraud[side, scale]
         for kind in range(3):
             for scale in range(len(HALF_LIVES_US)):
@@ -195,6 +191,29 @@ def _add(
         for kind in range(2):
             for scale in range(len(HALF_LIVES_US) - DAY):
                 party.novel[kind, side, scale] = account.novel[kind, side, scale]
+
+
+@inlined
+def _compare_with_month(account: Record, party: Record, role: int, amount: float) -> None:
+    """Ratios of the sums, with this transaction in them. Trees could not work these out."""
+    sums = account.sums
+    count = sums[COUNT, role, MONTH]
+    mean = sums[VOLUME, role, MONTH] / count
+    party.over_mean[0] = _ratio(amount, mean)
+    for scale in range(DAY, MONTH + 1):
+        party.fraud_share[scale - DAY] = account.fraud[role, scale - DAY] / count
+        if scale < MONTH:
+            lately = sums[VOLUME, role, scale] / sums[COUNT, role, scale]
+            party.over_mean[1 + scale - DAY] = _ratio(lately, mean)
+    for side in range(2):
+        party.novel_share[side] = account.novel[0, side, MONTH - DAY] / sums[COUNT, side, MONTH]
+        party.share_of_day[side] = _ratio(amount, sums[VOLUME, side, DAY])
+
+
+@inlined
+def _ratio(amount: float, other: float) -> float:
+    """Unknown where the other is nothing, or next to it."""
+    return amount / other if amount < _MOST_RATIO * other else math.nan
 
 
 @inlined

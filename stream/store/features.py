@@ -29,7 +29,10 @@ _SUMS = (("sent", "received"), ("new_receivers", "new_senders"), ("paid", "earne
 # Each field's shape, and the names of its numbers. A dimension of two is by role.
 _OF_PARTY = {
     "sums": ((3, 2, len(SCALES)), [f"{n}_{s}" for names in _SUMS for n in names for s in SCALES]),
-    "fraud": ((2, 2), [f"fraud_{name}_{s}" for name in _SUMS[COUNT] for s in SCALES[WEEK:]]),
+    "fraud": ((2, 3), [f"fraud_{name}_{s}" for name in _SUMS[COUNT] for s in SCALES[DAY:]]),
+    "fraud_share": ((3,), [f"fraud_share_{s}" for s in SCALES[DAY:]]),  # of its month in this role
+    # This amount, and its mean amounts lately, over its month's mean in this role.
+    "over_mean": ((3,), [f"over_mean_{s}" for s in ("now", *SCALES[DAY:MONTH])]),
     # The count and the volume of its first contacts, dust aside, from the scale of a day on.
     "novel": (
         (2, 2, len(SCALES) - DAY),

@@ -55,6 +55,13 @@ class History:
             if role in (None, each.role)
         )
 
+    def circle(self):
+        """An account's last eight counterparties in each role."""
+        newest_first = self.dealings[::-1]
+        payees = dict.fromkeys(each.row.dst for each in newest_first if not each.role)
+        payers = dict.fromkeys(each.row.src for each in newest_first if each.role)
+        return {*[*payees][:8], *[*payers][:8]}
+
     def latest(self, role):
         return max((each.number for each in self.dealings if each.role == role), default=None)
 
@@ -127,6 +134,8 @@ class Reference:
             "self_transfer": row.src == row.dst,
             "hour": when.hour + when.minute / 60 + when.second / 3600,
             "weekday": when.weekday(),
+            "novel": dealing.novel,
+            "acquainted": dealing.novel and bool(sender.circle() & receiver.circle()),
             **_of_pair(pair, dealing),
         }
         features = {f"transaction.{name}": value for name, value in own.items()}
@@ -187,6 +196,7 @@ def _of_account(account, dealing):
         "pause_s": min(abs(pause_us), 35 * DAY_US) / SECOND_US,
         "age_s": min(max(ts_us - account.born_us, 0), 35 * DAY_US) / SECOND_US,
         **_against_habits(account, dealing),
+        **_against_latest(account, dealing),
     }
     account.dealings.append(dealing._replace(at_us=account.clock_us))
     for role, (sent, new, paid) in enumerate(ROLES):
@@ -199,12 +209,44 @@ def _of_account(account, dealing):
         }
         for scale, half_life_us in HALF_LIVES_US.items():
             values |= {f"{name}_{scale}": account.faded(f, scale, role) for name, f in sums.items()}
-            if scale in ("7d", "30d"):
+            if scale in ("1d", "7d", "30d"):
                 values[f"fraud_{sent}_{scale}"] = sum(
                     sign * 0.5 ** ((account.clock_us - at_us) / half_life_us)
                     for own, sign, at_us in account.findings
                     if own == role
                 )
+    return values | _against_month(values, dealing)
+
+
+def _against_month(sums, dealing):
+    def ratio(part, whole):
+        return part / whole if part < 1e6 * whole else math.nan
+
+    (sent, _, paid), amount = ROLES[dealing.role], abs(dealing.row.amount)
+    means = {"now": amount} | {s: sums[f"{paid}_{s}"] / sums[f"{sent}_{s}"] for s in HALF_LIVES_US}
+    values = {f"over_mean_{when}": ratio(mean, means["30d"]) for when, mean in means.items()}
+    for scale in "1d", "7d", "30d":
+        values[f"fraud_share_{scale}"] = sums[f"fraud_{sent}_{scale}"] / sums[f"{sent}_30d"]
+    for sent, _, paid in ROLES:
+        values[f"novel_share_{sent}"] = _share(sums[f"novel_{sent}_30d"], sums[f"{sent}_30d"])
+        values[f"share_of_day_{paid}"] = ratio(amount, sums[f"{paid}_1d"])
+    return values
+
+
+def _against_latest(account, dealing):
+    values, amount = {}, _log(dealing.row)
+    for role, (_, _, paid) in enumerate(ROLES):
+        earlier = [each for each in account.dealings if each.role == role]
+        ages = (account.clock_us - each.at_us for each in earlier)
+        faded = (
+            _known(e.row.amount) * 0.5 ** (a / (30 * DAY_US))
+            for e, a in zip(earlier, ages, strict=True)
+        )
+        values[f"above_largest_{paid}"] = amount - math.log1p(max([0, *faded]))
+        values[f"above_novel_{paid}"] = values[f"since_novel_{paid}"] = math.nan
+        for row in [each.row for each in earlier if each.novel][-1:]:
+            values[f"above_novel_{paid}"] = amount - _log(row)
+            values[f"since_novel_{paid}"] = min(dealing.row.ts_us - row.ts_us, 35 * DAY_US) / 1e6
     return values
 
 
