@@ -47,7 +47,7 @@ def with_window(model, window_us):
 
 def without_arrival_pass(model):
     """The model as format 1 had it: it has patterns, and scores only when a window closes."""
-    model = model.only([name for name in model.detectors if name != "arrival"])
+    model = model.only([name for name in model.detectors if name not in ("arrival", "schemes")])
     return Model(pack(unpack(model.data) | {"arrival": None}))
 
 

@@ -24,7 +24,7 @@ MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS = 4, 40, 30
 HUB_COUNTERPARTIES = 30
 """An account with more counterparties ties alerts into one case only as their first suspect."""
 
-_NAMES = {"arrival": "The arrival model"}
+_NAMES = dict.fromkeys(("arrival", "schemes", "association"), "The arrival model")
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
 _PLAIN_EVIDENCE = 10  # a pattern with this much is taken for all that the trees went by
 _SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for cause in CAUSES])
@@ -136,13 +136,17 @@ def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanat
 def _own_reasons(
     grounds: Grounds, detectors: Mapping[str, BaseDetector], least: float
 ) -> Iterator[tuple[float, Reason]]:
-    """Each with its part in the score. A pattern also shares in that of whatever read it."""
-    subject, drivers = grounds.subject, grounds.details.drivers
-    of_readers = sum(max(drivers[name], 0) for name, d in detectors.items() if d.reads_patterns)
+    """Each with its part in the score. The patterns share theirs by their evidence, together with
+    that of whatever read them."""
+    subject, drivers, signals = grounds.subject, grounds.details.drivers, grounds.details.signals
+    patterns = [name for name, each in detectors.items() if each.kind == "evidence"]
+    readers = [name for name, each in detectors.items() if each.reads_patterns or each.reads]
+    of_patterns = sum(max(drivers[name], 0) for name in (*patterns, *readers))
+    plain = max([_PLAIN_EVIDENCE, *(signals[name] for name in patterns)])
     for name, detector in detectors.items():
-        part, signal = drivers[name], grounds.details.signals[name]
-        if is_pattern := detector.kind == "evidence":
-            part += of_readers * min(signal / _PLAIN_EVIDENCE, 1)
+        part, signal = drivers[name], signals[name]
+        if is_pattern := name in patterns:
+            part = of_patterns * signal / plain
         if part > (0 if is_pattern else least):
             legs = legs_at(subject.log, positions) if (positions := grounds.legs.get(name)) else []
             if reason := detector.reason(subject.leg, signal, legs):
@@ -174,6 +178,6 @@ def _overview(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Reason
     if sender == receiver:
         return overview(subject, role, f"{detector} singles out this payment, sent by {account}")
     text = f"{detector} singles out {account}"
-    if driver not in ("dyngcn", "arrival") and (view := grounds.views().get(account.key)):
+    if driver not in ("dyngcn", *_NAMES) and (view := grounds.views().get(account.key)):
         text += f", which is oddest in its {view}"
     return overview(subject, role, text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
 
 from eddywatch.models.explain.evidence import Account, Leg
 from eddywatch.models.explain.wording import money
@@ -25,16 +25,18 @@ class Hop:
 def with_parts(edges: Records, legs: list[int]) -> list[int]:
     """These positions, and then their earlier parts, a round at a time until there is no room.
 
-    A leg that fits its neighbour on the path only by itself stands alone.
+    A leg that fits its neighbours on the path only by itself stands alone.
     """
-    alone: set[int] = set()
+    used: dict[str, set[int]] = {"total": set(), "amount": set()}
     for came, left in permutations(legs, 2):
         receipt, payment = edges[came], edges[left]
         if came < left and receipt["ends"][RECEIVER] == payment["ends"][SENDER]:
-            fits_alone, fits_whole = (
-                passes_on(receipt[k], payment[k]) for k in ("amount", "total")
-            )
-            alone |= {came, left} if fits_alone and not fits_whole else set()
+            for as_received, as_paid in product(used, repeat=2):
+                if passes_on(receipt[as_received], payment[as_paid]):
+                    used[as_received].add(came)
+                    used[as_paid].add(left)
+                    break
+    alone = used["amount"] - used["total"]
     found = list(legs)
     for at in found:
         earlier = at - int(edges[at]["previous_part"])

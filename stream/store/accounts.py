@@ -27,6 +27,7 @@ ACCOUNT = [
     ("latest", "i8", 2),  # by role, as are all dimensions of two: the number of its latest edge
     # Of log amounts: their count, sum and sum of squares. In float32 a busy account's would stall.
     ("moments", "f8", (2, 3)),
+    ("fraud_us", "i8"),  # its known fraud stands as of the latest finding
     ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
     ("novel", "f4", (2, 2, len(HALF_LIVES_US) - DAY)),
     ("circle", "u2", 2 * _CIRCLE),  # 16 bits of each of its latest counterparties' keys, or 0
@@ -58,6 +59,7 @@ def record_accounts(
             account = claim(table, edge.ends[role], edge.ts_us, until_us)
             party = own.receiver if role else own.sender
             _age(account, party, edge.ts_us, pace)
+            _recall_fraud(account, party, pace)
             _compare(account, party, role, own.amount, hour)
             _compare_with_latest(account, party, role, edge, own.amount)
             _add(account, party, role, edge, own.amount, hour)
@@ -93,10 +95,28 @@ def record_fraud(
             account = claim(table, ends[role, row], now_us, until_us)
             if account.last_us == NEVER:
                 account.born_us = account.last_us = now_us
-            for scale in range(MONTH + 1 - DAY):  # the sums stand as of its last transaction
-                halvings = (account.last_us - since_us[row]) / (pace * HALF_LIVES_US[DAY + scale])
-                added = signs[row] * 2 ** -max(halvings, -_MOST_HALVINGS / 2)
+            before_us = account.fraud_us if account.fraud.any() else since_us[row]
+            account.fraud_us = max(before_us, since_us[row])
+            for scale in range(len(HALF_LIVES_US) - DAY):
+                account.fraud[:, scale] *= _left(account.fraud_us - before_us, DAY + scale, pace)
+                added = signs[row] * _left(account.fraud_us - since_us[row], DAY + scale, pace)
                 account.fraud[role, scale] = max(account.fraud[role, scale] + added, 0)
+
+
+@inlined
+def _left(pause_us: int, scale: int, pace: float) -> float:
+    """The share of a sum that outlasts a pause."""
+    halvings = max(pause_us, 0) / (pace * HALF_LIVES_US[scale])
+    return np.exp2(-halvings) if halvings < _MOST_HALVINGS else 0.0
+
+
+@inlined
+def _recall_fraud(account: Record, party: Record, pace: float) -> None:
+    if account.fraud[0, -1] or account.fraud[1, -1]:
+        for scale in range(len(HALF_LIVES_US) - DAY):
+            left = _left(account.last_us - account.fraud_us, DAY + scale, pace)
+            for side in range(2):
+                party.fraud[side, scale] = account.fraud[side, scale] * left
 
 
 @inlined
@@ -108,8 +128,7 @@ def _age(account: Record, party: Record, ts_us: int, pace: float) -> None:
     party.pause_s = min(abs(pause_us), MONTH_US) / SECOND_US
     party.age_s = min(max(ts_us - account.born_us, 0), MONTH_US) / SECOND_US
     for scale in range(len(HALF_LIVES_US)):
-        halvings = max(pause_us, 0) / (pace * HALF_LIVES_US[scale])
-        exactly_left = np.exp2(-halvings) if halvings < _MOST_HALVINGS else 0.0
+        exactly_left = _left(pause_us, scale, pace)
         left = np.float32(exactly_left)
         for role in range(2):
             for kind in range(3):
@@ -117,7 +136,6 @@ def _age(account: Record, party: Record, ts_us: int, pace: float) -> None:
             if scale >= DAY:
                 for kind in range(2):
                     account.novel[kind, role, scale - DAY] *= left
-                account.fraud[role, scale - DAY] *= left
             if scale == MONTH:
                 account.hours[role] *= left
                 account.largest[role] *= left
@@ -183,8 +201,6 @@ def _add(
         account.moments[role, 2] += log_amount * log_amount
     for side in range(2):
         account.hours[side] += hour[side]
-        for scale in range(len(HALF_LIVES_US) - DAY):
-            party.fraud[side, scale] = account.fraud[side, scale]
         for kind in range(3):
             for scale in range(len(HALF_LIVES_US)):
                 party.sums[kind, side, scale] = account.sums[kind, side, scale]
@@ -201,7 +217,7 @@ def _compare_with_month(account: Record, party: Record, role: int, amount: float
     mean = sums[VOLUME, role, MONTH] / count
     party.over_mean[0] = _ratio(amount, mean)
     for scale in range(DAY, MONTH + 1):
-        party.fraud_share[scale - DAY] = account.fraud[role, scale - DAY] / count
+        party.fraud_share[scale - DAY] = party.fraud[role, scale - DAY] / count
         if scale < MONTH:
             lately = sums[VOLUME, role, scale] / sums[COUNT, role, scale]
             party.over_mean[1 + scale - DAY] = _ratio(lately, mean)
@@ -213,7 +229,7 @@ def _compare_with_month(account: Record, party: Record, role: int, amount: float
 @inlined
 def _ratio(amount: float, other: float) -> float:
     """Unknown where the other is nothing, or next to it."""
-    return amount / other if amount < _MOST_RATIO * other else math.nan
+    return amount / other if amount + 1e-3 < _MOST_RATIO * other else math.nan
 
 
 @inlined

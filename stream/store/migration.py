@@ -69,6 +69,7 @@ def _recall_accounts(store: GraphStore, saved: State) -> None:
         rows["sums"][:, VOLUME, :, MONTH] = sums[:, _COUNT] * usual
         rows["novel"][..., -1] = np.stack([sums[:, _NEW], sums[:, _NEW] * usual], 1)
         rows["moments"] = sums[:, [_COUNT, _LOG_AMOUNT, _LOG_AMOUNT_SQUARED]].swapaxes(1, 2)
+        rows["fraud_us"] = summed_us
         rows["fraud"][..., 1:] = sums[:, [_FRAUD_LATELY, _FRAUD]].swapaxes(1, 2)
 
 

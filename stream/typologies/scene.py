@@ -97,8 +97,8 @@ class Scene:
     def natural(self, amount: float) -> float:
         """One of the stream's amounts if that is close, so that it is as round as those are."""
         amounts = self._background.amounts
-        above = float(amounts[min(int(amounts.searchsorted(amount)), len(amounts) - 1)])
-        return above if abs(above / amount - 1) < 0.02 else amount
+        low, high = amounts.searchsorted([amount * 0.98, amount * 1.02])
+        return float(amounts[(low + high) // 2]) if high > low else amount
 
     def passed_on(self, amount: float) -> float:
         """What is left after an account's cut. Whole amounts of 100 or more stay whole."""

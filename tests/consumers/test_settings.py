@@ -90,15 +90,15 @@ def test_help_puts_every_setting_of_run_under_its_subject():
     assert "--tls-ca" in flags["TLS and signing in"]
 
 
-def test_every_static_detector_can_be_chosen_and_needs_labels_if_it_is_supervised():
+def test_every_static_detector_can_be_chosen_and_learns_from_schemes_if_it_is_supervised():
     kinds = {getattr(static, name) for name in static.__all__}
     kinds -= {static.Detector, static.SubgraphBatch}
     chosen = recipe_of(EngineSettings(device="cpu"), HOUR_US).new_detectors()
-    needs_labels = {each.name: each.needs_labels for each in chosen}
-    assert {kind.name: kind.supervised for kind in kinds}.items() <= needs_labels.items()
+    learns = {each.name: each.learns_from_schemes for each in chosen}
+    assert {kind.name: kind.supervised for kind in kinds}.items() <= learns.items()
 
 
-@pytest.mark.parametrize("detectors", ["trees", "fdgars,csgnn,trees"])
+@pytest.mark.parametrize("detectors", ["trees", "schemes,trees"])
 def test_one_detector_must_work_without_labels(detectors):
     with pytest.raises(EddywatchError, match=r"--detectors: .* works without labels"):
         recipe_of(EngineSettings(detectors=detectors, device="cpu"), HOUR_US)

@@ -124,8 +124,8 @@ def distort(monkeypatch, name):
     [
         (["quiet", "paid_live", "fraud_received_ever", "pair_now", "pair_fraud"], set()),
         (["pair_before"], {"dyngcn", "trees"}),
-        (["fraud_sent_ever"], {"dyngcn", "fdgars", "csgnn", "trees"}),
-        (["paid_now"], set(DETECTOR_NAMES) - {"patterns", "arrival"}),
+        (["fraud_sent_ever"], {"dyngcn", "trees"}),
+        (["paid_now"], set(DETECTOR_NAMES) - {"patterns", "arrival", "schemes", "association"}),
     ],
 )
 def test_only_the_features_that_it_reads_move_its_scores(

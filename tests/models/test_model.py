@@ -1,14 +1,14 @@
 import pytest
 
 from eddywatch.consumers.engine.setup import model_and_window
-from eddywatch.consumers.settings import EngineSettings
+from eddywatch.consumers.settings import DETECTOR_NAMES, EngineSettings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import pack, unpack
 from tests.streams import CPU
 from tests.trained import engine_for, run
 
-UNSUPERVISED = {"dyngcn", "dominant", "done", "alarm", "specae", "arrival", "patterns"}
+NEED_LABELS = {"trees", "schemes"}
 
 
 def detectors_of(model, village):
@@ -16,14 +16,14 @@ def detectors_of(model, village):
 
 
 def test_supervised_detectors_join_in_with_labels(plain_model, labelled_model, village):
-    assert detectors_of(plain_model, village) == UNSUPERVISED
-    assert detectors_of(labelled_model, village) == UNSUPERVISED | {"fdgars", "csgnn", "trees"}
+    assert detectors_of(plain_model, village) == set(DETECTOR_NAMES) - NEED_LABELS
+    assert detectors_of(labelled_model, village) == set(DETECTOR_NAMES)
 
 
 def test_some_detectors_can_be_left_out(model, village):
     fewer = model.only(["dyngcn", "done", "trees"])
     assert detectors_of(fewer, village) == {"dyngcn", "done"}
-    assert fewer.id != model.id == model.only([*UNSUPERVISED, "fdgars", "csgnn", "trees"]).id
+    assert fewer.id != model.id == model.only(DETECTOR_NAMES).id
 
 
 def test_saving_round_trips(model, tmp_path):

@@ -77,9 +77,8 @@ def check_trail(text, legs, alert, past):
     hops = hops_of(legs)
     for came, left in itertools.pairwise(hops):
         assert came[0]["dst"] == left[0]["src"]
-        assert (
-            0.7 <= sum(leg["amount"] for leg in left) / sum(leg["amount"] for leg in came) <= 1.05
-        )
+        sums = ((hop[-1]["amount"], sum(leg["amount"] for leg in hop)) for hop in (left, came))
+        assert any(0.7 <= paid / received <= 1.05 for paid, received in itertools.product(*sums))
     assert legs[-1] == alert["transaction"]
     assert f"through {listed([hop[0]['src'] for hop in hops[1:]])}" in text
     assert "returned to" not in text or legs[0]["src"] == legs[-1]["dst"]

@@ -59,9 +59,8 @@ def test_without_labels_a_spree_of_large_payments_to_strangers_stands_out(plain_
     index = village[0][30].index
     spree = spree.with_columns(ts_us=index * DAY_US + np.arange(6))
     batch = store.push(replace(village[0][30], transactions=spree)).batch
-    detector = detector_of(plain_model)
-    assert not detector.reads_patterns
-    assert detector.score(batch, {})[-1] > np.quantile(detector.score(ordinary, {}), 0.99)
+    usual = np.quantile(strengths(plain_model, ordinary), 0.99)
+    assert strengths(plain_model, batch)[-1] > usual
 
 
 def test_a_rows_score_depends_neither_on_its_batch_nor_on_what_has_come_since(model, store, unseen):
@@ -101,7 +100,8 @@ def test_its_attributions_add_up_to_its_score_less_a_constant(model, unseen):
     detector, patterns = ensemble.detectors["arrival"], ensemble.evidence(batch)
     features, parts = detector.attribute(batch, patterns)
     assert parts.shape == (200, len(features))
-    assert np.ptp(detector.score(batch, patterns) - parts.sum(1).numpy()) < 1e-4
+    rest = np.sort(detector.score(batch, patterns) - parts.sum(1).numpy())
+    assert (np.diff(rest) > 1e-4).sum() == (not model.supervised)  # a cascade has one a stage
 
 
 def test_missing_and_extreme_amounts_get_finite_scores(model):
@@ -116,18 +116,15 @@ def test_a_saved_model_scores_as_it_did(model, unseen, tmp_path):
 
 def test_it_can_be_taken_from_a_model_with_the_patterns(model, unseen):
     np.testing.assert_array_equal(
-        strengths(model.only(["arrival", "patterns"]), unseen), strengths(model, unseen)
+        strengths(model.only(["arrival", "schemes", "patterns"]), unseen), strengths(model, unseen)
     )
 
 
-def test_without_the_patterns_it_stays_only_if_it_does_not_read_them(plain_model, labelled_model):
-    assert plain_model.only(["dyngcn", "arrival"]).detectors == ("dyngcn", "arrival")
-    assert labelled_model.only(["dyngcn", "arrival"]).detectors == ("dyngcn",)
+def test_it_goes_with_the_patterns_and_association_with_it(model):
+    assert model.only(["dyngcn", "arrival", "schemes", "association"]).detectors == ("dyngcn",)
 
 
-@pytest.mark.parametrize(
-    ("detectors", "scores"), [(["dyngcn"], False), (["patterns"], True), (["arrival"], True)]
-)
+@pytest.mark.parametrize(("detectors", "scores"), [(["dyngcn"], False), (["patterns"], True)])
 def test_a_model_scores_on_arrival_if_any_of_its_detectors_does(
     plain_model, village, detectors, scores
 ):

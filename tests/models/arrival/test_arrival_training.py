@@ -77,7 +77,7 @@ def test_so_it_does_when_the_last_windows_hold_no_fraud_and_it_says_so(caplog):
     model = trained(windows, "arrival", "dyngcn", "specae", "fdgars", "trees", "patterns")
     assert "The window pass trains without labels" in caplog.text
     assert model.supervised
-    assert [name for name in model.detectors if name in ("fdgars", "trees")] == []
+    assert "trees" not in model.detectors
     assert min(precisions(model)) > 0.9
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField, kernel, network
 from eddywatch.models.seeding import seeded
-from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.features import ACCOUNT_FEATURES, ALL_FEATURES, columns
 from eddywatch.stream.graph import live
 from tests.stream.reference import MEMORY, Reference
 from tests.streams import random_days, snapshots, streams, window_of
@@ -21,6 +21,7 @@ ARCHITECTURES = [
     Architecture.paper(width=8),
     Architecture(width=8, tcn=False),
     Architecture(width=8, gru=False),
+    Architecture(width=8, monotone=True),
 ]
 
 
@@ -60,6 +61,13 @@ class DenseDynGCN:
         looped = reference.adjacency(now) + np.eye(len(reference.accounts))
         a_hat = looped / np.sqrt(np.outer(looped.sum(1), looped.sum(1)))
         raw = reference.features(now)
+        edges, known = reference.edge_features(now), 0
+        if self.shape.monotone:
+            of_accounts = columns(ALL_FEATURES.account_fraud)
+            around = (a_hat @ raw)[:, of_accounts] / np.maximum(a_hat @ raw[:, :1], 1e-30)
+            account = np.hstack([raw[:, of_accounts], around])
+            fraud = np.hstack([account[ends[0]], account[ends[1]], edges[:, -2:]])
+            raw[:, of_accounts], edges[:, -2:] = 0, 0
         x = (raw - self.p["account_scaling.mean"]) * self.p["account_scaling.scale"] * raw[:, :1]
         x[:, 0] = raw[:, 0]
         x = x[:, [ACCOUNT_FEATURES.index(name) for name in self.shape.inputs]]
@@ -73,12 +81,13 @@ class DenseDynGCN:
             )
         damped = [each / np.sqrt((each**2).mean(1, keepdims=True) + 1) for each in (z, temporal)]
         account = np.hstack([*damped, x])
-        edge = (reference.edge_features(now) - self.p["edge_scaling.mean"]) * self.p[
-            "edge_scaling.scale"
-        ]
+        edge = (edges - self.p["edge_scaling.mean"]) * self.p["edge_scaling.scale"]
         joined = np.hstack([account[ends[0]], account[ends[1]], edge])
         hidden = relu(joined @ self.p["head.first.weight"].T + self.p["head.first.bias"])
-        return hidden @ self.p["head.second.weight"][0] + self.p["head.second.bias"]
+        if self.shape.monotone:
+            gates = hidden @ self.p["known_fraud.gate.weight"].T + self.p["known_fraud.gate.bias"]
+            known = (np.logaddexp(0, gates) * np.hstack([fraud, np.tanh(4 * fraud)])).sum(1)
+        return hidden @ self.p["head.second.weight"][0] + self.p["head.second.bias"] + known
 
     def evolve(self, layer, inputs):
         if not (len(inputs) and self.shape.gru):

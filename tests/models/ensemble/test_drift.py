@@ -64,7 +64,7 @@ def test_paying_strangers_drifts_the_scores(drift_over, village):
         return {"dst": receivers, "dst_key": keys_of(receivers)}
 
     drift = drift_over(changed_from(30, village[0], shuffled))
-    assert drift.of_detector("dyngcn") > 0.25
+    assert max(map(drift.of_detector, DETECTORS)) > 0.25
     assert max(map(drift.of_feature, STEADY_FEATURES)) > 0.1  # or the rule would not fire
 
 

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
 from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import precision_at
-from eddywatch.models.training.stacking import stack
+from eddywatch.models.training.stacking import stack, stack_planted
 from eddywatch.stream.features import ALL_FEATURES
 
 STATIC = ("dominant", "done", "alarm", "specae")
@@ -89,3 +90,15 @@ def test_labels_that_never_covered_a_pattern_do_not_silence_it():
     fused = fusion({"trees": torch.zeros(3), "cycle": torch.tensor([0.0, 4, 25])})
     assert (fused.strength > fusion.least_strength(0.001)).tolist() == [False, False, True]
     assert fused.drivers["cycle"][2] > fused.drivers["trees"][2]
+
+
+@pytest.mark.parametrize("real_share", [0, 0.02])
+def test_real_fraud_among_the_clean_rows_does_not_mute_the_ratio_from_planted_schemes(real_share):
+    """Fraud is N(3, 1) and the rest N(0, 1), so the log-likelihood ratio is 3 x - 4.5."""
+    random, signals = np.random.default_rng(0), (Signal("arrival", "log_odds"),)
+    is_planted = np.arange(110_000) < 10_000
+    x = random.normal(3 * (is_planted | (random.random(110_000) < real_share)))
+    rows, labels = torch.tensor(x[:, None]).float(), torch.tensor(is_planted).long()
+    logistic = stack_planted(signals, LabelledRows(rows, labels, torch.ones(len(x))), "arrival")
+    ratios, _ = logistic(torch.tensor([[1.0, 4.0]]), rate=0.5)
+    assert ratios.tolist() == pytest.approx([-1.5, 7.5], abs=0.5)

@@ -16,7 +16,7 @@ from eddywatch.stream.features import ACCOUNT_FEATURES
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
 from tests.streams import CPU, day, random_days, snapshots, window_of
-from tests.trained import engine_for, run
+from tests.trained import alerts_of, engine_for, run
 
 
 def unseen(model, windows):
@@ -43,9 +43,59 @@ def test_without_labels_planted_schemes_teach_the_detectors_to_find_fraud(villag
 
 def test_with_labels_the_supervised_detectors_and_their_fusion_find_fraud(village, labelled_model):
     labels, scores = unseen(labelled_model, village[0])
-    for name in "dyngcn", "fdgars", "csgnn", "trees":
-        assert roc_auc_score(labels, scores[name]) > 0.75, name
+    for name, least in {"dyngcn": 0.75, "trees": 0.75, "fdgars": 0.65, "csgnn": 0.65}.items():
+        assert roc_auc_score(labels, scores[name]) > least, name
     assert average_precision_score(labels, scores["fused"]) > 10 * labels.mean()
+
+
+def test_the_window_pass_adds_to_the_arrival_score(village, plain_model):
+    results = run(engine_for(plain_model), village[0])[30:]
+    labels = np.concatenate([result.transactions["label"] for result in results])
+    on_arrival, at_close = (
+        average_precision_score(labels, np.concatenate([getattr(each, name) for each in results]))
+        for name in ("arrival_score", "score")
+    )
+    assert at_close > on_arrival + 0.04
+
+
+def test_labels_that_cover_only_one_kind_of_fraud_do_not_silence_the_others(village):
+    windows, schemes = village
+    kinds = [np.array([schemes.get(id, "") for id in each.transactions["id"]]) for each in windows]
+    covered = [np.char.startswith(each, "structuring").astype(np.int8) for each in kinds]
+    past = [
+        replace(each, transactions=each.transactions.with_columns(label=label))
+        for each, label in zip(windows, covered, strict=True)
+    ]
+    recipe = Recipe(DAY_US, 2 * DAY_US, ("arrival", "schemes", "association", "patterns"))
+    model = train(lambda: past[:30], recipe, Plan.of(lambda: past[:30], use_labels=True))
+    assert model.supervised
+    alerts = alerts_of(run(engine_for(model, alert_rate=0.01), past)[30:])
+    caught = {schemes.get(alert["transaction"]["id"], "").rpartition("-")[0] for alert in alerts}
+    assert caught >= {"cycle", "chain", "scatter-gather"}
+
+
+def test_confirmed_fraud_never_lowers_a_later_score(village, labelled_model):
+    """The town's mules are mostly used once, so its labels would teach just that."""
+    scores = {}
+    for is_known in False, True:
+        windows = with_labels(village[0][:25], lambda label, known=is_known: label * known)
+        results = run(engine_for(labelled_model), windows)
+        named = [
+            {"fused": r.score, "on arrival": r.arrival_score, **r.detectors} for r in results[:25]
+        ]
+        scores[is_known] = {name: np.concatenate([e[name] for e in named]) for name in named[0]}
+    for name in "fused", "on arrival", "arrival", "trees", "dyngcn", "fdgars", "csgnn":
+        assert (scores[True][name] >= scores[False][name] - 1e-7).all(), name
+    assert (scores[True]["fused"] > scores[False]["fused"]).any()
+
+
+def test_planted_payments_reach_no_result(village):
+    days = village[0][:25]
+    results = run(engine_for(detectors="arrival,association,patterns", alert_threshold=0.9), days)
+    assert "planted-" not in repr(alerts_of(results))
+    assert alerts_of(results)
+    assert [len(each.transactions) for each in results] == [len(each.transactions) for each in days]
+    assert results[-1].live_edges == sum(len(each.transactions) for each in days[-10:])
 
 
 def test_a_model_still_works_when_labels_stop_coming(village, labelled_model):

@@ -35,7 +35,7 @@ class History:
     clock_us: int = 0
     dealings: list[Dealing] = field(default_factory=list)
     findings: list[tuple[int, int, int]] = field(default_factory=list)
-    """The role, the sign and the time on its clock."""
+    """The role, the sign, and the time from which it counted."""
 
     def pause_us(self, ts_us):
         """The time since the last, which a late one leaves as it is."""
@@ -111,7 +111,7 @@ class Reference:
                 account = self._history("account", name, *times)
                 if account.last_us is None:
                     account.born_us = account.last_us = times[0]
-                account.findings.append((role, sign, account.clock_us + since_us - account.last_us))
+                account.findings.append((role, sign, since_us))
 
     def _arrive(self, row):
         index = max(row.ts_us // DAY_US, self._closed + 1)
@@ -199,6 +199,7 @@ def _of_account(account, dealing):
         **_against_latest(account, dealing),
     }
     account.dealings.append(dealing._replace(at_us=account.clock_us))
+    now_us = max([account.last_us, *(at_us for *_, at_us in account.findings)])
     for role, (sent, new, paid) in enumerate(ROLES):
         sums = {
             sent: lambda _: 1,
@@ -211,7 +212,7 @@ def _of_account(account, dealing):
             values |= {f"{name}_{scale}": account.faded(f, scale, role) for name, f in sums.items()}
             if scale in ("1d", "7d", "30d"):
                 values[f"fraud_{sent}_{scale}"] = sum(
-                    sign * 0.5 ** ((account.clock_us - at_us) / half_life_us)
+                    sign * 0.5 ** ((now_us - at_us) / half_life_us)
                     for own, sign, at_us in account.findings
                     if own == role
                 )
@@ -220,7 +221,7 @@ def _of_account(account, dealing):
 
 def _against_month(sums, dealing):
     def ratio(part, whole):
-        return part / whole if part < 1e6 * whole else math.nan
+        return part / whole if part + 1e-3 < 1e6 * whole else math.nan
 
     (sent, _, paid), amount = ROLES[dealing.role], abs(dealing.row.amount)
     means = {"now": amount} | {s: sums[f"{paid}_{s}"] / sums[f"{sent}_{s}"] for s in HALF_LIVES_US}
