@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
 from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.fusion import Logistic, features_of, log_odds_of
@@ -16,6 +16,7 @@ from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.quality import average_precision
 
 _CLEARLY_BETTER = 0.04  # in average precision; less is noise on a validation period
+_SHARPNESS = 6  # a detector with a tenth less average precision gets about half the share
 _LEAST_SLOPE = 1e-3  # so that a pattern's evidence always has a part in the score, and is told
 _PLANTED_SHARE = (
     0.05  # of the weight. It cancels out, and sets where in the ranking the fit is best.
@@ -27,15 +28,16 @@ def stack(signals: tuple[Signal, ...], examples: LabelledRows) -> Logistic:
     """A logistic regression in which no signal counts against fraud, or else one signal alone, if
     that ranks clearly better.
 
-    The weights are pulled towards equal shares for the primary detectors. One period's best
-    weights are a poor guide to the next's, so the pull grows with the labels.
+    The weights are pulled towards shares for the primary detectors, by how well each ranks. One
+    period's best weights are a poor guide to the next's, so the pull grows with the labels.
     """
     x, y, w, means = _centred(signals, examples)
     ridge = 10 + float(y @ w) / 4
-    best = max(range(len(x)), key=lambda row: average_precision(y, x[row], w))
-    primary = x.new_tensor([each.is_primary for each in signals])
-    slopes, bias = _fit(x, y, w, primary / primary.sum().clamp(min=1), range(len(x)), ridge)
-    if average_precision(y, x[best], w) > average_precision(y, slopes @ x, w) + _CLEARLY_BETTER:
+    quality = x.new_tensor([average_precision(y, each, w) for each in x])
+    shares = x.new_tensor([each.is_primary for each in signals]) * quality**_SHARPNESS
+    slopes, bias = _fit(x, y, w, normalize(shares, p=1, dim=0, eps=1e-300), range(len(x)), ridge)
+    if quality.max() > average_precision(y, slopes @ x, w) + _CLEARLY_BETTER:
+        best = int(quality.argmax())
         slopes, bias = _fit(x, y, w, torch.eye(len(x))[best].double(), [best], ridge)
     return Logistic(means.tolist(), slopes.tolist(), bias, float(y @ w / w.sum()))
 

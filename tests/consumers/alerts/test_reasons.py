@@ -48,7 +48,7 @@ def hops_of(legs):
     hops = {}
     for leg in legs:
         hops.setdefault((leg["src"], leg["dst"]), []).append(leg)
-    return [*hops.values()]
+    return sorted(hops.values(), key=lambda hop: legs.index(hop[-1]))
 
 
 def stated_s(text, lead="within"):
@@ -236,10 +236,11 @@ CHECKS = {
 
 @pytest.fixture(scope="module")
 def windows(village):
-    """The village's, and a gather-scatter, which its simulator lacks."""
+    """The village's, with a plain ring and a gather-scatter."""
+    ring = [(30, src, dst, 5000) for src, dst in itertools.pairwise(["R1", "R2", "R3", "R4", "R1"])]
     gathered = [(30, f"victim-{n}", "MIXER", 2000 + 90 * n) for n in range(6)]
     scattered = [(30, "MIXER", f"mule-{n}", 2600 + 15 * n) for n in range(5)]
-    return [*planted(village[0], gathered + scattered)]
+    return [*planted(village[0], ring + gathered + scattered)]
 
 
 @pytest.fixture(scope="module")

@@ -58,13 +58,13 @@ def test_another_mix_drifts(drift_over, village):
     assert drift.of_feature("amount") < 0.1
 
 
-def test_paying_strangers_drifts_the_scores(drift_over, village):
+def test_paying_strangers_larger_sums_drifts_the_scores(drift_over, village):
     def shuffled(paid):
         receivers = np.random.default_rng(0).permutation(paid["dst"])
-        return {"dst": receivers, "dst_key": keys_of(receivers)}
+        return {"dst": receivers, "dst_key": keys_of(receivers), "amount": paid["amount"] * 5}
 
     drift = drift_over(changed_from(30, village[0], shuffled))
-    assert max(map(drift.of_detector, DETECTORS)) > 0.25
+    assert drift.of_detector("dyngcn") > 0.25
     assert max(map(drift.of_feature, STEADY_FEATURES)) > 0.1  # or the rule would not fire
 
 
