@@ -41,6 +41,11 @@ class Budget:
             return self._settings.alert_rate
         return min(self._earned / max(self._seen, 1), 1)
 
+    @property
+    def spent(self) -> float:
+        """On arrivals, since the last window was settled."""
+        return self._spent
+
     def balance(self, number: int, ts_us: int) -> float:
         """As the transaction with this number and this time arrives."""
         if self._settled_window is not None:
@@ -73,10 +78,6 @@ class Budget:
     def skip(self, transactions: int) -> None:
         """Passes over transactions of history, which earn nothing."""
         self._settled += transactions
-
-    def saved(self, balance: float) -> float:
-        """From 0 to 1: how much unspent budget has built up."""
-        return min(balance / (self._settings.alert_carry_over + 1), 1)
 
     def state(self) -> State:
         return {

@@ -1,8 +1,9 @@
 """Scored transactions that could alert, in either pass, and their explanations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
+from itertools import dropwhile, islice
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span
 from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
 from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
@@ -30,7 +32,7 @@ OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
 """Among a waiting batch's `scores`: what came of each arrival that had the evidence to alert."""
 
 FEWEST_FETCHED, MOST_FETCHED = 8, 4096
-"""Asking the window pass about one transaction costs as much as about many. So the next strongest
+"""Asking the window pass about one transaction costs as much as about many. So the next expected
 come with it: as many as have been explained, less those fetched in vain, within these bounds."""
 
 
@@ -63,6 +65,27 @@ class Candidates(ABC):
         """[2, rows]: the keys of the senders and the receivers."""
         return np.stack([self.batch.transactions[name] for name in ("src_key", "dst_key")])
 
+    @cached_property
+    def amounts(self) -> NDArray[np.float64]:
+        """[rows], and NaN where there is none."""
+        return self.batch.transactions["amount"]
+
+    def windows(self, row: int) -> Span:
+        """From the window of its own time, if it is late, to the one that it is in."""
+        return Span(min(int(self._own_windows[row]), self.index), self.index)
+
+    def has_room(self, explanation: Explanation, cases: Cases | DraftCases) -> bool:
+        """Whether one of these would be within the limit of its case."""
+        case_id = cases.find(explanation.anchors)
+        return not case_id or cases.room(case_id, self.windows(explanation.row)) > 0
+
+    def file(self, explanation: Explanation, cases: Cases | DraftCases) -> str:
+        """Adds one of these to its case, or to a new one. Gives the case's id."""
+        row, anchors = explanation.row, explanation.anchors
+        case_id = cases.find(anchors) or explanation.new_case_id
+        cases.file(case_id, anchors, self.windows(row), float(self.amounts[row]))
+        return case_id
+
     def rows_of(self, alerted: Mapping[int, str]) -> list[int]:
         """Those whose payment keys are named here with this stage."""
         keys = [key for key, stage in alerted.items() if stage == self.stage]
@@ -84,6 +107,10 @@ class Candidates(ABC):
                 self._fetch(self._fetched_with(row))
             self._explanations[row] = explain(self._grounds[row], self._detectors)
         return self._explanations[row]
+
+    @cached_property
+    def _own_windows(self) -> NDArray[np.int64]:
+        return self.batch.transactions["ts_us"] // self.model.window_us
 
     @abstractmethod
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
@@ -154,10 +181,20 @@ class WindowCandidates(Candidates):
         outcomes = batch.scores.get(OUTCOME, np.zeros(len(batch)))
         self.scored, self.has_alerted, self.was_evident = scored, outcomes == ALERTED, outcomes > 0
         self.is_open = ~self.has_alerted & (batch.positions >= 0)
+        self._expected: Iterator[int] = iter(())
 
-    def strongest_first(self, chosen: NDArray[np.bool_]) -> list[int]:
+    def best_first(self, chosen: NDArray[np.bool_], by: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Those of these rows that may still alert, from the highest `by` down."""
         rows = np.flatnonzero(chosen & self.is_open)
-        return rows[np.argsort(-self.strength[rows], kind="stable")].tolist()
+        return rows[np.argsort(-by[rows], kind="stable")]
+
+    def expect(self, rows: Sequence[int]) -> None:
+        """Says which rows are likely to be explained, and in what order."""
+        self._expected = iter(rows)
+
+    def explain_all(self, rows: Sequence[int]) -> list[Explanation]:
+        self.expect(rows)
+        return [*map(self.explain, rows)]
 
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         return self.scored.details(rows)
@@ -165,11 +202,9 @@ class WindowCandidates(Candidates):
     def _fetched_with(self, row: int) -> list[int]:
         used = 2 * len(self._explanations) - len(self._grounds)
         count = min(max(used, FEWEST_FETCHED), MOST_FETCHED)
-        is_next = self.is_open & (self.strength <= self.strength[row])
-        is_next[[*self._grounds]] = False
-        weaker = np.flatnonzero(is_next)
-        strongest = weaker[np.argsort(-self.strength[weaker], kind="stable")[:count]]
-        return [*dict.fromkeys([row, *strongest.tolist()])]
+        following = dropwhile(row.__ne__, self._expected)
+        unfetched = (each for each in following if each not in self._grounds)
+        return [*islice(unfetched, count)] or [row]
 
     def _latest(self, rows: list[int]) -> list[tuple[Appearance, ...]]:
         parties, positions = self.ends[:, rows], self.batch.positions

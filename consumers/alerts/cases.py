@@ -2,12 +2,13 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 
 ALERTS_PER_CASE = 3
-"""In one period, under a budget."""
+"""In one period, under a budget. The first alerts carry the evidence, and more only repeat it."""
 
 OPEN_PERIODS = 20
 """An account leaves its case after this many periods without an alert about it."""
@@ -20,10 +21,29 @@ MOST_ACCOUNTS = 200
 """A case takes in no further accounts past this many, so that it cannot creep over the graph."""
 
 MOST_REMEMBERED = 200_000
+"""Accounts in all cases together. That is tens of megabytes."""
+
+_MOST_SPANS = ALERTS_PER_CASE * (TRUSTED_PERIODS + 2)  # all that can still count against a limit
+
+
+class Span(NamedTuple):
+    """The first and last window, or period, that an alert counts in. They differ for a late record:
+    its time lies in the first, and it was scored in the last."""
+
+    first: int
+    last: int
+
+
+class _Alerts(NamedTuple):
+    """What is kept of a case's alerts."""
+
+    largest: float = 0.0
+    spans: tuple[Span, ...] = ()
+    """Those of the latest, in periods."""
 
 
 class Cases:
-    """The open cases, as a map from each suspect's key to its case. Cases are never merged.
+    """The open cases, as a map from each suspect's key to its case's id. Cases are never merged.
 
     Attributes:
         period: The windows over which a case's alerts are limited: a tenth of the horizon, or one.
@@ -35,8 +55,7 @@ class Cases:
         # The case and the window, oldest first. A plain dict would search past every deleted key.
         self._members = OrderedDict[int, tuple[str, int]]()
         self._sizes: Counter[str] = Counter()
-        self._alerts: dict[int, dict[str, list[str]]] = {}  # their kinds, by period and by case
-        self._follow_ups: Counter[int] = Counter()  # by period
+        self._alerts: dict[str, _Alerts] = {}
 
     def find(self, suspects: Sequence[int]) -> str | None:
         """The case that has the first of these suspects, or two others. One more account in common
@@ -48,46 +67,46 @@ class Cases:
         """The case of each that is in one."""
         return [self._members[key][0] for key in keys if key in self._members]
 
-    def recent_kinds(self, case: str, now: int) -> Sequence[str]:
-        """The kind of each of its alerts in this window's period."""
-        return self._alerts.get(self._period_of(now), {}).get(case, ())
+    def largest(self, case_id: str) -> float:
+        """The largest amount that has alerted in it, or 0."""
+        return self._alerts.get(case_id, _Alerts()).largest
 
-    def recent_follow_ups(self, now: int) -> int:
-        """The alerts of this window's period that joined an open case."""
-        return self._follow_ups[self._period_of(now)]
+    def room(self, case_id: str, windows: Span) -> int:
+        """How many more alerts it may have in the periods of these windows, taken together."""
+        first, last = self._periods(windows)
+        spans = self._alerts.get(case_id, _Alerts()).spans
+        return ALERTS_PER_CASE - sum(each.first <= last and first <= each.last for each in spans)
 
-    def file(self, case: str, suspects: Sequence[int], now: int, kind: str = "") -> None:
-        """Adds an alert. Its `kind` is its strongest pattern, if it has one."""
-        self._follow_ups[self._period_of(now)] += case in self._sizes
-        kinds = self._alerts.setdefault(self._period_of(now), {}).setdefault(case, [])
-        kinds += [kind] * (len(kinds) < ALERTS_PER_CASE)
+    def file(self, case_id: str, suspects: Sequence[int], windows: Span, amount: float) -> None:
+        """Adds an alert. Its amount is NaN if it has none."""
+        largest, spans = self._alerts.get(case_id, _Alerts())
+        spans = (*spans, self._periods(windows))[-_MOST_SPANS:]
+        self._alerts[case_id] = _Alerts(max(largest, amount), spans)
         for key in suspects:
             current, _ = self._members.get(key, (None, 0))
-            if current == case or (current is None and self._sizes[case] < MOST_ACCOUNTS):
-                self._sizes[case] += self._members.pop(key, None) is None
-                self._members[key] = case, min(now, self._latest)
+            if current == case_id or (current is None and self._sizes[case_id] < MOST_ACCOUNTS):
+                self._sizes[case_id] += self._members.pop(key, None) is None
+                self._members[key] = case_id, min(windows.last, self._latest)
 
     def expire(self, now: int) -> None:
         self._latest = now + TRUSTED_PERIODS * self.period
-        for period in [each for each in self._alerts if each < now // self.period]:
-            del self._alerts[period], self._follow_ups[period]
         while self._members:
-            key, (case, window) = next(iter(self._members.items()))
+            key, (case_id, window) = next(iter(self._members.items()))
             if window > now - OPEN_PERIODS * self.period and len(self._members) <= MOST_REMEMBERED:
                 return
             del self._members[key]
-            self._sizes[case] -= 1
-            if not self._sizes[case]:
-                del self._sizes[case]
+            self._sizes[case_id] -= 1
+            if not self._sizes[case_id]:
+                del self._sizes[case_id]
+                self._alerts.pop(case_id, None)
 
     def state(self) -> State:
-        recent = [
-            [period, self._follow_ups[period], [[case, *kinds] for case, kinds in alerts.items()]]
-            for period, alerts in self._alerts.items()
-        ]
         return {
             "members": [[key, *each] for key, each in self._members.items()],
-            "recent": recent,
+            "alerts": [
+                [case_id, each.largest, [*map(list, each.spans)]]
+                for case_id, each in self._alerts.items()
+            ],
             "latest": self._latest,
         }
 
@@ -95,11 +114,30 @@ class Cases:
         self._members = OrderedDict((key, (case, at)) for key, case, at in state["members"])
         self._latest = state["latest"]
         self._sizes = Counter(case for case, _ in self._members.values())
-        self._follow_ups = Counter({period: count for period, count, _ in state["recent"]})
         self._alerts = {
-            period: {case: kinds for case, *kinds in alerts}
-            for period, _, alerts in state["recent"]
+            case_id: _Alerts(largest, tuple(Span(*each) for each in spans))
+            for case_id, largest, spans in state["alerts"]
         }
 
-    def _period_of(self, now: int) -> int:
-        return min(now, self._latest) // self.period
+    def _periods(self, windows: Span) -> Span:
+        return Span(*[min(each, self._latest) // self.period for each in windows])
+
+
+class DraftCases:
+    """The open cases as they would be with some more alerts. It changes none of them."""
+
+    def __init__(self, cases: Cases) -> None:
+        self._open, self._new, self._added = cases, Cases(), Counter[str]()
+
+    def find(self, suspects: Sequence[int]) -> str | None:
+        return self._open.find(suspects) or self._new.find(suspects)
+
+    def largest(self, case_id: str) -> float:
+        return max(self._open.largest(case_id), self._new.largest(case_id))
+
+    def room(self, case_id: str, windows: Span) -> int:
+        return self._open.room(case_id, windows) - self._added[case_id]
+
+    def file(self, case_id: str, suspects: Sequence[int], windows: Span, amount: float) -> None:
+        self._new.file(case_id, suspects, windows, amount)
+        self._added[case_id] += 1

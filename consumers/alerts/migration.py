@@ -1,6 +1,7 @@
 """The policy's state in a released format, as today's."""
 
 from eddywatch.consumers.alerts.issued import IssuedAlerts
+from eddywatch.consumers.alerts.money import UsualAmount
 from eddywatch.models.migration import PATTERNS_1
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
@@ -19,6 +20,8 @@ def upgrade_policy(state: State, index: int | None) -> State:
         | {"signals": [*_SIGNALS_1, *PATTERNS_1], "raised": raised, "open": []},
         "budget": state["budget"] | {"settled": [0.0, 0, index]},
         "issued": issued.state(),
-        "cases": state["cases"] | {"recent": [], "latest": -NEVER},
-        "chooser": {"swaps": state["swaps"], "in_vain": [0, 0, 0]},
+        "cases": state["cases"] | {"alerts": [], "latest": -NEVER},
+        "chooser": {"usual": UsualAmount().state(), "in_vain": [0, 0, 0]},
+        "swaps": {"left": state["swaps"]},
+        "flood": {"used": 0, "block": 0},
     }

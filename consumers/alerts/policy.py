@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.budget import Budget, share_above, whole_alerts
+from eddywatch.consumers.alerts.budget import Budget, whole_alerts
 from eddywatch.consumers.alerts.candidates import (
     ALERTED,
     HELD_BACK,
@@ -20,7 +20,9 @@ from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE, Cases
 from eddywatch.consumers.alerts.choosing import Chooser
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
+from eddywatch.consumers.alerts.flood import FloodLimit
 from eddywatch.consumers.alerts.issued import IssuedAlerts
+from eddywatch.consumers.alerts.swaps import NEAR_MISS_ODDS, Swaps
 from eddywatch.consumers.alerts.threshold import Threshold
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.ensemble.ecdf import StreamingECDF
@@ -44,9 +46,9 @@ class Policy:
     """The alert policy, with one budget and one set of cases for both passes.
 
     A transaction alerts if its strength is at least `ScoreFusion.least_strength`, none of its
-    accounts is on the allow-list, and the budget and its case have room. With --alert-threshold,
-    only its score and the allow-list decide. One that does not alert on arrival has a second chance
-    when its window closes.
+    accounts is on the allow-list, and the `Chooser` finds room in the budget and its case. With
+    --alert-threshold, only its score, the allow-list and the `FloodLimit` decide. One that does not
+    alert on arrival has a second chance when its window closes.
     """
 
     def __init__(self, settings: EngineSettings, window_us: int) -> None:
@@ -56,22 +58,22 @@ class Policy:
         self.budget = Budget(settings, window_us)
         self.issued = IssuedAlerts()
         self.cases = Cases()
-        self._chooser, self._window_us = Chooser(self.budget, self.cases, self.feedback), window_us
+        self._chooser, self._flood = Chooser(self.budget, self.cases), FloodLimit(window_us)
+        self._swaps = Swaps(self.feedback, self.cases, is_on=settings.graphucb_swaps)
+        self._window_us = window_us
 
     def prepare(self, candidates: WindowCandidates) -> None:
         """Explains those that `decide_window` is likely to ask about, so that it will be quick.
 
         It changes no decision, and so may run beside `decide_arrivals`.
         """
-        rows = candidates.strongest_first(
-            self._has_evidence(candidates) & ~self._allows(candidates)
-        )
-        if self.threshold.under(candidates.model) is None:
+        wanted = self._has_evidence(candidates) & ~self._allows(candidates)
+        if self._has_budget(candidates):
             balance = self.budget.at_close(candidates.index, len(candidates.batch))
-            rows = self._chooser.among_the_top(candidates, rows, balance)
-            rows = rows[: ALERTS_PER_CASE * whole_alerts(balance)]
-        for row in rows:
-            candidates.explain(row)
+            rows = self._chooser.eligible_of_window(candidates, wanted)
+            candidates.explain_all(rows[: ALERTS_PER_CASE * whole_alerts(balance)])
+        else:
+            candidates.explain_all(self._flood.of_window(candidates, wanted))
 
     def decide_arrivals(
         self, candidates: ArrivalCandidates, alerted: Alerted | None
@@ -82,23 +84,22 @@ class Policy:
         Returns:
             The alerts, and each row's `OUTCOME` if any has one.
         """
-        batch, has_ceiling = candidates.batch, self.threshold.under(candidates.model) is None
+        batch, has_budget = candidates.batch, self._has_budget(candidates)
         evident, forced = self._has_evidence(candidates), {*candidates.rows_of(alerted or {})}
         if not (forced or evident.any()):
             return [], None
-        rows = sorted({*np.flatnonzero(evident & ~self._allows(candidates)).tolist(), *forced})
-        ranks = share_above(candidates.past, candidates.strength[rows]).tolist()
+        select = self._chooser.eligible_arrivals if has_budget else self._flood.take_arrivals
+        eligible = {*select(candidates, evident & ~self._allows(candidates))}
+        rows = sorted(eligible | forced)
         times_us = batch.log.edges["ts_us"][batch.positions[rows]].tolist()
         alerts, outcomes = [], (evident * HELD_BACK).astype(np.float32)
-        for row, rank, ts_us in zip(rows, ranks, times_us, strict=True):
+        for row, ts_us in zip(rows, times_us, strict=True):
             balance = self.budget.balance(int(batch.numbers[row]), ts_us)
-            is_taken = not has_ceiling or self._chooser.takes_arrival(
-                candidates, row, rank, balance
-            )
+            is_taken = row in eligible and (not has_budget or self._takes(candidates, row, balance))
             if row in forced or (is_taken and alerted is None and self._is_new(candidates, row)):
                 self.budget.spend(balance)
                 self._issue(candidates, [each := candidates.explain(row)])
-                alerts.append(self._file(candidates, each))
+                alerts.append(self._alert(candidates, each, candidates.file(each, self.cases)))
                 outcomes[row] = ALERTED
         return alerts, outcomes
 
@@ -106,18 +107,24 @@ class Policy:
         """`alerted` is as in `decide_arrivals`."""
         balance = self.budget.settle(candidates.index, len(candidates.batch))
         self.cases.expire(candidates.index)
+        self._chooser.usual.learn(candidates.amounts)
+        self._flood.refill()
         evident, allowed = self._has_evidence(candidates), self._allows(candidates)
-        if self.threshold.under(candidates.model) is None:
-            chosen = self._chooser.of_window(candidates, evident, ~allowed, balance)
+        if has_budget := self._has_budget(candidates):
+            evident |= self._chooser.escalations(candidates)
+            chosen = self._chooser.of_window(candidates, evident & ~allowed, balance)
+            near = candidates.strength >= self._chooser.least_strength(candidates, NEAR_MISS_ODDS)
+            chosen = self._swaps.apply(candidates, chosen, near & ~allowed)
         else:
-            chosen = list(map(candidates.explain, candidates.strongest_first(evident & ~allowed)))
+            chosen = candidates.explain_all(self._flood.of_window(candidates, evident & ~allowed))
         chosen = [each for each in chosen if self._is_new(candidates, each.row)]
         if alerted is not None:
-            chosen = list(map(candidates.explain, candidates.rows_of(alerted)))
+            chosen = candidates.explain_all(candidates.rows_of(alerted))
 
-        chosen.sort(key=lambda each: each.row)
+        filed = self._file_best_first(candidates, chosen, is_limited=has_budget and alerted is None)
+        chosen = sorted((each for each in chosen if each.row in filed), key=lambda each: each.row)
         self._issue(candidates, chosen)
-        alerts = [self._file(candidates, each) for each in chosen]
+        alerts = [self._alert(candidates, each, filed[each.row]) for each in chosen]
         self.budget.spend_settled(len(alerts))
         self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
         has_alerted = candidates.has_alerted.copy()
@@ -140,6 +147,8 @@ class Policy:
             "issued": self.issued.state(),
             "cases": self.cases.state(),
             "chooser": self._chooser.state(),
+            "swaps": self._swaps.state(),
+            "flood": self._flood.state(),
             "threshold": self.threshold.state(),
         }
 
@@ -150,7 +159,18 @@ class Policy:
         self.issued.restore(state["issued"])
         self.cases.restore(state["cases"])
         self._chooser.restore(state["chooser"])
+        self._swaps.restore(state["swaps"])
+        self._flood.restore(state["flood"])
         self.threshold.restore(state["threshold"])
+
+    def _has_budget(self, candidates: Candidates) -> bool:
+        return self.threshold.under(candidates.model) is None
+
+    def _takes(self, candidates: ArrivalCandidates, row: int, balance: float) -> bool:
+        if self._swaps.defers(candidates, row):
+            return False
+        self._swaps.earn(is_taken := self._chooser.takes_arrival(candidates, row, balance))
+        return is_taken
 
     def _has_evidence(self, candidates: Candidates) -> NDArray[np.bool_]:
         """[rows]: whether each scores high enough to alert."""
@@ -170,11 +190,18 @@ class Policy:
         self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
         self.feedback.remember(candidates, chosen)
 
-    def _file(self, candidates: Candidates, each: Explanation) -> dict[str, Any]:
-        case_id = self.cases.find(each.anchors) or each.new_case_id
-        self.cases.file(
-            case_id, each.anchors, candidates.index, candidates.strongest_pattern(each.row)
-        )
+    def _file_best_first(
+        self, candidates: WindowCandidates, chosen: list[Explanation], *, is_limited: bool
+    ) -> dict[int, str]:
+        """Gives each one's case by its row. Each alert adds accounts to its case, so a later one
+        may land in another than the chooser foresaw. If that is full, it is left out."""
+        priority, filed = self._chooser.usual.priority(candidates.strength, candidates.amounts), {}
+        for each in sorted(chosen, key=lambda each: (-priority[each.row], each.row)):
+            if not is_limited or candidates.has_room(each, self.cases):
+                filed[each.row] = candidates.file(each, self.cases)
+        return filed
+
+    def _alert(self, candidates: Candidates, each: Explanation, case_id: str) -> dict[str, Any]:
         start_us = candidates.index * self._window_us
         window_us = start_us, start_us + self._window_us
         paid = candidates.batch.transactions.take(np.array([each.row]))

@@ -41,7 +41,7 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     ignore_labels: bool = Field(False, description="Train as if the history had no labels.")
     detectors: str = Field(
         ",".join(DETECTOR_NAMES),
-        description="The detectors that run, of which fdgars, csgnn and trees join in only with "
+        description="The detectors that run, of which trees and schemes join in only with "
         "labels. It also takes installed detectors, and `default` for the built-in ones. "
         "Unless it is set, a --model runs all of its own.",
     )
@@ -135,7 +135,16 @@ class AlertSettings(BaseModel, frozen=True, validate_default=True):
         100, ge=0, description="The most unspent alerts that are saved up for a burst."
     )
     alert_threshold: float | None = Field(
-        None, gt=0, le=1, description="Alert on every score from this up, with no ceiling."
+        None,
+        gt=0,
+        le=1,
+        description="Alert on every score from this up, in place of the budget. Only a flood of "
+        "thousands in one window is cut short.",
+    )
+    graphucb_swaps: bool = Field(
+        True,
+        description="Let GraphUCB swap up to a fifth of the alerts for near misses, going by "
+        "analysts' verdicts.",
     )
     allow_list: Path | None = Field(
         None, description="A TOML file of accounts that raise no alerts. `run` follows its changes."

@@ -19,8 +19,8 @@ def test_a_listed_account_raises_no_alerts_until_its_entry_expires(village, plai
 
     windows = village[0][:4]
     ((account, _),) = Counter(windows[0].transactions["dst"]).most_common(1)
-    before = involving(run(engine_for(plain_model, alert_threshold=0.3), windows))
-    engine = engine_for(plain_model, alert_threshold=0.3)
+    before = involving(run(engine_for(plain_model, alert_threshold=0.05), windows))
+    engine = engine_for(plain_model, alert_threshold=0.05)
     engine.allow(
         read(tmp_path, f'[[allow]]\naccount = "{account}"\nreason = "a shop"\nexpires = 2025-01-07')
     )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from eddywatch.consumers.alerts.budget import Budget, whole_alerts
 from eddywatch.consumers.settings import AlertSettings
 from eddywatch.stream.times import DAY_US, HOUR_US
-from tests.streams import Row, transactions_of
+from tests.streams import Row, town, transactions_of
 from tests.trained import alerts_of, engine_for, run
 
 
@@ -132,6 +132,24 @@ def test_a_wrong_clock_can_borrow_from_the_next_horizon_and_no_further(
         seen += len(rings) + len(window.transactions)
     earned = settings.get("alert_rate", 0) * seen + settings.get("alerts_per_day", 0) * (14 + 11)
     assert 0 < len(alerts) <= math.ceil(earned)
+
+
+def test_alerts_catch_as_many_schemes_as_a_whole_budget_of_top_scores(village, plain_model):
+    (windows, schemes), engine = village, engine_for(plain_model, alert_rate=0.005)
+    for window in windows[:30]:
+        engine.prime(window)
+    results = run(engine, windows[30:])
+    ids = np.concatenate([each.transactions["id"] for each in results])
+    ranked = ids[np.concatenate([-each.score for each in results]).argsort()]
+    at_top = {schemes[id] for id in ranked[: round(0.005 * len(ids))]} - {""}
+    caught = {schemes[alert["transaction"]["id"]] for alert in alerts_of(results)} - {""}
+    assert len(caught) >= 0.95 * len(at_top) > 0
+
+
+def test_clean_traffic_stays_well_under_the_ceiling(plain_model):
+    windows, _ = town(seed=13, people=300, days=40, scheme_rate=0)
+    results = run(engine_for(plain_model, alert_rate=0.005), windows)
+    assert len(alerts_of(results)) < 0.5 * 0.005 * sum(len(each.score) for each in results)
 
 
 def test_history_earns_nothing(village, plain_model):

@@ -4,45 +4,26 @@ from itertools import pairwise
 import pytest
 
 from eddywatch.consumers.alerts import candidates, cases
-from eddywatch.consumers.alerts.cases import Cases
+from eddywatch.consumers.alerts.cases import Cases, Span
 from eddywatch.consumers.alerts.explaining import explain
 from eddywatch.stream.times import DAY_US, HOUR_US
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Window
+from tests.consumers.alerts.rings import planted, planted_alerts, ring
 from tests.streams import FIRST, Row, transactions_of, window_of
 from tests.trained import alerts_of, engine_for, run, with_window
-
-
-def planted(windows, payments):
-    """`payments` has (day, sender, receiver, amount), and they come ten minutes apart or less."""
-    pause_us = min(600_000_000, DAY_US // len(payments))
-    for number, window in enumerate(windows):
-        rows = [
-            Row(f"planted-{n}", src, dst, window.index * DAY_US + n * pause_us, amount)
-            for n, (on, src, dst, amount) in enumerate(payments)
-            if on == number
-        ]
-        extra = window_of(window.index, rows).transactions
-        yield Window(window.index, Transactions.concat([window.transactions, extra]))
-
-
-def ring(on, accounts, amount):
-    hops = zip(accounts, [*accounts[1:], accounts[0]], strict=True)
-    return [(on, src, dst, amount * 0.99**n) for n, (src, dst) in enumerate(hops)]
 
 
 @pytest.fixture
 def alerts_on(village, plain_model):
     def alerts_on(payments, rate=0.03):
         results = run(engine_for(plain_model, alert_rate=rate), planted(village[0][:25], payments))
-        return [
-            each for each in alerts_of(results) if each["transaction"]["id"].startswith("planted")
-        ]
+        return planted_alerts(results)
 
     return alerts_on
 
 
 def test_one_ring_is_one_case_across_windows(alerts_on):
-    alerts = alerts_on(ring(15, "FDBCE", 1000) + ring(19, "FDBCE", 77))
+    alerts = alerts_on(ring(15, "FDBCE", 1000) + ring(19, "FCEBD", 777))
     assert len({alert["window"]["start"] for alert in alerts}) == 2
     assert len({alert["case_id"] for alert in alerts}) == 1
 
@@ -88,6 +69,28 @@ def test_both_passes_share_the_cases_and_the_limit_on_each(village, model):
     assert max(stages.values()) == 2
     daily = Counter((each["case_id"], each["window"]["start"]) for each in alerts)
     assert max(daily.values()) == cases.ALERTS_PER_CASE
+
+
+@pytest.mark.parametrize("closes", ["as stragglers", "with the next window"])
+def test_late_records_do_not_reset_the_limit_on_a_case(village, plain_model, closes):
+    """Money goes round a ring five times in a day, and the records of four come late."""
+    engine = engine_for(plain_model.only(["arrival", "patterns"]), alert_rate=0.1)
+    run(engine, village[0][:15])
+    alerts, today = [], village[0][15].index
+    for part in range(5):
+        hops = ring(0, "FDBC", 40_000 * 1.5**part)
+        paid = [
+            Row(f"{part}.{n}", src, dst, today * DAY_US + (4 * part + n) * HOUR_US, amount)
+            for n, (_, src, dst, amount) in enumerate(hops)
+        ]
+        alerts += engine.score(transactions_of(paid)).alerts
+        if part and closes == "as stragglers":
+            engine.close(today, sweep=today + 1)
+        else:
+            engine.close(today + part)
+        alerts += (result := engine.decide()).alerts
+    assert (result.late, result.withheld > 0) == (len(paid), True)
+    assert [*Counter(each["case_id"] for each in alerts).values()] == [cases.ALERTS_PER_CASE]
 
 
 def test_a_wrong_clock_keeps_no_later_case_open(plain_model):
@@ -143,16 +146,16 @@ def test_a_flood_of_one_case_neither_hides_another_nor_is_explained_row_by_row(
 
 def test_one_bystander_does_not_join_cases():
     known = Cases()
-    known.file("first", [1, 2, 3], now=0)
+    known.file("first", [1, 2, 3], Span(0, 0), 5.0)
     assert [known.find(each) for each in ([9, 3], [3, 9], [9, 2, 3])] == [None, "first", "first"]
 
 
 def test_cases_close_and_are_bounded(monkeypatch):
     monkeypatch.setattr(cases, "MOST_REMEMBERED", 300)
     known = Cases()
-    known.file("large", range(1000), now=0)
+    known.file("large", range(1000), Span(0, 0), 5.0)
     assert (known.find([199]), known.find([200])) == ("large", None)
-    known.file("later", range(2000, 2200), now=5)
+    known.file("later", range(2000, 2200), Span(5, 5), 5.0)
     known.expire(now=6)
     assert len(known.state()["members"]) == 300
     known.expire(now=cases.OPEN_PERIODS)

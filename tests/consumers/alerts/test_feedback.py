@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from eddywatch.consumers.alerts import feedback
-from eddywatch.consumers.alerts.choosing import BANDIT_SHARE
+from eddywatch.consumers.alerts.swaps import BANDIT_SHARE
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
@@ -74,7 +74,7 @@ def test_a_verdict_on_an_unknown_or_forgotten_alert_is_handed_back(
     monkeypatch, village, plain_model
 ):
     monkeypatch.setattr(feedback, "MOST_REMEMBERED", 3)
-    engine = engine_for(plain_model, alert_threshold=0.9)
+    engine = engine_for(plain_model, alert_threshold=1e-9)
     alerts = alerts_of(engine.push(village[0][0]))
     first, *_, last = sorted(alerts, key=lambda alert: alert["transaction"]["ts"])
     verdicts = [

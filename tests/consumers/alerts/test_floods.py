@@ -1,5 +1,5 @@
-"""Nearly every transaction has the evidence. Under a budget only a few may be explained. Where all
-alert, the work has to grow with their number, and not with its square."""
+"""Nearly every transaction has the evidence. Under a budget only a few may be explained. Under a
+threshold the work grows with their number, not with its square, and only up to a limit."""
 
 from collections import Counter, OrderedDict
 
@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 from eddywatch.consumers.alerts import candidates, cases, choosing
+from eddywatch.consumers.alerts import flood as flood_limit
 from eddywatch.models.scored_window import ScoredWindow
-from eddywatch.stream.times import DAY_US
+from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.store.store import BLOCK
+from eddywatch.stream.times import DAY_US, SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
-from tests.streams import day
-from tests.trained import alerts_of, engine_for, run, without_arrival_pass
+from tests.streams import FIRST, day
+from tests.trained import alerts_of, engine_for, run, with_window, without_arrival_pass
 
 FLOOD = 100
 
@@ -87,14 +90,66 @@ def test_under_a_budget_few_of_a_flood_are_explained(village, model, calls, shap
     count, (*past, today) = 8000, village[0][:12]
     engine = engine_for(model.only(["arrival", "trees", "dominant", "patterns"]))
     run(engine, past)
-    senders, receivers, amounts = shape(np.random.default_rng(0), count)
-    ts_us = today.index * DAY_US + np.arange(count) * (DAY_US // count)
-    paid = Transactions.of([*map(str, range(count))], senders, receivers, ts_us, amounts)
+    paid = flood_of(count, today.index, shape)
     calls.clear()
     (result,) = engine.push(Window(today.index, paid))
     assert len(result.alerts) <= 0.001 * (count + sum(len(each.transactions) for each in past)) + 1
     assert calls["explain"] <= 3 * choosing.MOST_IN_VAIN + 6 * len(result.alerts) + 200
     assert calls["Grounds"] <= (candidates.FEWEST_FETCHED + 3) * calls["explain"]
+
+
+@pytest.fixture
+def small_limit(monkeypatch):
+    monkeypatch.setattr(flood_limit, "MOST_A_WINDOW", 30)
+
+
+def flood_of(count, index, shape=to_one_hub):
+    senders, receivers, amounts = shape(np.random.default_rng(0), count)
+    ts_us = index * DAY_US + np.arange(count) * (DAY_US // count)
+    return Transactions.of(
+        [f"{index}.{n}" for n in range(count)], senders, receivers, ts_us, amounts
+    )
+
+
+@pytest.mark.usefixtures("small_limit")
+def test_under_a_threshold_a_flood_is_cut_short_and_the_rest_is_counted(plain_model, calls):
+    engine = engine_for(plain_model.only(["arrival", "patterns"]), alert_threshold=1e-9)
+    (result,) = engine.push(Window(FIRST, flood_of(count := 2 * BLOCK + 100, FIRST)))
+    # Each pass has 30, and 0.5% of the transactions: on arrival, 20 for each whole block.
+    assert Counter(each["stage"] for each in result.alerts) == {"arrival": 70, "window": 71}
+    assert calls["explain"] == len(result.alerts) == count - result.withheld
+
+    (result,) = engine.push(Window(FIRST + 1, flood_of(60, FIRST + 1)))
+    assert (len(result.alerts), result.withheld) == (60, 0)
+
+
+@pytest.mark.usefixtures("small_limit")
+def test_that_depends_neither_on_batches_nor_on_a_restart(plain_model):
+    model, paid = plain_model.only(["arrival", "patterns"]), flood_of(BLOCK + 100, FIRST)
+    engine, alerts = engine_for(model, alert_threshold=1e-9), []
+    for rows in np.split(np.arange(len(paid)), [7, 50, BLOCK - 1, BLOCK + 9]):
+        alerts += engine.score(paid.take(rows)).alerts
+        state, engine = unpack(pack(engine.state())), engine_for(alert_threshold=1e-9)
+        engine.restore(state, model)
+    engine.close(FIRST)
+    at_once = engine_for(model, alert_threshold=1e-9).push(Window(FIRST, paid))
+    assert alerts + engine.decide().alerts == alerts_of(at_once)
+
+
+@pytest.mark.usefixtures("small_limit")
+def test_nor_does_one_accounts_flood_then_hide_a_weaker_score(plain_model):
+    engine = engine_for(plain_model.only(["arrival", "patterns"]), alert_threshold=1e-9)
+    other = Transactions.of(["other"], ["A"], ["B"], (FIRST + 1) * DAY_US - 1, 20.0)
+    (result,) = engine.push(Window(FIRST, Transactions.concat([flood_of(500, FIRST), other])))
+    assert (result.score > result.score[-1]).sum() > len(result.alerts)
+    assert "other" in result.alerted["id"]
+
+
+def test_short_windows_have_a_smaller_limit(plain_model):
+    model = with_window(plain_model.only(["arrival", "patterns"]), SECOND_US)
+    engine = engine_for(model, window_us=SECOND_US, alert_threshold=1e-9)
+    paid = flood_of(500, 0).with_columns(ts_us=np.arange(500))
+    assert len(engine.score(paid).alerts) == flood_limit.MOST_A_SECOND
 
 
 def test_alerts_do_not_depend_on_how_many_are_fetched_at_once(monkeypatch, flood):
@@ -107,7 +162,7 @@ def test_many_cases_close_at_once_without_a_search_past_the_closed_ones():
     """A plain dict would make that search, and take minutes."""
     known, restored = cases.Cases(), cases.Cases()
     for key in range(100_000):
-        known.file(str(key), [key], now=0)
+        known.file(str(key), [key], cases.Span(0, 0), 5.0)
     restored.restore(known.state())
     for each in known, restored:
         assert isinstance(each._members, OrderedDict)
