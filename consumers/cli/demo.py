@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,7 +28,9 @@ from eddywatch.stream.simulator.simulation import simulate
 from eddywatch.stream.times import DAY_US, NEVER, now_us
 from eddywatch.stream.transactions import Transactions, Window
 
-_TOWN = {"people": 500, "days": 730, "scheme_rate": 1.5, "window": "1d", "alert_rate": 0.005}
+_TOWN = {"people": 500, "days": 730, "scheme_rate": 1, "window": "1d", "alert_rate": 0.01}
+"""The budget has room for the town's own schemes, so that some is left when a ring closes."""
+
 _FIRST_DAYS = 12  # more than a warm-up takes
 _SECONDS_A_DAY = 1.0
 _AT_ONCE = 50  # transactions; a whole day at once would be taken for a backlog
@@ -125,7 +127,7 @@ class _Show:
 
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
         self._settings, self._stop = settings, stop
-        self._published_s: dict[str, float] = {}  # the latest ring's payments, by their ids
+        self._published_s: dict[str, float] = {}  # the rings' payments, by their ids
         self._has_alerted = False
 
     def play(self, publish: Callable[[Transactions], None]) -> None:
@@ -144,27 +146,30 @@ class _Show:
         while not (self._has_alerted or stop.wait(_SECONDS_A_DAY)):
             pass
         for number, day in enumerate(days):
-            for start in range(0, len(day), _AT_ONCE):
-                if stop.wait(_SECONDS_A_DAY * _AT_ONCE / len(day)):
+            size = min(_AT_ONCE, len(day) // _RING_HOPS)  # a ring's hop follows each of the first
+            parts = [day.table.slice(start, size) for start in range(0, len(day), size)]
+            has_ring = number % _DAYS_BETWEEN_RINGS == 2
+            ring = [*dict.fromkeys(day["src"].tolist())][:_RING_HOPS] if has_ring else []
+            for hop, part in enumerate(map(Transactions, parts), 1):
+                if stop.wait(_SECONDS_A_DAY / len(parts)):
                     return
-                publish(Transactions(day.table.slice(start, _AT_ONCE)))
-            if number % _DAYS_BETWEEN_RINGS == 2:
-                self._publish_ring(publish, day)
+                publish(part)
+                if hop <= len(ring):
+                    self._publish_hop(publish, ring, hop, int(part["ts_us"][-1]))
 
     def print_alert(self, alert: dict[str, Any]) -> None:
         self._has_alerted = True
         published_s = self._published_s.get(alert["transaction"]["id"])
         print_alert(alert, published_s and time.perf_counter() - published_s)
 
-    def _publish_ring(self, publish: Callable[[Transactions], None], day: Transactions) -> None:
-        """Among the day's last senders, in its last moment."""
-        names = [*dict.fromkeys(day["src"][::-1].tolist())][:_RING_HOPS]
-        ts_us, self._published_s = int(day["ts_us"].max()), {}
-        for hop, (src, dst) in enumerate(pairwise([*names, names[0]]), 1):
-            if self._stop.wait(_SECONDS_A_DAY):
-                return
-            id, amount = f"ring-{ts_us}-{hop}", round(_RING_AMOUNT * _KEPT_AT_A_HOP**hop, 2)
-            say(f"Publishing hop {hop} of a ring of {len(names)}: {src} -> {dst}  {money(amount)}")
+    def _publish_hop(
+        self, publish: Callable[[Transactions], None], ring: list[str], hop: int, ts_us: int
+    ) -> None:
+        """With a pause on either side, so that its alert stands apart from the town's."""
+        src, dst = ring[hop - 1], ring[hop % len(ring)]
+        id, amount = f"ring-{ts_us}-{hop}", round(_RING_AMOUNT * _KEPT_AT_A_HOP**hop, 2)
+        if not self._stop.wait(_SECONDS_A_DAY / 2):
+            say(f"Publishing hop {hop} of a ring of {len(ring)}: {src} -> {dst}  {money(amount)}")
             self._published_s[id] = time.perf_counter()
-            publish(Transactions.of([id], [src], [dst], ts_us + hop, amount))
-        self._stop.wait(_SECONDS_A_DAY)
+            publish(Transactions.of([id], [src], [dst], ts_us, amount))
+            self._stop.wait(_SECONDS_A_DAY / 2)
