@@ -193,9 +193,20 @@ class Engine:
         self._take_verdicts(index)
         self._cut(index, sweep)
 
+    @explaining_out_of_memory()
     def decide(self, alerted: Alerted | None = None) -> Result:
         """The result of the oldest window that is `undecided`. `alerted` is as in `score`."""
-        return self._decide(alerted)
+        scored = self._next_scored()
+        self._dedicate_threshold(alerted)
+        decide = partial(self._policy.decide_window, scored.candidates, alerted)
+        with self._timer("alerts"):
+            decision = self._windows.call(decide)
+        if self._promote_if_ready() or scored.shadows:
+            self._update_models()
+        self._begin_next()
+        result = replace(scored.result(), unmatched=self._unmatched, **vars(decision))
+        pushed, self._pushed, self._unmatched = self._pushed, None, []
+        return result.after(pushed) if pushed else result
 
     def push(self, window: Window, alerted: Alerted | None = None) -> list[Result]:
         """Scores a window's transactions on arrival, in time order, then closes and decides it.
@@ -292,8 +303,8 @@ class Engine:
         """Begins a rollout: a new model runs beside the one in force, and takes over when ready.
 
         During a cold start it takes over at once, and this gives the results of what was held.
-        Any model but a refit ends the refits.
-        A model whose memory is not the graph's does not run, and `rollout.refused` says so.
+        A model whose memory is not the graph's does not run, and `rollout.refused` says so. Any
+        model but a refit ends the refits.
         """
         self._check_is_decided()
         for model in desired.models:
@@ -387,7 +398,7 @@ class Engine:
         """One window's whole way."""
         arrivals = self._alert(self._take(self._pieces(window)), alerted)
         self._close_pushed(window, arrivals)
-        return self._decide(alerted)
+        return self.decide(alerted)
 
     def _close_pushed(self, window: Window, arrivals: Arrivals) -> None:
         self._pushed = arrivals
@@ -415,20 +426,6 @@ class Engine:
                     self._store.windows.add_scores(each.index, each.batch, OUTCOME, outcomes)
             parts.append(replace(piece.arrivals, alerts=alerts))
         return Arrivals.join(parts)
-
-    @explaining_out_of_memory()
-    def _decide(self, alerted: Alerted | None) -> Result:
-        scored = self._next_scored()
-        self._dedicate_threshold(alerted)
-        decide = partial(self._policy.decide_window, scored.candidates, alerted)
-        with self._timer("alerts"):
-            decision = self._windows.call(decide)
-        if self._promote_if_ready() or scored.shadows:
-            self._update_models()
-        self._begin_next()
-        result = replace(scored.result(), unmatched=self._unmatched, **vars(decision))
-        pushed, self._pushed, self._unmatched = self._pushed, None, []
-        return result.after(pushed) if pushed else result
 
     def _begin_next(self) -> None:
         pasts = {model_id: each.strengths for model_id, each in self.rollout.standbys.items()}

@@ -11,7 +11,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
 MOST_TRANSACTIONS = 1_000_000
-"""It bounds a refit's time and memory, and adds about 100 MB to a checkpoint."""
+"""It bounds a refit's time and memory, and adds about 115 MB to a checkpoint."""
 
 _MERGED_ROWS = 4096  # smaller parts are merged, so that a thin stream does not leave a table a row
 
