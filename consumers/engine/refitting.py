@@ -1,7 +1,7 @@
 """When a cold start's model is trained anew, and on what."""
 
-from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
 
 from eddywatch.consumers.engine.recent_windows import MOST_TRANSACTIONS, RecentWindows
 from eddywatch.consumers.engine.rollout import Rollout
@@ -80,15 +80,27 @@ class Refitter:
         self._recent: RecentWindows | None = None
 
     @property
-    def is_on(self) -> bool:
-        return self._recent is not None
-
-    @property
     def is_due(self) -> bool:
         """Never while the last one is still on trial, or it might never take over."""
         if not self._recent or self._recent.count < ENOUGH_TRANSACTIONS or self._rollout.incoming:
             return False
         return self.schedule.is_due(self._settings.refit_every, self._window_us)
+
+    def windows_until_due(self, sizes: Sequence[int], held: int) -> int:
+        """The fewest of the next windows after which a refit could be due, or else all of them.
+
+        Args:
+            sizes: The most transactions that each may have.
+            held: The transactions that a cold start holds.
+        """
+        if self._recent:
+            schedule, kept = replace(self.schedule), self._recent.count + held
+            for count, size in enumerate(sizes, 1):
+                schedule.count(size, is_new_window=True)
+                is_enough = (kept := kept + size) >= ENOUGH_TRANSACTIONS
+                if is_enough and schedule.is_due(self._settings.refit_every, self._window_us):
+                    return count
+        return len(sizes)
 
     def start(self) -> None:
         """It does nothing under --refit-every 0s."""

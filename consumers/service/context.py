@@ -1,7 +1,7 @@
 """What the service is given from outside, so that a simulation can stand in for all of it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -50,9 +50,9 @@ class RefitSource:
     def open(self, engine: Engine) -> None:
         """For an engine that has just been recovered."""
 
-    def are_on(self, engine: Engine) -> bool:
-        """Whether one may ever fall due."""
-        return False
+    def windows_until_due(self, engine: Engine, sizes: Sequence[int]) -> int:
+        """How many of the next windows, of these sizes, can be pushed before `is_due` is asked."""
+        return len(sizes)
 
     def is_due(self, engine: Engine) -> bool:
         return False

@@ -58,7 +58,7 @@ class Scheduler:
     @property
     def awaits_refit(self) -> bool:
         """If so, there are no more `windows` until the refit has ended and is in force."""
-        return self._keeps_to_refits and self._context.refits.is_due(self._engine)
+        return self._is_old_backlog and self._context.refits.is_due(self._engine)
 
     def arrivals(self) -> Iterator[Step]:
         """After each poll: the step that scores it, unless its records must wait."""
@@ -137,15 +137,17 @@ class Scheduler:
         )
 
     @property
-    def _keeps_to_refits(self) -> bool:
+    def _is_old_backlog(self) -> bool:
         end_us = (self._buffer.closed + 1) * self._buffer.window_us
-        is_old = not self.is_live and self._context.now_us() - end_us > OLD_US
-        return is_old and self._context.refits.are_on(self._engine)
+        return not self.is_live and self._context.now_us() - end_us > OLD_US
 
     @property
     def _most_pushed(self) -> int:
-        """Windows in one step. A refit may fall due after any of them."""
-        return 1 if self._keeps_to_refits else MAX_WINDOWS_PER_TRIGGER
+        """The windows in one step, which must not run past a refit that it would wait for."""
+        if not self._is_old_backlog:
+            return MAX_WINDOWS_PER_TRIGGER
+        sizes = self._buffer.sizes[:MAX_WINDOWS_PER_TRIGGER]
+        return self._context.refits.windows_until_due(self._engine, sizes)
 
     def _begin_backlog(self) -> None:
         self.is_live, self._backlog_us, self._read_us = False, self._context.now_us(), None

@@ -92,8 +92,13 @@ class WindowBuffer:
         return sorted(self._open)
 
     @property
+    def sizes(self) -> list[int]:
+        """The number of records in each of them."""
+        return [self._open[index] for index in self.open]
+
+    @property
     def complete(self) -> list[int]:
-        """Those of them that the watermark has passed."""
+        """The open windows that the watermark has passed."""
         last = self.watermark_us // self.window_us - 1
         return [index for index in self.open if index <= last]
 

@@ -1,7 +1,7 @@
 """When a service that has no --model trains itself a new one."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -44,8 +44,9 @@ class Refits(RefitSource):
         else:
             engine.refitter.start()
 
-    def are_on(self, engine: Engine) -> bool:
-        return engine.refitter.is_on
+    def windows_until_due(self, engine: Engine, sizes: Sequence[int]) -> int:
+        held = sum(len(each.transactions) for each in engine.warm_up.windows)
+        return engine.refitter.windows_until_due(sizes, held)
 
     def is_due(self, engine: Engine) -> bool:
         return engine.refitter.is_due and engine.refitter.schedule.windows >= self._not_before

@@ -106,6 +106,16 @@ def test_a_refit_that_is_waited_for_takes_no_window_and_has_all_the_threads(monk
     assert stream.threads == torch.get_num_threads()
 
 
+def test_a_backlog_goes_many_windows_at_a_time_up_to_the_next_refit(monkeypatch):
+    stream = Stream(monkeypatch)
+    stream.until(30)
+    assert stream.refitter.windows_until_due([1000] * 32, held=0) == 10
+    assert stream.refitter.windows_until_due([10] * 32, held=0) == 32
+    cold = Refitter(Settings(), HOUR_US, Rollout())
+    cold.start()
+    assert cold.windows_until_due([100] * 32, held=2500) == 5
+
+
 @pytest.mark.parametrize(
     ("waits", "expected"), [(False, [40, 61, 102, 183, 344]), (True, [40, 60, 100, 180, 340])]
 )

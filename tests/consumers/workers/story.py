@@ -18,6 +18,7 @@ from eddywatch.stream.transactions import Transactions, Window
 
 # No partition is ever idle, so the last day sent is always waiting, and all before it are scored.
 _SCORING = {"window": "1d", "alert_rate": 0.05, "device": "cpu", "idle_timeout": "1h"}
+_SCORING |= {"refit_every": "0s"}  # an unbroken engine could not tell when one took over
 _FROM_FUTURE = {"src": "A", "dst": "B", "amount": 5, "ts": "2150-01-01T00:00:00Z"}
 
 
