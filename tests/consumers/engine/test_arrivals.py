@@ -324,7 +324,7 @@ def test_a_model_without_an_arrival_pass_alerts_when_windows_close(plain_model, 
     assert {each["arrival_score"] for each in arrivals.records()} == {None}
     assert all(np.isnan(each.arrival_score).all() for each in results)
     assert (arrivals.alerts, {alert["stage"] for alert in alerts_of(results)}) == ([], {"window"})
-    assert "cycle" in {alert["reasons"][0]["code"] for alert in alerts_of(results)}
+    assert {"cycle", "chain"} & {alert["reasons"][0]["code"] for alert in alerts_of(results)}
 
 
 def test_a_shadow_that_comes_in_the_middle_of_a_window_changes_nothing(

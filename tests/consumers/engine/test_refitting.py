@@ -83,7 +83,8 @@ def test_a_cold_start_trains_on_its_first_transactions_however_long_the_window(d
     twice = Transactions.concat([paid, Transactions(paid.table[:50])])
     (result,) = whole.push(Window(index, twice))
     assert result.trained_on == ENOUGH
-    assert whole.model.was_trained_on(arrived := result.arrivals.transactions)[:ENOUGH].all()
+    arrived = result.arrivals.transactions
+    assert whole.model.was_trained_on(arrived)[:ENOUGH].all()
 
     early, first = engine_for(**month), Transactions(arrived.table[: ENOUGH + 7])
     assert not early.warm_up.is_enough_with(Transactions(first.table[: ENOUGH - 1]))
@@ -119,16 +120,17 @@ def test_only_a_refit_of_the_model_in_force_skips_the_trial(days, plain_model):
         assert engine.model == (new if new.refit_of == old.id else old)
 
 
-def test_a_refit_knows_what_is_usual_for_each_account(village, plain_model):
-    """Here it has the same weights, so it should score as if nothing had changed."""
-    old = plain_model
-    engine, windows = engine_for(old), village[0][:9]
-    expected = run(engine_for(old), windows)[-1]
-    run(engine, windows[:-1])
-    engine.set_models(DesiredModels(old.as_refit_of(old.id)))
-    (got,) = engine.push(windows[-1])
-    assert np.abs(got.detectors["dominant"] - expected.detectors["dominant"]).mean() < 0.05
-    np.testing.assert_array_equal(got.detectors["association"], expected.detectors["association"])
+def test_a_refit_inherits_what_is_known_of_each_account(village, plain_model):
+    def known():
+        (scorer,) = engine.state()["runner"]["scorers"].values()
+        state = scorer["ensemble"]
+        return pack({"usual": state["baselines"]["own"]} | state["replicated"]["association"])
+
+    engine, refit = engine_for(plain_model), plain_model.as_refit_of(plain_model.id)
+    run(engine, village[0][:5])
+    before = known()
+    engine.set_models(DesiredModels(refit))
+    assert (engine.model, known()) == (refit, before)
 
 
 def test_a_refit_with_fixed_weights_has_a_trial_which_no_other_cuts_short(village):

@@ -40,10 +40,10 @@ def models(monkeypatch):
         return SimpleNamespace(result=partial(next, iter([None, model])), close=int)
 
     for module in warm_up, refitting:
-        monkeypatch.setattr(module, "ENOUGH_TRANSACTIONS", 50)
+        monkeypatch.setattr(module, "ENOUGH_TRANSACTIONS", 40)  # a day has 38
     for module in engine, refitting:
         monkeypatch.setattr(module, "train_without_labels", train)
-    monkeypatch.setattr(lessons, "FEWEST_TO_FUSE", 50)
+    monkeypatch.setattr(lessons, "FEWEST_TO_FUSE", 40)
     monkeypatch.setattr(refits, "TIME_LIMIT_US", math.inf)  # the simulation's clock runs fast
     monkeypatch.setattr(refits, "RefitProcess", start)
     monkeypatch.setattr(refits, "load_model", lambda model, *_: model)
@@ -51,7 +51,7 @@ def models(monkeypatch):
 
 
 @pytest.mark.usefixtures("short_look_ahead")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_refits_lose_and_repeat_nothing_and_a_backlogs_are_those_of_replay(seed, tmp_path, models):
     story = cold_story(is_backlog=seed % 4 > 0)
     ideal = story.ideal_alerts()

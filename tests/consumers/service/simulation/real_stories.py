@@ -43,8 +43,8 @@ def small_story(seed):
 
 
 def cold_story(is_backlog):
-    """The same days each time, for a service that has no model."""
-    settings = _settings(checkpoint_interval="3d", detectors="arrival,cycle", alert_rate=0.3)
+    """The same days each time, for a service that has no model. Each refit has alerts."""
+    settings = _settings(checkpoint_interval="3d", detectors="arrival,cycle", alert_threshold=0.01)
     story, random = _story(settings, None, is_backlog=is_backlog), Random("cold")
     _tell(story, _days_with_rings(random, DAYS), None, random)
     return story
