@@ -17,8 +17,8 @@ TOP_BUDGETS = 4
 use the budget up. A few large cases can hold most top scores, so less than 4 loses schemes."""
 
 ARRIVAL_ODDS = 4
-"""An arrival needs this many times the evidence, since the window pass ranks better. On development
-streams, that added ten points of precision for one scheme in sixty."""
+"""Unless it closes a ring, an arrival needs this many times the evidence, since the window pass
+ranks better. On development streams, that added ten points of precision, for 1% of schemes."""
 
 CONCLUSIVE, UNFINISHED = "cycle", ("pass_through", "chain")
 """A ring shows as the unfinished patterns while it is paid, and those leave room for its close."""
@@ -48,13 +48,15 @@ class Chooser:
     def eligible_arrivals(
         self, candidates: ArrivalCandidates, chosen: NDArray[np.bool_]
     ) -> list[int]:
-        """Those of these rows that are strong enough not to wait for their window."""
-        chosen = chosen & (candidates.strength >= self.least_strength(candidates, ARRIVAL_ODDS))
+        """Those of these rows that are within `TOP_BUDGETS`."""
         return self._among_the_top(candidates, np.flatnonzero(chosen), candidates.past)
 
     def takes_arrival(self, candidates: ArrivalCandidates, row: int, balance: float) -> bool:
         """Whether one that is eligible alerts now."""
         if whole_alerts(balance) <= self._kept_back(candidates, row):
+            return False
+        is_sure = candidates.strength[row] >= self.least_strength(candidates, ARRIVAL_ODDS)
+        if not (is_sure or candidates.strongest_pattern(row) == CONCLUSIVE):
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
         self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]
