@@ -142,7 +142,7 @@ class AlertSettings(BaseModel, frozen=True, validate_default=True):
         "thousands in one window is cut short.",
     )
     graphucb_swaps: bool = Field(
-        True,
+        False,
         description="Let GraphUCB swap up to a fifth of the alerts for near misses, going by "
         "analysts' verdicts.",
     )
@@ -173,5 +173,5 @@ class EngineSettings(ModelSettings, AlertSettings, frozen=True):
     refit_every: Duration | None = Field(
         None,
         description="Without --model, the longest time between refits; 0s for none. "
-        "Default: 7d, or longer in a thin stream.",
+        "Default: 7d, or longer in a thin stream. A young stream also refits whenever it doubles.",
     )

@@ -6,7 +6,7 @@ from eddywatch.consumers.alerts.swaps import BANDIT_SHARE
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
-from tests.streams import town
+from eddywatch.stream.transactions import Transactions
 from tests.trained import alerts_of, engine_for, run
 
 
@@ -25,27 +25,45 @@ def review(engine, windows, schemes):
             yield result
 
 
-def precision(results, schemes):
-    return np.mean([bool(schemes[alert["transaction"]["id"]]) for alert in alerts_of(results)])
+def is_swap(alert):
+    return alert["reasons"][-1]["code"] == "verdicts"
 
 
-def test_verdicts_raise_precision_through_a_small_share_of_the_alerts(plain_model):
-    windows, schemes = town(seed=12, people=300, days=120, scheme_rate=1.5)
-    alone = run(engine_for(plain_model, alert_rate=0.02), windows)
-    reviewed = list(review(engine_for(plain_model, alert_rate=0.02), windows, schemes))
-    assert precision(reviewed[40:], schemes) > precision(alone[40:], schemes) + 0.02
-    picked = [alert["reasons"][-1]["code"] == "verdicts" for alert in alerts_of(reviewed)]
-    assert 0 < np.mean(picked) <= BANDIT_SHARE
+@pytest.fixture
+def small_payments_confirmed(village, plain_model):
+    """Gives which alerts were swaps, and which an analyst confirmed who wants small payments."""
+    windows = village[0][:40]
+    paid = Transactions.concat([each.transactions for each in windows])
+    is_small = dict(zip(paid["id"], paid["amount"] < np.quantile(paid["amount"], 0.8), strict=True))
+
+    def outcome(**settings):
+        engine = engine_for(plain_model, alert_rate=0.03, **settings)
+        alerts = alerts_of(review(engine, windows, is_small))
+        assert engine.state()["policy"]["feedback"]["verdicts"] > feedback.FEWEST_VERDICTS
+        return np.array([(is_swap(each), is_small[each["transaction"]["id"]]) for each in alerts]).T
+
+    return outcome
+
+
+def test_swaps_are_a_small_share_and_follow_the_verdicts(small_payments_confirmed):
+    swapped, confirmed = small_payments_confirmed(graphucb_swaps=True)
+    assert 0 < swapped.mean() <= BANDIT_SHARE
+    assert confirmed[swapped].mean() > confirmed[~swapped].mean() + 0.2
+
+
+def test_by_default_verdicts_are_learned_and_swap_nothing(small_payments_confirmed):
+    swapped, _ = small_payments_confirmed()
+    assert not swapped.any()
 
 
 def test_what_was_learned_survives_a_restart(village, plain_model):
-    (windows, schemes), settings = village, {"alert_rate": 0.03}
+    (windows, schemes), settings = village, {"alert_rate": 0.03, "graphucb_swaps": True}
     engine, restored = engine_for(plain_model, **settings), engine_for(plain_model, **settings)
     list(review(engine, windows[:25], schemes))
     restored.restore(unpack(pack(engine.state())), plain_model)
     expected, got = (alerts_of(review(each, windows[25:], schemes)) for each in (engine, restored))
     assert got == expected
-    assert any(alert["reasons"][-1]["code"] == "verdicts" for alert in got)
+    assert any(map(is_swap, got))
 
 
 @pytest.mark.parametrize("words", [[True], [True, False], [False, True]])
