@@ -55,8 +55,7 @@ class Trees:
         import lightgbm
 
         with openmp_threads() as threads:
-            parameters = _PARAMETERS | settings | {"seed": seed, "num_threads": threads}
-            parameters |= {"monotone_constraints": [*map(int, rising)]} if any(rising) else {}
+            parameters = _parameters(seed, threads, rising) | settings
             if isinstance(until, int):
                 return cls(lightgbm.train(parameters, _dataset(examples), until).model_to_string())
             booster = lightgbm.train(
@@ -69,12 +68,19 @@ class Trees:
             return cls(booster.model_to_string())
 
     @classmethod
-    def boosted(cls, examples: LabelledRows, start: Tensor, seed: int, **settings: Any) -> Self:
-        """With these of LightGBM's settings, to correct these log-odds."""
+    def boosted(
+        cls,
+        examples: LabelledRows,
+        start: Tensor,
+        seed: int,
+        rising: Sequence[bool],
+        **settings: Any,
+    ) -> Self:
+        """To correct these log-odds. The rest is as in `fit`."""
         import lightgbm
 
         with openmp_threads() as threads:
-            parameters = _PARAMETERS | settings | {"seed": seed, "num_threads": threads}
+            parameters = _parameters(seed, threads, rising) | settings
             dataset = _dataset(examples).set_init_score(start.numpy())
             return cls(lightgbm.train(parameters, dataset).model_to_string())
 
@@ -94,6 +100,11 @@ class Trees:
         with openmp_threads() as threads:
             predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
         return torch.as_tensor(predicted).to(rows)
+
+
+def _parameters(seed: int, threads: int, rising: Sequence[bool]) -> dict[str, Any]:
+    constraints = {"monotone_constraints": [*map(int, rising)]} if any(rising) else {}
+    return _PARAMETERS | constraints | {"seed": seed, "num_threads": threads}
 
 
 def _dataset(examples: LabelledRows) -> "Dataset":

@@ -1,5 +1,6 @@
 """Boosted trees in two stages, of which most transactions need only the first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -33,10 +34,11 @@ class Cascade:
     second: Trees
 
     @classmethod
-    def fit(cls, examples: LabelledRows, seed: int) -> Self:
+    def fit(cls, examples: LabelledRows, seed: int, rising: Sequence[bool]) -> Self:
+        """`rising` is as in `Trees.fit`."""
         examples = examples.with_fraud_share(_FRAUD_SHARE)
         prior = torch.full_like(examples.weights, _FRAUD_SHARE).logit()
-        first = Trees.boosted(examples, prior, seed, **_FIRST)
+        first = Trees.boosted(examples, prior, seed, rising, **_FIRST)
         odds = first(examples.rows)
         is_real = examples.labels == 0
         cutoff, suspect_from = (
@@ -45,7 +47,7 @@ class Cascade:
         )
         passed, is_suspect = odds >= cutoff, is_real & (odds > suspect_from)
         examples = replace(examples, weights=examples.weights * _SUSPECT_WEIGHT**is_suspect)
-        second = Trees.boosted(examples[passed], (prior + odds)[passed], seed, **_SECOND)
+        second = Trees.boosted(examples[passed], (prior + odds)[passed], seed, rising, **_SECOND)
         return cls(first, cutoff, second)
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ class ArrivalExamples:
     """
 
     patterns: list[str]
-    """The names of the columns after the `ARRIVAL_FEATURES`."""
+    """The names of the columns after the `ARRIVAL_FEATURES`, but for the last."""
 
     labelled: bool
     seed: int
@@ -51,5 +51,9 @@ class ArrivalExamples:
 def tabulate(
     batch: Batch, patterns: Evidence, features: tuple[str, ...] = ARRIVAL_FEATURES
 ) -> NDArray[np.float32]:
-    """A row for each transaction: these features, and then each pattern's evidence."""
-    return np.column_stack([as_rows(batch.features, features), *patterns.values()])
+    """A row for each transaction: these features, each pattern's evidence, and the strongest's.
+
+    Through the last, what is learned of common patterns holds for rare ones too.
+    """
+    strongest = reduce(np.maximum, patterns.values(), np.zeros(len(batch), np.float32))
+    return np.column_stack([as_rows(batch.features, features), *patterns.values(), strongest])

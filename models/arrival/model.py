@@ -40,7 +40,8 @@ class ArrivalModel(ArrivalDetector):
         self._features, self._patterns = ARRIVAL_FEATURES, examples.patterns
         self.reads_patterns = bool(self._patterns)
         if self.name == scheme_finder(examples.labelled):
-            self._model = Cascade.fit(examples.planted, examples.seed)
+            is_evidence = [name.startswith("pattern.") for name in self._columns]
+            self._model = Cascade.fit(examples.planted, examples.seed, is_evidence)
         else:
             assert examples.validation
             self._model = self._boosted(examples.teaching, examples.validation, examples.seed)
@@ -69,12 +70,15 @@ class ArrivalModel(ArrivalDetector):
 
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
         """By Shapley value."""
-        names = [*self._features, *(f"pattern.{name}" for name in self._patterns)]
-        features = tuple(name.partition(".")[::2] for name in names)
+        features = tuple(name.partition(".")[::2] for name in self._columns)
         return Attribution(features, self._model.contributions(self._rows(batch, patterns)))
 
+    @property
+    def _columns(self) -> list[str]:
+        return [*self._features, *(f"pattern.{name}" for name in (*self._patterns, "strongest"))]
+
     def _boosted(self, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Trees:
-        rising = [name in KNOWN_FRAUD for name in (*self._features, *self._patterns)]
+        rising = [name in KNOWN_FRAUD for name in self._columns]
         return Trees.fit(examples, until, seed, rising, feature_fraction=_FEATURE_FRACTION)
 
     def _rows(self, batch: Batch, patterns: Evidence) -> torch.Tensor:

@@ -49,6 +49,13 @@ def cover_traffic(scene: Scene, legs: list[Leg]) -> list[Leg]:
     ]
 
 
+def trial_run(scene: Scene, legs: list[Leg]) -> list[Leg]:
+    """It is first run days earlier with less money, so that no hop is between strangers."""
+    share, lead = scene.between(0.03, 1), legs[-1].at + scene.between(DAY, 10 * DAY)
+    return [leg._replace(amount=leg.amount * share, at=leg.at - lead) for leg in legs] + legs
+
+
 EVASIONS: dict[str, Callable[[Scene, list[Leg]], list[Leg]]] = {
-    each.__name__: each for each in (dust, split_hops, delays, loose_amounts, cover_traffic)
+    each.__name__: each
+    for each in (dust, split_hops, delays, loose_amounts, cover_traffic, trial_run)
 }

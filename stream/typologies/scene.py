@@ -114,8 +114,8 @@ class Scene:
         return (after + length * np.sort(self.rng.random(count))).tolist()
 
     def length(self) -> float:
-        """How long a stage of laundering takes: from half an hour to ten days."""
-        return self.between(HOUR / 2, 10 * DAY) if self.chance(0.5) else self.rng.uniform(0.5, 10)
+        """How long a stage of laundering takes: from a minute to ten days."""
+        return self.between(MINUTE, 10 * DAY) if self.chance(0.5) else self.rng.uniform(0.5, 10)
 
     def along(self, path: Sequence[int], moments: Sequence[float]) -> list[Leg]:
         """One sum that goes from each of these accounts to the next."""
