@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from benchmarks import amlsim_data, bitcoin_data
-from benchmarks.laundering import town
 from benchmarks.tables import header, parser, row, spread
+from benchmarks.towns import town
 from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.times import DAY_US

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import torch
 
-from benchmarks.laundering import BUDGET
 from benchmarks.tables import header, parser, row, spread
+from benchmarks.unlabelled import BUDGET
 from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.evaluation.drill import Drill
 from eddywatch.consumers.settings import EngineSettings

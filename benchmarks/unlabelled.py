@@ -3,6 +3,7 @@
 Average precision is over the last 60% of the transactions, and alerts are counted over all.
 
 python -m benchmarks.unlabelled DATA_FOLDER [--sets sarafu tide] [--windows 1d 1h] [--no-refits]
+    [--detectors arrival,patterns]
 """
 
 import time
@@ -15,23 +16,25 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from benchmarks import amlsim_data
-from benchmarks.laundering import BUDGET, town
 from benchmarks.tables import header, parser, row, spread
+from benchmarks.towns import town
 from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine.setup import recipe_of
+from eddywatch.consumers.evaluation.baselines import degree_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.times import DAY_US, parse_duration
 from eddywatch.stream.transactions import Transactions, Window
 
-SETS = ["sarafu", "tide", *amlsim_data.SETS, "simulator"]
-UNMEASURED_SHARE = 0.4
+SETS = ["sarafu", "tide", *amlsim_data.SETS, "simulator", "simulator-clean"]
+BUDGET, UNMEASURED_SHARE = 0.005, 0.4
 
 
 def history(folder: Path, name: str, seed: int) -> tuple[Transactions, dict[str, str]]:
     """Its labelled transactions in time order, and each one's scheme by its id, if it has names."""
     schemes = {}
-    if name == "simulator":
-        days, schemes = town(seed)
+    if name.startswith("simulator"):
+        days, schemes = town(seed, scheme_rate=0) if name.endswith("clean") else town(seed)
     elif name in amlsim_data.SETS:
         days = amlsim_data.load_set(folder, name)
     else:
@@ -51,10 +54,10 @@ def figures(
 ) -> dict[str, float]:
     indexes, starts = np.unique(transactions["ts_us"] // window_us, return_index=True)
     rows, blind = np.split(np.arange(len(transactions)), starts[1:]), transactions.without_labels()
-    windows = map(Window, indexes.tolist(), map(blind.take, rows))
-    started_s = time.perf_counter()
+    windows = [*map(Window, indexes.tolist(), map(blind.take, rows))]
+    started_s = time.process_time()
     results = [*Engine(settings, window_us, None).push_each(windows)]
-    took_s = time.perf_counter() - started_s
+    took_s = time.process_time() - started_s
 
     ids = np.concatenate([result.transactions["id"] for result in results])
     fraud = set(transactions["id"][transactions["label"] == 1])
@@ -65,17 +68,22 @@ def figures(
         for each in results
     ]
     scores = {name: np.concatenate([each[name] for each in columns]) for name in columns[0]}
+    snapshots = recipe_of(settings, window_us).snapshots(windows, labelled=False)
+    degree = np.concatenate([*map(degree_of, snapshots)])
+    scores |= {"of the highest degree": degree, "of the lowest degree": -degree}
     alerted = [alert["transaction"]["id"] for result in results for alert in result.alerts]
-    found = {"Chance": labels[start:].mean()}
+    found = {"Budget used": len(alerted) / (BUDGET * len(ids))}
+    if not fraud:
+        return found
+    found["Chance"] = labels[start:].mean()
     for name, each in scores.items():
         found[f"Average precision {name}"] = average_precision_score(labels[start:], each[start:])
-    found["Budget used"] = len(alerted) / (BUDGET * len(ids))
     found["Alerts on fraud"] = np.mean([id in fraud for id in alerted]) if alerted else np.nan
     if schemes:
         top = ids[np.argsort(-scores["at the window's close"])[: len(alerted)]]
         named = {"Schemes": ids, "… with an alert": alerted, "… among as many top scores": top}
         found |= {name: len({*map(schemes.get, each)} - {""}) for name, each in named.items()}
-    return found | {"Seconds, on one thread": took_s}
+    return found | {"Processor seconds": took_s}
 
 
 def main() -> None:
@@ -83,9 +91,10 @@ def main() -> None:
     options.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     options.add_argument("--windows", nargs="+", default=["1d"])
     options.add_argument("--no-refits", action="store_true", help="keep the cold start's model")
+    options.add_argument("--detectors", default="default")
     args = options.parse_args()
     torch.set_num_threads(1)
-    chosen = {"alert_rate": BUDGET, "device": args.device}
+    chosen = {"alert_rate": BUDGET, "device": args.device, "detectors": args.detectors}
     chosen |= {"refit_every": "0s"} if args.no_refits else {}
     for name in args.sets:
         table = defaultdict(lambda: defaultdict(list))

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.laundering import FIRST_SEED, town
 from benchmarks.tables import header, parser, row, spread
+from benchmarks.towns import FIRST_SEED, town
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import EngineSettings

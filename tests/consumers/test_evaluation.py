@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.laundering import BUDGET, beside_degree
+from benchmarks import unlabelled
 from eddywatch.consumers import evaluation
 from eddywatch.consumers.evaluation import Backtest
 from eddywatch.consumers.settings import EngineSettings
@@ -135,8 +135,11 @@ def test_unlabelled_rows_use_up_the_budget(backtest):
 
 
 def test_the_benchmark_without_labels_sets_both_signs_of_degree_beside_the_run():
-    settings = EngineSettings(device="cpu", detectors="patterns", alert_rate=BUDGET)
-    figures = beside_degree(history(), settings)
-    aucs = {name: each["ROC AUC"] for name, each in figures.items()}
-    assert (aucs["Highest degree"], aucs["Lowest degree"]) == (0, 1)
-    assert figures["eddywatch"]["Budget used"] == 0
+    settings = EngineSettings(device="cpu", detectors="patterns")
+    transactions = Transactions.concat([each.transactions for each in history()])
+    figures = unlabelled.figures(transactions, {}, DAY_US, settings)
+    assert figures["Average precision of the lowest degree"] == 1
+    assert figures["Average precision of the highest degree"] == pytest.approx(
+        figures["Chance"], 0.5
+    )
+    assert figures["Budget used"] == 0
