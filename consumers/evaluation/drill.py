@@ -216,6 +216,7 @@ class Drill:
         engine.allow(allowed or AllowList())
         for each in self._track(self._earlier(), "Scoring the earlier part", self._earlier_windows):
             engine.push(each)
+        engine.push(Window(each.index, Transactions.concat([])))  # the last one's savings lapse
         return pack(engine.state())
 
     def _windows_with(self, planted: Planted) -> Iterator[Window]:

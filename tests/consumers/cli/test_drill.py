@@ -101,7 +101,7 @@ def test_a_round_spends_what_it_earns_and_nothing_saved_before(village, quick, b
 
     result = drill_of(village[0][:40], quick, **budget).run({"many": many}, schemes_each=2)
     assert 10 <= result.budget <= 12
-    assert result.budget / 2 < result.planted_alerts + result.other_alerts < result.budget + 2
+    assert result.budget / 2 < result.planted_alerts + result.other_alerts <= result.budget
 
 
 def test_a_threshold_takes_the_place_of_the_budget(village, quick):
