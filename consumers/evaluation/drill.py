@@ -87,7 +87,7 @@ class DrillResult:
 
     rounds: int
     budget: int | None
-    """The alerts that a round earns, rounded up. None if a threshold has taken the budget's place."""
+    """The alerts that a round earns, rounded up. None under --alert-threshold."""
 
     planted_alerts: float
     other_alerts: float
