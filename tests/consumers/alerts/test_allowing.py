@@ -19,8 +19,11 @@ def test_a_listed_account_raises_no_alerts_until_its_entry_expires(village, plai
 
     windows = village[0][:4]
     ((account, _),) = Counter(windows[0].transactions["dst"]).most_common(1)
-    before = involving(run(engine_for(plain_model, alert_threshold=0.05), windows))
-    engine = engine_for(plain_model, alert_threshold=0.05)
+    (first,) = engine_for(plain_model).push(windows[0])
+    rises = (first.transactions["dst"] == account) & (first.score > first.arrival_score)
+    threshold = first.score[rises].min()  # so that some alert in each pass
+    before = involving(run(engine_for(plain_model, alert_threshold=threshold), windows))
+    engine = engine_for(plain_model, alert_threshold=threshold)
     engine.allow(
         read(tmp_path, f'[[allow]]\naccount = "{account}"\nreason = "a shop"\nexpires = 2025-01-07')
     )

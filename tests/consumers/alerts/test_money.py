@@ -45,17 +45,16 @@ def test_a_small_ring_does_not_silence_a_large_one_on_the_same_accounts(alerts_o
 
 
 def test_far_more_money_in_an_open_case_needs_less_evidence(alerts_on, monkeypatch):
-    """The bar is raised to twice the best score of the day of the large rings."""
+    """For the large ring, the bar is raised to twice its best score."""
 
     def least_strength(self, candidates, odds=1):
-        is_second = (candidates.amounts > 9e5).any()
-        return np.log1p(2 * odds * np.expm1(candidates.strength.max()) if is_second else 100)
+        large = candidates.strength[candidates.amounts > 9e5]
+        return np.log1p(odds * (2 * np.expm1(large.max()) if len(large) else 20))
 
     monkeypatch.setattr(Chooser, "least_strength", least_strength)
-    payments = ring(15, "FDBC", 50) + ring(20, "FDBC", 1e6) + ring(20, "WXYZ", 1e6)
-    large = [each for each in alerts_on(payments, alert_rate=0.1) if amounts([each])[0] > 9e5]
-    assert large
-    assert {each["transaction"]["src"] for each in large} <= {*"FDBC"}
+    small, large = ring(15, "FDBC", 50), ring(20, "FDBC", 1e6)
+    assert not alerts_on(large, alert_rate=0.1)
+    assert max(amounts(alerts_on(small + large, alert_rate=0.1))) > 9e5
 
 
 def test_a_small_ring_does_not_silence_a_large_one_on_the_same_day(alerts_on):
