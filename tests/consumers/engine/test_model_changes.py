@@ -128,10 +128,8 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
     assert len(alerts_of(after)) == pytest.approx(len(alerts_of(expected[20:])), rel=0.35)
     assert len(alerts_of(before + after)) <= 0.004 * sum(len(w.transactions) for w in windows) + 1
     strengths = torch.tensor([[0.1, 1.0, 3.0]])
-    since_it_ran = -np.log1p(-np.concatenate([each.score for each in expected[10:]]))
-    shares = engine._policy.budget.strengths.share_above(strengths)[0]
-    expected_shares = (since_it_ran[:, None] > strengths.numpy()).mean(0)
-    np.testing.assert_allclose(shares, expected_shares, atol=0.01, rtol=0.2)
+    shares = [each._policy.budget.strengths.share_above(strengths)[0] for each in (engine, alone)]
+    np.testing.assert_allclose(*shares, atol=0.01, rtol=0.2)
 
 
 def test_cases_carry_over(village, plain, other):

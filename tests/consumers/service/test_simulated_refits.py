@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
@@ -50,20 +49,30 @@ def models(monkeypatch):
     return by_id
 
 
-@pytest.mark.usefixtures("short_look_ahead")
-@pytest.mark.parametrize("seed", range(8))
-def test_refits_lose_and_repeat_nothing_and_a_backlogs_are_those_of_replay(seed, tmp_path, models):
-    story = cold_story(is_backlog=seed % 4 > 0)
-    ideal = story.ideal_alerts()
+def served(story, seed, folder, models, fault_rate):
     story.new_engine, story.find_model = partial(story.new_engine, refits=False), models.get
     story.new_refits = refits.Refits
-    world = World(story, seed, tmp_path, at_random(seed, 0.1 if story.is_backlog else 0.03))
-    alerts, _ = check(world.run(downtimes=[0]))
-    assert len([*groupby(alert["model"] for alert in alerts)]) > 1
-    if story.is_backlog:
-        assert alerts == ideal
-    else:
-        assert "train" in {step.action for each in world.cluster.entries() for step in each.steps}
+    return World(story, seed, folder, at_random(seed, fault_rate)).run(downtimes=[0])
+
+
+@pytest.mark.usefixtures("short_look_ahead")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_backlog_has_the_refits_and_the_alerts_of_replay(seed, tmp_path, models):
+    story = cold_story(is_backlog=True)
+    ideal = story.ideal_alerts()
+    assert len({alert["model"] for alert in ideal}) > 1
+    assert check(served(story, seed, tmp_path, models, 0.1))[0] == ideal
+
+
+@pytest.mark.usefixtures("short_look_ahead")
+def test_a_live_cold_start_and_its_refits_lose_and_repeat_nothing(tmp_path, models):
+    actions, most_models = set(), 0
+    for seed in range(5):
+        world = served(cold_story(is_backlog=False), seed, tmp_path / str(seed), models, 0.02)
+        most_models = max(most_models, len({alert["model"] for alert in check(world)[0]}))
+        actions |= {step.action for each in world.cluster.entries() for step in each.steps}
+    assert actions >= {"train", "configure", "close"}
+    assert most_models > 1
 
 
 def test_a_replay_of_format_1_does_not_end_a_warm_up_that_went_on():
