@@ -28,7 +28,7 @@ from eddywatch.stream.transactions import Window
 def unbroken_commits(settings: Settings, primed: Iterable[Window] = ()) -> list[Commit]:
     """For a service on a real cluster that has had no reset, and no model but these settings'."""
     model, window_us = model_and_window(settings)
-    pipeline = Pipeline(settings, window_us, Engine(settings, window_us, None))
+    pipeline = Pipeline(settings, window_us, Engine(settings, window_us, None, refits=False))
     with closing(ReadOnlyKafkaClient(settings)) as client:
         entries = [entry for _, entry in read_entries(client.journal(0))]
         return follow(pipeline, settings, entries, client, lambda _: model, primed)

@@ -46,7 +46,7 @@ class DynGCNDetector(StreamDetector):
         field = ReceptiveField.of(inputs.snapshot, inputs.affected)
         network = self.network
         hidden, after = network.embed(field, GruState(**state) if state else network.start())
-        fraud = network.known_fraud and network.known_fraud.read(field)
+        fraud = network.fraud_in(field)
         return Detection(network.log_odds(hidden, fraud), after._asdict(), (hidden, fraud))
 
     def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch:

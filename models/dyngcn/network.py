@@ -109,11 +109,14 @@ class DynGCN(nn.Module):
     ) -> tuple[Tensor, GruState]:
         """Each transaction's log-odds, and the GRUs' state to pass in with the next window."""
         hidden, gru_state = self.embed(field, gru_state, hide_labels=hide_labels)
-        fraud = None if hide_labels else self.known_fraud and self.known_fraud.read(field)
-        return self.log_odds(hidden, fraud), gru_state
+        return self.log_odds(hidden, None if hide_labels else self.fraud_in(field)), gru_state
+
+    def fraud_in(self, field: ReceptiveField) -> Tensor | None:
+        """What `known_fraud` reads, if it has that."""
+        return None if self.known_fraud is None else self.known_fraud.read(field)
 
     def log_odds(self, hidden: Tensor, fraud: Tensor | None) -> Tensor:
-        """The last step, from what `embed` gave and what any `known_fraud` read."""
+        """The last step, from what `embed` and `fraud_in` gave."""
         if self.known_fraud is None or fraud is None:
             return self.head(hidden)
         return self.head(hidden) + self.known_fraud(hidden, fraud).sum(1)
