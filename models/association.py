@@ -50,7 +50,8 @@ class Association(StreamDetector):
         sums = sums.new_zeros(len(keys), 2).index_add_(0, places, sums)
         ends = places[: len(suspicion)].view(2, snapshot.arrived)[:, snapshot.window_rows]
         total, count = sums[ends].sum(0).T
-        mean = (total - 2 * own) / count
+        twice = 2 * (ends[0] == ends[1])  # a payment to oneself is at both ends of both
+        mean = (total - (2 + twice) * own) / (count - twice)
         return Detection((SCHEME_RATE + (1 - 2 * SCHEME_RATE) * mean).logit(), _notable(keys, sums))
 
     def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:

@@ -206,13 +206,14 @@ class Model:
                 f"--detectors names none of the model's: {', '.join(self.detectors)}."
             )
         signals = tuple(each.signal for each in kept)
-        fusion, has_patterns = fusion.only(signals), any(each.kind == "evidence" for each in kept)
+        arrival, on_arrival = self.arrival_scorer(), ArrivalEnsemble(kept).signals
+        of_arrivals = arrival.fusion.only(on_arrival) if arrival and on_arrival else None
+        fusion = fusion.only(signals, of_arrivals.widened(signals)[1] if of_arrivals else None)
+        has_patterns = any(each.kind == "evidence" for each in kept)
         if fusion.logistic and not any(fusion.logistic.weights) and not has_patterns:
             raise EddywatchError(
                 "The model's score rests on detectors that --detectors leaves out."
             )
-        arrival, on_arrival = self.arrival_scorer(), ArrivalEnsemble(kept).signals
-        of_arrivals = arrival.fusion.only(on_arrival) if arrival and on_arrival else None
         parts = Ensemble(kept, ensemble.scaler), fusion, drift.only(signals), of_arrivals
         return self.of(*parts, self.window_us, self.label_delay_us, self.memory, self._fingerprint)
 

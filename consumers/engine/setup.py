@@ -87,7 +87,8 @@ def check_fits(model: Model, settings: EngineSettings, window_us: int | None, na
 def memory_of(settings: EngineSettings, model: Model | None) -> GraphMemory:
     """The model's. Without a model that records one, the settings'."""
     given = GraphMemory(settings.account_memory, settings.pair_memory, settings.horizon)
-    return (model.memory or replace(given, days=MEMORY_DAYS_1)) if model else given
+    of_format_1 = replace(given, days=MEMORY_DAYS_1, fraud_keeps_pairs=True)
+    return (model.memory or of_format_1) if model else given
 
 
 def with_memory_of(settings: AnySettings, model: Model | None) -> AnySettings:

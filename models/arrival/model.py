@@ -1,8 +1,11 @@
 """The arrival model."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from eddywatch.models.arrival.cascade import Cascade
 from eddywatch.models.arrival.detector import ArrivalDetector, Evidence
@@ -14,6 +17,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import ARRIVAL_FEATURES, KNOWN_FRAUD
+from eddywatch.stream.tensors import which
 
 _FEATURE_FRACTION = 0.6  # for each tree. With less, too many would lack the amount.
 
@@ -34,7 +38,7 @@ class ArrivalModel(ArrivalDetector):
     _patterns: list[str]
 
     def score(self, batch: Batch, patterns: Evidence) -> NDArray[np.float32]:
-        return self._model(self._rows(batch, patterns)).numpy()
+        return self._at_worst(self._rows(batch, patterns))[1].numpy()
 
     def fit(self, examples: ArrivalExamples) -> None:
         self._features, self._patterns = ARRIVAL_FEATURES, examples.patterns
@@ -71,17 +75,43 @@ class ArrivalModel(ArrivalDetector):
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
         """By Shapley value."""
         features = tuple(name.partition(".")[::2] for name in self._columns)
-        return Attribution(features, self._model.contributions(self._rows(batch, patterns)))
+        rows, _ = self._at_worst(self._rows(batch, patterns))
+        return Attribution(features, self._model.contributions(rows))
 
     @property
     def _columns(self) -> list[str]:
         return [*self._features, *(f"pattern.{name}" for name in (*self._patterns, "strongest"))]
 
     def _boosted(self, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Trees:
-        rising = [name in KNOWN_FRAUD for name in self._columns]
-        return Trees.fit(examples, until, seed, rising, feature_fraction=_FEATURE_FRACTION)
+        return Trees.fit(examples, until, seed, feature_fraction=_FEATURE_FRACTION)
 
-    def _rows(self, batch: Batch, patterns: Evidence) -> torch.Tensor:
+    def _at_worst(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row as it scores highest, with either account's known fraud or without, and that
+        score. From mules that were used once, trees learn that known fraud makes an account safe.
+        """
+        scores, worst = self._model(rows), rows.clone() if self._to_hide else rows
+        for columns in self._to_hide:
+            places = which(rows[:, columns].any(1))
+            hidden = rows[places].index_fill_(1, columns, 0)
+            is_higher = (others := self._model(hidden)) > scores[places]
+            scores[places[is_higher]], worst[places[is_higher]] = (
+                others[is_higher],
+                hidden[is_higher],
+            )
+        return worst, scores
+
+    @cached_property
+    def _to_hide(self) -> list[Tensor]:
+        """The columns of the sender's known fraud, of the receiver's, and of both."""
+        if isinstance(self._model, Cascade):  # which has seen none
+            return []
+        known = {at: name for at, name in enumerate(self._features) if name in KNOWN_FRAUD}
+        return [
+            torch.tensor([at for at, name in known.items() if not name.startswith(shown)])
+            for shown in (("receiver",), ("sender",), ())
+        ]
+
+    def _rows(self, batch: Batch, patterns: Evidence) -> Tensor:
         evidence = {name: patterns[name] for name in self._patterns}
         return torch.from_numpy(tabulate(batch, evidence, self._features))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.ecdf import StreamingECDF
-from eddywatch.models.registry import PATTERNS
+from eddywatch.models.registry import PATTERNS, is_built_in
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 
@@ -29,8 +29,10 @@ _UNLABELLED_SHARE = 0.1
 """With labels, fraud that they miss is taken to be this much rarer. So a scheme alerts at a
 likelihood ratio of 100, which is about what it needs without labels at the default budget."""
 
+_KEPT = 0.75  # of its weight, for a regression to hold without the other signals
+
 # These three were set by hand on the simulator's traffic. They serve only where no planted scheme
-# taught the fusion.
+# taught the fusion, and for other packages' patterns.
 _PATTERN_WEIGHT = 1.3  # a nat of a pattern's evidence, in nats of an anomaly's rarity
 _PATTERN_CREDIT = 2.7  # evidence counts in full up to its own rarity, and this many nats beyond
 _EVEN_ODDS_EVIDENCE = 14.5  # with labels, this much evidence alone makes fraud as likely as not
@@ -108,6 +110,8 @@ class ScoreFusion:
 
         strength = R - min(R, E) / 2 + E,    or with labels, softplus(l) + softplus(E - 14.5)
 
+    Another package's pattern always has that last term, or adds 100 exp(E - 14.5) to the odds.
+
     Without labels, ordinary traffic looks this odd about 1 - score of the time, or less.
 
     It never changes: `learned` gives the next one.
@@ -160,14 +164,18 @@ class ScoreFusion:
             features = features_of(self.signals, raw).double()
             are_odds = (each.name for each in self.signals if each.kind == "log_odds")
             scores |= {name: values[name].double().sigmoid() for name in are_odds}
+        if self.planted:  # which cannot speak for a pattern that the library knows nothing of
+            patterns = patterns * raw.new_tensor([[not is_built_in(name)] for name in names])
         if self.logistic:
             strength, drivers = self._with_labels(self.logistic, features, patterns)
         elif self.planted:
             log_ratio, drivers = self.planted(features, rate=0.5)
-            foreseen = log_ratio.clamp(-200, 200).exp_()
-            unforeseen = (1 / self.vote_ecdf.share_from(vote)[0] - 1) * _UNFORESEEN_WEIGHT
-            strength, share = (foreseen + unforeseen).log1p(), foreseen / (foreseen + unforeseen)
-            drivers = drivers * share + votes / (vote + 1e-9) * strength * (1 - share)
+            rarity = 1 / self.vote_ecdf.share_from(vote) - 1
+            others = rarity * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
+            others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
+            ratio = (foreseen := _bounded_exp(log_ratio)) + _total(others)[0]
+            strength = ratio.log1p()
+            drivers = (drivers * foreseen + others * strength) / ratio
         else:
             rarity = -self.vote_ecdf.share_from(vote).log()
             # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
@@ -185,25 +193,25 @@ class ScoreFusion:
         ecdfs = self.signal_ecdf.learned(of_signals), self.vote_ecdf.learned(of_vote)
         return type(self)(self.signals, *ecdfs, self.logistic, self.planted)
 
-    def completed(self, other: "ScoreFusion") -> Self:
-        """With each regression that it lacks taken from a fusion of some of its signals."""
-        logistic, planted = (
-            own or (theirs and theirs.among(other.signals, self.signals))
-            for own, theirs in ((self.logistic, other.logistic), (self.planted, other.planted))
-        )
-        return replace(self, logistic=logistic, planted=planted)
+    def widened(self, signals: tuple[Signal, ...]) -> list[Logistic | None]:
+        """Its `logistic` and `planted` over more signals, which have no weight."""
+        learned = self.logistic, self.planted
+        return [each and each.among(self.signals, signals) for each in learned]
 
-    def only(self, signals: tuple[Signal, ...]) -> Self:
+    def only(self, signals: tuple[Signal, ...], spare: Logistic | None = None) -> Self:
         """Over some of its signals. The others count as if they were always ordinary.
 
-        Without most of what planted schemes taught, it has fixed weights.
+        Without a signal that `planted` leans on, it takes the `spare`, or else has fixed weights.
         """
         rows = [self.signals.index(each) for each in signals]
-        ecdfs = StreamingECDF(self.signal_ecdf.counts[rows]), self.vote_ecdf
+        signal_ecdf, vote_ecdf = StreamingECDF(self.signal_ecdf.counts[rows]), self.vote_ecdf
         logistic, planted = (each and each.only(rows) for each in (self.logistic, self.planted))
-        if 2 * _taught_weight(signals, planted) < _taught_weight(self.signals, self.planted):
-            planted = None
-        return type(self)(signals, *ecdfs, logistic, planted)
+        if _taught_weight(signals, planted) < _KEPT * _taught_weight(self.signals, self.planted):
+            planted = spare
+        if self.planted and not planted:  # more now vote. Until it learns better, they all agree.
+            rarities = -torch.linspace(1, 1e-3, 1000, dtype=torch.float64).log()[None]
+            vote_ecdf = StreamingECDF.of(rarities * sum(_vote_weights(signals, is_taught=False)))
+        return type(self)(signals, signal_ecdf, vote_ecdf, logistic, planted)
 
     def least_strength(self, alert_share: float, times: float = 1) -> float:
         """What counts as real evidence, or so many times that.
@@ -230,14 +238,15 @@ class ScoreFusion:
     ) -> tuple[Tensor, Tensor]:
         """The strength, and each signal's part in it."""
         log_odds, drivers = logistic(features)
+        strength = _softplus(log_odds)
         if self.planted:
             rate = min(logistic.base_rate, SCHEME_RATE) * _UNLABELLED_SHARE
             of_schemes, parts = self.planted(features, rate)
-            strength = _softplus(log_odds) + (unlabelled := _softplus(of_schemes))
-            return strength, drivers + (parts - drivers) * (unlabelled / (strength + 1e-300))
-        unlabelled = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
-        strength = _softplus(log_odds) + unlabelled.amax(0)
-        return strength, drivers + patterns * unlabelled / strength
+            strength = strength + (added := _softplus(of_schemes))
+            drivers = drivers + (parts - drivers) * (added / (strength + 1e-300))
+        of_patterns = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
+        strength = strength + of_patterns.amax(0)
+        return strength, drivers + patterns * of_patterns / (strength + 1e-300)
 
     def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
@@ -272,15 +281,25 @@ def _softplus(values: Tensor) -> Tensor:
     return values.clamp(min=0) + (-values.abs()).exp_().log1p_()
 
 
+def _bounded_exp(values: Tensor) -> Tensor:
+    return values.clamp(-200, 200).exp_()
+
+
 def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:
     return torch.tensor([[each.kind == kind] for each in signals], device=raw.device)
 
 
 def _votes(signals: tuple[Signal, ...], rarity: Tensor, is_taught: bool) -> Tensor:
-    kinds = ("anomaly",) if is_taught else ("anomaly", "log_odds")
-    votes = [each.vote or each.name if each.kind in kinds else None for each in signals]
-    weights = [1 / votes.count(vote) if vote else 0.0 for vote in votes]
-    return rarity * rarity.new_tensor(weights)[:, None]
+    return rarity * rarity.new_tensor(_vote_weights(signals, is_taught))[:, None]
+
+
+def _vote_weights(signals: tuple[Signal, ...], is_taught: bool) -> list[float]:
+    def has_vote(each: Signal) -> bool:
+        is_in_regression = is_taught and each.kind == "log_odds" and is_built_in(each.name)
+        return each.kind != "evidence" and not is_in_regression
+
+    votes = [each.vote or each.name if has_vote(each) else None for each in signals]
+    return [1 / votes.count(vote) if vote else 0.0 for vote in votes]
 
 
 def _finite(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:

@@ -205,6 +205,7 @@ def _facts_of(role: int) -> list[Fact]:
         _known_fraud: [
             *over(f"fraud_{sent}", "ever", "lately", SCALES[MONTH]),
             *over("fraud_share", SCALES[MONTH]),
+            *over("fraud_recency"),
             *(f"fraud_share_{sent}_{when}" for when in ("ever", "lately")),
         ],
         _timing: ["age", "quiet", f"{sent}_ever", "age_s", f"{sent}_{SCALES[MONTH]}"],

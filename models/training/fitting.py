@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from eddywatch.models.arrival.detector import ArrivalDetector
 from eddywatch.models.arrival.ensemble import ArrivalEnsemble
 from eddywatch.models.arrival.model import ArrivalModel, scheme_finder
 from eddywatch.models.association import Association
@@ -21,7 +22,7 @@ from eddywatch.models.model import Model
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.arrival import ArrivalTraining
 from eddywatch.models.training.lessons import Course, Lessons
-from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.plan import MOST_WINDOWS, Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.run import TrainingRun, planted_labels
 from eddywatch.models.training.stacking import stack, stack_planted
@@ -77,8 +78,8 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         of_arrivals = arrival.fit() if on_arrival.detectors else None
         samples = _sample(detectors, run)
         detectors = _fit(detectors, samples, run)
-        fusion, drift = _calibrate(detectors, run, run.plan.validation_from if labelled else latest)
-        fusion = fusion.completed(of_arrivals) if of_arrivals else fusion
+        start = run.plan.validation_from if labelled else latest
+        fusion, drift = _calibrate(detectors, run, start, of_arrivals)
         ensemble = Ensemble(detectors, run.scaler)
         if plan.labelled:
             arrival.catch_up()
@@ -149,9 +150,12 @@ def _fit(
 
 
 def _calibrate(
-    detectors: Sequence[BaseDetector], run: TrainingRun, start: int
+    detectors: Sequence[BaseDetector], run: TrainingRun, start: int, of_arrivals: ScoreFusion | None
 ) -> tuple[ScoreFusion, Drift]:
-    """On the windows from `start` on. With labels those are the ones that validate."""
+    """On the windows from `start` on. With labels those are the ones that validate.
+
+    A regression that they cannot teach is taken from the arrival pass's fusion.
+    """
     plan, signals = run.plan, tuple(each.signal for each in detectors)
     limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
     past, labelled, for_drift = [], [], []
@@ -162,8 +166,9 @@ def _calibrate(
             for_drift.append(sample)
         if plan.labelled:
             labelled.append(LabelledRows.drawn(raw.T, plan.labels_of(snapshot), limit))
-    logistic = stack(signals, LabelledRows.join(labelled)) if plan.labelled else None
-    planted = _fuse_planted(detectors, run, start)
+    logistic, planted = of_arrivals.widened(signals) if of_arrivals else (None, None)
+    logistic = stack(signals, LabelledRows.join(labelled)) if plan.labelled else logistic
+    planted = _fuse_planted(detectors, run, start) or planted
     fusion = ScoreFusion.calibrated(signals, torch.cat(past, 1), logistic, planted)
     return fusion, Drift.since(signals, steady_features(run.recipe.features), for_drift)
 
@@ -171,18 +176,22 @@ def _calibrate(
 def _fuse_planted(
     detectors: Sequence[BaseDetector], run: TrainingRun, start: int
 ) -> Logistic | None:
-    """None if no detector learns from schemes, or too few fall in the windows from `start` on."""
-    if not (fused := run.lessons.fused(detectors)):
-        return None
-    parts, limit = [], ROWS_KEPT // sum(index >= start for index in run.plan.indexes)
-    for snapshots in run.planted("Fusing the scores", _VALIDATION, start - _LEAD_IN_WINDOWS):
-        for snapshot, raw, _ in _signals(snapshots, fused, run, start):
-            parts.append(LabelledRows.drawn(raw.T, planted_labels(snapshot), limit))
-    examples = LabelledRows.join(parts)
-    if examples.labels.bincount(minlength=2).min() < _FEWEST_TO_FUSE:
-        return None
-    own, signals = (tuple(each.signal for each in these) for these in (fused, detectors))
-    return stack_planted(own, examples, run.lessons.finder).among(own, signals)
+    """Where windows are so thin that too few schemes fall in those from `start` on, it goes further
+    back, and without the graph networks, which take too long for each window."""
+    signals, fused = tuple(each.signal for each in detectors), run.lessons.fused(detectors)
+    quick = [each for each in fused if isinstance(each, ArrivalDetector | Association)]
+    attempts = [(fused, start)] if fused else []
+    if any(isinstance(each, Association) for each in quick):
+        attempts.append((quick, run.plan.indexes[-MOST_WINDOWS:][0]))
+    for these, first in attempts:
+        parts, limit = [], ROWS_KEPT // sum(index >= first for index in run.plan.indexes)
+        for snapshots in run.planted("Fusing the scores", _VALIDATION, first - _LEAD_IN_WINDOWS):
+            for snapshot, raw, _ in _signals(snapshots, these, run, first):
+                parts.append(LabelledRows.drawn(raw.T, planted_labels(snapshot), limit))
+        examples, own = LabelledRows.join(parts), tuple(each.signal for each in these)
+        if examples.labels.bincount(minlength=2).min() >= _FEWEST_TO_FUSE:
+            return stack_planted(own, examples, run.lessons.finder).among(own, signals)
+    return None
 
 
 def _signals(

@@ -22,6 +22,7 @@ from eddywatch.stream.store.traffic import UNITS
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions, Window
 from eddywatch.stream.typologies.planting import Planter
+from eddywatch.stream.typologies.registry import typologies
 from eddywatch.stream.typologies.scene import Typology
 
 Item = TypeVar("Item")
@@ -60,7 +61,7 @@ class Recipe:
         left_out: The typologies that are not to be planted.
 
     Raises:
-        EddywatchError: If it names a feature that the graph does not compute.
+        EddywatchError: If it names an unknown feature or typology.
 
     Example:
         >>> recipe = Recipe(60_000_000, 0, ("dyngcn", "structuring"), reporting_threshold=3000)
@@ -86,6 +87,8 @@ class Recipe:
             raise EddywatchError(
                 f"features: expected names from ALL_FEATURES, got {', '.join(unknown)}."
             )
+        if self.left_out and (unknown := sorted({*self.left_out} - typologies().keys())):
+            raise EddywatchError(f"left_out: expected typologies, got {', '.join(unknown)}.")
 
     def new_detectors(self) -> list[BaseDetector]:
         """Its detectors, untrained."""
@@ -93,10 +96,10 @@ class Recipe:
         names = registry.expand(self.detectors)
         return [new_detector(name, self.features, options.get(name, {})) for name in names]
 
-    def planter(self, history: Transactions, typologies: Mapping[str, Typology]) -> Planter:
+    def planter(self, history: Transactions, kinds: Mapping[str, Typology]) -> Planter:
         """A source of schemes that keep pace with its horizon."""
         unit_us = self.memory.spans(self.window_us).horizon_us // UNITS
-        return Planter(history, typologies, unit_us, self.reporting_threshold)
+        return Planter(history, kinds, unit_us, self.reporting_threshold)
 
     def cuts(
         self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER

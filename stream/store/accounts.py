@@ -27,6 +27,7 @@ ACCOUNT = [
     ("latest", "i8", 2),  # by role, as are all dimensions of two: the number of its latest edge
     # Of log amounts: their count, sum and sum of squares. In float32 a busy account's would stall.
     ("moments", "f8", (2, 3)),
+    ("dealings_until_us", "i8"),  # known fraud keeps the row for longer, but not the rest of it
     ("fraud_us", "i8"),  # its known fraud stands as of the latest finding
     ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
     ("novel", "f4", (2, 2, len(HALF_LIVES_US) - DAY)),
@@ -40,6 +41,7 @@ ACCOUNT = [
 
 _MOST_HALVINGS = 60.0  # beyond this a sum is dropped, since arithmetic on tiny floats is slow
 _MOST_RATIO = 1e6
+_NO_FRAUD = 1e-3  # a finding that was withdrawn may leave a rounding error
 
 
 @compiled
@@ -58,6 +60,9 @@ def record_accounts(
         for role in range(2):
             account = claim(table, edge.ends[role], edge.ts_us, until_us)
             party = own.receiver if role else own.sender
+            if account.dealings_until_us <= edge.ts_us and account.last_us != NEVER:
+                _forget_dealings(account)
+            account.dealings_until_us = max(account.dealings_until_us, until_us)
             _age(account, party, edge.ts_us, pace)
             _recall_fraud(account, party, pace)
             _compare(account, party, role, own.amount, hour)
@@ -93,14 +98,21 @@ def record_fraud(
     for row in range(len(signs)):
         for role in range(2):
             account = claim(table, ends[role, row], now_us, until_us)
-            if account.last_us == NEVER:
-                account.born_us = account.last_us = now_us
             before_us = account.fraud_us if account.fraud.any() else since_us[row]
             account.fraud_us = max(before_us, since_us[row])
             for scale in range(len(HALF_LIVES_US) - DAY):
                 account.fraud[:, scale] *= _left(account.fraud_us - before_us, DAY + scale, pace)
                 added = signs[row] * _left(account.fraud_us - since_us[row], DAY + scale, pace)
                 account.fraud[role, scale] = max(account.fraud[role, scale] + added, 0)
+
+
+@compiled
+def _forget_dealings(account: Record) -> None:
+    """Or it would not look new again, and would score lower for its known fraud."""
+    account.last_us = NEVER
+    account.latest[:], account.novel_us[:], account.circle[:] = 0, 0, 0
+    account.moments[:], account.sums[:], account.novel[:] = 0, 0, 0
+    account.largest[:], account.hours[:] = 0, 0
 
 
 @inlined
@@ -219,6 +231,8 @@ def _compare_with_month(account: Record, party: Record, role: int, amount: float
     for scale in range(DAY, MONTH + 1):
         party.fraud_share[scale - DAY] = party.fraud[role, scale - DAY] / count
         if scale < MONTH:
+            longer = party.fraud[role, scale + 1 - DAY] + _NO_FRAUD
+            party.fraud_recency[scale - DAY] = party.fraud[role, scale - DAY] / longer
             lately = sums[VOLUME, role, scale] / sums[COUNT, role, scale]
             party.over_mean[1 + scale - DAY] = _ratio(lately, mean)
     for side in range(2):

@@ -31,6 +31,7 @@ _OF_PARTY = {
     "sums": ((3, 2, len(SCALES)), [f"{n}_{s}" for names in _SUMS for n in names for s in SCALES]),
     "fraud": ((2, 3), [f"fraud_{name}_{s}" for name in _SUMS[COUNT] for s in SCALES[DAY:]]),
     "fraud_share": ((3,), [f"fraud_share_{s}" for s in SCALES[DAY:]]),  # of its month in this role
+    "fraud_recency": ((2,), [f"fraud_recency_{s}" for s in SCALES[DAY:MONTH]]),  # over the next's
     # This amount, and its mean amounts lately, over its month's mean in this role.
     "over_mean": ((3,), [f"over_mean_{s}" for s in ("now", *SCALES[DAY:MONTH])]),
     # The count and the volume of its first contacts, dust aside, from the scale of a day on.

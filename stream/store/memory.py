@@ -40,6 +40,8 @@ class GraphMemory:
         label_wait: An account outlasts this many windows whatever else is set, so that its labels
             find it.
         days: Those of the defaults, for accounts and for pairs.
+        fraud_keeps_pairs: Whether a pair's dealings last as long as its known fraud, as a model of
+            format 1 expects.
 
     Example:
         >>> GraphMemory(pairs=200).spans(window_us=DAY_US)
@@ -51,6 +53,7 @@ class GraphMemory:
     horizon_us: int | None = None
     label_wait: int = 0
     days: tuple[int, int] = ACCOUNT_MEMORY, PAIR_MEMORY
+    fraud_keeps_pairs: bool = False
 
     def spans(self, window_us: int) -> Spans:
         horizon_us = self.horizon_us or max(DEFAULT_HORIZON_US, 10 * window_us)

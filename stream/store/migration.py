@@ -52,6 +52,7 @@ def _recall_pairs(store: GraphStore, saved: State) -> None:
         for name in "count", "log_amount", "fraud":
             rows[name] = saved[name]
         rows["last_us"] = np.where(saved["count"].any(1), saved["last_us"], NEVER)
+        rows["dealings_until_us"] = until_us
         rows["largest"] = np.where(saved["count"].any(1), np.inf, 0)  # unknown, so nothing is novel
 
 
@@ -69,7 +70,7 @@ def _recall_accounts(store: GraphStore, saved: State) -> None:
         rows["sums"][:, VOLUME, :, MONTH] = sums[:, _COUNT] * usual
         rows["novel"][..., -1] = np.stack([sums[:, _NEW], sums[:, _NEW] * usual], 1)
         rows["moments"] = sums[:, [_COUNT, _LOG_AMOUNT, _LOG_AMOUNT_SQUARED]].swapaxes(1, 2)
-        rows["fraud_us"] = summed_us
+        rows["fraud_us"], rows["dealings_until_us"] = summed_us, until_us
         rows["fraud"][..., 1:] = sums[:, [_FRAUD_LATELY, _FRAUD]].swapaxes(1, 2)
 
 

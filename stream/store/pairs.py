@@ -5,16 +5,17 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled
+from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.keys import mix
 from eddywatch.stream.store.edge import DUST, link_to, takes_part
-from eddywatch.stream.store.records import Records
+from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.table import Table, claim, touch
-from eddywatch.stream.times import DAY_US, SECOND_US
+from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 
 PAIR = [
     # Each is by direction: from the lower key to the higher, and back.
     ("latest", "i8", 2),  # the number of the latest edge
+    ("dealings_until_us", "i8"),  # known fraud keeps the row for longer, but not the rest of it
     ("count", "f4", 2),
     ("log_amount", "f4", 2),
     ("fraud", "f4", 2),
@@ -47,6 +48,9 @@ def record_pairs(
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
         pair = claim(table, keys[row], edge.ts_us, until_us)
+        if pair.dealings_until_us <= edge.ts_us and pair.last_us != NEVER:
+            _forget_dealings(pair)
+        pair.dealings_until_us = max(pair.dealings_until_us, until_us)
         ahead = int(edge.ends[0] > edge.ends[1])
         own.pair_count, own.reverse_count = pair.count[ahead], pair.count[1 - ahead]
         own.pair_fraud, own.reverse_fraud = pair.fraud[ahead], pair.fraud[1 - ahead]
@@ -66,6 +70,14 @@ def record_pairs(
         pair.log_amount[ahead] += 0 if math.isnan(own.amount) else own.amount
 
 
+@inlined
+def _forget_dealings(pair: Record) -> None:
+    """Or its next payment would be no first contact, and score lower for the known fraud."""
+    pair.last_us, pair.largest = NEVER, 0
+    for way in range(2):
+        pair.latest[way], pair.count[way], pair.log_amount[way] = 0, 0, 0
+
+
 @compiled
 def record_pair_fraud(
     table: Table,
@@ -74,8 +86,11 @@ def record_pair_fraud(
     signs: NDArray[np.float32],
     now_us: int,
     until_us: int,
+    keeps_dealings: bool,
 ) -> None:
     """Adds findings of fraud to their pairs, or with a sign of -1 withdraws them."""
     for row in range(len(keys)):
         pair, ahead = claim(table, keys[row], now_us, until_us), int(ends[0, row] > ends[1, row])
         pair.fraud[ahead] = max(pair.fraud[ahead] + signs[row], 0)
+        if keeps_dealings:
+            pair.dealings_until_us = pair.expires_us

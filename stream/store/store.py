@@ -225,7 +225,8 @@ class GraphStore:
             changes = enter(table, labels, self.window_us, now_us, until_us + _LEDGER_US)
         ends, signs = changes.ends, changes.sign
         with self.pairs.open(len(changes)) as table:
-            record_pair_fraud(table, pair_keys(ends), ends, signs, now_us, until_us)
+            keeps = self.memory.fraud_keeps_pairs
+            record_pair_fraud(table, pair_keys(ends), ends, signs, now_us, until_us, keeps)
         with self.accounts.open(2 * len(changes)) as table:
             since_us = changes.since * self.window_us
             record_fraud(table, ends, signs, since_us, now_us, until_us, self._pace)

@@ -47,6 +47,12 @@ class Background:
         return np.sort(positive) if len(positive) else np.array([self.threshold / 100])
 
     @cached_property
+    def decimals(self) -> int:
+        """Those that nearly all its amounts keep to: 0 for yen, and up to 8, as for bitcoin."""
+        shares = (np.mean(self.amounts.round(count) == self.amounts) for count in range(8))
+        return next((count for count, share in enumerate(shares) if share > 0.99), 8)
+
+    @cached_property
     def share_without_amount(self) -> float:
         return float(np.isnan(self.amount).mean())
 

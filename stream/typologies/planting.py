@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.random import Generator
 
 from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
-from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Background
+from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Background, Ints
 from eddywatch.stream.typologies.scene import Typology
 from eddywatch.stream.typologies.scheme import Scheme
 
@@ -40,7 +40,7 @@ class Planter:
         unit_us: int,
         threshold: float,
     ) -> None:
-        history = history.take(history["ts_us"].argsort(kind="stable"))
+        history = history.take(_without_strays(history["ts_us"]))
         names = pa.chunked_array([*history.table["src"].chunks, *history.table["dst"].chunks])
         encoded = names.combine_chunks().dictionary_encode()
         ends = encoded.indices.to_numpy().astype(np.int64).reshape(2, -1)
@@ -66,6 +66,14 @@ class Planter:
     def _name(self, account: int) -> str:
         is_new = account >= FIRST_NEW_ACCOUNT
         return f"planted-{account:x}" if is_new else self._names[account].as_py()
+
+
+def _without_strays(ts_us: Ints) -> Ints:
+    """The rows in time order, less the few whose clocks put them far from all the rest."""
+    early, late = np.quantile(ts_us, [0.02, 0.98], method="nearest")
+    reach = (late - early) // 4
+    rows = np.flatnonzero((early - reach <= ts_us) & (ts_us <= late + reach))
+    return rows[ts_us[rows].argsort(kind="stable")]
 
 
 def merged(windows: Iterable[Window], planted: Transactions, window_us: int) -> Iterator[Window]:

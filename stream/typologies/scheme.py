@@ -62,7 +62,7 @@ class Scheme:
             ts_us = background.in_rhythm(ts_us)
         ts_us = background.on_the_clock(ts_us.clip(background.ts_us[0], until_us))
 
-        amount = np.maximum(amount.round(2), min(background.amounts[0], 0.01))
+        amount = np.maximum(amount.round(background.decimals), 10.0**-background.decimals)
         amount[rng.random(len(amount)) < background.share_without_amount] = np.nan
         return cls(typology, evasion, np.stack([src, dst]), amount, ts_us, is_cover)
 

@@ -29,9 +29,9 @@ def mean_suspicions(days, device):
 
 
 def test_a_payment_gains_from_the_others_of_its_accounts_and_not_from_itself(device):
-    paid = {"A>B": ORDINARY, "B>C": SURE, "C>D": SURE, "X>Y": SURE}
+    paid = {"A>B": ORDINARY, "B>C": SURE, "C>D": SURE, "X>Y": SURE, "Z>Z": SURE}
     assert mean_suspicions({0: paid}, device)[0] == pytest.approx(
-        [1 / 3, 1 / 4, 1 / 3, 0], abs=1e-5
+        [1 / 3, 1 / 4, 1 / 3, 0, 0], abs=1e-5
     )
 
 

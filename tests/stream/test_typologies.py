@@ -116,6 +116,26 @@ def test_planted_times_are_as_coarse_as_the_streams(history, tick_us):
     assert not (planted_in(coarse).transactions["ts_us"] % tick_us).any()
 
 
+def test_a_wrong_clock_draws_no_scheme_away_from_the_traffic(history):
+    ts_us = history["ts_us"].copy()
+    ts_us[0] -= 3650 * DAY_US
+    planted = drawn_from(history.with_columns(ts_us=ts_us))
+    assert planted["ts_us"].min() >= history["ts_us"].min()
+
+
+@pytest.mark.parametrize("decimals", [0, 2, 6])
+def test_planted_amounts_are_as_fine_as_the_streams(history, decimals):
+    amounts = ((history["amount"] * 100).round() / 10**decimals).round(decimals)
+    planted = drawn_from(history.with_columns(amount=amounts))["amount"]
+    assert (planted.round(decimals) == planted).all()
+    assert (planted.round(decimals - 1) != planted).mean() > 0.3
+
+
+def drawn_from(history):
+    planter = Planter(history, registry.built_in(), DAY_US, 10_000)
+    return planter.draw(np.random.default_rng(0), schemes=50).transactions
+
+
 def test_a_stream_without_amounts_gets_schemes_without(history):
     blank = history.with_columns(amount=np.full(len(history), np.nan))
     assert np.isnan(planted_in(blank).transactions["amount"]).all()

@@ -30,6 +30,7 @@ class History:
     """An account's or a pair's. Its clock runs on with its transactions, and never back."""
 
     kept_until: int
+    dealt_until: int = 0
     born_us: int | None = None
     last_us: int | None = None
     clock_us: int = 0
@@ -94,6 +95,14 @@ class Reference:
         found.kept_until = max(found.kept_until, until)
         return found
 
+    def _dealt(self, kind, key, now_us, until):
+        """Its dealings are forgotten as if it had no known fraud."""
+        found = self._history(kind, key, now_us, until)
+        if found.dealt_until * DAY_US <= now_us:
+            found = self._histories[kind, key] = History(found.kept_until, findings=found.findings)
+        found.dealt_until = max(found.dealt_until, until)
+        return found
+
     def _learn(self, index):
         due = [each for each in self._labels if each.known_us // DAY_US < index]
         self._labels = [each for each in self._labels if each.known_us // DAY_US >= index]
@@ -109,8 +118,6 @@ class Reference:
             pair.findings.append((row.src > row.dst, sign, 0))
             for role, name in enumerate(payment[1:]):
                 account = self._history("account", name, *times)
-                if account.last_us is None:
-                    account.born_us = account.last_us = times[0]
                 account.findings.append((role, sign, since_us))
 
     def _arrive(self, row):
@@ -123,7 +130,7 @@ class Reference:
         self._seen.add(row[:3])
         number, when = len(self.edges) + 1, datetime.fromtimestamp(row.ts_us // SECOND_US, UTC)
         pair, sender, receiver = (
-            self._history(kind, key, row.ts_us, index + self._days[kind] + 1)
+            self._dealt(kind, key, row.ts_us, index + self._days[kind] + 1)
             for kind, key in [("pair", frozenset(row[1:3])), *(("account", n) for n in row[1:3])]
         )
         dealing = Dealing(row, number, row.src > row.dst, *_strangeness(row, pair), 0)
@@ -228,6 +235,9 @@ def _against_month(sums, dealing):
     values = {f"over_mean_{when}": ratio(mean, means["30d"]) for when, mean in means.items()}
     for scale in "1d", "7d", "30d":
         values[f"fraud_share_{scale}"] = sums[f"fraud_{sent}_{scale}"] / sums[f"{sent}_30d"]
+    for scale, longer in ("1d", "7d"), ("7d", "30d"):
+        lately, earlier = (sums[f"fraud_{sent}_{each}"] for each in (scale, longer))
+        values[f"fraud_recency_{scale}"] = lately / (earlier + 1e-3)
     for sent, _, paid in ROLES:
         values[f"novel_share_{sent}"] = _share(sums[f"novel_{sent}_30d"], sums[f"{sent}_30d"])
         values[f"share_of_day_{paid}"] = ratio(amount, sums[f"{paid}_1d"])

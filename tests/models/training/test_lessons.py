@@ -1,0 +1,86 @@
+"""What planted schemes teach, in the cases where they could teach too little."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from eddywatch.models.base_detector import Signal
+from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
+from eddywatch.models.training.fitting import train
+from eddywatch.models.training.plan import Plan
+from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.labels import Labels
+from eddywatch.stream.times import DAY_US, MINUTE_US
+from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.typologies.registry import typologies
+from eddywatch.stream.typologies.scheme import Scheme
+from tests.streams import CPU, day
+from tests.trained import engine_for, run
+
+
+def trained(windows, window_us, *detectors, **more):
+    recipe = Recipe(window_us, 0, detectors, **more)
+    return train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=False))
+
+
+def weights_of(model):
+    return dict(zip(model.detectors, model.on(CPU)[1].planted.weights, strict=True))
+
+
+def test_association_has_a_say_in_windows_that_hold_few_transactions(village):
+    paid, window_us = Transactions.concat([w.transactions for w in village[0][:20]]), 20 * MINUTE_US
+    indexes = paid["ts_us"] // window_us
+    windows = [Window(int(each), paid.take(indexes == each)) for each in np.unique(indexes)]
+    assert weights_of(trained(windows, window_us, "arrival", "association"))["association"] > 0.1
+
+
+def test_a_typology_can_be_left_out(village, monkeypatch):
+    planted, draw = set(), Scheme.drawn
+
+    def noted(*given):
+        planted.add((scheme := draw(*given)).typology)
+        return scheme
+
+    monkeypatch.setattr(Scheme, "drawn", noted)
+    trained(village[0][:10], DAY_US, "arrival", left_out=("cycle",))
+    assert planted == typologies().keys() - {"cycle"}
+    with pytest.raises(EddywatchError, match="expected typologies, got circle"):
+        Recipe(DAY_US, 0, ("arrival",), left_out=("circle",))
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_another_packages_pattern_alerts_though_no_planted_scheme_showed_it(labelled):
+    signals = Signal("arrival", "log_odds"), Signal("cycle", "evidence"), Signal("own", "evidence")
+    learned = Logistic([0, 0, 0], [1, 1e-3, 1e-3], -5, 0.01)
+    planted = replace(learned, base_rate=0.5)
+    fusion = ScoreFusion.calibrated(
+        signals, torch.zeros(3, 9999), learned if labelled else None, planted
+    )
+    raw = dict(
+        zip(("arrival", "cycle", "own"), torch.tensor([[0.0, 0], [30, 0], [0, 12]]), strict=True)
+    )
+    assert (fusion(raw).strength >= fusion.least_strength(0.001)).tolist() == [False, True]
+
+
+def test_without_association_the_window_pass_keeps_what_taught_the_arrival_pass(plain_model):
+    fewer = plain_model.only({*plain_model.detectors} - {"association"})
+    assert weights_of(fewer)["arrival"] == fewer.arrival_scorer().fusion.planted.weights[0]
+
+
+def test_without_any_of_those_rare_scores_stay_rare(plain_model, village):
+    results = run(engine_for(plain_model.only(["dyngcn", "fdgars", "csgnn"])), village[0])
+    assert (np.concatenate([each.score for each in results]) > 0.999).mean() < 0.003
+
+
+def test_known_fraud_does_not_make_a_pair_that_was_long_silent_look_familiar(plain_model):
+    scores = []
+    for is_known in False, True:
+        engine = engine_for(plain_model.only(["arrival", "patterns"]))
+        engine.push(first := day(0, "victim>mule 5000"))
+        paid = first.transactions.with_columns(label=np.array([is_known], np.int8))
+        engine.learn(Labels.of_history(replace(first, transactions=paid), DAY_US, 0))
+        scores.append(engine.push(day(150, "victim>mule 5000"))[0].score)
+    assert scores[0] == scores[1]
