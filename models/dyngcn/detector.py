@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 # Training's memory and time follow the nodes in the receptive fields, so those are budgeted.
 _NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
 _NODES_COMPUTED = {False: 1_500_000, True: 5_000_000}  # over all epochs
-# Planted schemes are many and differ in each pass, so a small network can take long steps.
-_WIDTH, _HASTE = {False: 32, True: 64}, {False: 3, True: 1}
+_WIDTH = {False: 32, True: 64}  # on planted schemes, the narrow one learns more in less time
 _WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
 _FEWEST_EPOCHS = 4
 
@@ -61,12 +60,9 @@ class DynGCNDetector(StreamDetector):
         validation, labelled = samples[len(teaching) :], run.plan.labelled
         nodes = sum(len(batch.field.frames) + _WINDOW_NODES for batch in passes[0])
         affordable = max(_NODES_COMPUTED[labelled] // nodes, _FEWEST_EPOCHS)
-        usual = run.recipe.descent
-        span = min(usual.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
-        rate = usual.learning_rate * _HASTE[labelled]
-        descent = replace(
-            usual, epochs=min(affordable, usual.epochs), span=span, learning_rate=rate
-        )
+        descent = run.recipe.descent if labelled else run.recipe.descent.for_planted()
+        span = min(descent.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
+        descent = replace(descent, epochs=min(affordable, descent.epochs), span=span)
         architecture = Architecture(_WIDTH[labelled], self.features.accounts, monotone=labelled)
         network = DynGCN(architecture, self.features)
         network.to(run.recipe.device).fit_scaling([batch.field for batch in passes[0]])

@@ -1,6 +1,6 @@
 """The settings of DynGCN's gradient descent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,12 @@ class Descent:
 
     patience: int = 8
     """Training stops after this many epochs without a better validation score."""
+
+    def for_planted(self) -> "Descent":
+        """Planted schemes differ in each epoch, so more and longer steps pay. The decay keeps the
+        network from running wild on a hub far larger than any that it was shown."""
+        rate, decay = 1.5 * self.learning_rate, max(self.weight_decay, 1e-3)
+        return replace(self, learning_rate=rate, weight_decay=decay, span=1, balance=0.8)
 
     @classmethod
     def paper(cls) -> "Descent":
