@@ -177,6 +177,11 @@ class Model:
         """If not, it scores only when windows close, as a model of format 1 does."""
         return self._state["arrival"] is not None
 
+    @property
+    def history_size(self) -> int:
+        """The transactions that it was trained on. A model of format 1 says 0."""
+        return self._fingerprint.count if self._fingerprint else 0
+
     def was_trained_on(self, transactions: Transactions) -> NDArray[np.bool_]:
         """[transactions]: whether each was in its history. A model of format 1 knows of none."""
         known = self._fingerprint

@@ -132,6 +132,9 @@ class DraftCases:
     def find(self, suspects: Sequence[int]) -> str | None:
         return self._open.find(suspects) or self._new.find(suspects)
 
+    def of_accounts(self, keys: Sequence[int]) -> list[str]:
+        return self._open.of_accounts(keys) + self._new.of_accounts(keys)
+
     def largest(self, case_id: str) -> float:
         return max(self._open.largest(case_id), self._new.largest(case_id))
 

@@ -106,19 +106,22 @@ class Chooser:
         candidates.expect(rows)
         news: dict[str, Explanation] = {}  # by case
         follow_ups: list[Explanation] = []
-        covered: set[int] = set()  # the accounts behind cases that need no more candidates
+        covered: set[int] = set()  # the accounts behind cases that need no more follow-ups
         kept_for_news = int((candidates.index + 1) % self._cases.period > 0)  # until a period ends
-        most = 5 * left + 100  # explaining is costly
+        most, in_vain = 5 * left + 100, 0  # explaining is costly
         for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
-            if not covered.isdisjoint(ends):
+            if not covered.isdisjoint(ends) and not any(
+                _is_news(cases, case, candidates, row) for case in cases.of_accounts(ends)
+            ):
                 continue
-            if len(news) >= left or len(follow_ups) >= most or len(covered) >= most + MOST_ACCOUNTS:
+            if len(news) >= left or len(follow_ups) >= most or in_vain >= most + MOST_ACCOUNTS:
                 break
             each = candidates.explain(row)
             case = cases.find(each.anchors)
             is_news = not case or _is_news(cases, case, candidates, row)
             if case and not is_news and cases.room(case, candidates.windows(row)) <= kept_for_news:
                 covered.add(each.chief_party.key)
+                in_vain += 1
             elif (case := candidates.file(each, cases)) in news or not is_news:
                 follow_ups.append(each)
             else:
@@ -149,8 +152,11 @@ class Chooser:
 
 
 def _is_news(cases: Cases | DraftCases, case: str, candidates: Candidates, row: int) -> bool:
-    """Whether it tells an open case something new, and that has room for it."""
-    if cases.room(case, candidates.windows(row)) <= 0:
-        return False
-    is_far_more = candidates.amounts[row] > FAR_MORE * cases.largest(case)
-    return is_far_more or candidates.strongest_pattern(row) == CONCLUSIVE
+    """Whether it tells an open case something new, and that has room for it.
+
+    Far more money always has room. Each such alert raises the bar tenfold, so they are few.
+    """
+    if candidates.amounts[row] > FAR_MORE * cases.largest(case):
+        return True
+    has_room = cases.room(case, candidates.windows(row)) > 0
+    return has_room and candidates.strongest_pattern(row) == CONCLUSIVE

@@ -23,5 +23,9 @@ def upgrade_policy(state: State, index: int | None) -> State:
         "cases": state["cases"] | {"alerts": [], "latest": -NEVER},
         "chooser": {"usual": UsualAmount().state(), "in_vain": [0, 0, 0]},
         "swaps": {"left": state["swaps"]},
+        "threshold": {
+            "value": state["threshold"]["value"],
+            "kind": {True: "probability", False: "rank"}.get(state["threshold"]["supervised"]),
+        },
         "flood": {"used": 0, "block": 0},
     }

@@ -1,5 +1,6 @@
 """The stream's latest transactions, in their windows, for a refit to learn from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -61,6 +62,10 @@ class RecentWindows:
     def restored(cls, state: State) -> Self:
         part = _Part(Transactions.from_bytes(state["transactions"]), state["indexes"])
         return cls((part,), len(part.indexes))
+
+    def __reduce__(self) -> tuple[Callable[[State], Self], tuple[State]]:
+        """A part may be a slice of a large table, all of which pickle would write for each."""
+        return self.restored, (self.state(),)
 
     def _latest(self) -> _Part:
         start = max(self.count - MOST_TRANSACTIONS, 0)

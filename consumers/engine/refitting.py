@@ -82,7 +82,7 @@ class Refitter:
     @property
     def is_due(self) -> bool:
         """Never while the last one is still on trial, or it might never take over."""
-        if not self._recent or self._recent.count < ENOUGH_TRANSACTIONS or self._rollout.incoming:
+        if not self._recent or self._recent.count < self._enough or self._rollout.incoming:
             return False
         return self.schedule.is_due(self._settings.refit_every, self._window_us)
 
@@ -97,7 +97,7 @@ class Refitter:
             schedule, kept = replace(self.schedule), self._recent.count + held
             for count, size in enumerate(sizes, 1):
                 schedule.count(size, is_new_window=True)
-                is_enough = (kept := kept + size) >= ENOUGH_TRANSACTIONS
+                is_enough = (kept := kept + size) >= self._enough
                 if is_enough and schedule.is_due(self._settings.refit_every, self._window_us):
                     return count
         return len(sizes)
@@ -125,6 +125,12 @@ class Refitter:
         assert self._recent
         recipe = recipe_of(with_memory_of(self._settings, alerting), self._window_us)
         return RefitJob(self._recent, recipe, alerting.id)
+
+    @property
+    def _enough(self) -> int:
+        """The history that a refit needs, so that it knows no less than the model in force."""
+        known = self._rollout.alerting.history_size if self._rollout.alerting else 0
+        return max(min(known, MOST_TRANSACTIONS), ENOUGH_TRANSACTIONS)
 
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves it as it is now, on any thread."""

@@ -138,8 +138,9 @@ class Scheduler:
 
     @property
     def _is_old_backlog(self) -> bool:
-        end_us = (self._buffer.closed + 1) * self._buffer.window_us
-        return not self.is_live and self._context.now_us() - end_us > OLD_US
+        buffer = self._buffer
+        next_us = max(buffer.closed + 1, min(buffer.open, default=NEVER)) * buffer.window_us
+        return not self.is_live and self._context.now_us() - next_us > OLD_US
 
     @property
     def _most_pushed(self) -> int:

@@ -168,7 +168,7 @@ class EngineSettings(ModelSettings, AlertSettings, frozen=True):
     model: Path | None = Field(
         None,
         description="A folder from `eddywatch train`. `run` follows its changes. "
-        "Default: learn from the first windows.",
+        "Default: learn from the stream itself.",
     )
     refit_every: Duration | None = Field(
         None,

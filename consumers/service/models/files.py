@@ -16,7 +16,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import MINUTE_US
 
 DEFAULT_WINDOW_US = 10 * MINUTE_US
-"""No arrival waits for it. It is short enough for a cold start to end within a few hours."""
+"""No arrival waits for it. It is short enough that a heavy stream's window fits in memory."""
 
 logger = logging.getLogger(__name__)
 

@@ -137,6 +137,5 @@ def _status(pipeline: Pipeline) -> Iterable[tuple[str, int]]:
     if shadow in rollout.standbys:
         yield f"Model {shadow} runs as the shadow", logging.INFO
     if engine.threshold_is_set_aside:
-        kind = "without" if model.supervised else "with"
-        cause = f"--alert-threshold was chosen for a model {kind} labels"
+        cause = "--alert-threshold was chosen for a model whose scores mean something else"
         yield f"{cause}, so model {model.id} alerts within the budget", logging.WARNING

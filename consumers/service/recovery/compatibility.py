@@ -21,16 +21,17 @@ from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration
 
 _GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed", "detector_options"}
+_SINCE_FORMAT_1 = {"arrival", "association", "schemes"}
 
 
 def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
     """What decides a record's meaning, the graph or a cold start's model.
 
-    The detector `arrival` is left out, since the states of release 0.1.0 were saved without it.
+    The detectors that release 0.1.0 lacked are left out, since its states were saved without them.
     """
     return {
         "window": format_duration(new.buffer.window_us),
-        "detectors": ",".join(sorted(set(settings.chosen_detectors) - {"arrival"})),
+        "detectors": ",".join(sorted(set(settings.chosen_detectors) - _SINCE_FORMAT_1)),
         "horizon": settings.horizon and format_duration(settings.horizon),
         "step": settings.step and format_duration(settings.step),
         **settings.model_dump(include=MEANING - {"step"} | _GRAPH),

@@ -57,10 +57,12 @@ def test_far_more_money_in_an_open_case_needs_less_evidence(alerts_on, monkeypat
     assert max(amounts(alerts_on(small + large, alert_rate=0.1))) > 9e5
 
 
-def test_a_small_ring_does_not_silence_a_large_one_on_the_same_day(alerts_on):
-    alerts = alerts_on(ring(15, "FDBC", 50) + ring(15, "FDBC", 1e6), alerts_per_day=30)
+@pytest.mark.parametrize("small", [[50], [50, 50, 50], [50, 600]])
+def test_small_rings_do_not_silence_a_large_one_on_the_same_day(alerts_on, small):
+    rings = [hop for size in (*small, 1e6) for hop in ring(15, "FDBC", size)]
+    alerts = alerts_on(rings, alerts_per_day=30)
     assert max(amounts(alerts)) > 9e5
-    assert len(alerts) <= ALERTS_PER_CASE
+    assert len(alerts) <= ALERTS_PER_CASE + len(set(small))
 
 
 def test_the_last_alert_goes_to_the_ring_with_more_money(alerts_on):

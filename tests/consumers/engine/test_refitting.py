@@ -1,5 +1,6 @@
 """A cold start's model is trained on its first transactions, and anew as the stream grows."""
 
+import pickle
 from dataclasses import replace
 from itertools import groupby
 
@@ -167,3 +168,20 @@ def test_a_caller_can_run_the_refits_itself(days):
             engine.set_models(DesiredModels(engine.refitter.job().run()))
         assert alerts_of(engine.push(each)) == alerts_of(inline.push(each))
     assert engine.rollout.desired.model == inline.rollout.desired.model is not None
+
+
+def test_a_history_of_slices_is_pickled_at_its_own_size(village):
+    table, recent = joined(village[0]).table.combine_chunks(), RecentWindows()
+    for index, start in enumerate(range(0, len(table) - 2100, 2100)):
+        recent = recent.added(Window(index, Transactions(table[start : start + 2100])))
+    assert len(data := pickle.dumps(recent)) < 1.2 * table.nbytes
+    assert joined(pickle.loads(data).windows()).table == joined(recent.windows()).table
+
+
+def test_a_model_is_not_refitted_on_less_than_it_learned_from(village, plain_model):
+    engine = Engine(
+        EngineSettings(device="cpu"), DAY_US, plain_model.only(["patterns"]), refits=False
+    )
+    engine.refitter.start()
+    due = [engine.push(window) and engine.refitter.is_due for window in village[0][:31]]
+    assert due.index(True) == 29

@@ -8,6 +8,8 @@ import pytest
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.service.pipeline import Pipeline
+from eddywatch.consumers.service.recovery.compatibility import fixed_settings
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.transaction_parser import TransactionParser
@@ -17,6 +19,7 @@ from tests.consumers.service.simulation.real_stories import town_story
 from tests.consumers.service.simulation.stories import START_US, toy_story
 from tests.consumers.service.simulation.world import Process, World
 from tests.consumers.toys import ToyEngine, ToyModel
+from tests.trained import engine_for
 
 pytestmark = pytest.mark.usefixtures("short_look_ahead")
 
@@ -249,3 +252,9 @@ def test_the_budget_may_change_and_what_has_alerted_stands(village, plain_model,
     remembered = [alert_id for alert_id, *_ in state["engine"]["policy"]["feedback"]["raised"]]
     assert sorted(remembered) == sorted(orjson.loads(each)["alert_id"] for each in alerts)
     assert len(alerts) - len(before) < len(before) / 2
+
+
+def test_todays_default_detectors_count_as_those_of_the_first_release():
+    pipeline = Pipeline(Settings(), DAY_US, engine_for())
+    saved = {"detectors": "alarm,csgnn,dominant,done,dyngcn,fdgars,patterns,specae,trees"}
+    assert saved.items() <= fixed_settings(Settings(), pipeline).items()
