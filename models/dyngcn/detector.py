@@ -16,7 +16,9 @@ from eddywatch.models.dyngcn.head import Head
 from eddywatch.models.dyngcn.network import Architecture, DynGCN, GruState
 from eddywatch.models.dyngcn.optimiser import descend
 from eddywatch.models.dyngcn.receptive_field import ReceptiveField
+from eddywatch.models.ensemble.fusion import SCHEME_RATE, log_odds_of
 from eddywatch.models.seeding import seeded
+from eddywatch.stream.features import columns
 from eddywatch.stream.state import State
 
 if TYPE_CHECKING:
@@ -28,10 +30,14 @@ _NODES_COMPUTED = {False: 1_500_000, True: 5_000_000}  # over all epochs
 _WIDTH = {False: 32, True: 64}  # on planted schemes, the narrow one learns more in less time
 _WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
 _FEWEST_EPOCHS = 4
+_COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
 
 
 class DynGCNDetector(StreamDetector):
     """DynGCN's log-odds for each transaction: of fraud, or without labels of being planted.
+
+    Without labels it abstains at an account that is busier than any that it was shown. It would
+    take a new hub's thousands of payments for the surest of fans, though no scheme is that large.
 
     Its state is that of the two GRUs.
     """
@@ -40,13 +46,18 @@ class DynGCNDetector(StreamDetector):
     kind = "log_odds"
     is_primary = learns_from_schemes = True
     network: DynGCN
+    _busiest: Tensor | None = None
 
     def score(self, inputs: DetectorInput, state: State) -> Detection:
         field = ReceptiveField.of(inputs.snapshot, inputs.affected)
         network = self.network
         hidden, after = network.embed(field, GruState(**state) if state else network.start())
         fraud = network.fraud_in(field)
-        return Detection(network.log_odds(hidden, fraud), after._asdict(), (hidden, fraud))
+        scores = network.log_odds(hidden, fraud)
+        if self._busiest is not None:
+            is_beyond = (inputs.snapshot.features_at_ends()[..., _COUNTS] > self._busiest).any(2)
+            scores = scores.where(~is_beyond.any(0), scores.clamp(max=log_odds_of(SCHEME_RATE)))
+        return Detection(scores, after._asdict(), (hidden, fraud))
 
     def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch:
         snapshot, kept = inputs.snapshot, _NODES_KEPT[run.plan.labelled]
@@ -69,6 +80,8 @@ class DynGCNDetector(StreamDetector):
         self.network = descend(
             network, passes, validation, descent, _epochs(run, "Training DynGCN")
         )
+        if not labelled:
+            self._busiest = torch.cat([b.field.features[:, _COUNTS] for b in samples]).amax(0)
         return True
 
     def catch_up(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> None:
@@ -77,7 +90,8 @@ class DynGCNDetector(StreamDetector):
 
     def weights(self) -> State:
         network = self.network
-        return {"architecture": asdict(network.architecture), "tensors": network.state_dict()}
+        saved = {"architecture": asdict(network.architecture), "tensors": network.state_dict()}
+        return saved if self._busiest is None else saved | {"busiest": self._busiest}
 
     def load(self, weights: State, device: torch.device) -> None:
         saved = weights["architecture"]
@@ -85,6 +99,7 @@ class DynGCNDetector(StreamDetector):
             network = DynGCN(Architecture(**saved | {"inputs": (*saved["inputs"],)}), self.features)
         network.load_state_dict(weights["tensors"])
         self.network = network.eval().requires_grad_(False).to(device)
+        self._busiest = weights["busiest"].to(device) if "busiest" in weights else None
 
     def attribute(self, inputs: DetectorInput, found: Detection, rows: Tensor) -> Attribution:
         """By occlusion: how far the head's log-odds fall when a feature is set to its mean."""

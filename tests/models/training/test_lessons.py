@@ -84,3 +84,9 @@ def test_known_fraud_does_not_make_a_pair_that_was_long_silent_look_familiar(pla
         engine.learn(Labels.of_history(replace(first, transactions=paid), DAY_US, 0))
         scores.append(engine.push(day(150, "victim>mule 5000"))[0].score)
     assert scores[0] == scores[1]
+
+
+def test_dyngcn_abstains_at_a_hub_that_is_busier_than_any_that_it_was_shown(plain_model):
+    fans = (day(0, *(f"{n}>hub 5000" for n in range(size))) for size in (12, 5000))
+    small, vast = (run(engine_for(plain_model), [fan])[0].detectors["dyngcn"] for fan in fans)
+    assert vast.max() < 0.011 < small.mean()
