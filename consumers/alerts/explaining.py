@@ -121,7 +121,8 @@ def alert_id_of(record: dict[str, Any]) -> str:
 def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanation:
     """The detectors' own reasons, and the facts behind the features that counted."""
     subject, details = grounds.subject, grounds.details
-    least = _LEAST_PART * sum(max(driver, 0) for driver in details.drivers.values())
+    own = (name for name, each in detectors.items() if not each.reads)  # the rest only echo them
+    least = _LEAST_PART * sum(max(details.drivers[name], 0) for name in own)
     parts = (grounds.causes @ _SPEAKS_FOR).tolist()
     reasons = [*_own_reasons(grounds, detectors, least)]
     for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):

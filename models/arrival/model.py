@@ -124,7 +124,7 @@ class SchemeModel(ArrivalModel):
     """
 
     name = "schemes"
-    needs_labels, is_primary = True, False
+    needs_labels = True
 
 
 def scheme_finder(labelled: bool) -> str:

@@ -27,7 +27,7 @@ LARGE = 100
 class ToyModel:
     id: str
     supervised, is_self_taught, memory, scores_on_arrival = False, False, None, True
-    refit_of = None
+    refit_of, history_size = None, 0
 
     def save(self, folder):
         folder.mkdir()

@@ -51,22 +51,24 @@ class Reference:
         rows = [self._edge(row, now, adjacency) for index, row in self.rows if index == now]
         return np.array(rows).reshape(-1, len(EDGE_FEATURES))
 
-    def _remembered(self, involves, now, memory):
-        """The rows since the last silence that was too long. Known fraud is not forgotten."""
+    def _remembered(self, involves, now, memory, kept_by_fraud):
+        """The rows since the last silence that was too long."""
         kept = []
         for index, row in self.rows:
             if index <= now and involves(row):
-                fraud = any(self._fraud(*each, index) for each in kept)
+                fraud = kept_by_fraud and any(self._fraud(*each, index) for each in kept)
                 forgotten = kept and index - kept[-1][0] > memory and not fraud
                 kept = [*([] if forgotten else kept), (index, row)]
         return kept
 
     def _of_account(self, name, now):
-        return self._remembered(lambda row: name in (row.src, row.dst), now, MEMORY.accounts)
+        return self._remembered(lambda row: name in (row.src, row.dst), now, MEMORY.accounts, True)
 
-    def _of_pair(self, row, now):
+    def _of_pair(self, row, now, kept_by_fraud=False):
         pair = {row.src, row.dst}
-        return self._remembered(lambda each: {each.src, each.dst} == pair, now, MEMORY.pairs)
+        return self._remembered(
+            lambda each: {each.src, each.dst} == pair, now, MEMORY.pairs, kept_by_fraud
+        )
 
     def _fraud(self, index, row, now):
         return self.labelled and row.label == 1 and index < now
@@ -119,7 +121,9 @@ class Reference:
             before = [math.log1p(size(each)) for index, each in rows if index < now]
             values[f"{way}_before"] = math.log1p(len(before))
             values[f"{way}_now"] = math.log1p(len(rows) - len(before))
-            values[f"{way}_fraud"] = math.log1p(sum(self._fraud(*each, now) for each in rows))
+            ever = [e for e in self._of_pair(row, now, True) if (e[1].src, e[1].dst) == ends]
+            ever = [] if way == "reverse" and src == dst else ever
+            values[f"{way}_fraud"] = math.log1p(sum(self._fraud(*each, now) for each in ever))
             if way == "pair":
                 values["first_contact"] = not before
                 values["amount_for_pair"] = amount - np.mean(before) if before else 0

@@ -44,7 +44,7 @@ def test_the_alert_on_a_ring_tells_its_story(alerts_on):
 @pytest.mark.parametrize("window_us", [DAY_US, HOUR_US], ids=["1d", "1h"])
 def test_a_chain_that_closes_to_a_ring_alerts_at_once(village, model, window_us, hops):
     """The hops come an hour apart, and the chain must not use up its case's alerts."""
-    model = with_window(model.only(["arrival", "patterns"]), window_us)
+    model = with_window(model.only(["arrival", "schemes", "patterns"]), window_us)
     engine, (*past, today) = (
         engine_for(model, window_us=window_us, alert_rate=0.1),
         village[0][:16],

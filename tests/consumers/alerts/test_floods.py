@@ -88,7 +88,7 @@ def in_a_tangle_without_amounts(random, count):
 )
 def test_under_a_budget_few_of_a_flood_are_explained(village, model, calls, shape):
     count, (*past, today) = 8000, village[0][:12]
-    engine = engine_for(model.only(["arrival", "trees", "dominant", "patterns"]))
+    engine = engine_for(model.only(["arrival", "schemes", "trees", "dominant", "patterns"]))
     run(engine, past)
     paid = flood_of(count, today.index, shape)
     calls.clear()

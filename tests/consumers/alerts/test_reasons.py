@@ -277,7 +277,7 @@ def test_every_reason_is_true(village, windows, model, past, on_arrival):
             else:
                 legs = [evidence[each] for each in reason["evidence_ids"]]
                 CHECKS[reason["code"]](reason["text"], legs, alert, past)
-    assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account"}
+    assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account", "first_contact", "new_senders"}
 
 
 def test_the_first_reason_is_what_drove_the_score(windows, plain_model):

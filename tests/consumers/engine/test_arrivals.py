@@ -15,6 +15,7 @@ from eddywatch.consumers.engine.engine import waiting_in
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.engine.runner import ModelRunner
+from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
@@ -39,7 +40,9 @@ def short_blocks(monkeypatch):
 
 @pytest.fixture(scope="module", params=["plain_model", "labelled_model"])
 def quick(request):
-    return request.getfixturevalue(request.param).only(["arrival", "trees", "dominant", "patterns"])
+    return request.getfixturevalue(request.param).only(
+        ["arrival", "schemes", "trees", "dominant", "patterns"]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -344,7 +347,7 @@ def test_a_shadow_that_comes_in_the_middle_of_a_window_changes_nothing(
 
 @pytest.mark.parametrize("order", [1, -1], ids=["to arrivals", "from arrivals"])
 def test_a_model_can_take_over_in_the_middle_of_a_window(village, quick, order):
-    old, new = [without_arrival_pass(quick), quick][::order]
+    old, new = [Model(pack(unpack(quick.data) | {"arrival": None})), quick][::order]
     engine, (*trial, today) = (
         engine_for(old, alert_threshold=1e-9),
         [

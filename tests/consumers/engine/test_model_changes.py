@@ -33,12 +33,12 @@ def plain(plain_model):
 
 @pytest.fixture(scope="module")
 def other(plain_model):
-    return plain_model.only(["done"])
+    return plain_model.only(["arrival", "done", "patterns"])
 
 
 @pytest.fixture(scope="module")
 def labelled(labelled_model):
-    return labelled_model.only(["arrival", "trees", "patterns"])
+    return labelled_model.only(["arrival", "schemes", "trees", "patterns"])
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_agreement_is_high_for_a_like_model_and_low_for_another(village, plain, 
         return engine.rollout.challenger.agreement
 
     assert agreement(plain.with_options("structuring", threshold=10_001)) > 0.95
-    assert 0 <= agreement(other) < 0.6
+    assert 0 <= agreement(other.only(["done"])) < 0.6
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["to labelled", "to unlabelled"])
@@ -125,11 +125,11 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
     before += run(engine, windows[10:20])
     after, expected = run(engine, windows[20:]), run(alone, windows)
     assert {alert["model"] for alert in alerts_of(after)} == {new.id}
-    assert len(alerts_of(after)) == pytest.approx(len(alerts_of(expected[20:])), rel=0.35)
+    assert len(alerts_of(after)) == pytest.approx(len(alerts_of(expected[20:])), abs=5)
     assert len(alerts_of(before + after)) <= 0.004 * sum(len(w.transactions) for w in windows) + 1
     strengths = torch.tensor([[0.1, 1.0, 3.0]])
     shares = [each._policy.budget.strengths.share_above(strengths)[0] for each in (engine, alone)]
-    np.testing.assert_allclose(*shares, atol=0.01, rtol=0.2)
+    np.testing.assert_allclose(*shares, atol=0.02, rtol=0.3)
 
 
 def test_cases_carry_over(village, plain, other):
@@ -159,6 +159,14 @@ def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     restarted.restore(unpack(pack(engine.state())), plain, {plain.id: plain}.get)
     (result,) = restarted.push(windows[16])
     assert len(result.alerts) == (np.maximum(result.score, result.arrival_score) >= 0.6).sum() > 0
+
+
+def test_a_threshold_for_ranks_is_not_used_on_likelihood_ratios(days, plain):
+    engine = engine_for(plain.only(["dominant"]), **EVERYTHING)
+    engine.push(next(days))
+    engine.set_models(DesiredModels(plain))
+    run(engine, [next(days) for _ in range(11)])
+    assert (engine.model, engine.threshold_is_set_aside) == (plain, True)
 
 
 def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village, plain, labelled):

@@ -30,6 +30,7 @@ from eddywatch.stream.features import ALL_FEATURES
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions
+from eddywatch.stream.typologies.planting import Planter
 from tests.consumers.alerts.test_feedback import review
 from tests.consumers.engine.test_sharding import assert_same
 from tests.docs.pages import blocks
@@ -328,8 +329,16 @@ def test_one_that_cannot_learn_is_left_out_aloud(register, monkeypatch, village,
 
 
 def test_the_manuals_pattern_follows_a_payment_through_two_accounts():
-    (block,) = (each for each in blocks("python") if each.page.name == "extending.md")
+    block, _ = (each for each in blocks("python") if each.page.name == "extending.md")
     exec(block.text, names := {})
     paid = day(0, "A>B 900", "B>C 890", "C>D 880", "X>Y 870")
     evidence = signals_of([names["Relay"]], [paid])["relay"]
     assert (evidence > 0).tolist() == [False, False, True, False]
+
+
+def test_the_manuals_typology_can_be_planted(village):
+    _, block = (each for each in blocks("python") if each.page.name == "extending.md")
+    exec(block.text, names := {})
+    planter = Planter(village[0][5].transactions, {"own": names["diverted_refund"]}, DAY_US, 1e4)
+    schemes = planter.draw(np.random.default_rng(0), schemes=20).schemes
+    assert {len(each) for each in schemes if each.evasion == "none"} == {2}

@@ -12,7 +12,11 @@ from eddywatch.consumers.service import serving as service
 from eddywatch.stream.transactions import Transactions
 from tests.consumers.rig import Running, until
 
-SCORING = {"detectors": "arrival,dominant,patterns,trees", "alert_rate": 0.02, "device": "cpu"}
+SCORING = {
+    "detectors": "arrival,schemes,dominant,patterns,trees",
+    "alert_rate": 0.02,
+    "device": "cpu",
+}
 
 
 class Served(Running):

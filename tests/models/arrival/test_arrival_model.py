@@ -73,7 +73,8 @@ def test_a_rows_score_depends_neither_on_its_batch_nor_on_what_has_come_since(mo
 
 
 def test_the_calibration_moves_only_at_a_blocks_end_and_is_saved_in_between(plain_model, unseen):
-    scorer, restored = plain_model.arrival_scorer(), plain_model.arrival_scorer()
+    model = plain_model.only(["patterns"])  # whose evidence is held near to its rarity
+    scorer, restored = model.arrival_scorer(), model.arrival_scorer()
     scorer.advance(before := scorer.score(unseen))
     assert torch.equal(scorer.score(unseen).fused.strength, before.fused.strength)
     restored.restore(unpack(pack(scorer.state())))

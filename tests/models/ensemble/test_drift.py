@@ -10,7 +10,7 @@ from eddywatch.models.scorer import Scorer
 from eddywatch.stream.transactions import keys_of
 from tests.streams import CPU, snapshots
 
-DETECTORS = ("dyngcn", "dominant", "patterns")
+DETECTORS = ("dyngcn", "dominant", "arrival", "patterns")
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_paying_strangers_larger_sums_drifts_the_scores(drift_over, village):
         return {"dst": receivers, "dst_key": keys_of(receivers), "amount": paid["amount"] * 5}
 
     drift = drift_over(changed_from(30, village[0], shuffled))
-    assert drift.of_detector("dyngcn") > 0.25
+    assert drift.of_detector("arrival") > 0.25
     assert max(map(drift.of_feature, STEADY_FEATURES)) > 0.1  # or the rule would not fire
 
 

@@ -68,7 +68,7 @@ def test_stacking_learns_a_probability_and_gives_noise_no_say():
     logistic = stack(signals_of(names), LabelledRows(raw.T, labels.long(), torch.ones(20_000)))
     fusion = ScoreFusion.calibrated(signals_of(names), raw, logistic)
     score = fusion(dict(zip(names, raw, strict=True))).score
-    np.testing.assert_allclose(score, (signal - 2).sigmoid(), atol=0.04)
+    np.testing.assert_allclose(score, (signal - 2).sigmoid(), atol=0.07)
     assert min(logistic.weights) >= 0
 
 

@@ -57,7 +57,7 @@ def test_another_packages_pattern_alerts_though_no_planted_scheme_showed_it(labe
     learned = Logistic([0, 0, 0], [1, 1e-3, 1e-3], -5, 0.01)
     planted = replace(learned, base_rate=0.5)
     fusion = ScoreFusion.calibrated(
-        signals, torch.zeros(3, 9999), learned if labelled else None, planted
+        signals, torch.zeros(3, 120_000), learned if labelled else None, planted
     )
     raw = dict(
         zip(("arrival", "cycle", "own"), torch.tensor([[0.0, 0], [30, 0], [0, 12]]), strict=True)

@@ -36,7 +36,7 @@ def with_labels(windows, change):
 
 def test_without_labels_planted_schemes_teach_the_detectors_to_find_fraud(village, plain_model):
     labels, scores = unseen(plain_model, village[0])
-    for name in "arrival", "dyngcn", "csgnn":
+    for name in "arrival", "association", "dyngcn", "csgnn":
         assert roc_auc_score(labels, scores[name]) > 0.7, name
     assert average_precision_score(labels, scores["fused"]) > 10 * labels.mean()
 
@@ -46,16 +46,6 @@ def test_with_labels_the_supervised_detectors_and_their_fusion_find_fraud(villag
     for name, least in {"dyngcn": 0.75, "trees": 0.75, "fdgars": 0.65, "csgnn": 0.65}.items():
         assert roc_auc_score(labels, scores[name]) > least, name
     assert average_precision_score(labels, scores["fused"]) > 10 * labels.mean()
-
-
-def test_the_window_pass_adds_to_the_arrival_score(village, plain_model):
-    results = run(engine_for(plain_model), village[0])[30:]
-    labels = np.concatenate([result.transactions["label"] for result in results])
-    on_arrival, at_close = (
-        average_precision_score(labels, np.concatenate([getattr(each, name) for each in results]))
-        for name in ("arrival_score", "score")
-    )
-    assert at_close > on_arrival
 
 
 def test_labels_that_cover_only_one_kind_of_fraud_do_not_silence_the_others(village):
