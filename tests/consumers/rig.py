@@ -108,8 +108,8 @@ class Running:
     def waiting(self):
         return sum(self.value("waiting_records", place=place) for place in ("windows", "warm_up"))
 
-    def until(self, condition):
-        until(lambda: condition() or (self.outcome.done() and self.outcome.result()))
+    def until(self, condition, timeout_s=60):
+        until(lambda: condition() or (self.outcome.done() and self.outcome.result()), timeout_s)
 
     def until_ready(self):
         self.until(lambda: self.metrics.health.ready)

@@ -89,7 +89,8 @@ def test_a_refit_after_a_restart_knows_what_came_before_and_no_live_stream_waits
         served.until_scored(80)
     with serving(**cold) as served:
         send_now(rig, 30)
-        served.until(lambda: served.value("refits_total", outcome="trained"))
+        # At the lowest priority, it gets little time beside other tests.
+        served.until(lambda: served.value("refits_total", outcome="trained"), timeout_s=240)
         served.until(lambda: "takes over once" in caplog.text)
     assert "Refitting in the background" in caplog.text
     assert "backlog waits" not in caplog.text

@@ -10,13 +10,13 @@ from eddywatch.models.scorer import Scorer
 from eddywatch.stream.transactions import keys_of
 from tests.streams import CPU, snapshots
 
-DETECTORS = ("dyngcn", "dominant", "arrival", "patterns")
+DETECTORS = ("dyngcn", "dominant", "patterns")
 
 
 @pytest.fixture(scope="module")
 def drift_over(plain_model):
     def drift_over(windows):
-        scorer = Scorer(plain_model.only(DETECTORS), CPU)
+        scorer = Scorer(plain_model.only([*DETECTORS, "arrival"]), CPU)
         for snapshot in snapshots(windows):
             scorer.advance(scorer.score(snapshot))
         return scorer.drift
@@ -64,7 +64,7 @@ def test_paying_strangers_larger_sums_drifts_the_scores(drift_over, village):
         return {"dst": receivers, "dst_key": keys_of(receivers), "amount": paid["amount"] * 5}
 
     drift = drift_over(changed_from(30, village[0], shuffled))
-    assert drift.of_detector("arrival") > 0.25
+    assert drift.of_detector("arrival") > drift_over(village[0]).of_detector("arrival") + 0.25
     assert max(map(drift.of_feature, STEADY_FEATURES)) > 0.1  # or the rule would not fire
 
 
