@@ -36,7 +36,7 @@ def trained(days: list[Window], settings: EngineSettings, left_out: tuple[str, .
 
 def caught(days: list[Window], settings: EngineSettings, model: Model, name: str) -> float:
     drill = Drill(lambda: days, settings, DAY_US, days[LEARNED_DAYS].index, model)
-    catch = drill.run({name: typologies()[name]}, SCHEMES).overall
+    catch = drill.run({name: typologies()[name]}, schemes_each=SCHEMES).overall
     return catch.caught / catch.schemes
 
 
