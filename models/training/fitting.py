@@ -180,7 +180,7 @@ def _fuse_planted(
     back, and without the graph networks, which take too long for each window."""
     signals, fused = tuple(each.signal for each in detectors), run.lessons.fused(detectors)
     quick = [each for each in fused if isinstance(each, ArrivalDetector | Association)]
-    attempts = [(fused, start)] if fused else []
+    attempts: list[tuple[Sequence[BaseDetector], int]] = [(fused, start)] if fused else []
     if any(isinstance(each, Association) for each in quick):
         attempts.append((quick, run.plan.indexes[-MOST_WINDOWS:][0]))
     for these, first in attempts:
