@@ -16,7 +16,7 @@ DETECTORS = ("dyngcn", "dominant", "patterns")
 @pytest.fixture(scope="module")
 def drift_over(plain_model):
     def drift_over(windows):
-        scorer = Scorer(plain_model.only([*DETECTORS, "arrival"]), CPU)
+        scorer = Scorer(plain_model.only(DETECTORS), CPU)
         for snapshot in snapshots(windows):
             scorer.advance(scorer.score(snapshot))
         return scorer.drift
@@ -58,13 +58,12 @@ def test_another_mix_drifts(drift_over, village):
     assert drift.of_feature("amount") < 0.1
 
 
-def test_paying_strangers_larger_sums_drifts_the_scores(drift_over, village):
-    def shuffled(paid):
-        receivers = np.random.default_rng(0).permutation(paid["dst"])
-        return {"dst": receivers, "dst_key": keys_of(receivers), "amount": paid["amount"] * 5}
+def test_paying_new_accounts_drifts_the_scores(drift_over, village):
+    def to_new_accounts(paid):
+        return {"dst": paid["id"], "dst_key": keys_of(paid["id"])}
 
-    drift = drift_over(changed_from(30, village[0], shuffled))
-    assert drift.of_detector("arrival") > drift_over(village[0]).of_detector("arrival") + 0.25
+    drift = drift_over(changed_from(30, village[0], to_new_accounts))
+    assert drift.of_detector("dyngcn") > 0.25
     assert max(map(drift.of_feature, STEADY_FEATURES)) > 0.1  # or the rule would not fire
 
 
