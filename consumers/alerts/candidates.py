@@ -13,6 +13,7 @@ from torch import Tensor
 
 from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span
 from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
+from eddywatch.consumers.alerts.money import FAR_MORE
 from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
 from eddywatch.models.base_detector import BaseDetector
@@ -74,10 +75,18 @@ class Candidates(ABC):
         """From the window of its own time, if it is late, to the one that it is in."""
         return Span(min(int(self._own_windows[row]), self.index), self.index)
 
-    def has_room(self, explanation: Explanation, cases: Cases | DraftCases) -> bool:
-        """Whether one of these would be within the limit of its case."""
-        case_id = cases.find(explanation.anchors)
-        return not case_id or cases.room(case_id, self.windows(explanation.row)) > 0
+    def escalates(self, row: int, case_id: str, cases: Cases | DraftCases) -> bool:
+        """Whether it has `FAR_MORE` money than this case has seen."""
+        return bool(self.amounts[row] > FAR_MORE * cases.largest(case_id))
+
+    def has_room(self, row: int, case_id: str | None, cases: Cases | DraftCases) -> bool:
+        """Whether it would be within the limit of this case, or of a new one.
+
+        One that `escalates` always is. Each such alert raises the bar tenfold, so they are few.
+        """
+        if not case_id or self.escalates(row, case_id, cases):
+            return True
+        return cases.room(case_id, self.windows(row)) > 0
 
     def file(self, explanation: Explanation, cases: Cases | DraftCases) -> str:
         """Adds one of these to its case, or to a new one. Gives the case's id."""

@@ -83,17 +83,10 @@ class Chooser:
         tenth of the evidence for an alert. That is enough for them: a ring that is used again
         scores lower, since its accounts are no longer strangers."""
         found = candidates.strength >= self.least_strength(candidates, 1 / FAR_MORE)
-        found &= ~self.usual.is_ordinary(amounts := candidates.amounts)
-        rows = np.flatnonzero(found)
-        found[rows] = [
-            any(
-                amount > FAR_MORE * self._cases.largest(case)
-                for case in self._cases.of_accounts(ends)
-            )
-            for amount, ends in zip(
-                amounts[rows].tolist(), candidates.ends[:, rows].T.tolist(), strict=True
-            )
-        ]
+        found &= ~self.usual.is_ordinary(candidates.amounts)
+        for row in np.flatnonzero(found).tolist():
+            cases = self._cases.of_accounts(candidates.ends[:, row].tolist())
+            found[row] = any(candidates.escalates(row, case, self._cases) for case in cases)
         return found
 
     def of_window(
@@ -152,11 +145,7 @@ class Chooser:
 
 
 def _is_news(cases: Cases | DraftCases, case: str, candidates: Candidates, row: int) -> bool:
-    """Whether it tells an open case something new, and that has room for it.
-
-    Far more money always has room. Each such alert raises the bar tenfold, so they are few.
-    """
-    if candidates.amounts[row] > FAR_MORE * cases.largest(case):
-        return True
-    has_room = cases.room(case, candidates.windows(row)) > 0
-    return has_room and candidates.strongest_pattern(row) == CONCLUSIVE
+    """Whether it tells an open case something new, and that has room for it."""
+    if not candidates.has_room(row, case, cases):
+        return False
+    return candidates.escalates(row, case, cases) or candidates.strongest_pattern(row) == CONCLUSIVE

@@ -197,7 +197,8 @@ class Policy:
         may land in another than the chooser foresaw. If that is full, it is left out."""
         priority, filed = self._chooser.usual.priority(candidates.strength, candidates.amounts), {}
         for each in sorted(chosen, key=lambda each: (-priority[each.row], each.row)):
-            if not is_limited or candidates.has_room(each, self.cases):
+            case = self.cases.find(each.anchors)
+            if not is_limited or candidates.has_room(each.row, case, self.cases):
                 filed[each.row] = candidates.file(each, self.cases)
         return filed
 

@@ -66,7 +66,8 @@ class Swaps:
         for row in pool:
             if self._left < 1 or not kept or promise[row] < promise[kept[-1].row] + _LEAST_GAIN:
                 break
-            if candidates.has_room(each := candidates.explain(row), cases):
+            each = candidates.explain(row)
+            if candidates.has_room(row, cases.find(each.anchors), cases):
                 candidates.file(each, cases)
                 picks.append(replace(each, reasons=[*each.reasons, Reason("verdicts", why, [])]))
                 kept.pop()

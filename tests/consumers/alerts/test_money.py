@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE
+from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE, Cases
 from eddywatch.consumers.alerts.choosing import Chooser
 from tests.consumers.alerts.rings import planted, planted_alerts, ring
 from tests.trained import engine_for, run, without_arrival_pass
@@ -63,6 +63,14 @@ def test_small_rings_do_not_silence_a_large_one_on_the_same_day(alerts_on, small
     alerts = alerts_on(rings, alerts_per_day=30)
     assert max(amounts(alerts)) > 9e5
     assert len(alerts) <= ALERTS_PER_CASE + len(set(small))
+
+
+def test_a_case_that_is_full_from_earlier_windows_has_room_for_far_more_money(
+    alerts_on, monkeypatch
+):
+    monkeypatch.setattr(Cases, "room", lambda *_: 0)
+    alerts = alerts_on(ring(15, "FDBC", 50) + ring(20, "FDBC", 1e6), alerts_per_day=30)
+    assert [amount > 9e5 for amount in amounts(alerts)] == [False, True]
 
 
 def test_the_last_alert_goes_to_the_ring_with_more_money(alerts_on):
