@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import torch
 from torch import Tensor
 
+from eddywatch.models.forest import Forest
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.threads import openmp_threads
 
@@ -28,15 +28,8 @@ _PARAMETERS: dict[str, Any] = {
 _MOST_ROUNDS, _PATIENCE = 600, 60
 
 
-class Trees:
-    """A LightGBM booster."""
-
-    def __init__(self, text: str) -> None:
-        from lightgbm import Booster
-
-        self.text = text
-        with openmp_threads():
-            self._booster: Booster = Booster(model_str=text)
+class Trees(Forest):
+    """A forest that LightGBM grows."""
 
     @classmethod
     def fit(
@@ -83,23 +76,6 @@ class Trees:
             parameters = _parameters(seed, threads, rising) | settings
             dataset = _dataset(examples).set_init_score(start.numpy())
             return cls(lightgbm.train(parameters, dataset).model_to_string())
-
-    @property
-    def rounds(self) -> int:
-        return self._booster.num_trees()
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        """Each row's log-odds."""
-        return self._predict(rows, raw_score=True) if len(rows) else rows.new_zeros(0)
-
-    def contributions(self, rows: Tensor) -> Tensor:
-        """What each column adds to each row's log-odds: its Shapley value."""
-        return self._predict(rows, pred_contrib=True)[:, : rows.shape[1]]  # less the bias
-
-    def _predict(self, rows: Tensor, **what: Any) -> Tensor:
-        with openmp_threads() as threads:
-            predicted = self._booster.predict(rows.cpu().numpy(), num_threads=threads, **what)
-        return torch.as_tensor(predicted).to(rows)
 
 
 def _parameters(seed: int, threads: int, rising: Sequence[bool]) -> dict[str, Any]:

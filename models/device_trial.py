@@ -59,7 +59,7 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
             with seeded(0):
                 each.network.requires_grad_().loss(part).backward()
             yield f"{each.name}'s gradients", _gradients(each.network)
-        elif isinstance(each, TreesDetector):  # LightGBM itself runs on the CPU
+        elif isinstance(each, TreesDetector):  # the trees themselves run on the CPU
             yield "the trees' inputs", each.rows(inputs, inputs.patterns)
     on_device = [each for each in detectors if isinstance(each, DynGCNDetector | StaticAdapter)]
     signals = Ensemble(on_device, scaler).score(snapshot).signals

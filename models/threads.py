@@ -14,7 +14,7 @@ def openmp_threads() -> Iterator[int]:
 
     That is as many as torch has, but one on macOS. There, a second OpenMP runtime beside torch's
     crashes the process in its worker threads: github.com/pytorch/pytorch/issues/191933. The limit
-    also holds for calls that take no number, such as loading trees.
+    also holds for calls that take no number.
     """
     if sys.platform == "darwin":
         with threadpool_limits(1, "openmp"):

@@ -70,7 +70,6 @@ class TreesDetector(StreamDetector):
         self.trees, self._patterns = Trees(weights["text"]), list(weights["patterns"])
 
     def attribute(self, inputs: DetectorInput, found: Detection, rows: Tensor) -> Attribution:
-        """By Shapley value."""
         return Attribution(self._names, self.trees.contributions(found.working[rows]))
 
     @property

@@ -18,7 +18,7 @@ from eddywatch.stream.transactions import Transactions, Window
 def validate(model: Model) -> None:
     """Raises ValueError for numbers that are not finite, and whatever scoring with it raises.
 
-    This also has the store's loops compiled, so that no live transaction waits for that.
+    This also has the arrival pass's loops compiled, so that no live transaction waits for that.
     """
     if not _is_finite(unpack(model.data)):
         raise ValueError("some of its weights are not finite")
@@ -29,8 +29,11 @@ def validate(model: Model) -> None:
     cut, arrival = store.push(Window(0, payments)), model.arrival_scorer()
     if not Scorer(model, cpu).score_if_finite(LiveGraph(model.window_us, cpu).advance(cut)):
         raise ValueError("its scores are not finite")
-    if arrival and not arrival.score(cut.batch).fused.strength.isfinite().all():
-        raise ValueError("its arrival scores are not finite")
+    if arrival:
+        if not arrival.score(cut.batch).fused.strength.isfinite().all():
+            raise ValueError("its arrival scores are not finite")
+        for each in arrival.ensemble.detectors.values():
+            each.attribute(cut.batch, arrival.ensemble.evidence(cut.batch))
     (leg,) = legs_at(cut.log, [1])
     Subject(leg, cut.batch.features[0], cut.log, cut.horizon_us, ()).earlier(SENDER)
 

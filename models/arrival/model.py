@@ -73,7 +73,6 @@ class ArrivalModel(ArrivalDetector):
         self.reads_patterns = bool(self._patterns)
 
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
-        """By Shapley value."""
         features = tuple(name.partition(".")[::2] for name in self._columns)
         rows, _ = self._at_worst(self._rows(batch, patterns))
         return Attribution(features, self._model.contributions(rows))
