@@ -14,7 +14,8 @@ from torch import Tensor
 from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span
 from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
 from eddywatch.consumers.alerts.money import FAR_MORE
-from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector
+from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector, Evidence
+from eddywatch.models.arrival.ensemble import ArrivalEnsemble
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.attribution import CAUSES, share_out
@@ -105,10 +106,9 @@ class Candidates(ABC):
 
     def strongest_pattern(self, row: int) -> str:
         """Its name, or nothing if none has the evidence to be named."""
-        signals = self._signals(row)
-        patterns = (name for name, each in self._detectors.items() if each.kind == "evidence")
-        named = [name for name in patterns if signals[name] >= LEAST_EVIDENCE]
-        return max(named, key=signals.__getitem__, default="")
+        evidence = {name: each[row] for name, each in self._evidence.items()}
+        named = [name for name, each in evidence.items() if each >= LEAST_EVIDENCE]
+        return max(named, key=evidence.__getitem__, default="")
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
@@ -121,12 +121,19 @@ class Candidates(ABC):
     def _own_windows(self) -> NDArray[np.int64]:
         return self.batch.transactions["ts_us"] // self.model.window_us
 
+    @cached_property
+    def _evidence(self) -> Evidence:
+        on_arrival = ArrivalEnsemble([*self._detectors.values()])
+        raw = dict(zip(on_arrival.detectors, self._scores_on_arrival(on_arrival).T, strict=True))
+        return {name: raw[name] for name in on_arrival.patterns}
+
+    @abstractmethod
+    def _scores_on_arrival(self, ensemble: ArrivalEnsemble) -> NDArray[np.float32]:
+        """[rows, its detectors]."""
+
     @abstractmethod
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         """In any order."""
-
-    def _signals(self, row: int) -> Mapping[str, float]:
-        return self.explain(row).details.signals
 
     def _fetched_with(self, row: int) -> list[int]:
         return [row]
@@ -166,8 +173,8 @@ class ArrivalCandidates(Candidates):
         super().__init__(index, scored.batch, strength, model, scorer.fusion, detectors)
         self.past, self._scored = scorer.strengths, scored
 
-    def _signals(self, row: int) -> Mapping[str, float]:
-        return dict(zip(self._detectors, self._scored.raw[row].tolist(), strict=True))
+    def _scores_on_arrival(self, ensemble: ArrivalEnsemble) -> NDArray[np.float32]:
+        return self._scored.raw
 
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         return ScoreDetails.of(self._scored.fused, torch.tensor(rows))
@@ -204,6 +211,9 @@ class WindowCandidates(Candidates):
     def explain_all(self, rows: Sequence[int]) -> list[Explanation]:
         self.expect(rows)
         return [*map(self.explain, rows)]
+
+    def _scores_on_arrival(self, ensemble: ArrivalEnsemble) -> NDArray[np.float32]:
+        return ensemble.completed(self.batch, self.batch.scores.get(self.model.id))
 
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         return self.scored.details(rows)
