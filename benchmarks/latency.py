@@ -30,11 +30,13 @@ from benchmarks.speed import apart
 from benchmarks.tables import header, row
 from benchmarks.through_kafka import PARTITIONS
 from benchmarks.workload import WINDOW_US, Size
+from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.connecting import Admin
-from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.settings import EngineSettings, Settings
 from eddywatch.consumers.tuning import tune_process
 from eddywatch.models.model import Model
+from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US, format_instant, now_us
 from eddywatch.stream.transactions import Transactions
@@ -48,11 +50,14 @@ _PROCESSES = get_context("spawn")
 _FETCH = {"fetch_max_wait_ms": 20, "isolation_level": "read_committed"}
 
 
+def live(per_s: int, seconds: int) -> Transactions:
+    (window,) = workload.windows(Size(workload.SIZES["small"].accounts, per_s * seconds), 1, 1000)
+    return window.transactions
+
+
 def publish(address: str, topic: str, per_s: int, seconds: int) -> None:
     """Each record has the time at which it was sent."""
-    size = Size(workload.SIZES["small"].accounts, per_s * seconds)
-    (window,) = workload.windows(size, 1, start=1000)
-    records = window.transactions.table.select(["id", "src", "dst", "amount"]).to_pylist()
+    records = live(per_s, seconds).table.select(["id", "src", "dst", "amount"]).to_pylist()
     with closing(KafkaProducer(bootstrap_servers=address, linger_ms=2)) as producer:
         producer.partitions_for(topic)
         start_s = time.perf_counter()
@@ -128,6 +133,18 @@ def write_history(path: Path) -> None:
     pyarrow.parquet.write_table(table, path)
 
 
+def threshold(settings: Settings, per_s: int, seconds: int) -> float:
+    """The arrival score that one in `ALERTING` of the published transactions will reach."""
+    write_history(settings.prime)
+    engine = Engine(EngineSettings(device="cpu"), SHORT_WINDOW_US, Model.load(settings.model))
+    with History(settings.prime, Fields()) as history:
+        for window in history.windows(SHORT_WINDOW_US):
+            engine.prime(window)
+    coming = live(per_s, seconds)
+    coming = coming.with_columns(ts_us=now_us() + np.arange(len(coming)) * SECOND_US // per_s)
+    return float(np.quantile(engine.score(coming).score, 1 - 1 / ALERTING))
+
+
 def compare(base: Settings, output: str, per_s: int, workers: list[int], seconds: int) -> None:
     floor = topics(base, f"copier-{output}-{per_s}")
     with copier(floor, floor.alerts_topic, ALERTING if output == "alerts" else 1):
@@ -170,13 +187,14 @@ def main() -> None:
             prime=folder / "history.parquet",
             state_dir=folder,
             device="cpu",
-            alert_threshold=1 - 1 / ALERTING,
             checkpoint_interval="20s",
         )
         header("A second", "Reading", "Workers", "Timed", "Median, ms", "99th percentile, ms")
         for per_s in options.rates:
+            least = threshold(base, per_s, UNTIMED_S + options.seconds)
+            settings = base.model_copy(update={"alert_threshold": least})
             for output in options.outputs or ["alerts", "scores"]:
-                compare(base, output, per_s, options.workers, options.seconds)
+                compare(settings, output, per_s, options.workers, options.seconds)
 
 
 if __name__ == "__main__":
