@@ -15,9 +15,9 @@ _NODE = np.dtype(
     [
         ("threshold", "f8"),
         ("mean", "f8"),  # of the leaves under it, over the rows that it was grown on
-        ("column", "u2"),
-        ("is_leaf", "?"),
+        ("column", "u4"),
         ("children", "u4", 3),  # for a value up to the threshold, one above it, and NaN
+        ("is_leaf", "?"),
     ],
     align=True,
 )
@@ -29,6 +29,9 @@ class Forest:
 
     It gives the scores that LightGBM would. LightGBM itself takes 0.1 ms to begin each call, and
     2 ms to explain a row, which an arrival would have to wait for.
+
+    Raises:
+        ValueError: If the trees are of another kind, or could not be walked.
     """
 
     def __init__(self, text: str) -> None:
@@ -36,10 +39,12 @@ class Forest:
         sizes = [2 * int(tree["num_leaves"]) - 1 for tree in trees]
         roots = [0, *accumulate(sizes[:-1])]
         self.text, self.rounds, self._width = text, len(trees), int(header["max_feature_idx"]) + 1
-        self._nodes, self._roots = (
-            np.concatenate([*map(_nodes, trees, roots)]),
-            np.array(roots, np.uint32),
-        )
+        self._nodes = np.concatenate([*map(_nodes, trees, roots)])
+        self._roots = np.array(roots, np.uint32)
+        if (self._nodes["column"] >= self._width).any():
+            raise ValueError("a tree splits on a column that it does not have")
+        if not np.isfinite(self._nodes["mean"]).all():
+            raise ValueError("some of its weights are not finite")
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Each row's log-odds."""
@@ -79,6 +84,10 @@ def _nodes(tree: dict[str, str], root: int) -> Records:
     sides = np.stack([numbers("left_child"), numbers("right_child")])
     left, right = np.where(sides < 0, splits + ~sides, sides)
     threshold, kind = numbers("threshold", float), numbers("decision_type")
+    if (kind & ~(_DEFAULT_LEFT | _HAS_SEEN_NAN)).any():
+        raise ValueError("a tree has a split that is not on a number's size")
+    if not all(((np.arange(splits) < side) & (side < len(nodes))).all() for side in (left, right)):
+        raise ValueError("a tree has a branch that does not lead down it")
     nan_is_left = np.where(kind & _HAS_SEEN_NAN, kind & _DEFAULT_LEFT, threshold >= 0)  # or as 0
     nodes["column"][:splits], nodes["threshold"][:splits] = numbers("split_feature"), threshold
     nodes["children"][:splits].T[:] = root + np.stack(

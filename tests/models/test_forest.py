@@ -1,5 +1,7 @@
 """The forest against LightGBM, which grew it."""
 
+import re
+
 import lightgbm
 import numpy as np
 import pytest
@@ -47,6 +49,23 @@ def test_a_tree_without_a_split_gives_its_one_leaf():
     trees = Trees.fit(LabelledRows(rows, torch.arange(50) // 40, torch.ones(50)), 3, 0)
     assert trees(rows).sigmoid().tolist() == pytest.approx([0.2] * 50)
     assert not trees.contributions(rows).any()
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("split_feature", "4", "a column that it does not have"),
+        ("split_feature", "-1", "a column that it does not have"),
+        ("split_feature", "65536", "a column that it does not have"),
+        ("left_child", "0", "does not lead down"),
+        ("right_child", "-999", "does not lead down"),
+        ("decision_type", "1", "not on a number's size"),
+        ("leaf_value", "nan", "not finite"),
+    ],
+)
+def test_trees_that_cannot_be_walked_are_refused(trees, field, value, message):
+    with pytest.raises(ValueError, match=message):
+        Trees(re.sub(rf"\n{field}=\S+", f"\n{field}={value}", trees.text, count=1))
 
 
 def test_no_rows_give_no_scores(trees):
