@@ -15,7 +15,6 @@ from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span
 from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
 from eddywatch.consumers.alerts.money import FAR_MORE
 from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector, Evidence
-from eddywatch.models.arrival.ensemble import ArrivalEnsemble
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.attribution import CAUSES, share_out
@@ -56,8 +55,9 @@ class Candidates(ABC):
         model: Model,
         fusion: ScoreFusion,
         detectors: Mapping[str, BaseDetector],
+        evidence: Evidence,
     ) -> None:
-        self.index, self.batch, self.strength = index, batch, strength
+        self.index, self.batch, self.strength, self._evidence = index, batch, strength, evidence
         self.model, self.fusion, self._detectors = model, fusion, detectors
         self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
@@ -121,16 +121,6 @@ class Candidates(ABC):
     def _own_windows(self) -> NDArray[np.int64]:
         return self.batch.transactions["ts_us"] // self.model.window_us
 
-    @cached_property
-    def _evidence(self) -> Evidence:
-        on_arrival = ArrivalEnsemble([*self._detectors.values()])
-        raw = dict(zip(on_arrival.detectors, self._scores_on_arrival(on_arrival).T, strict=True))
-        return {name: raw[name] for name in on_arrival.patterns}
-
-    @abstractmethod
-    def _scores_on_arrival(self, ensemble: ArrivalEnsemble) -> NDArray[np.float32]:
-        """[rows, its detectors]."""
-
     @abstractmethod
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         """In any order."""
@@ -170,11 +160,9 @@ class ArrivalCandidates(Candidates):
         self, index: int, scored: ScoredBatch, model: Model, scorer: ArrivalScorer
     ) -> None:
         strength, detectors = scored.fused.strength.numpy(), scorer.ensemble.detectors
-        super().__init__(index, scored.batch, strength, model, scorer.fusion, detectors)
+        evidence = scorer.ensemble.evidence_in(scored.raw)
+        super().__init__(index, scored.batch, strength, model, scorer.fusion, detectors, evidence)
         self.past, self._scored = scorer.strengths, scored
-
-    def _scores_on_arrival(self, ensemble: ArrivalEnsemble) -> NDArray[np.float32]:
-        return self._scored.raw
 
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         return ScoreDetails.of(self._scored.fused, torch.tensor(rows))
@@ -191,9 +179,9 @@ class WindowCandidates(Candidates):
 
     stage: Stage = "window"
 
-    def __init__(self, batch: Batch, scored: ScoredWindow) -> None:
+    def __init__(self, batch: Batch, scored: ScoredWindow, evidence: Evidence) -> None:
         parts = scored.scores.strength, scored.model, scored.fusion, scored.ensemble.detectors
-        super().__init__(scored.snapshot.index, batch, *parts)
+        super().__init__(scored.snapshot.index, batch, *parts, evidence)
         outcomes = batch.scores.get(OUTCOME, np.zeros(len(batch)))
         self.scored, self.has_alerted, self.was_evident = scored, outcomes == ALERTED, outcomes > 0
         self.is_open = ~self.has_alerted & (batch.positions >= 0)
@@ -211,9 +199,6 @@ class WindowCandidates(Candidates):
     def explain_all(self, rows: Sequence[int]) -> list[Explanation]:
         self.expect(rows)
         return [*map(self.explain, rows)]
-
-    def _scores_on_arrival(self, ensemble: ArrivalEnsemble) -> NDArray[np.float32]:
-        return ensemble.completed(self.batch, self.batch.scores.get(self.model.id))
 
     def _details(self, rows: list[int]) -> list[ScoreDetails]:
         return self.scored.details(rows)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.models.association import Association
 from eddywatch.models.ensemble.drift import Drift
@@ -66,7 +67,7 @@ class ModelRunner:
     @torch.inference_mode()
     def score(
         self, cut: Cut, query: ShadowQuery | None
-    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
+    ) -> tuple[WindowCandidates, dict[str, ShadowScores | None]]:
         """Takes a window into the graph and through every model.
 
         Returns:
@@ -77,7 +78,9 @@ class ModelRunner:
         for model_id, scorer in self._scorers.items():
             raw = scorer.ensemble.on_arrival.completed(batch, batch.scores.get(model_id))
             arrived[model_id] = torch.from_numpy(raw)
-        return self._score(ClosedWindow.of(cut), arrived, query)
+        scored, shadows = self._score(ClosedWindow.of(cut), arrived, query)
+        evidence = scored.ensemble.on_arrival.evidence_in(arrived[scored.model.id].numpy())
+        return WindowCandidates(batch, scored, evidence), shadows
 
     def state(self) -> State:
         scorers = {model_id: each.state() for model_id, each in self._scorers.items()}

@@ -101,8 +101,7 @@ class WindowPass:
         return done
 
     def _score(self, cut: Cut, query: ShadowQuery | None) -> ScoredCut:
-        scored, shadows = self.runner.score(cut, query)
-        candidates = WindowCandidates(cut.batch, scored)
+        candidates, shadows = self.runner.score(cut, query)
         if self._background:
             self._prepare(candidates)
         return ScoredCut(cut, candidates, shadows)

@@ -39,6 +39,11 @@ class ArrivalEnsemble:
     def evidence(self, batch: Batch) -> Evidence:
         return {name: _checked(self.detectors[name], batch, {}) for name in self.patterns}
 
+    def evidence_in(self, raw: NDArray[np.float32]) -> Evidence:
+        """The same from what `score` gave."""
+        columns = dict(zip(self.detectors, raw.T, strict=True))
+        return {name: columns[name] for name in self.patterns}
+
     def completed(self, batch: Batch, raw: NDArray[np.float32] | None) -> NDArray[np.float32]:
         """`score`, given what it gave on arrival, with NaN for the rows that came before the model.
 

@@ -11,7 +11,7 @@ from eddywatch.consumers.alerts import flood as flood_limit
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store.store import BLOCK
-from eddywatch.stream.times import DAY_US, SECOND_US
+from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
 from tests.streams import FIRST, day
 from tests.trained import alerts_of, engine_for, run, with_window, without_arrival_pass
@@ -96,6 +96,17 @@ def test_under_a_budget_few_of_a_flood_are_explained(village, model, calls, shap
     assert len(result.alerts) <= 0.001 * (count + sum(len(each.transactions) for each in past)) + 1
     assert calls["explain"] <= 3 * choosing.MOST_IN_VAIN + 6 * len(result.alerts) + 200
     assert calls["Grounds"] <= (candidates.FEWEST_FETCHED + 3) * calls["explain"]
+
+
+def test_nor_are_they_explained_to_see_if_they_close_a_ring(plain_model, calls, monkeypatch):
+    """In hourly windows a case keeps room for news, which any of the flood might be."""
+    monkeypatch.setattr(choosing.Chooser, "least_strength", lambda *_: 0)
+    model = with_window(plain_model.only(["arrival", "patterns"]), HOUR_US)
+    engine, paid = engine_for(model, window_us=HOUR_US), flood_of(8000, FIRST, to_one_hub)
+    in_an_hour = paid.with_columns(ts_us=FIRST * DAY_US + np.arange(len(paid)) * 1000)
+    (result,) = engine.push(Window(24 * FIRST, in_an_hour))
+    assert result.withheld > 7000
+    assert calls["explain"] < 300
 
 
 @pytest.fixture

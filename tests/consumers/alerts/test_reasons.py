@@ -254,11 +254,11 @@ def past(windows):
     return by_account
 
 
-@pytest.mark.parametrize("on_arrival", [True, False])
-def test_every_reason_is_true(village, windows, model, past, on_arrival):
+def test_every_reason_is_true(village, windows, model, past):
     threshold, codes = 0.05 if model.supervised else 0.97, Counter()
-    model = model if on_arrival else without_arrival_pass(model)
-    for alert in alerts_of(run(engine_for(model, alert_threshold=threshold), windows)):
+    models = model, without_arrival_pass(model)
+    runs = [run(engine_for(each, alert_threshold=threshold), windows) for each in models]
+    for alert in alerts_of(runs[0] + runs[1]):
         evidence = {record["id"]: record for record in alert["evidence"]}
         assert all(record in past[record["src"]] for record in evidence.values())
         assert alert["transaction"] in alert["evidence"]
@@ -277,7 +277,7 @@ def test_every_reason_is_true(village, windows, model, past, on_arrival):
             else:
                 legs = [evidence[each] for each in reason["evidence_ids"]]
                 CHECKS[reason["code"]](reason["text"], legs, alert, past)
-    assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account", "first_contact", "new_senders"}
+    assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account"}
 
 
 def test_the_first_reason_is_what_drove_the_score(windows, plain_model):
@@ -408,7 +408,7 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
     drivers = {name: torch.full_like(each, -2) for name, each in scored.fused.drivers.items()}
     drivers[driver] += 1
     scored = replace(scored, fused=replace(scored.fused, drivers=drivers))
-    candidates = WindowCandidates(snapshot.batch, scored)
+    candidates = WindowCandidates(snapshot.batch, scored, evidence={})
     explanations = [candidates.explain(row) for row in range(20)]
     named = ["this payment"] * 20
     if driver != "dyngcn":
