@@ -76,7 +76,7 @@ class TreesDetector(StreamDetector):
     def _names(self) -> tuple[tuple[str, str], ...]:
         return (
             *((party, name) for party in _PARTIES for name in self.features.measured),
-            *(("transaction", name) for name in self.features.edges),
+            *self.features.edges_by_party,
             *(("pattern", name) for name in self._patterns),
         )
 

@@ -30,6 +30,7 @@ _NODES_COMPUTED = {False: 1_500_000, True: 5_000_000}  # over all epochs
 _WIDTH = {False: 32, True: 64}  # on planted schemes, the narrow one learns more in less time
 _WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
 _FEWEST_EPOCHS = 4
+_TIE = 1e-4  # a count that equals the record must do so on any device
 _COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
 
 
@@ -55,7 +56,8 @@ class DynGCNDetector(StreamDetector):
         fraud = network.fraud_in(field)
         scores = network.log_odds(hidden, fraud)
         if self._busiest is not None:
-            is_beyond = (inputs.snapshot.features_at_ends()[..., _COUNTS] > self._busiest).any(2)
+            counts = inputs.snapshot.features_at_ends()[..., _COUNTS]
+            is_beyond = (counts > self._busiest + _TIE).any(2)
             scores = scores.where(~is_beyond.any(0), scores.clamp(max=log_odds_of(SCHEME_RATE)))
         return Detection(scores, after._asdict(), (hidden, fraud))
 
@@ -111,7 +113,7 @@ class DynGCNDetector(StreamDetector):
         )
         names = (
             *((party, name) for party in ("sender", "receiver") for name in self.features.accounts),
-            *(("transaction", name) for name in self.features.edges),
+            *self.features.edges_by_party,
         )
         hidden, fraud = found.working
         parts = network.head.occlusion(hidden[rows], values)

@@ -13,7 +13,7 @@ from eddywatch.stream.store.features import ARRIVAL_FEATURES
 
 _OF_WINDOWS = (
     *((party, name) for party in ("sender", "receiver") for name in ALL_FEATURES.measured),
-    *(("transaction", name) for name in ALL_FEATURES.edges),
+    *ALL_FEATURES.edges_by_party,
 )
 CAUSES = (*dict.fromkeys([*_OF_WINDOWS, *(each.partition(".")[::2] for each in ARRIVAL_FEATURES)]),)
 """The features of both passes, each with its party."""

@@ -33,6 +33,9 @@ class FeatureSet:
     edge_fraud: tuple[str, ...]
     """The two `_fraud` groups come from labels, and only detectors that use labels see them."""
 
+    on_arrival: tuple[str, ...] = ()
+    """Some of the store's arrival features, as asinh(x), or 0 where x is unknown."""
+
     @cached_property
     def account_behaviour(self) -> tuple[str, ...]:
         return tuple(name for view in self.views.values() for name in view)
@@ -48,7 +51,13 @@ class FeatureSet:
 
     @cached_property
     def edges(self) -> tuple[str, ...]:
-        return *self.edge_behaviour, *self.edge_fraud
+        return *self.edge_behaviour, *self.edge_fraud, *self.on_arrival
+
+    @cached_property
+    def edges_by_party(self) -> tuple[tuple[str, str], ...]:
+        """The `edges` as an `Attribution` names them, such as ("sender", "over_mean_now")."""
+        parts = (name.rpartition(".") for name in self.edges)
+        return tuple((party or "transaction", name) for party, _, name in parts)
 
     def unknown(self) -> list[str]:
         """Those that this release does not compute."""
@@ -113,7 +122,30 @@ _EDGE_BEHAVIOUR = (
     "amount_for_pair",
 )
 
-ALL_FEATURES = FeatureSet(_VIEWS, _ACCOUNT_FRAUD, _EDGE_BEHAVIOUR, ("pair_fraud", "reverse_fraud"))
+_OF_BOTH_PARTIES = (
+    "above_largest_paid",
+    "above_largest_earned",
+    "above_novel_paid",
+    "above_novel_earned",
+    "since_novel_paid",
+    "since_novel_earned",
+    "novel_sent_7d",
+    "novel_received_7d",
+    "novel_paid_1d",
+    "novel_earned_1d",
+    "unusual_amount",
+    "over_mean_now",
+)
+_OF_TRANSACTION = ("novel", "acquainted", "trail_hops", "trail_evidence", "share_passed_on")
+ON_ARRIVAL = (
+    *(f"{party}.{name}" for party in ("sender", "receiver") for name in _OF_BOTH_PARTIES),
+    *(f"transaction.{name}" for name in _OF_TRANSACTION),
+)
+"""The arrival features that a snapshot has too: those that no sum over windows can stand for."""
+
+ALL_FEATURES = FeatureSet(
+    _VIEWS, _ACCOUNT_FRAUD, _EDGE_BEHAVIOUR, ("pair_fraud", "reverse_fraud"), ON_ARRIVAL
+)
 """All that the live graph computes."""
 
 ACCOUNT_FEATURES, EDGE_FEATURES = ALL_FEATURES.accounts, ALL_FEATURES.edges

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from eddywatch.stream.edges import Edges
+from eddywatch.stream.features import ON_ARRIVAL
 from eddywatch.stream.features.pairs import PAIR_PAST
+from eddywatch.stream.store.features import as_rows
 from eddywatch.stream.store.known_fraud import FraudChanges
 from eddywatch.stream.store.open_windows import Cut
 
@@ -33,12 +35,16 @@ class ClosedWindow:
     pair_past: Tensor
     """These two are as `pair_features` takes them."""
 
+    on_arrival: Tensor
+    """[edges, `ON_ARRIVAL`]."""
+
     @classmethod
     def of(cls, cut: Cut) -> Self:
         batch = cut.batch
         edges = Edges.of(batch.transactions, torch.device("cpu"))
         past = np.stack([batch.features[name] for name in PAIR_PAST])
-        columns = torch.arange(len(batch)), torch.from_numpy(batch.numbers), torch.from_numpy(past)
+        on_arrival = np.arcsinh(np.nan_to_num(as_rows(batch.features, ON_ARRIVAL)))
+        columns = map(torch.from_numpy, (np.arange(len(batch)), batch.numbers, past, on_arrival))
         return cls(cut.index, cut.moves_on, cut.changes, cut.account_windows, edges, *columns)
 
     def part(self, rows: Tensor | slice, device: torch.device) -> Self:
@@ -49,4 +55,5 @@ class ClosedWindow:
             rows=self.rows[rows].to(device),
             numbers=self.numbers[rows].to(device),
             pair_past=self.pair_past[:, rows].to(device),
+            on_arrival=self.on_arrival[rows].to(device),
         )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.stream.edges import SENDER, Edges
-from eddywatch.stream.features import EDGE_FEATURES
+from eddywatch.stream.features import EDGE_FEATURES, ON_ARRIVAL
 from eddywatch.stream.features.accounts import AccountFeatures
 from eddywatch.stream.features.pairs import pair_features
 from eddywatch.stream.graph.adjacency import Graph
@@ -180,6 +180,7 @@ class LiveGraph:
             "refund": (edges.amount < 0).float(),
             "self_transfer": torch.eq(*edges.ends).float(),
             **of_pairs,
+            **dict(zip(ON_ARRIVAL, window.on_arrival.T, strict=True)),
             **dict(zip(_OF_ACCOUNTS, of_accounts, strict=True)),
         }
 

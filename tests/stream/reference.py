@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from eddywatch.stream.features import ACCOUNT_FEATURES, EDGE_FEATURES
+from eddywatch.stream.store.features import ARRIVAL_FEATURES, as_rows
 from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.times import DAY_US
 
@@ -46,9 +47,15 @@ class Reference:
                 matrix[node] = [values[feature] for feature in ACCOUNT_FEATURES]
         return matrix
 
-    def edge_features(self, now):
+    def edge_features(self, now, batch):
+        """The arrival features are read from the store's batch: they have their own reference."""
         adjacency = self.adjacency(now)
         rows = [self._edge(row, now, adjacency) for index, row in self.rows if index == now]
+        for at, values in enumerate(rows):
+            arrived = dict(zip(ARRIVAL_FEATURES, as_rows(batch.features)[at], strict=True))
+            known = {name: each for name, each in arrived.items() if not math.isnan(each)}
+            values |= {name: math.asinh(known.get(name, 0)) for name in arrived}
+        rows = [[values[name] for name in EDGE_FEATURES] for values in rows]
         return np.array(rows).reshape(-1, len(EDGE_FEATURES))
 
     def _remembered(self, involves, now, memory, kept_by_fraud):
@@ -138,7 +145,7 @@ class Reference:
             values[f"amount_for_{party}"] = math.asinh(
                 (amount - mean) / deviation * count / (count + 1)
             )
-        return [values[name] for name in EDGE_FEATURES]
+        return values
 
 
 def _habit(rows, now):

@@ -51,7 +51,7 @@ class DenseDynGCN:
         self.weights = {layer: self.p[f"{layer}.initial"].T for layer in ("first", "second")}
         self.history = []
 
-    def step(self, reference, now):
+    def step(self, reference, now, batch):
         """Takes every window in turn, empty ones too."""
         rows = [row for index, row in reference.rows if index == now]
         ends = [
@@ -61,13 +61,14 @@ class DenseDynGCN:
         looped = reference.adjacency(now) + np.eye(len(reference.accounts))
         a_hat = looped / np.sqrt(np.outer(looped.sum(1), looped.sum(1)))
         raw = reference.features(now)
-        edges, known = reference.edge_features(now), 0
+        edges, known = reference.edge_features(now, batch), 0
         if self.shape.monotone:
             of_accounts = columns(ALL_FEATURES.account_fraud)
+            of_pair = columns(ALL_FEATURES.edge_fraud, ALL_FEATURES.edges)
             around = (a_hat @ raw)[:, of_accounts] / np.maximum(a_hat @ raw[:, :1], 1e-30)
             account = np.hstack([raw[:, of_accounts], around])
-            fraud = np.hstack([account[ends[0]], account[ends[1]], edges[:, -2:]])
-            raw[:, of_accounts], edges[:, -2:] = 0, 0
+            fraud = np.hstack([account[ends[0]], account[ends[1]], edges[:, of_pair]])
+            raw[:, of_accounts], edges[:, of_pair] = 0, 0
         x = (raw - self.p["account_scaling.mean"]) * self.p["account_scaling.scale"] * raw[:, :1]
         x[:, 0] = raw[:, 0]
         x = x[:, [ACCOUNT_FEATURES.index(name) for name in self.shape.inputs]]
@@ -124,11 +125,13 @@ class DenseDynGCN:
 def check(days, architecture, device):
     model, reference = shaken(architecture).to(device), Reference(days)
     dense, gru_state = DenseDynGCN(model), model.start()
-    expected = {now: dense.step(reference, now) for now in range(min(days), max(days) + 1)}
+    last = min(days) - 1
     for snapshot in snapshots((window_of(*each) for each in days.items()), device, MEMORY):
+        for now in range(last + 1, (last := snapshot.index) + 1):
+            expected = dense.step(reference, now, snapshot.batch)
         with torch.no_grad():
             logits, gru_state = model(ReceptiveField.of(snapshot), gru_state)
-        np.testing.assert_allclose(logits.cpu(), expected[snapshot.index], atol=1e-4)
+        np.testing.assert_allclose(logits.cpu(), expected, atol=1e-4)
 
 
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])

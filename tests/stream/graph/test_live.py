@@ -48,7 +48,7 @@ def assert_matches(reference, snapshot):
     assert len(nodes) == len(snapshot.keys)
     expected = reference.features(snapshot.index)[[*map(reference.accounts.index, nodes)]]
     np.testing.assert_allclose(snapshot.features[list(nodes.values())], expected, atol=1e-4)
-    expected = reference.edge_features(snapshot.index)
+    expected = reference.edge_features(snapshot.index, snapshot.batch)
     np.testing.assert_allclose(snapshot.edge_features, expected, atol=1e-4)
 
 
