@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
+import numpy as np
+
+from eddywatch.consumers.engine.arrival_pass import arrival_score
 from eddywatch.consumers.engine.recent_windows import MOST_TRANSACTIONS, RecentWindows
 from eddywatch.consumers.engine.rollout import Rollout
 from eddywatch.consumers.engine.setup import recipe_of, with_memory_of
@@ -11,11 +14,19 @@ from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.training.recipe import Recipe, Track, untracked
 from eddywatch.stream.state import State
+from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions, Window
 
 DEFAULT_EVERY_US = 7 * DAY_US
+
+_SUSPECT_RATIO = 10
+"""Traffic like that which a model learned from reaches this likelihood ratio at most one time in so
+many, by Markov's inequality."""
+
+_MOST_EXCESS = 1 / 32  # of the model's history: suspects beyond that bound, before it is outdated
+_LEAST_GROWTH = 1 / 8  # so that a stream which stays strange has at most six refits as it doubles
 
 
 @dataclass
@@ -23,31 +34,36 @@ class RefitSchedule:
     """The stream's length now, and when the newest model was trained or asked for.
 
     A young stream changes quickly, as strangers become regulars. So a refit is due whenever the
-    stream has doubled, until it has `MOST_TRANSACTIONS`. It is due after --refit-every too. By
-    default that also takes half as many new transactions as the model learned from, which bounds
-    the time spent on training for each.
+    stream has doubled, until it has `MOST_TRANSACTIONS`, or sooner if the model has come to suspect
+    much of it. It is due after --refit-every too. By default that also takes half as many new
+    transactions as the model learned from, which bounds the time spent on training for each.
     """
 
     windows: int = 0
     transactions: int = 0
     windows_then: int = 0
     transactions_then: int = 0
+    excess: float = 0
+    """A CUSUM of the suspects, less as many as there could be if nothing had changed."""
 
-    def count(self, transactions: int, *, is_new_window: bool) -> None:
+    def count(self, transactions: int, suspects: int = 0, *, is_new_window: bool) -> None:
         self.windows += is_new_window
         self.transactions += transactions
+        self.excess = max(self.excess + suspects - transactions / _SUSPECT_RATIO, 0)
 
     def restart(self, more_windows: int = 0, more_transactions: int = 0) -> None:
         """For a model that has learned from the stream so far, and from so much that is to come."""
         self.windows_then = self.windows + more_windows
         self.transactions_then = self.transactions + more_transactions
+        self.excess = 0
 
     def is_due(self, every_us: int | None, window_us: int) -> bool:
         """`every_us` is as --refit-every."""
         new, then = self.transactions - self.transactions_then, self.transactions_then
         if new <= 0:
             return False
-        if then < MOST_TRANSACTIONS and new >= then:
+        is_outdated = self.excess > _MOST_EXCESS * then and new >= _LEAST_GROWTH * then
+        if then < MOST_TRANSACTIONS and (new >= then or is_outdated):
             return True
         is_old = (self.windows - self.windows_then) * window_us >= (every_us or DEFAULT_EVERY_US)
         return is_old and (every_us is not None or 2 * new >= min(then, MOST_TRANSACTIONS))
@@ -96,7 +112,7 @@ class Refitter:
         if self._recent:
             schedule, kept = replace(self.schedule), self._recent.count + held
             for count, size in enumerate(sizes, 1):
-                schedule.count(size, is_new_window=True)
+                schedule.count(size, suspects=size, is_new_window=True)
                 is_enough = (kept := kept + size) >= self._enough
                 if is_enough and schedule.is_due(self._settings.refit_every, self._window_us):
                     return count
@@ -116,7 +132,8 @@ class Refitter:
         if self._recent and cut.moves_on:
             transactions = Transactions.concat([part.transactions for part in cut.parts])
             self._recent = self._recent.added(Window(cut.index, transactions))
-        self.schedule.count(len(cut), is_new_window=cut.moves_on)
+        suspects = sum(map(self._suspects_in, cut.parts)) if cut.moves_on else 0
+        self.schedule.count(len(cut), suspects, is_new_window=cut.moves_on)
 
     def job(self) -> RefitJob:
         """The refit that `is_due`. Give its model to `Engine.set_models`."""
@@ -125,6 +142,14 @@ class Refitter:
         assert self._recent
         recipe = recipe_of(with_memory_of(self._settings, alerting), self._window_us)
         return RefitJob(self._recent, recipe, alerting.id)
+
+    def _suspects_in(self, batch: Batch) -> int:
+        """Those of the model that alerts. Its forerunner may have scored some of the window."""
+        alerting = self._rollout.alerting
+        if not alerting or alerting.id not in batch.scores:
+            return 0
+        is_own = ~np.isnan(batch.scores[alerting.id][:, 0])
+        return int((arrival_score(batch)[is_own] >= _SUSPECT_RATIO / (_SUSPECT_RATIO + 1)).sum())
 
     @property
     def _enough(self) -> int:

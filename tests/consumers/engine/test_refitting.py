@@ -44,10 +44,10 @@ def models_in(results):
     return [model for model, _ in groupby(alert["model"] for alert in alerts_of(results))]
 
 
-def refits_at(windows, per_window, every_us=None):
+def refits_at(windows, per_window, every_us=None, suspects=lambda _: 0):
     schedule, found = RefitSchedule(), []
     for window in range(1, windows + 1):
-        schedule.count(per_window, is_new_window=True)
+        schedule.count(per_window, suspects(window), is_new_window=True)
         if schedule.is_due(every_us, DAY_US):
             schedule.restart()
             found.append(window)
@@ -56,6 +56,13 @@ def refits_at(windows, per_window, every_us=None):
 
 def test_a_refit_is_due_as_the_stream_doubles_and_later_when_it_has_grown_by_half():
     assert refits_at(120, 1000) == [1, 2, 4, 8, 15, 23, 35, 53, 80, 120]
+
+
+def test_a_young_stream_is_refitted_early_when_much_of_it_turns_suspect():
+    assert refits_at(14, 1000, suspects=lambda _: 100) == [1, 2, 4, 8]
+    assert refits_at(14, 1000, suspects=lambda window: 600 * (window == 10)) == [1, 2, 4, 8, 10]
+    assert refits_at(20, 1000, suspects=lambda _: 1000) == [*range(1, 10), 11, 13, 15, 17, 20]
+    assert refits_at(8, 600_000, suspects=lambda _: 600_000) == [1, 2]
 
 
 def test_a_busy_stream_is_refitted_each_week_or_as_often_as_is_asked():

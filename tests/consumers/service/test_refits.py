@@ -35,6 +35,7 @@ class Hour:
     """A cut's batch."""
 
     transactions = Transactions.of(["t"] * 1000, ["A"] * 1000, ["B"] * 1000, 0)
+    scores = frozenset()
 
     def __len__(self):
         return 1000
@@ -109,7 +110,8 @@ def test_a_refit_that_is_waited_for_takes_no_window_and_has_all_the_threads(monk
 def test_a_backlog_goes_many_windows_at_a_time_up_to_the_next_refit(monkeypatch):
     stream = Stream(monkeypatch)
     stream.until(30)
-    assert stream.refitter.windows_until_due([1000] * 32, held=0) == 10
+    assert stream.refitter.windows_until_due([1000] * 32, held=0) == 1  # all might be suspects
+    assert stream.refitter.windows_until_due([100] * 32, held=0) == 7
     assert stream.refitter.windows_until_due([10] * 32, held=0) == 32
     cold = Refitter(Settings(), HOUR_US, Rollout())
     cold.start()
