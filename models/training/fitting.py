@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _CALIBRATION_WINDOWS = 100  # several times as many as a calibration remembers
 _LEAD_IN_WINDOWS = 2 * EDGE_LIFETIME  # for the detectors' state to settle before scores count
-_FEWEST_TO_FUSE = 50  # of each class
+_FEWEST_OF_EACH_CLASS = 50  # for a fusion to be learned
 _TEACHING = Course(validates=False, share=0.3, payments=10_000, rows=400_000)
 _VALIDATION = Course(validates=True, share=0.15, payments=3_000, rows=150_000)
 
@@ -62,9 +62,10 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         >>> model.detectors[:3], model.supervised
         (('dominant', 'cycle', 'chain'), False)
     """
-    if plan.latest and not any(isinstance(each, ArrivalModel) for each in recipe.new_detectors()):
+    detectors = recipe.new_detectors()
+    if plan.latest and not any(isinstance(each, ArrivalModel) for each in detectors):
         plan = plan.latest
-    detectors = _able(recipe.new_detectors(), plan)
+    detectors = _able(detectors, plan)
     if not detectors:
         raise EddywatchError("Without labels, none of these detectors can learn. Name another.")
     for name in sorted(recipe.options.keys() - {each.name for each in detectors}):
@@ -87,7 +88,11 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
                 each.catch_up(samples[each.name], run)
             snapshots = run.snapshots("Taking histograms", latest - _LEAD_IN_WINDOWS)
             passed = _signals(snapshots, detectors, run, latest)
-            settled = [part for _, _, part in passed if part is not None]
+            settled = [
+                drift_sample(snapshot, raw, drift.features)
+                for snapshot, raw, has_settled in passed
+                if has_settled
+            ]
             drift = Drift.since(drift.signals, drift.features, settled)
     parts = ensemble, fusion, drift, of_arrivals
     return Model.of(
@@ -158,19 +163,19 @@ def _calibrate(
     """
     plan, signals = run.plan, tuple(each.signal for each in detectors)
     limit = ROWS_KEPT // sum(index >= start for index in plan.indexes)
-    past, labelled, for_drift = [], [], []
+    past, labelled, for_drift, steady = [], [], [], steady_features(run.recipe.features)
     snapshots = run.snapshots("Calibrating", start - _LEAD_IN_WINDOWS)
-    for snapshot, raw, sample in _signals(snapshots, detectors, run, start):
+    for snapshot, raw, has_settled in _signals(snapshots, detectors, run, start):
         past.append(raw[:, torch.randperm(raw.shape[1])[:limit]])
-        if sample is not None:
-            for_drift.append(sample)
+        if has_settled:
+            for_drift.append(drift_sample(snapshot, raw, steady))
         if plan.labelled:
             labelled.append(LabelledRows.drawn(raw.T, plan.labels_of(snapshot), limit))
     logistic, planted = of_arrivals.widened(signals) if of_arrivals else (None, None)
     logistic = stack(signals, LabelledRows.join(labelled)) if plan.labelled else logistic
     planted = _fuse_planted(detectors, run, start) or planted
     fusion = ScoreFusion.calibrated(signals, torch.cat(past, 1), logistic, planted)
-    return fusion, Drift.since(signals, steady_features(run.recipe.features), for_drift)
+    return fusion, Drift.since(signals, steady, for_drift)
 
 
 def _fuse_planted(
@@ -189,21 +194,19 @@ def _fuse_planted(
             for snapshot, raw, _ in _signals(snapshots, these, run, first):
                 parts.append(LabelledRows.drawn(raw.T, planted_labels(snapshot), limit))
         examples, own = LabelledRows.join(parts), tuple(each.signal for each in these)
-        if examples.labels.bincount(minlength=2).min() >= _FEWEST_TO_FUSE:
+        if examples.labels.bincount(minlength=2).min() >= _FEWEST_OF_EACH_CLASS:
             return stack_planted(own, examples, run.lessons.finder).among(own, signals)
     return None
 
 
 def _signals(
     snapshots: Iterable[Snapshot], detectors: Sequence[BaseDetector], run: TrainingRun, start: int
-) -> Iterator[tuple[Snapshot, Tensor, Tensor | None]]:
-    """Each snapshot from `start` on, its signals [detectors, new], and its sample for drift, if
-    the detectors have settled."""
-    ensemble, features = Ensemble(detectors, run.scaler), steady_features(run.recipe.features)
+) -> Iterator[tuple[Snapshot, Tensor, bool]]:
+    """Each snapshot from `start` on, its signals [detectors, new], and whether the detectors have
+    settled."""
+    ensemble = Ensemble(detectors, run.scaler)
     for count, snapshot in enumerate(snapshots):
         output = ensemble.score(snapshot)
         ensemble.advance(output)
         if snapshot.index >= start:
-            raw = torch.stack([*output.signals.values()])
-            has_settled = count >= SETTLING_WINDOWS
-            yield snapshot, raw, drift_sample(snapshot, raw, features) if has_settled else None
+            yield snapshot, torch.stack([*output.signals.values()]), count >= SETTLING_WINDOWS
