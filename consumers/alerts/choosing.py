@@ -16,6 +16,10 @@ TOP_BUDGETS = 4
 """A score must be among the top so many budgets' worth of its past, or whatever came first would
 use the budget up. A few large cases can hold most top scores, so less than 4 loses schemes."""
 
+VERY_TOP_BUDGETS = 1 / 3
+"""Scores this high need less evidence. It is the share of the budget that clean traffic can take
+by that way."""
+
 ARRIVAL_ODDS = 4
 """Unless it closes a ring, an arrival needs this many times the evidence, since the window pass
 ranks better. On development streams, that added ten points of precision, for 1% of schemes."""
@@ -43,13 +47,15 @@ class Chooser:
         self._in_vain = [0, 0, 0]  # a block, a window, and their arrivals explained for nothing
 
     def least_strength(self, candidates: Candidates, odds: float = 1) -> float:
-        return candidates.fusion.least_strength(self._budget.share, odds)
+        share = self._budget.share
+        top = self._past(candidates).top(VERY_TOP_BUDGETS * share)
+        return candidates.fusion.least_strength(share, odds, top)
 
     def eligible_arrivals(
         self, candidates: ArrivalCandidates, chosen: NDArray[np.bool_]
     ) -> list[int]:
         """Those of these rows that are within `TOP_BUDGETS`."""
-        return self._among_the_top(candidates, np.flatnonzero(chosen), candidates.past)
+        return self._among_the_top(candidates, np.flatnonzero(chosen))
 
     def takes_arrival(self, candidates: ArrivalCandidates, row: int, balance: float) -> bool:
         """Whether one that is eligible alerts now."""
@@ -76,7 +82,7 @@ class Chooser:
         """Those of these rows that are within `TOP_BUDGETS`, by their priority."""
         priority = self.usual.priority(candidates.strength, candidates.amounts)
         rows = candidates.best_first(chosen, priority)
-        return self._among_the_top(candidates, rows, self._budget.strengths)
+        return self._among_the_top(candidates, rows)
 
     def escalations(self, candidates: WindowCandidates) -> NDArray[np.bool_]:
         """[rows]: large payments with `FAR_MORE` money than their accounts' case has seen, and a
@@ -128,11 +134,14 @@ class Chooser:
         self.usual.restore(state["usual"])
         self._in_vain = [*state["in_vain"]]
 
-    def _among_the_top(
-        self, candidates: Candidates, rows: NDArray[np.int64], past: StreamingECDF
-    ) -> list[int]:
+    def _past(self, candidates: Candidates) -> StreamingECDF:
+        if isinstance(candidates, ArrivalCandidates):
+            return candidates.past
+        return self._budget.strengths
+
+    def _among_the_top(self, candidates: Candidates, rows: NDArray[np.int64]) -> list[int]:
         """Much money lifts a score in this, and little money does not lower it."""
-        strength = candidates.strength[rows]
+        strength, past = candidates.strength[rows], self._past(candidates)
         lifted = np.maximum(strength, self.usual.priority(strength, candidates.amounts[rows]))
         return rows[share_above(past, lifted) <= TOP_BUDGETS * self._budget.share].tolist()
 

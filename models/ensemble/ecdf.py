@@ -1,8 +1,10 @@
 """How rare a score is against its own past, in fixed memory."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -44,6 +46,14 @@ class StreamingECDF:
         """The share of the past that was clearly higher: ties count in a score's favour."""
         above = self._from_top[:, 1:].gather(1, _position(scores).long())
         return above / self._from_top[:, :1].clamp(min=1)
+
+    def top(self, share: float) -> float:
+        """The least score of the first row that at most this share of the past reached. It is
+        infinite until that share is a whole score."""
+        from_top = self._from_top[0].numpy()
+        if (count := share * from_top[0]) < 1:
+            return math.inf
+        return math.sinh(_EDGES[np.count_nonzero(from_top > count)])
 
     def learned(self, counts: Tensor) -> "StreamingECDF":
         """With the `histogram` of one more window's scores.

@@ -19,11 +19,21 @@ SCHEME_RATE = 0.01
 probability."""
 
 _UNFORESEEN_WEIGHT = 0.01
-"""For rarity alone. What is unforeseen then takes about a twelfth of the budget at most."""
+"""For rarity alone. With a budget of 1 in 1,000, one in 40,000 is then enough to alert."""
+
+_UNFORESEEN_FROM = 20_000
+"""Rarity counts only beyond one in this many, where it is about to alert. Below that, its noise
+would reorder the fraud that the planted schemes explain only in part."""
 
 _LEAST_RATIO = 0.2
-"""Over the budget's share, the likelihood ratio that an alert needs. Clean traffic then uses about
-a quarter of the budget."""
+"""Over the budget's share, the likelihood ratio that an alert needs. Clean traffic reaches it about
+a quarter as often as the budget allows."""
+
+_LEAST_FOR_TOP = 0.05
+"""Of that ratio, what is enough for a stream's very top scores. Fraud that is like the planted
+schemes only in part gets low ratios, though it still ranks first."""
+
+_LEAST_RATIO_OF_ALL = 2  # a ratio near 1 is no evidence, however high it ranks
 
 _UNLABELLED_SHARE = 0.1
 """With labels, fraud that they miss is taken to be this much rarer. So a scheme alerts at a
@@ -97,7 +107,7 @@ class ScoreFusion:
     detectors' r, where those that share a vote count once between them, and R is the same rarity of
     the vote. Without labels,
 
-        score / (1 - score) = exp(L) + 0.01 (exp(R) - 1)
+        score / (1 - score) = exp(L) + 0.01 max(exp(R) - 20,000, 0)
 
     With labels the score is a probability. Labels cannot speak for a kind of fraud that they never
     covered, so with l the log-odds by `logistic`, and p a tenth of its base rate or of 1%,
@@ -156,36 +166,22 @@ class ScoreFusion:
         raw = _finite(self.signals, torch.stack([values[name] for name in names]))
         tail = self.signal_ecdf.share_from(raw)
         votes = _votes(self.signals, -tail.log(), bool(self.planted))
-        vote = _total(votes)
-        scores = dict(zip(names, 1 - tail, strict=True))
         patterns = self._pattern_evidence(raw, tail)
-        strongest = patterns.amax(0)
-        if self.logistic or self.planted:
-            features = features_of(self.signals, raw).double()
-            are_odds = (each.name for each in self.signals if each.kind == "log_odds")
-            scores |= {name: values[name].double().sigmoid() for name in are_odds}
-        if self.planted:  # which cannot speak for a pattern that the library knows nothing of
-            patterns = patterns * raw.new_tensor([[not is_built_in(name)] for name in names])
         if self.logistic:
-            strength, drivers = self._with_labels(self.logistic, features, patterns)
+            strength, drivers = self._with_labels(self.logistic, raw, patterns)
         elif self.planted:
-            log_ratio, drivers = self.planted(features, rate=0.5)
-            rarity = 1 / self.vote_ecdf.share_from(vote) - 1
-            others = rarity * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
-            others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
-            ratio = (foreseen := _bounded_exp(log_ratio)) + _total(others)[0]
-            strength = ratio.log1p()
-            drivers = (drivers * foreseen + others * strength) / ratio
+            strength, drivers = self._with_schemes(self.planted, raw, patterns, votes)
         else:
-            rarity = -self.vote_ecdf.share_from(vote).log()
-            # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
-            rarity -= torch.minimum(rarity, strongest) / 2
-            strength = rarity[0] + strongest
-            drivers = votes * rarity / (vote + 1e-9) + patterns
-        detectors = {s.name: scores[s.name] for s in self.signals if s.kind != "evidence"}
-        if len(detectors) < len(scores):
-            detectors[PATTERNS] = -(-strongest).expm1()
-        return FusedScores(strength, detectors, dict(zip(names, drivers, strict=True)), raw, vote)
+            strength, drivers = self._with_fixed_weights(patterns, votes)
+        detectors = {
+            each.name: values[each.name].double().sigmoid() if self._is_odds(each) else 1 - share
+            for each, share in zip(self.signals, tail, strict=True)
+            if each.kind != "evidence"
+        }
+        if len(detectors) < len(names):
+            detectors[PATTERNS] = -(-patterns.amax(0)).expm1()
+        by_name = dict(zip(names, drivers, strict=True))
+        return FusedScores(strength, detectors, by_name, raw, _total(votes))
 
     def learned(self, counts: Tensor) -> Self:
         """With more scores as part of its past: the `histogram` of their `raw` and their `vote`."""
@@ -213,16 +209,21 @@ class ScoreFusion:
             vote_ecdf = StreamingECDF.of(rarities * sum(_vote_weights(signals, is_taught=False)))
         return type(self)(signals, signal_ecdf, vote_ecdf, logistic, planted)
 
-    def least_strength(self, alert_share: float, times: float = 1) -> float:
+    def least_strength(self, alert_share: float, times: float = 1, top: float = math.inf) -> float:
         """What counts as real evidence, or so many times that.
 
         With labels, fraud must be ten times as likely as usual. Without, and with a budget of 1 in
         1,000, the likelihood ratio must be 200, or under fixed weights the rarity 1 in 40,000.
+        A ratio of 10 will do if it reaches the strength `top`.
         """
         if self.logistic:
             return -math.log1p(-min(10 * times * self.logistic.base_rate, 0.5))
         if self.planted:
-            return math.log(times * _LEAST_RATIO / min(max(alert_share, 1e-4), 0.1) + 1)
+            ratio = _LEAST_RATIO / min(max(alert_share, 1e-4), 0.1)
+            if times >= 1:  # or one allowance would multiply another
+                for_top = math.expm1(min(top, math.log1p(ratio)))
+                ratio = max(for_top, _LEAST_FOR_TOP * ratio, _LEAST_RATIO_OF_ALL)
+            return math.log1p(times * ratio)
         return -math.log(max(alert_share / 40, 2e-5) / times)
 
     def state(self) -> State:
@@ -233,20 +234,48 @@ class ScoreFusion:
             self.signals, state, self.logistic, self.planted, self.vote_ecdf.counts.device
         )
 
+    def _is_odds(self, signal: Signal) -> bool:
+        return signal.kind == "log_odds" and bool(self.logistic or self.planted)
+
+    # Each of these three gives the strength, and each signal's part in it.
+
     def _with_labels(
-        self, logistic: Logistic, features: Tensor, patterns: Tensor
+        self, logistic: Logistic, raw: Tensor, patterns: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The strength, and each signal's part in it."""
-        log_odds, drivers = logistic(features)
+        log_odds, drivers = logistic(features := features_of(self.signals, raw).double())
         strength = _softplus(log_odds)
         if self.planted:
             rate = min(logistic.base_rate, SCHEME_RATE) * _UNLABELLED_SHARE
             of_schemes, parts = self.planted(features, rate)
             strength = strength + (added := _softplus(of_schemes))
             drivers = drivers + (parts - drivers) * (added / (strength + 1e-300))
+            patterns = self._of_other_packages(patterns)
         of_patterns = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
         strength = strength + of_patterns.amax(0)
         return strength, drivers + patterns * of_patterns / (strength + 1e-300)
+
+    def _with_schemes(
+        self, planted: Logistic, raw: Tensor, patterns: Tensor, votes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_ratio, drivers = planted(features_of(self.signals, raw).double(), rate=0.5)
+        vote, patterns = _total(votes), self._of_other_packages(patterns)
+        beyond = (1 / self.vote_ecdf.share_from(vote) - _UNFORESEEN_FROM).clamp_(min=0)
+        others = beyond * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
+        others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
+        ratio = (foreseen := _bounded_exp(log_ratio)) + _total(others)[0]
+        strength = ratio.log1p()
+        return strength, (drivers * foreseen + others * strength) / ratio
+
+    def _with_fixed_weights(self, patterns: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
+        vote, strongest = _total(votes), patterns.amax(0)
+        rarity = -self.vote_ecdf.share_from(vote).log()
+        # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
+        rarity -= torch.minimum(rarity, strongest) / 2
+        return rarity[0] + strongest, votes * rarity / (vote + 1e-9) + patterns
+
+    def _of_other_packages(self, patterns: Tensor) -> Tensor:
+        """Planted schemes cannot speak for a pattern that their library knows nothing of."""
+        return patterns * patterns.new_tensor([[not is_built_in(s.name)] for s in self.signals])
 
     def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the

@@ -18,10 +18,10 @@ def test_a_listed_account_raises_no_alerts_until_its_entry_expires(village, plai
         return [(paid["ts"], stage) for paid, stage in alerts if account in paid.values()]
 
     windows = village[0][:4]
-    ((account, _),) = Counter(windows[0].transactions["dst"]).most_common(1)
     (first,) = engine_for(plain_model).push(windows[0])
-    rises = (first.transactions["dst"] == account) & (first.score > first.arrival_score)
-    threshold = first.score[rises].min()  # so that some alert in each pass
+    payees, rises = first.transactions["dst"], first.score > first.arrival_score
+    ((account, _),) = Counter(payees[rises]).most_common(1)
+    threshold = first.score[rises & (payees == account)].min()  # so that some alert in each pass
     before = involving(run(engine_for(plain_model, alert_threshold=threshold), windows))
     engine = engine_for(plain_model, alert_threshold=threshold)
     engine.allow(

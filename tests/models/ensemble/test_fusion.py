@@ -39,6 +39,12 @@ def test_mostly_zero_scores():
     assert ecdf.share_above(scores)[0].tolist() == pytest.approx([0.01, 0], abs=0.003)
 
 
+def test_the_top_of_the_past_is_known_once_it_holds_a_whole_score():
+    assert StreamingECDF.of(noise(1, 100_000)).top(0.01) == pytest.approx(2.33, abs=0.05)
+    assert StreamingECDF.of(torch.ones(1, 1000)).top(0.01) > 1  # or every tie would be in it
+    assert StreamingECDF.of(noise(1, 99)).top(0.01) == np.inf
+
+
 def test_an_attack_does_not_teach_the_tail_but_a_lasting_change_does():
     ecdf, shares = StreamingECDF.of(noise(1, 50_000)), []
     for window in range(200):
@@ -90,6 +96,29 @@ def test_labels_that_never_covered_a_pattern_do_not_silence_it():
     fused = fusion({"trees": torch.zeros(3), "cycle": torch.tensor([0.0, 4, 25])})
     assert (fused.strength > fusion.least_strength(0.001)).tolist() == [False, False, True]
     assert fused.drivers["cycle"][2] > fused.drivers["trees"][2]
+
+
+def taught_fusion():
+    planted = Logistic([0, 0], [1, 0], 0, base_rate=0.5)
+    return ScoreFusion.calibrated(signals_of(["arrival", "done"]), noise(2, 200_000), None, planted)
+
+
+def test_rarity_reorders_no_scores_until_it_is_rare_enough_to_alert():
+    fusion = taught_fusion()
+    fused = fusion({"arrival": torch.tensor([-3.0, -2, -3]), "done": torch.tensor([3.3, 0, 9])})
+    assert fused.strength[0] < fused.strength[1] < fusion.least_strength(0.001) < fused.strength[2]
+
+
+@pytest.mark.parametrize(("top", "needed"), [(np.inf, 200), (900, 200), (50, 50), (0.1, 10)])
+def test_a_streams_very_top_scores_need_less_evidence_but_still_some(top, needed):
+    least = taught_fusion().least_strength(0.001, top=np.log1p(top))
+    assert np.expm1(least) == pytest.approx(needed)
+
+
+def test_no_allowance_brings_that_down_to_a_ratio_which_is_no_evidence():
+    fusion = taught_fusion()
+    assert np.expm1(fusion.least_strength(0.02, top=0)) == pytest.approx(2)
+    assert np.expm1(fusion.least_strength(0.005, 0.1, top=0)) == pytest.approx(4)
 
 
 @pytest.mark.parametrize("real_share", [0, 0.02])

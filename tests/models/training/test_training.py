@@ -15,7 +15,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ACCOUNT_FEATURES
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
-from tests.streams import CPU, day, random_days, snapshots, window_of
+from tests.streams import CPU, day, random_days, snapshots, window_of, town
 from tests.trained import alerts_of, engine_for, run
 
 
@@ -46,6 +46,18 @@ def test_with_labels_the_supervised_detectors_and_their_fusion_find_fraud(villag
     for name, least in {"dyngcn": 0.75, "trees": 0.75, "fdgars": 0.65, "csgnn": 0.65}.items():
         assert roc_auc_score(labels, scores[name]) > least, name
     assert average_precision_score(labels, scores["fused"]) > 10 * labels.mean()
+
+
+def test_the_window_pass_adds_to_the_arrival_score(plain_model):
+    """Not in the village, where nearly every account has had a part in some scheme."""
+    windows, _ = town(seed=13, people=1000, days=40, scheme_rate=1.5)
+    results = run(engine_for(plain_model), windows)[15:]
+    labels = np.concatenate([result.transactions["label"] for result in results])
+    on_arrival, at_close = (
+        average_precision_score(labels, np.concatenate([getattr(each, name) for each in results]))
+        for name in ("arrival_score", "score")
+    )
+    assert at_close > on_arrival
 
 
 def test_labels_that_cover_only_one_kind_of_fraud_do_not_silence_the_others(village):
