@@ -15,7 +15,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ACCOUNT_FEATURES
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
-from tests.streams import CPU, day, random_days, snapshots, window_of, town
+from tests.streams import CPU, day, random_days, snapshots, town, window_of
 from tests.trained import alerts_of, engine_for, run
 
 
