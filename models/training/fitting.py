@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _CALIBRATION_WINDOWS = 100  # several times as many as a calibration remembers
 _LEAD_IN_WINDOWS = 2 * EDGE_LIFETIME  # for the detectors' state to settle before scores count
 _FEWEST_OF_EACH_CLASS = 50  # for a fusion to be learned
+_ENOUGH_ROWS = 20_000  # fewer hold so few schemes that each refit's scores get another scale
 _TEACHING = Course(validates=False, share=0.3, payments=10_000, rows=400_000)
 _VALIDATION = Course(validates=True, share=0.15, payments=3_000, rows=150_000)
 
@@ -181,22 +182,25 @@ def _calibrate(
 def _fuse_planted(
     detectors: Sequence[BaseDetector], run: TrainingRun, start: int
 ) -> Logistic | None:
-    """Where windows are so thin that too few schemes fall in those from `start` on, it goes further
-    back, and without the graph networks, which take too long for each window."""
-    signals, fused = tuple(each.signal for each in detectors), run.lessons.fused(detectors)
-    quick = [each for each in fused if isinstance(each, ArrivalDetector | Association)]
-    attempts: list[tuple[Sequence[BaseDetector], int]] = [(fused, start)] if fused else []
-    if any(isinstance(each, Association) for each in quick):
-        attempts.append((quick, run.plan.indexes[-MOST_WINDOWS:][0]))
-    for these, first in attempts:
-        parts, limit = [], ROWS_KEPT // sum(index >= first for index in run.plan.indexes)
-        for snapshots in run.planted("Fusing the scores", _VALIDATION, first - _LEAD_IN_WINDOWS):
-            for snapshot, raw, _ in _signals(snapshots, these, run, first):
-                parts.append(LabelledRows.drawn(raw.T, planted_labels(snapshot), limit))
-        examples, own = LabelledRows.join(parts), tuple(each.signal for each in these)
-        if examples.labels.bincount(minlength=2).min() >= _FEWEST_OF_EACH_CLASS:
-            return stack_planted(own, examples, run.lessons.finder).among(own, signals)
-    return None
+    """On the windows from `start` on. Where those are thin, it goes further back, and without the
+    graph networks, which take too long for each window."""
+    plan, fused = run.plan, run.lessons.fused(detectors)
+    first = plan.indexes[-MOST_WINDOWS:][0]
+    is_thin = plan.transactions_from(start) < min(_ENOUGH_ROWS, plan.transactions_from(first) / 2)
+    if is_thin and any(isinstance(each, Association) for each in fused):
+        fused = [each for each in fused if isinstance(each, ArrivalDetector | Association)]
+        start = first
+    if not fused:
+        return None
+    parts, limit = [], ROWS_KEPT // sum(index >= start for index in plan.indexes)
+    for snapshots in run.planted("Fusing the scores", _VALIDATION, start - _LEAD_IN_WINDOWS):
+        for snapshot, raw, _ in _signals(snapshots, fused, run, start):
+            parts.append(LabelledRows.drawn(raw.T, planted_labels(snapshot), limit))
+    examples = LabelledRows.join(parts)
+    if examples.labels.bincount(minlength=2).min() < _FEWEST_OF_EACH_CLASS:
+        return None
+    own, signals = (tuple(each.signal for each in these) for these in (fused, detectors))
+    return stack_planted(own, examples, run.lessons.finder).among(own, signals)
 
 
 def _signals(

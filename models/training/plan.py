@@ -1,9 +1,10 @@
 """Which windows train a model, and which validate it."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -50,7 +51,8 @@ class Plan:
     """
 
     indexes: list[int]
-    """Of every window."""
+    sizes: list[int]
+    """These two are of every window."""
 
     labelled: bool
     """Whether there are labels enough to train with them."""
@@ -64,7 +66,6 @@ class Plan:
     fraud: int
     """The transactions to learn from. Without labels, all count as clean."""
 
-    transactions: int
     fingerprint: Fingerprint = field(compare=False, repr=False)
     """Of the whole history."""
 
@@ -83,9 +84,10 @@ class Plan:
             EddywatchError: If there is no transaction.
         """
         counts, fingerprint = _survey(windows())
-        if not any(each.unknown + each.clean + each.fraud for each in counts):
+        sizes = [each.unknown + each.clean + each.fraud for each in counts]
+        if not any(sizes):
             raise EddywatchError("There are no transactions to train on.")
-        split = partial(cls._split, [each.window for each in counts], fingerprint)
+        split = partial(cls._split, [each.window for each in counts], sizes, fingerprint)
         only_fraud = not any(each.clean for each in counts)
         use_labels &= any(each.clean + each.fraud for each in counts)
         if use_labels and only_fraud:
@@ -107,6 +109,7 @@ class Plan:
     def _split(
         cls,
         indexes: list[int],
+        sizes: list[int],
         fingerprint: Fingerprint,
         counts: "list[_WindowLabels]",
         use_labels: bool,
@@ -116,7 +119,7 @@ class Plan:
         index, unknown, clean, fraud = np.array(counts).T
         end = indexes[-1] + 1
         count = int((unknown + clean + fraud).sum())
-        unlabelled = cls(indexes, False, False, end, end, count, 0, count, fingerprint)
+        unlabelled = cls(indexes, sizes, False, False, end, end, count, 0, fingerprint)
         if not use_labels:
             return unlabelled, None
         clean = unknown if only_fraud else clean
@@ -132,12 +135,20 @@ class Plan:
         later = index >= validation_from
         teach, validate = (min(clean[part].sum(), fraud[part].sum()) for part in (~later, later))
         if teach >= FEWEST_TO_TEACH and validate >= FEWEST_TO_VALIDATE:
-            totals = int(clean.sum()), int(fraud.sum()), count, fingerprint
-            return cls(indexes, True, only_fraud, validation_from, unsettled_from, *totals), None
+            rest = validation_from, unsettled_from, int(clean.sum()), int(fraud.sum()), fingerprint
+            return cls(indexes, sizes, True, only_fraud, *rest), None
         return unlabelled, (
             f"Of the rarer class there are {teach} to learn from and {validate} in the last windows"
             f" to validate on; {FEWEST_TO_TEACH} and {FEWEST_TO_VALIDATE} are needed."
         )
+
+    @cached_property
+    def transactions(self) -> int:
+        return sum(self.sizes)
+
+    def transactions_from(self, start: int) -> int:
+        """Those in this window and the later ones."""
+        return sum(self.sizes[bisect_left(self.indexes, start) :])
 
     @property
     def of_latest(self) -> "Plan":

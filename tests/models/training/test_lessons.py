@@ -8,7 +8,9 @@ import torch
 
 from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
+from eddywatch.models.training import fitting
 from eddywatch.models.training.fitting import train
+from eddywatch.models.training.lessons import PLANTED_SHARE
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
@@ -30,11 +32,30 @@ def weights_of(model):
     return dict(zip(model.detectors, model.on(CPU)[1].planted.weights, strict=True))
 
 
-def test_association_has_a_say_in_windows_that_hold_few_transactions(village):
-    paid, window_us = Transactions.concat([w.transactions for w in village[0][:20]]), 20 * MINUTE_US
+def recut(days, window_us):
+    paid = Transactions.concat([each.transactions for each in days])
     indexes = paid["ts_us"] // window_us
-    windows = [Window(int(each), paid.take(indexes == each)) for each in np.unique(indexes)]
+    return [Window(int(each), paid.take(indexes == each)) for each in np.unique(indexes)]
+
+
+def test_association_has_a_say_in_windows_that_hold_few_transactions(village):
+    windows = recut(village[0][:20], window_us := 20 * MINUTE_US)
     assert weights_of(trained(windows, window_us, "arrival", "association"))["association"] > 0.1
+
+
+def test_in_thin_windows_the_fusion_learns_from_the_schemes_of_the_whole_history(
+    village, monkeypatch
+):
+    planted, stack = [], fitting.stack_planted
+
+    def noted(signals, examples, finder):
+        planted.append(int(examples.labels.sum()))
+        return stack(signals, examples, finder)
+
+    monkeypatch.setattr(fitting, "stack_planted", noted)
+    windows = recut(village[0], window_us := 180 * MINUTE_US)
+    trained(windows, window_us, "arrival", "association")
+    assert planted[0] > 0.8 * PLANTED_SHARE * sum(len(each.transactions) for each in windows)
 
 
 def test_a_typology_can_be_left_out(village, monkeypatch):
