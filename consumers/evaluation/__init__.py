@@ -18,7 +18,6 @@ from eddywatch.models.quality import Column, best_threshold, precision_at, quali
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, Windows, untracked
-from eddywatch.models.trees import tabulate
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import known_us, matures_in
 from eddywatch.stream.times import DAY_US, format_duration, format_instant
@@ -196,7 +195,7 @@ class Backtest:
             if snapshot.index >= self._validation_from:
                 self._scores["degree"].append(degree)
                 if lightgbm:
-                    self._scores["lightgbm"].append(lightgbm(tabulate(snapshot)).cpu().numpy())
+                    self._scores["lightgbm"].append(lightgbm(snapshot).cpu().numpy())
         sign = degree_sign(np.concatenate(labels), np.concatenate(degrees))
         self._scores["degree"] = [sign * each for each in self._scores["degree"]]
 

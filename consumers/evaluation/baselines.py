@@ -1,29 +1,46 @@
 """The baselines that the detectors must beat: degree alone, and LightGBM on the same features."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from operator import itemgetter
+
+from torch import Tensor
 
 from eddywatch.models.boosting import Trees
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
-from eddywatch.models.quality import Column, has_both_classes
+from eddywatch.models.quality import Column, average_precision, has_both_classes
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.models.trees import tabulate
+from eddywatch.stream.features import ON_ARRIVAL
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import Window
 
 
-def train_lightgbm(windows: Iterable[Window], recipe: Recipe, plan: Plan) -> Trees:
-    """Trains LightGBM as the ensemble's trees are trained, but without the patterns' evidence."""
+def train_lightgbm(
+    windows: Iterable[Window], recipe: Recipe, plan: Plan
+) -> Callable[[Snapshot], Tensor]:
+    """Trains LightGBM as the ensemble's trees are trained, but without the patterns' evidence.
+
+    It reads the snapshot's arrival features only if it validates better with them.
+    """
     parts: dict[bool, list[LabelledRows]] = {False: [], True: []}
     limit = ROWS_KEPT // len(plan.studied)
     with seeded(recipe.seed):
         for snapshot in recipe.snapshots(windows, labelled=True, start=plan.studied[0]):
             examples = LabelledRows.drawn(tabulate(snapshot), plan.labels_of(snapshot), limit)
             parts[snapshot.index >= plan.validation_from].append(examples)
-    teaching, validation = LabelledRows.join(parts[False]), LabelledRows.join(parts[True])
-    rounds = Trees.fit(teaching, validation, recipe.seed).rounds
-    return Trees.fit(LabelledRows.join([teaching, validation]), rounds, recipe.seed)
+    both = LabelledRows.join(parts[False]), LabelledRows.join(parts[True])
+    trials = []
+    for columns in slice(None), slice(-len(ON_ARRIVAL)):
+        teaching, validation = (replace(each, rows=each.rows[:, columns]) for each in both)
+        trees = Trees.fit(teaching, validation, recipe.seed)
+        quality = average_precision(validation.labels, trees(validation.rows), validation.weights)
+        trials.append((quality, columns, trees.rounds, [teaching, validation]))
+    _, columns, rounds, chosen = max(trials, key=itemgetter(0))
+    trees = Trees.fit(LabelledRows.join(chosen), rounds, recipe.seed)
+    return lambda snapshot: trees(tabulate(snapshot)[:, columns])
 
 
 def degree_of(snapshot: Snapshot) -> Column:
