@@ -18,7 +18,7 @@ from eddywatch.stream.transactions import Transactions, Window
 def validate(model: Model) -> None:
     """Raises ValueError for numbers that are not finite, and whatever scoring with it raises.
 
-    This also has the arrival pass's loops compiled, so that no live transaction waits for that.
+    This also has its loops compiled, so that no live transaction waits for that.
     """
     if not _is_finite(unpack(model.data)):
         raise ValueError("some of its weights are not finite")
@@ -27,13 +27,16 @@ def validate(model: Model) -> None:
     store.push(Window(-1, Transactions.of(["0"], ["D"], ["A"], ts_us=-1, label=1)))
     payments = Transactions.of([*"1234"], [*"ABCA"], [*"BCAD"], range(4), [100, 95, 90, np.nan])
     cut, arrival = store.push(Window(0, payments)), model.arrival_scorer()
-    if not Scorer(model, cpu).score_if_finite(LiveGraph(model.window_us, cpu).advance(cut)):
+    scorer, snapshot = Scorer(model, cpu), LiveGraph(model.window_us, cpu).advance(cut)
+    if not (scored := scorer.score_if_finite(snapshot)):
         raise ValueError("its scores are not finite")
+    scored.details([0])
     if arrival:
         if not arrival.score(cut.batch).fused.strength.isfinite().all():
             raise ValueError("its arrival scores are not finite")
+        evidence = arrival.ensemble.evidence(cut.batch)
         for each in arrival.ensemble.detectors.values():
-            each.attribute(cut.batch, arrival.ensemble.evidence(cut.batch))
+            each.attribute(cut.batch, evidence)
     (leg,) = legs_at(cut.log, [1])
     Subject(leg, cut.batch.features[0], cut.log, cut.horizon_us, ()).earlier(SENDER)
 

@@ -155,6 +155,7 @@ class Chooser:
 
 def _is_news(cases: Cases | DraftCases, case: str, candidates: Candidates, row: int) -> bool:
     """Whether it tells an open case something new, and that has room for it."""
-    if not candidates.has_room(row, case, cases):
-        return False
-    return candidates.escalates(row, case, cases) or candidates.strongest_pattern(row) == CONCLUSIVE
+    if candidates.escalates(row, case, cases):
+        return True
+    has_room = cases.room(case, candidates.windows(row)) > 0
+    return has_room and candidates.strongest_pattern(row) == CONCLUSIVE

@@ -9,8 +9,8 @@ from eddywatch.stream.store.store import BLOCK
 from eddywatch.stream.times import SECOND_US
 
 MOST_A_WINDOW, MOST_A_SECOND = 1000, 50
-"""Alerts in each pass. One takes up to 4 ms to explain, so these keep a pass to four
-seconds, and to a fifth of a short window."""
+"""Alerts in each pass. One takes milliseconds to explain, so these keep a pass to a few seconds,
+and to a small part of a short window."""
 
 FURTHER_SHARE = 0.005
 """Of its transactions, a pass may alert on this share besides. That costs about as much as scoring

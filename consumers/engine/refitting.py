@@ -129,10 +129,11 @@ class Refitter:
 
     def add(self, cut: Cut) -> None:
         """Stragglers are left out of the history, since many have wrong clocks."""
+        suspects = 0
         if self._recent and cut.moves_on:
             transactions = Transactions.concat([part.transactions for part in cut.parts])
             self._recent = self._recent.added(Window(cut.index, transactions))
-        suspects = sum(map(self._suspects_in, cut.parts)) if cut.moves_on else 0
+            suspects = sum(map(self._suspects_in, cut.parts))
         self.schedule.count(len(cut), suspects, is_new_window=cut.moves_on)
 
     def job(self) -> RefitJob:

@@ -14,6 +14,7 @@ from eddywatch.models.base_detector import Attribution
 from eddywatch.models.boosting import Trees
 from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.features import with_party
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import ARRIVAL_FEATURES, KNOWN_FRAUD
@@ -73,7 +74,7 @@ class ArrivalModel(ArrivalDetector):
         self.reads_patterns = bool(self._patterns)
 
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
-        features = tuple(name.partition(".")[::2] for name in self._columns)
+        features = tuple(map(with_party, self._columns))
         rows, _ = self._at_worst(self._rows(batch, patterns))
         return Attribution(features, self._model.contributions(rows))
 

@@ -18,7 +18,7 @@ from eddywatch.models.dyngcn.optimiser import descend
 from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.ensemble.fusion import SCHEME_RATE, log_odds_of
 from eddywatch.models.seeding import seeded
-from eddywatch.stream.features import columns
+from eddywatch.stream.features import ROUNDING, columns
 from eddywatch.stream.state import State
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ _NODES_COMPUTED = {False: 1_500_000, True: 5_000_000}  # over all epochs
 _WIDTH = {False: 32, True: 64}  # on planted schemes, the narrow one learns more in less time
 _WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
 _FEWEST_EPOCHS = 4
-_TIE = 1e-4  # a count that equals the record must do so on any device
 _COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
 
 
@@ -57,7 +56,7 @@ class DynGCNDetector(StreamDetector):
         scores = network.log_odds(hidden, fraud)
         if self._busiest is not None:
             counts = inputs.snapshot.features_at_ends()[..., _COUNTS]
-            is_beyond = (counts > self._busiest + _TIE).any(2)
+            is_beyond = (counts > self._busiest + ROUNDING).any(2)
             scores = scores.where(~is_beyond.any(0), scores.clamp(max=log_odds_of(SCHEME_RATE)))
         return Detection(scores, after._asdict(), (hidden, fraud))
 

@@ -8,14 +8,14 @@ from torch.nn.functional import normalize
 
 from eddywatch.models.base_detector import Attribution
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
-from eddywatch.stream.features import ALL_FEATURES, select
+from eddywatch.stream.features import ALL_FEATURES, select, with_party
 from eddywatch.stream.store.features import ARRIVAL_FEATURES
 
 _OF_WINDOWS = (
     *((party, name) for party in ("sender", "receiver") for name in ALL_FEATURES.measured),
     *ALL_FEATURES.edges_by_party,
 )
-CAUSES = (*dict.fromkeys([*_OF_WINDOWS, *(each.partition(".")[::2] for each in ARRIVAL_FEATURES)]),)
+CAUSES = (*dict.fromkeys([*_OF_WINDOWS, *map(with_party, ARRIVAL_FEATURES)]),)
 """The features of both passes, each with its party."""
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eddywatch.models.base_detector import Signal
 from eddywatch.models.registry import PATTERNS
-from eddywatch.stream.features import EDGE_FEATURES, FeatureSet, select
+from eddywatch.stream.features import EDGE_FEATURES, ROUNDING, FeatureSet, select
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME
@@ -41,7 +41,6 @@ MEMORY_WINDOWS, MEMORY_SAMPLED = 20, 5000
 """The past fades over about this many windows, or this many transactions if those take longer."""
 
 _BINS, _LEAST_SHARE = 10, 1e-3
-_TIE = 1e-4  # a value that many share is an edge, and must fall on one side of it on any device
 
 
 def drift_sample(snapshot: Snapshot, signals: Tensor, features: tuple[str, ...]) -> Tensor:
@@ -82,7 +81,7 @@ class Drift:
         edges = torch.zeros(rows, _BINS - 1)
         if values.numel():
             ranks = torch.arange(1, _BINS) * values.shape[1] // _BINS
-            edges = values.sort(1).values[:, ranks] + _TIE
+            edges = values.sort(1).values[:, ranks] + ROUNDING  # many may share a value
         return cls.of(signals, features, edges, _counts(edges, values))
 
     @classmethod

@@ -166,13 +166,13 @@ class ScoreFusion:
         raw = _finite(self.signals, torch.stack([values[name] for name in names]))
         tail = self.signal_ecdf.share_from(raw)
         votes = _votes(self.signals, -tail.log(), bool(self.planted))
-        patterns = self._pattern_evidence(raw, tail)
+        vote, patterns = _total(votes), self._pattern_evidence(raw, tail)
         if self.logistic:
             strength, drivers = self._with_labels(self.logistic, raw, patterns)
         elif self.planted:
-            strength, drivers = self._with_schemes(self.planted, raw, patterns, votes)
+            strength, drivers = self._with_schemes(self.planted, raw, patterns, votes, vote)
         else:
-            strength, drivers = self._with_fixed_weights(patterns, votes)
+            strength, drivers = self._with_fixed_weights(patterns, votes, vote)
         detectors = {
             each.name: values[each.name].double().sigmoid() if self._is_odds(each) else 1 - share
             for each, share in zip(self.signals, tail, strict=True)
@@ -181,7 +181,7 @@ class ScoreFusion:
         if len(detectors) < len(names):
             detectors[PATTERNS] = -(-patterns.amax(0)).expm1()
         by_name = dict(zip(names, drivers, strict=True))
-        return FusedScores(strength, detectors, by_name, raw, _total(votes))
+        return FusedScores(strength, detectors, by_name, raw, vote)
 
     def learned(self, counts: Tensor) -> Self:
         """With more scores as part of its past: the `histogram` of their `raw` and their `vote`."""
@@ -255,10 +255,10 @@ class ScoreFusion:
         return strength, drivers + patterns * of_patterns / (strength + 1e-300)
 
     def _with_schemes(
-        self, planted: Logistic, raw: Tensor, patterns: Tensor, votes: Tensor
+        self, planted: Logistic, raw: Tensor, patterns: Tensor, votes: Tensor, vote: Tensor
     ) -> tuple[Tensor, Tensor]:
         log_ratio, drivers = planted(features_of(self.signals, raw).double(), rate=0.5)
-        vote, patterns = _total(votes), self._of_other_packages(patterns)
+        patterns = self._of_other_packages(patterns)
         beyond = (1 / self.vote_ecdf.share_from(vote) - _UNFORESEEN_FROM).clamp_(min=0)
         others = beyond * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
         others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
@@ -266,8 +266,10 @@ class ScoreFusion:
         strength = ratio.log1p()
         return strength, (drivers * foreseen + others * strength) / ratio
 
-    def _with_fixed_weights(self, patterns: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
-        vote, strongest = _total(votes), patterns.amax(0)
+    def _with_fixed_weights(
+        self, patterns: Tensor, votes: Tensor, vote: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        strongest = patterns.amax(0)
         rarity = -self.vote_ecdf.share_from(vote).log()
         # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
         rarity -= torch.minimum(rarity, strongest) / 2

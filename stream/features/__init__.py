@@ -20,6 +20,9 @@ CONSTANT = "one"
 """An account feature that is always 1. Through it, standardising is a linear map, which commutes
 with Â."""
 
+ROUNDING = 1e-4
+"""A feature may differ by this much between devices, and a comparison must not turn on that."""
+
 
 @dataclass(frozen=True)
 class FeatureSet:
@@ -55,9 +58,8 @@ class FeatureSet:
 
     @cached_property
     def edges_by_party(self) -> tuple[tuple[str, str], ...]:
-        """The `edges` as an `Attribution` names them, such as ("sender", "over_mean_now")."""
-        parts = (name.rpartition(".") for name in self.edges)
-        return tuple((party or "transaction", name) for party, _, name in parts)
+        """The `edges` as an `Attribution` names them."""
+        return tuple(map(with_party, self.edges))
 
     def unknown(self) -> list[str]:
         """Those that this release does not compute."""
@@ -149,6 +151,16 @@ ALL_FEATURES = FeatureSet(
 """All that the live graph computes."""
 
 ACCOUNT_FEATURES, EDGE_FEATURES = ALL_FEATURES.accounts, ALL_FEATURES.edges
+
+
+def with_party(feature: str) -> tuple[str, str]:
+    """A feature's party and its own name.
+
+    >>> with_party("sender.over_mean_now"), with_party("amount")
+    (('sender', 'over_mean_now'), ('transaction', 'amount'))
+    """
+    party, _, name = feature.rpartition(".")
+    return party or "transaction", name
 
 
 def column(name: str, among: tuple[str, ...] = ACCOUNT_FEATURES) -> int:
