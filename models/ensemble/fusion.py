@@ -25,9 +25,9 @@ _UNFORESEEN_FROM = 20_000
 """Rarity counts only beyond one in this many, where it is about to alert. Below that, its noise
 would reorder the fraud that the planted schemes explain only in part."""
 
-_LEAST_RATIO, _AT_SHARE = 200, 0.001
-"""The likelihood ratio that an alert needs at this budget, of which clean traffic then uses about a
-quarter. It falls with the budget's square root: any faster, most further alerts were false."""
+_LEAST_RATIO = 0.2
+"""Over the budget's share, the likelihood ratio that an alert needs. Clean traffic reaches it about
+a quarter as often as the budget allows."""
 
 _LEAST_FOR_TOP = 0.05
 """Of that ratio, what is enough for a stream's very top scores. Fraud that is like the planted
@@ -219,7 +219,7 @@ class ScoreFusion:
         if self.logistic:
             return -math.log1p(-min(10 * times * self.logistic.base_rate, 0.5))
         if self.planted:
-            ratio = _LEAST_RATIO * math.sqrt(_AT_SHARE / min(max(alert_share, 1e-4), 0.1))
+            ratio = _LEAST_RATIO / min(max(alert_share, 1e-4), 0.1)
             if times >= 1:  # or one allowance would multiply another
                 for_top = math.expm1(min(top, math.log1p(ratio)))
                 ratio = max(for_top, _LEAST_FOR_TOP * ratio, _LEAST_RATIO_OF_ALL)
