@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 # Training's memory and time follow the nodes in the receptive fields, so those are budgeted.
 _NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
-_NODES_COMPUTED = {False: 1_500_000, True: 5_000_000}  # over all epochs
-_WIDTH = {False: 32, True: 64}  # on planted schemes, the narrow one learns more in less time
-_WINDOW_NODES = 300  # a window's overhead costs about as much as this many nodes
+_NODES_COMPUTED = {False: 10_000_000, True: 5_000_000}  # over all epochs
+_WIDTH = {False: 16, True: 64}  # on planted schemes, more steps teach more than more width does
+_WINDOW_NODES = {False: 3000, True: 300}  # as many as cost what a window's overhead does
+_HEAD_WIDTH = 64
 _FEWEST_EPOCHS = 4
 _COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
 
@@ -55,9 +56,9 @@ class DynGCNDetector(StreamDetector):
         fraud = network.fraud_in(field)
         scores = network.log_odds(hidden, fraud)
         if self._busiest is not None:
-            counts = inputs.snapshot.features_at_ends()[..., _COUNTS]
-            is_beyond = (counts > self._busiest + ROUNDING).any(2)
-            scores = scores.where(~is_beyond.any(0), scores.clamp(max=log_odds_of(SCHEME_RATE)))
+            is_busier = (field.features[:, _COUNTS] > self._busiest + ROUNDING).any(1)
+            abstains = field.for_ends(is_busier).take(field.ends).any(0)
+            scores = scores.where(~abstains, scores.clamp(max=log_odds_of(SCHEME_RATE)))
         return Detection(scores, after._asdict(), (hidden, fraud))
 
     def sample(self, inputs: DetectorInput, run: "TrainingRun") -> TrainingBatch:
@@ -70,12 +71,14 @@ class DynGCNDetector(StreamDetector):
         starts = [at for at, each in enumerate(teaching) if each.index == teaching[0].index]
         passes = [teaching[start:end] for start, end in pairwise([*starts, None])]
         validation, labelled = samples[len(teaching) :], run.plan.labelled
-        nodes = sum(len(batch.field.frames) + _WINDOW_NODES for batch in passes[0])
+        nodes = sum(len(batch.field.frames) + _WINDOW_NODES[labelled] for batch in passes[0])
         affordable = max(_NODES_COMPUTED[labelled] // nodes, _FEWEST_EPOCHS)
         descent = run.recipe.descent if labelled else run.recipe.descent.for_planted()
         span = min(descent.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
         descent = replace(descent, epochs=min(affordable, descent.epochs), span=span)
-        architecture = Architecture(_WIDTH[labelled], self.features.accounts, monotone=labelled)
+        architecture = Architecture(
+            _WIDTH[labelled], self.features.accounts, monotone=labelled, head_width=_HEAD_WIDTH
+        )
         network = DynGCN(architecture, self.features)
         network.to(run.recipe.device).fit_scaling([batch.field for batch in passes[0]])
         self.network = descend(

@@ -13,11 +13,13 @@ class Head(nn.Module):
     Its first layer is applied part by part, which saves building a wide row for each transaction.
     """
 
-    def __init__(self, width: int, features: int, edge_features: int, dropout: float) -> None:
+    def __init__(
+        self, width: int, units: int, features: int, edge_features: int, dropout: float
+    ) -> None:
         super().__init__()
         self.dropout, self._parts = dropout, [width, width, features] * 2 + [edge_features]
-        self.first = nn.Linear(sum(self._parts), width)
-        self.second = nn.Linear(width, 1)
+        self.first = nn.Linear(sum(self._parts), units)
+        self.second = nn.Linear(units, 1)
 
     def hidden(self, accounts: Sequence[Tensor], ends: Tensor, edges: Tensor) -> Tensor:
         """The first layer's sums, from Z, T and X at the accounts that `ends` index."""

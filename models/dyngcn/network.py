@@ -49,6 +49,9 @@ class Architecture:
     monotone: bool = False
     """Whether known fraud enters only through `KnownFraud`, as in a model that labels teach."""
 
+    head_width: int | None = None
+    """The MLP's hidden layer. Default: `width`."""
+
     @classmethod
     def paper(cls, width: int = 110) -> "Architecture":
         degrees = (CONSTANT, "sent_live", "received_live")
@@ -90,12 +93,13 @@ class DynGCN(nn.Module):
         self.first = EvolvingWeights(inputs, width, anchored=architecture.anchored)
         self.tcn = TCN(width) if architecture.tcn else None
         self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
+        units = architecture.head_width or width
         self.head = (
             LinearHead(width)
             if architecture.linear_head
-            else Head(width, inputs, len(features.edges), architecture.dropout)
+            else Head(width, units, inputs, len(features.edges), architecture.dropout)
         )
-        self.known_fraud = KnownFraud(width, features) if architecture.monotone else None
+        self.known_fraud = KnownFraud(units, features) if architecture.monotone else None
 
     def fit_scaling(self, fields: Sequence[ReceptiveField]) -> None:
         self.account_scaling.fit(torch.cat([field.features for field in fields]))

@@ -36,7 +36,14 @@ class Descent:
         """Planted schemes differ in each epoch, so more and longer steps pay. The decay keeps the
         network from running wild on a hub far larger than any that it was shown."""
         rate, decay = 1.5 * self.learning_rate, max(self.weight_decay, 1e-3)
-        return replace(self, learning_rate=rate, weight_decay=decay, span=1, balance=0.8)
+        return replace(
+            self,
+            epochs=2 * self.epochs,
+            learning_rate=rate,
+            weight_decay=decay,
+            span=1,
+            balance=0.8,
+        )
 
     @classmethod
     def paper(cls) -> "Descent":
