@@ -1,11 +1,19 @@
-"""Threads for LightGBM and scikit-learn, which bring OpenMP runtimes of their own."""
+"""Limits on OpenMP's threads. LightGBM and scikit-learn bring runtimes of their own."""
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
+
+_OF_TORCH = ThreadpoolController().select(user_api="openmp")
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """For torch, on the calling thread alone. `torch.set_num_threads` would clear its caches."""
+    torch.get_num_threads()  # a thread's first call sets the number, and would undo the limit
+    return _OF_TORCH.limit(limits=1)
 
 
 @contextmanager

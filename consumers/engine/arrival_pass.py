@@ -10,6 +10,7 @@ from eddywatch.consumers.alerts.candidates import ArrivalCandidates
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.model import Model
+from eddywatch.models.threads import one_thread
 from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
@@ -52,7 +53,8 @@ class ArrivalPass:
         """One piece's way on arrival: into the store, and through every model."""
         with self._timer("store"):
             batch = store.add(piece)
-        scores, candidates = self._score(piece.index, batch)
+        with one_thread():  # a piece is too small to share out, and the other cores are busy
+            scores, candidates = self._score(piece.index, batch)
         store.hold(piece, batch := replace(batch, scores=scores))
         if ends_block(batch):
             with self._timer("learn"):

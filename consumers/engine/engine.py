@@ -240,6 +240,8 @@ class Engine:
                 yield from self.push(window)
                 continue
             scored = [*self._take(self._pieces(window))]
+            if self._windows.needs_help:
+                self._draw(window)
             results = [self.decide()] if self._pushed else []
             self._close_pushed(window, self._alert(scored, None))
             yield from results
@@ -387,6 +389,11 @@ class Engine:
         with self._timer("train"):
             model = self.refitter.job().run(self._track)
         self.set_models(replace(self.rollout.desired, model=model))
+
+    @explaining_out_of_memory()
+    def _draw(self, window: Window) -> None:
+        """It cannot close yet, since its arrivals' alerts come after those of the window before."""
+        self._windows.runner.draw(self._store.cut(window.index, window.last_swept, preview=True))
 
     def _cut(self, index: int, sweep: int | None) -> None:
         """Closes a window, and begins its window pass unless another's is under way."""

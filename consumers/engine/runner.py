@@ -1,5 +1,6 @@
 """The live graph, and the models that run on it."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,9 +16,11 @@ from eddywatch.models.ensemble.ensemble import Ensemble
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.models.scorer import Scorer
+from eddywatch.models.threads import one_thread
 from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.graph.closed import ClosedWindow
 from eddywatch.stream.graph.live import LiveGraph
+from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.store.open_windows import Cut
 
@@ -57,6 +60,7 @@ class ModelRunner:
     def reset(self, window_us: int) -> None:
         """Begins with an empty graph, and no model."""
         self._graph, self._scorers = self._new_graph(window_us), dict[str, Scorer]()
+        self._drawn = deque[Snapshot]()
 
     def set_models(self, models: Sequence[Model]) -> None:
         """The first alerts. Those that were running already go on as they were."""
@@ -64,11 +68,24 @@ class ModelRunner:
             each.id: self._scorers.get(each.id) or self._new_scorer(each) for each in models
         }
 
+    def needs_help(self) -> bool:
+        """Whether the arrival pass is so much quicker that its thread had better `draw`."""
+        return self.device.type == "cpu" and torch.get_num_threads() == 1
+
+    @torch.inference_mode()
+    def draw(self, cut: Cut) -> None:
+        """Takes a window into the graph ahead of its `score`.
+
+        Another thread may be in `score` meanwhile, for a window that was drawn too.
+        """
+        with one_thread():
+            self._drawn.append(self._snapshot_of(ClosedWindow.of(cut)))
+
     @torch.inference_mode()
     def score(
         self, cut: Cut, query: ShadowQuery | None
     ) -> tuple[WindowCandidates, dict[str, ShadowScores | None]]:
-        """Takes a window into the graph and through every model.
+        """Takes a window into the graph, unless it was drawn, and through every model.
 
         Returns:
             The scores of the model that alerts, and each standby's, or None if its scores are not
@@ -78,7 +95,10 @@ class ModelRunner:
         for model_id, scorer in self._scorers.items():
             raw = scorer.ensemble.on_arrival.completed(batch, batch.scores.get(model_id))
             arrived[model_id] = torch.from_numpy(raw)
-        scored, shadows = self._score(ClosedWindow.of(cut), arrived, query)
+        if self._drawn:
+            scored, shadows = self._score_snapshot(self._drawn.popleft(), arrived, query)
+        else:
+            scored, shadows = self._score(ClosedWindow.of(cut), arrived, query)
         evidence = scored.ensemble.on_arrival.evidence_in(arrived[scored.model.id].numpy())
         return WindowCandidates(batch, scored, evidence), shadows
 
@@ -106,8 +126,15 @@ class ModelRunner:
         self, window: ClosedWindow, arrived: dict[str, Tensor], query: ShadowQuery | None
     ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
         """`arrived` has the raw scores from each model's arrival pass."""
+        return self._score_snapshot(self._snapshot_of(window), arrived, query)
+
+    def _snapshot_of(self, window: ClosedWindow) -> Snapshot:
         with self._timer("graph"):
-            snapshot = self._graph.take(window)
+            return self._graph.take(window)
+
+    def _score_snapshot(
+        self, snapshot: Snapshot, arrived: dict[str, Tensor], query: ShadowQuery | None
+    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
         scorer = next(iter(self._scorers.values()))
         scored = scorer.score(snapshot, arrived[scorer.model.id])
         with self._timer("learn"):

@@ -42,6 +42,10 @@ class ShardedRunner(ModelRunner):
     def set_models(self, models: Sequence[Model]) -> None:
         self._comm.call_each(self._set_models, models)
 
+    def needs_help(self) -> bool:
+        """Never, since the workers' exchanges must come from one thread, in one order."""
+        return False
+
     def restore(self, state: State) -> None:
         with self._comm.in_step(self._follow_restore):
             super().restore(state)

@@ -70,6 +70,7 @@ class WindowPass:
         """Those that have not been decided, oldest first."""
 
         self._scoring: Future[ScoredCut] | None = None
+        self.needs_help = background is not None and self.call(runner.needs_help)
 
     @property
     def is_ready(self) -> bool:
@@ -108,9 +109,17 @@ class WindowPass:
 
 
 def window_pass_thread() -> ThreadPoolExecutor:
-    """A `background`. Each thread has a current GPU of its own, so it takes over the caller's."""
-    if not torch.cuda.is_initialized():
-        return ThreadPoolExecutor(1, "window-pass")
-    return ThreadPoolExecutor(
-        1, "window-pass", torch.cuda.set_device, (torch.cuda.current_device(),)
-    )
+    """A `background`, on the caller's GPU and with all its threads but one.
+
+    That core is for arrivals. An operation that had to share it would wait for its turn there.
+    """
+    threads = max(torch.get_num_threads() - 1, 1)
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    return ThreadPoolExecutor(1, "window-pass", _set_up_thread, (threads, gpu))
+
+
+def _set_up_thread(threads: int, gpu: int | None) -> None:
+    torch.get_num_threads()  # or its first operation would set the number again, to the process's
+    torch.set_num_threads(threads)
+    if gpu is not None:
+        torch.cuda.set_device(gpu)

@@ -3,8 +3,10 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -118,6 +120,12 @@ class OpenWindows:
         self.waiting -= sum(map(len, parts))
         duplicates = sum(map(self._duplicates.pop, indexes))
         return Cut(self.closed, moves_on, parts, log, self._horizon_us, duplicates, changes)
+
+    def copy(self) -> Self:
+        """One from which a window can be cut, and stay open here."""
+        twin = copy(self)
+        twin._parts, twin._duplicates = copy(self._parts), copy(self._duplicates)
+        return twin
 
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves them as they are now, on any thread."""

@@ -151,16 +151,16 @@ class GraphStore:
         if ends_block(batch):
             self._tidy()
 
-    def cut(self, index: int, sweep: int | None = None) -> Cut:
+    def cut(self, index: int, sweep: int | None = None, *, preview: bool = False) -> Cut:
         """Closes a window, and gives all that waits in it or in any before it.
 
         With `sweep`, or if the window has closed before, they are stragglers: all that waits in
-        windows up to `sweep` joins the last window that closed.
+        windows up to `sweep` joins the last window that closed. A `preview` leaves them waiting.
         """
         if self.windows.moves_on(index, sweep):
             self._learn(index)
         account_windows = self.spans.account_windows - self.accounts.shortfall_us // self.window_us
-        cut = self.windows.cut(index, sweep, self.log)
+        cut = (self.windows.copy() if preview else self.windows).cut(index, sweep, self.log)
         return replace(cut, account_windows=account_windows, shortfall_us=self.shortfall_us)
 
     def take_in(self, window: Window) -> None:

@@ -7,6 +7,7 @@ from threading import Event
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +16,7 @@ from eddywatch.consumers.engine.engine import waiting_in
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.engine.runner import ModelRunner
+from eddywatch.consumers.engine.window_pass import window_pass_thread
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import Labels, Verdict
@@ -218,8 +220,12 @@ def test_the_background_changes_nothing(model, disorder, background, lag):
     assert_served_alike(got, serve(engine_for(model, **LOOSE), disorder, lag=lag))
 
 
+@pytest.mark.parametrize("draws_ahead", [False, True])
 @pytest.mark.parametrize("budget", [LOOSE, {"alerts_per_day": 8}])
-def test_pushing_each_is_pushing_one_after_another(model, disorder, background, budget):
+def test_pushing_each_is_pushing_one_after_another(
+    monkeypatch, model, disorder, background, budget, draws_ahead
+):
+    monkeypatch.setattr(ModelRunner, "needs_help", lambda _: draws_ahead)
     ahead, engine = engine_for(model, background=background, **budget), engine_for(model, **budget)
     results, expected = [*ahead.push_each(disorder)], run(engine, disorder)
     assert_same(results, expected)
@@ -227,8 +233,25 @@ def test_pushing_each_is_pushing_one_after_another(model, disorder, background, 
     assert pack(ahead.state()) == pack(engine.state())
 
 
-def test_pushing_each_loses_no_alert_if_it_is_cut_short(quick, days):
-    engine = engine_for(quick, **LOOSE)
+def test_the_window_pass_leaves_a_core_for_arrivals():
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        with window_pass_thread() as thread:
+            assert (thread.submit(torch.get_num_threads).result(), torch.get_num_threads()) == (
+                3,
+                4,
+            )
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("draws_ahead", [False, True])
+def test_pushing_each_loses_no_alert_if_it_is_cut_short(
+    monkeypatch, quick, days, background, draws_ahead
+):
+    monkeypatch.setattr(ModelRunner, "needs_help", lambda _: draws_ahead)
+    engine = engine_for(quick, background=background, **LOOSE)
     results = [next(engine.push_each(days)), *run(engine, days[2:])]
     assert_same(results, run(engine_for(quick, **LOOSE), days))
     assert results[1].arrivals.alerts
