@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
 _NODES_COMPUTED = {False: 10_000_000, True: 5_000_000}  # over all epochs
 _WINDOW_NODES = {False: 3000, True: 300}  # as many as cost what a window's overhead does
-_WIDTH, _HEAD_WIDTH = 16, 64  # wider layers learned no more, from labels or from planted schemes
 _FEWEST_EPOCHS = 4
 _COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
 
@@ -75,9 +74,7 @@ class DynGCNDetector(StreamDetector):
         descent = run.recipe.descent if labelled else run.recipe.descent.for_planted()
         span = min(descent.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
         descent = replace(descent, epochs=min(affordable, descent.epochs), span=span)
-        architecture = Architecture(
-            _WIDTH, self.features.accounts, monotone=labelled, head_width=_HEAD_WIDTH
-        )
+        architecture = Architecture(inputs=self.features.accounts, monotone=labelled)
         network = DynGCN(architecture, self.features)
         network.to(run.recipe.device).fit_scaling([batch.field for batch in passes[0]])
         self.network = descend(

@@ -37,7 +37,9 @@ class Architecture:
     ('one', 'sent_live', 'received_live')
     """
 
-    width: int = 64
+    width: int = 16
+    """Of the GCN layers and the TCN. Wider ones learned no more, from labels or planted schemes."""
+
     inputs: tuple[str, ...] = ACCOUNT_FEATURES
     linear_head: bool = False
     """The paper's head on [z_u ; z_v], in place of an MLP that also sees the features."""
@@ -49,8 +51,8 @@ class Architecture:
     monotone: bool = False
     """Whether known fraud enters only through `KnownFraud`, as in a model that labels teach."""
 
-    head_width: int | None = None
-    """The MLP's hidden layer. Default: `width`."""
+    head_width: int = 64
+    """Of the MLP's hidden layer."""
 
     @classmethod
     def paper(cls, width: int = 110) -> "Architecture":
@@ -87,13 +89,12 @@ class DynGCN(nn.Module):
     def __init__(self, architecture: Architecture, features: FeatureSet = ALL_FEATURES) -> None:
         super().__init__()
         self.architecture, self._features = architecture, features
-        width, inputs = architecture.width, len(architecture.inputs)
+        width, units, inputs = architecture.width, architecture.head_width, len(architecture.inputs)
         self.account_scaling = FeatureScaler(features.accounts)
         self.edge_scaling = FeatureScaler(features.edges, EDGE_FEATURES)
         self.first = EvolvingWeights(inputs, width, anchored=architecture.anchored)
         self.tcn = TCN(width) if architecture.tcn else None
         self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
-        units = architecture.head_width or width
         self.head = (
             LinearHead(width)
             if architecture.linear_head

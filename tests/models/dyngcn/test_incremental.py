@@ -16,7 +16,7 @@ from tests.stream.reference import MEMORY, Reference
 from tests.streams import random_days, snapshots, streams, window_of
 
 ARCHITECTURES = [
-    Architecture(),  # the width for which there is a compiled kernel
+    Architecture(width=64),  # the width for which there is a compiled kernel
     Architecture(width=8),
     Architecture.paper(width=8),
     Architecture(width=8, tcn=False),
@@ -153,7 +153,7 @@ def test_so_they_do_over_many_blocks_of_the_compiled_kernel(monkeypatch, threads
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     monkeypatch.setattr(live, "COMMON_NEIGHBOUR_LIMIT", 500)  # the reference has none
     days = random_days(0, [1] * 12, [250, 3] * 6, accounts=500)
-    check(days, Architecture(), torch.device("cpu"))
+    check(days, Architecture(width=64), torch.device("cpu"))
 
 
 def test_the_kernel_is_there_wherever_it_can_be():
