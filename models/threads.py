@@ -10,10 +10,13 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 _OF_TORCH = ThreadpoolController().select(user_api="openmp")
 
 
-def one_thread() -> AbstractContextManager[object]:
-    """For torch, on the calling thread alone. `torch.set_num_threads` would clear its caches."""
+def limit_torch(threads: int) -> AbstractContextManager[object]:
+    """On the calling thread, from now until any `with` block on it ends.
+
+    `torch.set_num_threads` would also limit every thread that starts later, and clear its caches.
+    """
     torch.get_num_threads()  # a thread's first call sets the number, and would undo the limit
-    return _OF_TORCH.limit(limits=1)
+    return _OF_TORCH.limit(limits=threads)
 
 
 @contextmanager

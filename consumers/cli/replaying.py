@@ -88,7 +88,8 @@ def _replay(
     make_stdout_private()
     model, window_us = model_and_window(settings)
     gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
-    with window_pass_thread() as thread, ExitStack() as stack:  # so files go before any wait
+    thread = window_pass_thread(is_sharded=runner is not None)
+    with thread, ExitStack() as stack:  # so files go before any wait
         history = stack.enter_context(files.open_history(paths, settings))
         window_us = files.window_for(history, window_us)
         files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)

@@ -10,7 +10,7 @@ from eddywatch.consumers.alerts.candidates import ArrivalCandidates
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.model import Model
-from eddywatch.models.threads import one_thread
+from eddywatch.models.threads import limit_torch
 from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
@@ -53,7 +53,7 @@ class ArrivalPass:
         """One piece's way on arrival: into the store, and through every model."""
         with self._timer("store"):
             batch = store.add(piece)
-        with one_thread():  # a piece is too small to share out, and the other cores are busy
+        with limit_torch(1):  # a piece is too small to share out, and the other cores are busy
             scores, candidates = self._score(piece.index, batch)
         store.hold(piece, batch := replace(batch, scores=scores))
         if ends_block(batch):

@@ -236,12 +236,12 @@ class Engine:
         last window is `undecided`, and `decide` gives all its alerts.
         """
         for window in windows:
-            if not self._can_look_ahead or (self.undecided and not self._pushed):
+            if not self._can_look_ahead or self.undecided != bool(self._pushed):
                 yield from self.push(window)
                 continue
             scored = [*self._take(self._pieces(window))]
-            if self._windows.needs_help:
-                self._draw(window)
+            if self._windows.takes_ahead:
+                self._take_ahead(window)
             results = [self.decide()] if self._pushed else []
             self._close_pushed(window, self._alert(scored, None))
             yield from results
@@ -391,9 +391,11 @@ class Engine:
         self.set_models(replace(self.rollout.desired, model=model))
 
     @explaining_out_of_memory()
-    def _draw(self, window: Window) -> None:
-        """It cannot close yet, since its arrivals' alerts come after those of the window before."""
-        self._windows.runner.draw(self._store.cut(window.index, window.last_swept, preview=True))
+    def _take_ahead(self, window: Window) -> None:
+        """Puts a window in the graph. It stays open, since its arrivals have yet to alert."""
+        self._windows.runner.take_ahead(
+            self._store.cut(window.index, window.last_swept, preview=True)
+        )
 
     def _cut(self, index: int, sweep: int | None) -> None:
         """Closes a window, and begins its window pass unless another's is under way."""

@@ -16,7 +16,7 @@ from eddywatch.models.ensemble.ensemble import Ensemble
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.models.scorer import Scorer
-from eddywatch.models.threads import one_thread
+from eddywatch.models.threads import limit_torch
 from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.graph.closed import ClosedWindow
 from eddywatch.stream.graph.live import LiveGraph
@@ -60,7 +60,7 @@ class ModelRunner:
     def reset(self, window_us: int) -> None:
         """Begins with an empty graph, and no model."""
         self._graph, self._scorers = self._new_graph(window_us), dict[str, Scorer]()
-        self._drawn = deque[Snapshot]()
+        self._ahead = deque[Snapshot]()
 
     def set_models(self, models: Sequence[Model]) -> None:
         """The first alerts. Those that were running already go on as they were."""
@@ -68,24 +68,24 @@ class ModelRunner:
             each.id: self._scorers.get(each.id) or self._new_scorer(each) for each in models
         }
 
-    def needs_help(self) -> bool:
-        """Whether the arrival pass is so much quicker that its thread had better `draw`."""
+    def takes_ahead(self) -> bool:
+        """Whether `take_ahead` pays. On one core, this pass takes twice as long as the arrivals."""
         return self.device.type == "cpu" and torch.get_num_threads() == 1
 
     @torch.inference_mode()
-    def draw(self, cut: Cut) -> None:
-        """Takes a window into the graph ahead of its `score`.
+    def take_ahead(self, cut: Cut) -> None:
+        """Takes a window into the graph before its `score`, on the arrivals' thread.
 
-        Another thread may be in `score` meanwhile, for a window that was drawn too.
+        Another thread may be in `score` meanwhile, for a window that was taken ahead too.
         """
-        with one_thread():
-            self._drawn.append(self._snapshot_of(ClosedWindow.of(cut)))
+        with limit_torch(1):
+            self._ahead.append(self._snapshot_of(ClosedWindow.of(cut)))
 
     @torch.inference_mode()
     def score(
         self, cut: Cut, query: ShadowQuery | None
     ) -> tuple[WindowCandidates, dict[str, ShadowScores | None]]:
-        """Takes a window into the graph, unless it was drawn, and through every model.
+        """Takes a window into the graph, unless it was taken ahead, and through every model.
 
         Returns:
             The scores of the model that alerts, and each standby's, or None if its scores are not
@@ -95,8 +95,10 @@ class ModelRunner:
         for model_id, scorer in self._scorers.items():
             raw = scorer.ensemble.on_arrival.completed(batch, batch.scores.get(model_id))
             arrived[model_id] = torch.from_numpy(raw)
-        if self._drawn:
-            scored, shadows = self._score_snapshot(self._drawn.popleft(), arrived, query)
+        if self._ahead:
+            snapshot = self._ahead.popleft()
+            assert (snapshot.index, snapshot.arrived) == (cut.index, len(cut))
+            scored, shadows = self._score_snapshot(snapshot, arrived, query)
         else:
             scored, shadows = self._score(ClosedWindow.of(cut), arrived, query)
         evidence = scored.ensemble.on_arrival.evidence_in(arrived[scored.model.id].numpy())
@@ -108,6 +110,7 @@ class ModelRunner:
 
     def restore(self, state: State) -> None:
         """From a state that was taken under the models that are set now."""
+        self._ahead.clear()
         self._graph.restore(state["graph"])
         for model_id, scorer in self._scorers.items():
             scorer.restore(state["scorers"][model_id])

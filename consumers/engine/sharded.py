@@ -42,7 +42,7 @@ class ShardedRunner(ModelRunner):
     def set_models(self, models: Sequence[Model]) -> None:
         self._comm.call_each(self._set_models, models)
 
-    def needs_help(self) -> bool:
+    def takes_ahead(self) -> bool:
         """Never, since the workers' exchanges must come from one thread, in one order."""
         return False
 

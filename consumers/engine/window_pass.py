@@ -14,6 +14,7 @@ from eddywatch.consumers.engine.arrival_pass import arrival_score
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
+from eddywatch.models.threads import limit_torch
 from eddywatch.stream.store.open_windows import Cut
 
 Value = TypeVar("Value")
@@ -70,7 +71,7 @@ class WindowPass:
         """Those that have not been decided, oldest first."""
 
         self._scoring: Future[ScoredCut] | None = None
-        self.needs_help = background is not None and self.call(runner.needs_help)
+        self.takes_ahead = background is not None and self.call(runner.takes_ahead)
 
     @property
     def is_ready(self) -> bool:
@@ -108,18 +109,18 @@ class WindowPass:
         return ScoredCut(cut, candidates, shadows)
 
 
-def window_pass_thread() -> ThreadPoolExecutor:
+def window_pass_thread(*, is_sharded: bool = False) -> ThreadPoolExecutor:
     """A `background`, on the caller's GPU and with all its threads but one.
 
-    That core is for arrivals. An operation that had to share it would wait for its turn there.
+    That core is for arrivals: an operation that had to share it would wait for its turn there. A
+    sharded pass keeps all its threads, since the workers go in step.
     """
-    threads = max(torch.get_num_threads() - 1, 1)
+    threads = max(torch.get_num_threads() - (not is_sharded), 1)
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
     return ThreadPoolExecutor(1, "window-pass", _set_up_thread, (threads, gpu))
 
 
 def _set_up_thread(threads: int, gpu: int | None) -> None:
-    torch.get_num_threads()  # or its first operation would set the number again, to the process's
-    torch.set_num_threads(threads)
+    limit_torch(threads)
     if gpu is not None:
         torch.cuda.set_device(gpu)

@@ -53,11 +53,13 @@ class ServiceProcess:
 
     Args:
         stack: Closes them.
-        leads: Only a process that runs the loop reads the models' files and the allow-list.
+        rank: Among several workers. Only 0 reads the models' files and the allow-list.
     """
 
-    def __init__(self, settings: Settings, stack: ExitStack, port: int, leads: bool = True) -> None:
-        self._settings, self._stack = settings, stack
+    def __init__(
+        self, settings: Settings, stack: ExitStack, port: int, rank: int | None = None
+    ) -> None:
+        self._settings, self._stack, leads = settings, stack, not rank
         stages = "decode", *STAGES, "commit", "checkpoint"
         health = Health(settings.stall_timeout, now_us)
         self.metrics = metrics = Metrics(stages, (*get_args(RejectCode), FUTURE_TIME), health)
@@ -65,7 +67,7 @@ class ServiceProcess:
         self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
         self._allow_file = AllowFile(settings.allow_list if leads else None, metrics)
         stack.enter_context(serving(metrics, settings.metrics_host, port))
-        self.background = stack.enter_context(window_pass_thread())
+        self.background = stack.enter_context(window_pass_thread(is_sharded=rank is not None))
         self.writer = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))  # so it ends first
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_INTERVAL_S)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # Training's memory and time follow the nodes in the receptive fields, so those are budgeted.
 _NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
 _NODES_COMPUTED = {False: 10_000_000, True: 5_000_000}  # over all epochs
-_WINDOW_NODES = {False: 3000, True: 300}  # as many as cost what a window's overhead does
+_WINDOW_NODES = {False: 3000, True: 300}  # charged for a window, to bound the steps too
 _FEWEST_EPOCHS = 4
 _COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
 

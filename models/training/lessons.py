@@ -70,6 +70,10 @@ class Lessons:
         has_learned = any(each.learns_from_schemes for each in detectors)
         return [*detectors] if has_learned and self._plan.transactions >= FEWEST_TO_FUSE else []
 
+    def planted_from(self, start: int) -> float:
+        """About how many of a round's payments fall in this window and the later ones."""
+        return self._planted * self._plan.transactions_from(start) / self._plan.transactions
+
     def in_windows(self, course: Course) -> list[Iterator[Window]]:
         """For the window pass. Each round is drawn as it is read."""
         rounds = self._rounds(course, _WINDOW_ROWS * len(self._plan.indexes))

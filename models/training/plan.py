@@ -84,7 +84,7 @@ class Plan:
             EddywatchError: If there is no transaction.
         """
         counts, fingerprint = _survey(windows())
-        sizes = [each.unknown + each.clean + each.fraud for each in counts]
+        sizes = [int(each.unknown + each.clean + each.fraud) for each in counts]
         if not any(sizes):
             raise EddywatchError("There are no transactions to train on.")
         split = partial(cls._split, [each.window for each in counts], sizes, fingerprint)

@@ -155,7 +155,8 @@ class GraphStore:
         """Closes a window, and gives all that waits in it or in any before it.
 
         With `sweep`, or if the window has closed before, they are stragglers: all that waits in
-        windows up to `sweep` joins the last window that closed. A `preview` leaves them waiting.
+        windows up to `sweep` joins the last window that closed. A `preview` takes in the labels
+        that are due, and leaves the transactions waiting.
         """
         if self.windows.moves_on(index, sweep):
             self._learn(index)

@@ -20,7 +20,7 @@ def serve_sharded(settings: Settings, stop: threading.Event, comm: Communicator)
     """Runs until `stop` is set on any worker."""
     with ExitStack() as stack:
         with comm.all_or_none():
-            process = ServiceProcess(settings, stack, _port(settings, comm), leads=not comm.rank)
+            process = ServiceProcess(settings, stack, _port(settings, comm), comm.rank)
             metrics, background = process.metrics, process.background
             runner = ShardedRunner(comm, device_of(settings.device), metrics.timer)
         metrics.show_worker(comm.rank, comm.size)

@@ -18,6 +18,7 @@ from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.window_pass import window_pass_thread
 from eddywatch.models.model import Model
+from eddywatch.models.threads import limit_torch
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
@@ -220,12 +221,12 @@ def test_the_background_changes_nothing(model, disorder, background, lag):
     assert_served_alike(got, serve(engine_for(model, **LOOSE), disorder, lag=lag))
 
 
-@pytest.mark.parametrize("draws_ahead", [False, True])
+@pytest.mark.parametrize("takes_ahead", [False, True])
 @pytest.mark.parametrize("budget", [LOOSE, {"alerts_per_day": 8}])
 def test_pushing_each_is_pushing_one_after_another(
-    monkeypatch, model, disorder, background, budget, draws_ahead
+    monkeypatch, model, disorder, background, budget, takes_ahead
 ):
-    monkeypatch.setattr(ModelRunner, "needs_help", lambda _: draws_ahead)
+    monkeypatch.setattr(ModelRunner, "takes_ahead", lambda _: takes_ahead)
     ahead, engine = engine_for(model, background=background, **budget), engine_for(model, **budget)
     results, expected = [*ahead.push_each(disorder)], run(engine, disorder)
     assert_same(results, expected)
@@ -233,28 +234,35 @@ def test_pushing_each_is_pushing_one_after_another(
     assert pack(ahead.state()) == pack(engine.state())
 
 
-def test_the_window_pass_leaves_a_core_for_arrivals():
-    before = torch.get_num_threads()
-    torch.set_num_threads(4)
-    try:
-        with window_pass_thread() as thread:
-            assert (thread.submit(torch.get_num_threads).result(), torch.get_num_threads()) == (
-                3,
-                4,
-            )
-    finally:
-        torch.set_num_threads(before)
+@pytest.mark.parametrize(("is_sharded", "threads"), [(False, 3), (True, 4)])
+def test_the_window_pass_leaves_a_core_for_arrivals(is_sharded, threads):
+    with limit_torch(4), window_pass_thread(is_sharded=is_sharded) as thread:
+        assert thread.submit(torch.get_num_threads).result() == threads
+        assert torch.get_num_threads() == 4
 
 
-@pytest.mark.parametrize("draws_ahead", [False, True])
+@pytest.mark.parametrize("takes_ahead", [False, True])
 def test_pushing_each_loses_no_alert_if_it_is_cut_short(
-    monkeypatch, quick, days, background, draws_ahead
+    monkeypatch, quick, days, background, takes_ahead
 ):
-    monkeypatch.setattr(ModelRunner, "needs_help", lambda _: draws_ahead)
+    monkeypatch.setattr(ModelRunner, "takes_ahead", lambda _: takes_ahead)
     engine = engine_for(quick, background=background, **LOOSE)
     results = [next(engine.push_each(days)), *run(engine, days[2:])]
     assert_same(results, run(engine_for(quick, **LOOSE), days))
     assert results[1].arrivals.alerts
+
+
+def test_pushing_each_goes_on_after_a_window_that_was_closed_by_hand(
+    monkeypatch, quick, days, background
+):
+    monkeypatch.setattr(ModelRunner, "takes_ahead", lambda _: True)
+    engine = engine_for(quick, background=background, **LOOSE)
+    results = [next(engine.push_each(days))]
+    engine.score(days[2].transactions)
+    engine.close(days[2].index)
+    results += engine.push_each(days[3:])
+    for got, expected in zip(results, run(engine_for(quick, **LOOSE), days), strict=True):
+        np.testing.assert_array_equal(got.score, expected.score)
 
 
 def test_pushing_each_waits_for_a_verdict_or_a_new_model(plain_model, labelled_model, village):
