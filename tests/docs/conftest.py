@@ -56,7 +56,8 @@ def town(town_files, tmp_path):
 
 
 @pytest.fixture
-def shell(request, isolated, town, monkeypatch, caplog, capsys):
+def shell(request, broker, isolated, town, monkeypatch, caplog, capsys):
+    """The broker starts before the isolation, since it may have to fetch its jars."""
     monkeypatch.setenv("EDDYWATCH_DETECTORS", QUICK)
     with closing(Shell(request)) as shell:
         yield shell
