@@ -82,7 +82,8 @@ class FrameRing:
 
     def restore(self, state: list[State], rows_of: Callable[[Tensor], Tensor]) -> None:
         device = self._places.device
-        self._frames, self._places, self._newest = deque(), self._places[:0], EDGE_LIFETIME - 1
+        self._frames, self._newest = deque(), EDGE_LIFETIME - 1
+        self._places = self._places.new_zeros(0, EDGE_LIFETIME)
         for column, saved in enumerate(state):
             keys, values = saved["keys"].to(device, copy=True), saved["values"].to(device)
             self._frames.append(_Frame(keys, rows_of(keys), _after_zeros(values)))
