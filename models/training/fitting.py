@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 _CALIBRATION_WINDOWS = 100  # several times as many as a calibration remembers
 _LEAD_IN_WINDOWS = 2 * EDGE_LIFETIME  # for the detectors' state to settle before scores count
 _FEWEST_OF_EACH_CLASS = 50  # for a fusion to be learned
-_ENOUGH_PLANTED = 800  # fewer payments are so few schemes that each refit gets another scale
+_ENOUGH_ROWS = 20_000  # fewer hold so few schemes that each refit's scores get another scale
 _TEACHING = Course(validates=False, share=0.3, payments=10_000, rows=400_000)
 _VALIDATION = Course(validates=True, share=0.15, payments=3_000, rows=150_000)
 
@@ -186,10 +186,8 @@ def _fuse_planted(
     graph networks, which take too long for each window."""
     plan, fused = run.plan, run.lessons.fused(detectors)
     first = plan.indexes[-MOST_WINDOWS:][0]
-    recent, longer = (run.lessons.planted_from(each) for each in (start, first))
-    if recent < min(_ENOUGH_PLANTED, longer / 2) and any(
-        isinstance(each, Association) for each in fused
-    ):
+    is_thin = plan.transactions_from(start) < min(_ENOUGH_ROWS, plan.transactions_from(first) / 2)
+    if is_thin and any(isinstance(each, Association) for each in fused):
         fused = [each for each in fused if isinstance(each, ArrivalDetector | Association)]
         start = first
     if not fused:

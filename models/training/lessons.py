@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +24,19 @@ PLANTED_SHARE = 0.04
 FEWEST_TO_FUSE = 1000
 """A shorter history says too little of what is normal for a fusion to be learned from it."""
 
-_FEWEST_PLANTED, _MOST_PLANTED = 100, 30_000  # payments in one round
-_BACKGROUND_ROWS = 200_000
+WINDOW_ROWS = 500
+"""In the window pass, a window's overhead takes as long as so many transactions."""
+
+_FEWEST_PLANTED, _ENOUGH_PLANTED = 100, 30_000  # in one round: a few schemes, and two thousand
+_BACKGROUND_ROWS = 200_000  # that casts and amounts are drawn from, which bounds the memory
 _HELD_OUT = 4  # one real transaction in so many validates, and teaches nothing
-_WINDOW_ROWS = 500  # in the window pass, a window's overhead costs as much as so many transactions
 
 
 class Course(NamedTuple):
-    """How much to plant for one purpose. The first limit that is reached ends the rounds."""
+    """How much to plant for one purpose. The first limit that is reached ends the rounds.
+
+    More rounds teach a little more and take longer in proportion, so the limits are a compromise.
+    """
 
     validates: bool
     share: float
@@ -55,8 +61,6 @@ class Lessons:
     def __init__(self, windows: Windows, recipe: Recipe, plan: Plan) -> None:
         self._windows, self._recipe, self._plan = windows, recipe, plan
         self._random = np.random.default_rng(recipe.seed)
-        wanted = PLANTED_SHARE * plan.transactions
-        self._planted = int(np.clip(wanted, _FEWEST_PLANTED, _MOST_PLANTED))
         self.finder = scheme_finder(plan.labelled)
 
     def fused(self, detectors: Sequence[BaseDetector]) -> list[BaseDetector]:
@@ -70,27 +74,37 @@ class Lessons:
         has_learned = any(each.learns_from_schemes for each in detectors)
         return [*detectors] if has_learned and self._plan.transactions >= FEWEST_TO_FUSE else []
 
-    def planted_from(self, start: int) -> float:
-        """About how many of a round's payments fall in this window and the later ones."""
-        return self._planted * self._plan.transactions_from(start) / self._plan.transactions
-
-    def in_windows(self, course: Course) -> list[Iterator[Window]]:
-        """For the window pass. Each round is drawn as it is read."""
-        rounds = self._rounds(course, _WINDOW_ROWS * len(self._plan.indexes))
-        return [self._round(self._windows(), course) for _ in range(rounds)]
+    def in_windows(self, course: Course, start: int) -> list[Iterator[Window]]:
+        """For the window pass, which learns from window `start` on. Schemes fall all over the
+        history, so a long one takes more of them. Each round is drawn as it is read."""
+        plan = self._plan
+        enough = course.payments * plan.transactions / max(plan.transactions_from(start), 1)
+        rounds = self._rounds(course, max(enough, _ENOUGH_PLANTED), WINDOW_ROWS * len(plan.indexes))
+        return [self._round(self._windows(), course, payments) for payments in rounds]
 
     def in_blocks(self, course: Course) -> list[Iterator[Window]]:
-        """The same for the arrival pass, to which a window's length is nothing but overhead."""
-        rounds = self._rounds(course, 0)
-        return [self._round(_in_blocks(self._windows()), course) for _ in range(rounds)]
+        """The same for the arrival pass, to which a window's length is nothing but overhead.
 
-    def _rounds(self, course: Course, overhead: int) -> int:
+        It is not taught where labels validate. It would learn their clean rows and not their fraud,
+        and so look better there than it is.
+        """
+        rounds = self._rounds(course, _ENOUGH_PLANTED, 0)
+        until = math.inf if course.validates else self._plan.validation_from
+
+        def blocks() -> Iterator[Window]:
+            return _in_blocks(takewhile(lambda each: each.index < until, self._windows()))
+
+        return [self._round(blocks(), course, payments) for payments in rounds]
+
+    def _rounds(self, course: Course, enough: float, overhead: int) -> list[int]:
+        """The payments to plant in each."""
         real = self._plan.transactions
-        needed = math.ceil(min(course.share * real, course.payments) / self._planted)
-        return max(min(needed, course.rows // (real + overhead)), 1)
+        payments = int(np.clip(PLANTED_SHARE * real, _FEWEST_PLANTED, enough))
+        needed = math.ceil(min(course.share * real, course.payments) / payments)
+        return [payments] * max(min(needed, course.rows // (real + overhead)), 1)
 
-    def _round(self, windows: Iterable[Window], course: Course) -> Iterator[Window]:
-        planted = self._planter.draw(self._random, payments=self._planted).transactions
+    def _round(self, windows: Iterable[Window], course: Course, payments: int) -> Iterator[Window]:
+        planted = self._planter.draw(self._random, payments=payments).transactions
         real = (self._with_clean_labels(each, course.validates) for each in windows)
         yield from merged(real, planted, self._recipe.window_us)
 

@@ -61,7 +61,7 @@ class TrainingRun:
     ) -> Iterator[Iterator[Snapshot]]:
         """The same for each round of the `lessons`, whose labels move no feature."""
         start = self.plan.studied[0] if start is None else start
-        rounds = self.lessons.in_windows(course)
+        rounds = self.lessons.in_windows(course, start)
         for windows in self.track(rounds, task, len(rounds)):
             yield self.recipe.snapshots(windows, labelled=False, start=start)
 

@@ -8,9 +8,9 @@ import torch
 
 from eddywatch.models.base_detector import Signal
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
-from eddywatch.models.training import fitting
+from eddywatch.models.training import fitting, lessons
 from eddywatch.models.training.fitting import train
-from eddywatch.models.training.lessons import PLANTED_SHARE
+from eddywatch.models.training.lessons import PLANTED_SHARE, Course, Lessons
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.errors import EddywatchError
@@ -56,6 +56,25 @@ def test_in_thin_windows_the_fusion_learns_from_the_schemes_of_the_whole_history
     windows = recut(village[0], window_us := 180 * MINUTE_US)
     trained(windows, window_us, "arrival", "association")
     assert planted[0] > 0.8 * PLANTED_SHARE * sum(len(each.transactions) for each in windows)
+
+
+def lessons_of(windows, use_labels):
+    plan = Plan.of(lambda: windows, use_labels=use_labels)
+    return Lessons(lambda: windows, Recipe(DAY_US, 0, ()), plan), plan
+
+
+def test_a_long_history_leaves_enough_schemes_for_its_last_windows(village, monkeypatch):
+    monkeypatch.setattr(lessons, "_ENOUGH_PLANTED", 100)
+    start, course = village[0][-20].index, Course(True, share=1, payments=150, rows=1)
+    (only_round,) = lessons_of(village[0], False)[0].in_windows(course, start)
+    assert sum((w.transactions["label"] == 1).sum() for w in only_round if w.index >= start) > 80
+
+
+def test_planted_schemes_teach_nothing_of_the_rows_whose_labels_validate(village):
+    taught, plan = lessons_of(village[0], True)
+    (only_round,) = taught.in_blocks(Course(False, share=1, payments=100, rows=1))
+    last_us = max(each.transactions["ts_us"].max() for each in only_round)
+    assert last_us // DAY_US == plan.validation_from - 1
 
 
 def test_a_typology_can_be_left_out(village, monkeypatch):
