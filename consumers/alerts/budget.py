@@ -12,7 +12,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.times import DAY_US
 
 _FIRST_CREDIT = 0.999  # so that the total is rounded up, and a short file can have one alert
-_SHARE_MEMORY = 0.95
+_SHARE_MEMORY = 0.95  # about twenty windows, so that a quiet one does not move the bar
 _TRUSTED_US = DAY_US  # past the oldest open window, so that a wrong clock earns no more than this
 
 

@@ -107,7 +107,7 @@ class Chooser:
         follow_ups: list[Explanation] = []
         covered: set[int] = set()  # the accounts behind cases that need no more follow-ups
         kept_for_news = int((candidates.index + 1) % self._cases.period > 0)  # until a period ends
-        most, in_vain = 5 * left + 100, 0  # explaining is costly
+        most, in_vain = 5 * left + 100, 0  # explaining is costly, so it follows the budget
         for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
             if not covered.isdisjoint(ends) and not any(
                 _is_news(cases, case, candidates, row) for case in cases.of_accounts(ends)

@@ -24,6 +24,8 @@ MOST_REMEMBERED = 50_000
 FEWEST_VERDICTS = 10
 """GraphUCB picks nothing before it has had this many."""
 
+_MOST_RETAUGHT = 2000  # of the latest verdicts, since a window's alerts wait for it
+
 
 @dataclass
 class _Raised:
@@ -173,7 +175,8 @@ class Feedback:
 
     def _learn_afresh(self) -> None:
         self._bandit.fit(torch.stack([each.context[0] for each in self._raised.values()]))
-        self._teach([each for each in self._raised.values() if each.fraud is not None][-2000:])
+        judged = [each for each in self._raised.values() if each.fraud is not None]
+        self._teach(judged[-_MOST_RETAUGHT:])
 
     def _teach(self, judged: Sequence[_Raised]) -> None:
         if judged:

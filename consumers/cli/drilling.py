@@ -70,6 +70,11 @@ def _warn(result: DrillResult) -> None:
             f"The budget is under {ALERTS_EACH} alerts a round, so schemes may be missed for want"
             " of it. Give a longer history, or a higher --alert-rate or --alerts-per-day."
         )
+    if 10 * result.sped_up > result.overall.schemes:
+        say(
+            f"{result.sped_up:,} of the {count(result.overall.schemes, 'scheme')} were sped up to"
+            " fit in this history, so slow ones may be missed more often, or caught later."
+        )
     if 2 * result.overall.schemes < SCHEMES_EACH * len(result.by_typology):
         say(
             f"There was room and time for only {count(result.overall.schemes, 'scheme')}, so the"

@@ -34,7 +34,10 @@ def title(history: History) -> str:
 def window_for(history: SpooledHistory, window_us: int | None) -> int:
     if window_us is None:
         window_us = history.suggest_window_us()
-        say(f"Using windows of {format_duration(window_us)}; --window chooses another length.")
+        say(
+            f"Using windows of {format_duration(window_us)}; --window chooses another length."
+            " For the same results, `run` needs the same."
+        )
     return window_us
 
 

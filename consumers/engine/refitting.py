@@ -87,7 +87,8 @@ class RefitJob:
 class Refitter:
     """The keeper of the refits' schedule and, between `start` and `stop`, of their history.
 
-    `replay` and the service both go by it, and so train the same models at the same windows.
+    `replay` and the service both go by it, and so train the same models at the same windows. A
+    live service scores on while it trains, so its schedule slips by that time.
     """
 
     def __init__(self, settings: EngineSettings, window_us: int, rollout: Rollout) -> None:

@@ -20,6 +20,7 @@ from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.training.fitting import train
+from eddywatch.models.training.lessons import WINDOW_ROWS
 from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Track, Windows, untracked
 from eddywatch.stream.errors import EddywatchError
@@ -41,7 +42,6 @@ _ROWS_EACH = 400  # real transactions for each scheme, so that a few in a hundre
 _DRILLED_SHARE, _MOST_DRILLED = 0.4, 500_000  # the later part, which is held in memory
 _FEWEST_TRANSACTIONS = int(_ROWS_EACH / _DRILLED_SHARE)  # room for one scheme
 _MOST_ROUNDS, _MOST_ROWS = 30, 2_000_000  # these keep the rounds to a few minutes on a CPU
-_WINDOW_ROWS = 500  # a window's overhead costs as much time as so many transactions
 
 
 class _Outcome(NamedTuple):
@@ -84,6 +84,9 @@ class DrillResult:
 
     trained_on: int
     """How many of those the model was trained on. It knows them, so it looks better than it is."""
+
+    sped_up: int
+    """The schemes that would have outlasted that period, and were made quicker to fit it."""
 
     rounds: int
     budget: int | None
@@ -173,6 +176,7 @@ class Drill:
             drilled_from=format_instant(self._later[0].index * window_us),
             transactions=len(self._real),
             trained_on=int(model.was_trained_on(self._real).sum()),
+            sped_up=sum(scheme.is_sped_up for each in rounds for scheme in each.schemes),
             rounds=len(rounds),
             budget=math.ceil(self._budget(length)) if has_budget else None,
             planted_alerts=planted_alerts / len(rounds),
@@ -192,7 +196,7 @@ class Drill:
         """Each round's schemes."""
         rows = len(self._real)
         at_once = int(min(self._budget(rows) / ALERTS_EACH, rows / _ROWS_EACH, wanted)) or 1
-        affordable = _MOST_ROWS // (rows + _WINDOW_ROWS * len(self._later)) or 1
+        affordable = _MOST_ROWS // (rows + WINDOW_ROWS * len(self._later)) or 1
         rounds = min(math.ceil(wanted / at_once), affordable, _MOST_ROUNDS)
         planter = self._recipe.planter(self._real, typologies)
         random = np.random.default_rng([self._settings.seed, *b"drill"])  # not what taught a model

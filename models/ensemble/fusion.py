@@ -223,7 +223,7 @@ class ScoreFusion:
             if times >= 1:  # or one allowance would multiply another
                 for_top = math.expm1(min(top, math.log1p(ratio)))
                 ratio = max(for_top, _LEAST_FOR_TOP * ratio, _LEAST_RATIO_OF_ALL)
-            return math.log1p(times * ratio)
+            return math.log1p(max(times * ratio, _LEAST_RATIO_OF_ALL))
         return -math.log(max(alert_share / 40, 2e-5) / times)
 
     def state(self) -> State:

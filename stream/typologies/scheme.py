@@ -16,7 +16,7 @@ from eddywatch.stream.typologies.evasions import EVASIONS
 from eddywatch.stream.typologies.scene import Leg, Scene, Typology
 
 NO_EVASION = "none"
-_EVASIVE_SHARE = 0.4
+_EVASIVE_SHARE = 0.4  # a guess, under which each evasion is about as common as each typology
 _IN_RHYTHM_SHARE = 0.8  # the others keep no hours, as a script or a thief abroad does
 
 
@@ -30,6 +30,7 @@ class Scheme:
     amount: Floats
     ts_us: Ints
     is_cover: NDArray[np.bool_]
+    is_sped_up: bool
 
     @classmethod
     def drawn(
@@ -42,7 +43,7 @@ class Scheme:
     ) -> Self:
         """One of any of these typologies that begins about then.
 
-        With `until_us`, it is brought forward so as to end by then, and hurried if it must be.
+        With `until_us`, it is brought forward so as to end by then, and sped up if it must be.
         """
         typology, scene = str(rng.choice([*typologies])), Scene(rng, background, start_us)
         evasion = str(rng.choice([*EVASIONS])) if scene.chance(_EVASIVE_SHARE) else NO_EVASION
@@ -51,10 +52,11 @@ class Scheme:
             legs = sorted(EVASIONS[evasion](scene, legs), key=attrgetter("at"))
         src, dst, amount, at, is_cover = map(np.array, zip(*legs, strict=True))
 
-        offset_us = (at - at[0]) * float(background.unit_us)
+        offset_us, scale = (at - at[0]) * float(background.unit_us), 1.0
         if until_us is not None:
             room_us = until_us - background.ts_us[0]
-            offset_us *= min(room_us * rng.uniform(0.3, 0.9) / max(offset_us[-1], 1), 1)
+            scale = float(min(room_us * rng.uniform(0.3, 0.9) / max(offset_us[-1], 1), 1))
+            offset_us *= scale
             if start_us + offset_us[-1] > until_us:
                 start_us = int(rng.uniform(background.ts_us[0], until_us - offset_us[-1]))
         ts_us = start_us + offset_us
@@ -64,7 +66,7 @@ class Scheme:
 
         amount = np.maximum(amount.round(background.decimals), 10.0**-background.decimals)
         amount[rng.random(len(amount)) < background.share_without_amount] = np.nan
-        return cls(typology, evasion, np.stack([src, dst]), amount, ts_us, is_cover)
+        return cls(typology, evasion, np.stack([src, dst]), amount, ts_us, is_cover, scale < 1)
 
     def __len__(self) -> int:
         return len(self.ts_us)

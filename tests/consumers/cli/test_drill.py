@@ -134,6 +134,18 @@ def test_the_command_prints_only_tallies_and_says_what_it_does_not_test(eddywatc
     assert "was trained on" not in err
 
 
+@pytest.mark.usefixtures("as_written")
+def test_it_says_how_many_schemes_were_sped_up_to_fit(village, quick, capsys):
+    def slow(scene):
+        return [leg._replace(at=30 * DAY * hop) for hop, leg in enumerate(glaring(scene))]
+
+    typologies = {"glaring": glaring, "slow": slow}
+    result = drill_of(village[0][30:40], quick, 5, alert_rate=0.02).run(typologies, schemes_each=4)
+    assert 0 < result.sped_up == result.by_typology["slow"].schemes < result.overall.schemes
+    drilling._warn(result)
+    assert "were sped up" in capsys.readouterr().err
+
+
 @pytest.mark.usefixtures("history")
 def test_json_has_the_tallies_and_a_model_that_knows_the_history_is_pointed_out(eddywatch):
     assert eddywatch(f"train town.csv --out model --ignore-labels {QUICK}")[0] == 0

@@ -119,6 +119,7 @@ def test_no_allowance_brings_that_down_to_a_ratio_which_is_no_evidence():
     fusion = taught_fusion()
     assert np.expm1(fusion.least_strength(0.02, top=0)) == pytest.approx(2)
     assert np.expm1(fusion.least_strength(0.005, 0.1, top=0)) == pytest.approx(4)
+    assert np.expm1(fusion.least_strength(0.05, 0.1)) == pytest.approx(2)
 
 
 @pytest.mark.parametrize("real_share", [0, 0.02])
