@@ -207,8 +207,8 @@ def soak(model: Path, device: str, count: int = 2000) -> Figures:
 
 def file_rate(model: Path, device: str, count: int = 100) -> Figures:
     """`eddywatch replay` on a CSV file. What it takes on one window, its start-up, is taken off."""
-    seconds = []
-    for windows in 1, count + 1:
+    seconds = {}
+    for windows in 2, 1, count + 1:  # the first run may compile
         path = model / f"{windows}.csv"
         tables = [each.transactions.table for each in workload.windows("small", windows)]
         table = pa.concat_tables(tables).select(["id", "src", "dst", "amount", "ts_us"])
@@ -216,10 +216,10 @@ def file_rate(model: Path, device: str, count: int = 100) -> Figures:
         command = [*_EDDYWATCH, "replay", path, "--model", model, "--device", device]
         start = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
-        seconds.append(time.perf_counter() - start)
+        seconds[windows] = time.perf_counter() - start
     return {
-        "per_s": count * SIZES["small"].per_window / (seconds[1] - seconds[0]),
-        "start_s": seconds[0],
+        "per_s": count * SIZES["small"].per_window / (seconds[count + 1] - seconds[1]),
+        "start_s": seconds[1],
     }
 
 

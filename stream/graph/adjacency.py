@@ -84,15 +84,17 @@ class Graph:
         """Â @ values for the nodes within `hops`, from the values of those within one hop more."""
         return self.sum(self.reach(values, hops), hops, weights)
 
-    def sum(self, values: Tensor, hops: int = 0, weights: Tensor | None = None) -> Tensor:
-        """The same from values that `reach` gave.
+    def sum(
+        self, values: Tensor, hops: int = 0, weights: Tensor | None = None, zeros: int = 0
+    ) -> Tensor:
+        """The same from values that `reach` gave, after so many rows of `zeros`.
 
         `weights`, one for each of `entries(hops)`, take the place of Â's own.
         """
-        offsets = self.offsets[: self.within(hops) + 1]
+        offsets = pad(self.offsets[: self.within(hops) + 1], (zeros, 0))
         end = int(offsets[-1])
         if not end:
-            return values[:0]
+            return pad(values[:0], (0, 0, zeros, 0))
         return embedding_bag(
             self.neighbours[:end],
             values,

@@ -67,12 +67,15 @@ class FrameRing:
         self._places = torch.zeros(0, EDGE_LIFETIME, dtype=torch.int32, device=device)
         self._newest = EDGE_LIFETIME - 1  # the column of `_places`
 
-    def push(self, keys: Tensor, rows: Tensor, smoothed: Tensor, *, replace: bool) -> Frames:
-        """Add a frame in place of the oldest, or with `replace` in place of the newest."""
+    def push(self, keys: Tensor, rows: Tensor, values: Tensor, *, replace: bool) -> Frames:
+        """Add a frame in place of the oldest, or with `replace` in place of the newest.
+
+        `values` are as in `Frames`.
+        """
         gone = self._frames.pop() if replace else self._frames.popleft()
         self._newest = (self._newest + (not replace)) % EDGE_LIFETIME
         self._places[:, self._newest].index_fill_(0, gone.rows, 0)
-        self._frames.append(_Frame(keys, rows, _after_zeros(smoothed)))
+        self._frames.append(_Frame(keys, rows, values))
         self._place(rows, self._newest)
         places = self._places.index_select(0, rows).roll(-self._newest - 1, 1)
         return Frames(tuple(frame.values for frame in self._frames), places)
@@ -86,14 +89,10 @@ class FrameRing:
         self._places = self._places.new_zeros(0, EDGE_LIFETIME)
         for column, saved in enumerate(state):
             keys, values = saved["keys"].to(device, copy=True), saved["values"].to(device)
-            self._frames.append(_Frame(keys, rows_of(keys), _after_zeros(values)))
+            self._frames.append(_Frame(keys, rows_of(keys), pad(values, (0, 0, 1, 0))))
             self._place(self._frames[-1].rows, column)
 
     def _place(self, rows: Tensor, column: int) -> None:
         if len(rows) and (needed := int(rows.max()) + 1) > len(self._places):
             self._places = pad(self._places, (0, 0, 0, needed + needed // 4 - len(self._places)))
         self._places[rows, column] = torch.arange(1, len(rows) + 1, device=rows.device).int()
-
-
-def _after_zeros(values: Tensor) -> Tensor:
-    return torch.cat([values.new_zeros(1, values.shape[1]), values])

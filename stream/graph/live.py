@@ -191,7 +191,7 @@ class LiveGraph:
         rows = torch.empty_like(keys).scatter_(0, ends.flatten(), self._rows.flatten())[:own]
         totals = _totals(ends, self._edges, len(keys), now)[..., :own]
         features = graph.reach(self._accounts.features(rows, totals, graph.degrees(), now))
-        frames = self._frames.push(keys[:own], rows, graph.sum(features), replace=again)
+        frames = self._frames.push(keys[:own], rows, graph.sum(features, zeros=1), replace=again)
         return keys, ends, graph, features, frames
 
     # The steps that `distributed.live.ShardedLiveGraph` takes differently.
