@@ -86,7 +86,7 @@ class DrillResult:
     """How many of those the model was trained on. It knows them, so it looks better than it is."""
 
     sped_up: int
-    """The schemes that would have outlasted that period, and were made quicker to fit it."""
+    """The schemes that would have filled much of that period or more, and were made quicker."""
 
     rounds: int
     budget: int | None

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -83,18 +82,10 @@ class Lessons:
         return [self._round(self._windows(), course, payments) for payments in rounds]
 
     def in_blocks(self, course: Course) -> list[Iterator[Window]]:
-        """The same for the arrival pass, to which a window's length is nothing but overhead.
-
-        It is not taught where labels validate. It would learn their clean rows and not their fraud,
-        and so look better there than it is.
-        """
+        """The same for the arrival pass, to which a window's length is nothing but overhead."""
         rounds = self._rounds(course, _ENOUGH_PLANTED, 0)
-        until = math.inf if course.validates else self._plan.validation_from
-
-        def blocks() -> Iterator[Window]:
-            return _in_blocks(takewhile(lambda each: each.index < until, self._windows()))
-
-        return [self._round(blocks(), course, payments) for payments in rounds]
+        drawn = [self._round(_in_blocks(self._windows()), course, payments) for payments in rounds]
+        return drawn if course.validates else [map(self._sparing_validation, r) for r in drawn]
 
     def _rounds(self, course: Course, enough: float, overhead: int) -> list[int]:
         """The payments to plant in each."""
@@ -114,6 +105,15 @@ class Lessons:
         if self._plan.labelled:
             is_clean &= transactions["label"] != 1
         labels = np.where(is_clean, 0, UNLABELLED).astype(np.int8)
+        return replace(window, transactions=transactions.with_columns(label=labels))
+
+    def _sparing_validation(self, window: Window) -> Window:
+        """Nothing teaches where labels validate. A model would learn the clean rows there and not
+        the fraud, and so look better than it is."""
+        transactions, plan = window.transactions, self._plan
+        index = transactions["ts_us"] // self._recipe.window_us
+        is_spared = (plan.validation_from <= index) & (index < plan.unsettled_from)
+        labels = np.where(is_spared, UNLABELLED, transactions["label"]).astype(np.int8)
         return replace(window, transactions=transactions.with_columns(label=labels))
 
     @cached_property

@@ -70,11 +70,13 @@ def test_a_long_history_leaves_enough_schemes_for_its_last_windows(village, monk
     assert sum((w.transactions["label"] == 1).sum() for w in only_round if w.index >= start) > 80
 
 
-def test_planted_schemes_teach_nothing_of_the_rows_whose_labels_validate(village):
-    taught, plan = lessons_of(village[0], True)
+def test_planted_schemes_teach_on_all_days_but_those_whose_labels_validate(village):
+    later = [replace(each, transactions=each.transactions.without_labels()) for each in village[0]]
+    taught, plan = lessons_of(days := village[0][:30] + later[30:], True)
     (only_round,) = taught.in_blocks(Course(False, share=1, payments=100, rows=1))
-    last_us = max(each.transactions["ts_us"].max() for each in only_round)
-    assert last_us // DAY_US == plan.validation_from - 1
+    rows = Transactions.concat([each.transactions for each in only_round])
+    untaught = {each.index for each in days} - {*rows["ts_us"][rows["label"] >= 0] // DAY_US}
+    assert {*range(plan.validation_from, days[30].index)} == untaught != set()
 
 
 def test_a_typology_can_be_left_out(village, monkeypatch):
