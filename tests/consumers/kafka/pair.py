@@ -20,10 +20,11 @@ def pair_of_brokers():
         TemporaryDirectory() as name,
     ):
         controller = admin.configs("broker", "1")["controller.quorum.bootstrap.servers"]
+        port, _ = broker._free_ports(0)
         properties = [
             "process.roles=broker",
             "node.id=2",
-            f"listeners=PLAINTEXT://{broker.HOST}:{broker._free_ports(0)[0]}",
+            f"listeners=PLAINTEXT://{broker.HOST}:{port}",
             "controller.listener.names=CONTROLLER",
             f"controller.quorum.bootstrap.servers={controller}",
             "log.dirs=data",
@@ -35,6 +36,7 @@ def pair_of_brokers():
         Path(name, "server.properties").write_text("\n".join(properties))
         formatting = ["format", f"--cluster-id={admin.cluster_id()}", "-c", "server.properties"]
         subprocess.run([*java, "kafka.tools.StorageTool", *formatting], cwd=name, check=True)
-        with broker._as_child([*java, "kafka.Kafka", "server.properties"], Path(name)):
+        with broker._as_child([*java, "kafka.Kafka", "server.properties"], Path(name)) as second:
+            broker._await_broker(second, port, Path(name))  # it is listed before it listens
             until(lambda: len(admin.brokers()) == 2)
             yield address
