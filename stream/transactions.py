@@ -1,15 +1,16 @@
 """Decoded transactions as columns, and the windows that they are grouped into."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
-from eddywatch.stream.io.arrow import from_ipc, to_ipc
+from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.times import format_instant
 
@@ -33,6 +34,49 @@ SCHEMA = pa.schema(
         "dst_key": pa.int64(),
     }
 )
+"""The columns that every batch has."""
+
+OPTIONAL_COLUMNS = {
+    "currency": pa.large_string(),
+    "original_amount": pa.float64(),  # in that currency, where `amount` has been converted
+    "status": pa.large_string(),
+    "failed": pa.bool_(),  # whether it was an attempt that moved no money
+}
+"""Those that a batch has only if its records do. Each may hold nulls."""
+
+ATTRIBUTE, ENTITY = "attribute.", "entity."
+"""Before a field's name, these make the name of its column, which holds text or nulls."""
+
+_GROUPS = {"attributes": ATTRIBUTE, "entities": ENTITY}
+_HIDDEN = frozenset({"label", "label_ts_us", "id_key", "src_key", "dst_key"})
+
+Texts: TypeAlias = Sequence[str | None]
+
+
+def schema_of(columns: Iterable[str]) -> pa.Schema:
+    """`SCHEMA`, and after it any optional columns, attributes and entities among these."""
+    others = sorted({*columns} - {*SCHEMA.names})
+    if not others:
+        return SCHEMA
+    for name in others:
+        if name not in OPTIONAL_COLUMNS and not name.startswith((ATTRIBUTE, ENTITY)):
+            raise KeyError(f"Transactions have no column {name!r}.")
+    types = (OPTIONAL_COLUMNS.get(name, pa.large_string()) for name in others)
+    return pa.schema([*SCHEMA, *zip(others, types, strict=True)])
+
+
+def record_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of `Transactions.shown`, in the form that alerts show it."""
+    original = row.get("original_amount")
+    amount = row["amount"] if original is None else original
+    record = {name: row[name] for name in ("id", "src", "dst")}
+    record |= {"amount": None if math.isnan(amount) else amount, "ts": format_instant(row["ts_us"])}
+    record |= {name: row[name] for name in ("currency", "status", "failed") if row.get(name)}
+    for group, prefix in _GROUPS.items():
+        own = ((name, value) for name, value in row.items() if name.startswith(prefix))
+        if values := {name.removeprefix(prefix): value for name, value in own if value is not None}:
+            record[group] = values
+    return record
 
 
 def keys_of(names: Sequence[str]) -> NDArray[np.int64]:
@@ -51,7 +95,8 @@ class Transactions:
     Attributes:
         table: One row for each transaction, with the columns of `SCHEMA`. `id`, `src` and `dst` are
             text, and `id_key`, `src_key` and `dst_key` are their 64-bit hashes. `Transactions.of`
-            describes `ts_us`, `amount`, `label` and `label_ts_us`.
+            describes `ts_us`, `amount`, `label` and `label_ts_us`. After these come any of the
+            `OPTIONAL_COLUMNS`, and a column for each attribute and entity.
 
     Example:
         >>> from eddywatch.stream.transactions import Transactions
@@ -74,6 +119,12 @@ class Transactions:
         amount: ArrayLike = np.nan,
         label: ArrayLike = UNLABELLED,
         label_ts_us: ArrayLike = NO_TIME,
+        *,
+        currency: Texts | None = None,
+        status: Texts | None = None,
+        failed: ArrayLike | None = None,
+        attributes: Mapping[str, Texts] | None = None,
+        entities: Mapping[str, Texts] | None = None,
     ) -> Self:
         """Builds n transactions from their columns, without checking the values.
 
@@ -87,6 +138,12 @@ class Transactions:
             amount: The amounts, or NaN for none.
             label: 1 for fraud, 0 for clean, or -1 (`UNLABELLED`).
             label_ts_us: When each label became known, in microseconds, or `NO_TIME`.
+            currency: Each amount's currency, such as "EUR".
+            status: Each one's status, which alerts show and rules can read.
+            failed: Whether each was an attempt that moved no money.
+            attributes: By the field's name, text that describes each, such as a channel. Write a
+                number as text too. None is a missing value.
+            entities: Likewise, the names of things that accounts can share, such as a device.
 
         Example:
             >>> from eddywatch.stream.transactions import Transactions
@@ -101,7 +158,13 @@ class Transactions:
             **{column: np.broadcast_to(values, len(id)) for column, values in numbers.items()},
             **{f"{column}_key": keys_of(values) for column, values in names.items()},
         }
-        return cls(pa.table(columns, schema=SCHEMA))
+        if failed is not None:
+            columns["failed"] = np.broadcast_to(np.asarray(failed, bool), len(id))
+        texts = {"currency": currency, "status": status}
+        texts |= {ATTRIBUTE + name: values for name, values in (attributes or {}).items()}
+        texts |= {ENTITY + name: values for name, values in (entities or {}).items()}
+        columns |= {name: values for name, values in texts.items() if values is not None}
+        return cls(pa.table(columns, schema=schema_of(columns)))
 
     @classmethod
     def from_records(cls, records: Sequence[dict[str, Any]]) -> Self:
@@ -110,12 +173,22 @@ class Transactions:
             [record[part] for record in records] for part in ("id", "src", "dst", "ts", "amount")
         )
         ts_us = np.array([each.removesuffix("Z") for each in ts], "datetime64[us]").view(np.int64)
-        return cls.of(id, src, dst, ts_us, np.array(amount, np.float64))
+        optional = [
+            {name: record[name] for name in OPTIONAL_COLUMNS if name in record}
+            | {
+                prefix + name: value
+                for group, prefix in _GROUPS.items()
+                for name, value in record.get(group, {}).items()
+            }
+            for record in records
+        ]
+        columns = {name: [row.get(name) for row in optional] for name in set().union(*optional)}
+        return cls.of(id, src, dst, ts_us, np.array(amount, np.float64)).with_columns(**columns)
 
     @classmethod
     def concat(cls, parts: Sequence["Transactions"]) -> Self:
         """The parts' transactions, one part after another. An empty list gives an empty batch."""
-        return cls(pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()]))
+        return cls(concat_tables([part.table for part in parts] or [SCHEMA.empty_table()]))
 
     @classmethod
     def from_bytes(cls, data: NDArray[np.uint8]) -> Self:
@@ -136,14 +209,31 @@ class Transactions:
     def payment_keys(self) -> NDArray[np.int64]:
         return payment_key(self["id_key"], self["src_key"], self["dst_key"])
 
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        """Whether each was an attempt that moved no money."""
+        if "failed" not in self.table.schema.names:
+            return np.zeros(len(self), bool)
+        return self.table["failed"].fill_null(False).to_numpy()
+
+    @property
+    def fields(self) -> list[str]:
+        """The columns of its attributes and entities."""
+        return [name for name in self.table.schema.names if name.startswith((ATTRIBUTE, ENTITY))]
+
+    @property
+    def shown(self) -> pa.Table:
+        """The columns that alerts show: all but the labels and the keys."""
+        return self.table.select([name for name in self.table.schema.names if name not in _HIDDEN])
+
     def take(self, rows: NDArray[Any]) -> Self:
         """The transactions at these positions, or where this mask is true."""
         return type(self)(self.table.take(np.flatnonzero(rows) if rows.dtype == bool else rows))
 
     def with_columns(self, **columns: Any) -> Self:
-        """A copy in which these columns are replaced."""
-        kept = {name: self.table[name] for name in SCHEMA.names}
-        return type(self)(pa.table(kept | columns, schema=SCHEMA))
+        """A copy in which these columns are replaced or added."""
+        columns = dict(zip(self.table.schema.names, self.table.columns, strict=True)) | columns
+        return type(self)(pa.table(columns, schema=schema_of(columns)))
 
     def without_labels(self) -> Self:
         return self.with_columns(label=np.full(len(self), UNLABELLED, np.int8))
@@ -153,23 +243,15 @@ class Transactions:
 
         Returns:
             For each transaction its `id`, `src`, `dst`, `amount` (None if it has none) and `ts`
-            (ISO 8601, in UTC). Labels are left out.
+            (ISO 8601, in UTC). Where it has them, also its `currency`, `status`, `failed`,
+            `attributes` and `entities`. The amount is in that currency. Labels are left out.
 
         Example:
             >>> from eddywatch.stream.transactions import Transactions
             >>> Transactions.of(["t1"], ["A"], ["B"], ts_us=1_772_366_400_000_000).records()
             [{'id': 't1', 'src': 'A', 'dst': 'B', 'amount': None, 'ts': '2026-03-01T12:00:00Z'}]
         """
-        return [
-            {
-                "id": row["id"],
-                "src": row["src"],
-                "dst": row["dst"],
-                "amount": None if np.isnan(row["amount"]) else row["amount"],
-                "ts": format_instant(row["ts_us"]),
-            }
-            for row in self.table.select(["id", "src", "dst", "amount", "ts_us"]).to_pylist()
-        ]
+        return [*map(record_of, self.shown.to_pylist())]
 
 
 @dataclass(frozen=True)

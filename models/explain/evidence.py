@@ -8,7 +8,7 @@ from typing import Any
 from eddywatch.models.explain.wording import listed, money, span
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.records import Record
-from eddywatch.stream.times import format_instant
+from eddywatch.stream.transactions import record_of
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,16 @@ class Leg:
     edge: Record = field(compare=False, repr=False)
     """Its record in the log, with the fields of `edge.EDGE` as items."""
 
+    row: dict[str, Any] = field(compare=False, repr=False)
+    """Its row of `Transactions.shown`."""
+
     def party(self, role: int) -> Account:
         return self.receiver if role else self.sender
 
     @property
     def record(self) -> dict[str, Any]:
         """As alerts show it."""
-        names = {"id": self.id, "src": self.sender.name, "dst": self.receiver.name}
-        return names | {"amount": self.amount, "ts": format_instant(self.ts_us)}
+        return record_of(self.row)
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,12 @@ def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
     edges = log.edges[list(positions)]
     columns = edges["ends"].tolist(), edges["strangers"].sum(2).tolist()
     legs = []
-    for position, edge, (id, *names, amount, ts_us), keys, counterparties in zip(
-        positions, edges, log.records(positions), *columns, strict=True
+    for position, edge, row, keys, counterparties in zip(
+        positions, edges, log.rows(positions), *columns, strict=True
     ):
-        sender, receiver = map(Account, keys, names, counterparties)
-        known_amount = None if math.isnan(amount) else amount
-        legs.append(Leg(position, id, sender, receiver, known_amount, ts_us, edge))
+        sender, receiver = map(Account, keys, (row["src"], row["dst"]), counterparties)
+        amount = None if math.isnan(row["amount"]) else row["amount"]
+        legs.append(Leg(position, row["id"], sender, receiver, amount, row["ts_us"], edge, row))
     return legs
 
 

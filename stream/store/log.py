@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from eddywatch.stream.edges import LARGEST_AMOUNT
-from eddywatch.stream.io.arrow import from_ipc, to_ipc
+from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
 from eddywatch.stream.store.records import Records, as_type, copy_into, reserved, with_room
 from eddywatch.stream.times import NEVER
-from eddywatch.stream.transactions import SCHEMA, Transactions
+from eddywatch.stream.transactions import Transactions
 
-_TEXT = ["id", "src", "dst", "amount", "ts_us"]
-_NO_TEXT = SCHEMA.empty_table().select(_TEXT)
+_NO_TEXT = Transactions.concat([]).shown
 _MOST_CHUNKS = 16  # of an Arrow table, each of which costs a call whenever it is read
 _MOVED = 8  # edges for each new one, so that a move ends before the last quarter has filled
 
@@ -31,7 +30,7 @@ class _Segment(NamedTuple):
     """The number of the first."""
 
     text: pa.Table
-    """Their `_TEXT`, as they came."""
+    """Their `Transactions.shown`, as they came."""
 
     latest_us: int
     needs_from: int
@@ -92,7 +91,7 @@ class EdgeLog:
         new["ts_us"], new["clock_us"] = ts_us, np.maximum.accumulate(np.maximum(ts_us, before_us))
         new["ends"][:, 0], new["ends"][:, 1] = transactions["src_key"], transactions["dst_key"]
         new["amount"] = np.clip(transactions["amount"], -LARGEST_AMOUNT, LARGEST_AMOUNT)
-        text = pa.concat_tables([self._open, transactions.table.select(_TEXT)])
+        text = concat_tables([self._open, transactions.shown])
         text = text.combine_chunks() if text[0].num_chunks > _MOST_CHUNKS else text
         return replace(log, length=length, _open=text)
 
@@ -122,19 +121,20 @@ class EdgeLog:
         dead = self._dead + dropped
         return replace(self, first=first, length=length, _array=array, _dead=dead, _sealed=kept)
 
-    def records(self, positions: Sequence[int]) -> list[tuple[str, str, str, float, int]]:
-        """The id, sender, receiver, amount and time of each of these edges, as they came."""
+    def rows(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        """Each of these edges as it came: its row of `Transactions.shown`."""
         found, opened = [], self.end - self._open.num_rows
         for number in (self.first + position for position in positions):
             first, text = (
                 (opened, self._open) if number >= opened else self._sealed[self._segment_of(number)]
             )[:2]
-            found.append(tuple(column[number - first].as_py() for column in text.columns))
+            columns = zip(text.schema.names, text.columns, strict=True)
+            found.append({name: column[number - first].as_py() for name, column in columns})
         return found
 
     def state(self) -> State:
         """It is slow to call, and holds up nobody, since a log never changes."""
-        text = pa.concat_tables([*(each.text for each in self._sealed), self._open])
+        text = concat_tables([*(each.text for each in self._sealed), self._open])
         segments = [[each.first, each.latest_us, each.needs_from] for each in self._sealed]
         return {
             "first": self.first,

@@ -63,7 +63,7 @@ def told(cuts):
             [each.tolist() for each in vars(cut.changes).values()],
             rows_of([cut.batch]),
             (cut.log.first, bits(cut.log.edges)),
-            str(cut.log.records(range(cut.log.length))),
+            str(cut.log.rows(range(cut.log.length))),
         )
         for cut in cuts
     ]

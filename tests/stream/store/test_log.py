@@ -25,7 +25,7 @@ def numbered(first, count):
 
 
 def texts(log):
-    return log.records(range(log.length))
+    return [tuple(row.values()) for row in log.rows(range(log.length))]
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(0, 40)), max_size=40))
@@ -127,7 +127,7 @@ class TestTrimming:
         rows = numbered(1, 500)
         arrive(store, transactions_of(rows))
         batch = store.cut(0).batch
-        assert [id for id, *_ in batch.log.records(batch.positions)] == [row.id for row in rows]
+        assert [row["id"] for row in batch.log.rows(batch.positions)] == [row.id for row in rows]
 
     @pytest.mark.parametrize("days", [-5000, 5000])
     def test_a_wrong_time_does_not_empty_it(self, monkeypatch, days):
