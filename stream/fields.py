@@ -1,6 +1,7 @@
 """The field mapping: where a user's records keep each part of a transaction.
 
-A "part" is one of `src`, `dst`, `ts`, `amount`, `id`, `label` and `label_ts`.
+A "part" is one of `src`, `dst`, `ts`, `amount`, `id`, `currency`, `status`, `label` and `label_ts`,
+or the column of an attribute or an entity, such as `entity.device`.
 """
 
 import io
@@ -10,16 +11,27 @@ from datetime import UTC, datetime, tzinfo
 from typing import Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
+from eddywatch.stream.currencies import is_iso_code
+from eddywatch.stream.field_lists import (
+    ATTRIBUTE,
+    field_list,
+    fields_by_column,
+    fold,
+    fold_status,
+    group_and_name,
+    items_of,
+)
 from eddywatch.stream.times import Duration
 
 REQUIRED = ("src", "dst", "ts")
-OPTIONAL = ("amount", "id")
+OPTIONAL = ("amount", "id", "currency", "status")
 LABELS = ("label", "label_ts")
 TIMES = ("ts", "label_ts")
 MEANING = {*REQUIRED, *OPTIONAL, "src_namespace", "dst_namespace", "timezone", "date_order"}
 MEANING |= {"kafka_time", "decimal_mark", "step", "ts_format", "negative"}
+MEANING |= {"minor_units", "failed", "attributes", "entities"}
 """The settings that decide what a record means."""
 
 
@@ -45,6 +57,15 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         src, dst, ts: The fields of the sender, the receiver and the time.
         amount, id: The fields of the amount and the transaction's id, or "none".
         label, label_ts: A file's columns of labels and of when each became known, or "none".
+        currency: The field of the amount's currency. "auto" takes a field named `currency`, or else
+            a code or sign in the amount's text. A code such as "EUR" is the currency of every
+            amount that names no other, and "none" ignores currencies.
+        minor_units: Whether amounts count the currency's minor unit, such as cents.
+        status: The field that says how a payment ended. With `failed`, the default is `status`.
+        failed: The statuses that mean that no money moved, such as "declined,expired".
+        attributes: Up to 16 fields that describe a transaction, such as "channel,country".
+            `country=card.issuer.country` gives one a name. These lists may also be Python lists.
+        entities: Up to 8 fields that name something which accounts can share, such as a device.
         src_namespace, dst_namespace: Prefixes that keep senders and receivers apart, where user 17
             is not merchant 17.
         timezone: The zone of times that name none, such as "Europe/Berlin".
@@ -69,6 +90,8 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         >>> fields = Fields(src="bank+payer.iban", amount="none", timezone="Europe/Berlin")
         >>> fields.sources("src"), fields.sources("dst"), fields.sources("amount")
         (['bank', 'payer.iban'], ['dst'], [])
+        >>> Fields(attributes="country,channel", entities="device=client.id").columns
+        ['attribute.channel', 'attribute.country', 'entity.device']
     """
 
     src: str = Field(
@@ -85,6 +108,30 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     label: str = Field("label", description="A file's column of labels (0, 1 or empty), or none.")
     label_ts: str = Field(
         "label_ts", description="A file's column with the time each label became known, or none."
+    )
+
+    currency: str = Field(
+        "auto",
+        description="The field with the currency, a code such as EUR for amounts that name none, "
+        "or none. auto takes a field named currency, or else a code or sign in the amount.",
+    )
+    minor_units: bool = Field(
+        False, description="Amounts count minor units by ISO 4217, such as cents."
+    )
+    status: str = Field(
+        "", description="The field that says how a payment ended. With --failed, default: status."
+    )
+    failed: str = Field(
+        "", description="The statuses that mean that no money moved, as declined,expired."
+    )
+    attributes: str = Field(
+        "",
+        description="Up to 16 fields that describe a transaction, as channel,country. "
+        "NAME=FIELD gives one a name.",
+    )
+    entities: str = Field(
+        "",
+        description="Up to 8 fields that name something which accounts can share, as device,ip.",
     )
 
     src_namespace: str = Field(
@@ -136,10 +183,15 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     )
 
     def sources(self, part: str) -> list[str]:
-        """The fields that a part is read from: none, one or several."""
-        mapping = getattr(self, part)
-        if part not in REQUIRED and mapping.lower() in ("", "none"):
+        """The fields that a part is read from: none, one or several.
+
+        Several are joined, except for the currency, which is in the first of them that has one.
+        """
+        mapping = self.mapping(part)
+        if part in (*OPTIONAL, *LABELS) and mapping.lower() in ("", "none"):
             return []
+        if part == "currency" and (mapping == "auto" or self.usual_currency):
+            return self._beside_the_amount("currency")
         sources = [source.strip() for source in mapping.split("+")]
         is_sum = part == "amount" and len(sources) > 1
         return [source.removeprefix("-") for source in sources] if is_sum else sources
@@ -149,8 +201,41 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         """For each of the amount's fields, -1 if it is subtracted, as in credit+-debit, or 1."""
         return [-1 if source.strip().startswith("-") else 1 for source in self.amount.split("+")]
 
+    @property
+    def columns(self) -> list[str]:
+        """The `attribute.*` and `entity.*` columns that this mapping gives, in order."""
+        return list(fields_by_column(self.attributes, self.entities))
+
+    @property
+    def usual_currency(self) -> str | None:
+        """The currency of amounts that name none, if --currency is a code and not a field."""
+        return self.currency if is_iso_code(self.currency) else None
+
+    def mapping(self, part: str) -> str:
+        """The field that a part is mapped to, as the user wrote it."""
+        if "." in part:
+            return fields_by_column(self.attributes, self.entities)[part]
+        if part == "status" and self.failed:
+            return self.status or "status"
+        return str(getattr(self, part))
+
+    def flag_of(self, part: str) -> str:
+        """The flag that maps a part."""
+        return flag(group_and_name(part)[0] if "." in part else part)
+
+    def is_mapped(self, part: str) -> bool:
+        """Whether the user asked for a part's field, so that input without it is an error."""
+        if part == "currency" and self.usual_currency:
+            return False
+        return "." in part or self.mapping(part) != Fields.model_fields[part].default
+
     def is_default(self, setting: str) -> bool:
         return bool(getattr(self, setting) == Fields.model_fields[setting].default)
+
+    def _beside_the_amount(self, name: str) -> list[str]:
+        """For the amount `after.sum.value`: `after.sum.NAME`, `after.NAME` and `NAME`."""
+        parents = "".join(self.sources("amount")[:1]).split(".")[:-1]
+        return [".".join([*parents[:depth], name]) for depth in range(len(parents), -1, -1)]
 
     @property
     def zone(self) -> tzinfo:
@@ -175,12 +260,56 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
             raise ValueError(f"expected a field, or several as in+out, got {mapping!r}")
         return mapping
 
-    @field_validator(*LABELS)
+    @field_validator(*LABELS, "currency", "status")
     @classmethod
     def _one_source(cls, mapping: str) -> str:
         if "+" in mapping:
             raise ValueError(f"expected one field, got {mapping!r}")
         return mapping
+
+    @field_validator("attributes", "entities", mode="before")
+    @classmethod
+    def _list_of_fields(cls, given: object, info: ValidationInfo) -> str:
+        return field_list(str(info.field_name), given)
+
+    @field_validator("failed", mode="before")
+    @classmethod
+    def _list_of_statuses(cls, given: object) -> str:
+        return ",".join(sorted(set(map(fold_status, items_of(given)))))
+
+    @model_validator(mode="after")
+    def _settings_have_their_fields(self) -> Self:
+        if self.failed and not self.sources("status"):
+            raise ValueError("--failed needs the field that holds those values, as --status FIELD")
+        if self.minor_units and not self.sources("currency"):
+            raise ValueError(
+                "--minor-units needs each amount's currency, so give --currency a field, "
+                "or a code such as EUR"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _each_field_has_one_use(self) -> Self:
+        attributes = [column for column in self.columns if column.startswith(ATTRIBUTE)]
+        described = {fold(group_and_name(column)[1]) for column in attributes}
+        described |= {fold(self.mapping(column)) for column in attributes}
+        for column in self.columns[len(attributes) :]:
+            for name in group_and_name(column)[1], self.mapping(column):
+                if fold(name) in described:
+                    raise ValueError(f"{name!r} is in both --attributes and --entities. Keep one")
+        labels = {fold(source): part for part in LABELS for source in self.sources(part)}
+        for part in ("status", *self.columns):
+            for source in self.sources(part):
+                if label := labels.get(fold(source)):
+                    raise ValueError(self.label_as_input(part, label))
+        return self
+
+    def label_as_input(self, part: str, label: str) -> str:
+        """Why a part cannot be read from the field of `label` or `label_ts`."""
+        return (
+            f"{self.mapping(part)!r} ({self.flag_of(part)}) is also the field of {flag(label)}, "
+            f"which no score may depend on. Leave it out, or set {flag(label)} none"
+        )
 
     @field_validator("src_namespace", "dst_namespace")
     @classmethod

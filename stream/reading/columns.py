@@ -1,11 +1,10 @@
 """Finds a transaction's parts among a table's columns: CSV or Parquet."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.field_lists import fold
 from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
 from eddywatch.stream.reading.debezium import DELETE, NO_ROW
 from eddywatch.stream.reading.logical_types import unwrap
@@ -16,12 +15,6 @@ from eddywatch.stream.reading.rejects import show, show_names
 
 PARTS = (*REQUIRED, *OPTIONAL, *LABELS)
 MAP_THEM = "Map them with --src, --dst, --ts, --amount, --id and --label"
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
-
-
-def fold(name: str) -> str:
-    """Normalises a column's name, so that "Account ID", "account_id" and "accountid" match."""
-    return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 class _ColumnRef(NamedTuple):

@@ -9,8 +9,9 @@ from pathlib import Path
 from statistics import mode
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.field_lists import fold
 from eddywatch.stream.fields import REQUIRED, Fields
-from eddywatch.stream.reading.columns import PARTS, ColumnExtractor, fold
+from eddywatch.stream.reading.columns import PARTS, ColumnExtractor
 from eddywatch.stream.reading.csv_rows import BLANKS, MARKERS, Row, is_comment, rows_of
 from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
