@@ -51,6 +51,12 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     reporting_threshold: float = Field(
         10_000, gt=0, lt=1e30, description="The amount that structuring stays just under."
     )
+    rates: Path | None = Field(
+        None,
+        description="A CSV file of exchange rates: currency, rate (one unit's worth in the base "
+        "currency) and optionally date. `run` follows its changes. Default: each currency is "
+        "judged on its own.",
+    )
     account_memory: int | None = Field(
         None,
         ge=20,
@@ -123,7 +129,7 @@ def _known_detector(name: str) -> str:
 
 
 class AlertSettings(BaseModel, frozen=True, validate_default=True):
-    """The settings of the alert budget and the allow-list."""
+    """The settings of the alert budget, the allow-list and the rules."""
 
     alert_rate: float = Field(
         0.001, gt=0, le=1, description="The ceiling on alerts, as a share of transactions."
@@ -148,6 +154,9 @@ class AlertSettings(BaseModel, frozen=True, validate_default=True):
     )
     allow_list: Path | None = Field(
         None, description="A TOML file of accounts that raise no alerts. `run` follows its changes."
+    )
+    rules: Path | None = Field(
+        None, description="A TOML file of rules and a watch-list. `run` follows its changes."
     )
 
 
