@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from eddywatch.models.explain.wording import listed, money, span
+from eddywatch.models.explain.wording import listed, span, sums
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.transactions import record_of
@@ -33,6 +33,8 @@ class Leg:
     sender: Account
     receiver: Account
     amount: float | None
+    """In its `unit`."""
+
     ts_us: int
     edge: Record = field(compare=False, repr=False)
     """Its record in the log, with the fields of `edge.EDGE` as items."""
@@ -42,6 +44,31 @@ class Leg:
 
     def party(self, role: int) -> Account:
         return self.receiver if role else self.sender
+
+    @property
+    def currency(self) -> str | None:
+        return self.row.get("currency") or None
+
+    @property
+    def unit(self) -> str | None:
+        """The currency of `amount`: the base currency if a rate has converted it, else its own."""
+        base = self.row.get("base_currency")
+        return self.currency if base is None else base or None
+
+    @property
+    def original_amount(self) -> float | None:
+        """In its own `currency`."""
+        original = self.row.get("original_amount")
+        return self.amount if original is None else original
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.row.get("failed"))
+
+    @property
+    def moved(self) -> float | None:
+        """`amount`, or 0 if it failed."""
+        return 0.0 if self.failed else self.amount
 
     @property
     def record(self) -> dict[str, Any]:
@@ -87,9 +114,17 @@ def in_time_order(legs: Sequence[Leg]) -> list[Leg]:
 
 
 def sum_of(legs: Sequence[Leg], otherwise: str) -> str:
-    """Their total in words, or `otherwise` if any has no amount."""
-    amounts = [leg.amount for leg in legs if leg.amount is not None]
-    return money(sum(amounts)) if len(amounts) == len(legs) else otherwise
+    """The money that they moved, by currency, or `otherwise` if that is none or not known."""
+    moved = [(leg.original_amount, leg.currency) for leg in legs if not leg.failed]
+    known = [(amount, currency) for amount, currency in moved if amount is not None]
+    return sums(known) if 0 < len(known) == len(moved) else otherwise
+
+
+def declined_of(legs: Sequence[Leg]) -> str:
+    """A clause that says how many of them failed, if any did."""
+    if not (failed := sum(leg.failed for leg in legs)):
+        return ""
+    return f" ({failed:,} of {len(legs):,} declined)"
 
 
 def span_of(legs: Sequence[Leg]) -> str:

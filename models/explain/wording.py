@@ -1,10 +1,12 @@
 """Figures and lists as an analyst would say them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from eddywatch.stream.currencies import EXPONENTS
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US
 
+_MOST_SUMS = 5
 _UNITS_US = {"day": DAY_US, "hour": HOUR_US, "minute": MINUTE_US, "second": SECOND_US}
 
 
@@ -21,8 +23,42 @@ def span(duration_us: int, rounded: Callable[[float], int] = math.ceil) -> str:
     return count(max(rounded(duration_us / SECOND_US), 1), "second")
 
 
-def money(amount: float) -> str:
-    return f"{amount:,.2f}" if amount == 0 or 0.01 <= abs(amount) < 1e15 else f"{amount:.3g}"
+def money(amount: float, currency: str | None = None) -> str:
+    """With the currency's own decimals, and any more that the amount has.
+
+    >>> money(9500), money(9500, "JPY"), money(1.5, "KWD"), money(0.01234, "BTC")
+    ('9,500.00', '9,500 JPY', '1.500 KWD', '0.01234 BTC')
+    """
+    decimals = EXPONENTS.get(currency or "", 2)
+    if currency:
+        exact = (n for n in range(decimals, 9) if math.isclose(round(amount, n), amount))
+        decimals = next(exact, decimals)
+    is_plain = amount == 0 or 10**-decimals <= abs(amount) < 1e15
+    number = f"{amount:,.{decimals}f}" if is_plain else f"{amount:.3g}"
+    return f"{number} {currency}" if currency else number
+
+
+def about(amount: float, currency: str | None) -> str:
+    """`money` for an amount that was worked out, and has decimals that mean nothing."""
+    if currency:
+        decimals = EXPONENTS.get(currency, 2)
+        amount = round(amount, decimals) if abs(amount) >= 1 else float(f"{amount:.3g}")
+    return money(amount, currency)
+
+
+def sums(amounts: Iterable[tuple[float, str | None]]) -> str:
+    """The total of each currency among these.
+
+    >>> sums([(9500, "JPY"), (20, "EUR"), (500, "JPY")])
+    '10,000 JPY and 20.00 EUR'
+    """
+    totals: dict[str | None, float] = {}
+    for amount, currency in amounts:
+        totals[currency] = totals.get(currency, 0) + amount
+    shown = [money(total, currency) for currency, total in totals.items()]
+    if len(shown) > _MOST_SUMS:
+        shown[_MOST_SUMS - 1 :] = [f"sums in {len(shown) - _MOST_SUMS + 1} other currencies"]
+    return listed(shown)
 
 
 def roughly(expected: float) -> str:
