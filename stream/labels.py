@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.io.arrow import from_ipc, to_ipc
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.state import State
-from eddywatch.stream.transactions import NO_TIME, Transactions, Window
+from eddywatch.stream.transactions import NO_TIME, Transactions, Window, keys_of
 
 MOST_EARLY = 1_000_000
 """Reading stops this many labels ahead of the windows, shared out among the partitions."""
@@ -29,9 +29,10 @@ SCHEMA = pa.schema(
     {
         "known_us": pa.int64(),
         "fraud": pa.bool_(),
-        **dict.fromkeys(("id", "src", "dst"), pa.int64()),  # keys; null in a verdict
-        "alert_id": pa.string(),  # this and the next are null in a transaction's label
-        "position": pa.string(),
+        **dict.fromkeys(("id", "src", "dst"), pa.int64()),  # keys, null where it names none
+        "alert_id": pa.string(),  # only in a verdict
+        "id_text": pa.string(),  # only in a label whose payment has to be found by its id
+        "position": pa.string(),  # in those two, which may turn out to match nothing
     }
 )
 _MOST_CHUNKS = 64  # of an Arrow table, each of which costs a call whenever it is read
@@ -53,7 +54,8 @@ class Labels:
     """Transactions that were found to be fraud or clean, and when that became known.
 
     Args:
-        ids: `[n]`, the key of each transaction's id, as in `transactions["id_key"]`.
+        ids: `[n]`, the key of each transaction's id, as in `transactions["id_key"]`. A label on
+            an account has `NO_KEY` here, and the account at both ends.
         ends: `[2, n]`, the keys of its sender and its receiver.
         fraud: `[n]`, true for fraud. A later label on a transaction replaces an earlier one.
         known_us: `[n]`, when each became known, in microseconds since 1970.
@@ -65,6 +67,8 @@ class Labels:
         >>> len(chargeback), len(Labels.none())
         (1, 0)
     """
+
+    NO_KEY: ClassVar[int] = 0
 
     ids: NDArray[np.int64]
     ends: NDArray[np.int64]
@@ -99,6 +103,63 @@ class Labels:
     def take(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> Self:
         return type(self)(self.ids[rows], self.ends[:, rows], self.fraud[rows], self.known_us[rows])
 
+    def latest(self) -> Self:
+        """The last word on each payment or account, in the order of their `payment_keys`."""
+        labels = self.take(self.known_us.argsort(kind="stable")[::-1])
+        return labels.take(np.unique(labels.payment_keys, return_index=True)[1])
+
+
+@dataclass(frozen=True)
+class IdLabel:
+    """A label that names a transaction by its id alone, as a chargeback often does.
+
+    If no payment has the id, it waits for one for as long as the horizon. If none comes, or if
+    several have it, it is among a result's `unmatched_labels`.
+
+    Args:
+        id: The transaction's.
+        fraud: Whether it was fraud. A later label on it, of any form, replaces this one.
+        known_us: When that became known, in microseconds since 1970.
+        position: Where it was read, in any form. It only helps to trace an unmatched label.
+
+    Example:
+        >>> len(LabelBatch.of([IdLabel("t-81", True, 1_772_366_400_000_000)]))
+        1
+    """
+
+    id: str
+    fraud: bool
+    known_us: int
+    position: str = ""
+
+    def row(self) -> dict[str, Any]:
+        """In the columns of `SCHEMA`."""
+        return asdict(self) | {"id": keys_of([self.id])[0], "id_text": self.id}
+
+
+@dataclass(frozen=True)
+class AccountLabel:
+    """A label on an account. It counts as one finding of fraud as a sender, and one as a receiver.
+
+    Args:
+        account: As in a transaction. It need not have had one yet.
+        fraud: False withdraws an earlier label on the account, but none on its transactions.
+        known_us: When that became known, in microseconds since 1970.
+
+    Example:
+        >>> LabelBatch.of([AccountLabel("A", True, 1_772_366_400_000_000)]).labels().ids.tolist()
+        [0]
+    """
+
+    account: str
+    fraud: bool
+    known_us: int
+
+    def row(self) -> dict[str, Any]:
+        """In the columns of `SCHEMA`."""
+        ends = dict.fromkeys(("src", "dst"), keys_of([self.account])[0])
+        return ends | {"fraud": self.fraud, "known_us": self.known_us}
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -128,11 +189,17 @@ class LabelBatch:
     table: pa.Table = field(default_factory=SCHEMA.empty_table)
 
     @classmethod
-    def of(cls, labels: Labels, verdicts: Sequence[Verdict] = ()) -> Self:
-        nulls = pa.nulls(len(labels), pa.string())
-        columns = [labels.known_us, labels.fraud, labels.ids, *labels.ends, nulls, nulls]
+    def of(
+        cls, labels: Labels | Sequence[IdLabel | AccountLabel], verdicts: Sequence[Verdict] = ()
+    ) -> Self:
+        if isinstance(labels, Labels):
+            texts = [pa.nulls(len(labels), pa.string())] * 3
+            columns = [labels.known_us, labels.fraud, labels.ids, *labels.ends, *texts]
+            of_labels = pa.table(columns, schema=SCHEMA)
+        else:
+            of_labels = pa.Table.from_pylist([each.row() for each in labels], SCHEMA)
         of_verdicts = pa.Table.from_pylist([*map(asdict, verdicts)], SCHEMA)
-        return cls(pa.concat_tables([pa.table(columns, schema=SCHEMA), of_verdicts]))
+        return cls(pa.concat_tables([of_labels, of_verdicts]))
 
     @classmethod
     def from_bytes(cls, data: NDArray[np.uint8]) -> Self:
@@ -145,6 +212,8 @@ class LabelBatch:
         return self.table.num_rows
 
     def __add__(self, later: Self) -> Self:
+        if not (self and later):
+            return self or later
         table = pa.concat_tables([self.table, later.table])
         return type(self)(table.combine_chunks() if table[0].num_chunks > _MOST_CHUNKS else table)
 
@@ -156,19 +225,45 @@ class LabelBatch:
     def is_verdict(self) -> NDArray[np.bool_]:
         return self.table["alert_id"].is_valid().to_numpy()
 
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        """This and `ends` are as in `Labels`, with `NO_KEY` where it names none."""
+        return self._keys("id")
+
+    @property
+    def ends(self) -> NDArray[np.int64]:
+        return np.stack([self._keys("src"), self._keys("dst")])
+
+    @property
+    def lacks_accounts(self) -> NDArray[np.bool_]:
+        """Whether each is a label whose payment has yet to be found by its id."""
+        return (self.ends == Labels.NO_KEY).any(0) & ~self.is_verdict
+
+    @property
+    def is_on_account(self) -> NDArray[np.bool_]:
+        return (self.ids == Labels.NO_KEY) & ~self.is_verdict
+
     def take(self, mask: NDArray[np.bool_]) -> Self:
         return type(self)(self.table.filter(mask))
 
+    def with_columns(self, **columns: NDArray[np.int64]) -> Self:
+        own = dict(zip(SCHEMA.names, self.table.columns, strict=True))
+        return type(self)(pa.table(own | columns, schema=SCHEMA))
+
     def labels(self) -> Labels:
-        rows = self.table.filter(~self.is_verdict)
-        ids, src, dst, fraud, known = (
-            rows[name].to_numpy() for name in ("id", "src", "dst", "fraud", "known_us")
-        )
-        return Labels(ids, np.stack([src, dst]), fraud, known)
+        """Those that name their accounts."""
+        rows = self.take(~(self.is_verdict | self.lacks_accounts))
+        return Labels(rows.ids, rows.ends, rows.table["fraud"].to_numpy(), rows.known_us)
 
     def verdicts(self) -> list[Verdict]:
-        rows = self.table.filter(self.is_verdict).drop_columns(["id", "src", "dst"])
+        rows = self.table.filter(self.is_verdict).select(Verdict.__match_args__)
         return [Verdict(**row) for row in rows.to_pylist()]
+
+    def _keys(self, column: str) -> NDArray[np.int64]:
+        return self.table[column].fill_null(Labels.NO_KEY).to_numpy()
+
+
+_NO_LABELS = LabelBatch()
 
 
 class LabelQueue:
@@ -176,10 +271,13 @@ class LabelQueue:
 
     They are kept by source, which is a partition or `DIRECT`, so that their order does not depend
     on how polls interleaved.
+
+    Args:
+        by_id: Whether a label may name only an id. While so, the store indexes payments by theirs.
     """
 
-    def __init__(self, window_us: int) -> None:
-        self._window_us = window_us
+    def __init__(self, window_us: int, *, by_id: bool = False) -> None:
+        self._window_us, self.by_id = window_us, by_id
         self._waiting: dict[str, LabelBatch] = {}
 
     def __len__(self) -> int:
@@ -200,7 +298,11 @@ class LabelQueue:
             self.add(LabelBatch.of(Labels.of_history(window, self._window_us, delay_us)))
 
     def pop_labels(self, index: int) -> Labels:
-        """Gives up the transactions' labels that have matured by this window.
+        """Those of `pop_matured` that name their accounts."""
+        return self.pop_matured(index).labels()
+
+    def pop_matured(self, index: int) -> LabelBatch:
+        """Gives up the labels that have matured by this window.
 
         `DIRECT` ones come last, so a verdict overrules a topic's label of the same instant.
         """
@@ -209,7 +311,7 @@ class LabelQueue:
             self._pop(source, self._has_matured(batch, index) & ~batch.is_verdict)
             for source, batch in in_order
         ]
-        return sum(due[1:], due[0]).labels() if any(due) else Labels.none()
+        return sum(due, _NO_LABELS)
 
     def pop_verdicts(self, index: int) -> list[Verdict]:
         """Gives up the verdicts that have matured by this window, earliest first."""
@@ -244,6 +346,6 @@ class LabelQueue:
         if due.all():
             return self._waiting.pop(source)
         if not due.any():
-            return LabelBatch(batch.table.slice(0, 0))
+            return _NO_LABELS
         self._waiting[source] = batch.take(~due)
         return batch.take(due)

@@ -1,4 +1,4 @@
-"""The labels topic's messages: a transaction's label, or an analyst's verdict on an alert."""
+"""The labels topic's messages: a label on a transaction or an account, or a verdict on an alert."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,9 @@ from eddywatch.stream.reading.topics import parser_for
 from eddywatch.stream.reading.transaction_parser import read_label
 from eddywatch.stream.transactions import UNLABELLED, keys_of
 
-_NAMES = ("id", "src", "dst")
+_PAYMENT = ("id", "src", "dst")
+_NAMES = (*_PAYMENT, "account")
+_FORMS = "a message has label, and either id (with src and dst, if known), account or alert_id"
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,12 @@ class LabelDecoder:
 
     def __init__(self, fields: Fields) -> None:
         self._parse = parser_for(fields)
+        self._namespaces = {fields.src_namespace, fields.dst_namespace}
         self._rules: dict[str, Callable[[Any], Any]] = {
             "id": IdentifierParser("bad_id").read,
             "src": IdentifierParser("bad_account", fields.src_namespace).read,
             "dst": IdentifierParser("bad_account", fields.dst_namespace).read,
+            "account": self._account,
             "alert_id": IdentifierParser("bad_id").read,
             "label": _is_fraud,
             "label_ts": TimestampParser(fields, on_topic=True).read,
@@ -81,23 +85,45 @@ class LabelDecoder:
         return message
 
     def _row(self, message: dict[str, Any], position: str, record_ts_us: int) -> dict[str, Any]:
-        if is_blank(message.get("alert_id")):
-            keys = keys_of([self._read(name, message) for name in _NAMES])
-            row = dict(zip(_NAMES, keys.tolist(), strict=True))
-        else:
-            row = {"alert_id": self._read("alert_id", message), "position": position}
-        row["fraud"] = self._read("label", message)
+        row = self._subject(message, position) | {"fraud": self._read("label", message)}
         if is_blank(message.get("label_ts")):
             message["label_ts"] = Instant(record_ts_us)
         return row | {"known_us": self._read("label_ts", message)}
 
+    def _subject(self, message: dict[str, Any], position: str) -> dict[str, Any]:
+        """The columns that say what it is about."""
+        if not is_blank(message.get("alert_id")):
+            return {"alert_id": self._read("alert_id", message), "position": position}
+        given = [name for name in _PAYMENT if not is_blank(message.get(name))]
+        if "id" not in given and not is_blank(message.get("account")):
+            given = ["account"]
+        if "id" not in given and len(given) != 1:
+            given = ["id"]  # which is then reported as missing
+        names = [self._read(name, message) for name in given]
+        keys = keys_of(names).tolist()
+        if "id" not in given:
+            return dict.fromkeys(("src", "dst"), keys[0])
+        row = dict(zip(given, keys, strict=True))
+        return (
+            row if len(row) == len(_PAYMENT) else row | {"id_text": names[0], "position": position}
+        )
+
+    def _account(self, value: object) -> str:
+        """Where senders and receivers have different namespaces, it has to bring its own."""
+        if len(self._namespaces) == 1:
+            return self._rules["src"](value)
+        name = IdentifierParser("bad_account").read(value)
+        prefixes = sorted(each and f"{each}:" for each in self._namespaces)
+        if not name.startswith(tuple(prefixes)):
+            raise unexpected(
+                "bad_account", f"a name that starts with {' or '.join(prefixes)}", name
+            )
+        return name
+
     def _read(self, name: str, message: dict[str, Any]) -> Any:
         if name not in message:
-            raise UnusableRecord(
-                "missing_field",
-                f"no field {name!r} among {show_names(list(message))};"
-                " a label has id, src, dst and label, and a verdict has alert_id and label",
-            )
+            found = show_names(list(message))
+            raise UnusableRecord("missing_field", f"no field {name!r} among {found}; {_FORMS}")
         try:
             return self._rules[name]((as_time if name in TIMES else unwrap)(message[name]))
         except UnusableRecord as problem:

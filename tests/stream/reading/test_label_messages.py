@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.labels import LabelBatch, Verdict
+from eddywatch.stream.labels import AccountLabel, IdLabel, LabelBatch, Verdict
 from eddywatch.stream.reading import TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
 
@@ -42,7 +42,9 @@ def test_names_get_the_keys_that_they_have_in_a_transaction(name):
     [
         (b"{oops", "not_json", "expected JSON"),
         (b"[1]", "not_object", "one object"),
-        ({"id": "t", "label": 1}, "missing_field", "no field 'src' among 'id', 'label'"),
+        ({"src": "A", "dst": "B", "label": 1}, "missing_field", "no field 'id' among 'src', 'dst'"),
+        ({"id": " ", "label": 1}, "missing_field", "id: expected text"),
+        ({"account": [], "label": 1}, "bad_account", "account: expected text"),
         ({"alert_id": "a"}, "missing_field", "no field 'label'"),
         (LABEL | {"label": None}, "bad_label", "label: expected 1 for fraud or 0 for none"),
         (LABEL | {"label": 2}, "bad_label", "got 2"),
@@ -58,13 +60,34 @@ def test_a_bad_message_is_rejected_with_its_position_and_a_code(message, code, t
     assert text in reject.message
 
 
+NAMES = [*LABEL, "account", "alert_id", "label_ts"]
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(), st.lists
 )
 
 
-@given(st.binary() | st.dictionaries(st.sampled_from([*LABEL, "alert_id", "label_ts"]), VALUES))
+@given(st.binary() | st.dictionaries(st.sampled_from(NAMES), VALUES))
 def test_no_message_makes_it_raise(message):
     decoded = decode(message, LABEL | message if isinstance(message, dict) else None)
     assert sorted([*decoded.kept, *decoded.rejected, *decoded.skipped]) == [0, 1]
-    assert len(decoded.batch.labels().ids) + len(decoded.batch.verdicts()) == len(decoded.kept)
+    batch = decoded.batch
+    kinds = len(batch.labels()), len(batch.verdicts()), batch.lacks_accounts.sum()
+    assert sum(kinds) == len(decoded.kept)
+
+
+def test_a_label_may_name_only_an_id_or_only_an_account():
+    blanks = dict.fromkeys(NAMES) | {"label": 1}
+    forms = {"id": 81}, {"account": "A"}, {"src": "A"}, {"dst": "A"}
+    labels = [IdLabel("81", True, KAFKA_US, "labels:0:0"), *[AccountLabel("A", True, KAFKA_US)] * 3]
+    assert decode(*(each | {"label": 1} for each in forms)).batch == LabelBatch.of(labels)
+    assert decode(*(blanks | each for each in forms)).batch == LabelBatch.of(labels)
+
+
+def test_an_account_gets_the_namespace_if_there_is_one_and_must_say_which_if_there_are_two():
+    bare, named = ({"account": name, "label": 1} for name in ("7", "user:7"))
+    expected = LabelBatch.of([AccountLabel("user:7", True, KAFKA_US)])
+    assert decode(bare, src_namespace="user", dst_namespace="user").batch == expected
+    assert decode(named, src_namespace="user").batch == expected
+    decoded = decode(bare, named, src_namespace="user", dst_namespace="shop")
+    assert decoded.batch == expected
+    assert "starts with shop: or user:" in decoded.rejects[0].message
