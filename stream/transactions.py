@@ -218,8 +218,9 @@ class Transactions:
 
     @property
     def fields(self) -> list[str]:
-        """The columns of its attributes and entities."""
-        return [name for name in self.table.schema.names if name.startswith((ATTRIBUTE, ENTITY))]
+        """Its columns that have a profile: those of attributes and entities, and `failed`."""
+        names = self.table.schema.names
+        return sorted(name for name in names if name.startswith((ATTRIBUTE, ENTITY, "failed")))
 
     @property
     def shown(self) -> pa.Table:

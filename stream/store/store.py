@@ -23,9 +23,11 @@ from eddywatch.stream.store.memory import (
 from eddywatch.stream.store.open_windows import Cut, OpenWindows
 from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.store.pairs import PAIR, pair_keys, record_pair_fraud, record_pairs
+from eddywatch.stream.store.profiles.store import ProfileStore
+from eddywatch.stream.store.profiles.usage import Moment
 from eddywatch.stream.store.table import HashTable
 from eddywatch.stream.store.trails import extend_trails
-from eddywatch.stream.times import DAY_US, NEVER
+from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
 
 BLOCK = 4096
@@ -87,6 +89,7 @@ class GraphStore:
         self.accounts = HashTable(ACCOUNT, capacity)
         self.pairs = HashTable(PAIR, capacity * PAIRS_EACH)
         self.ledger = HashTable(FINDING, capacity)
+        self._profiles = ProfileStore(capacity)
         self._seen = SeenPayments(capacity * PAYMENT_KEYS_EACH)
         self._clock_us, self._log_shortfall_us = NEVER, 0
 
@@ -98,6 +101,7 @@ class GraphStore:
             "pairs": self.pairs.shortfall_us,
             "transactions": self._log_shortfall_us,
             "payments": self._seen.shortfall_us,
+            "profiles": self._profiles.shortfall_us,
         }
 
     def wait_for_labels(self, delay_us: int | None) -> None:
@@ -177,14 +181,14 @@ class GraphStore:
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves the store as it is now. Call it once, on any thread."""
         tables = {name: table.begin_state() for name, table in self._tables.items()}
-        log, windows = self.log, self.windows.begin_state()
+        log, windows, profiles = self.log, self.windows.begin_state(), self._profiles.begin_state()
         small = {
             "counts": [self._clock_us, self._log_shortfall_us],
             "seen": self._seen.state(),
         }
         return lambda: (
             {name: finish() for name, finish in tables.items()}
-            | {"log": log.state(), "windows": windows()}
+            | {"log": log.state(), "windows": windows(), "profiles": profiles()}
             | small
         )
 
@@ -195,6 +199,7 @@ class GraphStore:
         self.windows.restore(state["windows"])
         self._clock_us, self._log_shortfall_us = state["counts"]
         self._seen.restore(state["seen"])
+        self._profiles.restore(state["profiles"])
 
     @property
     def _tables(self) -> dict[str, HashTable]:
@@ -212,7 +217,16 @@ class GraphStore:
             until_us = self._until_us(piece.index, self.spans.account_windows + 1)
             record_accounts(table, new, number, until_us, self._pace, features)
         extend_trails(log.edges, first, self.spans.horizon_us, features)
-        return Batch(transactions, np.arange(number, log.end), features, log, self.spans.horizon_us)
+        moment = self._moment(piece.index)
+        profiles = self._profiles.record(transactions, new, number, features["amount"], moment)
+        columns = transactions, np.arange(number, log.end), features
+        return Batch(*columns, log, self.spans.horizon_us, profiles=profiles)
+
+    def _moment(self, index: int) -> Moment:
+        spans = self.spans
+        kept = spans.account_windows, spans.horizon_us // self.window_us + 1, spans.pair_windows
+        untils_us = (self._until_us(index, windows + 1) for windows in kept)
+        return Moment(self._pace, spans.horizon_us / SECOND_US, *untils_us)
 
     def _learn(self, index: int) -> None:
         """Takes in the labels that have matured by this window. After a gap in the windows, they
@@ -231,6 +245,7 @@ class GraphStore:
         with self.accounts.open(2 * len(changes)) as table:
             since_us = changes.since * self.window_us
             record_fraud(table, ends, signs, since_us, now_us, until_us, self._pace)
+        self._profiles.learn(changes.keys, signs, since_us, now_us, until_us, self._pace)
         self.windows.note(changes)
 
     def _until_us(self, index: int, windows: int) -> int:
@@ -243,6 +258,7 @@ class GraphStore:
         for table in self._tables.values():
             table.free_expired_by(now_us)
         self._seen.expire(now_us, spans.account_windows * self.window_us)
+        self._profiles.tidy(now_us, spans.account_windows * self.window_us)
         since_us = now_us - max(spans.horizon_us, EDGE_LIFETIME * self.window_us)
         wanted = min(
             log.needed_from(since_us),

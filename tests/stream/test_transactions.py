@@ -39,7 +39,7 @@ def test_batches_with_other_fields_join():
     both = Transactions.concat([PLAIN, WHOLE])
     assert both.records() == PLAIN.records() + WHOLE.records()
     assert both.failed.tolist() == [False, True, False]
-    assert both.without_labels().fields == ["attribute.channel", "entity.device"]
+    assert both.without_labels().fields == ["attribute.channel", "entity.device", "failed"]
 
 
 def test_an_unknown_column_is_refused():

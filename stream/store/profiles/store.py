@@ -1,0 +1,154 @@
+"""The store of profiles."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.keys import payment_key
+from eddywatch.stream.state import State
+from eddywatch.stream.store.payments import PaymentIndex
+from eddywatch.stream.store.profiles import attributes, entities, failures
+from eddywatch.stream.store.profiles.features import FAILED, Profiles, as_records, kind_of, unknown
+from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, record_fraud
+from eddywatch.stream.store.profiles.values import values_of
+from eddywatch.stream.store.records import Records, as_type
+from eddywatch.stream.store.table import HashTable
+from eddywatch.stream.times import NEVER
+from eddywatch.stream.transactions import ATTRIBUTE, ENTITY, Transactions
+
+_LAYOUTS = {
+    ATTRIBUTE: (attributes.OF_FIELD, attributes.OF_ACCOUNT, attributes.OF_VALUE),
+    ENTITY: (entities.OF_FIELD, entities.OF_ACCOUNT, entities.OF_VALUE),
+    FAILED: (FIELD, failures.OF_ACCOUNT, USAGE),
+}
+
+
+class _Profile:
+    """One column's: a record for the whole field, and a table each of accounts and of values."""
+
+    def __init__(self, column: str, capacity: int) -> None:
+        of_field, of_account, of_value = _LAYOUTS[kind_of(column)]
+        self.field = np.zeros(1, np.dtype(of_field, align=True))
+        self.field["last_us"], self.until_us = NEVER, NEVER
+        self.accounts, self.values = HashTable(of_account, capacity), HashTable(of_value, capacity)
+
+    def begin_state(self) -> Callable[[], State]:
+        small = {"field": self.field.copy(), "until_us": self.until_us}
+        accounts, values = self.accounts.begin_state(), self.values.begin_state()
+        return lambda: small | {"accounts": accounts(), "values": values()}
+
+    def restore(self, state: State) -> None:
+        self.field = as_type(state["field"], self.field.dtype).copy()
+        self.until_us = state["until_us"]
+        self.accounts.restore(state["accounts"])
+        self.values.restore(state["values"])
+
+
+class ProfileStore:
+    """A profile for each attribute and entity that transactions come with, and one of failures.
+
+    A profile begins with the first transaction that has its column, so a field can be added to a
+    running stream.
+
+    Args:
+        capacity: The most accounts and values of each field, and the most payments whose values are
+            kept for their labels.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._profiles = capacity, dict[str, _Profile]()
+        self._payments = PaymentIndex(capacity)
+
+    @property
+    def shortfall_us(self) -> int:
+        """By how much the capacity cuts any field's memory short."""
+        tables = (t for each in self._profiles.values() for t in (each.accounts, each.values))
+        return max((each.shortfall_us for each in tables), default=0)
+
+    def record(
+        self,
+        transactions: Transactions,
+        edges: Records,
+        number: int,
+        log_amounts: NDArray[np.float32],
+        moment: Moment,
+    ) -> Profiles:
+        """Takes in these transactions, and gives their features.
+
+        Args:
+            transactions: None of them a duplicate.
+            edges: Theirs in the log, of which the first has this `number`.
+            log_amounts: Their arrival feature `amount`.
+            moment: The store's times.
+        """
+        found = {column: unknown(column, len(edges)) for column in transactions.fields}
+        if not (found and len(edges)):
+            return found
+        failed, keys = transactions.failed, {}
+        log_amounts = np.ascontiguousarray(log_amounts)
+        for column, features in found.items():
+            profile, own = self._profile(column), as_records(column, features)
+            profile.until_us = max(profile.until_us, moment.accounts_until_us)
+            if column == FAILED:
+                with profile.accounts.open(2 * len(edges)) as accounts:
+                    failures.record_failures(accounts, failed, edges, moment, own)
+                continue
+            text = values_of(transactions.table[column])
+            with (
+                profile.accounts.open(len(edges)) as accounts,
+                profile.values.open(len(edges)) as values,
+            ):
+                tables = profile.field, accounts, values
+                if kind_of(column) == ATTRIBUTE:
+                    attributes.record_attribute(*tables, text, edges, log_amounts, moment, own)
+                else:
+                    columns = text.keys, edges, number, log_amounts, failed
+                    entities.record_entity(*tables, *columns, moment, own)
+            keys[column] = text.keys
+        if keys:
+            payments = payment_key(transactions["id_key"], *edges["ends"].T)
+            self._payments.add(payments, keys, int(edges["ts_us"].max()))
+        return found
+
+    def learn(
+        self,
+        payments: NDArray[np.int64],
+        signs: NDArray[np.float32],
+        since_us: NDArray[np.int64],
+        now_us: int,
+        until_us: int,
+        pace: float,
+    ) -> None:
+        """Adds findings of fraud to these payments' values, or with a sign of -1 withdraws them."""
+        rows, columns = self._payments.find(payments)
+        order = rows.argsort(kind="stable")
+        findings = signs[rows[order]], since_us[rows[order]], now_us, until_us, pace
+        for column in columns.keys() & self._profiles.keys():
+            with self._profiles[column].values.open(len(rows)) as values:
+                record_fraud(values, columns[column][order], *findings)
+
+    def tidy(self, now_us: int, memory_us: int) -> None:
+        """Drops what has expired, and the fields that no longer come."""
+        self._payments.expire(now_us - memory_us)
+        self._profiles = {c: each for c, each in self._profiles.items() if each.until_us > now_us}
+        for each in self._profiles.values():
+            each.accounts.free_expired_by(now_us)
+            each.values.free_expired_by(now_us)
+
+    def begin_state(self) -> Callable[[], State]:
+        """As in `GraphStore`."""
+        saves = {column: each.begin_state() for column, each in self._profiles.items()}
+        payments = self._payments.state()
+        return lambda: {"payments": payments, "fields": {c: save() for c, save in saves.items()}}
+
+    def restore(self, state: State) -> None:
+        self._payments.restore(state["payments"])
+        self._profiles = {}
+        for column, saved in state["fields"].items():
+            self._profile(column).restore(saved)
+
+    def _profile(self, column: str) -> _Profile:
+        if column not in self._profiles:
+            self._profiles[column] = _Profile(column, self._capacity)
+        return self._profiles[column]
