@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY, GROUPS
 from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.times import format_instant
@@ -39,16 +40,16 @@ SCHEMA = pa.schema(
 OPTIONAL_COLUMNS = {
     "currency": pa.large_string(),
     "original_amount": pa.float64(),  # in that currency, where `amount` has been converted
+    "base_currency": pa.large_string(),  # what it was converted to; "" if the rates do not say
+    "scale": pa.float64(),  # the store's factor from `amount` to the scale of its statistics
     "status": pa.large_string(),
     "failed": pa.bool_(),  # whether it was an attempt that moved no money
 }
 """Those that a batch has only if its records do. Each may hold nulls."""
 
-ATTRIBUTE, ENTITY = "attribute.", "entity."
-"""Before a field's name, these make the name of its column, which holds text or nulls."""
+_HIDDEN = frozenset({"label", "label_ts_us", "id_key", "src_key", "dst_key", "scale"})
 
-_GROUPS = {"attributes": ATTRIBUTE, "entities": ENTITY}
-_HIDDEN = frozenset({"label", "label_ts_us", "id_key", "src_key", "dst_key"})
+_OF_ATTEMPT = 0x3C6EF372FE94F82B  # any bits would do
 
 Texts: TypeAlias = Sequence[str | None]
 
@@ -72,7 +73,7 @@ def record_of(row: Mapping[str, Any]) -> dict[str, Any]:
     record = {name: row[name] for name in ("id", "src", "dst")}
     record |= {"amount": None if math.isnan(amount) else amount, "ts": format_instant(row["ts_us"])}
     record |= {name: row[name] for name in ("currency", "status", "failed") if row.get(name)}
-    for group, prefix in _GROUPS.items():
+    for group, prefix in GROUPS.items():
         own = ((name, value) for name, value in row.items() if name.startswith(prefix))
         if values := {name.removeprefix(prefix): value for name, value in own if value is not None}:
             record[group] = values
@@ -177,7 +178,7 @@ class Transactions:
             {name: record[name] for name in OPTIONAL_COLUMNS if name in record}
             | {
                 prefix + name: value
-                for group, prefix in _GROUPS.items()
+                for group, prefix in GROUPS.items()
                 for name, value in record.get(group, {}).items()
             }
             for record in records
@@ -206,7 +207,19 @@ class Transactions:
         return self.table[column].to_numpy()
 
     @property
+    def attempt_keys(self) -> NDArray[np.int64]:
+        """`id_key`, but another where it failed, since its retry may have the same id."""
+        keys = self["id_key"]
+        return keys ^ self.failed * _OF_ATTEMPT if "failed" in self.table.schema.names else keys
+
+    @property
     def payment_keys(self) -> NDArray[np.int64]:
+        """What tells each from any other but its own duplicate."""
+        return payment_key(self.attempt_keys, self["src_key"], self["dst_key"])
+
+    @property
+    def label_keys(self) -> NDArray[np.int64]:
+        """What labels know each by. A failed attempt shares it with its retry."""
         return payment_key(self["id_key"], self["src_key"], self["dst_key"])
 
     @property

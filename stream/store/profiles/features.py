@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.transactions import ATTRIBUTE, ENTITY
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 
 Profiles: TypeAlias = Mapping[str, NDArray[np.float32]]
 """[rows, features] by the column's name."""

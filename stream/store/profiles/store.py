@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.keys import payment_key
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.state import State
 from eddywatch.stream.store.payments import PaymentIndex
 from eddywatch.stream.store.profiles import attributes, entities, failures
@@ -15,7 +15,7 @@ from eddywatch.stream.store.profiles.values import values_of
 from eddywatch.stream.store.records import Records, as_type
 from eddywatch.stream.store.table import HashTable
 from eddywatch.stream.times import NEVER
-from eddywatch.stream.transactions import ATTRIBUTE, ENTITY, Transactions
+from eddywatch.stream.transactions import Transactions
 
 _LAYOUTS = {
     ATTRIBUTE: (attributes.OF_FIELD, attributes.OF_ACCOUNT, attributes.OF_VALUE),
@@ -107,8 +107,7 @@ class ProfileStore:
                     entities.record_entity(*tables, *columns, moment, own)
             keys[column] = text.keys
         if keys:
-            payments = payment_key(transactions["id_key"], *edges["ends"].T)
-            self._payments.add(payments, keys, int(edges["ts_us"].max()))
+            self._payments.add(transactions.label_keys, keys, int(edges["ts_us"].max()))
         return found
 
     def learn(
