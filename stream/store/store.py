@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.label_matching import LabelMatcher
 from eddywatch.stream.labels import LabelQueue
 from eddywatch.stream.state import State
 from eddywatch.stream.store.accounts import ACCOUNT, record_accounts, record_fraud
@@ -91,6 +92,7 @@ class GraphStore:
         self.ledger = HashTable(FINDING, capacity)
         self._profiles = ProfileStore(capacity)
         self._seen = SeenPayments(capacity * PAYMENT_KEYS_EACH)
+        self.matcher = LabelMatcher(window_us, capacity * PAYMENT_KEYS_EACH)
         self._clock_us, self._log_shortfall_us = NEVER, 0
 
     @property
@@ -100,8 +102,8 @@ class GraphStore:
             "accounts": self.accounts.shortfall_us,
             "pairs": self.pairs.shortfall_us,
             "transactions": self._log_shortfall_us,
-            "payments": self._seen.shortfall_us,
             "profiles": self._profiles.shortfall_us,
+            "payments": max(self._seen.shortfall_us, self.matcher.payments.shortfall_us),
         }
 
     def wait_for_labels(self, delay_us: int | None) -> None:
@@ -147,6 +149,8 @@ class GraphStore:
             transactions = transactions.take(piece.is_new)
         latest_us = min(int(transactions["ts_us"].max(initial=NEVER)), piece.latest_us)
         self._seen.add(transactions.payment_keys, latest_us)
+        if self.labels.by_id:
+            self.matcher.payments.add(transactions, latest_us)
         return self._record(transactions, piece)
 
     def hold(self, piece: Piece, batch: Batch) -> None:
@@ -185,6 +189,7 @@ class GraphStore:
         small = {
             "counts": [self._clock_us, self._log_shortfall_us],
             "seen": self._seen.state(),
+            "matcher": self.matcher.state(),
         }
         return lambda: (
             {name: finish() for name, finish in tables.items()}
@@ -200,6 +205,7 @@ class GraphStore:
         self._clock_us, self._log_shortfall_us = state["counts"]
         self._seen.restore(state["seen"])
         self._profiles.restore(state["profiles"])
+        self.matcher.restore(state["matcher"])
 
     @property
     def _tables(self) -> dict[str, HashTable]:
@@ -231,21 +237,28 @@ class GraphStore:
     def _learn(self, index: int) -> None:
         """Takes in the labels that have matured by this window. After a gap in the windows, they
         find their accounts as those were when the gap began."""
-        if not (labels := self.labels.pop_labels(index)):
-            return
         closed = self.windows.closed
         now_us = (index if closed == NEVER else min(index, closed + 1)) * self.window_us
+        due = self.matcher.match(
+            self.labels.pop_matured(index), self._until_us(index, 0) + self.spans.horizon_us
+        )
+        if not self.windows.is_open(index):
+            due = self.matcher.catch_up(index, now_us) + due
+        if not due:
+            return
+        labels = due.labels()
         until_us = self._until_us(index, max(FRAUD_MEMORY, self.spans.account_windows + 1))
         with self.ledger.open(len(labels)) as table:
             changes = enter(table, labels, self.window_us, now_us, until_us + _LEDGER_US)
-        ends, signs = changes.ends, changes.sign
-        with self.pairs.open(len(changes)) as table:
-            keeps = self.memory.fraud_keeps_pairs
-            record_pair_fraud(table, pair_keys(ends), ends, signs, now_us, until_us, keeps)
+        ends, signs, paid = changes.ends, changes.sign, changes.of_payments
+        with self.pairs.open(len(paid)) as table:
+            keys, keeps = pair_keys(paid.ends), self.memory.fraud_keeps_pairs
+            record_pair_fraud(table, keys, paid.ends, paid.sign, now_us, until_us, keeps)
         with self.accounts.open(2 * len(changes)) as table:
             since_us = changes.since * self.window_us
             record_fraud(table, ends, signs, since_us, now_us, until_us, self._pace)
-        self._profiles.learn(changes.keys, signs, since_us, now_us, until_us, self._pace)
+        findings = paid.keys, paid.sign, paid.since * self.window_us
+        self._profiles.learn(*findings, now_us, until_us, self._pace)
         self.windows.note(changes)
 
     def _until_us(self, index: int, windows: int) -> int:
@@ -259,6 +272,7 @@ class GraphStore:
             table.free_expired_by(now_us)
         self._seen.expire(now_us, spans.account_windows * self.window_us)
         self._profiles.tidy(now_us, spans.account_windows * self.window_us)
+        self.matcher.payments.expire(now_us, spans.account_windows * self.window_us)
         since_us = now_us - max(spans.horizon_us, EDGE_LIFETIME * self.window_us)
         wanted = min(
             log.needed_from(since_us),
