@@ -9,7 +9,7 @@ FIRST_SEED = 1000
 """Seeds below this were used in development."""
 
 
-def town(seed: int, **settings: float) -> tuple[list[Window], dict[str, str]]:
+def town(seed: int, **settings: float | bool) -> tuple[list[Window], dict[str, str]]:
     """Its daily windows, and each transaction's scheme by its id."""
     windows, schemes = [], {}
     for day in simulate(SimulationSettings(**settings), FIRST_SEED + seed):

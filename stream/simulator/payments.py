@@ -13,13 +13,24 @@ Floats = NDArray[np.float64]
 
 
 class Payments(NamedTuple):
-    """A batch of payments as columns. `scheme` is empty for a payment that is not fraud."""
+    """A batch of payments as columns.
+
+    Attributes:
+        scheme: Its name. It is empty for a payment that is not fraud.
+        recurs: Whether it is one of a series, as rent is.
+        gang: The number of the scheme that it belongs to, even as cover, or else 0.
+        by, risk: As in a typology's `Leg`.
+    """
 
     src: Ints
     dst: Ints
     cents: Ints
     ts_us: Ints
     scheme: NDArray[np.str_]
+    recurs: NDArray[np.bool_]
+    gang: Ints
+    by: Ints
+    risk: Floats
 
     @classmethod
     def of(
@@ -29,13 +40,19 @@ class Payments(NamedTuple):
         cents: ArrayLike,
         ts_us: ArrayLike,
         scheme: ArrayLike = "",
+        *,
+        recurs: bool = False,
+        gang: int = 0,
+        by: ArrayLike = 0,
+        risk: ArrayLike = 0.0,
     ) -> Self:
         """Builds payments of at least a cent, on whole seconds. Scalars are broadcast."""
         src, dst, cents, ts_us = (
             np.asarray(column, np.int64) for column in np.broadcast_arrays(src, dst, cents, ts_us)
         )
         on_the_second_us = ts_us - ts_us % SECOND_US
-        return cls(src, dst, np.maximum(cents, 1), on_the_second_us, np.full(len(src), scheme))
+        others = (np.full(len(src), each) for each in (scheme, recurs, gang, by, risk))
+        return cls(src, dst, np.maximum(cents, 1), on_the_second_us, *others)
 
     @classmethod
     def concat(cls, parts: Iterable["Payments"]) -> Self:

@@ -29,6 +29,7 @@ class SchemePlanter:
         self, rng: Generator, typologies: Mapping[str, Typology], people: int, scheme_rate: float
     ) -> None:
         self._rng, self._typologies = rng, typologies
+        (self._habits_rng,) = rng.spawn(1)
         self._daily_schemes = scheme_rate * people / 1000
         self._sampled_share = _SAMPLED_PEOPLE / people
         self._sampled_days: deque[Payments] = deque(maxlen=SAMPLED_DAYS)
@@ -56,7 +57,10 @@ class SchemePlanter:
     def _scheme(self, background: Background, start_us: int) -> Payments:
         """One scheme's payments. Those that are only cover get no name, and so no label."""
         scheme = Scheme.drawn(self._rng, background, self._typologies, start_us)
-        name = f"{scheme.typology.replace('_', '-')}-{next(self._numbers)}"
+        scheme, number = scheme.with_habits(self._habits_rng), next(self._numbers)
+        names = np.where(scheme.is_cover, "", f"{scheme.typology.replace('_', '-')}-{number}")
         ts_us = scheme.ts_us + np.arange(len(scheme)) * SECOND_US  # a tie would lose their order
         (src, dst), cents = scheme.ends, np.rint(scheme.amount * 100)
-        return Payments.of(src, dst, cents, ts_us, np.where(scheme.is_cover, "", name))
+        return Payments.of(
+            src, dst, cents, ts_us, names, gang=number, by=scheme.by, risk=scheme.risk
+        )

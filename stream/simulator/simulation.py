@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.simulator.everyday import ACTIVITIES
 from eddywatch.stream.simulator.ids import IdScrambler
 from eddywatch.stream.simulator.payments import Payments, PendingPayments
+from eddywatch.stream.simulator.record.recorder import Recorder
 from eddywatch.stream.simulator.schemes import SAMPLED_DAYS, SchemePlanter
 from eddywatch.stream.simulator.settings import SimulationSettings
 from eddywatch.stream.simulator.standing import standing_orders
@@ -19,6 +20,7 @@ from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
 from eddywatch.stream.typologies.registry import built_in
 from eddywatch.stream.typologies.scene import Typology
+from eddywatch.stream.typologies.scheme import plantable
 
 DEFAULT_START_US = 20_094 * DAY_US
 """Monday 6 January 2025."""
@@ -59,12 +61,13 @@ def simulate(
     teaches a model without labels, so what such a model finds here is only a self-test.
 
     Args:
-        settings: The number of people and of days, and the scheme rate.
+        settings: The number of people and of days, the scheme rate, and which fields to give.
         seed: The seed of every random choice.
         start_us: Any time in the first UTC day, in microseconds since 1970. By default the first
             day is 6 January 2025.
         typologies: The kinds of scheme by name, all equally likely. By default they are the
             built-in ones alone, so that a seed gives the same town whatever is installed.
+            Those that need entities are planted only with `whole_record`.
 
     Yields:
         Each `Day` in order. Days are made one at a time, so memory does not grow with their number.
@@ -77,29 +80,30 @@ def simulate(
         ['2025-01-06', '2025-01-07']
     """
     first_day = start_us // DAY_US
-    honest_rng, scheme_rng, names_rng = np.random.default_rng(seed % 2**64).spawn(3)
+    honest_rng, scheme_rng, names_rng, record_rng = np.random.default_rng(seed % 2**64).spawn(4)
     town = Town(honest_rng, settings.people)
     account_codes = IdScrambler(names_rng, "A-", ACCOUNT_BITS)
     id_codes = IdScrambler(names_rng, "T-", _ID_BITS)
 
     # A month is simulated and discarded, so the first day has refunds and amounts to copy.
     honest_days = _honest_days(honest_rng, town, first_day - SAMPLED_DAYS)
-    planter = SchemePlanter(
-        scheme_rng, typologies or built_in(), settings.people, settings.scheme_rate
-    )
+    typologies = plantable(typologies or built_in(), has_entities=settings.whole_record)
+    planter = SchemePlanter(scheme_rng, typologies, settings.people, settings.scheme_rate)
+    recorder = Recorder(record_rng, town) if settings.whole_record else None
     for honest in islice(honest_days, SAMPLED_DAYS):
         planter.observe(honest)
 
     for day, honest in zip(range(first_day, first_day + settings.days), honest_days, strict=False):
         planter.observe(honest)
         payments = Payments.concat([honest, planter.payments(day)])
+        payments, fields = recorder.record(payments, day) if recorder else (payments, {})
         ids = id_codes((day << 32) + np.arange(len(payments.src)))
         order = np.lexsort((np.array(ids), payments.ts_us))
-        src, dst, cents, ts_us, scheme = payments
+        src, dst, cents, ts_us, scheme, *_ = payments
         transactions = Transactions.of(
             ids, account_codes(src), account_codes(dst), ts_us, cents / 100, np.int8(scheme != "")
         )
-        yield Day(transactions.take(order), scheme[order])
+        yield Day(transactions.with_columns(**fields).take(order), scheme[order])
 
 
 def _honest_days(rng: Generator, town: Town, first_day: int) -> Iterator[Payments]:

@@ -60,7 +60,7 @@ class StandingOrders(NamedTuple):
         spread = np.broadcast_to(self.spread, len(self.src))[rows]
         cents = draws.amounts(rng, self.cents[rows], spread, len(rows))
         ts_us = day * DAY_US + self.schedule.time_us[rows] + rng.integers(MINUTE_US, size=len(rows))
-        return Payments.of(self.src[rows], self.dst[rows], cents, ts_us)
+        return Payments.of(self.src[rows], self.dst[rows], cents, ts_us, recurs=True)
 
 
 def standing_orders(rng: Generator, town: Town) -> dict[str, StandingOrders]:

@@ -47,7 +47,7 @@ class Town:
     """A population of people and businesses, as arrays of seats, with each person's habits."""
 
     def __init__(self, rng: Generator, people: int) -> None:
-        self._seat_count = 0
+        self.seat_count = 0
         self.people = self._seats(people)  # first, so that a person's seat indexes their habits
         self.savings = self._seats(people)
         self.shops = self._seats(5 + people // 15)
@@ -70,19 +70,19 @@ class Town:
         self.favourites = draws.popular(rng, self.shops, people * FAVOURITE_SHOPS).reshape(
             people, FAVOURITE_SHOPS
         )
-        self.basket_cents = draws.amounts(rng, 32_00, 0.7, self._seat_count)  # by a shop's seat
+        self.basket_cents = draws.amounts(rng, 32_00, 0.7, self.seat_count)  # by a shop's seat
 
         self._stay_days = self._stays(rng)
         self._stayed_days = rng.integers(self._stay_days)
         self._stayed_days[self.savings] = self._stayed_days[self.people]
 
     def _seats(self, count: int) -> Ints:
-        self._seat_count += count
-        return np.arange(self._seat_count - count, self._seat_count)
+        self.seat_count += count
+        return np.arange(self.seat_count - count, self.seat_count)
 
     def _stays(self, rng: Generator) -> Ints:
         """How long an account holds each seat. Savings go with their owner; large shops last."""
-        days = np.full(self._seat_count, 100_000)
+        days = np.full(self.seat_count, 100_000)
         days[self.people] = days[self.savings] = draws.log_uniform(rng, 200, 5000, len(self.people))
         small_shops = self.shops[len(self.firms) :]
         days[small_shops] = draws.log_uniform(rng, 150, 3000, len(small_shops))
@@ -94,7 +94,11 @@ class Town:
             src=self._holders(payments.src, day), dst=self._holders(payments.dst, day)
         )
 
+    def seats_of(self, accounts: Ints) -> Ints:
+        """The seat that each account holds or held, or -1 for an outsider."""
+        return np.where(accounts < FIRST_NEW_ACCOUNT, accounts % self.seat_count, -1)
+
     def _holders(self, seats: Ints, day: int) -> Ints:
-        seat = seats % self._seat_count
+        seat = seats % self.seat_count
         generation = (day + self._stayed_days[seat]) // self._stay_days[seat]
-        return np.where(seats < FIRST_NEW_ACCOUNT, seat + generation * self._seat_count, seats)
+        return np.where(seats < FIRST_NEW_ACCOUNT, seat + generation * self.seat_count, seats)

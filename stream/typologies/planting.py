@@ -10,7 +10,7 @@ from numpy.random import Generator
 from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
 from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Background, Ints
 from eddywatch.stream.typologies.scene import Typology
-from eddywatch.stream.typologies.scheme import Scheme
+from eddywatch.stream.typologies.scheme import Scheme, plantable
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ class Planter:
         names = pa.chunked_array([*history.table["src"].chunks, *history.table["dst"].chunks])
         encoded = names.combine_chunks().dictionary_encode()
         ends = encoded.indices.to_numpy().astype(np.int64).reshape(2, -1)
-        self._names, self._typologies = encoded.dictionary, typologies
+        self._names, self.typologies = (
+            encoded.dictionary,
+            plantable(typologies, has_entities=False),
+        )
         self._background = Background(ends, history["amount"], history["ts_us"], unit_us, threshold)
 
     def draw(self, rng: Generator, *, payments: int = 0, schemes: int = 1) -> Planted:
@@ -52,7 +55,7 @@ class Planter:
         background, drawn, count = self._background, list[Scheme](), 0
         while count < payments or len(drawn) < schemes:
             start_us, until_us = int(rng.choice(background.ts_us)), int(background.ts_us[-1])
-            drawn.append(Scheme.drawn(rng, background, self._typologies, start_us, until_us))
+            drawn.append(Scheme.drawn(rng, background, self.typologies, start_us, until_us))
             count += len(drawn[-1])
         ends, amount, ts_us, is_cover = (
             np.concatenate([getattr(each, column) for each in drawn], axis=-1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from itertools import pairwise, repeat
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,19 @@ from eddywatch.stream.typologies.background import RECEIVER, SENDER, Background,
 
 MINUTE, HOUR, DAY = 1 / 1440, 1 / 24, 1.0
 """A scheme counts time in days. They shrink and grow with the horizon."""
+
+
+class Actor(IntEnum):
+    """Who makes a payment, which decides its attributes and entities."""
+
+    OWNER = 0
+    """The sending account's owner, as a scam's victim or a recruited mule is."""
+
+    THIEF = 1
+    """A fraudster in someone else's account. Any field may give that away, or none."""
+
+    OPERATOR = 2
+    """A fraudster who runs several accounts from one device, so that they share an entity."""
 
 
 class Leg(NamedTuple):
@@ -26,9 +40,20 @@ class Leg(NamedTuple):
     is_cover: bool = False
     """If so it only hides the others, and no model is taught that it is fraud."""
 
+    by: Actor = Actor.OWNER
+    risk: float = 0.0
+    """The chance that it is declined, on top of the stream's own, in a typical scheme. It counts
+    only in a stream that has failed attempts."""
+
 
 Typology: TypeAlias = Callable[["Scene"], list[Leg]]
 """Gives the payments of one scheme, in any order."""
+
+
+def needs_entities(typology: Typology) -> Typology:
+    """Marks a typology that is planted only where accounts can share an entity."""
+    vars(typology)["needs_entities"] = True
+    return typology
 
 
 class Scene:
@@ -40,12 +65,14 @@ class Scene:
     Attributes:
         rng: For a typology's own choices.
         threshold: The amount that structuring stays just under.
+        mules: The accounts that `accounts` has given so far.
     """
 
     def __init__(self, rng: Generator, background: Background, start_us: int) -> None:
         self.rng, self.threshold, self._background = rng, background.threshold, background
         reach_us = int(self.between(DAY, 100 * DAY) * background.unit_us)
         self._near, self._cast = background.around(start_us, reach_us), set[int]()
+        self.mules = set[int]()
         self._new_share = rng.choice([0, 0, 0, 0.3, 0.7, 1])
         self._role, self._evenness = RECEIVER if self.chance(0.3) else SENDER, rng.uniform(0.2, 1)
         self._cut = 0.0 if self.chance(0.15) else self.between(0.003, 0.1)
@@ -70,7 +97,9 @@ class Scene:
         """The fraudsters' own. Some are opened for the scheme, and the rest lead ordinary lives."""
         existing = int(self.rng.binomial(count, 1 - self._new_share))
         found = self._take(existing, self._role, self._evenness)
-        return self.rng.permutation(self._filled(found, count)).tolist()
+        accounts = self.rng.permutation(self._filled(found, count)).tolist()
+        self.mules.update(accounts)
+        return accounts
 
     def victims(self, count: int) -> list[tuple[int, float]]:
         """Ordinary payers, each with an amount that it has paid."""

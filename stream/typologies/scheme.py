@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Self
 
@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.typologies.background import Background, Floats, Ints
 from eddywatch.stream.typologies.evasions import EVASIONS
-from eddywatch.stream.typologies.scene import Leg, Scene, Typology
+from eddywatch.stream.typologies.scene import Actor, Leg, Scene, Typology
 
 NO_EVASION = "none"
 _EVASIVE_SHARE = 0.4  # a guess, under which each evasion is about as common as each typology
 _IN_RHYTHM_SHARE = 0.8  # the others keep no hours, as a script or a thief abroad does
+_OPERATED_SHARE = 0.2  # a guess. In the other schemes, mules make their payments themselves
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """A scheme's payments in time order, as columns like a `Background`'s."""
+    """A scheme's payments in time order, as columns like a `Background`'s and a `Leg`'s."""
 
     typology: str
     evasion: str
@@ -31,6 +32,9 @@ class Scheme:
     ts_us: Ints
     is_cover: NDArray[np.bool_]
     is_sped_up: bool
+    by: Ints
+    risk: Floats
+    is_from_mule: NDArray[np.bool_]
 
     @classmethod
     def drawn(
@@ -50,7 +54,7 @@ class Scheme:
         legs = _legs_of(typology, typologies[typology], scene)
         if evasion != NO_EVASION:
             legs = sorted(EVASIONS[evasion](scene, legs), key=attrgetter("at"))
-        src, dst, amount, at, is_cover = map(np.array, zip(*legs, strict=True))
+        src, dst, amount, at, is_cover, by, risk = map(np.array, zip(*legs, strict=True))
 
         offset_us, scale = (at - at[0]) * float(background.unit_us), 1.0
         if until_us is not None:
@@ -66,10 +70,50 @@ class Scheme:
 
         amount = np.maximum(amount.round(background.decimals), 10.0**-background.decimals)
         amount[rng.random(len(amount)) < background.share_without_amount] = np.nan
-        return cls(typology, evasion, np.stack([src, dst]), amount, ts_us, is_cover, scale < 1)
+        ends, is_from_mule = (
+            np.stack([src, dst]),
+            np.array([leg.src in scene.mules for leg in legs]),
+        )
+        return cls(
+            typology, evasion, ends, amount, ts_us, is_cover, scale < 1, by, risk, is_from_mule
+        )
+
+    def with_habits(self, rng: Generator) -> Self:
+        """The scheme with its own luck at being declined, and perhaps an operator for its mules.
+
+        These matter only in a stream with optional columns, so they are drawn apart from the rest.
+        """
+        is_operated = self.is_from_mule & (self.by == Actor.OWNER)
+        is_operated &= rng.random() < _OPERATED_SHARE
+        by = np.where(is_operated, Actor.OPERATOR, self.by)
+        return replace(self, by=by, risk=self.risk ** math.exp(rng.uniform(-1, 1)))
+
+    def take(self, rows: Ints) -> Self:
+        """The scheme with the payments at these positions."""
+        columns = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **{name: each[..., rows] for name, each in columns.items()})  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.ts_us)
+
+
+def plantable(typologies: Mapping[str, Typology], has_entities: bool) -> dict[str, Typology]:
+    """Those that suit a stream.
+
+    Raises:
+        EddywatchError: If none does.
+    """
+    suited = {
+        name: each
+        for name, each in typologies.items()
+        if has_entities or not getattr(each, "needs_entities", False)
+    }
+    if typologies and not suited:
+        raise EddywatchError(
+            f"Cannot plant {', '.join(typologies)}: expected a stream with an entity that accounts"
+            " can share, such as a device."
+        )
+    return suited
 
 
 def _legs_of(name: str, typology: Typology, scene: Scene) -> list[Leg]:
@@ -82,7 +126,7 @@ def _legs_of(name: str, typology: Typology, scene: Scene) -> list[Leg]:
     if wrong:
         raise EddywatchError(
             f"The typology {name} gave {wrong}. Expected accounts from its scene, an amount of 0 or"
-            " more, and a finite time."
+            " more, a finite time, an Actor, and a risk from 0 to 1."
         )
     if all(leg.is_cover for leg in legs):
         raise EddywatchError(f"The typology {name} gave no payments, or only cover.")
@@ -91,4 +135,5 @@ def _legs_of(name: str, typology: Typology, scene: Scene) -> list[Leg]:
 
 def _is_valid(leg: Leg) -> bool:
     has_accounts = all(isinstance(each, int | np.integer) and each >= 0 for each in leg[:2])
-    return has_accounts and 0 <= leg.amount < math.inf and math.isfinite(leg.at)
+    has_numbers = 0 <= leg.amount < math.inf and math.isfinite(leg.at) and 0 <= leg.risk <= 1
+    return has_accounts and has_numbers and isinstance(leg.by, Actor)

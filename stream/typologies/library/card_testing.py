@@ -1,6 +1,6 @@
 """Card testing: small payments try out many stolen cards, and some are then spent."""
 
-from eddywatch.stream.typologies.scene import DAY, HOUR, MINUTE, Leg, Scene
+from eddywatch.stream.typologies.scene import DAY, HOUR, MINUTE, Actor, Leg, Scene
 
 
 def card_testing(scene: Scene) -> list[Leg]:
@@ -10,6 +10,8 @@ def card_testing(scene: Scene) -> list[Leg]:
     small, length = scene.ordinary_amount(0.05), scene.between(2 * MINUTE, 6 * HOUR)
     tried = zip(cards, scene.moments(len(cards), length), strict=True)
     legs = [Leg(card, merchant, small * scene.between(0.3, 1), at) for card, at in tried]
-    for leg in legs[: scene.count(1, 4) - 1]:
+    working = scene.count(1, 4) - 1
+    legs[working:] = [leg._replace(risk=0.5) for leg in legs[working:]]
+    for leg in legs[:working]:
         legs += scene.scattered(leg.src, scene.merchants(1), scene.amounts(1)[0], DAY, leg.at)
-    return legs
+    return [leg._replace(by=Actor.THIEF) for leg in legs]

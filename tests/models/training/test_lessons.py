@@ -88,7 +88,7 @@ def test_a_typology_can_be_left_out(village, monkeypatch):
 
     monkeypatch.setattr(Scheme, "drawn", noted)
     trained(village[0][:10], DAY_US, "arrival", left_out=("cycle",))
-    assert planted == typologies().keys() - {"cycle"}
+    assert planted == typologies().keys() - {"cycle", "device_ring"}
     with pytest.raises(EddywatchError, match="expected typologies, got circle"):
         Recipe(DAY_US, 0, ("arrival",), left_out=("circle",))
 

@@ -55,7 +55,7 @@ def test_a_collection_is_an_honest_fan_in_that_is_spent_whole(rng, town):
     days = (everyday.collections(rng, town, day) for day in range(60))
     single = [day for day in days if np.isin(day.dst, town.shops).sum() == 1]
     assert len(single) > 10
-    for src, dst, cents, ts_us, _ in single:
+    for src, dst, cents, ts_us, *_ in single:
         assert len(set(src)) == len(src) >= 5
         assert set(dst[:-1]) == {src[-1]}
         assert cents[-1] == cents[:-1].sum()

@@ -14,7 +14,7 @@ from eddywatch.stream.typologies import registry, scheme
 from eddywatch.stream.typologies.scene import DAY, Leg
 
 SMALL = SimulationSettings(people=100, days=10, scheme_rate=20)
-KINDS = [name.replace("_", "-") for name in registry.built_in()]
+KINDS = [name.replace("_", "-") for name in scheme.plantable(registry.built_in(), False)]
 
 
 @pytest.fixture(scope="module")
