@@ -141,7 +141,7 @@ def _known_fraud(subject: Subject, role: int) -> Reason | None:
     account = subject.leg.party(role)
     if not (known := round(float(subject.of_party(role)["fraud"][role, -1]))):
         return None
-    text = f"{account} has {_SENT[role]} about {count(known, 'payment')} known to be fraud"
+    text = f"Fraud is known on {account} as a {_OTHERS[1 - role]}: about {count(known, 'report')}"
     return Reason("known_fraud", f"{text}, with older ones counting for less", [account])
 
 

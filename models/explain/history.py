@@ -1,7 +1,7 @@
 """A transaction that may alert, and the past of its two accounts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import NONE, follow, latest_of
 from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
 from eddywatch.stream.store.log import EdgeLog
+from eddywatch.stream.store.profiles.features import Profiles
 from eddywatch.stream.store.records import Record, Records
 
 MOST_COUNTED = 2000
@@ -38,6 +39,9 @@ class Subject:
     horizon_us: int
     latest: tuple[Appearance, ...]
     """Each party's last transaction that may be told of: this one, or its last in the window."""
+
+    profiles: Profiles = field(default_factory=dict)
+    """Its own row of each of the batch's."""
 
     def of_party(self, party: int) -> Record:
         """That account's features."""

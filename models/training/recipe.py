@@ -15,6 +15,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import ALL_FEATURES, FeatureSet
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.graph.snapshot import Snapshot
+from eddywatch.stream.labels import LabelBatch
 from eddywatch.stream.store.memory import DEFAULT_CAPACITY, GraphMemory
 from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.store.store import BLOCK, GraphStore
@@ -59,6 +60,7 @@ class Recipe:
         features: Those that the model is to read. Default: all.
         capacity: As in `GraphStore`.
         left_out: The typologies that are not to be planted.
+        account_labels: They become known fraud as they mature, beside the labels in the rows.
 
     Raises:
         EddywatchError: If it names an unknown feature or typology.
@@ -81,6 +83,7 @@ class Recipe:
     features: FeatureSet = ALL_FEATURES
     capacity: int = DEFAULT_CAPACITY
     left_out: tuple[str, ...] = ()
+    account_labels: LabelBatch = field(default_factory=LabelBatch)
 
     def __post_init__(self) -> None:
         if unknown := self.features.unknown():
@@ -111,6 +114,8 @@ class Recipe:
         """
         store = GraphStore(self.window_us, self.memory, self.capacity)
         store.wait_for_labels(self.label_delay_us if labelled else None)
+        if labelled:
+            store.labels.add(self.account_labels)
         for window, following in pairwise(chain(windows, [None])):
             assert window
             store.take_in(window)
