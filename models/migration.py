@@ -39,8 +39,9 @@ def upgrade_model(state: State) -> State:
     patterns = PATTERNS_1 if threshold else ()
     weights = {each["detector"]: each | _inputs_of(each) for each in state["static"]}
     weights |= {name: {} for name in patterns}
-    weights["trees"] = {"text": state["trees"], "patterns": patterns}
+    weights["trees"] = {"text": state["trees"], "patterns": patterns, "profiles": {}}
     weights["dyngcn"] = dict(zip(("architecture", "tensors"), state["dyngcn"] or (), strict=False))
+    weights["dyngcn"]["profiles"] = {}
     options = {"structuring": {"threshold": threshold}}
     edges, trained = state["histograms"]
     return {
@@ -49,6 +50,7 @@ def upgrade_model(state: State) -> State:
         "label_delay_us": state["label_delay_us"],
         "memory": None,
         "features": _split(_FEATURES_1),
+        "fields": [],
         "scaler": state["scaling"],
         "detectors": {
             name: {"options": options.get(name, {}), "weights": weights[name]}

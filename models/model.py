@@ -1,6 +1,6 @@
 """A trained model, and its folder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -71,8 +71,9 @@ class Model:
         label_delay_us: int,
         memory: GraphMemory | None,
         fingerprint: Fingerprint | None = None,
+        fields: Sequence[str] = (),
     ) -> Self:
-        """`arrival` is the arrival pass's fusion, and `fingerprint` that of its history."""
+        """`arrival` is the arrival pass's fusion. `fingerprint` and `fields` are its history's."""
         detectors = {
             name: {"options": each.options.model_dump(mode="json"), "weights": each.weights()}
             for name, each in ensemble.detectors.items()
@@ -83,6 +84,7 @@ class Model:
             "label_delay_us": label_delay_us,
             "memory": memory and {name: getattr(memory, name) for name in _OF_MEMORY},
             "features": asdict(ensemble.features),
+            "fields": fields,
             "scaler": ensemble.scaler.state_dict(),
             "detectors": detectors,
             **_saved(fusion),
@@ -152,6 +154,11 @@ class Model:
         """The features that it reads."""
         return msgspec.convert(self._state["features"], FeatureSet)
 
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
+        """The columns of the attributes and entities that it reads, and perhaps `failed`."""
+        return tuple(self._state["fields"])
+
     @property
     def detectors(self) -> tuple[str, ...]:
         """The names of its detectors, each pattern by itself."""
@@ -220,7 +227,8 @@ class Model:
                 "The model's score rests on detectors that --detectors leaves out."
             )
         parts = Ensemble(kept, ensemble.scaler), fusion, drift.only(signals), of_arrivals
-        return self.of(*parts, self.window_us, self.label_delay_us, self.memory, self._fingerprint)
+        settings = self.window_us, self.label_delay_us, self.memory
+        return self.of(*parts, *settings, self._fingerprint, self.fields)
 
     def as_refit_of(self, model_id: str) -> "Model":
         return Model(pack(self._state | {"refit_of": model_id}))

@@ -35,6 +35,7 @@ _PATTERNS = {
     "structuring": "patterns.structuring:Structuring",
     "pass_through": "patterns.pass_through:PassThrough",
     "gather_scatter": "patterns.gather_scatter:GatherScatter",
+    "shared_entity": "patterns.shared_entity:SharedEntity",
 }
 _BUILT_IN = _DETECTORS | _PATTERNS
 

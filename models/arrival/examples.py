@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from eddywatch.models.arrival.detector import Evidence
 from eddywatch.models.labelled_rows import LabelledRows
+from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import ARRIVAL_FEATURES, as_rows
+
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,10 @@ class ArrivalExamples:
     """
 
     patterns: list[str]
-    """The names of the columns after the `ARRIVAL_FEATURES`, but for the last."""
+    """The names of the columns after the `ARRIVAL_FEATURES`."""
+
+    profiles: ProfileInputs
+    """The last columns."""
 
     labelled: bool
     seed: int
@@ -49,11 +56,17 @@ class ArrivalExamples:
 
 
 def tabulate(
-    batch: Batch, patterns: Evidence, features: tuple[str, ...] = ARRIVAL_FEATURES
+    batch: Batch,
+    patterns: Evidence,
+    profiles: ProfileInputs,
+    features: tuple[str, ...] = ARRIVAL_FEATURES,
 ) -> NDArray[np.float32]:
-    """A row for each transaction: these features, each pattern's evidence, and the strongest's.
+    """A row for each transaction: these features, each pattern's evidence, the strongest's, and
+    these profiles.
 
-    Through the last, what is learned of common patterns holds for rare ones too.
+    Through the strongest, what is learned of common patterns holds for rare ones too.
     """
     strongest = reduce(np.maximum, patterns.values(), np.zeros(len(batch), np.float32))
-    return np.column_stack([as_rows(batch.features, features), *patterns.values(), strongest])
+    of_fields = (each.numpy() for each in profiles.parts(batch.profiles, len(batch), _CPU))
+    columns = as_rows(batch.features, features), *patterns.values(), strongest, *of_fields
+    return np.column_stack(columns)

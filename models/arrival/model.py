@@ -13,6 +13,7 @@ from eddywatch.models.arrival.examples import ArrivalExamples, tabulate
 from eddywatch.models.base_detector import Attribution
 from eddywatch.models.boosting import Trees
 from eddywatch.models.labelled_rows import LabelledRows
+from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.features import with_party
 from eddywatch.stream.state import State
@@ -24,7 +25,7 @@ _FEATURE_FRACTION = 0.6  # for each tree. With less, too many would lack the amo
 
 
 class ArrivalModel(ArrivalDetector):
-    """Boosted trees on the arrival features and the patterns' evidence.
+    """Boosted trees on the arrival features, the patterns' evidence and the profiles.
 
     With labels its score is the log-odds of fraud. Without, it is the log-likelihood ratio of being
     part of a planted scheme.
@@ -37,15 +38,16 @@ class ArrivalModel(ArrivalDetector):
     _model: Trees | Cascade
     _features: tuple[str, ...]
     _patterns: list[str]
+    _profiles: ProfileInputs
 
     def score(self, batch: Batch, patterns: Evidence) -> NDArray[np.float32]:
         return self._at_worst(self._rows(batch, patterns))[1].numpy()
 
     def fit(self, examples: ArrivalExamples) -> None:
         self._features, self._patterns = ARRIVAL_FEATURES, examples.patterns
-        self.reads_patterns = bool(self._patterns)
+        self.reads_patterns, self._profiles = bool(self._patterns), examples.profiles
         if self.name == scheme_finder(examples.labelled):
-            is_evidence = [name.startswith("pattern.") for name in self._columns]
+            is_evidence = [party == "pattern" for party, _ in self._columns]
             self._model = Cascade.fit(examples.planted, examples.seed, is_evidence)
         else:
             assert examples.validation
@@ -59,7 +61,8 @@ class ArrivalModel(ArrivalDetector):
     def weights(self) -> State:
         model = self._model
         learned = {"trees": model.text} if isinstance(model, Trees) else {"cascade": model.state()}
-        return learned | {"features": self._features, "patterns": self._patterns}
+        inputs = {"features": self._features, "patterns": self._patterns}
+        return learned | inputs | {"profiles": self._profiles.names}
 
     def load(self, weights: State, device: torch.device) -> None:
         if unknown := [name for name in weights["features"] if name not in ARRIVAL_FEATURES]:
@@ -71,19 +74,22 @@ class ArrivalModel(ArrivalDetector):
             Trees(weights["trees"]) if "trees" in weights else Cascade.restored(weights["cascade"])
         )
         self._features, self._patterns = (*weights["features"],), [*weights["patterns"]]
+        self._profiles = ProfileInputs.restored(weights["profiles"])
         self.reads_patterns = bool(self._patterns)
 
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
-        features = tuple(map(with_party, self._columns))
         rows, _ = self._at_worst(self._rows(batch, patterns))
-        return Attribution(features, self._model.contributions(rows))
+        return Attribution(self._columns, self._model.contributions(rows))
 
     @property
-    def _columns(self) -> list[str]:
-        return [*self._features, *(f"pattern.{name}" for name in (*self._patterns, "strongest"))]
+    def _columns(self) -> tuple[tuple[str, str], ...]:
+        of_patterns = (("pattern", name) for name in (*self._patterns, "strongest"))
+        return *map(with_party, self._features), *of_patterns, *self._profiles.causes
 
     def _boosted(self, examples: LabelledRows, until: LabelledRows | int, seed: int) -> Trees:
-        return Trees.fit(examples, until, seed, feature_fraction=_FEATURE_FRACTION)
+        rising = self._profiles.rising
+        rising = [False] * (len(self._columns) - len(rising)) + rising
+        return Trees.fit(examples, until, seed, rising, feature_fraction=_FEATURE_FRACTION)
 
     def _at_worst(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each row as it scores highest, with either account's known fraud or without, and that
@@ -113,7 +119,7 @@ class ArrivalModel(ArrivalDetector):
 
     def _rows(self, batch: Batch, patterns: Evidence) -> Tensor:
         evidence = {name: patterns[name] for name in self._patterns}
-        return torch.from_numpy(tabulate(batch, evidence, self._features))
+        return torch.from_numpy(tabulate(batch, evidence, self._profiles, self._features))
 
 
 class SchemeModel(ArrivalModel):

@@ -17,9 +17,11 @@ from eddywatch.models.dyngcn.network import Architecture, DynGCN, GruState
 from eddywatch.models.dyngcn.optimiser import descend
 from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.ensemble.fusion import SCHEME_RATE, log_odds_of
+from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.models.seeding import seeded
 from eddywatch.stream.features import ROUNDING, columns
 from eddywatch.stream.state import State
+from eddywatch.stream.store.profiles.features import KNOWN_FRAUD
 
 if TYPE_CHECKING:
     from eddywatch.models.training.run import TrainingRun
@@ -75,7 +77,8 @@ class DynGCNDetector(StreamDetector):
         span = min(descent.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
         descent = replace(descent, epochs=min(affordable, descent.epochs), span=span)
         architecture = Architecture(inputs=self.features.accounts, monotone=labelled)
-        network = DynGCN(architecture, self.features)
+        profiles = ProfileInputs.of(run.plan.fields, lambda name: name not in KNOWN_FRAUD)
+        network = DynGCN(architecture, self.features, profiles)
         network.to(run.recipe.device).fit_scaling([batch.field for batch in passes[0]])
         self.network = descend(
             network, passes, validation, descent, _epochs(run, "Training DynGCN")
@@ -91,12 +94,14 @@ class DynGCNDetector(StreamDetector):
     def weights(self) -> State:
         network = self.network
         saved = {"architecture": asdict(network.architecture), "tensors": network.state_dict()}
+        saved["profiles"] = network.profiles.names
         return saved if self._busiest is None else saved | {"busiest": self._busiest}
 
     def load(self, weights: State, device: torch.device) -> None:
-        saved = weights["architecture"]
+        saved, profiles = weights["architecture"], ProfileInputs.restored(weights["profiles"])
+        architecture = Architecture(**saved | {"inputs": (*saved["inputs"],)})
         with seeded(0):
-            network = DynGCN(Architecture(**saved | {"inputs": (*saved["inputs"],)}), self.features)
+            network = DynGCN(architecture, self.features, profiles)
         network.load_state_dict(weights["tensors"])
         self.network = network.eval().requires_grad_(False).to(device)
         self._busiest = weights["busiest"].to(device) if "busiest" in weights else None
@@ -106,12 +111,13 @@ class DynGCNDetector(StreamDetector):
         network, snapshot = self.network, inputs.snapshot
         assert isinstance(network.head, Head)
         sender, receiver = network.account_scaling(snapshot.features_at_ends(rows))
-        values = torch.cat(
-            [sender, receiver, network.edge_scaling(snapshot.edge_features[rows])], 1
-        )
+        profiles = {column: each[rows] for column, each in snapshot.profiles.items()}
+        own_values = network.of_transactions(snapshot.edge_features[rows], profiles)
+        values = torch.cat([sender, receiver, own_values], 1)
         names = (
             *((party, name) for party in ("sender", "receiver") for name in self.features.accounts),
             *self.features.edges_by_party,
+            *network.profiles.dense_causes,
         )
         hidden, fraud = found.working
         parts = network.head.occlusion(hidden[rows], values)

@@ -14,6 +14,7 @@ from eddywatch.models.dyngcn.head import Head, LinearHead
 from eddywatch.models.dyngcn.known_fraud import KnownFraud
 from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.dyngcn.tcn import STEPS, TCN
+from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.stream.features import (
     ACCOUNT_FEATURES,
@@ -84,27 +85,46 @@ class DynGCN(nn.Module):
     Args:
         architecture: Its width, and which of the account features it reads.
         features: Those that it scales. Its head reads all the edge features among them.
+        profiles: Those that its head reads too.
     """
 
-    def __init__(self, architecture: Architecture, features: FeatureSet = ALL_FEATURES) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        features: FeatureSet = ALL_FEATURES,
+        profiles: ProfileInputs | None = None,
+    ) -> None:
         super().__init__()
         self.architecture, self._features = architecture, features
         width, units, inputs = architecture.width, architecture.head_width, len(architecture.inputs)
         self.account_scaling = FeatureScaler(features.accounts)
         self.edge_scaling = FeatureScaler(features.edges, EDGE_FEATURES)
+        self.profiles = profiles or ProfileInputs()
+        dense = tuple(map(str, range(len(self.profiles.dense_causes))))
+        self.profile_scaling = FeatureScaler(dense, dense) if dense else None
         self.first = EvolvingWeights(inputs, width, anchored=architecture.anchored)
         self.tcn = TCN(width) if architecture.tcn else None
         self.second = EvolvingWeights(width, width, anchored=architecture.anchored)
         self.head = (
             LinearHead(width)
             if architecture.linear_head
-            else Head(width, units, inputs, len(features.edges), architecture.dropout)
+            else Head(width, units, inputs, len(features.edges) + len(dense), architecture.dropout)
         )
         self.known_fraud = KnownFraud(units, features) if architecture.monotone else None
 
     def fit_scaling(self, fields: Sequence[ReceptiveField]) -> None:
         self.account_scaling.fit(torch.cat([field.features for field in fields]))
         self.edge_scaling.fit(torch.cat([field.edge_features for field in fields]))
+        if self.profile_scaling:
+            rows = [self._dense(each.profiles, each.edge_features) for each in fields]
+            self.profile_scaling.fit(torch.cat(rows))
+
+    def of_transactions(self, edge_features: Tensor, profiles: dict[str, Tensor]) -> Tensor:
+        """All that the head reads of the transactions themselves, scaled."""
+        scaled = self.edge_scaling(edge_features)
+        if not self.profile_scaling:
+            return scaled
+        return torch.cat([scaled, self.profile_scaling(self._dense(profiles, scaled))], 1)
 
     def start(self) -> GruState:
         return GruState(self.first.start().expand(EDGE_LIFETIME, -1, -1), self.second.start())
@@ -154,7 +174,10 @@ class DynGCN(nn.Module):
             edge_features = edge_features.clone()
             edge_features[:, columns(self._features.edge_fraud, EDGE_FEATURES)] = 0
         scale = self.account_scaling.matrix(self.architecture.inputs, hidden)
-        return scale, self.edge_scaling(edge_features)
+        return scale, self.of_transactions(edge_features, field.profiles)
+
+    def _dense(self, profiles: dict[str, Tensor], like: Tensor) -> Tensor:
+        return self.profiles.dense(self.profiles.rows(profiles, len(like), like.device))
 
     def _temporal(self, frames: Frames, weights: Tensor) -> Tensor:
         """T for every node of the field, from W [10, features, width]."""

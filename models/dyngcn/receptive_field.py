@@ -29,6 +29,7 @@ class ReceptiveField:
     """[2, transactions], as places in `for_ends` of the targets."""
 
     edge_features: Tensor
+    profiles: dict[str, Tensor]
     has_targets: bool
     """Anywhere in the whole graph."""
 
@@ -39,7 +40,7 @@ class ReceptiveField:
     def of(cls, snapshot: Snapshot, affected: Graph | None = None) -> Self:
         """For scoring, `affected` is the graph around the touched accounts."""
         graph = affected or snapshot.graph.around(snapshot.touched, 1)
-        field = cls._on(snapshot, graph, snapshot.new_ends, snapshot.edge_features)
+        field = cls._on(snapshot, graph, snapshot.new_ends, slice(None))
         return replace(field, for_ends=snapshot.for_ends) if affected else field
 
     @classmethod
@@ -47,11 +48,13 @@ class ReceptiveField:
         """An estimate for training, from some of the new transactions and some neighbours."""
         targets, ends = snapshot.new_ends[:, chosen].unique(return_inverse=True)
         graph = snapshot.graph.around(snapshot.touched[targets], 1, fanout)
-        return cls._on(snapshot, graph, ends, snapshot.edge_features[chosen])
+        return cls._on(snapshot, graph, ends, chosen)
 
     @classmethod
-    def _on(cls, snapshot: Snapshot, graph: Graph, ends: Tensor, edge_features: Tensor) -> Self:
+    def _on(cls, snapshot: Snapshot, graph: Graph, ends: Tensor, rows: Tensor | slice) -> Self:
         frames = snapshot.frames[graph.nodes[: graph.within(1)]]
         features = snapshot.features.index_select(0, graph.nodes[: graph.within(0)])
         has_targets = bool(snapshot.count(len(features)))
-        return cls(snapshot.elapsed, graph, frames, features, ends, edge_features, has_targets)
+        profiles = {column: each[rows] for column, each in snapshot.profiles.items()}
+        of_edges = ends, snapshot.edge_features[rows], profiles
+        return cls(snapshot.elapsed, graph, frames, features, *of_edges, has_targets)

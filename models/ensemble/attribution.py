@@ -10,13 +10,15 @@ from eddywatch.models.base_detector import Attribution
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
 from eddywatch.stream.features import ALL_FEATURES, select, with_party
 from eddywatch.stream.store.features import ARRIVAL_FEATURES
+from eddywatch.stream.store.profiles.features import KINDS, names_of
 
 _OF_WINDOWS = (
     *((party, name) for party in ("sender", "receiver") for name in ALL_FEATURES.measured),
     *ALL_FEATURES.edges_by_party,
 )
-CAUSES = (*dict.fromkeys([*_OF_WINDOWS, *map(with_party, ARRIVAL_FEATURES)]),)
-"""The features of both passes, each with its party."""
+_OF_PROFILES = ((kind, name) for kind in KINDS for name in names_of(kind))
+CAUSES = (*dict.fromkeys([*_OF_WINDOWS, *map(with_party, ARRIVAL_FEATURES), *_OF_PROFILES]),)
+"""The features of both passes, each with its party or its kind of field."""
 
 
 @torch.no_grad()
@@ -41,7 +43,8 @@ def share_out(found: Attribution, parts: Tensor, total: Tensor) -> None:
     """Adds one detector's parts [rows] in the score to `total` [rows, `CAUSES`]."""
     own, causes = _places(found.features)
     shares = normalize(found.values[:, own].clamp(min=0), p=1)
-    total[:, causes] += (shares * parts[:, None].clamp(min=0)).to(total)
+    added = (shares * parts[:, None].clamp(min=0)).to(total)
+    total.index_add_(1, torch.tensor(causes, dtype=torch.int64, device=total.device), added)
 
 
 def _outlying(ensemble: Ensemble, output: EnsembleOutput, rows: Tensor) -> Attribution:

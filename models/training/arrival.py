@@ -12,6 +12,7 @@ from eddywatch.models.arrival.ensemble import ArrivalEnsemble
 from eddywatch.models.arrival.examples import ArrivalExamples, tabulate
 from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
+from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.models.training.lessons import Course, Lessons
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows
@@ -67,13 +68,14 @@ class ArrivalTraining:
             each.catch_up(self._examples)
 
     def _fit_detectors(self) -> None:
-        ensemble = self._ensemble
+        ensemble, profiles = self._ensemble, ProfileInputs.of(self._plan.fields)
 
         def rows_of(batch: Batch) -> NDArray[np.float32]:
-            return tabulate(batch, ensemble.evidence(batch))
+            return tabulate(batch, ensemble.evidence(batch), profiles)
 
         self._examples = ArrivalExamples(
             ensemble.patterns,
+            profiles,
             self._plan.labelled,
             self._recipe.seed,
             partial(self._sample, "Training the arrival model", rows_of),

@@ -19,6 +19,7 @@ from eddywatch.models.ensemble.ensemble import Ensemble
 from eddywatch.models.ensemble.fusion import Logistic, ScoreFusion
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.model import Model
+from eddywatch.models.patterns.shared_entity import SharedEntity
 from eddywatch.models.seeding import seeded
 from eddywatch.models.training.arrival import ArrivalTraining
 from eddywatch.models.training.lessons import Course, Lessons
@@ -27,6 +28,7 @@ from eddywatch.models.training.recipe import Recipe, Track, Windows, untracked
 from eddywatch.models.training.run import TrainingRun, planted_labels
 from eddywatch.models.training.stacking import stack, stack_planted
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.field_lists import ENTITY
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
@@ -96,9 +98,8 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
             ]
             drift = Drift.since(drift.signals, drift.features, settled)
     parts = ensemble, fusion, drift, of_arrivals
-    return Model.of(
-        *parts, recipe.window_us, recipe.label_delay_us, recipe.memory, plan.fingerprint
-    )
+    settings = recipe.window_us, recipe.label_delay_us, recipe.memory
+    return Model.of(*parts, *settings, plan.fingerprint, plan.fields)
 
 
 def _able(detectors: Sequence[BaseDetector], plan: Plan) -> list[BaseDetector]:
@@ -110,7 +111,9 @@ def _able(detectors: Sequence[BaseDetector], plan: Plan) -> list[BaseDetector]:
         or (plan if isinstance(each, ArrivalModel) else plan.of_latest).labelled
     ]
     has_finder = any(each.name == scheme_finder(plan.labelled) for each in able)
-    return [each for each in able if has_finder or not isinstance(each, Association)]
+    has_entities = any(column.startswith(ENTITY) for column in plan.fields)
+    lacking = (Association,) * (not has_finder) + (SharedEntity,) * (not has_entities)
+    return [each for each in able if not isinstance(each, lacking)]
 
 
 def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, list[Any]]:

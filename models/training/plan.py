@@ -69,6 +69,9 @@ class Plan:
     fingerprint: Fingerprint = field(compare=False, repr=False)
     """Of the whole history."""
 
+    fields: tuple[str, ...] = ()
+    """The `Transactions.fields` of the last window. The model reads these."""
+
     latest: "Plan | None" = None
     """The window pass's own, where the history has more windows than that can study."""
 
@@ -83,7 +86,7 @@ class Plan:
         Raises:
             EddywatchError: If there is no transaction.
         """
-        counts, fingerprint = _survey(windows())
+        counts, fingerprint, fields = _survey(windows())
         sizes = [int(each.unknown + each.clean + each.fraud) for each in counts]
         if not any(sizes):
             raise EddywatchError("There are no transactions to train on.")
@@ -93,6 +96,7 @@ class Plan:
         if use_labels and only_fraud:
             log.warning("Only fraud is labelled, so training takes the other rows for clean.")
         plan, shortage = split(counts, use_labels, only_fraud)
+        plan = replace(plan, fields=fields)
         if shortage:
             log.warning("Training without labels. %s", shortage)
         if not plan.labelled or len(counts) <= MOST_WINDOWS:
@@ -103,7 +107,7 @@ class Plan:
                 f"The window pass trains without labels, since it studies only the"
                 f" last {MOST_WINDOWS:,} windows. {shortage} A longer --window takes in more."
             )
-        return replace(plan, latest=latest)
+        return replace(plan, latest=replace(latest, fields=fields))
 
     @classmethod
     def _split(
@@ -197,11 +201,12 @@ class _WindowLabels(NamedTuple):
     fraud: int
 
 
-def _survey(windows: Iterable[Window]) -> tuple[list[_WindowLabels], Fingerprint]:
-    counts, fingerprint = [], Fingerprint()
+def _survey(windows: Iterable[Window]) -> tuple[list[_WindowLabels], Fingerprint, tuple[str, ...]]:
+    counts, fingerprint, fields = [], Fingerprint(), list[str]()
     for window in without_duplicates(windows):
         labels = window.transactions["label"]
         by_label = ((labels == each).sum() for each in (UNLABELLED, 0, 1))
         counts.append(_WindowLabels(window.index, *by_label))
         fingerprint.add(window.transactions)
-    return counts, fingerprint.folded()
+        fields = window.transactions.fields if len(window.transactions) else fields
+    return counts, fingerprint.folded(), (*fields,)

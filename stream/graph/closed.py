@@ -38,6 +38,9 @@ class ClosedWindow:
     on_arrival: Tensor
     """[edges, `ON_ARRIVAL`]."""
 
+    profiles: dict[str, Tensor]
+    """The batch's."""
+
     @classmethod
     def of(cls, cut: Cut) -> Self:
         batch = cut.batch
@@ -45,7 +48,9 @@ class ClosedWindow:
         past = np.stack([batch.features[name] for name in PAIR_PAST])
         on_arrival = np.arcsinh(np.nan_to_num(as_rows(batch.features, ON_ARRIVAL)))
         columns = map(torch.from_numpy, (np.arange(len(batch)), batch.numbers, past, on_arrival))
-        return cls(cut.index, cut.moves_on, cut.changes, cut.account_windows, edges, *columns)
+        profiles = {column: torch.from_numpy(each) for column, each in batch.profiles.items()}
+        of_cut = cut.index, cut.moves_on, cut.changes, cut.account_windows
+        return cls(*of_cut, edges, *columns, profiles=profiles)
 
     def part(self, rows: Tensor | slice, device: torch.device) -> Self:
         """With only these edges, on this device."""
@@ -56,4 +61,5 @@ class ClosedWindow:
             numbers=self.numbers[rows].to(device),
             pair_past=self.pair_past[:, rows].to(device),
             on_arrival=self.on_arrival[rows].to(device),
+            profiles={column: each[rows].to(device) for column, each in self.profiles.items()},
         )

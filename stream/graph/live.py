@@ -93,6 +93,7 @@ class LiveGraph:
             touched=which(is_end[:own]),
             new_ends=pick(is_end.cumsum(0), new_ends) - 1,
             edge_features=by_edge.index_select(0, at_home),
+            profiles={c: each.index_select(0, at_home) for c, each in window.profiles.items()},
             arrived=arrived,
             live=self._admitted - self._oldest,
             batch=None,

@@ -59,6 +59,9 @@ class Snapshot:
     edge_features: Tensor
     """[new, `EDGE_FEATURES`], unscaled."""
 
+    profiles: dict[str, Tensor]
+    """[new, features] for each attribute and entity, as in `Batch.profiles`."""
+
     arrived: int
     live: int
     """These two are the numbers of new transactions, and of live ones, in the whole graph."""
