@@ -23,6 +23,7 @@ from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Window
 from eddywatch.stream.typologies.registry import typologies
+from eddywatch.stream.typologies.scheme import plantable
 
 LEARNED_DAYS, DRILLED_DAYS, SCHEMES = 21, 14, 50
 TRAILS = "cycle", "chain", "slow_layering"
@@ -42,7 +43,8 @@ def caught(days: list[Window], settings: EngineSettings, model: Model, name: str
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--typologies", nargs="+", choices=typologies(), default=typologies())
+    kinds = plantable(typologies(), has_entities=False)
+    options.add_argument("--typologies", nargs="+", choices=kinds, default=kinds)
     args = options.parse_args()
     torch.set_num_threads(1)
     with History(args.data / "sarafu" / "honest.csv.gz", Fields()) as history:
