@@ -6,13 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.labels import LabelBatch, Labels
-from eddywatch.stream.payment_ids import PaymentIds
+from eddywatch.stream.payment_index import PaymentIndex
 from eddywatch.stream.state import State
+from eddywatch.stream.transactions import Transactions
 
 UNKNOWN_ID, AMBIGUOUS_ID = "unknown_id", "ambiguous_id"
 
 MOST_AHEAD = 1_000_000
 """Labels that wait for their payment. Past this many, the oldest give up."""
+
+_ENDS = "src_key", "dst_key"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class UnmatchedLabel:
     code: str
 
 
+class PaymentIds(PaymentIndex):
+    """Each payment's sender and receiver by its id, at 24 bytes each."""
+
+    def add(self, transactions: Transactions, latest_us: int) -> None:
+        self.append(transactions["id_key"], {end: transactions[end] for end in _ENDS}, latest_us)
+
+
 def completed(
     batch: LabelBatch, payments: PaymentIds, since: int = 0
 ) -> tuple[LabelBatch, NDArray[np.bool_]]:
@@ -40,7 +50,7 @@ def completed(
     To mark every payment with an id would mark strangers as fraud, so several are as good as none.
 
     Args:
-        since: As in `PaymentIds.find`.
+        since: As in `PaymentIndex.find`.
 
     Returns:
         The labels, and a mask of those that several payments fit.
@@ -48,11 +58,12 @@ def completed(
     rows, ends = np.flatnonzero(batch.lacks_accounts), batch.ends
     matches = payments.find(batch.ids[rows], since)
     at = rows[matches.asked]
-    fits = ((ends[:, at] == matches.ends) | (ends[:, at] == Labels.NO_KEY)).all(0)
+    theirs = np.stack([matches.columns.get(end, at[:0]) for end in _ENDS])
+    fits = ((ends[:, at] == theirs) | (ends[:, at] == Labels.NO_KEY)).all(0)
     is_ambiguous = np.bincount(at[fits], minlength=len(batch)) > 1
     is_ambiguous[rows] |= matches.is_common
     fits &= ~is_ambiguous[at]
-    ends[:, at[fits]] = matches.ends[:, fits]
+    ends[:, at[fits]] = theirs[:, fits]
     return batch.with_columns(src=ends[0], dst=ends[1]), is_ambiguous
 
 

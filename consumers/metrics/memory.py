@@ -11,7 +11,8 @@ CONSEQUENCES = {
     "accounts": "An account that is silent for longer counts as new",
     "pairs": "Two accounts that do not deal for longer count as strangers",
     "transactions": "Patterns and evidence look back less far than --horizon",
-    "payments": "A payment that is sent again after that is scored again",
+    "payments": "A payment that is sent again later is scored again, and no label finds it by id",
+    "profiles": "An attribute's or an entity's value that is not seen for longer counts as new",
 }
 
 logger = logging.getLogger(__name__)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from eddywatch.stream import label_matching, payment_ids
+from eddywatch.stream import label_matching, payment_index
 from eddywatch.stream.features import ACCOUNT_FEATURES
-from eddywatch.stream.label_matching import UnmatchedLabel, completed
+from eddywatch.stream.label_matching import PaymentIds, UnmatchedLabel, completed
 from eddywatch.stream.labels import AccountLabel, IdLabel, LabelBatch, LabelQueue
-from eddywatch.stream.payment_ids import MOST_SHARING, PaymentIds
+from eddywatch.stream.payment_index import MOST_SHARING, PaymentIndex
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store import store as graph_store
 from eddywatch.stream.store.features import as_rows
@@ -131,7 +131,7 @@ def test_one_account_beside_the_id_tells_payments_apart_unless_too_many_share_it
 
 
 def test_ids_are_kept_for_their_memory_and_within_the_capacity(monkeypatch):
-    monkeypatch.setattr(payment_ids, "_RUN_ROWS", 20)
+    monkeypatch.setattr(payment_index, "_RUN_ROWS", 20)
     ids = [f"t{each}" for each in range(400)]
 
     def oldest_kept(capacity):
@@ -140,12 +140,23 @@ def test_ids_are_kept_for_their_memory_and_within_the_capacity(monkeypatch):
             index.add(Transactions.of(*[ids[start : start + 10]] * 3, now), now)
             index.expire(now, memory_us=16)
         found = index.find(keys_of(ids))
-        assert (found.ends == keys_of(ids)[found.asked]).all()
+        assert (found.columns["dst_key"] == keys_of(ids)[found.asked]).all()
         assert found.asked.tolist() == [*range(found.asked[0], len(ids))]
         return found.asked[0], index.shortfall_us > 0
 
     assert oldest_kept(1000) == (230, False)
     assert oldest_kept(100) == (290, True)
+
+
+def test_a_column_that_a_payment_was_added_without_is_zero():
+    index = PaymentIndex(capacity=16)
+    for key, names in enumerate(["a", "a", "ab", "b", "c"]):
+        index.append(np.array([key]), dict.fromkeys(names, np.array([7])), 0)
+        index.expire(0, memory_us=80)
+        state, index = unpack(pack(index.state())), PaymentIndex(capacity=16)
+        index.restore(state)
+    found = {name: each.tolist() for name, each in index.find(np.arange(5)).columns.items()}
+    assert found == {"a": [7, 7, 7, 0, 0], "b": [0, 0, 7, 7, 0], "c": [0, 0, 0, 0, 7]}
 
 
 def test_a_store_that_expects_no_such_label_keeps_no_ids():

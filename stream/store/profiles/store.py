@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
+from eddywatch.stream.payment_index import PaymentIndex
 from eddywatch.stream.state import State
-from eddywatch.stream.store.payments import PaymentIndex
 from eddywatch.stream.store.profiles import attributes, entities, failures
 from eddywatch.stream.store.profiles.features import FAILED, Profiles, as_records, kind_of, unknown
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, record_fraud
@@ -107,7 +107,7 @@ class ProfileStore:
                     entities.record_entity(*tables, *columns, moment, own)
             keys[column] = text.keys
         if keys:
-            self._payments.add(transactions.label_keys, keys, int(edges["ts_us"].max()))
+            self._payments.append(transactions.label_keys, keys, int(edges["ts_us"].max()))
         return found
 
     def learn(
@@ -120,16 +120,15 @@ class ProfileStore:
         pace: float,
     ) -> None:
         """Adds findings of fraud to these payments' values, or with a sign of -1 withdraws them."""
-        rows, columns = self._payments.find(payments)
-        order = rows.argsort(kind="stable")
-        findings = signs[rows[order]], since_us[rows[order]], now_us, until_us, pace
+        rows, columns, _ = self._payments.find(payments)
+        findings = signs[rows], since_us[rows], now_us, until_us, pace
         for column in columns.keys() & self._profiles.keys():
             with self._profiles[column].values.open(len(rows)) as values:
-                record_fraud(values, columns[column][order], *findings)
+                record_fraud(values, np.ascontiguousarray(columns[column]), *findings)
 
     def tidy(self, now_us: int, memory_us: int) -> None:
         """Drops what has expired, and the fields that no longer come."""
-        self._payments.expire(now_us - memory_us)
+        self._payments.expire(now_us, memory_us)
         self._profiles = {c: each for c, each in self._profiles.items() if each.until_us > now_us}
         for each in self._profiles.values():
             each.accounts.free_expired_by(now_us)
