@@ -14,6 +14,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from eddywatch.stream.currencies import currency_of
@@ -107,6 +108,7 @@ class Rates:
         return transactions.with_columns(
             amount=np.where(is_rated, original * rate, original),
             original_amount=pa.array(original, mask=~is_rated | np.isnan(original)),
+            base_currency=pc.if_else(is_rated, pa.scalar(self.base or "", pa.large_string()), None),
         )
 
     def _rates_at(

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -50,6 +50,35 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
         other = f", or the code of {' or '.join(plugins)} cannot run it" if plugins else ""
         raise EddywatchError(f"The model in {folder} is damaged{other}: {cause}.") from error
     return model
+
+
+def with_thresholds(models: Iterable[Model], settings: EngineSettings) -> list[Model]:
+    """These models under the settings' reporting thresholds, and under their own ids, so that a
+    change holds at once and costs no state. A model that the user trained keeps its own
+    thresholds, unless they are set."""
+    wanted, is_set = (
+        settings.reporting_threshold,
+        "reporting_threshold" in settings.model_fields_set,
+    )
+    return [
+        _WithThreshold(each.data, wanted)
+        if (is_set or each.refit_of)
+        and "structuring" in each.detectors
+        and each.options_of("structuring")["threshold"] != wanted
+        else each
+        for each in models
+    ]
+
+
+@dataclass(frozen=True)
+class _WithThreshold(Model):
+    """A model that runs with another reporting threshold than it has saved."""
+
+    threshold: float | str
+
+    def options_of(self, detector: str) -> dict[str, Any]:
+        saved = super().options_of(detector)
+        return saved | {"threshold": self.threshold} if detector == "structuring" else saved
 
 
 def check_fits(model: Model, settings: EngineSettings, window_us: int | None, name: str) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from eddywatch.consumers.report.cases import Payment, TransactionJson, accounts_of, payment_of
-from eddywatch.models.explain.wording import money
+from eddywatch.models.explain.wording import count, sums
 
 MOST_ALIKE = 9
 """Past this many accounts with the same counterparties, the rest are merged into one node. Such
 accounts are always merged if they have no payment with the first suspect."""
 
 _MOST_PARALLEL = 8
+_MOST_CURRENCIES = 2
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,14 @@ class CaseEdge:
 
     @property
     def amount(self) -> str:
-        amounts = [each["amount"] for each in self.payments.values()]
-        total = "" if None in amounts else money(sum(amounts))
+        """The money that moved, by currency, and the attempts that failed."""
+        records = [*self.payments.values()]
+        moved = [each for each in records if not each.get("failed")]
         if not self.several:
-            return total
-        return f"{total} in {len(amounts)}" if total else f"{len(amounts)} payments"
+            return _total(records) if moved else f"{_total(records)} declined".strip()
+        total, failed = _total(moved), len(records) - len(moved)
+        paid = f"{total} in {len(moved)}" if total else count(len(moved), "payment")
+        return ", ".join([paid] * bool(moved) + [f"{failed} declined"] * bool(failed))
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,13 @@ def case_graph(
         for (src, dst, _), payments in arrows.items()
     ]
     return CaseGraph(edges, merged)
+
+
+def _total(records: list[TransactionJson]) -> str:
+    """Nothing where an amount is missing, or there are more currencies than a label holds."""
+    amounts = [(each["amount"], each.get("currency")) for each in records]
+    fits = 0 < len({currency for _, currency in amounts}) <= _MOST_CURRENCIES
+    return sums(amounts) if fits and all(amount is not None for amount, _ in amounts) else ""
 
 
 def _merged_accounts(

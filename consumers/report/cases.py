@@ -1,11 +1,9 @@
 """Chooses the cases that the report shows: the best few of each kind."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
-from operator import itemgetter
 from typing import Any
 
 from eddywatch.consumers.report.precision import LabelCounts
@@ -13,10 +11,7 @@ from eddywatch.models import registry
 
 Alert = dict[str, Any]
 TransactionJson = dict[str, Any]
-Payment = tuple[str, str, str]
-
-payment_of: Callable[[TransactionJson], Payment] = itemgetter("id", "src", "dst")
-"""Identifies a payment. The id alone does not, since other accounts' payments may share it."""
+Payment = tuple[str, str, str, bool]
 
 MOST_CASES = 12
 MOST_ALERTS = 6
@@ -39,6 +34,11 @@ _OTHER = "Unusual activity"
 _WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"], KINDS["gather_scatter"])
 _MOST_JOINED_ACCOUNTS = 12
 _MOST_MARKED = 1000  # alerted transactions, to mark them in the evidence
+
+
+def payment_of(record: TransactionJson) -> Payment:
+    """Identifies a payment. Other accounts' payments may share its id, and so may its retry."""
+    return record["id"], record["src"], record["dst"], bool(record.get("failed"))
 
 
 def kind_of(alert: Alert) -> str:

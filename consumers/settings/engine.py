@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, field_validator
 from eddywatch.models import registry
 from eddywatch.models.registry import DETECTOR_NAMES
 from eddywatch.stream.store.memory import DEFAULT_CAPACITY
+from eddywatch.stream.thresholds import ThresholdSetting
 from eddywatch.stream.times import DAY_US, Duration
 
 DEFAULT_LABEL_DELAY_US = 30 * DAY_US
@@ -48,8 +49,10 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
     detector_options: str | None = Field(
         None, description="Installed detectors' parameters for training, as NAME.KEY=VALUE,..."
     )
-    reporting_threshold: float = Field(
-        10_000, gt=0, lt=1e30, description="The amount that structuring stays just under."
+    reporting_threshold: ThresholdSetting = Field(
+        10_000,
+        description="The amount that structuring stays just under. A currency may have its own, "
+        "as in 10000,JPY=1000000.",
     )
     rates: Path | None = Field(
         None,

@@ -47,7 +47,8 @@ class Leg:
 
     @property
     def currency(self) -> str | None:
-        return self.row.get("currency") or None
+        """Its own. One that names none is in the base currency, if there are rates."""
+        return self.row.get("currency") or self.row.get("base_currency") or None
 
     @property
     def unit(self) -> str | None:
@@ -118,13 +119,6 @@ def sum_of(legs: Sequence[Leg], otherwise: str) -> str:
     moved = [(leg.original_amount, leg.currency) for leg in legs if not leg.failed]
     known = [(amount, currency) for amount, currency in moved if amount is not None]
     return sums(known) if 0 < len(known) == len(moved) else otherwise
-
-
-def declined_of(legs: Sequence[Leg]) -> str:
-    """A clause that says how many of them failed, if any did."""
-    if not (failed := sum(leg.failed for leg in legs)):
-        return ""
-    return f" ({failed:,} of {len(legs):,} declined)"
 
 
 def span_of(legs: Sequence[Leg]) -> str:

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.models.explain.evidence import Leg, Reason, legs_at
+from eddywatch.models.explain.evidence import Leg, Reason, legs_at, sum_of
 from eddywatch.models.explain.history import MOST_COUNTED, Subject, usual_count
-from eddywatch.models.explain.wording import count, money, roughly, span
+from eddywatch.models.explain.wording import about, count, money, roughly, span
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.features import COUNT, MONTH, SCALES
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US
@@ -37,20 +37,28 @@ class Fact:
     tell: Callable[[Subject], Reason | None]
 
 
-def strangers_text(role: int, legs: Sequence[Leg], number: int | None = None) -> str:
+def strangers_text(
+    role: int, legs: Sequence[Leg], number: int | None = None, failed: int | None = None
+) -> str:
     """Of a burst of first contacts at the account in this role. `legs` are all of them, or include
-    the first and the last."""
-    number, amounts = number or len(legs), [leg.amount for leg in legs if leg.amount is not None]
-    total = f" {money(sum(amounts))}" if len(amounts) == number else ""
+    the first and the last of this `number`, of which so many `failed`."""
+    number = number or len(legs)
+    failed = sum(leg.failed for leg in legs) if failed is None else failed
+    total = sum_of(legs, "") if len(legs) == number else ""
     first = min(legs, key=lambda leg: leg.position)
     span_us = max(leg.ts_us for leg in legs) - min(leg.ts_us for leg in legs)
-    habit = ""
+    hub, habit = first.party(role), ""
     if (usual := _usual_strangers(first, role, span_us)) is not None:
         habit = f"; usually {roughly(usual)}"
     elif not (first.edge["previous"][role] or first.edge["opposite"][role]):
         habit = "; it has no earlier history on record"
-    others = f"{'from' if role else 'to'} {_counted(number, f'new {_OTHERS[role]}')}"
-    return f"{first.party(role)} {_SENT[role]}{total} {others} within {span(span_us)}{habit}"
+    others = f"{_counted(number, f'new {_OTHERS[role]}')} within {span(span_us)}"
+    if failed:
+        tried = f"{others} tried to pay {hub}" if role else f"{hub} tried to pay {others}"
+        moved = f", and {total} went through" if total else ""
+        return f"{tried}: {_declined(failed, number)}{moved}{habit}"
+    sent = f"{_SENT[role]} {total}" if total else _SENT[role]
+    return f"{hub} {sent} {'from' if role else 'to'} {others}{habit}"
 
 
 def overview(subject: Subject, party: int, opening: str) -> Reason:
@@ -66,11 +74,22 @@ def overview(subject: Subject, party: int, opening: str) -> Reason:
         f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,},"
         f" with {'at least ' * is_cut}{count(others, 'counterparty')}"
     )
-    return Reason("unusual_account", text, [account], _shown(subject, np.union1d(sent, received)))
+    text += _declined_among(subject, both := np.union1d(sent, received))
+    return Reason("unusual_account", text, [account], _shown(subject, both))
 
 
 def _counted(number: int, noun: str) -> str:
     return "at least " * (number == MOST_COUNTED) + count(number, noun)
+
+
+def _declined(failed: int, number: int) -> str:
+    how_many = f"{'all ' * (failed == number > 2)}{failed:,}"
+    return f"{how_many} {'was' if failed == 1 else 'were'} declined"
+
+
+def _declined_among(subject: Subject, positions: NDArray[np.int64]) -> str:
+    failed = int(subject.log.edges["failed"][positions].sum())
+    return f" ({_declined(failed, len(positions))})" if failed else ""
 
 
 def _shown(subject: Subject, positions: NDArray[np.int64], most: int = MOST_SHOWN) -> list[Leg]:
@@ -87,20 +106,31 @@ def _usual_strangers(first: Leg, role: int, span_us: int) -> float | None:
     """In such a span, before this leg. None if the account had not been known for as long, or for
     half a day, since a new account's first burst would pass for its habit."""
     age_us, edge = float(first.edge["age_s"][role]) * SECOND_US, first.edge
-    before = float(edge["strangers"][role, role]) - bool(edge["stranger"])
+    before = float(edge["strangers"][role, role]) - bool(edge["stranger"] and not edge["retried"])
     has_habit = age_us > max(span_us, edge["traffic"]["pace"] * DAY_US / 2)
     return usual_count(first, before, age_us, span_us) if has_habit else None
 
 
+def _first_contacts(subject: Subject, role: int, span_us: int) -> NDArray[np.int64]:
+    """A retry stands for the failed attempts before it."""
+    edges, legs = subject.log.edges, subject.recent(role, role, span_us)
+    legs = legs[edges["stranger"][legs]]
+    if edges["retried"][legs].any():
+        _, latest = np.unique(edges["ends"][legs[::-1], 1 - role], return_index=True)
+        return legs[np.sort(len(legs) - 1 - latest)]
+    return legs
+
+
 def _strangers(subject: Subject, role: int) -> Reason | None:
     for span_us in _spans_us(subject, _RECENT):
-        legs = subject.recent(role, role, span_us)
-        if len(legs := legs[subject.log.edges["stranger"][legs]]) < 3:
+        if len(legs := _first_contacts(subject, role, span_us)) < 3:
             return None
         shown = _shown(subject, legs[:1]) + _shown(subject, legs[1:], MOST_SHOWN - 1)
         span_us = span_us if len(legs) < MOST_COUNTED else shown[-1].ts_us - shown[0].ts_us
         if len(legs) >= 3 + 2 * (_usual_strangers(shown[0], role, span_us) or 0):
-            text = strangers_text(role, shown, len(legs))
+            text = strangers_text(
+                role, shown, len(legs), int(subject.log.edges["failed"][legs].sum())
+            )
             return Reason(f"new_{_OTHERS[role]}s", text, [subject.leg.party(role)], shown)
     return None
 
@@ -117,24 +147,31 @@ def _volume(subject: Subject, role: int) -> Reason | None:
         if age_us > span_us and len(legs) >= 3 + 3 * usual_count(leg, before, age_us, span_us):
             text = f"{leg.party(role)} {_SENT[role]} {_counted(len(legs), 'payment')}"
             usual = usual_count(leg, before, age_us, took_us)
-            text += f" within {span(took_us)}; usually {roughly(usual)}"
+            text += (
+                f" within {span(took_us)}{_declined_among(subject, legs)}; usually {roughly(usual)}"
+            )
             return Reason("burst", text, [leg.party(role)], _shown(subject, legs))
     return None
 
 
 def _amount(subject: Subject, role: int) -> Reason | None:
-    account, amount, own = subject.leg.party(role), subject.leg.amount, subject.of_party(role)
-    usual = math.expm1(own["usual"][role])
-    if not amount or own["sums"][COUNT, role, MONTH] < 2.5 or not usual >= 0.01:
+    """Not where the account has lately used another unit, which no rate relates to this one."""
+    leg, own, edges = subject.leg, subject.of_party(role), subject.log.edges
+    usual, earlier = math.expm1(own["usual"][role]), subject.earlier(role)
+    failed = edges["failed"][earlier]
+    if not leg.amount or own["sums"][COUNT, role, MONTH] - failed.sum() < 2.5 or not usual >= 0.01:
         return None
-    if 1 / 3 < (ratio := abs(amount) / usual) < 3:
+    earlier = earlier[~np.isnan(edges["amount"][earlier]) & ~failed]
+    ratio = abs(leg.amount) * float(leg.edge["scale"]) / usual
+    if 1 / 3 < ratio < 3 or (edges["unit"][earlier] != leg.edge["unit"]).any():
         return None
+    account, amount = leg.party(role), leg.original_amount or leg.amount
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
-    text = f"{money(amount)} is {how} what {account} usually"
-    text += f" {'receives' if role else 'sends'}, which is about {money(usual)}"
-    earlier = subject.earlier(role)
-    with_amounts = earlier[~np.isnan(subject.log.edges["amount"][earlier])]
-    return Reason("unusual_amount", text, [account], _shown(subject, with_amounts, MOST_SHOWN // 2))
+    text = f"{money(amount, leg.currency)}{', which was declined,' * leg.failed} is {how} what"
+    text += f" {account} usually {'receives' if role else 'sends'}, which is about"
+    text += f" {about(abs(amount) / ratio, leg.currency)}"
+    text += " (converted)" * bool((edges["currency"][earlier] != leg.edge["currency"]).any())
+    return Reason("unusual_amount", text, [account], _shown(subject, earlier, MOST_SHOWN // 2))
 
 
 def _known_fraud(subject: Subject, role: int) -> Reason | None:

@@ -8,12 +8,22 @@ import numpy as np
 from eddywatch.models.explain.evidence import Account, Leg, sum_of
 from eddywatch.models.explain.facts import strangers_text
 from eddywatch.models.patterns.bursts import BURST_LEGS, LOOKED_AT
-from eddywatch.models.patterns.fans import FAN, FEWEST_LEGS, add_fan, fan_of, may_burst
+from eddywatch.models.patterns.fans import (
+    FAN,
+    FEWEST_LEGS,
+    WALKED,
+    add_fan,
+    contacts,
+    fan_of,
+    is_contact,
+    may_burst,
+    size_of,
+)
 from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import DUST, is_first_contact
+from eddywatch.stream.store.edge import DUST, scaled
 from eddywatch.stream.store.odds import (
     BROAD_DENSITY,
     amount_evidence,
@@ -22,7 +32,7 @@ from eddywatch.stream.store.odds import (
     time_evidence,
 )
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.sizes import Positions, recent
+from eddywatch.stream.store.sizes import Positions
 
 _USUAL_LEGS = 8  # a payment that passes a fan on is about so many times the size of its legs
 
@@ -31,16 +41,16 @@ _USUAL_LEGS = 8  # a payment that passes a fan on is about so many times the siz
 def _search(
     edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
 ) -> None:
-    room, fan_room = np.empty(LOOKED_AT, np.int64), np.empty(BURST_LEGS, FAN)
+    room, fan_room = np.empty(LOOKED_AT + WALKED, np.int64), np.empty(BURST_LEGS, FAN)
     for row, at in enumerate(positions):
         edge, match = edges[at], matches[row]
         for party in (RECEIVER, SENDER):  # it may be the fan's last receipt, or pass the sum on
             hub = features[row].receiver if party == RECEIVER else features[row].sender
-            is_root = is_first_contact(edge) if party == RECEIVER else edge.parts > 0
-            size = edge.amount if party == RECEIVER else edge.amount / _USUAL_LEGS
-            if not is_root or not may_burst(hub, RECEIVER, size, edge.traffic):
+            is_root = is_contact(edge) if party == RECEIVER else edge.parts > 0
+            each = 1 if party == RECEIVER else _USUAL_LEGS
+            if not is_root or not may_burst(hub, RECEIVER, size_of(edge) / each, edge.traffic):
                 continue
-            legs = recent(edges, at, party, RECEIVER, DUST * size, horizon_us, room)
+            legs = contacts(edges, at, party, RECEIVER, DUST * edge.amount / each, horizon_us, room)
             fan = fan_of(edges, legs, at, party, RECEIVER, hub, FEWEST_LEGS, horizon_us, fan_room)
             for last in range(FEWEST_LEGS - 1, len(fan)):
                 evidence = fan[last].evidence
@@ -58,14 +68,15 @@ def _passed_on(came: float, newest: Record, payment: Record, hub: Record, horizo
     """The evidence that a payment is the sum of a burst of receipts."""
     if math.isnan(came + payment.amount) or not passes_on(came, payment.amount):
         return -math.inf
-    others = rivals(hub, SENDER, payment.novel, payment.amount, 0, payment.traffic)
+    others = rivals(hub, SENDER, payment.novel, scaled(payment), 0, payment.traffic)
     wait_us = payment.ts_us - newest.ts_us
     promptness = time_evidence(wait_us, payment.novel, others, payment.traffic, horizon_us)
     return promptness + amount_evidence(came, payment.amount, BROAD_DENSITY)
 
 
 class FanIn(Pattern):
-    """A burst of receipts from strangers. It says more once the account passes their sum on.
+    """A burst of receipts from strangers, or of attempts, as when stolen cards are tested. It says
+    more once the account passes their sum on.
 
     Its legs are newest first, so any such payment is the first.
     """

@@ -8,12 +8,22 @@ import numpy as np
 from eddywatch.models.explain.evidence import Account, Leg, sum_of
 from eddywatch.models.explain.facts import strangers_text
 from eddywatch.models.patterns.bursts import BURST_LEGS, LOOKED_AT
-from eddywatch.models.patterns.fans import FAN, FEWEST_LEGS, add_fan, fan_of, may_burst
+from eddywatch.models.patterns.fans import (
+    FAN,
+    FEWEST_LEGS,
+    WALKED,
+    add_fan,
+    contacts,
+    fan_of,
+    is_contact,
+    may_burst,
+    size_of,
+)
 from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import DUST, NONE, is_first_contact
+from eddywatch.stream.store.edge import DUST, NONE, scaled
 from eddywatch.stream.store.odds import (
     BROAD_DENSITY,
     MOST_PASSED_ON,
@@ -33,12 +43,12 @@ FUNDINGS = 8
 def _search(
     edges: Records, positions: Positions, features: Records, horizon_us: int, matches: Records
 ) -> None:
-    room, fan_room = np.empty(LOOKED_AT, np.int64), np.empty(BURST_LEGS, FAN)
+    room, fan_room = np.empty(LOOKED_AT + WALKED, np.int64), np.empty(BURST_LEGS, FAN)
     for row, at in enumerate(positions):
         edge, hub, match = edges[at], features[row].sender, matches[row]
-        if not is_first_contact(edge) or not may_burst(hub, SENDER, edge.amount, edge.traffic):
+        if not is_contact(edge) or not may_burst(hub, SENDER, size_of(edge), edge.traffic):
             continue
-        legs = recent(edges, at, SENDER, SENDER, DUST * edge.amount, horizon_us, room)
+        legs = contacts(edges, at, SENDER, SENDER, DUST * edge.amount, horizon_us, room)
         fan = fan_of(edges, legs, at, SENDER, SENDER, hub, FEWEST_LEGS, horizon_us, fan_room)
         if len(fan) < FEWEST_LEGS:
             continue
@@ -66,7 +76,8 @@ def _funded(
     came, wait_us = source.amount, oldest.ts_us - source.ts_us
     if wait_us < 0 or math.isnan(came + left) or not passes_on(came, left):
         return -math.inf
-    others = rivals(hub, RECEIVER, source.novel, came, newest.ts_us - source.ts_us, newest.traffic)
+    ago_us = newest.ts_us - source.ts_us
+    others = rivals(hub, RECEIVER, source.novel, scaled(source), ago_us, newest.traffic)
     promptness = time_evidence(wait_us, source.novel, others, newest.traffic, horizon_us)
     return promptness + amount_evidence(came, left, BROAD_DENSITY)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from eddywatch.models.patterns.bursts import (
     BURST_LEGS,
+    LOOKED_AT,
     crowding,
     horizon_for,
     is_young,
@@ -17,11 +18,18 @@ from eddywatch.models.patterns.bursts import (
 from eddywatch.models.patterns.matches import add_leg
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER
-from eddywatch.stream.store.edge import is_first_contact
+from eddywatch.stream.store.edge import (
+    NONE,
+    are_comparable,
+    follow,
+    is_first_contact,
+    latest_of,
+    scaled,
+)
 from eddywatch.stream.store.features import DAY, MONTH, STRANGERS, WEEK
 from eddywatch.stream.store.odds import comparable, exposure_us, faded, log_odds
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.sizes import Positions
+from eddywatch.stream.store.sizes import Positions, recent
 from eddywatch.stream.store.traffic import UNITS, is_coarse, is_fresh
 from eddywatch.stream.times import DAY_US, SECOND_US
 
@@ -31,13 +39,57 @@ BUSIEST = 10 * BURST_LEGS
 and gets no fan."""
 
 FAN = np.dtype([("leg", "i8"), ("total", "f8"), ("evidence", "f8")])
-"""A leg of a fan, with the sum and the evidence of the legs from the newest back to this one."""
+"""A leg of a fan, with the sum and the evidence of the legs from the newest back to this one.
+The sum is of the money that moved in one unit: that of the edge being scored."""
+
+WALKED = 2 * LOOKED_AT
+"""Failed attempts, and first contacts in other units, are looked for among so many latest edges."""
 
 _HONEST_BURST = 6.5  # honest bursts happen, so past this a count alone adds little
 _FRESH_IN_SCHEMES = 0.4
 _ACQUAINTED_IN_HONEST_BURSTS = 0.4
 _BATCH_GAP_US = 10 * SECOND_US
 _PRIOR_HABIT = 0.3
+_LEAST_TRIED = 0.01  # what an attempt at nothing counts as, in the mean size of a fan's legs
+
+
+@inlined
+def is_contact(edge: Record) -> bool:
+    """Whether it is a first contact, or a failed attempt at one."""
+    return bool(is_first_contact(edge) | (edge.novel & edge.failed))
+
+
+@inlined
+def size_of(edge: Record) -> float:
+    """As `may_burst` takes it. A failed attempt is in no volume, so its size must not count."""
+    return math.nan if edge.failed else scaled(edge)
+
+
+@compiled
+def contacts(
+    edges: Records, at: int, party: int, role: int, least: float, horizon_us: int, room: Positions
+) -> Positions:
+    """As `recent`, but with the first contacts that failed or were in another unit too.
+
+    `room` has `LOOKED_AT` places, and `WALKED` more for those.
+    """
+    root, legs = edges[at], recent(edges, at, party, role, least, horizon_us, room[:LOOKED_AT])
+    if not root.traffic.is_mixed:
+        return legs
+    other, count, since_us = latest_of(edges, at, party, role), len(legs), root.ts_us - horizon_us
+    for _ in range(WALKED):
+        if other == NONE or edges[other].clock_us < since_us:
+            break
+        edge = edges[other]
+        is_left_out = is_contact(edge) and (edge.failed or not are_comparable(edge, root))
+        is_in_time = since_us <= edge.ts_us <= root.ts_us
+        if is_left_out and is_in_time and not scaled(edge) < least * root.scale:
+            place, count = count, count + 1
+            while place and room[place - 1] < other:
+                room[place], place = room[place - 1], place - 1
+            room[place] = other
+        other = follow(other, edge.previous[role])
+    return room[:count]
 
 
 @compiled
@@ -71,7 +123,7 @@ def fan_of(
     horizon_us: int,
     room: Records,
 ) -> Records:
-    """The first contacts among an account's `recent` edges, as records of the type `FAN`.
+    """The first contacts among an account's `recent` edges or `contacts`, as `FAN` records.
 
     The account is the `party` of the edge `at`, and `hub` is from that edge's features. A stretch
     that is no burst, or has less than `fewest` separate acts, has evidence of -inf.
@@ -81,13 +133,17 @@ def fan_of(
     found, acts, total, log_total, fresh, aloof = 0, 0, 0.0, 0.0, 0.0, 0.0
     for leg in legs:
         edge = edges[leg]
-        if not is_first_contact(edge) or found == len(room):
+        if not is_contact(edge) or found == len(room):
             continue
+        if edge.failed and _has_counterparty(edges, room[:found], edge, 1 - role):
+            continue
+        moved = 0.0 if edge.failed else edge.amount
         is_new = is_fresh(edge, 1 - role, horizon_us)
         weight = faded(root.ts_us - edge.ts_us, MONTH, traffic)
         if not (found and _in_batch(edge, edges[room[found - 1].leg], role, is_new, traffic)):
-            acts, others, volume = acts + 1, others - weight, volume - weight * edge.amount
-        total, log_total = total + edge.amount, log_total + math.log(edge.amount)
+            acts, others, volume = acts + 1, others - weight, volume - weight * moved * edge.scale
+        total += moved if are_comparable(edge, root) else 0.0
+        log_total += math.log(scaled(edge) or _LEAST_TRIED)
         fresh += _fresh_evidence(is_new, traffic.fresh[1 - role])
         aloof += _aloof_evidence(edge.acquainted, traffic.acquainted)
         stretch, found = room[found], found + 1
@@ -118,6 +174,15 @@ def add_fan(match: Record, fan: Records, last: int) -> None:
     """Adds a fan's legs to a match, from the newest back to this one."""
     for place in range(last + 1):
         add_leg(match, fan[place].leg)
+
+
+@inlined
+def _has_counterparty(edges: Records, fan: Records, edge: Record, party: int) -> bool:
+    """Whether a later leg has the same one, as a retry has."""
+    has = False
+    for place in range(len(fan)):
+        has |= edges[fan[place].leg].ends[party] == edge.ends[party]
+    return has
 
 
 @compiled

@@ -12,7 +12,7 @@ from eddywatch.models.patterns.matches import MOST_LEGS, improve
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import DUST, is_first_contact
+from eddywatch.stream.store.edge import DUST, is_first_contact, scaled
 from eddywatch.stream.store.odds import amount_evidence, passes_on
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.sizes import Positions, recent
@@ -31,9 +31,9 @@ def _search(
     in_room, out_room = np.empty(MOST_EACH, FAN), np.empty(MOST_EACH, FAN)
     for row, at in enumerate(positions):
         edge, hub, match = edges[at], features[row].sender, matches[row]
-        if not is_first_contact(edge) or not may_burst(hub, SENDER, edge.amount, edge.traffic):
+        if not is_first_contact(edge) or not may_burst(hub, SENDER, scaled(edge), edge.traffic):
             continue
-        if not may_burst(hub, RECEIVER, edge.amount, edge.traffic):
+        if not may_burst(hub, RECEIVER, scaled(edge), edge.traffic):
             continue
         legs = recent(edges, at, SENDER, SENDER, DUST * edge.amount, horizon_us, room)
         scattered = fan_of(edges, legs, at, SENDER, SENDER, hub, FEWEST_EACH, horizon_us, out_room)

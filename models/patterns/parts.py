@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations, product
 
-from eddywatch.models.explain.evidence import Account, Leg
-from eddywatch.models.explain.wording import money
+from eddywatch.models.explain.evidence import Account, Leg, sum_of
+from eddywatch.models.explain.wording import about, sums
 from eddywatch.models.patterns.matches import MOST_LEGS
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.odds import passes_on
@@ -19,7 +19,11 @@ class Hop:
     sender: Account
     receiver: Account
     total: float | None
+    """In the unit of its legs."""
+
     parts: int
+    legs: Sequence[Leg]
+    """Those of its parts that are shown, newest first."""
 
 
 def with_parts(edges: Records, legs: list[int]) -> list[int]:
@@ -51,16 +55,23 @@ def hops_of(legs: Sequence[Leg]) -> list[Hop]:
     for leg in legs:
         by_ends.setdefault((leg.sender, leg.receiver), []).append(leg)
     return [
-        Hop(*ends, float(last.edge["total"]), int(last.edge["parts"]))
+        Hop(*ends, float(last.edge["total"]), int(last.edge["parts"]), [last, *earlier])
         if earlier
-        else Hop(*ends, last.amount, 1)
+        else Hop(*ends, last.amount, 1, [last])
         for ends, (last, *earlier) in by_ends.items()
     ]
 
 
 def total_of(hops: Sequence[Hop], otherwise: str) -> str:
     """Their sum in words, or `otherwise` if any has no amount."""
-    totals, parts = [hop.total for hop in hops if hop.total], sum(hop.parts for hop in hops)
+    totals = [(hop.total, hop.legs[0].unit) for hop in hops if hop.total]
     if len(totals) < len(hops):
         return otherwise
-    return money(sum(totals)) + (f" in {parts} parts" if parts > len(hops) else "")
+    legs, parts = [leg for hop in hops for leg in hop.legs], sum(hop.parts for hop in hops)
+    if all(leg.currency == leg.unit for leg in legs):
+        text = sums(totals)
+    elif len(legs) == parts:
+        text = sum_of(legs, otherwise)
+    else:
+        text = f"{about(sum(total for total, _ in totals), legs[0].unit)} (converted)"
+    return text + (f" in {parts} parts" if parts > len(hops) else "")

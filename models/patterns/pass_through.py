@@ -46,10 +46,11 @@ def _search(
     receipts, payments = np.empty(RECEIPTS, np.int64), np.empty(PAYMENTS, np.int64)
     for row, at in enumerate(positions):
         edge, mule, match = edges[at], features[row].sender, matches[row]
-        large = LARGE * math.exp(edge.traffic.log_amount)
+        large = LARGE * math.exp(edge.traffic.log_amount) / edge.scale
         if not edge.opposite[SENDER] or not is_traced(edge, mule):
             continue
-        if edge.total < DUST * large or 0 < mule.sums[VOLUME, RECEIVER, MONTH] < large / 2:
+        earned = float(mule.sums[VOLUME, RECEIVER, MONTH])
+        if edge.total < DUST * large or 0 < earned < large * edge.scale / 2:
             continue
         least = edge.amount / MOST_PASSED_ON if edge.amount > large * MOST_PASSED_ON else large
         for source in recent(edges, at, SENDER, RECEIVER, least, horizon_us, receipts):
@@ -115,7 +116,7 @@ def _unusual(receipt: Record, mule: Record, large: float) -> float:
     count, volume = mule.sums[COUNT, RECEIVER, MONTH], mule.sums[VOLUME, RECEIVER, MONTH]
     if math.isnan(receipt.total):
         return _HONEST + _UNKNOWN_SIZE - math.log(max(count, 1.0))
-    others = max(volume / receipt.total - 1, 0.0)
+    others = max(volume / (receipt.total * receipt.scale) - 1, 0.0)
     return _HONEST + min(math.log(receipt.total / large) / 2, 1.0) - math.log1p(others) / 2
 
 

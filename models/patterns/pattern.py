@@ -52,9 +52,14 @@ class Pattern(ArrivalDetector):
     search: ClassVar[Callable[..., None]]
     """A `compiled` function of (edges, positions, features, horizon_us, matches, *options).
 
-    `edges` is the log, and the options are the values of `Options` in order. The others have an
+    `edges` is the log, and the options are its `arguments`. The others have an
     item for each row. It gives each row's instances to `improve`, and their legs to `add_leg`.
     """
+
+    @property
+    def arguments(self) -> Sequence[object]:
+        """What `search` takes last. Default: the values of `Options`, in order."""
+        return [*vars(self.options).values()]
 
     @abstractmethod
     def describe(self, legs: Sequence[Leg]) -> tuple[str, Sequence[Account]]:
@@ -85,7 +90,7 @@ class Pattern(ArrivalDetector):
 
     def matches(self, batch: Batch) -> Records:
         """Each row's best instance, however weak, as a record of the type `matches.MATCH`."""
-        matches, options = np.zeros(len(batch), MATCH), vars(self.options).values()
+        matches = np.zeros(len(batch), MATCH)
         columns = batch.log.edges, batch.positions, batch.features
-        type(self).search(*columns, batch.horizon_us, matches, *options)
+        type(self).search(*columns, batch.horizon_us, matches, *self.arguments)
         return matches

@@ -38,7 +38,7 @@ def _search(
     for row, at in enumerate(positions):
         edge, collector = edges[at], features[row].receiver
         funding = follow(at, edge.funding)
-        if funding == NONE or weekly(collector, RECEIVER, edge.total) >= BUSY:
+        if funding == NONE or weekly(collector, RECEIVER, edge.total * edge.scale) >= BUSY:
             continue
         mules[0], found = at, 1
         evidence = edge.hop_evidence + novelty_evidence(edge.novel, edge.traffic)

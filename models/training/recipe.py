@@ -20,6 +20,7 @@ from eddywatch.stream.store.memory import DEFAULT_CAPACITY, GraphMemory
 from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.store.store import BLOCK, GraphStore
 from eddywatch.stream.store.traffic import UNITS
+from eddywatch.stream.thresholds import DEFAULT_THRESHOLD, Thresholds
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions, Window
 from eddywatch.stream.typologies.planting import Planter
@@ -51,7 +52,8 @@ class Recipe:
         window_us: A window's length.
         label_delay_us: How long after its transaction a label without a `label_ts` is known.
         detectors: Names as in --detectors. Those that need labels are left out if there are none.
-        reporting_threshold: The amount that structuring stays just under.
+        reporting_threshold: The amount that structuring stays just under, or text that gives
+            currencies their own, such as "10000,JPY=1000000".
         memory: The horizon, and how long the graph remembers accounts and pairs.
         seed: Seeds the weights and every sample.
         device: Where to train.
@@ -74,7 +76,7 @@ class Recipe:
     window_us: int
     label_delay_us: int
     detectors: tuple[str, ...]
-    reporting_threshold: float = 10_000
+    reporting_threshold: float | str = DEFAULT_THRESHOLD
     memory: GraphMemory = field(default_factory=GraphMemory)
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
@@ -102,7 +104,7 @@ class Recipe:
     def planter(self, history: Transactions, kinds: Mapping[str, Typology]) -> Planter:
         """A source of schemes that keep pace with its horizon."""
         unit_us = self.memory.spans(self.window_us).horizon_us // UNITS
-        return Planter(history, kinds, unit_us, self.reporting_threshold)
+        return Planter(history, kinds, unit_us, Thresholds.parse(self.reporting_threshold).plain)
 
     def cuts(
         self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER

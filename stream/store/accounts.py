@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
-from eddywatch.stream.store.edge import link_to
+from eddywatch.stream.store.edge import link_to, scaled
 from eddywatch.stream.store.features import (
     COUNT,
     DAY,
@@ -68,14 +68,15 @@ def record_accounts(
             _compare(account, party, role, own.amount, hour)
             _compare_with_latest(account, party, role, edge, own.amount)
             _add(account, party, role, edge, own.amount, hour)
-            _compare_with_month(account, party, role, abs(edge.amount))
+            _compare_with_month(account, party, role, abs(scaled(edge)))
             if not role:
                 for place in range(2 * _CIRCLE):
                     circle[place] = account.circle[place]
             elif edge.novel:
                 edge.acquainted = _overlap(circle, account.circle)
             own.novel, own.acquainted = edge.novel, edge.acquainted
-            _meet(account, role, edge.ends[1 - role])
+            if not edge.failed:
+                _meet(account, role, edge.ends[1 - role])
             edge.age_s[role] = max(edge.ts_us - account.born_us, 0) / SECOND_US
             for side in range(2):
                 edge.strangers[role, side] = account.sums[STRANGERS, side, MONTH]
@@ -183,9 +184,9 @@ def _compare_with_latest(
         if account.novel_us[side]:
             party.above_novel[side] = log_amount - account.novel_amount[side]
             party.since_novel[side] = min(edge.ts_us - account.novel_us[side], MONTH_US) / SECOND_US
-    if edge.amount > account.largest[role]:
-        account.largest[role] = edge.amount
-    if edge.novel:
+    if scaled(edge) > account.largest[role] and not edge.failed:
+        account.largest[role] = scaled(edge)
+    if edge.novel and not edge.failed:
         account.novel_us[role], account.novel_amount[role] = edge.ts_us, log_amount
 
 
@@ -198,15 +199,17 @@ def _add(
     log_amount: float,
     hour: tuple[float, float],
 ) -> None:
-    has_amount = not math.isnan(edge.amount)
+    """A failed attempt counts, and adds no amount. Its retry is no second first contact."""
+    has_amount = not (math.isnan(edge.amount) or edge.failed)
+    amount = scaled(edge) if has_amount else 0.0
     for scale in range(len(HALF_LIVES_US)):
         account.sums[COUNT, role, scale] += 1
-        account.sums[STRANGERS, role, scale] += edge.stranger
-        account.sums[VOLUME, role, scale] += abs(edge.amount) if has_amount else 0
+        account.sums[STRANGERS, role, scale] += edge.stranger and not edge.retried
+        account.sums[VOLUME, role, scale] += abs(amount)
     if edge.novel:
         for scale in range(len(HALF_LIVES_US) - DAY):
-            account.novel[0, role, scale] += 1
-            account.novel[1, role, scale] += edge.amount if has_amount else 0
+            account.novel[0, role, scale] += not edge.retried
+            account.novel[1, role, scale] += amount
     if has_amount:
         account.moments[role, 0] += 1
         account.moments[role, 1] += log_amount

@@ -4,6 +4,8 @@ An edge never changes once its batch is in. So whatever follows links from it se
 however much has arrived since. A link is the distance back to the other edge, or 0 for none.
 """
 
+import math
+
 import numpy as np
 
 from eddywatch.stream.compiled import inlined
@@ -21,6 +23,7 @@ TRAFFIC = np.dtype(
         ("novel", "f4"),
         ("fresh", "f4", 2),
         ("acquainted", "f4"),
+        ("is_mixed", "?"),  # whether any edge so far has failed, or been in another unit
     ],
     align=True,
 )
@@ -32,7 +35,7 @@ EDGE = np.dtype(
         ("ts_us", "i8"),
         # The latest time among this edge and all before it. A walk may stop where it is too old.
         ("clock_us", "i8"),
-        ("amount", "f8"),  # NaN where there is none
+        ("amount", "f8"),  # in its unit, and NaN where there is none
         ("total", "f8"),  # with the earlier parts of the same payment
         ("size_class", "i1"),  # of the total
         ("parts", "u1"),  # so far, with this one. It is 0 for dust, which is no part of a payment.
@@ -42,6 +45,8 @@ EDGE = np.dtype(
         # Every field of two is by role, as these are.
         ("previous", "i4", 2),  # the sender's previous payment, and the receiver's previous receipt
         ("larger", "i4", 2),  # the latest of those that is of a higher size class
+        ("unit", "i4"),  # the code of the amount's currency: see `stream.money`
+        ("scale", "f4"),  # from that unit to the scale of all statistics: see `scales`
         ("ends", "i8", 2),  # the keys of the sender and the receiver
         ("hop_evidence", "f4"),  # that the receipt funded it
         # Of the other receipts, one whose trail leads back to the receiver, or else the next best.
@@ -61,6 +66,10 @@ EDGE = np.dtype(
         ("acquainted", "?"),  # for a novel one, whether the two share a recent counterparty
         ("routine", "?"),  # whether it is the pair's usual payment, days after their last
         ("is_forward", "?"),  # whether it plainly passes a receipt on, by habit or not
+        ("failed", "?"),  # whether it was an attempt that moved no money
+        ("retried", "?"),  # whether a failed attempt has already counted as their first contact
+        ("currency", "i4"),  # the code of its own, before any conversion
+        ("original", "f8"),  # its amount in that, or 0 if it was not converted
         ("traffic", TRAFFIC),
     ],
     align=True,
@@ -95,8 +104,33 @@ def latest_of(edges: Records, position: int, party: int, role: int) -> int:
 
 @inlined
 def takes_part(edge: Record) -> bool:
-    """Whether it moves money to another account, as no refund, zero or self-transfer does."""
-    return bool((edge.ends[0] != edge.ends[1]) & (not edge.amount <= 0))
+    """Whether it moves money to another account, as no refund, zero, self-transfer or failed
+    attempt does."""
+    return bool((edge.ends[0] != edge.ends[1]) & (not edge.amount <= 0) & (not edge.failed))
+
+
+@inlined
+def is_declined(edge: Record) -> bool:
+    """Whether it is a failed attempt to pay another account. Cards are tested with zeros too."""
+    return bool(edge.failed & (edge.ends[0] != edge.ends[1]) & (not edge.amount < 0))
+
+
+@inlined
+def are_comparable(one: Record, other: Record) -> bool:
+    """Whether their amounts are in one unit. A missing amount rules nothing out."""
+    return bool(one.unit == other.unit or math.isnan(one.amount + other.amount))
+
+
+@inlined
+def scaled(edge: Record) -> float:
+    """Its amount as the accounts', the pairs' and the stream's statistics count it."""
+    return edge.amount * edge.scale
+
+
+@inlined
+def original_of(edge: Record) -> float:
+    """Its amount in its own currency."""
+    return edge.original if edge.original else edge.amount
 
 
 @inlined

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled
+from eddywatch.stream.store.edge import scaled
 from eddywatch.stream.store.memory import DEFAULT_HORIZON_US
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.times import DAY_US, HOUR_US, parse_duration
@@ -110,7 +111,7 @@ def new_features(edges: Records) -> Records:
 def _describe(edges: Records, features: Records) -> None:
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
-        own.amount, own.refund = math.log1p(abs(edge.amount)), edge.amount < 0
+        own.amount, own.refund = math.log1p(abs(scaled(edge))), edge.amount < 0
         own.self_transfer = edge.ends[0] == edge.ends[1]
         own.hour = edge.ts_us % DAY_US / HOUR_US
         own.weekday = (edge.ts_us // DAY_US + 3) % 7  # 1970 began on a Thursday

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from eddywatch.stream.edges import LARGEST_AMOUNT
 from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
 from eddywatch.stream.store.records import Records, as_type, copy_into, reserved, with_room
+from eddywatch.stream.store.scales import MOST_UNITS, UNIT, record_money
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
 
@@ -68,6 +68,8 @@ class EdgeLog:
     """The dropped edges that still lie before the array's start."""
 
     _move: _Move | None = None
+    _units: Records = field(default_factory=lambda: np.zeros(MOST_UNITS, UNIT))
+    """What the next edge's scale follows from."""
 
     @property
     def edges(self) -> Records:
@@ -90,10 +92,10 @@ class EdgeLog:
         before_us = log._array["clock_us"][log.length - 1] if log.length else NEVER
         new["ts_us"], new["clock_us"] = ts_us, np.maximum.accumulate(np.maximum(ts_us, before_us))
         new["ends"][:, 0], new["ends"][:, 1] = transactions["src_key"], transactions["dst_key"]
-        new["amount"] = np.clip(transactions["amount"], -LARGEST_AMOUNT, LARGEST_AMOUNT)
+        units = record_money(new, transactions, self._units)
         text = concat_tables([self._open, transactions.shown])
         text = text.combine_chunks() if text[0].num_chunks > _MOST_CHUNKS else text
-        return replace(log, length=length, _open=text)
+        return replace(log, length=length, _open=text, _units=units)
 
     def sealed(self) -> "EdgeLog":
         """With the edges since the last call as a segment."""
@@ -142,6 +144,7 @@ class EdgeLog:
             "text": to_ipc(text),
             "segments": segments,
             "open": self._open.num_rows,
+            "units": self._units,
         }
 
     @classmethod
@@ -154,7 +157,8 @@ class EdgeLog:
             for (number, *rest), (start, end) in zip(saved, pairwise(starts), strict=True)
         )
         array = with_room(as_type(edges, EDGE), 2 * len(edges) + 1)
-        return cls(first, len(edges), array, sealed, text[starts[-1] :])
+        units = as_type(state["units"], UNIT)
+        return cls(first, len(edges), array, sealed, text[starts[-1] :], _units=units)
 
     def _with_room(self, count: int) -> "EdgeLog":
         """Begins a move when the array is nearly full or much of it is dead, and goes on."""

@@ -1,6 +1,7 @@
 """How much likelier laundering is than chance to make transactions line up.
 
-All *evidence* is a log-likelihood ratio in nats, so that of separate facts adds up.
+All *evidence* is a log-likelihood ratio in nats, so that of separate facts adds up. Two amounts are
+compared in their own unit, and an amount with an account's sums once it is `edge.scaled`.
 """
 
 import math
@@ -23,6 +24,7 @@ _PROMPT_UNITS = 0.1  # a launderer's wait is log-uniform from about this to the 
 _NOVEL_IN_SCHEMES = 0.85
 _COMPARABLE = 4.0  # amounts within this factor are of one size
 _SAMPLE = 128  # the latest edges, from which the density of amounts is taken
+_LEAST_SAMPLE = 32  # for a rare unit, whose few edges may all be one scheme's
 _ALIKE, _NEAR = 0.025, 0.15  # shares of an amount: the first finds popular ones, the second a mode
 
 
@@ -44,19 +46,21 @@ def amount_evidence(came: float, left: float, density: float) -> float:
 
 @compiled
 def density_near(edges: Records, at: int, amount: float, horizon_us: int) -> float:
-    """The density of log amounts near this one, in the stream just before an edge.
+    """The density of log amounts near this one, in the stream just before an edge, in its unit.
 
     Popular amounts, such as round ones, often meet by chance. Two alike may be the scheme's own.
     """
     if math.isnan(amount):
         return BROAD_DENSITY
     alike, near, since_us = -2, -2, edges[at].ts_us - horizon_us
+    unit, sample = edges[at].unit, _SAMPLE
     for other in range(max(at - _SAMPLE, 0), at):
         edge = edges[other]
         apart, counts = abs(edge.amount - amount), (edge.parts == 1) & (edge.ts_us >= since_us)
+        counts, sample = counts & (edge.unit == unit), sample - (edge.unit != unit)
         alike += counts & (apart <= _ALIKE * amount)
         near += counts & (apart <= _NEAR * amount)
-    return max(max(alike / _ALIKE, near / _NEAR) / (2 * _SAMPLE), BROAD_DENSITY)
+    return max(max(alike / _ALIKE, near / _NEAR) / (2 * max(sample, _LEAST_SAMPLE)), BROAD_DENSITY)
 
 
 @compiled
@@ -107,7 +111,7 @@ def funding_evidence(
     A repeated payer's rivals are all the account's receipts that are as large as a part.
     """
     came, parts = (receipt.total, receipt.parts) if is_whole else (receipt.amount, 1)
-    wait_us, traffic = payment.ts_us - receipt.ts_us, payment.traffic
+    came, wait_us, traffic = came * receipt.scale, payment.ts_us - receipt.ts_us, payment.traffic
     if receipt.parts > 1:
         count, volume = account.sums[COUNT, RECEIVER, WEEK], account.sums[VOLUME, RECEIVER, WEEK]
         own = faded(wait_us, WEEK, traffic)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.keys import mix
-from eddywatch.stream.store.edge import DUST, link_to, takes_part
+from eddywatch.stream.store.edge import DUST, is_declined, link_to, scaled, takes_part
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.table import Table, claim, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
@@ -20,6 +20,7 @@ PAIR = [
     ("log_amount", "f4", 2),
     ("fraud", "f4", 2),
     ("largest", "f4"),  # in either direction. A missing amount may have been any.
+    ("tried", "?"),  # whether their latest edge was a failed attempt at a first contact
 ]
 
 _ROUTINE_PAUSE_US = 5 * DAY_US  # a weekly payment is routine, even if a weekend puts one off
@@ -43,12 +44,13 @@ def record_pairs(
 ) -> None:
     """Takes new edges into their pairs' rows, links them, and writes the pairs' features.
 
-    `number` is the first one's. Their pairs are kept until `until_us`.
+    `number` is the first one's. Their pairs are kept until `until_us`. A failed attempt is no
+    dealing, so its retry finds the pair as it did.
     """
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
         pair = claim(table, keys[row], edge.ts_us, until_us)
-        if pair.dealings_until_us <= edge.ts_us and pair.last_us != NEVER:
+        if pair.dealings_until_us <= edge.ts_us and (pair.last_us != NEVER or pair.tried):
             _forget_dealings(pair)
         pair.dealings_until_us = max(pair.dealings_until_us, until_us)
         ahead = int(edge.ends[0] > edge.ends[1])
@@ -56,24 +58,33 @@ def record_pairs(
         own.pair_fraud, own.reverse_fraud = pair.fraud[ahead], pair.fraud[1 - ahead]
         own.pair_usual = pair.log_amount[ahead] / pair.count[ahead]
         own.amount_for_pair = own.amount - own.pair_usual
-        is_known, pause_us = own.pair_count + own.reverse_count > 0, touch(pair, edge.ts_us)
+        is_known, pause_us = own.pair_count + own.reverse_count > 0, edge.ts_us - pair.last_us
         own.pair_pause_s = pause_us / SECOND_US if is_known else math.nan
         edge.stranger = not is_known and edge.ends[0] != edge.ends[1]
-        edge.novel = takes_part(edge) and (not pair.largest or pair.largest < DUST * edge.amount)
+        is_large = not pair.largest or pair.largest < DUST * scaled(edge)
+        edge.novel, edge.retried = is_large and (takes_part(edge) or is_declined(edge)), pair.tried
         edge.routine = (
             pause_us >= pace * _ROUTINE_PAUSE_US and abs(own.amount_for_pair) < _ROUTINE_SPREAD
         )
-        pair.largest = math.inf if math.isnan(edge.amount) else max(pair.largest, abs(edge.amount))
         edge.previous_in_pair = link_to(number + row, pair.latest[ahead])
         pair.latest[ahead] = number + row
-        pair.count[ahead] += 1
-        pair.log_amount[ahead] += 0 if math.isnan(own.amount) else own.amount
+        pair.tried = edge.failed and (pair.tried or edge.novel or edge.stranger)
+        if not edge.failed:
+            _add(pair, ahead, edge, own.amount)
+
+
+@inlined
+def _add(pair: Record, ahead: int, edge: Record, log_amount: float) -> None:
+    touch(pair, edge.ts_us)
+    pair.largest = math.inf if math.isnan(edge.amount) else max(pair.largest, abs(scaled(edge)))
+    pair.count[ahead] += 1
+    pair.log_amount[ahead] += 0 if math.isnan(log_amount) else log_amount
 
 
 @inlined
 def _forget_dealings(pair: Record) -> None:
     """Or its next payment would be no first contact, and score lower for the known fraud."""
-    pair.last_us, pair.largest = NEVER, 0
+    pair.last_us, pair.largest, pair.tried = NEVER, 0, False
     for way in range(2):
         pair.latest[way], pair.count[way], pair.log_amount[way] = 0, 0, 0
 

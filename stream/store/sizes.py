@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
-from eddywatch.stream.store.edge import DUST, NONE, follow, latest_of, takes_part
+from eddywatch.stream.store.edge import DUST, NONE, are_comparable, follow, latest_of, takes_part
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.traffic import UNITS
 
@@ -24,6 +24,7 @@ PART_GAP_UNITS = 2
 """Each part of a payment follows the last within this time."""
 
 _MOST_MISSES = 32  # edges of a high enough class that are a little too small, or out of time
+_OTHER_UNIT = 1 / 8  # of a miss, since a high class in another unit may be worth next to nothing
 _NO_PART, _LOWEST, _HIGHEST, _ANY = -11, -10, 50, 51  # from a tenth of a cent to a quadrillion
 
 
@@ -58,12 +59,12 @@ def recent(
         party: Whether the account is that edge's sender or its receiver.
         role: Whether to give its payments or its receipts.
         least: The least total. Edges without an amount always count, and with NaN all do. Refunds,
-            zeros and self-transfers never do.
+            zeros, self-transfers and failed attempts never do, nor amounts in another unit.
         horizon_us: How far to look back.
         room: Where the positions are written. The walk stops when it is full.
     """
     until_us, lowest = edges[at].ts_us, size_class(least)
-    other, count, misses = latest_of(edges, at, party, role), 0, 0
+    other, count, misses = latest_of(edges, at, party, role), 0, 0.0
     while other != NONE and count < len(room) and misses < _MOST_MISSES:
         edge = edges[other]
         if edge.clock_us < until_us - horizon_us:
@@ -71,7 +72,9 @@ def recent(
         if edge.size_class < lowest:
             other = follow(other, edge.larger[role])
             continue
-        if until_us - horizon_us <= edge.ts_us <= until_us and not edge.total < least:
+        if not are_comparable(edge, edges[at]):
+            misses += _OTHER_UNIT
+        elif until_us - horizon_us <= edge.ts_us <= until_us and not edge.total < least:
             room[count] = other
             count += 1
         else:
@@ -94,7 +97,7 @@ def _join_parts(edges: Records, at: int, gap_us: int) -> None:
     edge.parts = 1
     if last != NONE and abs(edge.ts_us - edges[last].ts_us) <= gap_us:
         part = edges[last]
-        ratio = edge.amount * part.parts / part.total
+        ratio = edge.amount * part.parts / part.total if part.unit == edge.unit else math.nan
         if ratio < DUST:
             edge.parts, edge.previous_part = 0, at - last
         elif ratio <= 1 / DUST and part.parts < MOST_PARTS and not edge.novel:

@@ -6,7 +6,7 @@ Each edge carries these running figures on from the one before it.
 import math
 
 from eddywatch.stream.compiled import compiled, inlined
-from eddywatch.stream.store.edge import takes_part
+from eddywatch.stream.store.edge import scaled, takes_part
 from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, MONTH, SCALES
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.times import HOUR_US, SECOND_US
@@ -34,6 +34,7 @@ def record_traffic(
             edge.traffic = edges[at - 1].traffic
         traffic = edge.traffic
         traffic.pace = pace
+        traffic.is_mixed |= edge.failed or edge.unit != edges[max(at - 1, 0)].unit
         _pass_time(traffic, pause_us, max(horizon_us // UNITS, _TICKS))
         if not takes_part(edge):
             continue
@@ -44,7 +45,7 @@ def record_traffic(
         traffic.novel += step * (edge.novel - traffic.novel)
         traffic.on_the_hour += step * ((pause_us % HOUR_US == 0) - traffic.on_the_hour)
         if not math.isnan(edge.amount):
-            traffic.log_amount += step * (math.log(edge.amount) - traffic.log_amount)
+            traffic.log_amount += step * (math.log(scaled(edge)) - traffic.log_amount)
         if edge.novel:
             step /= max(traffic.novel, step)
             traffic.acquainted += step * (edge.acquainted - traffic.acquainted)

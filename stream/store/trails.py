@@ -11,7 +11,7 @@ import numpy as np
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import DUST, NONE, follow
+from eddywatch.stream.store.edge import DUST, NONE, follow, scaled
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK, pace_of
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
@@ -101,7 +101,7 @@ def by_habit(evidence: float, payment: Record) -> float:
 
     An account that does so with probability p offers no more than -log(p). Twice may be chance.
     """
-    forwards = comparable(payment.forwards, payment.forwarded / 2, payment.total)
+    forwards = comparable(payment.forwards, payment.forwarded / 2, payment.total * payment.scale)
     if forwards >= FORWARDER:
         return -math.inf
     if forwards <= 2 or evidence <= 0:
@@ -114,9 +114,9 @@ def by_habit(evidence: float, payment: Record) -> float:
 def is_traced(payment: Record, sender: Record) -> bool:
     """Whether to look for what funded a payment. It is not done at a shop, nor for what is dust
     beside the pair's last payment or beside the stream's typical amount."""
-    if not payment.parts or weekly(sender, RECEIVER, payment.total) >= BUSY:
+    if not payment.parts or weekly(sender, RECEIVER, payment.total * payment.scale) >= BUSY:
         return False
-    return not payment.amount < DUST * math.exp(payment.traffic.log_amount)
+    return not scaled(payment) < DUST * math.exp(payment.traffic.log_amount)
 
 
 @compiled
@@ -193,7 +193,8 @@ def _extended(edges: Records, funding: int, payment: Record, last_hop: float) ->
 def _recall_habits(edges: Records, at: int, sender: Record, horizon_us: int) -> None:
     edge, last = edges[at], follow(at, edges[at].previous[SENDER])
     count, volume = sender.sums[COUNT, SENDER, WEEK], sender.sums[VOLUME, SENDER, WEEK]
-    edge.peers = comparable(count - 1, volume - edge.total, edge.total)
+    total = edge.total * edge.scale
+    edge.peers = comparable(count - 1, volume - total, total)
     if last == NONE:
         return
     before, pause_us = edges[last], edge.ts_us - edges[last].ts_us
@@ -203,4 +204,4 @@ def _recall_habits(edges: Records, at: int, sender: Record, horizon_us: int) -> 
             before.is_forward and before.amount > 0,
         )
         edge.forwards = left * (before.forwards + before.is_forward)
-        edge.forwarded = left * (before.forwarded + (before.amount if has_volume else 0.0))
+        edge.forwarded = left * (before.forwarded + (scaled(before) if has_volume else 0.0))

@@ -20,7 +20,7 @@ from eddywatch.stream.fields import MEANING, Fields, flag
 from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration
 
-_GRAPH = {"account_memory", "pair_memory", "reporting_threshold", "seed", "detector_options"}
+_GRAPH = {"account_memory", "pair_memory", "seed", "detector_options"}
 _SINCE_FORMAT_1 = {"arrival", "association", "schemes"}
 
 
@@ -39,10 +39,16 @@ def fixed_settings(settings: Settings, new: Pipeline) -> dict[str, Any]:
 
 
 def check_settings(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    """A setting that is newer than the saved state counts as having had its default."""
+    """A setting that is newer than the saved state counts as having had its default.
+
+    Release 0.1.0 also saved the reporting threshold, which is now free to change. It ignored
+    currencies, so its states fit `--currency none` too.
+    """
     defaults = {name: Fields.model_fields[name].default for name in MEANING} | {"horizon": None}
+    if now["currency"] == "none":
+        defaults["currency"] = "none"
     for name, was in (defaults | dict(saved)).items():
-        if now[name] != was:
+        if name != "reporting_threshold" and now[name] != was:
             raise CannotResume(f"{flag(name)} was {_shown(was)} and is now {_shown(now[name])}")
 
 

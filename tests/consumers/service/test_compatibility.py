@@ -54,7 +54,6 @@ def change(world, **changes):
         ({"account_memory": 77}, "--account-memory was unset and is now 77"),
         ({"pair_memory": 77}, "--pair-memory was unset and is now 77"),
         ({"detectors": "patterns"}, r"--detectors was alarm,\S+ and is now patterns"),
-        ({"reporting_threshold": 5}, r"--reporting-threshold was 10000\S* and is now 5"),
         ({"horizon": "3d"}, "--horizon was unset and is now 3d"),
         ({"seed": 1}, "--seed was 0 and is now 1"),
         ({"labels_topic": "other"}, "the input was labels and is now other"),

@@ -30,7 +30,5 @@ def search(kind, batch, edges=None):
     pattern, matches = PATTERNS[kind], np.zeros(len(batch), MATCH).view(np.recarray)
     edges = batch.log.edges.view(np.recarray) if edges is None else edges
     columns = edges, batch.positions, batch.features.view(np.recarray)
-    type(pattern).search.py_func(
-        *columns, batch.horizon_us, matches, *vars(pattern.options).values()
-    )
+    type(pattern).search.py_func(*columns, batch.horizon_us, matches, *pattern.arguments)
     return matches

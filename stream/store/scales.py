@@ -1,0 +1,108 @@
+"""One scale for the statistics of amounts in different units, where no rate relates them.
+
+Each unit's amounts are multiplied so that their geometric mean becomes the stream's. With n the
+number of a unit's amounts so far, and m the mean of their logarithms,
+
+    log(scale) = Σ n² m / Σ n² - m
+
+So a stream in one unit has the scale 1, and the main unit of any other stays near that. No unit is
+singled out, so stores that begin at different places in one stream soon agree.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.edges import LARGEST_AMOUNT
+from eddywatch.stream.money import currencies_in, units_in
+from eddywatch.stream.store.records import Record, Records
+from eddywatch.stream.transactions import Transactions, keys_of
+
+UNIT = np.dtype([("code", "i8"), ("count", "f8"), ("log_sum", "f8")], align=True)
+
+MOST_UNITS = 256
+"""More than ISO 4217 has. Past it, the rarest gives way."""
+
+_MOST_LOG_SCALE = 40.0  # so that a scale fits in single precision
+
+
+def codes_of(currencies: Sequence[str]) -> NDArray[np.int32]:
+    """What edges know these by. No currency has the code 0."""
+    return keys_of(currencies).astype(np.int32) * np.array([*map(bool, currencies)], bool)
+
+
+def record_money(edges: Records, transactions: Transactions, units: Records) -> Records:
+    """Writes the amounts of new edges, and gives the table of `units` that has taken them in."""
+    names = transactions.table.schema.names
+    edges["amount"] = np.clip(transactions["amount"], -LARGEST_AMOUNT, LARGEST_AMOUNT)
+    if "failed" in names:
+        edges["failed"] = transactions.failed
+    if "currency" in names or "base_currency" in names:
+        currencies, places = units_in(transactions)
+        edges["unit"] = edges["currency"] = unit = codes_of(currencies)[places]
+    if "base_currency" in names and "original_amount" in names:
+        currencies, places = currencies_in(transactions)
+        own = codes_of(currencies)[places]
+        edges["currency"] = np.where(own != 0, own, unit)
+        edges["original"] = np.nan_to_num(transactions["original_amount"])
+    _record_scales(edges, units := units.view(np.uint8).copy().view(UNIT))
+    return units
+
+
+def with_scales(transactions: Transactions, edges: Records) -> Transactions:
+    """With their edges' scales as a column, unless that would say nothing."""
+    scales = edges["scale"]
+    if "scale" in transactions.table.schema.names or (scales != 1).any():
+        return transactions.with_columns(scale=scales.astype(np.float64))
+    return transactions
+
+
+@compiled
+def _record_scales(edges: Records, units: Records) -> None:
+    """An attempt that failed is put on the scale, and does not move it."""
+    for row in range(len(edges)):
+        edge = edges[row]
+        edge.scale = 1
+        if abs(edge.amount) > 0:
+            own = units[_place_of(edge.unit, units)]
+            if not edge.failed:
+                _learn(own, edge)
+            if units[1].count or units[0].code != edge.unit:
+                edge.scale = min(_scale(edge, own, units), LARGEST_AMOUNT / abs(edge.amount))
+
+
+@inlined
+def _place_of(code: int, units: Records) -> int:
+    """The unit's own, or else the first that is free, or else the rarest's."""
+    rarest = 0
+    for place in range(len(units)):
+        if units[place].code == code or not units[place].count:
+            return place
+        if units[place].count < units[rarest].count:
+            rarest = place
+    return rarest
+
+
+@inlined
+def _learn(own: Record, edge: Record) -> None:
+    if own.code != edge.unit:
+        own.code, own.count, own.log_sum = edge.unit, 0, 0
+    own.count += 1
+    own.log_sum += math.log(abs(edge.amount))
+
+
+@compiled
+def _scale(edge: Record, own: Record, units: Records) -> float:
+    total = weight = 0.0
+    for place in range(len(units)):
+        count = units[place].count
+        if not count:
+            break
+        total, weight = total + count * units[place].log_sum, weight + count * count
+    is_known = own.code == edge.unit and own.count > 0
+    mean = own.log_sum / own.count if is_known else math.log(abs(edge.amount))
+    log_scale = total / weight - mean if weight else 0.0
+    return math.exp(min(max(log_scale, -_MOST_LOG_SCALE), _MOST_LOG_SCALE))
