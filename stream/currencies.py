@@ -93,6 +93,10 @@ def is_iso_code(text: str) -> bool:
     return text in _ISO
 
 
+def is_shared_sign(name: str) -> bool:
+    return name in _SHARED_SIGNS
+
+
 def may_stand_for(sign: str, currency: str) -> bool:
     """Whether a name from `currency_of` is this currency, or a sign that it shares with others."""
     return sign == currency or currency in _SHARED_SIGNS.get(sign, "").split()

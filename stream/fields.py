@@ -6,6 +6,7 @@ or the column of an attribute or an entity, such as `entity.device`.
 
 import io
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from typing import Literal, Self
@@ -232,6 +233,31 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     def is_default(self, setting: str) -> bool:
         return bool(getattr(self, setting) == Fields.model_fields[setting].default)
 
+    def with_default_names(self, parts: Collection[str]) -> Self:
+        """A copy that looks for these parts under their default names.
+
+        That of an attribute or an entity is the last key of its name: `channel` for
+        `after.channel`. An amount under the default name is positive, and in major units.
+        """
+        mapped = [part for part in parts if self.is_mapped(part) and self.sources(part)]
+        changes: dict[str, object] = {part: part for part in mapped if "." not in part}
+        if "amount" in changes:
+            negative = "refund" if self.negative == "refund" else "auto"
+            changes |= {"negative": negative, "minor_units": False}
+        lists: dict[str, list[str]] = {}
+        for column in self.columns:
+            group, name = group_and_name(column)
+            source = name.rpartition(".")[2]
+            if column not in mapped or fold(source) in self._label_fields:
+                source = self.mapping(column)
+            lists.setdefault(group, []).append(f"{name}={source}")
+        changes |= {group: field_list(group, listed) for group, listed in lists.items()}
+        return self.model_copy(update=changes)
+
+    @property
+    def _label_fields(self) -> dict[str, str]:
+        return {fold(source): part for part in LABELS for source in self.sources(part)}
+
     def _beside_the_amount(self, name: str) -> list[str]:
         """For the amount `after.sum.value`: `after.sum.NAME`, `after.NAME` and `NAME`."""
         parents = "".join(self.sources("amount")[:1]).split(".")[:-1]
@@ -297,10 +323,9 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
             for name in group_and_name(column)[1], self.mapping(column):
                 if fold(name) in described:
                     raise ValueError(f"{name!r} is in both --attributes and --entities. Keep one")
-        labels = {fold(source): part for part in LABELS for source in self.sources(part)}
         for part in ("status", *self.columns):
             for source in self.sources(part):
-                if label := labels.get(fold(source)):
+                if label := self._label_fields.get(fold(source)):
                     raise ValueError(self.label_as_input(part, label))
         return self
 

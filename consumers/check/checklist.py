@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.check.findings import Finding, attempt
-from eddywatch.consumers.check.records import check_labels, check_transactions
+from eddywatch.consumers.check.records import Sample, check_labels, check_transactions
 from eddywatch.consumers.check.state import check_folder, check_resuming
 from eddywatch.consumers.check.topics import check_committing, check_topic
 from eddywatch.consumers.engine.devices import device_of
@@ -18,6 +18,7 @@ from eddywatch.consumers.service.models.files import DEFAULT_WINDOW_US
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import files_of
 from eddywatch.stream.times import format_duration, now_us
 
@@ -25,7 +26,8 @@ from eddywatch.stream.times import format_duration, now_us
 def check(settings: Settings) -> Iterator[Finding]:
     refuse_on_windows("`eddywatch run`")
     can_score = True
-    for subject, local in ("model", _model), ("device", _device), ("allow-list", _allow_list):
+    local_checks = {"model": _model, "device": _device, "allow-list": _allow_list, "rates": _rates}
+    for subject, local in local_checks.items():
         can_score &= yield from attempt(subject, local(settings))
     yield from _prime(settings)
     yield from _metrics_port(settings)
@@ -41,9 +43,7 @@ def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
                 usable.add(need.name)
         yield from attempt("commits", check_committing(settings, client))
         if (topic := settings.transactions_topic) in usable:
-            yield from attempt(
-                "records", check_transactions(settings, client.latest(topic), now_us())
-            )
+            yield from attempt("records", _records(settings, client.latest(topic)))
         if (topic := settings.labels_topic) in usable and client.topic(topic):
             yield from attempt("labels", check_labels(settings, client.latest(topic)))
         has_folder = yield from attempt("state folder", check_folder(settings))
@@ -86,6 +86,20 @@ def _allow_list(settings: Settings) -> Iterator[Finding]:
         expired = sum(entry.last_us < now_us() for entry in entries)
         text = f"Entries: {len(entries):,}. Expired: {expired:,}."
         yield Finding("warn" if expired else "ok", "allow-list", text)
+
+
+def _rates(settings: Settings) -> Iterator[Finding]:
+    if settings.rates:
+        rates = Rates.read(settings.rates)
+        base = f" The base is {rates.base}." if rates.base else ""
+        yield Finding("ok", "rates", f"Currencies: {len(rates.currencies):,}.{base}")
+
+
+def _records(settings: Settings, sample: Sample) -> Iterator[Finding]:
+    rates = None
+    with suppress(EddywatchError):  # which `_rates` has reported
+        rates = Rates.read(settings.rates) if settings.rates else Rates()
+    yield from check_transactions(settings, sample, now_us(), rates)
 
 
 def _prime(settings: Settings) -> Iterator[Finding]:

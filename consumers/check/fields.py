@@ -8,11 +8,13 @@ from contextlib import suppress
 from itertools import islice
 
 from eddywatch.consumers.check.findings import Finding
+from eddywatch.stream.field_lists import fold
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading import TransactionDecoder
+from eddywatch.stream.reading.contents import looks_like_currency, unread_currency
 from eddywatch.stream.reading.nested import ABSENT, JsonObject, paths_in, values_at
 from eddywatch.stream.reading.records import PUBLISHED
-from eddywatch.stream.reading.rejects import UnusableRecord, show_names
+from eddywatch.stream.reading.rejects import UnusableRecord, show, show_names
 from eddywatch.stream.reading.topics import parser_for
 
 MAX_FIELDS = 200
@@ -49,6 +51,7 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
     if fields.kafka_time and "ts" in absent:
         absent.remove("ts")
     text = f"Found {show_names(found)}."
+    yield from _unread(fields, records, found)
     if not absent:
         yield Finding("ok", "fields", text)
         return
@@ -61,6 +64,21 @@ def advise_mapping(fields: Fields, values: Sequence[bytes | None]) -> Iterator[F
         details.append(f"with that, {usable:,} of {len(values):,} can be read")
     is_harmless = absent == ["id"] and not guesses
     yield Finding("ok" if is_harmless else "warn", "fields", text, tuple(details))
+
+
+def _unread(fields: Fields, records: list[JsonObject], found: list[str]) -> Iterator[Finding]:
+    """Points out a field that looks like a currency or a status, and is not read as one."""
+    has_currency = any(_has(records, [source]) for source in fields.sources("currency"))
+    if fields.is_default("currency") and not has_currency:
+        for path in [each for each in found if looks_like_currency(each)][:1]:
+            yield Finding("warn", "currency", unread_currency(path))
+    if not fields.mapping("status"):
+        for path in [each for each in found if fold(each).endswith("status")][:1]:
+            text = (
+                f"{show(path)} is not read. If some of its values mean that no money moved, give"
+                f" {shlex.join(['--status', path])} and --failed with those values."
+            )
+            yield Finding("ok", "status", text)
 
 
 def _records(fields: Fields, values: Sequence[bytes | None]) -> list[JsonObject]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,9 @@ from eddywatch.consumers.kafka.interface import Record
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import DecodedTransactions, Reject, TransactionDecoder
+from eddywatch.stream.reading.contents import Contents
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.reading.rejects import show
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US, format_instant
@@ -23,7 +25,9 @@ Sample: TypeAlias = Iterable[tuple[str, Record]]
 EXAMPLES = 3
 
 
-def check_transactions(settings: Settings, sample: Sample, now_us: int) -> Iterator[Finding]:
+def check_transactions(
+    settings: Settings, sample: Sample, now_us: int, rates: Rates | None = None
+) -> Iterator[Finding]:
     values, positions, written_us = _columns(sample)
     decoded = TransactionDecoder(settings).decode(values, positions, written_us)
     if len(decoded.skipped) == len(values):
@@ -42,6 +46,7 @@ def check_transactions(settings: Settings, sample: Sample, now_us: int) -> Itera
     except EddywatchError as error:
         yield Finding("fail", "settings", f"`run` would stop: {error}")
     if len(ts_us):
+        yield from _contents(settings, decoded, rates)
         yield from _repeated_ids(decoded)
         yield from _clocks(settings, np.array(written_us)[decoded.kept] - ts_us)
 
@@ -80,10 +85,20 @@ def _count_usable(
 
 def _examples(decoded: DecodedTransactions) -> list[str]:
     rows = decoded.transactions.take(np.arange(len(decoded.kept))[-EXAMPLES:]).records()
-    return [
-        "read as " + ", ".join(f"{part} {show(value)}" for part, value in row.items())
-        for row in rows
-    ]
+    return ["read as " + ", ".join(_parts(row)) for row in rows]
+
+
+def _parts(record: dict[str, Any]) -> Iterator[str]:
+    for part, value in record.items():
+        yield from _parts(value) if isinstance(value, dict) else [f"{part} {show(value)}"]
+
+
+def _contents(
+    settings: Settings, decoded: DecodedTransactions, rates: Rates | None
+) -> Iterator[Finding]:
+    (contents := Contents(settings)).add(decoded.transactions)
+    yield from (Finding("ok", "values", text) for text in contents.facts())
+    yield from (Finding("warn", "values", text) for text in contents.doubts(rates))
 
 
 def _from_future(position: str, ts_us: int, now_us: int) -> Reject:

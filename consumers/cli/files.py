@@ -6,6 +6,7 @@ from pathlib import Path
 
 from eddywatch.consumers.cli.screen import say, stderr, track
 from eddywatch.consumers.settings import Settings
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import History
 from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import format_duration
@@ -13,16 +14,34 @@ from eddywatch.stream.transactions import Window
 
 
 def open_history(
-    paths: Sequence[Path], settings: Settings, opener: Callable[..., History] = History
+    paths: Sequence[Path],
+    settings: Settings,
+    opener: Callable[..., History] = History,
+    *,
+    to_score: bool = True,
 ) -> History:
+    """Reads the files, and says what they hold. --rates applies to a history that is to score."""
+    rates = rates_in(settings) if to_score else None
     with stderr.status("Reading") as status:
-        history = opener(paths, settings, lambda rows: status.update(f"Reading: {rows:,} rows"))
+        history = opener(
+            paths, settings, lambda rows: status.update(f"Reading: {rows:,} rows"), rates=rates
+        )
     if not history.with_amount and settings.is_default("amount"):
         way_out = "If it has them under another name, give that to --amount."
         say(f"{history.name} has no amounts. {way_out}")
     if "negative" in history.settled:
         say(f"Every amount in {history.name} is negative, so they are read as by --negative debit.")
+    tell_contents(history, rates)
     return history
+
+
+def rates_in(settings: Settings) -> Rates:
+    return Rates.read(settings.rates) if settings.rates else Rates()
+
+
+def tell_contents(history: SpooledHistory, rates: Rates | None) -> None:
+    for sentence in *history.contents.facts(), *history.contents.doubts(rates):
+        say(sentence)
 
 
 def title(history: History) -> str:

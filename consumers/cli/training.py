@@ -52,11 +52,15 @@ def _read_topics(settings: Settings) -> Iterator[SpooledHistory]:
     from eddywatch.consumers.kafka.topic_history import TopicHistory
 
     say(f"No FILE, so reading {settings.transactions_topic} at {settings.bootstrap_servers}.")
+    rates = files.rates_in(settings)
     with stderr.status("Reading") as status:
-        history = TopicHistory(settings, lambda read: status.update(f"Reading: {read:,} records"))
+        history = TopicHistory(
+            settings, lambda read: status.update(f"Reading: {read:,} records"), rates=rates
+        )
     with history:
         if history.rejects:
             say(history.summary_of_rejects())
+        files.tell_contents(history, rates)
         yield history
 
 

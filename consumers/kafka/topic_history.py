@@ -17,6 +17,7 @@ from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import InputProfile, TransactionDecoder
 from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import now_us
@@ -31,8 +32,14 @@ class TopicHistory(SpooledHistory):
     `progress` is told the number of records read so far.
     """
 
-    def __init__(self, settings: Settings, progress: Callable[[int], object] = int) -> None:
-        super().__init__(settings.step)
+    def __init__(
+        self,
+        settings: Settings,
+        progress: Callable[[int], object] = int,
+        *,
+        rates: Rates | None = None,
+    ) -> None:
+        super().__init__(settings, rates)
         self._settings, self._progress, self._now_us = settings, progress, now_us()
         self.read, self.rejects = 0, Counter[str]()
         self._profile = InputProfile()

@@ -3,9 +3,12 @@
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
+from eddywatch.stream.currencies import WORDS, currency_of
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.conventions import Convention
 from eddywatch.stream.reading.rejects import (
@@ -18,7 +21,8 @@ from eddywatch.stream.reading.rejects import (
 MAX_AMOUNT = 1e36  # under the largest float32, 3.4e38
 
 _PLAIN = re.compile(r"-?[0-9]{1,30}(\.(?:[0-9]{1,2}|[0-9]{4,30}))?")
-_CURRENCY = r"(?:[A-Z]{0,3}[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]|[A-Z]{3}|kr\.?|zł|Kč|Fr\.|円|元)"
+_CODE = re.compile("USD[CT]|[A-Z]{3}")
+_CURRENCY = rf"(?:[A-Z]{{0,3}}[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]|{_CODE.pattern}|(?:{'|'.join(WORDS)})\.?)"
 _MONEY = re.compile(
     rf"(?P<before>[-+(]? ?(?:{_CURRENCY} ?)?[-+(]?)"
     r"(?P<number>[.,]?[0-9](?:[0-9.,' ]*[0-9])?(?:[eE][-+]?[0-9]{1,3})?)"
@@ -43,11 +47,31 @@ def _number_with(mark: str, other: str) -> re.Pattern[str]:
 _NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
 
 
+def numbers_in(text: str) -> dict[str, str]:
+    """An unsigned number as Python writes it, under each decimal mark that can read it."""
+    return {
+        mark: f"0{re.sub('[^0-9]', '', n[1])}.{n[2] or 0}{n[3] or ''}"
+        for mark, pattern in _NUMBERS.items()
+        if (n := pattern.fullmatch(text))
+    }
+
+
+class Money(float):
+    """An amount whose text named a currency."""
+
+    __slots__ = ("currency",)
+    currency: str
+
+
 class AmountParser:
     """A parser of amounts. A missing amount is valid and gives NaN, and a tuple is added up."""
 
     def __init__(self, fields: Fields) -> None:
         self._signs = fields.amount_signs
+        self._reads_currencies = bool(fields.sources("currency"))
+        self.has_given_money = False
+        """Whether any amount so far has been `Money`."""
+
         question = "decimals or thousands? Set {flag} point or {flag} comma"
         self.convention = Convention(
             "decimal_mark", fields.decimal_mark, "ambiguous_amount", question
@@ -81,17 +105,30 @@ class AmountParser:
             raise unexpected("bad_amount", "a number", value)
         if not -MAX_AMOUNT < amount < MAX_AMOUNT:
             raise unexpected("bad_amount", f"a finite number under {MAX_AMOUNT:g}", value)
-        return float(amount)
+        return amount if type(amount) is Money else float(amount)
 
     def _sum(self, values: tuple[Any, ...]) -> float:
         """Adds up several columns. A subtracted one counts as negative, whatever its sign."""
-        amounts = (math.nan if each in ("-", " - ") else self.read(each) for each in values)
+        amounts = [math.nan if each in ("-", " - ") else self.read(each) for each in values]
         terms = [
             amount if sign > 0 else -abs(amount)
             for sign, amount in zip(self._signs, amounts, strict=True)
             if not math.isnan(amount)
         ]
-        return float(sum(map(Decimal, map(repr, terms)))) if terms else math.nan
+        total = float(sum(map(Decimal, map(repr, terms)))) if terms else math.nan
+        named = [each for each in amounts if isinstance(each, Money)]
+        currencies = {each.currency for each in [*filter(None, named)] or named[:1]}
+        return self._in(currencies, total, values)
+
+    def _in(self, currencies: Collection[str], amount: float, written: object) -> float:
+        """The amount as `Money`, if it named a currency."""
+        if not currencies or not self._reads_currencies:
+            return amount
+        if len(currencies) > 1:
+            raise unexpected("bad_currency", "an amount in one currency", written)
+        money, self.has_given_money = Money(amount), True
+        [money.currency] = currencies
+        return money
 
     def _money(self, text: str) -> float | None:
         if len(text) > MAX_VALUE_CHARS:
@@ -106,14 +143,20 @@ class AmountParser:
         sign = money and _SIGNS.get(re.sub("[^-+()]", "", money["before"] + money["after"]))
         if not money or not sign:
             return None
-        readings = {
-            mark: sign * float(f"0{re.sub('[^0-9]', '', n[1])}.{n[2] or 0}{n[3] or ''}")
-            for mark, pattern in _NUMBERS.items()
-            if (n := pattern.fullmatch(money["number"]))
-        }
+        readings = {mark: sign * float(n) for mark, n in numbers_in(money["number"]).items()}
         # A bare 1.234 is how every program writes a fraction, but €1.234 is a person's spelling.
         bare = "." in text and not (money["before"] + money["after"]).strip("+-")
-        return self.convention.choose(text, readings, usual="point" if bare else None)
+        amount = self.convention.choose(text, readings, usual="point" if bare else None)
+        if amount is None:
+            return None
+        return self._in(_currencies_in(money["before"], money["after"]), amount, text)
+
+
+@lru_cache(1024)
+def _currencies_in(before: str, after: str) -> frozenset[str]:
+    """The currencies around a number. In "$12 CAD" the code says what the sign stands for."""
+    written = [text for each in (before, after) if (text := each.strip("-+() "))]
+    return frozenset(map(currency_of, [*filter(_CODE.fullmatch, written)] or written))
 
 
 def _is_base64(text: str) -> bool:

@@ -1,20 +1,22 @@
 """Finds a transaction's parts among a table's columns: CSV or Parquet."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.field_lists import fold
-from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields, flag
+from eddywatch.stream.field_lists import ATTRIBUTE, fold
+from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields
 from eddywatch.stream.reading.debezium import DELETE, NO_ROW
 from eddywatch.stream.reading.logical_types import unwrap
 from eddywatch.stream.reading.nested import ABSENT, follow, is_number
-from eddywatch.stream.reading.profile import Unmapped
-from eddywatch.stream.reading.raw_batch import RawBatch
+from eddywatch.stream.reading.profile import Unmapped, lacking
+from eddywatch.stream.reading.raw_batch import RawBatch, as_one
 from eddywatch.stream.reading.rejects import show, show_names
 
 PARTS = (*REQUIRED, *OPTIONAL, *LABELS)
 MAP_THEM = "Map them with --src, --dst, --ts, --amount, --id and --label"
+_IN_ADVICE = (*REQUIRED, "amount", "id", *LABELS)
 
 
 class _ColumnRef(NamedTuple):
@@ -56,23 +58,26 @@ class ColumnExtractor:
         shown = show_names([*names, *constants] if has_header else names)
         self._found = f"{'Columns found' if has_header else 'First row'}: {shown}"
         self._places: dict[str, list[_ColumnRef]] = {}
-        missing = {}
-        for part in PARTS:
+        self._fields, missing = fields, []
+        for part in (*PARTS, *fields.columns):
             places = [self._locate(part, source) for source in fields.sources(part)]
-            if places and None not in places:
+            if any(places) and (all(places) or part == "currency"):
                 self._places[part] = [place for place in places if place]
-            elif places and (part in REQUIRED or not fields.is_default(part)):
-                missing[part] = f"{show(getattr(fields, part))} ({flag(part)})"
+            elif places and (part in REQUIRED or fields.is_mapped(part)):
+                missing.append(part)
         if missing:
             # A header is found by the required names. Without it, the others were not looked for.
-            parts = missing.keys() & set(REQUIRED) or missing
-            raise Unmapped(f"no column {', '.join(missing.values())}. {self.advice()}", parts)
+            parts = set(missing) & set(REQUIRED) or missing
+            wanted = lacking(fields, missing, [*self._names, *constants])
+            advice = self._found if set(missing).isdisjoint(_IN_ADVICE) else self.advice()
+            raise Unmapped(f"no column {wanted} {advice}", parts)
+        self._check_uses()
         wrapper, in_envelope, _ = fields.src.partition("after.")
         op = f"{wrapper}op" if in_envelope else "__op"
         self._op = next(
             (names.index(each) for each in (op, "__deleted") if each in self._names), None
         )
-        self.used = self.of(*PARTS) | ({self._op} if self._op is not None else set())
+        self.used = self.of(*self._places) | ({self._op} if self._op is not None else set())
         self.last = max(self.used, default=0)
 
     def advice(self) -> str:
@@ -92,12 +97,12 @@ class ColumnExtractor:
                 values = [at] * len(raw.found) if isinstance(at, str) else column(at)
                 if path:
                     values = [follow(value, path, ABSENT) for value in values]
-                    if all(value is ABSENT for value in values):
+                    if self._fields.is_mapped(part) and all(value is ABSENT for value in values):
                         unseen.add(part)
                     values = [None if value is ABSENT else unwrap(value) for value in values]
                 columns.append(values)
-            raw.columns[part] = columns[0] if len(places) == 1 else [*zip(*columns, strict=True)]
-        raw.unseen, raw.example = frozenset(unseen), show_names(self._names) if unseen else ""
+            raw.columns[part] = as_one(part, columns)
+        raw.unseen, raw.names = frozenset(unseen), tuple(self._names) if unseen else ()
         if self._op is not None:  # a table of Debezium's changes
             operations = list(map(str, column(self._op)))
             if self._names[self._op] == "__deleted":
@@ -107,13 +112,27 @@ class ColumnExtractor:
             raw.drop({row for row, op in enumerate(operations) if op in NO_ROW})
         return raw
 
+    def _check_uses(self) -> None:
+        """Refuses what `Fields` could not see: one column that is mapped by name and by number."""
+        places = self._places
+        for part in places.keys() & {"status", *self._fields.columns}:
+            for label in LABELS:
+                if any(place in places[part] for place in places.get(label, ())):
+                    raise EddywatchError(self._fields.label_as_input(part, label))
+        for part, other in combinations(self._fields.columns, 2):
+            if places[part] == places[other] and part.startswith(ATTRIBUTE) != other.startswith(
+                ATTRIBUTE
+            ):
+                field = show(self._fields.mapping(part))
+                raise EddywatchError(f"{field} is in both --attributes and --entities. Keep one")
+
     def _locate(self, part: str, source: str) -> _ColumnRef | None:
         if is_number(source):
             return _ColumnRef(int(source) - 1) if 1 <= int(source) <= self._width else None
         keys = source.split(".")
         for length in range(len(keys), 0, -1):
             if (at := self._named(part, ".".join(keys[:length]))) is not None:
-                return _ColumnRef(at, keys[length:])
+                return _ColumnRef(at, tuple(keys[length:]))
         constant = self._constants.get(fold(source))
         return None if constant is None or (part, source) == ("id", "id") else _ColumnRef(constant)
 
@@ -122,7 +141,8 @@ class ColumnExtractor:
         matches = [at for at in alike if self._names[at] == name] or alike
         if len(matches) > 1:
             numbers = " and ".join(str(at + 1) for at in matches[:10])
+            setting = self._fields.flag_of(part)
             raise EddywatchError(
-                f"columns {numbers} are each named {show(name)}; give {flag(part)} a number"
+                f"columns {numbers} are each named {show(name)}; give {setting} a number"
             )
         return matches[0] if matches else None

@@ -46,9 +46,12 @@ class Convention:
     def ask(self, text: str) -> str:
         return f"{show(text)} is ambiguous: {self._question}"
 
-    def _assume(self, text: str, usual: str | None) -> str:
+    def note_ambiguous(self, text: str, read_as: str | None) -> None:
         self.first_ambiguous = self.first_ambiguous or text
-        self.assumed.add(usual)
+        self.assumed.add(read_as)
+
+    def _assume(self, text: str, usual: str | None) -> str:
+        self.note_ambiguous(text, usual)
         if usual is None:
             raise NeedsSetting(self.code, self.ask(text), self._question)
         return usual

@@ -18,14 +18,10 @@ from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.nested import is_number
 from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import UnusableRecord, unexpected
+from eddywatch.stream.reading.texts import NULLS
 
 HEAD_ROWS = 100
 """The header is looked for in this many rows."""
-
-NULLS = frozenset(
-    {"NULL", "null", "\\N", "#N/A", "N/A", "n/a", "NA", "<NA>", "None", "NaT", "NaN", "nan"}
-)
-"""What databases, spreadsheets, R and pandas write for an empty cell."""
 
 _NULL_AMOUNTS = NULLS - {"NaN", "nan"}  # there they may be a failed calculation
 
@@ -59,6 +55,10 @@ class CsvFile:
         self._width = len(names)
         hint = _hint(sample[0], names, fields)
         self._columns = ColumnExtractor(fields, names, partition_of(path), bool(self._header), hint)
+        self._may_be_null = self._columns.of(*set(PARTS) - {"currency", "status"})
+
+    def names(self) -> Sequence[str]:
+        return self._header
 
     def advice(self) -> str:
         return self._columns.advice()
@@ -84,6 +84,8 @@ class CsvFile:
             yield self._columns.gather(raw, partial(self._column, kept)), lines
 
     def _column(self, rows: list[Row], at: int) -> list[str]:
+        if at not in self._may_be_null:  # a `TextParser` knows its own nulls
+            return [row[at] for row in rows]
         nulls = _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS
         return ["" if row[at] in nulls else row[at] for row in rows]
 

@@ -29,6 +29,9 @@ class HistoryFile(Protocol):
     def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         """The file's rows in order, with the position of each. It can be called again."""
 
+    def names(self) -> Sequence[str]:
+        """The names of its columns, or of its first record's fields."""
+
     def advice(self) -> str:
         """For an error message: the columns that were found, and how to map them."""
 

@@ -19,6 +19,7 @@ from xxhash import xxh32_hexdigest
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.io.printable import printable
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.csv_file import CsvFile
 from eddywatch.stream.reading.files import HistoryFile, extension_of, is_empty
@@ -47,6 +48,7 @@ class History(SpooledHistory):
         path: A file, a folder, a glob pattern, or a sequence of them.
         fields: The field mapping.
         progress: Called after each batch with the number of rows read so far.
+        rates: Exchange rates, by which `batches` and `windows` convert each amount.
 
     Attributes:
         read: The number of rows, which is `usable + rejected + skipped`. Blank rows, titles and
@@ -71,13 +73,18 @@ class History(SpooledHistory):
     """
 
     def __init__(
-        self, path: Paths, fields: Fields, progress: Callable[[int], object] = int
+        self,
+        path: Paths,
+        fields: Fields,
+        progress: Callable[[int], object] = int,
+        *,
+        rates: Rates | None = None,
     ) -> None:
         self.path, self.name = as_paths(path)[0], name_of(path)
         self.settled: dict[str, str] = {}
         """The settings that were left to `auto`, and that the content has decided."""
 
-        super().__init__(fields.step)
+        super().__init__(fields, rates)
         self._progress = progress
         try:
             with _naming(self.name):
@@ -89,7 +96,12 @@ class History(SpooledHistory):
 
     @classmethod
     def for_priming(
-        cls, path: Paths, fields: Fields, progress: Callable[[int], object] = int
+        cls,
+        path: Paths,
+        fields: Fields,
+        progress: Callable[[int], object] = int,
+        *,
+        rates: Rates | None = None,
     ) -> Self:
         """Opens the history for --prime, whose columns may differ from the live input's.
 
@@ -97,16 +109,12 @@ class History(SpooledHistory):
         for the part under its default name.
         """
         try:
-            return cls(path, fields, progress)
+            return cls(path, fields, progress, rates=rates)
         except Unmapped as error:
-            mapped = (part for part in error.parts if not fields.is_default(part))
-            defaults = {part: part for part in mapped if fields.sources(part)}
-            if not defaults:
+            if (plain := fields.with_default_names(error.parts)) == fields:
                 raise
-            if "amount" in defaults and fields.negative != "refund":
-                defaults["negative"] = "auto"
             try:
-                return cls.for_priming(path, fields.model_copy(update=defaults), progress)
+                return cls.for_priming(path, plain, progress, rates=rates)
             except Unmapped:
                 raise error from None
 
@@ -184,6 +192,7 @@ class History(SpooledHistory):
                 with _naming(str(path)):
                     if file := self._open(path, fields):
                         self._advice = self._advice or file.advice()
+                        self.contents.names = self.contents.names or file.names()
                         where = "" if self.files == [self.path] else f"{path}, "
                         yield from self._convert_file(file, rules, where)
 

@@ -63,9 +63,7 @@ class IdentifierParser:
         if type(value) is int or isinstance(value, UUID):
             return str(value)
         if isinstance(value, bytes):
-            text = value.decode(errors="surrogateescape")
-            is_uuid = len(value) == _UUID_BYTES and not text.strip(_PADDING).isprintable()
-            value = str(UUID(bytes=value)) if is_uuid else text
+            value = from_bytes(value)
         if isinstance(value, str):
             return self._clean(value)
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -87,6 +85,13 @@ class IdentifierParser:
         if whole := _WHOLE_AS_A_FLOAT.fullmatch(text):
             return whole[1]
         return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
+
+
+def from_bytes(value: bytes) -> str:
+    """The text that these bytes hold, or the UUID if there are 16 and they hold none."""
+    text = value.decode(errors="surrogateescape")
+    is_uuid = len(value) == _UUID_BYTES and not text.strip(_PADDING).isprintable()
+    return str(UUID(bytes=value)) if is_uuid else text
 
 
 def is_blank(value: object) -> bool:

@@ -1,6 +1,7 @@
 """Reads a file that has one JSON object on each line."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from eddywatch.stream.errors import EddywatchError
@@ -8,8 +9,10 @@ from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
+from eddywatch.stream.reading.parsing import parse_json
 from eddywatch.stream.reading.raw_batch import RawBatch
-from eddywatch.stream.reading.records import RecordExtractor
+from eddywatch.stream.reading.records import RecordExtractor, names_in
+from eddywatch.stream.reading.rejects import UnusableRecord
 
 
 class JsonLinesFile:
@@ -21,7 +24,14 @@ class JsonLinesFile:
         self._path = path
         self._encoding = fields.encoding
         constants = {name: value for name, value in partition_of(path).items() if name != "id"}
-        self._records = RecordExtractor(fields, PARTS, constants=constants)
+        self._records = RecordExtractor(fields, (*PARTS, *fields.columns), constants=constants)
+
+    def names(self) -> Sequence[str]:
+        with suppress(UnusableRecord):
+            first = next((value for _, value, _ in self._values() if value), b"")
+            if type(record := parse_json(first)) is dict:
+                return names_in(record)
+        return ()
 
     def advice(self) -> str:
         return "Map fields with --src, --dst, --ts, --amount, --id and --label"

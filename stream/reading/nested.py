@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -35,11 +36,12 @@ def values_at(records: list[JsonObject], source: str, default: Any) -> list[Any]
         return [record.get(source, default) for record in records]
     path = source.split(".")
     if not any(source in each for each in records):
-        with suppress(KeyError, TypeError):  # the quick way, where every record has the path
+        # The quick way, where every record has the object that the field would be in.
+        with suppress(KeyError, TypeError):
             values: Iterable[Any] = records
-            for key in path:
+            for key in path[:-1]:
                 values = map(itemgetter(key), values)
-            return list(values)
+            return list(map(dict.get, values, repeat(path[-1]), repeat(default)))
     return [each[source] if source in each else follow(each, path, default) for each in records]
 
 

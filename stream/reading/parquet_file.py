@@ -35,6 +35,10 @@ class ParquetFile:
             self._in_utc = {each.path for each in parquet.schema if each.physical_type == "INT96"}
         self._names = _flat(pa.Table.from_batches([], schema)).column_names
         self._columns = ColumnExtractor(fields, self._names, partition_of(path))
+        self._described = self._columns.of(*fields.columns)
+
+    def names(self) -> Sequence[str]:
+        return self._names
 
     def advice(self) -> str:
         return self._columns.advice()
@@ -57,6 +61,8 @@ class ParquetFile:
             name = self._names[at]
             namesakes = table.schema.get_all_field_indices(name)
             values = table.column(namesakes[self._names[:at].count(name)])
+            if at in self._described and pa.types.is_float32(values.type):
+                values = values.cast(pa.string()).cast(pa.float64())  # 0.1, and not 0.10000000149
             return _values(values.cast(_UTC) if name in self._in_utc else values)
 
         return self._columns.gather(RawBatch(found=list(range(len(batch)))), column)

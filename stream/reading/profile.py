@@ -1,12 +1,13 @@
 """Statistics over many records, which show when a setting is mistyped or missing."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.fields import LABELS, OPTIONAL, Fields, flag
-from eddywatch.stream.reading.rejects import show
+from eddywatch.stream.fields import LABELS, OPTIONAL, Fields
+from eddywatch.stream.reading.nested import is_number
+from eddywatch.stream.reading.rejects import nearest, show, show_names
 
 _FEW = 2
 """Up to this many records that need a setting are only rejected, unless there are no others."""
@@ -18,6 +19,14 @@ class Unmapped(EddywatchError):
     def __init__(self, message: str, parts: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.parts = set(parts)
+
+
+def lacking(fields: Fields, parts: Sequence[str], names: Sequence[str]) -> str:
+    """For an error: these parts' fields and flags, and the nearest names to those set by hand."""
+    wanted = ", ".join(f"{show(fields.mapping(part))} ({fields.flag_of(part)})" for part in parts)
+    sources = [each for part in parts if fields.is_mapped(part) for each in fields.sources(part)]
+    mistyped = [each for each in sources if not is_number(each) and each not in names]
+    return f"{wanted}." + "".join(nearest(source, names) for source in mistyped)
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class InputProfile:
     unseen: frozenset[str] | None = None
     """The parts that the user mapped and that no record had. None before the first record."""
 
-    example: str = ""
+    names: tuple[str, ...] = ()
     """The field names of a record that lacked such a part, for the error message."""
 
     undecided: Counter[str] = field(default_factory=Counter)
@@ -59,6 +68,9 @@ class InputProfile:
     date_like: int = 0
     """How many times were read as epoch times far from today, but could be dates in digits."""
 
+    fractional: int = 0
+    """How many amounts in minor units were not whole."""
+
     @property
     def is_mostly_negative(self) -> bool:
         """Whether most amounts are negative. Half is enough in one account's bank statement."""
@@ -72,7 +84,7 @@ class InputProfile:
             records=self.records + later.records,
             usable=self.usable + later.usable,
             unseen=frozenset.intersection(*unseen) if unseen else None,
-            example=self.example or later.example,
+            names=self.names or later.names,
             undecided=self.undecided + later.undecided,
             questions=later.questions | self.questions,
             negative=self.negative + later.negative,
@@ -82,6 +94,7 @@ class InputProfile:
             decimal_marks=self.decimal_marks | later.decimal_marks,
             bare_point=self.bare_point or later.bare_point,
             date_like=self.date_like + later.date_like,
+            fractional=self.fractional + later.fractional,
         )
 
     def check(self, fields: Fields) -> None:
@@ -92,10 +105,11 @@ class InputProfile:
 
     def check_mapping(self, fields: Fields) -> None:
         """Raises if an optional part was mapped by hand, and no record has it."""
-        unseen = [part for part in (*OPTIONAL, *LABELS) if part in (self.unseen or ())]
+        parts = (*OPTIONAL, *fields.columns, *LABELS)
+        unseen = [part for part in parts if part in (self.unseen or ())]
         if unseen and self.records:
-            wanted = ", ".join(f"{show(getattr(fields, part))} ({flag(part)})" for part in unseen)
-            raise Unmapped(f"no record has {wanted}. The first has {self.example}", unseen)
+            found = f"The first has {show_names(list(self.names))}"
+            raise Unmapped(f"no record has {lacking(fields, unseen, self.names)} {found}", unseen)
 
     def _check_spellings(self) -> None:
         for code, count in self.undecided.most_common():
@@ -110,6 +124,11 @@ class InputProfile:
             raise EddywatchError(
                 "an amount such as 1.234 is ambiguous, since others have a decimal comma."
                 " Set --decimal-mark comma or --decimal-mark point"
+            )
+        if self.fractional > max(_FEW, 0.5 * self.usable):
+            raise EddywatchError(
+                f"{self.fractional:,} of {self.usable:,} amounts have a fraction, so they do not"
+                " count minor units. Leave out --minor-units"
             )
         if self.date_like >= self.usable > 0:
             raise EddywatchError(

@@ -9,6 +9,16 @@ from eddywatch.stream.reading.identifiers import is_blank
 from eddywatch.stream.reading.rejects import UnusableRecord
 
 
+def as_one(part: str, columns: Sequence[Sequence[Any]]) -> list[Any]:
+    """A part's column from those of its fields: tuples, or for the currency the first value."""
+    if part != "currency":
+        return list(columns[0]) if len(columns) == 1 else list(zip(*columns, strict=True))
+    first, *others = [each for each in columns if any(each)] or columns[:1]
+    for other in others:
+        first = [value or fallback for value, fallback in zip(first, other, strict=True)]
+    return list(first)
+
+
 @dataclass
 class RawBatch:
     """A batch of inputs (messages or rows), with each part's values extracted but not parsed.
@@ -33,8 +43,8 @@ class RawBatch:
     """For Debezium updates that have no id, the rows as they were before, where the events say."""
 
     unseen: frozenset[str] | None = None
-    example: str = ""
-    """`unseen` and `example` are passed on to the batch's `InputProfile`."""
+    names: tuple[str, ...] = ()
+    """`unseen` and `names` are passed on to the batch's `InputProfile`."""
 
     def updates_without_id(self) -> list[int]:
         if UPDATE not in self.operations.values():

@@ -6,18 +6,21 @@ from datetime import datetime
 from itertools import groupby, islice
 from typing import Any
 
+from eddywatch.stream.field_lists import group_and_name
 from eddywatch.stream.fields import REQUIRED, TIMES, Fields, flag
 from eddywatch.stream.reading import debezium
 from eddywatch.stream.reading.logical_types import Instant, LogicalTime, as_time, of_type, unwrap
-from eddywatch.stream.reading.nested import ABSENT, JsonObject, paths_in, values_at
+from eddywatch.stream.reading.nested import ABSENT, JsonObject, follow, paths_in, values_at
 from eddywatch.stream.reading.parsing import REGISTRY_MAGIC, parse_exactly, parse_json
-from eddywatch.stream.reading.raw_batch import RawBatch
+from eddywatch.stream.reading.raw_batch import RawBatch, as_one
 from eddywatch.stream.reading.rejects import UnusableRecord, show, show_names, unexpected
+from eddywatch.stream.reading.texts import Canonical
 
 PUBLISHED = "eddywatch"
 """A record with this key set to 1 has been mapped already, and uses the default names."""
 
 _NAMES = ("src", "dst", "id")
+_MAX_NAMES, _MAX_NAME_CHARS = 100, 200  # of the fields that an error may list
 
 
 class RecordExtractor:
@@ -39,8 +42,9 @@ class RecordExtractor:
     ) -> None:
         self._fields = fields
         self._sources = {part: sources for part in parts if (sources := fields.sources(part))}
-        self._mapped = [part for part in self._sources if not fields.is_default(part)]
-        self._is_in_payload = any("payload." in getattr(fields, part) for part in self._sources)
+        self._mapped = [part for part in self._sources if fields.is_mapped(part)]
+        self._is_in_payload = any("payload." in fields.mapping(part) for part in self._sources)
+        self._names = [part for part in self._sources if part in (*_NAMES, *fields.columns)]
         self._envelope = debezium.envelope_of(fields.sources("src")[0])
         self._parse = parse
         self._constants = constants
@@ -51,7 +55,7 @@ class RecordExtractor:
         by_input = dict(zip(raw.found, records, strict=True)) if raw.operations else {}
         if records:
             raw.unseen = frozenset(p for p in self._mapped if not self._is_in_any(p, records))
-            raw.example = _show_paths(records[0]) if raw.unseen else ""
+            raw.names = names_in(records[0]) if raw.unseen else ()
         self._extract(raw, records, values, record_ts_us)
         updates = {
             index: debezium.as_before(by_input[index], self._envelope)
@@ -92,13 +96,13 @@ class RecordExtractor:
         return raw, [self._constants | each for each in records] if self._constants else records
 
     def _is_in_any(self, part: str, records: list[JsonObject]) -> bool:
-        return all(
-            any(
-                each.get(PUBLISHED) == 1 or values_at([each], source, ABSENT)[0] is not ABSENT
-                for each in records
-            )
-            for source in self._sources[part]
-        )
+        def has(record: JsonObject, source: str) -> bool:
+            if record.get(PUBLISHED) != 1:
+                return values_at([record], source, ABSENT)[0] is not ABSENT
+            is_written_if_mapped = part == "status" or "." in part
+            return not is_written_if_mapped or _as_published(record, part, ABSENT) is not ABSENT
+
+        return all(any(has(each, source) for each in records) for source in self._sources[part])
 
     def _extract(
         self,
@@ -119,8 +123,11 @@ class RecordExtractor:
         for row, record in enumerate(records):
             if PUBLISHED in record and record[PUBLISHED] == 1:
                 raw.published.append(raw.found[row])
+                if "status" in record or "failed" in record:  # which hold, even if unmapped
+                    for part in {"status", "failed"} - columns.keys():
+                        columns[part] = [None] * len(records)
                 for part, column in columns.items():
-                    column[row] = record.get(part)
+                    column[row] = _as_published(record, part)
                 if self._fields.ts_format:  # which may read ISO 8601 another way
                     with suppress(TypeError, ValueError):
                         columns["ts"][row] = datetime.fromisoformat(record.get("ts", ""))
@@ -152,16 +159,16 @@ class RecordExtractor:
             if not {dict, LogicalTime}.isdisjoint(map(type, column)):
                 column = list(map(as_time if is_time else unwrap, column))
             columns.append(column)
-        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+        return as_one(part, columns)
 
     def _restore_digits(
         self, columns: dict[str, list[Any]], values: list[bytes]
     ) -> dict[int, UnusableRecord]:
-        """Parses a record again where orjson may have rounded a long id or account to a float."""
+        """Parses a record again where orjson may have rounded a long name to a float."""
         problems = {}
-        for part in _NAMES:
+        for part in self._names:
             column = columns[part]
-            if part not in self._sources or {float, tuple}.isdisjoint(map(type, column)):
+            if {float, tuple}.isdisjoint(map(type, column)):
                 continue
             for row, value in enumerate(column):
                 if _rounded(value) and not values[row].startswith(REGISTRY_MAGIC):
@@ -176,7 +183,7 @@ class RecordExtractor:
         way_out = f"map it with {flag(part)}"
         if part == "ts" and on_topic:
             way_out += ", or use Kafka's record time with --kafka-time"
-        wanted, found = show(getattr(self._fields, part)), _show_paths(record)
+        wanted, found = show(getattr(self._fields, part)), show_names([*names_in(record)])
         return UnusableRecord("missing_field", f"no field {wanted} among {found}; {way_out}")
 
 
@@ -194,8 +201,16 @@ def _not_an_object(value: object) -> UnusableRecord:
     return unexpected("not_object", expected, value)
 
 
-def _show_paths(record: JsonObject) -> str:
-    return show_names(list(islice(paths_in(record), 40)))
+def _as_published(record: JsonObject, part: str, default: Any = None) -> Any:
+    if "." not in part:
+        return record.get(part, default)
+    value = follow(record, group_and_name(part), default)
+    return Canonical(value) if type(value) is str else value
+
+
+def names_in(record: JsonObject) -> tuple[str, ...]:
+    paths = islice(paths_in(record), _MAX_NAMES)
+    return tuple(path[:_MAX_NAME_CHARS].encode(errors="replace").decode() for path in paths)
 
 
 def _rows_where_absent(column: list[Any], several: bool) -> list[int]:

@@ -2,7 +2,9 @@
 
 import re
 import reprlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Literal
 
 MAX_RECORD_BYTES = 1 << 20
@@ -28,6 +30,7 @@ RejectCode = Literal[
     "bad_id",
     "bad_amount",
     "ambiguous_amount",
+    "bad_currency",
     "bad_time",
     "ambiguous_date",
     "step_number",
@@ -109,6 +112,13 @@ def show(value: object) -> str:
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return "NaN" if value != value else _BRIEF.repr(value)
+
+
+def nearest(wanted: str, names: Iterable[str]) -> str:
+    """A sentence that gives the name most like a mistyped one, or nothing if none is like it."""
+    by_lower = {name.lower(): name for name in names}
+    closest = get_close_matches(wanted.lower(), by_lower, 1, 0.45)
+    return f" The nearest to {show(wanted)} is {show(by_lower[closest[0]])}." if closest else ""
 
 
 def show_names(names: list[str], at_most: int = 40) -> str:

@@ -11,7 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.fields import Fields
 from eddywatch.stream.io.scratch import ScratchFolder
+from eddywatch.stream.rates import Rates
+from eddywatch.stream.reading.contents import Contents
 from eddywatch.stream.reading.sorted_file import SortedFile
 from eddywatch.stream.times import format_instant, parse_duration
 from eddywatch.stream.transactions import Transactions, Window
@@ -31,8 +34,8 @@ class SpooledHistory:
     block, or calling `close`, removes the folder.
     """
 
-    def __init__(self, step_us: int | None) -> None:
-        self._step_us = step_us
+    def __init__(self, fields: Fields, rates: Rates | None = None) -> None:
+        self._fields, self._step_us, self.rates = fields, fields.step, rates or Rates()
         self._folder = ScratchFolder("eddywatch-")
         self._scratch = Path(self._folder.name)
 
@@ -47,7 +50,7 @@ class SpooledHistory:
 
     def batches(self) -> Iterator[Transactions]:
         """The transactions in time order. Those with equal times keep the order of the input."""
-        return iter(self._sorted)
+        return map(self.rates.convert, self._sorted)
 
     def windows(self, window_us: int) -> Iterator[Window]:
         r"""Cuts the history into tumbling windows, reading one at a time. It can be called again.
@@ -117,7 +120,8 @@ class SpooledHistory:
         return min(lengths_us, key=lambda length_us: abs(math.log(length_us / ideal_us)))
 
     def _fill(self, parts: Iterable[Transactions]) -> None:
-        self._sorted = SortedFile(parts, self._scratch)
+        self.contents = Contents(self._fields)
+        self._sorted = SortedFile(map(self.contents.add, parts), self._scratch)
         self.usable = len(self._sorted)
         if self.usable:
             self.first_us, self.last_us = self.quantile_us(0), self.quantile_us(1)

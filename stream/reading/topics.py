@@ -9,6 +9,7 @@ import orjson
 from numpy.typing import NDArray
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY, group_and_name
 from eddywatch.stream.fields import OPTIONAL, REQUIRED, Fields
 from eddywatch.stream.reading.debezium import SNAPSHOT, UPDATE
 from eddywatch.stream.reading.parsing import parse_json
@@ -19,6 +20,7 @@ from eddywatch.stream.reading.transaction_parser import TransactionParser
 from eddywatch.stream.transactions import Transactions
 
 _PARTS = (*REQUIRED, *OPTIONAL)
+_REMAPPING = (*_PARTS, "kafka_time", "ts_format", "negative", "minor_units")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class TransactionDecoder:
     """A decoder of transaction messages. A message's meaning never depends on earlier ones."""
 
     def __init__(self, fields: Fields) -> None:
-        self._records = RecordExtractor(fields, _PARTS, parser_for(fields))
+        self._records = RecordExtractor(fields, (*_PARTS, *fields.columns), parser_for(fields))
         self._fields = fields
 
     def decode(
@@ -105,6 +107,15 @@ def parser_for(fields: Fields) -> Callable[[bytes], Any]:
 
 def encode(transactions: Transactions, fields: Fields) -> list[bytes]:
     """Encodes transactions, without labels, so that both `fields` and the defaults decode them."""
-    mapped = not all(map(fields.is_default, (*_PARTS, "kafka_time", "ts_format", "negative")))
-    stamp = {PUBLISHED: 1} if mapped else {}
-    return [orjson.dumps(record | stamp) for record in transactions.records()]
+    columns = transactions.table.schema.names
+    described = [name for name in columns if name.startswith((ATTRIBUTE, ENTITY))]
+    is_described = described or "status" in columns or "failed" in columns
+    stamp = {PUBLISHED: 1} if is_described or not all(map(fields.is_default, _REMAPPING)) else {}
+    records = transactions.records()
+    # A missing value is written as null, so that a reader can tell it from a mistyped field.
+    for group, name in map(group_and_name, described):
+        for record in records:
+            record.setdefault(group, {}).setdefault(name, None)
+    for record in records if "status" in columns else ():
+        record.setdefault("status", None)
+    return [orjson.dumps(record | stamp) for record in records]

@@ -55,7 +55,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize("mapping", [{}, BY_NUMBER], ids=["by name", "by number"])
 @pytest.mark.parametrize("form", SAVED)
 def test_a_saved_file_gives_the_clean_result(saved, form, mapping):
-    outcome = saved(SAVED[form], **mapping)
+    outcome = saved(SAVED[form], currency="none", **mapping)
     assert (outcome.records, outcome.rejects) == (EXPECTED, [])
 
 

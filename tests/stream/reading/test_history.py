@@ -177,6 +177,7 @@ def test_a_mapped_field_must_be_in_some_record(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl", [CLEAN, CLEAN | {"case": {"fraud": None}}, CLEAN])
     assert len(load(path, label="case.fraud").records) == 3
     wanted = r"'amnt' \(--amount\), 'id\+n' \(--id\), 'fraud' \(--label\)"
+    wanted += ". The nearest to 'amnt' is 'amount'"
     with pytest.raises(EddywatchError, match=f"no record has {wanted}. The first has 'id', 'src'"):
         load(path, amount="amnt", id="id+n", label="fraud")
 
