@@ -10,6 +10,7 @@ from eddywatch.models.explain.wording import count, span
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.store.profiles.features import FAILED, KNOWN_FRAUD, as_records, field_of
+from eddywatch.stream.store.profiles.habits import SLOTS
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.times import HOUR_US, SECOND_US
 
@@ -19,7 +20,9 @@ _FEWEST_BEFORE = 2
 _FAR = 3.0  # standard deviations
 _MOST_FIELDS = 3  # in one sentence
 
-_OF_HABIT = "is_new uses share streak is_change known_for_s unused_for_s novelty stream_share"
+_OF_HABIT = (
+    "is_new uses share streak is_change known_for_s unused_for_s variety novelty stream_share"
+)
 
 
 def _fields(subject: Subject, kind: str) -> Iterator[tuple[str, str, Record]]:
@@ -51,7 +54,8 @@ def _new_values(subject: Subject, kind: str) -> Reason | None:
 
 
 def _new_value(column: str, value: str, own: Record, earlier: list[Leg]) -> str:
-    opening = f"first payment with {field_of(column)} {value}"
+    lately = " lately" * bool(own["variety"] == SLOTS)  # it may have forgotten an earlier one
+    opening = f"first payment{lately} with {field_of(column)} {value}"
     if not own["is_new"]:
         opening += f" was {span(round(float(own['known_for_s']) * SECOND_US))} before this"
     others = [leg.row.get(column) for leg in reversed(earlier)]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
-from eddywatch.stream.store.profiles.fading import MOMENTS, z_score
+from eddywatch.stream.store.profiles.fading import moments, z_score
 from eddywatch.stream.store.profiles.habits import HABITS, record_use
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, claim_value, record_usage
 from eddywatch.stream.store.profiles.values import MISSING, Values, mixed
@@ -14,7 +14,7 @@ from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.table import Table, claim
 
 OF_FIELD = [*FIELD, ("numbers", "f8"), ("fractions", "f8")]
-OF_ACCOUNT = [*HABITS, ("number", "f4"), ("numbers", MOMENTS)]
+OF_ACCOUNT = [*HABITS, ("number", "f4"), ("numbers", moments("f4"))]
 OF_VALUE = USAGE
 
 _FRACTIONS = 0.1  # of a measure's numbers, at the least. A code has none.

@@ -32,8 +32,8 @@ OF_VALUE = [
     ("joined", "f4", 3),  # the accounts that began to use it, by an hour, a day and the horizon
     ("failures", "f4"),
     ("age_s", "f4"),
-    # The latest to begin, newest first: 32 bits of its key, how long ago, and its edge's number.
-    ("members", "u4", _MEMBERS),
+    # The latest to begin, newest first: 16 bits of its key, how long ago, and its edge's number.
+    ("members", "u2", _MEMBERS),
     ("joined_s", "f4", _MEMBERS),
     ("joined_at", "u4", _MEMBERS),
 ]

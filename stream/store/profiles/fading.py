@@ -19,7 +19,10 @@ HOUR_S, DAY_S, MONTH_S = (
 LONGEST_S = MONTH_US / SECOND_US
 """Times stop here, so that none grows with uptime."""
 
-MOMENTS = np.dtype([("count", "f8"), ("sum", "f8"), ("squares", "f8")])
+
+def moments(precision: str) -> list[tuple[str, str]]:
+    """The fields that `z_score` keeps. In single precision, a busy value's would stall."""
+    return [(name, precision) for name in ("count", "sum", "squares")]
 
 
 @inlined
@@ -37,12 +40,12 @@ def left(elapsed_s: float, half_life_s: float) -> float:
 
 
 @inlined
-def z_score(moments: Record, share_left: float, value: float) -> float:
+def z_score(past: Record, share_left: float, value: float) -> float:
     """Of a value among the earlier ones, which it then joins. A short history counts for less."""
-    count, total = moments.count * share_left, moments.sum * share_left
-    squares, mean = moments.squares * share_left, total / count if count else 0.0
+    count, total = past.count * share_left, past.sum * share_left
+    squares, mean = past.squares * share_left, total / count if count else 0.0
     variance = (max(squares - total * mean, 0) + 1) / (count + 1) + 0.01
     if not math.isnan(value):
-        moments.count, moments.sum = count + 1, total + value
-        moments.squares = squares + value * value
+        past.count, past.sum = count + 1, total + value
+        past.squares = squares + value * value
     return float((value - mean) / math.sqrt(variance) * count / (count + 1))

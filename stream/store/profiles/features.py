@@ -24,13 +24,14 @@ COMPANIONS = 7
 """Of the other accounts on an entity, the latest so many can be named."""
 
 _OF_HABIT = (
-    "is_new",  # 1 if the account has used other values, and not this one
+    "is_new",  # 1 if the account has used other values, and this is none of its most used
     "uses",  # the account's earlier payments with this value, halving in a month
     "share",  # their share of all its payments with a value
     "streak",  # its latest payments in a row that had one value, before this one
     "is_change",  # 1 if that value was another
     "known_for_s",  # the time since the account first used this value, up to a month
     "unused_for_s",  # and since it last did
+    "variety",  # the values that it is known to have used, up to `habits.SLOTS`
     "novelty",  # the share of its payments that brought a new value
     "stream_share",  # the value's share of the whole stream, before this payment
     "amount_for_value",  # the z-score of the log amount, among all payments with this value

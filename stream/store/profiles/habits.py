@@ -8,12 +8,12 @@ from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.profiles.fading import LONGEST_S, MONTH_S, left, pause_s
 from eddywatch.stream.store.records import Record
 
-SLOTS = 8
+SLOTS = 6
 """An account's values in one field. A further one takes the place of the least used."""
 
 HABITS = [
     ("latest", "i8"),  # the key of its latest value
-    ("marks", "u4", SLOTS),  # 32 bits of each value's key, or 0
+    ("marks", "u2", SLOTS),  # 16 bits of each value's key, or 0
     ("uses", "f4", SLOTS),
     ("first_s", "f4", SLOTS),  # how long ago it first used each, and last
     ("last_s", "f4", SLOTS),
@@ -24,8 +24,8 @@ HABITS = [
 
 
 @inlined
-def mark_of(key: int) -> np.uint32:
-    return np.uint32(key >> 32 | 1)
+def mark_of(key: int) -> np.uint16:
+    return np.uint16(key >> 32 | 1)
 
 
 @inlined
@@ -45,12 +45,15 @@ def record_use(habits: Record, key: int, ts_us: int, pace: float, own: Record) -
         The share of the account's sums that has outlasted its pause.
     """
     pause = pause_s(habits, ts_us)
-    share_left, weakest = left(pause, pace * MONTH_S), 0
+    share_left, weakest, own.variety = left(pause, pace * MONTH_S), 0, 0
     for slot in range(SLOTS):
         habits.uses[slot] *= np.float32(share_left)
         habits.first_s[slot] += np.float32(pause)
         habits.last_s[slot] += np.float32(pause)
-        weakest = slot if habits.uses[slot] < habits.uses[weakest] else weakest
+        own.variety += habits.marks[slot] != 0
+        weakest = (
+            slot if habits.uses[slot] < habits.uses[weakest] or not habits.marks[slot] else weakest
+        )
     total, novel = habits.total * share_left, habits.novel * share_left
     own.streak, own.novelty = habits.streak, novel / (total + 1)
     own.is_change = habits.streak > 0 and habits.latest != key

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
-from eddywatch.stream.store.profiles.fading import MOMENTS, MONTH_S, left, pause_s, z_score
+from eddywatch.stream.store.profiles.fading import MONTH_S, left, moments, pause_s, z_score
 from eddywatch.stream.store.profiles.values import MISSING
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.store.table import Table, claim
@@ -15,7 +15,7 @@ from eddywatch.stream.times import NEVER, SECOND_US
 FIELD = [("last_us", "i8"), ("uses", "f8")]
 """What is kept of a field as a whole."""
 
-USAGE = [("uses", "f8"), ("amounts", MOMENTS), ("fraud_us", "i8"), ("fraud", "f8")]
+USAGE = [("uses", "f8"), ("amounts", moments("f8")), ("fraud_us", "i8"), ("fraud", "f8")]
 """And of each value. Its known fraud stands as of the latest finding."""
 
 _NO_FRAUD = 1e-9  # a finding that was withdrawn may leave a rounding error
