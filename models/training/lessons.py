@@ -12,8 +12,10 @@ from eddywatch.models.arrival.model import scheme_finder
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Recipe, Windows
+from eddywatch.stream.keys import mix
 from eddywatch.stream.store.store import BLOCK
 from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
+from eddywatch.stream.typologies.background import Floats
 from eddywatch.stream.typologies.planting import Planter, merged
 from eddywatch.stream.typologies.registry import typologies
 
@@ -28,6 +30,7 @@ WINDOW_ROWS = 500
 
 _FEWEST_PLANTED, _ENOUGH_PLANTED = 100, 30_000  # in one round: a few schemes, and two thousand
 _BACKGROUND_ROWS = 200_000  # that casts and amounts are drawn from, which bounds the memory
+_BUSY_SHARE = 0.01  # of the traffic, from one sender
 _HELD_OUT = 4  # one real transaction in so many validates, and teaches nothing
 
 
@@ -120,9 +123,24 @@ class Lessons:
     def _planter(self) -> Planter:
         recipe, share = self._recipe, _BACKGROUND_ROWS / self._plan.transactions
         real = (each.transactions for each in without_duplicates(_in_blocks(self._windows())))
-        sample = [each.take(self._random.random(len(each)) < share) for each in real]
+        sample = [each.take(self._lots(each) < share) for each in real]
         chosen = {name: each for name, each in typologies().items() if name not in recipe.left_out}
         return recipe.planter(Transactions.concat(sample), chosen)
+
+    def _lots(self, block: Transactions) -> Floats:
+        """A number from 0 to 1 for each, by which they are sampled.
+
+        Only an account's whole past shows which devices it has, so with attributes or entities a
+        sender's payments share one. Those of a very busy sender do not, or they could be too many.
+        """
+        lots = self._random.random(len(block))
+        if not block.fields:
+            return lots
+        senders, sender, counts = np.unique(
+            block["src_key"], return_inverse=True, return_counts=True
+        )
+        own = mix(senders, np.full_like(senders, self._recipe.seed % 2**63)) / 2**64 + 0.5
+        return np.where(counts[sender] > _BUSY_SHARE * len(block), lots, own[sender])
 
 
 def _in_blocks(windows: Iterable[Window]) -> Iterator[Window]:

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from pyarrow.csv import CSVWriter
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.io.lines import bounded_lines
 from eddywatch.stream.simulator.record.recorder import ATTRIBUTES, DECLINED, ENTITIES
 from eddywatch.stream.simulator.simulation import Day
-from eddywatch.stream.transactions import ATTRIBUTE, ENTITY
 
 FLAGS = (
     f"--status status --failed {DECLINED} --attributes {','.join(ATTRIBUTES)}"

@@ -7,10 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.random import Generator
 
-from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
-from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Background, Ints
+from eddywatch.stream.thresholds import Thresholds
+from eddywatch.stream.transactions import SCHEMA, UNLABELLED, Transactions, Window
+from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Ints
+from eddywatch.stream.typologies.record.currencies import Currencies
+from eddywatch.stream.typologies.record.recorder import Recorder
 from eddywatch.stream.typologies.scene import Typology
-from eddywatch.stream.typologies.scheme import Scheme, plantable
+from eddywatch.stream.typologies.scheme import Scheme, joined, plantable
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,19 @@ class Planted:
 class Planter:
     """A source of schemes for one history.
 
+    Planted payments get whichever optional columns the history has.
+
     Args:
         history: In any order. It needs at least one transaction.
         typologies: Those to plant.
-        unit_us, threshold: As in `Background`.
+        unit_us: As in `Background`.
+        threshold: Likewise, or text that gives currencies their own, as `Thresholds` parses it.
+
+    Attributes:
+        typologies: Those of them that suit the history.
+
+    Raises:
+        EddywatchError: If none does.
     """
 
     def __init__(
@@ -38,33 +50,40 @@ class Planter:
         history: Transactions,
         typologies: Mapping[str, Typology],
         unit_us: int,
-        threshold: float,
+        threshold: float | str,
     ) -> None:
         history = history.take(_without_strays(history["ts_us"]))
         names = pa.chunked_array([*history.table["src"].chunks, *history.table["dst"].chunks])
         encoded = names.combine_chunks().dictionary_encode()
         ends = encoded.indices.to_numpy().astype(np.int64).reshape(2, -1)
-        self._names, self.typologies = (
-            encoded.dictionary,
-            plantable(typologies, has_entities=False),
+        self._names = encoded.dictionary
+        self._currencies = Currencies(history, ends, unit_us, Thresholds.parse(threshold))
+        is_plain = history.table.schema.equals(SCHEMA)
+        self._recorder = None if is_plain else Recorder(history, ends, self._currencies)
+        self.typologies = plantable(
+            typologies, bool(self._recorder and self._recorder.has_entities)
         )
-        self._background = Background(ends, history["amount"], history["ts_us"], unit_us, threshold)
 
     def draw(self, rng: Generator, *, payments: int = 0, schemes: int = 1) -> Planted:
         """At least so many schemes, with so many payments in all. They begin where traffic is."""
-        background, drawn, count = self._background, list[Scheme](), 0
+        (record_rng,) = rng.spawn(1)  # so that optional columns leave the other draws as they are
+        drawn, currencies, count = list[Scheme](), list[int](), 0
         while count < payments or len(drawn) < schemes:
+            market = self._currencies.market(record_rng)
+            background, typologies = market.background, market.suited(self.typologies)
             start_us, until_us = int(rng.choice(background.ts_us)), int(background.ts_us[-1])
-            drawn.append(Scheme.drawn(rng, background, self.typologies, start_us, until_us))
+            drawn.append(Scheme.drawn(rng, background, typologies, start_us, until_us))
+            currencies.append(market.currency)
             count += len(drawn[-1])
-        ends, amount, ts_us, is_cover = (
-            np.concatenate([getattr(each, column) for each in drawn], axis=-1)
-            for column in ("ends", "amount", "ts_us", "is_cover")
+        drawn, columns = (
+            self._recorder.record(record_rng, drawn, currencies) if self._recorder else (drawn, {})
         )
-        ids = [f"planted-{number:x}" for number in rng.integers(1 << 62, size=count)]
+        ends, amount, ts_us, is_cover = joined(drawn, "ends", "amount", "ts_us", "is_cover")
+        ids = [f"planted-{number:x}" for number in rng.integers(1 << 62, size=len(ts_us))]
         src, dst = ([*map(self._name, each.tolist())] for each in ends)
         label = np.where(is_cover, UNLABELLED, 1).astype(np.int8)
-        return Planted(drawn, Transactions.of(ids, src, dst, ts_us, amount, label))
+        planted = Transactions.of(ids, src, dst, ts_us, amount, label)
+        return Planted(drawn, planted.with_columns(**columns))
 
     def _name(self, account: int) -> str:
         is_new = account >= FIRST_NEW_ACCOUNT

@@ -1,10 +1,10 @@
 """One scheme of a typology, fitted to a stream."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -95,6 +95,11 @@ class Scheme:
 
     def __len__(self) -> int:
         return len(self.ts_us)
+
+
+def joined(schemes: Sequence[Scheme], *columns: str) -> list[NDArray[Any]]:
+    """These columns, for one scheme after another."""
+    return [np.concatenate([getattr(each, name) for each in schemes], -1) for name in columns]
 
 
 def plantable(typologies: Mapping[str, Typology], has_entities: bool) -> dict[str, Typology]:

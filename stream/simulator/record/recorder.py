@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.random import Generator
 
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.simulator.ids import IdScrambler
 from eddywatch.stream.simulator.payments import Ints, Payments
 from eddywatch.stream.simulator.record import places
@@ -15,7 +16,6 @@ from eddywatch.stream.simulator.record.balances import Ledger
 from eddywatch.stream.simulator.record.declines import attempts
 from eddywatch.stream.simulator.record.traits import Traits
 from eddywatch.stream.simulator.town import Town
-from eddywatch.stream.transactions import ATTRIBUTE, ENTITY
 
 APPROVED, DECLINED = "approved", "declined"
 ATTRIBUTES, ENTITIES = ("channel", "country", "category", "balance"), ("device", "ip")
