@@ -25,12 +25,16 @@ from eddywatch.models.explain.history import Appearance, Subject
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.money import money_moved
 from eddywatch.stream.store.batch import Batch
 
 Stage: TypeAlias = Literal["arrival", "window"]
 
 OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
 """Among a waiting batch's `scores`: what came of each arrival that had the evidence to alert."""
+
+SUPPRESSED = "suppressed"
+"""Likewise: 1 for each that a rule keeps the models from alerting on."""
 
 FEWEST_FETCHED, MOST_FETCHED = 8, 4096
 """Asking the window pass about one transaction costs as much as about many. So the next expected
@@ -69,8 +73,13 @@ class Candidates(ABC):
 
     @cached_property
     def amounts(self) -> NDArray[np.float64]:
-        """[rows], and NaN where there is none."""
-        return self.batch.transactions["amount"]
+        """[rows]: the money that each moved, on one scale for all currencies, or NaN."""
+        return money_moved(self.batch.transactions)
+
+    @cached_property
+    def was_trained_on(self) -> NDArray[np.bool_]:
+        """[rows]."""
+        return self.model.was_trained_on(self.batch.transactions)
 
     def windows(self, row: int) -> Span:
         """From the window of its own time, if it is late, to the one that it is in."""
@@ -96,14 +105,6 @@ class Candidates(ABC):
         cases.file(case_id, anchors, self.windows(row), float(self.amounts[row]))
         return case_id
 
-    def rows_of(self, alerted: Mapping[int, str]) -> list[int]:
-        """Those whose payment keys are named here with this stage."""
-        keys = [key for key, stage in alerted.items() if stage == self.stage]
-        if not keys:
-            return []
-        is_named = np.isin(self.batch.transactions.payment_keys, keys)
-        return np.flatnonzero(is_named & (self.batch.positions >= 0)).tolist()
-
     def strongest_pattern(self, row: int) -> str:
         """Its name, or nothing if none has the evidence to be named."""
         evidence = {name: each[row] for name, each in self._evidence.items()}
@@ -122,8 +123,8 @@ class Candidates(ABC):
         return self.batch.transactions["ts_us"] // self.model.window_us
 
     @abstractmethod
-    def _details(self, rows: list[int]) -> list[ScoreDetails]:
-        """In any order."""
+    def details(self, rows: list[int]) -> list[ScoreDetails]:
+        """In any order, but for arrivals in that of the rows."""
 
     def _fetched_with(self, row: int) -> list[int]:
         return [row]
@@ -137,7 +138,7 @@ class Candidates(ABC):
         return dict
 
     def _fetch(self, rows: list[int]) -> None:
-        by_row = {each.row: each for each in self._details(rows)}
+        by_row = {each.row: each for each in self.details(rows)}
         details, batch = [by_row[row] for row in rows], self.batch.take(np.array(rows))
         on_arrival = [
             each for each in self._detectors.values() if isinstance(each, ArrivalDetector)
@@ -164,7 +165,7 @@ class ArrivalCandidates(Candidates):
         super().__init__(index, scored.batch, strength, model, scorer.fusion, detectors, evidence)
         self.past, self._scored = scorer.strengths, scored
 
-    def _details(self, rows: list[int]) -> list[ScoreDetails]:
+    def details(self, rows: list[int]) -> list[ScoreDetails]:
         return ScoreDetails.of(self._scored.fused, torch.tensor(rows))
 
 
@@ -175,6 +176,7 @@ class WindowCandidates(Candidates):
         has_alerted, was_evident: [rows], whether each did so, or had the evidence to, on arrival.
         is_open: [rows], whether each may still alert. It may not if it did on arrival, or if its
             edge has left the log.
+        suppressed: [rows], whether a rule suppressed each when it arrived.
     """
 
     stage: Stage = "window"
@@ -185,6 +187,7 @@ class WindowCandidates(Candidates):
         outcomes = batch.scores.get(OUTCOME, np.zeros(len(batch)))
         self.scored, self.has_alerted, self.was_evident = scored, outcomes == ALERTED, outcomes > 0
         self.is_open = ~self.has_alerted & (batch.positions >= 0)
+        self.suppressed = batch.scores.get(SUPPRESSED, np.zeros(len(batch))) > 0
         self._expected: Iterator[int] = iter(())
 
     def best_first(self, chosen: NDArray[np.bool_], by: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -200,7 +203,7 @@ class WindowCandidates(Candidates):
         self.expect(rows)
         return [*map(self.explain, rows)]
 
-    def _details(self, rows: list[int]) -> list[ScoreDetails]:
+    def details(self, rows: list[int]) -> list[ScoreDetails]:
         return self.scored.details(rows)
 
     def _fetched_with(self, row: int) -> list[int]:
@@ -222,6 +225,14 @@ class WindowCandidates(Candidates):
 
     def _views(self, rows: list[int]) -> OddestViews:
         return cache(partial(self.scored.oddest_views, np.unique(self.ends[:, rows]).tolist()))
+
+
+def rows_named(batch: Batch, alerted: Mapping[int, str], stage: Stage) -> list[int]:
+    """Those whose payment keys a recorded decision names with this stage."""
+    if not (keys := [key for key, own in alerted.items() if own == stage]):
+        return []
+    is_named = np.isin(batch.transactions.payment_keys, keys)
+    return np.flatnonzero(is_named & (batch.positions >= 0)).tolist()
 
 
 def _causes(

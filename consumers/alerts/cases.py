@@ -82,11 +82,15 @@ class Cases:
         largest, spans = self._alerts.get(case_id, _Alerts())
         spans = (*spans, self._periods(windows))[-_MOST_SPANS:]
         self._alerts[case_id] = _Alerts(max(largest, amount), spans)
+        self.admit(case_id, suspects, windows.last)
+
+    def admit(self, case_id: str, suspects: Sequence[int], window: int) -> None:
+        """Adds an alert's suspects. By itself, that does not count against the case's limit."""
         for key in suspects:
             current, _ = self._members.get(key, (None, 0))
             if current == case_id or (current is None and self._sizes[case_id] < MOST_ACCOUNTS):
                 self._sizes[case_id] += self._members.pop(key, None) is None
-                self._members[key] = case_id, min(windows.last, self._latest)
+                self._members[key] = case_id, min(window, self._latest)
 
     def expire(self, now: int) -> None:
         self._latest = now + TRUSTED_PERIODS * self.period

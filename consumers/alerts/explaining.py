@@ -90,7 +90,12 @@ class Explanation:
         return [account.key for account in anchors]
 
     def alert(
-        self, case_id: str, model_id: str, stage: str, window_us: tuple[int, int], warm_up: bool
+        self,
+        case_id: str,
+        model_id: str | None,
+        stage: str,
+        window_us: tuple[int, int],
+        warm_up: bool,
     ) -> dict[str, Any]:
         """`window_us` is the start and the end of the window that the transaction is in."""
         legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
@@ -114,8 +119,9 @@ class Explanation:
 
 def alert_id_of(record: dict[str, Any]) -> str:
     """From the transaction alone, so that it is the same from a file or a topic."""
-    identity = repr([record["id"], record["src"], record["dst"], record["ts"]])
-    return xxh3_128_hexdigest(identity.encode())[:24]
+    identity = [record["id"], record["src"], record["dst"], record["ts"]]
+    identity += ["failed"] if record.get("failed") else []  # its retry may share all the rest
+    return xxh3_128_hexdigest(repr(identity).encode())[:24]
 
 
 def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanation:

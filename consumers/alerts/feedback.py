@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddywatch.consumers.alerts.candidates import Candidates, WindowCandidates
+from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.alerts.explaining import Explanation, alert_id_of
 from eddywatch.models.ensemble.contexts import translated
 from eddywatch.models.graphucb import GraphUCB
@@ -67,11 +67,11 @@ class Feedback:
         confirmed, rejected = self._judged[kind, True], self._judged[kind, False]
         return bool(kind) and confirmed + rejected >= FEWEST_VERDICTS and rejected > confirmed
 
-    def remember(self, candidates: Candidates, alerts: Sequence[Explanation]) -> None:
-        """From now on each can get a verdict."""
-        for each, id_key in zip(alerts, keys_of([a.leg.id for a in alerts]).tolist(), strict=True):
-            keys = [id_key, each.leg.sender.key, each.leg.receiver.key]
-            self._open[each.alert_id] = _Raised(keys, candidates.strongest_pattern(each.row))
+    def remember(self, alert: Explanation, kind: str) -> None:
+        """From now on it can get a verdict. `kind` is the pattern that raised it, if one did."""
+        leg = alert.leg
+        keys = [int(keys_of([leg.id])[0]), leg.sender.key, leg.receiver.key]
+        self._open[alert.alert_id] = _Raised(keys, kind)
 
     def add_contexts(self, candidates: WindowCandidates, rows: list[int]) -> None:
         """For the rows of a window that alerted, in either pass."""

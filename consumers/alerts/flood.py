@@ -43,7 +43,7 @@ class FloodLimit:
         rows = candidates.best_first(chosen, candidates.strength)
         room = self._most + int(FURTHER_SHARE * len(candidates.batch))
         if len(rows) > room:
-            turns = np.maximum(*map(_times_seen_before, candidates.ends[:, rows]))
+            turns = np.maximum(*map(times_seen_before, candidates.ends[:, rows]))
             rows = rows[np.sort(turns.argsort(kind="stable")[:room])]
         return rows.tolist()
 
@@ -58,7 +58,7 @@ class FloodLimit:
         self._left, self._block = self._most - state["used"], state["block"]
 
 
-def _times_seen_before(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+def times_seen_before(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     order, times = keys.argsort(kind="stable"), np.empty_like(keys)
     times[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
     return times

@@ -2,6 +2,7 @@
 
 from eddywatch.consumers.alerts.issued import IssuedAlerts
 from eddywatch.consumers.alerts.money import UsualAmount
+from eddywatch.consumers.alerts.screening import Screener
 from eddywatch.models.migration import PATTERNS_1
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
@@ -28,4 +29,5 @@ def upgrade_policy(state: State, index: int | None) -> State:
             "kind": {True: "probability", False: "rank"}.get(state["threshold"]["supervised"]),
         },
         "flood": {"used": 0, "block": 0},
+        "screener": Screener(window_us=1).state(),
     }

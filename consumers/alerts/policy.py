@@ -1,7 +1,8 @@
 """Which transactions alert, as they arrive and when their window closes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,9 +13,12 @@ from eddywatch.consumers.alerts.budget import Budget, whole_alerts
 from eddywatch.consumers.alerts.candidates import (
     ALERTED,
     HELD_BACK,
+    OUTCOME,
+    SUPPRESSED,
     ArrivalCandidates,
     Candidates,
     WindowCandidates,
+    rows_named,
 )
 from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE, Cases
 from eddywatch.consumers.alerts.choosing import Chooser
@@ -22,12 +26,15 @@ from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
 from eddywatch.consumers.alerts.flood import FloodLimit
 from eddywatch.consumers.alerts.issued import IssuedAlerts
+from eddywatch.consumers.alerts.rule_reasons import RuleExplanation, explain_matches
+from eddywatch.consumers.alerts.screening import RuleCount, Screener, Screening
 from eddywatch.consumers.alerts.swaps import NEAR_MISS_ODDS, Swaps
 from eddywatch.consumers.alerts.threshold import Threshold
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.model import Model
 from eddywatch.stream.state import State
+from eddywatch.stream.store.batch import Batch
 
 Alerted: TypeAlias = Mapping[int, str]
 """A recorded decision: the payment keys that alerted, each with its stage."""
@@ -42,6 +49,18 @@ class Decision:
     suppressed: int
 
 
+@dataclass(frozen=True)
+class ArrivalDecision:
+    """What came of one batch of arrivals. But for the `notes`, these are as in `Arrivals`."""
+
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+    notes: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    """[rows] by name, to keep among the batch's `scores` for the window pass."""
+
+    rules: dict[str, RuleCount] = field(default_factory=dict)
+    alerted_early: list[dict[str, Any]] = field(default_factory=list)
+
+
 class Policy:
     """The alert policy, with one budget and one set of cases for both passes.
 
@@ -49,10 +68,12 @@ class Policy:
     accounts is on the allow-list, and the `Chooser` finds room in the budget and its case. With
     --alert-threshold, only its score, the allow-list and the `FloodLimit` decide. One that does not
     alert on arrival has a second chance when its window closes.
+
+    One that the `Screener` chooses alerts on arrival whatever those say, and uses none of them up.
     """
 
     def __init__(self, settings: EngineSettings, window_us: int) -> None:
-        self.allowed = AllowList()
+        self.allowed, self.screener = AllowList(), Screener(window_us)
         self.feedback = Feedback(settings.seed)
         self.threshold = Threshold(settings.alert_threshold)
         self.budget = Budget(settings, window_us)
@@ -76,37 +97,32 @@ class Policy:
             candidates.explain_all(self._flood.of_window(candidates, wanted))
 
     def decide_arrivals(
-        self, candidates: ArrivalCandidates, alerted: Alerted | None
-    ) -> tuple[list[dict[str, Any]], NDArray[np.float32] | None]:
-        """Takes them one after another. With `alerted` it repeats a decision: those alert, and no
-        others.
+        self,
+        index: int,
+        batch: Batch,
+        candidates: ArrivalCandidates | None,
+        alerted: Alerted | None,
+    ) -> ArrivalDecision:
+        """Takes them one after another.
 
-        Returns:
-            The alerts, and each row's `OUTCOME` if any has one.
+        Args:
+            index: That of their window.
+            batch: The arrivals.
+            candidates: Their scores, unless no model has scored them.
+            alerted: Repeats a decision: those alert, and no others.
         """
-        batch, has_budget = candidates.batch, self._has_budget(candidates)
-        evident, forced = self._has_evidence(candidates), {*candidates.rows_of(alerted or {})}
-        if not (forced or evident.any()):
-            return [], None
-        select = self._chooser.eligible_arrivals if has_budget else self._flood.take_arrivals
-        eligible = {*select(candidates, evident & ~self._allows(candidates))}
-        rows = sorted(eligible | forced)
-        times_us = batch.log.edges["ts_us"][batch.positions[rows]].tolist()
-        alerts, outcomes = [], (evident * HELD_BACK).astype(np.float32)
-        for row, ts_us in zip(rows, times_us, strict=True):
-            balance = self.budget.balance(int(batch.numbers[row]), ts_us)
-            is_taken = row in eligible and (not has_budget or self._takes(candidates, row, balance))
-            if row in forced or (is_taken and alerted is None and self._is_new(candidates, row)):
-                self.budget.spend(balance)
-                self._issue(candidates, [each := candidates.explain(row)])
-                alerts.append(self._alert(candidates, each, candidates.file(each, self.cases)))
-                outcomes[row] = ALERTED
-        return alerts, outcomes
+        return self._decide(batch, self.screener.screen(index, batch), candidates, alerted)
+
+    def decide_early(self, index: int, batch: Batch, alerted: Alerted | None) -> ArrivalDecision:
+        """By the rules alone, for arrivals that will come again once there is a model."""
+        self.screener.note_early(batch, screening := self.screener.screen(index, batch))
+        return self._decide(batch, screening, None, alerted)
 
     def decide_window(self, candidates: WindowCandidates, alerted: Alerted | None) -> Decision:
         """`alerted` is as in `decide_arrivals`."""
         balance = self.budget.settle(candidates.index, len(candidates.batch))
         self.cases.expire(candidates.index)
+        self.screener.expire(candidates.index)
         self._chooser.usual.learn(candidates.amounts)
         self._flood.refill()
         evident, allowed = self._has_evidence(candidates), self._allows(candidates)
@@ -117,13 +133,14 @@ class Policy:
             chosen = self._swaps.apply(candidates, chosen, near & ~allowed)
         else:
             chosen = candidates.explain_all(self._flood.of_window(candidates, evident & ~allowed))
-        chosen = [each for each in chosen if self._is_new(candidates, each.row)]
+        chosen = [each for each in chosen if self._is_new(each)]
         if alerted is not None:
-            chosen = candidates.explain_all(candidates.rows_of(alerted))
+            chosen = candidates.explain_all(rows_named(candidates.batch, alerted, "window"))
 
         filed = self._file_best_first(candidates, chosen, is_limited=has_budget and alerted is None)
         chosen = sorted((each for each in chosen if each.row in filed), key=lambda each: each.row)
-        self._issue(candidates, chosen)
+        for each in chosen:
+            self._issue(each, candidates.strongest_pattern(each.row))
         alerts = [self._alert(candidates, each, filed[each.row]) for each in chosen]
         self.budget.spend_settled(len(alerts))
         self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
@@ -141,7 +158,8 @@ class Policy:
 
     def state(self) -> State:
         return {
-            "allowed": self.allowed.model_dump(mode="json"),
+            "allowed": self.allowed.saved,
+            "screener": self.screener.state(),
             "feedback": self.feedback.state(),
             "budget": self.budget.state(),
             "issued": self.issued.state(),
@@ -154,6 +172,7 @@ class Policy:
 
     def restore(self, state: State) -> None:
         self.allowed = AllowList.model_validate(state["allowed"])
+        self.screener.restore(state["screener"])
         self.feedback.restore(state["feedback"])
         self.budget.restore(state["budget"])
         self.issued.restore(state["issued"])
@@ -179,16 +198,105 @@ class Policy:
         return -np.expm1(-candidates.strength) >= threshold
 
     def _allows(self, candidates: Candidates) -> NDArray[np.bool_]:
-        ts_us = candidates.batch.transactions["ts_us"]
-        return np.logical_or(*self.allowed.covers(candidates.ends, ts_us))
+        allowed = self.allowed.covers(candidates.batch.transactions)
+        is_of_window = isinstance(candidates, WindowCandidates)
+        return allowed | candidates.suppressed if is_of_window else allowed
 
-    def _is_new(self, candidates: Candidates, row: int) -> bool:
-        each = candidates.explain(row)
+    def _is_new(self, each: Explanation) -> bool:
         return not self.issued.may_have(each.alert_id, each.leg.ts_us)
 
-    def _issue(self, candidates: Candidates, chosen: list[Explanation]) -> None:
-        self.issued.add((each.alert_id, each.leg.ts_us) for each in chosen)
-        self.feedback.remember(candidates, chosen)
+    def _issue(self, each: Explanation, kind: str) -> None:
+        self.issued.add([(each.alert_id, each.leg.ts_us)])
+        self.feedback.remember(each, kind)
+
+    def _decide(
+        self,
+        batch: Batch,
+        screening: Screening | None,
+        candidates: ArrivalCandidates | None,
+        alerted: Alerted | None,
+    ) -> ArrivalDecision:
+        none, forced = np.zeros(len(batch), bool), {*rows_named(batch, alerted or {}, "arrival")}
+        evident = self._has_evidence(candidates) if candidates else none
+        if not (screening or forced or evident.any()):
+            return ArrivalDecision()
+        wanted = evident & ~self._allows(candidates) if candidates else none
+        outcomes, by_rule = (evident * HELD_BACK).astype(np.float32), {}
+        if screening:
+            wanted = wanted & ~screening.suppressed
+            by_rule = self._by_rule(
+                screening, candidates, wanted, None if alerted is None else forced
+            )
+            outcomes[screening.has_alerted] = ALERTED
+            wanted &= ~(screening.chosen | screening.has_alerted)
+            forced = {row for row in forced if not screening.has_alerted[row]}
+        eligible = self._eligible(candidates, wanted) if candidates else set()
+        alerts = []
+        for row in sorted(eligible | forced | {*by_rule}):
+            alert = None
+            if screening and row in by_rule:
+                alert = self._raise_by_rule(screening, candidates, by_rule[row])
+            elif candidates:
+                verdict = None if alerted is None else row in forced
+                alert = self._raise_by_model(candidates, row, row in eligible, verdict)
+            if alert:
+                alerts.append(alert)
+                outcomes[row] = ALERTED
+        if not screening:
+            return ArrivalDecision(alerts, {OUTCOME: outcomes})
+        notes = {OUTCOME: outcomes, SUPPRESSED: screening.suppressed.astype(np.float32)}
+        early = screening.has_alerted
+        return ArrivalDecision(
+            alerts,
+            {name: each for name, each in notes.items() if each.any()},
+            screening.counts([*by_rule]),
+            batch.transactions.take(early).records() if early.any() else [],
+        )
+
+    def _by_rule(
+        self,
+        screening: Screening,
+        candidates: ArrivalCandidates | None,
+        evident: NDArray[np.bool_],
+        recorded: set[int] | None,
+    ) -> dict[int, RuleExplanation]:
+        """Those that the rules alert on, by row. `recorded` has the rows of a repeated decision."""
+        rows = np.flatnonzero(screening.chosen).tolist()
+        if recorded is not None:
+            return explain_matches(screening, sorted(recorded & {*rows}), candidates, evident)
+        explained = explain_matches(screening, rows, candidates, evident)
+        return {row: each for row, each in explained.items() if self._is_new(each.explanation)}
+
+    def _raise_by_rule(
+        self, screening: Screening, candidates: ArrivalCandidates | None, found: RuleExplanation
+    ) -> dict[str, Any]:
+        self._issue(each := found.explanation, "")
+        case_id = next(filter(None, map(self.cases.find, found.ties)), each.new_case_id)
+        self.cases.admit(case_id, [*chain(*found.ties)], screening.index)
+        if candidates:
+            return self._alert(candidates, each, case_id)
+        return each.alert(case_id, None, "arrival", self._span_us(screening.index), warm_up=False)
+
+    def _eligible(self, candidates: ArrivalCandidates, wanted: NDArray[np.bool_]) -> set[int]:
+        if self._has_budget(candidates):
+            return {*self._chooser.eligible_arrivals(candidates, wanted)}
+        return {*self._flood.take_arrivals(candidates, wanted)}
+
+    def _raise_by_model(
+        self, candidates: ArrivalCandidates, row: int, is_eligible: bool, recorded: bool | None
+    ) -> dict[str, Any] | None:
+        """Its alert, if it gets one. `recorded` is whether it did in a repeated decision."""
+        batch, has_budget = candidates.batch, self._has_budget(candidates)
+        ts_us = int(batch.log.edges["ts_us"][batch.numbers[row] - batch.log.first])
+        balance = self.budget.balance(int(batch.numbers[row]), ts_us)
+        is_taken = is_eligible and (not has_budget or self._takes(candidates, row, balance))
+        if recorded is None:
+            recorded = is_taken and self._is_new(candidates.explain(row))
+        if not recorded:
+            return None
+        self.budget.spend(balance)
+        self._issue(each := candidates.explain(row), candidates.strongest_pattern(row))
+        return self._alert(candidates, each, candidates.file(each, self.cases))
 
     def _file_best_first(
         self, candidates: WindowCandidates, chosen: list[Explanation], *, is_limited: bool
@@ -203,8 +311,9 @@ class Policy:
         return filed
 
     def _alert(self, candidates: Candidates, each: Explanation, case_id: str) -> dict[str, Any]:
-        start_us = candidates.index * self._window_us
-        window_us = start_us, start_us + self._window_us
-        paid = candidates.batch.transactions.take(np.array([each.row]))
-        warm_up = bool(candidates.model.was_trained_on(paid)[0])
-        return each.alert(case_id, candidates.model.id, candidates.stage, window_us, warm_up)
+        model, window_us = candidates.model, self._span_us(candidates.index)
+        warm_up = bool(candidates.was_trained_on[each.row])
+        return each.alert(case_id, model.id, candidates.stage, window_us, warm_up)
+
+    def _span_us(self, index: int) -> tuple[int, int]:
+        return index * self._window_us, (index + 1) * self._window_us

@@ -70,7 +70,9 @@ def print_json(alert: dict[str, Any]) -> None:
 def print_alert(alert: dict[str, Any], latency_s: float | None = None) -> None:
     """`latency_s` is the time since its transaction was published, if that is known."""
     transaction = alert["transaction"]
-    amount = "" if transaction["amount"] is None else f"  {money(transaction['amount'])}"
+    amount = transaction["amount"]
+    amount = "" if amount is None else f"  {money(amount, transaction.get('currency'))}"
+    amount += " failed" if transaction.get("failed") else ""
     parts = [
         (f"{transaction['ts']}  ", "dim"),
         (f"{transaction['src']} -> {transaction['dst']}{amount}", "bold"),

@@ -24,6 +24,10 @@ STRENGTH = "strength"
 class ScoredPiece:
     """Arrivals that are ready for the policy."""
 
+    index: int
+    """That of their window."""
+
+    batch: Batch
     arrivals: Arrivals
     """Still without alerts."""
 
@@ -61,9 +65,8 @@ class ArrivalPass:
                 for scorer in filter(None, self._scorers.values()):
                     scorer.end_block()
         duplicates = len(piece.transactions) - len(batch)
-        return ScoredPiece(
-            Arrivals(batch.transactions, arrival_score(batch), duplicates), candidates
-        )
+        arrivals = Arrivals(batch.transactions, arrival_score(batch), duplicates)
+        return ScoredPiece(piece.index, batch, arrivals, candidates)
 
     def state(self) -> State:
         return {model_id: each.state() for model_id, each in self._scorers.items() if each}

@@ -2,42 +2,37 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from eddywatch.consumers.alerts.allowing import AllowList
-from eddywatch.consumers.alerts.candidates import OUTCOME
 from eddywatch.consumers.alerts.issued import Issued
-from eddywatch.consumers.alerts.policy import Alerted, Policy
-from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
+from eddywatch.consumers.alerts.policy import Alerted
+from eddywatch.consumers.engine.cold_start import ColdStart
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
+from eddywatch.consumers.engine.passes import Passes
 from eddywatch.consumers.engine.refitting import Refitter
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find, Rollout
-from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
+from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import (
     check_fits,
     explaining_out_of_memory,
-    label_delay_of,
     memory_conflict,
-    memory_of,
     recipe_of,
 )
 from eddywatch.consumers.engine.warm_up import WarmUp, train_without_labels
-from eddywatch.consumers.engine.window_pass import ScoredCut, WindowPass
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.model import Model
+from eddywatch.models.rules import RuleSet
 from eddywatch.models.timing import Timer, untimed
 from eddywatch.models.training.recipe import Track, untracked
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.labels import LabelBatch, LabelQueue, Labels, Verdict
+from eddywatch.stream.labels import LabelBatch, Labels, Verdict
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
-from eddywatch.stream.store.migration import rebuild
-from eddywatch.stream.store.order import in_arrival_order
-from eddywatch.stream.store.store import GraphStore, Piece
 from eddywatch.stream.transactions import Transactions, Window
 
 STAGES = (
@@ -67,7 +62,7 @@ class Engine:
 
     Args:
         settings: Those of the model and the budget. The engine opens no file, so it ignores
-            `model` and `allow_list`.
+            `model`, `allow_list`, `rules` and `rates`.
         window_us: A window's length.
         model: The model that alerts. With None, the engine trains one on its first 3,000
             transactions, and refits that as the stream grows.
@@ -107,18 +102,13 @@ class Engine:
     ) -> None:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self.device = timer, track, self._recipe.device
-        self.labels = LabelQueue(window_us)
-        self.warm_up, self._refits = WarmUp(), refits
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
-        self.refitter = Refitter(settings, window_us, self.rollout)
-        self._policy = Policy(settings, window_us)
-        self._unmatched: list[Verdict] = []  # for the next result
-        self._pushed: Arrivals | None = None  # likewise
-        self._store, self._arrivals = self._new_store(), ArrivalPass(timer)
+        self.refitter, self._refits = Refitter(settings, window_us, self.rollout), refits
         runner = runner or ModelRunner(self.device, timer)
-        self._windows = WindowPass(runner, background, self._policy.prepare)
-        self._windows.call(partial(runner.reset, window_us))
-        self._update_models()
+        self._passes = passes = Passes(settings, window_us, self.rollout, runner, background, timer)
+        self.labels, self._policy, self._windows = passes.labels, passes.policy, passes.windows
+        self._cold_start = ColdStart(passes)
+        self._pushed: Arrivals | None = None  # for the next result
 
     @property
     def model(self) -> Model | None:
@@ -132,6 +122,19 @@ class Engine:
     @property
     def allow_list(self) -> AllowList:
         return self._policy.allowed
+
+    @property
+    def rules(self) -> RuleSet:
+        return self._policy.screener.rules
+
+    @property
+    def rates(self) -> Rates:
+        return self._passes.rates
+
+    @property
+    def warm_up(self) -> WarmUp:
+        """The windows that a cold start holds."""
+        return self._cold_start.warm_up
 
     @property
     def threshold_is_set_aside(self) -> bool:
@@ -179,7 +182,29 @@ class Engine:
             ((1,), [])
         """
         self._check_has_model()
-        return self._alert(self._take(self._store.split(transactions)), alerted)
+        return self._passes.alert(self._passes.take(transactions), alerted)
+
+    def screen(self, transactions: Transactions, alerted: Alerted | None = None) -> Arrivals:
+        """During a cold start, raises the alerts of the rules and the watch-list at once.
+
+        It takes any windows that are held and then these transactions, in time order, and skips
+        those that it has seen. They must still be pushed, and do not alert or count again then.
+        With a model it does nothing, since `score` and `push` apply the rules.
+
+        Returns:
+            The `alerts` and the counts of the `rules`, with no transactions or scores.
+
+        Example:
+            >>> engine = Engine(EngineSettings(device="cpu"), 60_000_000, None)
+            >>> engine.set_rules(RuleSet.parse('watch = [{account = "B", reason = "A mule"}]'))
+            >>> (alert,) = engine.screen(Transactions.of(["t1"], ["A"], ["B"], 0, 9.5)).alerts
+            >>> alert["reasons"][0]["text"]
+            'The receiver B is on the watch-list: A mule'
+        """
+        if self.model or not self.rules:
+            return Arrivals.join([])
+        with self._timer("alerts"):
+            return self._cold_start.screen(transactions, alerted)
 
     @explaining_out_of_memory()
     def close(self, index: int, sweep: int | None = None) -> None:
@@ -190,22 +215,13 @@ class Engine:
             sweep: For stragglers. What waits in windows up to this one joins the last that closed.
         """
         self._check_has_model()
-        self._take_verdicts(index)
-        self._cut(index, sweep)
+        self.refitter.add(self._passes.close(index, sweep))
 
     @explaining_out_of_memory()
     def decide(self, alerted: Alerted | None = None) -> Result:
         """The result of the oldest window that is `undecided`. `alerted` is as in `score`."""
-        scored = self._next_scored()
-        self._dedicate_threshold(alerted)
-        decide = partial(self._policy.decide_window, scored.candidates, alerted)
-        with self._timer("alerts"):
-            decision = self._windows.call(decide)
-        if self._promote_if_ready() or scored.shadows:
-            self._update_models()
-        self._begin_next()
-        result = replace(scored.result(), unmatched=self._unmatched, **vars(decision))
-        pushed, self._pushed, self._unmatched = self._pushed, None, []
+        result = self._passes.decide(alerted)
+        pushed, self._pushed = self._pushed, None
         return result.after(pushed) if pushed else result
 
     def push(self, window: Window, alerted: Alerted | None = None) -> list[Result]:
@@ -239,11 +255,12 @@ class Engine:
             if not self._can_look_ahead or self.undecided != bool(self._pushed):
                 yield from self.push(window)
                 continue
-            scored = [*self._take(self._pieces(window))]
+            scored = [*self._passes.take_window(window)]
             if self._windows.takes_ahead:
-                self._take_ahead(window)
+                with explaining_out_of_memory():
+                    self._passes.take_ahead(window)
             results = [self.decide()] if self._pushed else []
-            self._close_pushed(window, self._alert(scored, None))
+            self._close_pushed(window, self._passes.alert(scored, None))
             yield from results
         yield from [self.decide()] if self._pushed else self.finish()
 
@@ -256,11 +273,7 @@ class Engine:
                 self.finish()
             return
         self._check_is_decided()
-        for piece in self._pieces(window):
-            self._arrivals.take(self._store, piece)
-        self._cut(window.index, window.last_swept)
-        self._policy.budget.skip(len(self._next_scored().cut))
-        self._update_models()
+        self.refitter.add(self._passes.prime(window))
 
     @explaining_out_of_memory()
     def finish(self, alerted: Alerted | None = None, ahead: Window | None = None) -> list[Result]:
@@ -273,13 +286,13 @@ class Engine:
             ahead: The first transactions of a window that is still open. They are trained on too,
                 and are then the caller's to `score`.
         """
-        if self.model or not (windows := self.warm_up.to_train_on([ahead] if ahead else [])):
+        if self.model or not (windows := self._cold_start.to_train_on([ahead] if ahead else [])):
             return []
         with self._timer("train"):
             self.rollout.begin_with(train_without_labels(windows, self._recipe, self._track))
         self.refitter.start()
         self.refitter.schedule.restart(len(windows), sum(len(w.transactions) for w in windows))
-        self._update_models()
+        self._passes.update_models()
         return self._score_held(alerted)
 
     def learn(self, labels: Labels, verdicts: Sequence[Verdict] = ()) -> None:
@@ -293,6 +306,14 @@ class Engine:
     def allow(self, allowed: AllowList) -> None:
         """Puts this allow-list in force, in place of any other."""
         self._policy.allowed = allowed
+
+    def set_rules(self, rules: RuleSet) -> None:
+        """Puts these rules and this watch-list in force, in place of any others."""
+        self._policy.screener.rules = rules
+
+    def set_rates(self, rates: Rates) -> None:
+        """From now on, amounts are converted at these rates as they come in."""
+        self._passes.rates = rates
 
     def never_repeat(self, alerts: Iterable[Issued], state: State | None) -> None:
         """Keeps these alerts, and those of the engine that had this state, from being raised."""
@@ -316,8 +337,8 @@ class Engine:
             if not desired.model.refit_of:
                 self.refitter.stop()
         self.rollout.desire(desired)
-        self._promote_if_ready()
-        self._update_models()
+        self._passes.promote_if_ready()
+        self._passes.update_models()
         return self._score_held(alerted) if self.model else []
 
     @explaining_out_of_memory()
@@ -328,21 +349,9 @@ class Engine:
     def begin_state(self) -> Future[State]:
         """`state` as it is now. The large parts are copied in the background, as arrivals go on."""
         self._check_is_decided()
-        large = {
-            "store": self._store.begin_state(),
-            "runner": self._windows.runner.state,
-            "refitter": self.refitter.begin_state(),
-        }
-        small = {
-            "format": FORMAT,
-            "arrival": self._arrivals.state(),
-            "labels": self.labels.state(),
-            "unmatched": [*map(astuple, self._unmatched)],
-            "policy": self._policy.state(),
-            "warm_up": self.warm_up.state(),
-            "rollout": self.rollout.state(),
-        }
-        return self._windows.submit(lambda: small | {name: save() for name, save in large.items()})
+        large = self._passes.begin_state(), self.refitter.begin_state()
+        small = {"format": FORMAT, "rollout": self.rollout.state(), **self._cold_start.state()}
+        return self._windows.submit(lambda: small | large[0]() | {"refitter": large[1]()})
 
     @explaining_out_of_memory()
     def restore(self, state: State, model: Model | None, find: Find = lambda _: None) -> None:
@@ -358,20 +367,8 @@ class Engine:
         self.rollout.restore(
             state["rollout"], self._checked(model), lambda id: self._checked(find(id))
         )
-        self._store = self._new_store()
-        self._update_models()
-        self._windows.call(partial(self._windows.runner.restore, state["runner"]))
-        self._arrivals.restore(state["arrival"])
-        self._policy.restore(state["policy"])
-        if state["store"]:
-            self._store.restore(state["store"])
-        else:
-            self.labels.restore({})  # or the transactions that come again would let some mature
-            rebuild(self._store, state["released_graphs"])
-            self._policy.budget.skip(self._store.log.end - 1)
-        self.labels.restore(state["labels"])
-        self._unmatched = [Verdict(*each) for each in state["unmatched"]]
-        self.warm_up = WarmUp.restored(state["warm_up"])
+        self._passes.restore(state)
+        self._cold_start = ColdStart.restored(self._passes, state)
         self.refitter.restore(state["refitter"])
 
     @property
@@ -390,22 +387,9 @@ class Engine:
             model = self.refitter.job().run(self._track)
         self.set_models(replace(self.rollout.desired, model=model))
 
-    @explaining_out_of_memory()
-    def _take_ahead(self, window: Window) -> None:
-        """Puts a window in the graph. It stays open, since its arrivals have yet to alert."""
-        self._windows.runner.take_ahead(
-            self._store.cut(window.index, window.last_swept, preview=True)
-        )
-
-    def _cut(self, index: int, sweep: int | None) -> None:
-        """Closes a window, and begins its window pass unless another's is under way."""
-        self.refitter.add(cut := self._store.cut(index, sweep))
-        self._windows.closed.append(cut)
-        self._begin_next()
-
     def _step(self, window: Window, alerted: Alerted | None) -> Result:
         """One window's whole way."""
-        arrivals = self._alert(self._take(self._pieces(window)), alerted)
+        arrivals = self._passes.alert(self._passes.take_window(window), alerted)
         self._close_pushed(window, arrivals)
         return self.decide(alerted)
 
@@ -413,84 +397,11 @@ class Engine:
         self._pushed = arrivals
         self.close(window.index, window.last_swept)
 
-    def _pieces(self, window: Window) -> Iterator[Piece]:
-        return self._store.split(in_arrival_order(window.transactions), window.index)
-
-    def _take(self, pieces: Iterable[Piece]) -> Iterator[ScoredPiece]:
-        for piece in pieces:
-            if not self._store.windows.is_open(piece.index):
-                self._take_verdicts(piece.index)
-            yield self._arrivals.take(self._store, piece)
-
-    def _alert(self, scored: Iterable[ScoredPiece], alerted: Alerted | None) -> Arrivals:
-        """Puts arrivals to the policy, and leaves word of the outcome for the window pass."""
-        parts = []
-        for piece in scored:
-            self._dedicate_threshold(alerted)
-            alerts: list[dict[str, Any]] = []
-            if each := piece.candidates:
-                with self._timer("alerts"):
-                    alerts, outcomes = self._policy.decide_arrivals(each, alerted)
-                if outcomes is not None:
-                    self._store.windows.add_scores(each.index, each.batch, OUTCOME, outcomes)
-            parts.append(replace(piece.arrivals, alerts=alerts))
-        return Arrivals.join(parts)
-
-    def _begin_next(self) -> None:
-        pasts = {model_id: each.strengths for model_id, each in self.rollout.standbys.items()}
-        budget = self._policy.budget
-        self._windows.begin_next(
-            ShadowQuery(pasts, budget.strengths, budget.share) if pasts else None
-        )
-
-    def _next_scored(self) -> ScoredCut:
-        if not self.undecided:
-            raise EddywatchError("No window is undecided. Close one first.")
-        scored = self._windows.pop()
-        self.rollout.record(scored.shadows, is_new_window=scored.cut.moves_on)
-        return scored
-
-    def _take_verdicts(self, index: int) -> None:
-        labels, unmatched = self._policy.feedback.learn(self.labels.pop_verdicts(index))
-        self._unmatched += unmatched
-        if labels:
-            self.learn(labels)
-
     def _score_held(self, alerted: Alerted | None) -> list[Result]:
-        held, self.warm_up = self.warm_up, WarmUp()
+        held, self._cold_start = self.warm_up, ColdStart(self._passes)
         for window in held.primed:
             self.prime(window)
         return [self._step(each, alerted) for each in held.unscored]
-
-    def _dedicate_threshold(self, alerted: Alerted | None) -> None:
-        assert self.model
-        desired = self.rollout.desired.model or self.model
-        self._policy.threshold.dedicate(desired, replaying=alerted is not None)
-
-    def _promote_if_ready(self) -> bool:
-        if (successor := self.rollout.successor) and self.model:
-            is_alike = self.rollout.is_alike(successor.model)
-            past = self._policy.budget.strengths if is_alike else successor.strengths
-            outgoing = self._policy.change_model(self.model, successor.model, past)
-            self.rollout.promote(successor, outgoing)
-        return bool(successor)
-
-    def _new_store(self) -> GraphStore:
-        memory, recipe = memory_of(self._settings, self.model), self._recipe
-        return GraphStore(recipe.window_us, memory, recipe.capacity, self.labels)
-
-    def _update_models(self) -> None:
-        """Only a first model can bring another horizon, and the store is empty until then."""
-        running, window_us = self.rollout.running, self._recipe.window_us
-        self._store.memory = memory_of(self._settings, self.model)
-        if self._store.memory.spans(window_us).horizon_us != self._store.spans.horizon_us:
-            self._store = self._new_store()
-        delays_us = (label_delay_of(self._settings, each) for each in running if each.supervised)
-        self._store.wait_for_labels(max(delays_us, default=None))
-        self._policy.cases.period = max(self._store.spans.horizon_us // (10 * window_us), 1)
-        self._arrivals.set_models(running)
-        if [each.id for each in running] != self._windows.runner.model_ids:
-            self._windows.call(partial(self._windows.runner.set_models, running))
 
     def _check_has_model(self) -> None:
         if not self.model:

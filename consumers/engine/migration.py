@@ -37,7 +37,9 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
         "labels": {"": waiting.to_bytes()} if waiting else {},
         "unmatched": [],
         "policy": upgrade_policy(policy, graphs[0]["replicated"]["counts"][0]),
+        "rates": "",
         "warm_up": state["warm_up"],
+        "screening": [None, 0],
         "refitter": {"schedule": [], "recent": None},
         "rollout": rollout | {"desired": rollout["wanted"]},
     }

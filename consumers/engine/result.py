@@ -8,6 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.consumers.alerts.explaining import alert_id_of
+from eddywatch.consumers.alerts.policy import ArrivalDecision
+from eddywatch.consumers.alerts.screening import RuleCount, total_of
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.transactions import Transactions
 
@@ -26,6 +29,12 @@ class Arrivals:
     alerts: list[dict[str, Any]] = field(default_factory=list)
     """In the format of the alerts topic."""
 
+    rules: dict[str, RuleCount] = field(default_factory=dict)
+    """The counts of each rule that had a hit, by its name, and those of the `watch_list`."""
+
+    alerted_early: list[dict[str, Any]] = field(default_factory=list)
+    """The records of those whose alerts `Engine.screen` has raised already."""
+
     @classmethod
     def join(cls, parts: Sequence["Arrivals"]) -> Self:
         return cls(
@@ -33,11 +42,19 @@ class Arrivals:
             np.concatenate([np.zeros(0), *(part.score for part in parts)]),
             sum(part.duplicates for part in parts),
             [alert for part in parts for alert in part.alerts],
+            total_of(part.rules for part in parts),
+            [record for part in parts for record in part.alerted_early],
         )
+
+    def decided(self, decision: ArrivalDecision) -> Self:
+        """The same with what the policy made of them."""
+        alerts, rules, early = decision.alerts, decision.rules, decision.alerted_early
+        return replace(self, alerts=alerts, rules=rules, alerted_early=early)
 
     def records(self) -> list[dict[str, Any]]:
         """A dictionary for each transaction, in the format of the scores topic."""
         alert_ids = {_payment(each["transaction"]): each["alert_id"] for each in self.alerts}
+        alert_ids |= {_payment(each): alert_id_of(each) for each in self.alerted_early}
         return [
             {name: record[name] for name in ("id", "src", "dst", "ts")}
             | {"arrival_score": None if math.isnan(score) else score}
@@ -46,8 +63,8 @@ class Arrivals:
         ]
 
 
-def _payment(record: dict[str, Any]) -> tuple[str, ...]:
-    return record["id"], record["src"], record["dst"]
+def _payment(record: dict[str, Any]) -> tuple[object, ...]:
+    return record["id"], record["src"], record["dst"], record.get("failed")
 
 
 @dataclass(frozen=True)
@@ -97,7 +114,7 @@ class Result:
     """Had the evidence, but not the budget, or their case had alerts enough."""
 
     suppressed: int = 0
-    """Had the evidence, but an account on the allow-list."""
+    """Had the evidence, but an account on the allow-list, or a rule that suppresses."""
 
     unmatched: Sequence[Verdict] = ()
     """Verdicts that fell due, on alerts that were never raised or are long forgotten."""

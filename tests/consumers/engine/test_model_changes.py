@@ -209,7 +209,7 @@ def test_accounts_outlast_the_label_delay_while_a_labelled_model_runs(days, plai
     engine = engine_for(plain, label_delay="50d", **EVERYTHING)
 
     def memory():
-        return engine._store.push(next(days)).account_windows
+        return engine._passes.store.push(next(days)).account_windows
 
     assert memory() == 20
     engine.set_models(DesiredModels(labelled))

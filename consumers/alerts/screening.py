@@ -1,0 +1,186 @@
+"""The rules' and the watch-list's part in the policy: which arrivals they alert on, or suppress."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.consumers.alerts.flood import times_seen_before
+from eddywatch.models.rules import WATCH_LIST, RuleSet
+from eddywatch.models.rules.rule_set import DEFAULT_LIMIT, Matches
+from eddywatch.models.rules.watch_list import Sighting
+from eddywatch.stream.state import State
+from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.times import HOUR_US
+
+_UNSEEN, _SEEN, _SUPPRESSED, _ALERTED = range(4)  # what a cold start's screening made of one
+
+
+@dataclass(frozen=True)
+class RuleCount:
+    """The transactions that one rule, or the watch-list, matched. Counts can be added."""
+
+    hits: int = 0
+    alerts: int = 0
+    """The hits that it alerted on, alone or with other rules."""
+
+    withheld: int = 0
+    """Those that came past its limit, and that no other rule alerted on."""
+
+    fraud: int = 0
+    clean: int = 0
+    """The hits with each label in their own row."""
+
+    @property
+    def precision(self) -> float | None:
+        """Among the labelled hits, if there are any."""
+        return self.fraud / labelled if (labelled := self.fraud + self.clean) else None
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+def total_of(counts: Iterable[Mapping[str, RuleCount]]) -> dict[str, RuleCount]:
+    """The sum for each name."""
+    total: dict[str, RuleCount] = {}
+    for each in counts:
+        total |= {name: total[name] + own if name in total else own for name, own in each.items()}
+    return total
+
+
+def is_by_rule(alert: Mapping[str, Any]) -> bool:
+    """Whether a rule or the watch-list raised it, outside the budget."""
+    return alert["reasons"][0]["code"] in ("rule", WATCH_LIST)
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What the rules make of one batch. Each mask has the shape [rows]."""
+
+    index: int
+    """That of the window which the batch is in."""
+
+    batch: Batch
+    rules: RuleSet
+    matches: Matches
+    chosen: NDArray[np.bool_]
+    """Those that are to alert."""
+
+    suppressed: NDArray[np.bool_]
+    """Those that no model may alert on."""
+
+    has_alerted: NDArray[np.bool_]
+    """Those that did so during the cold start."""
+
+    def sightings_of(self, row: int) -> list[tuple[Sighting, int]]:
+        """Each that has this row, with the row's place in it."""
+        places = ((each, int(each.rows.searchsorted(row))) for each in self.matches.sightings)
+        return [(each, at) for each, at in places if row in each.rows[at : at + 1]]
+
+    def counts(self, rows: list[int]) -> dict[str, RuleCount]:
+        """For those with a hit, given the chosen rows that did alert."""
+        raised = np.zeros(len(self.batch), bool)
+        raised[rows] = True
+        hits = zip(self.rules.rules, self.matches.hits, strict=True)
+        found = [(rule.name, rule.action == "alert", own) for rule, own in hits if own.any()]
+        if self.matches.sightings:
+            watched = np.zeros(len(self.batch), bool)
+            watched[np.concatenate([each.rows for each in self.matches.sightings])] = True
+            found.append((WATCH_LIST, True, watched))
+        return {name: self._count(own, alerts, raised) for name, alerts, own in found}
+
+    def _count(self, hits: NDArray[np.bool_], alerts: bool, raised: NDArray[np.bool_]) -> RuleCount:
+        masks = hits, raised & alerts, ~self.chosen & alerts, self._labels == 1, self._labels == 0
+        return RuleCount(*(int(np.count_nonzero(hits & each)) for each in masks))
+
+    @cached_property
+    def _labels(self) -> NDArray[np.int8]:
+        return self.batch.transactions["label"]
+
+
+class Screener:
+    """The rules in force, and their guard against floods.
+
+    Each rule, and each watched account or entity, has a limit of its own. It alerts on its first so
+    many hits in each hour of event time, or in each window if that is longer. The guard reads no
+    clock, and does not depend on how the stream is cut into batches.
+    """
+
+    def __init__(self, window_us: int) -> None:
+        self.rules, self._window_us = RuleSet(), window_us
+        self._hits = defaultdict[int, Counter[str | int]](Counter)  # by hour, and by name or key
+        self._early: dict[int, int] = {}  # by payment key, until the cold start's are scored
+
+    def screen(self, index: int, batch: Batch) -> Screening | None:
+        """Takes the next batch of arrivals. None if it has nothing to say of them."""
+        if not (len(batch) and (self.rules or self._early)):
+            return None
+        early = self._take_early(batch)
+        matches = self.rules.match(batch)
+        if early.any():
+            matches = matches.only(early == _UNSEEN)
+        if not (early.any() or matches.sightings or matches.hits.any()):
+            return None
+        chosen, suppressed = np.zeros(len(batch), bool), early == _SUPPRESSED
+        so_far = self._hits[self._hour_of(index)]
+        for number in np.flatnonzero(matches.hits.any(1)).tolist():
+            rule, hits = self.rules.rules[number], matches.hits[number]
+            if rule.action == "alert":
+                chosen |= hits & (so_far[rule.name] + hits.cumsum() <= rule.limit)
+                so_far[rule.name] += int(hits.sum())
+            elif rule.action == "suppress":
+                means_failed = {"failed", "status"} & {*self.rules.conditions[number].reads}
+                suppressed |= hits if means_failed else hits & ~batch.transactions.failed
+        if matches.sightings:
+            chosen[_within_limit(matches.sightings, so_far)] = True
+        return Screening(index, batch, self.rules, matches, chosen, suppressed, early == _ALERTED)
+
+    def note_early(self, batch: Batch, screening: Screening | None) -> None:
+        """This batch was screened in a cold start, and will come again to be scored."""
+        outcomes = np.full(len(batch), _SEEN)
+        if screening:
+            outcomes[screening.suppressed], outcomes[screening.chosen] = _SUPPRESSED, _ALERTED
+        keys = batch.transactions.payment_keys
+        self._early.update(zip(keys.tolist(), outcomes.tolist(), strict=True))
+
+    def expire(self, index: int) -> None:
+        """When this window has been decided."""
+        for hour in [each for each in self._hits if each < self._hour_of(index)]:
+            del self._hits[hour]
+
+    def state(self) -> State:
+        return {
+            "rules": self.rules.state(),
+            "hits": [[hour, [*each.items()]] for hour, each in self._hits.items()],
+            "early": np.array([*self._early.items()], np.int64),
+        }
+
+    def restore(self, state: State) -> None:
+        if state["rules"] != self.rules.state():
+            self.rules = RuleSet.restored(state["rules"])
+        self._hits = defaultdict(Counter, {at: Counter(dict(each)) for at, each in state["hits"]})
+        self._early = dict(state["early"].tolist())
+
+    def _hour_of(self, index: int) -> int:
+        return index * self._window_us // HOUR_US
+
+    def _take_early(self, batch: Batch) -> NDArray[np.int64]:
+        if not self._early:
+            return np.full(len(batch), _UNSEEN)
+        keys = batch.transactions.payment_keys.tolist()
+        return np.fromiter(map(self._early.pop, keys, repeat(_UNSEEN)), np.int64, len(keys))
+
+
+def _within_limit(sightings: list[Sighting], so_far: Counter[str | int]) -> NDArray[np.int64]:
+    """The rows that have a watched value which is still within its limit. It counts them all."""
+    rows = np.concatenate([each.rows for each in sightings])
+    order = rows.argsort(kind="stable")
+    keys = np.concatenate([each.keys for each in sightings])[order]
+    before = np.fromiter(map(so_far.get, keys.tolist(), repeat(0)), np.int64, len(keys))
+    so_far.update(keys.tolist())
+    return rows[order][before + times_seen_before(keys) < DEFAULT_LIMIT]

@@ -1,0 +1,130 @@
+"""What a condition can read: a transaction's fields, and features in natural units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.features import SCALES, as_rows
+from eddywatch.stream.times import DAY_US, SECOND_US
+
+Kind: TypeAlias = Literal["number", "text", "boolean", "time"]
+
+TYPES: dict[Kind, pa.DataType] = {
+    "number": pa.float64(),
+    "text": pa.large_string(),
+    "boolean": pa.bool_(),
+    "time": pa.timestamp("us"),
+}
+
+_SUMS = {
+    "payments_sent": "sent",
+    "payments_received": "received",
+    "amount_sent": "paid",
+    "amount_received": "earned",
+    "new_receivers": "new_receivers",
+    "new_senders": "new_senders",
+}
+"""An account's fading sums: the name in a condition, and among the arrival features."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """A value that a condition can read of each transaction."""
+
+    kind: Kind
+    read: Callable[[Batch], pa.ChunkedArray | NDArray[Any]]
+
+    def column(self, batch: Batch) -> pa.Array | pa.ChunkedArray:
+        """NaN becomes null, since SQL takes NaN to be larger than any number."""
+        values = self.read(batch)
+        array = pa.array(values, from_pandas=True) if isinstance(values, np.ndarray) else values
+        return array if array.type == TYPES[self.kind] else array.cast(TYPES[self.kind])
+
+
+def inputs_of(fields: Fields) -> dict[str, Input]:
+    """By name, in lower case. An attribute or an entity hides a feature of the same name."""
+    own = {column.lower(): Input("text", partial(_text, column)) for column in fields.columns}
+    short = {column.partition(".")[2]: each for column, each in own.items()}
+    of_status = {}
+    if fields.sources("status"):
+        of_status["status"] = Input("text", partial(_text, "status"))
+    if fields.failed:
+        of_status["failed"] = Input("boolean", lambda batch: batch.transactions.failed)
+    return FEATURES | _OPTIONAL | short | own | of_status | _ALWAYS
+
+
+def _text(column: str, batch: Batch) -> pa.ChunkedArray:
+    table = batch.transactions.table
+    if column in table.schema.names:
+        return table[column]
+    return pa.chunked_array([pa.nulls(len(table), TYPES["text"])])
+
+
+def _original_amount(batch: Batch) -> NDArray[np.float64]:
+    paid = batch.transactions
+    if "original_amount" not in paid.table.schema.names:
+        return paid["amount"]
+    return np.where(np.isnan(original := paid["original_amount"]), paid["amount"], original)
+
+
+def _feature(name: str, convert: Callable[[NDArray[np.float32]], NDArray[Any]] = np.copy) -> Input:
+    return Input("number", lambda batch: convert(as_rows(batch.features, (name,))[:, 0]))
+
+
+def _edges(field: str, batch: Batch) -> NDArray[Any]:
+    return batch.log.edges[field][batch.positions]
+
+
+def _age_days(role: int, batch: Batch) -> NDArray[np.float32]:
+    return _edges("age_s", batch)[:, role] / (DAY_US // SECOND_US)
+
+
+def _idle_seconds(party: str, role: int, batch: Batch) -> NDArray[np.float32]:
+    pause_s = batch.features[party]["pause_s"]
+    is_first = ~(_edges("previous", batch) | _edges("opposite", batch))[:, role].astype(bool)
+    return np.where(is_first, np.nan, pause_s)
+
+
+def _of_party(role: int, party: str) -> dict[str, Input]:
+    sums = {
+        f"{name}_{scale}": _feature(f"{party}.{stored}_{scale}")
+        for name, stored in _SUMS.items()
+        for scale in SCALES
+    }
+    others = {
+        "usual_amount": _feature(f"{party}.usual_{('paid', 'earned')[role]}", np.expm1),
+        "age_days": Input("number", partial(_age_days, role)),
+        "idle_seconds": Input("number", partial(_idle_seconds, party, role)),
+        "known_fraud": Input("boolean", lambda batch: batch.features[party]["fraud"].any((1, 2))),
+    }
+    return {f"{party}_{name}": each for name, each in (sums | others).items()}
+
+
+_ALWAYS = {name: Input("text", partial(_text, name)) for name in ("id", "src", "dst")} | {
+    "amount": Input("number", lambda batch: batch.transactions["amount"]),
+    "ts": Input("time", lambda batch: batch.transactions.table["ts_us"]),
+}
+_OPTIONAL = {
+    "currency": Input("text", partial(_text, "currency")),
+    "original_amount": Input("number", _original_amount),
+}
+
+FEATURES = {
+    "hour": _feature("transaction.hour", np.floor),
+    "weekday": _feature("transaction.weekday", lambda day: day + 1),
+    "first_contact": Input("boolean", partial(_edges, "stranger")),
+    "first_real_contact": Input("boolean", partial(_edges, "novel")),
+    "pair_payments": _feature("transaction.pair_count"),
+    "reverse_payments": _feature("transaction.reverse_count"),
+    "pair_usual_amount": _feature("transaction.pair_usual", np.expm1),
+    **_of_party(0, "sender"),
+    **_of_party(1, "receiver"),
+}
+"""Those that every stream has. docs/rules.md describes each."""
