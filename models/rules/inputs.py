@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import SCALES, as_rows
+from eddywatch.stream.store.profiles.features import FAILED, as_records, field_of, kind_of, unknown
 from eddywatch.stream.times import DAY_US, SECOND_US
 
 Kind: TypeAlias = Literal["number", "text", "boolean", "time"]
@@ -33,6 +35,25 @@ _SUMS = {
 }
 """An account's fading sums: the name in a condition, and among the arrival features."""
 
+_OF_VALUE: dict[str, Kind] = {
+    "is_new": "boolean",
+    "is_change": "boolean",
+    "uses": "number",
+    "share": "number",
+    "stream_share": "number",
+    "known_fraud": "boolean",
+}
+_ACCOUNTS = ("accounts", "new_accounts_1h", "new_accounts_1d")
+_FAILURES = ("failures_1h", "failures_1d", "failure_share_1h", "failure_share_30d")
+
+PROFILES: dict[str, dict[str, Kind]] = {
+    ATTRIBUTE: _OF_VALUE,
+    ENTITY: _OF_VALUE | dict.fromkeys((*_ACCOUNTS, "failures_1h"), "number"),
+    FAILED: {"is_retry": "boolean"}
+    | {f"{party}_{name}": "number" for party in ("sender", "receiver") for name in _FAILURES},
+}
+"""The features of each kind of column. An attribute's or an entity's follow its own name."""
+
 
 @dataclass(frozen=True)
 class Input:
@@ -52,12 +73,14 @@ def inputs_of(fields: Fields) -> dict[str, Input]:
     """By name, in lower case. An attribute or an entity hides a feature of the same name."""
     own = {column.lower(): Input("text", partial(_text, column)) for column in fields.columns}
     short = {column.partition(".")[2]: each for column, each in own.items()}
+    profiled = [*fields.columns, *([FAILED] if fields.failed else [])]
+    features = {name: each for column in profiled for name, each in _profile_of(column).items()}
     of_status = {}
     if fields.sources("status"):
         of_status["status"] = Input("text", partial(_text, "status"))
     if fields.failed:
         of_status["failed"] = Input("boolean", lambda batch: batch.transactions.failed)
-    return FEATURES | _OPTIONAL | short | own | of_status | _ALWAYS
+    return FEATURES | features | _OPTIONAL | short | own | of_status | _ALWAYS
 
 
 def _text(column: str, batch: Batch) -> pa.ChunkedArray:
@@ -76,6 +99,19 @@ def _original_amount(batch: Batch) -> NDArray[np.float64]:
 
 def _feature(name: str, convert: Callable[[NDArray[np.float32]], NDArray[Any]] = np.copy) -> Input:
     return Input("number", lambda batch: convert(as_rows(batch.features, (name,))[:, 0]))
+
+
+def _profile_of(column: str) -> dict[str, Input]:
+    prefix = "" if column == FAILED else f"{field_of(column).lower()}_"
+    return {
+        prefix + name: Input(kind, partial(_profile, column, name))
+        for name, kind in PROFILES[kind_of(column)].items()
+    }
+
+
+def _profile(column: str, name: str, batch: Batch) -> NDArray[np.float32]:
+    values = batch.profiles.get(column)
+    return as_records(column, unknown(column, len(batch)) if values is None else values)[name]
 
 
 def _edges(field: str, batch: Batch) -> NDArray[Any]:

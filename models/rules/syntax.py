@@ -66,6 +66,8 @@ _WORD = re.compile(r"\w+|.", re.DOTALL)
 
 def check_text(condition: str) -> None:
     """Refuses, with a ValueError, what would be too costly even to parse."""
+    if not condition.strip():
+        raise ValueError("its condition is empty")
     if len(condition) > MOST_CHARS:
         raise ValueError(
             f"it has over {MOST_CHARS:,} characters. Put a long list of accounts in [[watch]]"

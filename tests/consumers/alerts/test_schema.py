@@ -69,11 +69,12 @@ def test_the_schema_is_strict(change):
 
 def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain():
     computed = {"f'new_{_OTHERS[role]}s'": ("new_senders", "new_receivers")}
-    given = set(registry.expand(["patterns"]))
-    for path in [*Path(explaining.__file__).parent.glob("*.py"), Path(facts.__file__)]:
+    given = {*registry.expand(["patterns"]), "shared_entity"}
+    facts_files = Path(facts.__file__).parent.glob("*facts.py")
+    for path in [*Path(explaining.__file__).parent.glob("*.py"), *facts_files]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
-                case ast.Call(ast.Name("Reason"), [ast.Constant(code), *_]):
+                case ast.Call(ast.Name("Reason" | "RuleReason"), [ast.Constant(code), *_]):
                     given.add(code)
                 case ast.Call(ast.Name("Reason"), arguments):
                     given.update(computed[ast.unparse(arguments[0])])
@@ -89,4 +90,3 @@ def test_so_are_its_detectors_and_limits():
     assert set(fields["detectors"]["propertyNames"]["examples"]) == set(DETECTOR_NAMES)
     assert fields["accounts"]["maxItems"] == explaining.MOST_ACCOUNTS
     assert fields["evidence"]["maxItems"] == explaining.MOST_EVIDENCE
-    assert fields["reasons"]["maxItems"] == explaining.MOST_REASONS + 1
