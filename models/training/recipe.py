@@ -20,7 +20,7 @@ from eddywatch.stream.store.memory import DEFAULT_CAPACITY, GraphMemory
 from eddywatch.stream.store.open_windows import Cut
 from eddywatch.stream.store.store import BLOCK, GraphStore
 from eddywatch.stream.store.traffic import UNITS
-from eddywatch.stream.thresholds import DEFAULT_THRESHOLD, Thresholds
+from eddywatch.stream.thresholds import DEFAULT_THRESHOLD
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions, Window
 from eddywatch.stream.typologies.planting import Planter
@@ -104,7 +104,7 @@ class Recipe:
     def planter(self, history: Transactions, kinds: Mapping[str, Typology]) -> Planter:
         """A source of schemes that keep pace with its horizon."""
         unit_us = self.memory.spans(self.window_us).horizon_us // UNITS
-        return Planter(history, kinds, unit_us, Thresholds.parse(self.reporting_threshold).plain)
+        return Planter(history, kinds, unit_us, self.reporting_threshold)
 
     def cuts(
         self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER

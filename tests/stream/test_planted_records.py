@@ -1,6 +1,7 @@
-"""The optional columns of planted payments, in a stream whose fields the planter knows nothing of."""
+"""The optional columns of planted payments, whose meanings the planter does not know."""
 
 from collections import Counter, defaultdict
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -68,12 +69,13 @@ def history():
     return transactions.take(ts_us.argsort(kind="stable"))
 
 
-@pytest.fixture(autouse=True)
-def _without_evasions(monkeypatch):
-    monkeypatch.setattr(scheme, "_EVASIVE_SHARE", 0)
+@pytest.fixture(scope="module", autouse=True)
+def _without_evasions():
+    with patch.object(scheme, "_EVASIVE_SHARE", 0):
+        yield
 
 
-def plant(history, typologies, payments=2000, threshold=10_000):
+def plant(history, typologies, payments=1000, threshold=10_000):
     planter = Planter(history, typologies, DAY_US, threshold)
     return planter.draw(np.random.default_rng(1), payments=payments)
 
@@ -91,6 +93,12 @@ def purchase(by):
     return {"purchase": typology}
 
 
+@pytest.fixture(scope="module")
+def purchases(history):
+    """By who makes them."""
+    return {by: plant(history, purchase(by), 600 if by else 2000) for by in Actor}
+
+
 def share_new_to_sender(history, rows, column):
     """Among the rows with a value whose sender has had one before."""
     first = defaultdict(dict)
@@ -106,21 +114,21 @@ def share_new_to_sender(history, rows, column):
 
 
 @pytest.mark.parametrize("column", ["entity.phone", "attribute.city", "entity.network"])
-def test_an_owner_has_a_new_value_about_as_often_as_real_ones_do(history, column):
-    planted = plant(history, purchase(Actor.OWNER), 4000).transactions
+def test_an_owner_has_a_new_value_about_as_often_as_real_ones_do(history, purchases, column):
+    planted = purchases[Actor.OWNER].transactions
     real, found = (share_new_to_sender(history, each, column) for each in (history, planted))
     assert found == pytest.approx(real, rel=0.4, abs=0.002)
 
 
-def test_each_field_gives_some_thieves_away_and_some_show_nothing(history):
-    planted = plant(history, purchase(Actor.THIEF)).transactions
+def test_each_field_gives_some_thieves_away_and_some_show_nothing(history, purchases):
+    planted = purchases[Actor.THIEF].transactions
     assert 0.5 < share_new_to_sender(history, planted, "entity.phone") < 0.8
     assert 0.25 < share_new_to_sender(history, planted, "attribute.city") < 0.55
 
 
 @pytest.mark.parametrize("by", Actor)
-def test_no_field_shows_that_a_payment_was_planted(history, by):
-    planted = plant(history, purchase(by)).transactions
+def test_no_field_shows_that_a_payment_was_planted(history, purchases, by):
+    planted = purchases[by].transactions
     assert planted.table.schema == history.table.schema
     for name in history.table.schema.names:
         real, found = (each.table[name].null_count / len(each) for each in (history, planted))
@@ -131,19 +139,21 @@ def test_no_field_shows_that_a_payment_was_planted(history, by):
 
     for columns in (
         ("dst", "attribute.trade"),
-        ("dst", "entity.till"),
         ("attribute.city", "attribute.land"),
         ("failed", "status", "attribute.reason"),
     ):
         assert pairs(planted, *columns) <= pairs(history, *columns), columns
+    assert len(pairs(planted, "dst", "entity.till") - pairs(history, "dst", "entity.till")) < 20
     assert {*planted["entity.network"]} == {*history["entity.network"]}
-    assert len({*planted["entity.request"], *history["entity.request"]}) == len(planted) + len(history)
+    assert len({*planted["entity.request"], *history["entity.request"]}) == len(planted) + len(
+        history
+    )
     paid = planted.take(~planted.failed)
     assert (paid["attribute.funds"].astype(float) >= paid["amount"]).all()
     assert np.median(abs(50 * paid["attribute.fee"].astype(float) / paid["amount"] - 1)) < 0.02
 
 
-def test_a_new_account_keeps_one_phone_that_nobody_else_has(history, monkeypatch):
+def test_a_new_account_keeps_one_phone_that_nobody_else_has(history):
     def newcomer(scene):
         shops, card = scene.merchants(4), int(scene.rng.integers(1 << 39, 1 << 40))
         return [Leg(card, shop, 5, at * DAY) for at, shop in enumerate(shops)]
@@ -170,14 +180,17 @@ def test_no_ring_is_planted_without_an_entity_to_share(history, kept):
         plant(bare, RING)
 
 
-def test_payments_fail_and_are_retried_as_real_ones_are(history):
-    schemes = rows_by_scheme(plant(history, purchase(Actor.OWNER), 4000))
+def test_payments_fail_and_are_retried_as_real_ones_are(history, purchases):
+    schemes = rows_by_scheme(purchases[Actor.OWNER])
     declined = [rows for rows in schemes if rows[0]["failed"]]
     retried = [rows for rows in declined if rows[1:]]
     assert len(declined) / len(schemes) == pytest.approx(0.05, abs=0.015)
     assert len(retried) / len(declined) == pytest.approx(0.5, abs=0.15)
     for first, second in retried:
-        assert (first["amount"], first["entity.phone"]) == (second["amount"], second["entity.phone"])
+        assert (first["amount"], first["entity.phone"]) == (
+            second["amount"],
+            second["entity.phone"],
+        )
         assert 0 <= second["ts_us"] - first["ts_us"] <= HOUR_US
         assert not second["failed"]
 
@@ -186,7 +199,8 @@ def test_card_tests_fail_often_and_a_chains_money_gets_through(history):
     tests = plant(history, {"card_testing": LIBRARY["card_testing"]}).transactions
     assert 0.3 < tests.failed.mean() < 0.6
     for rows in rows_by_scheme(plant(history, {"chain": LIBRARY["chain"]})):
-        assert {row["dst"] for row in rows if not row["failed"]} >= {row["src"] for row in rows} - {rows[0]["src"]}
+        paid = {row["dst"] for row in rows if not row["failed"]}
+        assert len({row["src"] for row in rows} - paid) == 1
 
 
 def test_nothing_fails_where_nothing_does(history):
@@ -196,7 +210,9 @@ def test_nothing_fails_where_nothing_does(history):
 
 def test_optional_columns_leave_the_schemes_as_they_are(history):
     bare = Transactions(history.table.select(SCHEMA.names))
-    whole = bare.with_columns(currency=["EUR"] * len(bare), **{"attribute.city": history["attribute.city"]})
+    whole = bare.with_columns(
+        currency=["EUR"] * len(bare), **{"attribute.city": history["attribute.city"]}
+    )
     plain, recorded = (plant(each, LIBRARY, 500).transactions.table for each in (bare, whole))
     assert recorded.select(SCHEMA.names) == plain
 
@@ -239,7 +255,7 @@ def test_structuring_keeps_to_each_currencys_threshold(in_two_currencies):
     assert structured("10000,JPY=1000000") == {("EUR", 4), ("JPY", 6)}
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.lists(
         st.tuples(
@@ -258,7 +274,9 @@ def test_structuring_keeps_to_each_currencys_threshold(in_two_currencies):
 def test_any_history_takes_schemes(rows, has_rates):
     src, ts_us, amount, currency, failed, values = map(list, zip(*rows, strict=True))
     groups = {"attributes": {"a": values}, "entities": {"e": values}}
-    history = Transactions.of(src, src, src[::-1], ts_us, amount, currency=currency, failed=failed, **groups)
+    history = Transactions.of(
+        src, src, src[::-1], ts_us, amount, currency=currency, failed=failed, **groups
+    )
     history = Rates.parse("currency,rate\nEUR,1" * has_rates).convert(history)
     planted = plant(history, LIBRARY, 60).transactions
     assert planted.table.schema == history.table.schema

@@ -73,7 +73,9 @@ def test_the_payments_that_go_through_are_those_of_a_plain_town(honest):
 
 def test_honest_records_do_not_depend_on_the_scheme_rate(town, honest):
     columns = "src", "dst", "ts_us", "amount", "status", "entity.device", "attribute.country"
-    clean, mixed = ({*zip(*(each[c] for c in columns), strict=True)} for each in (honest, joined(town)))
+    clean, mixed = (
+        {*zip(*(each[c] for c in columns), strict=True)} for each in (honest, joined(town))
+    )
     assert clean < mixed
 
 
@@ -98,7 +100,10 @@ def test_most_honest_declines_are_retried(honest):
     for row in honest.take(~honest.failed).table.to_pylist():
         paid[row["src"], row["dst"], row["amount"]].append(row["ts_us"])
     is_retried = [
-        any(0 < each - row["ts_us"] < HOUR_US for each in paid[row["src"], row["dst"], row["amount"]])
+        any(
+            0 < each - row["ts_us"] < HOUR_US
+            for each in paid[row["src"], row["dst"], row["amount"]]
+        )
         for row in honest.take(honest.failed).table.to_pylist()
     ]
     assert 0.02 < honest.failed.mean() < 0.06
@@ -117,7 +122,9 @@ def test_a_thief_mostly_has_another_device_and_a_scams_victim_has_not(schemes, h
 
 def test_a_ring_shares_a_device_and_card_tests_fail(schemes):
     def accounts_for_each_device(rows):
-        return len({row["src"] for row in rows}) / max(len({row["entity.device"] for row in rows}), 1)
+        return len({row["src"] for row in rows}) / max(
+            len({row["entity.device"] for row in rows}), 1
+        )
 
     assert np.mean([*map(accounts_for_each_device, schemes["device-ring"])]) > 1.3
     assert 0.25 < np.mean([row["failed"] for rows in schemes["card-testing"] for row in rows]) < 0.7
@@ -130,7 +137,12 @@ def test_a_file_is_recognised_and_reads_back(town, tmp_path, suffix):
         WRITERS[suffix](town[:2], file)
     with path.open("rb") as file:
         assert is_simulated(file)
-    fields = Fields(status="status", failed=DECLINED, attributes=",".join(ATTRIBUTES), entities=",".join(ENTITIES))
+    fields = Fields(
+        status="status",
+        failed=DECLINED,
+        attributes=",".join(ATTRIBUTES),
+        entities=",".join(ENTITIES),
+    )
     with History(path, fields) as history:
         read = joined(history.windows(DAY_US)).table.sort_by("id")
     written = joined(town[:2]).table.sort_by("id")
@@ -141,5 +153,10 @@ def test_a_file_is_recognised_and_reads_back(town, tmp_path, suffix):
 def test_only_its_own_rates_are_recognised():
     text = RATES.text.encode()
     assert places.is_rates_file(BytesIO(text), FIRST_DAY)
-    for other in b"", b"currency,rate,date\n", text + b"SEK,0.09,2025-03-01\n", text.replace(b"EUR", b"ECU"):
+    for other in (
+        b"",
+        b"currency,rate,date\n",
+        text + b"SEK,0.09,2025-03-01\n",
+        text.replace(b"EUR", b"ECU"),
+    ):
         assert not places.is_rates_file(BytesIO(other), FIRST_DAY)
