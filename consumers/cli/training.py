@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.formats import MODEL
@@ -18,6 +20,9 @@ from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.io.scratch import ScratchFolder
 from eddywatch.stream.reading.spooled import SpooledHistory
 from eddywatch.stream.times import format_duration
+
+if TYPE_CHECKING:
+    from eddywatch.consumers.kafka.topic_history import TopicHistory
 
 
 def train_on_file(settings: Settings, paths: Sequence[Path], out: Path, inputs: list[Path]) -> None:
@@ -37,6 +42,7 @@ def train_on_topics(settings: Settings, out: Path, inputs: list[Path]) -> None:
     show_logs()
     with _model_file(out, inputs) as output, _read_topics(settings) as history:
         recipe = recipe_of(settings, files.window_for(history, settings.window))
+        recipe = replace(recipe, account_labels=history.account_labels)
         model = _train(history, recipe, settings, output)
     _tell_saved(model, history, out)
 
@@ -48,7 +54,7 @@ def _model_file(out: Path, inputs: list[Path], histories: Sequence[Path] = ()) -
 
 
 @contextmanager
-def _read_topics(settings: Settings) -> Iterator[SpooledHistory]:
+def _read_topics(settings: Settings) -> Iterator["TopicHistory"]:
     from eddywatch.consumers.kafka.topic_history import TopicHistory
 
     say(f"No FILE, so reading {settings.transactions_topic} at {settings.bootstrap_servers}.")

@@ -17,6 +17,7 @@ from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.labels import LabelBatch
 from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import InputProfile, TransactionDecoder
 from eddywatch.stream.reading.spooled import SpooledHistory
@@ -63,7 +64,8 @@ class TopicHistory(SpooledHistory):
         starts, ends = self._extent(topic, settings.start_from)
         if not ends:
             raise EddywatchError(f"There is no topic {topic}. Check --transactions-topic.")
-        labels = None if settings.ignore_labels else self._labels()
+        labels = None if settings.ignore_labels else self._labels(starts, ends)
+        self.account_labels = labels.on_accounts if labels is not None else LabelBatch()
         parts = self._transactions(starts, ends)
         self._fill(map(labels.attach, parts) if labels else parts)
         try:
@@ -77,11 +79,12 @@ class TopicHistory(SpooledHistory):
                 + (why if self.rejects else "Check --start-from.")
             )
 
-    def _labels(self) -> TopicLabels:
+    def _labels(self, starts: Offsets, ends: Offsets) -> TopicLabels:
         settings = self._settings
         return TopicLabels(
             self._batches(*self._extent(settings.labels_topic, settings.start_from)),
             lambda: self._batches(*self._extent(settings.alerts_topic, "earliest")),
+            lambda: self._batches(starts, ends),
             settings,
             latest_us=self._now_us + settings.max_clock_skew,
             settled_us=self._now_us - label_delay_of(settings, None),

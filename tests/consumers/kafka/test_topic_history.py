@@ -9,7 +9,7 @@ from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US, now_us
 from eddywatch.stream.transactions import Transactions
-from tests.consumers.rig import START_S
+from tests.consumers.rig import START_S, payment
 
 
 def read(rig, **changes):
@@ -60,6 +60,21 @@ def test_among_chargebacks_the_rest_is_clean_once_they_have_had_time_to_come(rig
     assert read(rig)[1]["label"].tolist() == [0, 1, 1, -1, -1]
 
 
+def test_a_label_may_name_only_an_id_or_only_an_account(rig, caplog):
+    rig.create()
+    rig.create(suffix="labels")
+    rig.send([0, 1, 2, payment(2, src="C"), payment(3, src="M"), payment(4, src="W")])
+    words = [{"id": id, "label": 1} for id in ("t0", "t1", "t2", "t9")]
+    words += [{"account": name, "label": int(word)} for name, word in ("M1", "W1", "W0")]
+    rig.send([*map(orjson.dumps, words), label(1, 0)], suffix="labels")
+    rig.send([orjson.dumps({"id": "t2", "src": "C", "label": 1})], suffix="labels")
+    history, paid = read(rig)
+    assert paid["label"].tolist() == [1, 0, 0, 1, -1, 0]
+    assert len(history.account_labels) == 3
+    assert f"1 labels whose id no transaction has; first {rig.name}.labels:0:3" in caplog.text
+    assert "1 labels whose id several transactions have" in caplog.text
+
+
 def test_nothing_to_train_on_is_explained(rig):
     with pytest.raises(EddywatchError, match="no topic"):
         read(rig)
@@ -77,7 +92,7 @@ def test_train_learns_from_the_topics_and_their_labels(rig, village, tmp_path):
         publisher.send(paid)
     rig.create(suffix="labels")
     fraud = paid.take(paid["label"] == 1).records()
-    rig.send([orjson.dumps(each | {"label": 1}) for each in fraud], suffix="labels")
+    rig.send([orjson.dumps({"id": each["id"], "label": 1}) for each in fraud], suffix="labels")
     names = "bootstrap_servers", "transactions_topic", "labels_topic", "alerts_topic"
     flags = [f"--{name.replace('_', '-')}={rig.options[name]}" for name in names]
     flags += [f"--out={tmp_path}", "--window=1d", "--detectors=patterns,trees", "--device=cpu"]
