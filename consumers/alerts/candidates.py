@@ -147,7 +147,8 @@ class Candidates(ABC):
         causes, views = _causes(on_arrival, batch, details), self._views(rows)
         subjects = legs_at(batch.log, batch.positions.tolist()), batch.features, self._latest(rows)
         for at, (leg, features, latest) in enumerate(zip(*subjects, strict=True)):
-            subject = Subject(leg, features, batch.log, batch.horizon_us, latest)
+            profiles = {column: each[at] for column, each in batch.profiles.items()}
+            subject = Subject(leg, features, batch.log, batch.horizon_us, latest, profiles)
             own_legs = {name: each[at] for name, each in legs.items()}
             self._grounds[rows[at]] = Grounds(subject, details[at], causes[at], own_legs, views)
 

@@ -15,6 +15,7 @@ from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.explain.evidence import Account, Leg, Reason, in_time_order, legs_at
 from eddywatch.models.explain.facts import FACTS, overview
 from eddywatch.models.explain.history import Subject
+from eddywatch.models.explain.profile_facts import PROFILE_FACTS
 from eddywatch.models.registry import PATTERNS
 from eddywatch.stream.times import format_instant
 
@@ -27,7 +28,8 @@ HUB_COUNTERPARTIES = 30
 _NAMES = dict.fromkeys(("arrival", "schemes", "association"), "The arrival model")
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
 _PLAIN_EVIDENCE = 10  # a pattern with this much is taken for all that the trees went by
-_SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in FACTS] for cause in CAUSES])
+_FACTS = *FACTS, *PROFILE_FACTS
+_SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in _FACTS] for cause in CAUSES])
 
 OddestViews: TypeAlias = Callable[[], dict[int, str]]
 """Gives `ScoredWindow.oddest_views`, which are costly and seldom needed."""
@@ -131,7 +133,7 @@ def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanat
     least = _LEAST_PART * sum(max(details.drivers[name], 0) for name in own)
     parts = (grounds.causes @ _SPEAKS_FOR).tolist()
     reasons = [*_own_reasons(grounds, detectors, least)]
-    for part, fact in sorted(zip(parts, FACTS, strict=True), key=lambda pair: -pair[0]):
+    for part, fact in sorted(zip(parts, _FACTS, strict=True), key=lambda pair: -pair[0]):
         if part > least and (reason := fact.tell(subject)):
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])

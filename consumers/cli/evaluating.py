@@ -12,6 +12,7 @@ from rich.table import Table
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.formats import REPORT
 from eddywatch.consumers.cli.outputs import writing
+from eddywatch.consumers.cli.rule_hits import print_hits, rules_in
 from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
 from eddywatch.consumers.engine.setup import explaining_out_of_memory, recipe_of
 from eddywatch.consumers.evaluation import TEST_MARK, VALIDATION_MARK, Backtest, Evaluation
@@ -42,6 +43,7 @@ def evaluate_file(
     inputs: list[Path],
 ) -> None:
     show_logs()
+    rules = rules_in(settings)
     with (
         writing({REPORT: report_path}, inputs, paths) as outputs,
         files.open_history(paths, settings) as history,
@@ -60,7 +62,7 @@ def evaluate_file(
             partial(history.windows, window_us), settings, window_us, (validation, test), track
         )
         report = Report(f"{files.title(history)}: the test period", window_us)
-        evaluation = backtest.run(report.add)
+        evaluation = backtest.run(report.add, rules)
         if REPORT in outputs:
             outputs[REPORT].write(report.html(_rows(evaluation)).encode())
     if as_json:
@@ -103,3 +105,4 @@ def _print(evaluation: Evaluation) -> None:
         f"The service would have raised {evaluation.alerts:,} alerts,"
         f" {evaluation.alerts_on_fraud:,} of them on fraud."
     )
+    print_hits(evaluation.rules, stdout)

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.screening import is_by_rule
 from eddywatch.consumers.cli import files
 from eddywatch.consumers.cli.formats import REJECTS, REPORT, SCORES, write_rejects, write_scores
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
 from eddywatch.consumers.cli.outputs import Output, OutputKind, make_stdout_private, writing
-from eddywatch.consumers.cli.screen import print_json, say, show_logs, track
+from eddywatch.consumers.cli.rule_hits import RULE_HITS, as_json, print_hits, rules_in
+from eddywatch.consumers.cli.screen import print_json, say, show_logs, stderr, track
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.engine.result import Result
@@ -20,6 +22,7 @@ from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import model_and_window, recipe_of
 from eddywatch.consumers.engine.sharded import ShardedRunner
 from eddywatch.consumers.engine.window_pass import window_pass_thread
+from eddywatch.consumers.evaluation.rule_hits import RuleHits
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.workers import torchrun
@@ -28,6 +31,7 @@ from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.worker import WorkerJob
 from eddywatch.models.explain.wording import count, span
 from eddywatch.models.model import FILE_NAME
+from eddywatch.models.rules import RuleSet
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import History
@@ -43,11 +47,12 @@ def replay_file(
     rejects: Path | None,
     report: Path | None,
     inputs: list[Path],
+    rule_hits: Path | None = None,
 ) -> None:
     if settings.model:
         inputs = [*inputs, settings.model / FILE_NAME]
     histories = [*paths, settings.prime] if settings.prime else paths
-    wanted = {SCORES: scores, REJECTS: rejects, REPORT: report}
+    wanted = {SCORES: scores, REJECTS: rejects, REPORT: report, RULE_HITS: rule_hits}
     if torchrun.has_started_us(settings.workers):
         with (
             joined_under_torchrun(settings.device, _PATIENCE_US) as comm,
@@ -86,6 +91,7 @@ def _replay(
     runner: ModelRunner | None,
 ) -> None:
     make_stdout_private()
+    rules = rules_in(settings)
     model, window_us = model_and_window(settings)
     gc.freeze()  # or each batch of rows would set off a walk through all of torch's objects
     thread = window_pass_thread(is_sharded=runner is not None)
@@ -99,13 +105,23 @@ def _replay(
         if REJECTS in outputs:
             with outputs[REJECTS].open() as file:
                 write_rejects(history.rejects(), file)
-        engine = Engine(settings, window_us, model, track=track, runner=runner, background=thread)
+        engine = Engine(
+            settings,
+            window_us,
+            model,
+            track=track,
+            runner=runner,
+            background=thread,
+            labels_by_id=False,
+        )
         if settings.allow_list:
             engine.allow(AllowList.read(settings.allow_list))
+        engine.set_rules(rules)
         if settings.prime:
             _prime(engine, settings.prime, settings, window_us, history.first_us)
         totals, report = Counter[str](), Report(files.title(history), window_us)
         shortfall_us = Counter[str]()  # the most of each
+        hits = RuleHits(rules)
         for result in engine.push_each(files.tracked_windows(history, window_us, "Scoring")):
             for alert in result.alerts:
                 print_json(alert)
@@ -113,13 +129,20 @@ def _replay(
                 write_scores(result, score_file, header=not totals)
             if REPORT in outputs:
                 report.add(result)
+            hits.add(result)
             totals.update(_counts(result))
             shortfall_us |= Counter(result.shortfall_us)
         if REPORT in outputs:
             outputs[REPORT].write(report.html().encode())
         for memory, short_us in shortfall_us.items():
             say(f"Some {memory} were forgotten up to {span(short_us)} too soon. Raise --capacity.")
-        _summarise(history, totals)
+        figures = hits.figures(
+            only_fraud_is_labelled=bool(history.labelled and not totals["clean"])
+        )
+        if RULE_HITS in outputs:
+            outputs[RULE_HITS].write(as_json(figures))
+        _summarise(history, totals, rules)
+        print_hits(figures, stderr)
 
 
 def _prime(engine: Engine, path: Path, settings: Settings, window_us: int, until_us: int) -> None:
@@ -141,18 +164,22 @@ def _counts(result: Result) -> dict[str, int]:
         "scored": len(result.transactions),
         "duplicates": result.duplicates,
         "alerts": len(result.alerts),
+        "by_rule": sum(map(is_by_rule, result.alerts)),
+        "clean": int((result.transactions["label"] == 0).sum()),
         "withheld": result.withheld,
         "suppressed": result.suppressed,
     }
 
 
-def _summarise(history: History, totals: Counter[str]) -> None:
+def _summarise(history: History, totals: Counter[str], rules: RuleSet) -> None:
     files.tell_rejects(history)
+    by_rule = f" ({totals['by_rule']:,} by the rules)" if rules else ""
+    suppresses = any(rule.action == "suppress" for rule in rules.rules)
     say(
         f"Read {history.read:,}: {totals['scored']:,} scored in"
         f" {count(totals['windows'], 'window')},"
         f" {history.rejected:,} rejected, {totals['duplicates']:,} duplicate,"
-        f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,},"
+        f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,}{by_rule},"
         f" with {totals['withheld']:,} more held back by the budget or the limit on a case"
-        f" and {totals['suppressed']:,} by the allow-list."
+        f" and {totals['suppressed']:,} by the allow-list{' or a rule' * suppresses}."
     )

@@ -9,6 +9,7 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted
 from eddywatch.consumers.engine.cold_start import ColdStart
+from eddywatch.consumers.engine.fields import check_has_fields
 from eddywatch.consumers.engine.migration import FORMAT, upgrade_engine
 from eddywatch.consumers.engine.passes import Passes
 from eddywatch.consumers.engine.refitting import Refitter
@@ -29,7 +30,7 @@ from eddywatch.models.rules import RuleSet
 from eddywatch.models.timing import Timer, untimed
 from eddywatch.models.training.recipe import Track, untracked
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.labels import LabelBatch, Labels, Verdict
+from eddywatch.stream.labels import AccountLabel, IdLabel, LabelBatch, LabelQueue, Labels, Verdict
 from eddywatch.stream.rates import Rates
 from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
@@ -72,6 +73,7 @@ class Engine:
         background: An executor with one thread, on which the window pass runs while arrivals go
             on. Default: the caller's thread.
         refits: Whether `push` runs a refit when one is due. If not, the caller may: see `refitter`.
+        labels_by_id: Whether `learn` may get an `IdLabel`. That takes 24 bytes for each payment.
 
     Raises:
         EddywatchError: If the model's window, memory or options contradict those given here.
@@ -99,15 +101,19 @@ class Engine:
         runner: ModelRunner | None = None,
         background: Executor | None = None,
         refits: bool = True,
+        labels_by_id: bool = True,
     ) -> None:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
         self._timer, self._track, self.device = timer, track, self._recipe.device
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
         self.refitter, self._refits = Refitter(settings, window_us, self.rollout), refits
         runner = runner or ModelRunner(self.device, timer)
-        self._passes = passes = Passes(settings, window_us, self.rollout, runner, background, timer)
-        self.labels, self._policy, self._windows = passes.labels, passes.policy, passes.windows
-        self._cold_start = ColdStart(passes)
+        self.labels = LabelQueue(window_us, by_id=labels_by_id)
+        self._passes = Passes(
+            settings, window_us, self.rollout, self.labels, runner, background, timer
+        )
+        self._policy, self._windows = self._passes.policy, self._passes.windows
+        self._cold_start = ColdStart(self._passes)
         self._pushed: Arrivals | None = None  # for the next result
 
     @property
@@ -145,6 +151,11 @@ class Engine:
         return 1.0 if self.model else self.warm_up.progress
 
     @property
+    def waiting_labels(self) -> int:
+        """The labels and verdicts that have yet to mature, or whose payment has yet to come."""
+        return len(self.labels) + len(self._passes.store.matcher)
+
+    @property
     def undecided(self) -> int:
         """The number of windows that have closed, and have yet to be decided."""
         return len(self._windows.closed)
@@ -170,7 +181,8 @@ class Engine:
                 each in the stage named, and no others.
 
         Raises:
-            EddywatchError: During a cold start, which takes whole windows by `push`.
+            EddywatchError: During a cold start, which takes whole windows by `push`. Or if the
+                model reads a field that these lack.
 
         Example:
             >>> settings = EngineSettings(detectors="patterns", alert_threshold=0.999, device="cpu")
@@ -182,6 +194,7 @@ class Engine:
             ((1,), [])
         """
         self._check_has_model()
+        self._check_has_fields(transactions, alerted)
         return self._passes.alert(self._passes.take(transactions), alerted)
 
     def screen(self, transactions: Transactions, alerted: Alerted | None = None) -> Arrivals:
@@ -237,6 +250,7 @@ class Engine:
             first, then all that it held at once.
         """
         if self.model:
+            self._check_has_fields(window.transactions, alerted)
             earlier = [self.decide(alerted) for _ in range(self.undecided)]
             if self._must_refit:
                 self._refit()
@@ -255,6 +269,7 @@ class Engine:
             if not self._can_look_ahead or self.undecided != bool(self._pushed):
                 yield from self.push(window)
                 continue
+            self._check_has_fields(window.transactions)
             scored = [*self._passes.take_window(window)]
             if self._windows.takes_ahead:
                 with explaining_out_of_memory():
@@ -273,6 +288,7 @@ class Engine:
                 self.finish()
             return
         self._check_is_decided()
+        self._check_has_fields(window.transactions)
         self.refitter.add(self._passes.prime(window))
 
     @explaining_out_of_memory()
@@ -295,8 +311,10 @@ class Engine:
         self._passes.update_models()
         return self._score_held(alerted)
 
-    def learn(self, labels: Labels, verdicts: Sequence[Verdict] = ()) -> None:
-        """Queues labels on transactions, and verdicts on alerts.
+    def learn(
+        self, labels: Labels | Sequence[IdLabel | AccountLabel], verdicts: Sequence[Verdict] = ()
+    ) -> None:
+        """Queues labels on transactions or accounts, and verdicts on alerts.
 
         Each counts, in both passes, from the first window that begins after it was known. Labels in
         the transactions' own rows need no call.
@@ -409,6 +427,11 @@ class Engine:
                 "There is no model to score with yet. Give the engine one, or push windows until"
                 " its cold start ends."
             )
+
+    def _check_has_fields(self, transactions: Transactions, alerted: Alerted | None = None) -> None:
+        """A recorded decision is repeated in any case, or a restart could never get past it."""
+        if self.model and len(transactions) and alerted is None:
+            check_has_fields(self.model, transactions.fields)
 
     def _check_is_decided(self) -> None:
         if self.undecided:

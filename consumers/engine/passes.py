@@ -36,13 +36,14 @@ class Passes:
         settings: EngineSettings,
         window_us: int,
         rollout: Rollout,
+        labels: LabelQueue,
         runner: ModelRunner,
         background: Executor | None,
         timer: Timer,
     ) -> None:
         self._settings, self._window_us = settings, window_us
         self._rollout, self._timer = rollout, timer
-        self.labels, self.rates = LabelQueue(window_us), Rates()
+        self.labels, self.rates = labels, Rates()
         self.policy = Policy(settings, window_us)
         self._unmatched: list[Verdict] = []  # for the next result
         self.store, self._arrivals = self.new_store(self.labels), ArrivalPass(timer)
@@ -97,7 +98,8 @@ class Passes:
             self.update_models()
         self._begin_next()
         unmatched, self._unmatched = self._unmatched, []
-        return replace(scored.result(), unmatched=unmatched, **vars(decision))
+        result = replace(scored.result(), unmatched=unmatched, **vars(decision))
+        return replace(result, unmatched_labels=self.store.matcher.pop_unmatched())
 
     def prime(self, window: Window) -> Cut:
         """A window's whole way, without the policy."""

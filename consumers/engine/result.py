@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from eddywatch.consumers.alerts.explaining import alert_id_of
 from eddywatch.consumers.alerts.policy import ArrivalDecision
 from eddywatch.consumers.alerts.screening import RuleCount, total_of
+from eddywatch.stream.label_matching import UnmatchedLabel
 from eddywatch.stream.labels import Verdict
 from eddywatch.stream.transactions import Transactions
 
@@ -118,6 +119,9 @@ class Result:
 
     unmatched: Sequence[Verdict] = ()
     """Verdicts that fell due, on alerts that were never raised or are long forgotten."""
+
+    unmatched_labels: Sequence[UnmatchedLabel] = ()
+    """Labels that named only an id, which no payment had or several did."""
 
     def after(self, arrivals: Arrivals) -> Self:
         """The same with the arrival pass over its transactions."""

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import numpy as np
@@ -12,9 +12,11 @@ from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.evaluation.baselines import degree_of, degree_sign, train_lightgbm
+from eddywatch.consumers.evaluation.rule_hits import RuleFigures, RuleHits
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.quality import Column, best_threshold, precision_at, quality
+from eddywatch.models.rules import RuleSet
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Track, Windows, untracked
@@ -46,6 +48,9 @@ class Evaluation:
     """Each measure, for `blend`, `arrival_score`, each detector, and the baselines `degree` and
     `lightgbm`. NaN where the labels do not allow it."""
 
+    rules: dict[str, RuleFigures] = field(default_factory=dict)
+    """The hits of each rule, and of the watch-list, in the test period."""
+
 
 class Backtest:
     """A backtest, in which every choice sees only the labels known when the test period began."""
@@ -68,8 +73,10 @@ class Backtest:
         self._past_labels, self._unsettled_from = self._labels_before_test()
         self._scores: dict[str, list[Column]] = defaultdict(list)
 
-    def run(self, observe: Callable[[Result], object] = id) -> Evaluation:
-        """`observe` is shown each result of the test period."""
+    def run(
+        self, observe: Callable[[Result], object] = id, rules: RuleSet | None = None
+    ) -> Evaluation:
+        """`observe` is shown each result of the test period. `rules` change only the alerts."""
         self._check_labels()
         if self._only_fraud:
             log.warning("Only fraud is labelled, so the other rows are taken for clean.")
@@ -80,13 +87,15 @@ class Backtest:
         own_plan = Plan.of(self._past, use_labels=False) if self._settings.ignore_labels else plan
         model = train(self._past, self._recipe, own_plan, self._track)
         labels, tested, alerted = [], [], []
-        for result in self._replay(model):
+        hits = RuleHits(rules := rules or RuleSet())
+        for result in self._replay(model, rules):
             rows, is_test = result.transactions, result.index >= self._test_from
             labels.append(self._truth(rows) if is_test else self._settled(result.index, rows))
             tested.append(np.full(len(rows), is_test))
             alerted.append(np.isin(rows.payment_keys, result.alerted.payment_keys))
             if is_test:
                 observe(result)
+                hits.add(result)
         self._run_baselines(plan.of_latest)
         label, test, alert = map(np.concatenate, (labels, tested, alerted))
         return Evaluation(
@@ -98,11 +107,13 @@ class Backtest:
             alerts=int((test & alert).sum()),
             alerts_on_fraud=int((test & alert & (label == 1)).sum()),
             results=self._measured(label, test),
+            rules=hits.figures(only_fraud_is_labelled=self._only_fraud),
         )
 
-    def _replay(self, model: Model) -> Iterator[Result]:
+    def _replay(self, model: Model, rules: RuleSet) -> Iterator[Result]:
         """The results from the validation period on, whose scores it keeps."""
-        engine = Engine(self._settings, self._recipe.window_us, model)
+        engine = Engine(self._settings, self._recipe.window_us, model, labels_by_id=False)
+        engine.set_rules(rules)
         for window in self._track(self._windows(), "Replaying", self._count):
             (result,) = engine.push(window)
             if result.index >= self._validation_from:

@@ -19,6 +19,7 @@ from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.setup import recipe_of
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
+from eddywatch.models.rules import RuleSet
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.lessons import WINDOW_ROWS
 from eddywatch.models.training.plan import Plan, without_duplicates
@@ -28,7 +29,7 @@ from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, SECOND_US, format_duration, format_instant
 from eddywatch.stream.transactions import Transactions, Window
 from eddywatch.stream.typologies.evasions import EVASIONS
-from eddywatch.stream.typologies.planting import Planted, merged
+from eddywatch.stream.typologies.planting import Planted, Planter, merged
 from eddywatch.stream.typologies.scene import Typology
 from eddywatch.stream.typologies.scheme import NO_EVASION
 
@@ -155,13 +156,17 @@ class Drill:
         typologies: Mapping[str, Typology],
         allowed: AllowList | None = None,
         schemes_each: int = SCHEMES_EACH,
+        rules: RuleSet | None = None,
     ) -> DrillResult:
         """Plants about `schemes_each` of each typology, or fewer if that would take long."""
-        rounds = self._draw(typologies, schemes_each * len(typologies))  # first, as it may fail
+        planter = self._recipe.planter(self._real, typologies)
+        rounds = self._draw(
+            planter, schemes_each * len(planter.typologies)
+        )  # first, as it may fail
         model = self._model or self._train()
-        checkpoint, window_us = self._checkpoint(model, allowed), self._recipe.window_us
+        checkpoint, window_us = self._checkpoint(model, allowed, rules), self._recipe.window_us
         outcomes, alerts, planted_alerts = list[_Outcome](), 0, 0
-        engine = Engine(self._settings, window_us, model)
+        engine = Engine(self._settings, window_us, model, labels_by_id=False)
         for planted in self._track(rounds, "Scoring the later part with schemes", len(rounds)):
             engine.restore(unpack(checkpoint), model)
             results = engine.push_each(self._windows_with(planted))
@@ -184,7 +189,7 @@ class Drill:
             overall=Catch.of(outcomes),
             by_typology={
                 name: Catch.of([each for each in outcomes if each.typology == name])
-                for name in sorted(typologies)
+                for name in sorted(planter.typologies)
             },
             by_evasion={
                 name: Catch.of([each for each in outcomes if each.evasion == name])
@@ -192,13 +197,12 @@ class Drill:
             },
         )
 
-    def _draw(self, typologies: Mapping[str, Typology], wanted: int) -> list[Planted]:
+    def _draw(self, planter: Planter, wanted: int) -> list[Planted]:
         """Each round's schemes."""
         rows = len(self._real)
         at_once = int(min(self._budget(rows) / ALERTS_EACH, rows / _ROWS_EACH, wanted)) or 1
         affordable = _MOST_ROWS // (rows + WINDOW_ROWS * len(self._later)) or 1
         rounds = min(math.ceil(wanted / at_once), affordable, _MOST_ROUNDS)
-        planter = self._recipe.planter(self._real, typologies)
         random = np.random.default_rng([self._settings.seed, *b"drill"])  # not what taught a model
         return [planter.draw(random, schemes=at_once) for _ in range(rounds)]
 
@@ -213,11 +217,12 @@ class Drill:
         plan = Plan.of(self._earlier, use_labels=False)
         return train(self._earlier, self._recipe, plan, self._track)
 
-    def _checkpoint(self, model: Model, allowed: AllowList | None) -> bytes:
+    def _checkpoint(self, model: Model, allowed: AllowList | None, rules: RuleSet | None) -> bytes:
         """The state after the earlier part, with no savings, or each round would get them anew."""
         settings = self._settings.model_copy(update={"alert_carry_over": 0})
-        engine = Engine(settings, self._recipe.window_us, model)
+        engine = Engine(settings, self._recipe.window_us, model, labels_by_id=False)
         engine.allow(allowed or AllowList())
+        engine.set_rules(rules or RuleSet())
         for each in self._track(self._earlier(), "Scoring the earlier part", self._earlier_windows):
             engine.push(each)
         engine.push(Window(each.index, Transactions.concat([])))  # the last one's savings lapse

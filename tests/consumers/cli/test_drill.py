@@ -126,7 +126,9 @@ def test_the_allow_list_holds(village, quick):
 def test_the_command_prints_only_tallies_and_says_what_it_does_not_test(eddywatch):
     status, out, err = eddywatch(f"drill town.csv {QUICK}")
     assert status == 0, err
-    assert all(words in out for words in (*registry.built_in(), *EVASIONS, drilling.CAVEAT))
+    kinds = registry.built_in().keys() - {"device_ring"}
+    assert all(words in out for words in (*kinds, *EVASIONS, drilling.CAVEAT))
+    assert "device_ring" not in out
     assert all(
         words in err for words in ("labels are not used", "under 4 alerts", "only 2 schemes")
     )
