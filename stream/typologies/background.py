@@ -48,9 +48,7 @@ class Background:
 
     @cached_property
     def decimals(self) -> int:
-        """Those that nearly all its amounts keep to: 0 for yen, and up to 8, as for bitcoin."""
-        shares = (np.mean(self.amounts.round(count) == self.amounts) for count in range(8))
-        return next((count for count, share in enumerate(shares) if share > 0.99), 8)
+        return decimals_of(self.amounts)
 
     @cached_property
     def share_without_amount(self) -> float:
@@ -97,6 +95,12 @@ class Background:
     @cached_property
     def _tick_us(self) -> int:
         return int(np.gcd.reduce(np.diff(self.ts_us))) or 1
+
+
+def decimals_of(numbers: Floats) -> int:
+    """Those that nearly all of them keep to: 0 for yen, and up to 8, as for bitcoin."""
+    shares = (np.mean(numbers.round(count) == numbers) for count in range(8))
+    return next((count for count, share in enumerate(shares) if share > 0.99), 8)
 
 
 def new_accounts(rng: Generator, count: int) -> Ints:

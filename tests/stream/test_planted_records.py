@@ -153,6 +153,21 @@ def test_no_field_shows_that_a_payment_was_planted(history, purchases, by):
     assert np.median(abs(50 * paid["attribute.fee"].astype(float) / paid["amount"] - 1)) < 0.02
 
 
+def test_a_balance_moves_on_from_the_accounts_last_as_far_as_real_ones_do(history, purchases):
+    def moves(rows):
+        """Of the small payments, whose balance never has to be raised."""
+        funds = history["attribute.funds"].astype(float)
+        for row in rows.take(np.flatnonzero(rows["amount"] < 60)[:150]).table.to_pylist():
+            earlier = funds[
+                (history["src_key"] == row["src_key"]) & (history["ts_us"] < row["ts_us"])
+            ]
+            yield from abs(np.log(float(row["attribute.funds"]) / earlier[-1:]))
+
+    late = history.take(np.arange(6000, 8000))
+    real, found = ([*moves(each)] for each in (late, purchases[Actor.OWNER].transactions))
+    assert np.median(found) == pytest.approx(np.median(real), rel=0.5)
+
+
 def test_a_new_account_keeps_one_phone_that_nobody_else_has(history):
     def newcomer(scene):
         shops, card = scene.merchants(4), int(scene.rng.integers(1 << 39, 1 << 40))

@@ -57,6 +57,7 @@ class Donors:
 
     Attributes:
         templates: For each, a real payment of its kind.
+        peers: [payments, candidates] for the sender and the receiver, as `Context` gives them.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Donors:
     ) -> None:
         self._rng, self._context, self._legs = rng, context, legs
         self._scheme, self._party = scheme, parties(legs.ends, scheme)
-        self._peers = {guide: context.peers(rng, legs, guide) for guide in ROLES}
+        self.peers = {guide: context.peers(rng, legs, guide) for guide in ROLES}
         self._newcomers = {
             guide: self._newcomers_for(self._party[role], guide) for guide, role in ROLES.items()
         }
@@ -105,14 +106,13 @@ class Donors:
     def _of_owners(self, field: Field) -> Source:
         role, usual, ts_us = ROLES[field.guide], self._rows[field.guide], self._legs.ts_us
         latest, past = field.by_account.latest(self._legs.ends[role], ts_us, 1)
-        latest, peers = latest[:, 0], self._peers[field.guide]
+        latest, peers = latest[:, 0], self.peers[field.guide]
         expires = field.is_identifier and field.lifetime_us != FOR_EVER
         drifts = expires or field.is_measurement
         own = np.where(drifts | (field.codes[usual] == MISSING), latest, usual)
 
         peer = first_where(peers, field.has_past[peers])
-        is_steady = field.is_measurement and field.loyalty > 0.1  # a peer's balance would be a jump
-        is_new = field.is_new[peer] & (past > 0) & (not is_steady)
+        is_new = field.is_new[peer] & (past > 0) & (not field.is_steady)
         if expires:
             is_new |= np.abs(ts_us - self._context.real.ts_us[latest]) >= field.lifetime_us
             peer = self._with_value(field, peers)

@@ -33,7 +33,7 @@ class Field:
     Attributes:
         columns: Their names.
         codes: Each row's value as a number from 0, or `MISSING`. A last one stands for no row.
-        numbers: Each row's value, if the column holds numbers. It is NaN for none.
+        numbers: Likewise its value as a number, or NaN.
         guide: What its value follows.
         presence_guide: What decides whether it has one.
         loyalty: How much a sender's successive values agree.
@@ -44,15 +44,17 @@ class Field:
         self.is_entity = columns[0].startswith(ENTITY)
         codes = _joint([_codes(table[name]) for name in columns])
         self.codes, self.present = np.append(codes, MISSING), np.flatnonzero(codes != MISSING)
-        self.numbers = None if self.is_entity or columns[1:] else _numbers(table[columns[0]])
+        self.numbers = np.append(_numbers(table[columns[0]]), np.nan)
+        is_numeric = np.isfinite(self.numbers).sum() >= 0.9 * len(self.present)
+        is_numeric = is_numeric and not (self.is_entity or columns[1:])
         self.firsts = self.present[np.unique(codes[self.present], return_index=True)[1]]
         is_varied = len(self.firsts) > min(_MOST_CATEGORIES, max(len(self.present) // 2, 20))
-        self.is_measurement = is_varied and self.numbers is not None
-        self.is_identifier = self.is_entity or (is_varied and self.numbers is None)
+        self.is_measurement = bool(is_varied and is_numeric)
+        self.is_identifier = self.is_entity or (is_varied and not is_numeric)
 
-        ranks = None if self.numbers is None else self.numbers.argsort().argsort()
-        follows = {
-            guide: _agreement(codes, ordering, ranks if self.is_measurement else None)
+        ranks = self.numbers.argsort().argsort() if self.is_measurement else None
+        self._follows = follows = {
+            guide: _agreement(codes, ordering, ranks)
             for guide, ordering in context.orderings.items()
         }
         has_value = (codes != MISSING).astype(np.int64)
@@ -67,6 +69,11 @@ class Field:
     @property
     def is_category(self) -> bool:
         return not (self.is_measurement or self.is_identifier)
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether it is a measurement that stays near its account's last, as a balance does."""
+        return self.is_measurement and self.guide in ROLES and self._follows[self.guide] > 0.5
 
     @property
     def is_shareable(self) -> bool:
@@ -119,7 +126,7 @@ class Field:
     @cached_property
     def covers_amount(self) -> bool:
         """Whether it is hardly ever below an amount that was paid, as a balance or a limit is."""
-        if self.numbers is None or not self.is_measurement:
+        if not self.is_measurement:
             return False
         rows = self.present[~self._context.failed[self.present]]
         numbers, amount = self.numbers[rows], self._context.real.amount[rows]
@@ -193,8 +200,6 @@ def _joint(columns: list[Ints]) -> Ints:
     return codes
 
 
-def _numbers(column: Any) -> Floats | None:
+def _numbers(column: Any) -> Floats:
     is_number = pc.match_substring_regex(column, _NUMBER)
-    if (pc.sum(is_number).as_py() or 0) < 0.9 * (len(column) - column.null_count):
-        return None
     return pc.if_else(is_number, column, None).cast(pa.float64()).to_numpy()

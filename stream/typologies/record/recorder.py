@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from eddywatch.stream.keys import mix
 from eddywatch.stream.transactions import Transactions
@@ -16,6 +17,7 @@ from eddywatch.stream.typologies.record.currencies import Currencies
 from eddywatch.stream.typologies.record.donors import NOT_FRESH, Donors, Source
 from eddywatch.stream.typologies.record.failures import Failures
 from eddywatch.stream.typologies.record.field import Field, fields_of
+from eddywatch.stream.typologies.record.measurements import as_text, covering, moved
 from eddywatch.stream.typologies.record.ordering import NO_ROW
 from eddywatch.stream.typologies.scheme import Scheme, joined
 
@@ -63,18 +65,16 @@ class Recorder:
         for name in {"status", "failed"} & {*self._table.schema.names}:
             columns[name] = self._table[name].take(outcomes)
         for field in self._fields:
-            source = Source(*(each[leg] for each in donors.source(field)))
+            source = donors.source(field)
             if Guide.OUTCOME in (field.guide, field.presence_guide):  # as a reason for a decline
-                source = Source(outcomes, np.where(field.is_private[outcomes], leg, NOT_FRESH))
-            texts = self._texts(rng, field, source, ts_us)
-            if field.covers_amount:
-                owed = np.where(failed, np.nan, legs.amount[leg])
-                alike = self._context.closest(rng, legs, Guide.AMOUNT)[leg]
-                texts = {
-                    name: self._covering(field, source, owed, alike, each)
-                    for name, each in texts.items()
-                }
-            columns |= texts
+                fresh = np.where(field.is_private[outcomes], leg, NOT_FRESH)
+                columns |= self._texts(rng, field, Source(outcomes, fresh), ts_us)
+            elif field.is_steady or field.covers_amount:
+                is_paid = np.bincount(leg, ~failed) > 0
+                numbers = self._numbers(rng, field, source.rows, donors, legs, is_paid)
+                columns[field.columns[0]] = as_text(field, numbers[leg])
+            else:
+                columns |= self._texts(rng, field, Source(*(each[leg] for each in source)), ts_us)
 
         starts = scheme.searchsorted(np.arange(len(schemes)))
         parts = np.split(np.arange(len(leg)), scheme[leg].searchsorted(np.arange(1, len(schemes))))
@@ -95,11 +95,22 @@ class Recorder:
         fresh = pa.array(np.char.mod("planted-%x", keys), pa.large_string())
         return {name: pc.replace_with_mask(each, is_fresh, fresh) for name, each in texts.items()}
 
-    def _covering(self, field: Field, source: Source, owed: Floats, alike: Ints, texts: Any) -> Any:
-        """Raises a balance that is short, to as far over the amount as in a like payment."""
-        assert field.numbers is not None
+    def _numbers(
+        self,
+        rng: Generator,
+        field: Field,
+        rows: Ints,
+        donors: Donors,
+        legs: Rows,
+        is_paid: NDArray[np.bool_],
+    ) -> Floats:
+        """A balance that is short goes as far over the amount as in a real payment of its size."""
+        numbers = field.numbers[rows]
+        if field.is_steady:
+            numbers = moved(rng, field, rows, donors.peers[field.guide])
+        if not field.covers_amount:
+            return numbers
+        alike = self._context.closest(rng, legs, Guide.AMOUNT)
         paid = self._context.real.amount[alike]
-        ratio = field.numbers[alike] / np.where(paid > 0, paid, np.nan)
-        is_short = (source.rows != NO_ROW) & (field.numbers[source.rows] < owed)
-        raised = np.ceil(100 * owed * np.fmax(ratio, 1))[is_short] / 100
-        return pc.replace_with_mask(texts, is_short, pa.array(raised).cast(pa.large_string()))
+        ratios = field.numbers[alike] / np.where(paid > 0, paid, np.nan)
+        return covering(numbers, np.where(is_paid, legs.amount, np.nan), ratios)
