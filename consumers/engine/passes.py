@@ -10,7 +10,7 @@ from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import Rollout
 from eddywatch.consumers.engine.runner import ModelRunner, ShadowQuery
-from eddywatch.consumers.engine.setup import label_delay_of, memory_of
+from eddywatch.consumers.engine.setup import label_delay_of, memory_of, with_thresholds
 from eddywatch.consumers.engine.window_pass import ScoredCut, WindowPass
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.timing import Timer
@@ -121,7 +121,7 @@ class Passes:
 
     def update_models(self) -> None:
         """Only a first model can bring another horizon, and the store is empty until then."""
-        running, window_us = self._rollout.running, self._window_us
+        running, window_us = with_thresholds(self._rollout.running, self._settings), self._window_us
         self.store.memory = memory_of(self._settings, self._rollout.alerting)
         if self.store.memory.spans(window_us).horizon_us != self.store.spans.horizon_us:
             self.store = self.new_store(self.labels)
