@@ -9,7 +9,7 @@ from eddywatch.models.explain.history import Subject
 from eddywatch.models.explain.wording import count, span
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
-from eddywatch.stream.store.profiles.features import FAILED, KNOWN_FRAUD, as_records, field_of
+from eddywatch.stream.store.profiles.features import FAILED, as_records, field_of
 from eddywatch.stream.store.profiles.habits import SLOTS
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.times import HOUR_US, SECOND_US
@@ -18,11 +18,13 @@ _RECENT = 0.1  # of the horizon: for so long a value is still new to an account
 _STEADY = 0.3  # an account that brings a new value more often than this has no habit to break
 _FEWEST_BEFORE = 2
 _FAR = 3.0  # standard deviations
+_TAINTED = 0.02  # of a value's payments. Any common value has had some fraud.
 _MOST_FIELDS = 3  # in one sentence
 
 _OF_HABIT = (
     "is_new uses share streak is_change known_for_s unused_for_s variety novelty stream_share"
 )
+_OF_FRAUD = "known_fraud fraud_share"
 
 
 def _fields(subject: Subject, kind: str) -> Iterator[tuple[str, str, Record]]:
@@ -94,7 +96,11 @@ def _odd_amount(subject: Subject) -> Reason | None:
 
 
 def _known_fraud(subject: Subject, kind: str) -> Reason | None:
-    known = [each for each in _fields(subject, kind) if each[2]["known_fraud"] >= 0.5]
+    known = [
+        each
+        for each in _fields(subject, kind)
+        if each[2]["known_fraud"] >= 0.5 and each[2]["fraud_share"] >= _TAINTED
+    ]
     if not known:
         return None
     column, value, own = max(known, key=lambda each: each[2]["fraud_share"])
@@ -146,8 +152,8 @@ PROFILE_FACTS = (
     Fact(_of(ENTITY, f"{_OF_HABIT} age_s"), lambda each: _new_values(each, ENTITY)),
     Fact(_of(ATTRIBUTE, "number number_for_account number_change"), _odd_number),
     Fact(_of(ATTRIBUTE, "amount_for_value"), _odd_amount),
-    Fact(_of(ATTRIBUTE, " ".join(KNOWN_FRAUD)), lambda each: _known_fraud(each, ATTRIBUTE)),
-    Fact(_of(ENTITY, " ".join(KNOWN_FRAUD)), lambda each: _known_fraud(each, ENTITY)),
+    Fact(_of(ATTRIBUTE, f"{_OF_FRAUD} code"), lambda each: _known_fraud(each, ATTRIBUTE)),
+    Fact(_of(ENTITY, _OF_FRAUD), lambda each: _known_fraud(each, ENTITY)),
     Fact(_of(ENTITY, "receiver_uses receiver_accounts accounts"), _linked),
     Fact(_of_failures("sender"), lambda each: _failures(each, SENDER)),
     Fact(_of_failures("receiver"), lambda each: _failures(each, RECEIVER)),

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import inlined
 from eddywatch.stream.store.profiles.fading import LONGEST_S, MONTH_S, left, pause_s
 from eddywatch.stream.store.records import Record
 
@@ -37,7 +37,7 @@ def slot_of(habits: Record, key: int) -> int:
     return found
 
 
-@compiled
+@inlined
 def record_use(habits: Record, key: int, ts_us: int, pace: float, own: Record) -> float:
     """Writes the features of an account's habits, and then takes this value into them.
 

@@ -41,7 +41,7 @@ def claim_value(values: Table, key: int, ts_us: int, moment: Moment) -> Record:
     return value
 
 
-@compiled
+@inlined
 def record_usage(
     field: Record, value: Record, ts_us: int, log_amount: float, pace: float, own: Record
 ) -> float:
