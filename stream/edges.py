@@ -7,9 +7,11 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from eddywatch.stream.keys import mix, payment_key
+from eddywatch.stream.money import money_moved
 from eddywatch.stream.state import State
 from eddywatch.stream.tensors import run_starts
 from eddywatch.stream.transactions import Transactions
@@ -21,17 +23,24 @@ LARGEST_AMOUNT = 1e30
 """Larger amounts count as this, so that no sum of them overflows."""
 
 
+def bounded(amounts: NDArray[np.float64]) -> Tensor:
+    """A copy, with none beyond `LARGEST_AMOUNT`."""
+    return torch.from_numpy(amounts.clip(-LARGEST_AMOUNT, LARGEST_AMOUNT))
+
+
 @dataclass(frozen=True)
 class Edges:
     """Transactions as columns of tensors, with one item for each in the last dimension."""
 
     ids: Tensor
+    """Their `Transactions.attempt_keys`."""
+
     ends: Tensor
     """[2, E]: the keys of the sender and the receiver."""
 
     ts_us: Tensor
     amount: Tensor
-    """NaN where there is none."""
+    """The money that each moved, on the stream's scale. NaN where it is not known."""
 
     window: Tensor
     arrival: Tensor
@@ -40,10 +49,10 @@ class Edges:
     @classmethod
     def of(cls, transactions: Transactions, device: torch.device) -> Self:
         """Their `window` and `arrival` are 0, until the live graph takes them."""
-        keys = np.stack([transactions[name] for name in ("id_key", "src_key", "dst_key", "ts_us")])
+        others = (transactions[name] for name in ("src_key", "dst_key", "ts_us"))
+        keys = np.stack([transactions.attempt_keys, *others])
         ids, _, _, ts_us = columns = torch.from_numpy(keys).to(device)
-        amount = torch.tensor(transactions["amount"], device=device)
-        amount = amount.clamp(-LARGEST_AMOUNT, LARGEST_AMOUNT)
+        amount = bounded(money_moved(transactions)).to(device)
         return cls(ids, columns[1:3], ts_us, amount, *[torch.zeros_like(ids)] * 2)
 
     @classmethod

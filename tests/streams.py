@@ -27,11 +27,15 @@ class Row(NamedTuple):
     ts_us: int
     amount: float = math.nan
     label: int = -1
+    currency: str | None = None
+    failed: bool = False
 
 
 def window_of(index, rows, **options):
-    columns = zip(*rows, strict=True) if rows else [[]] * len(Row._fields)
-    return Window(index, Transactions.of(*map(list, columns)), **options)
+    *columns, currency, failed = map(list, zip(*rows, strict=True) if rows else [[]] * 8)
+    optional = {"currency": currency, "failed": failed}
+    optional = {name: values for name, values in optional.items() if any(values)}
+    return Window(index, Transactions.of(*columns, **optional), **options)
 
 
 def day(number, *payments, **options):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from torch.nn.functional import pad
 
 from eddywatch.consumers.alerts.migration import upgrade_policy
 from eddywatch.models.migration import upgrade_scorer
@@ -46,7 +47,7 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
 
 
 def upgrade_runner(state: State) -> State:
-    """From format 1, whose graph held what is now the store's too."""
+    """From format 1, whose graph held what is now the store's too, and no sum of failures."""
     graph = state["graph"]
     index, _, limit, admitted = graph["replicated"]["counts"]
     return {
@@ -55,7 +56,7 @@ def upgrade_runner(state: State) -> State:
                 "counts": [index, limit, admitted],
                 "arrivals": graph["replicated"]["arrivals"],
             },
-            "accounts": graph["accounts"],
+            "accounts": graph["accounts"] | {"sums": pad(graph["accounts"]["sums"], (0, 0, 0, 1))},
             "frames": graph["frames"],
             "edges": {name: graph["live"]["edges"][name] for name in Edges.__dataclass_fields__},
         },

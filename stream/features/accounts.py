@@ -30,6 +30,7 @@ _SUMS = {
     "new_now": 0.0,
     "fraud": EVER,
     "fraud_lately": LATELY,
+    "failed": EVER,  # of "count", and in no sum of amounts
 }
 
 
@@ -39,6 +40,7 @@ def _sums_from(first: str, last: str) -> slice:
 
 _OF_AMOUNTS = _sums_from("count", "log_amount_squared")
 _OF_TRANSACTIONS = _sums_from("count", "new_now")
+_FAILED = _sums_from("failed", "failed")
 _OF_LABELS = _sums_from("fraud", "fraud_lately")
 
 
@@ -54,11 +56,12 @@ class AccountFeatures:
         self._decay_by_age = self._decay ** torch.arange(FRAUD_MEMORY, device=device)[:, None]
 
     def record(
-        self, edges: Edges, strangers: Tensor, legs: Tensor, now: int, memory: int
+        self, edges: Edges, strangers: Tensor, failed: Tensor, legs: Tensor, now: int, memory: int
     ) -> tuple[Tensor, Tensor]:
         """Take in some ends of new edges, each given as twice its edge's position plus its role.
 
-        Gives their rows, and [legs, 2]: how unusual the amount is for each, and its pause.
+        Gives their rows, and [legs, 2]: how unusual the amount is for each, and its pause. An
+        attempt that `failed` counts, and its amount becomes no habit.
         """
         edge = legs >> 1
         keys, order = edges.ends.T.take(legs).sort(stable=True)
@@ -70,8 +73,13 @@ class AccountFeatures:
 
         sums, log_amount = self._sums(rows, now), pick(edges.size.log1p().float(), edge)
         slots = 2 * account + (legs & 1)
-        habit = sums[:, _OF_AMOUNTS].transpose(0, 1).flatten(1).index_select(1, slots)
+        habits = sums[:, _OF_AMOUNTS].clone()
+        habits[:, :1].sub_(sums[:, _FAILED]).clamp_(min=0)
+        habit = habits.transpose(0, 1).flatten(1).index_select(1, slots)
         unusual = _standard_score(log_amount, *habit)
+        if (failed := pick(failed, edge)).any():
+            sums[:, _FAILED] += _by_role(slots, failed[None].float(), len(rows))
+            log_amount = log_amount.masked_fill(failed, 0)
         one, new = torch.ones_like(log_amount), pick(strangers, edge).float()
         added = torch.stack([one, log_amount, log_amount.square(), one, new, new, new])
         sums[:, _OF_TRANSACTIONS] += _by_role(slots, added, len(rows))
@@ -131,7 +139,7 @@ class AccountFeatures:
         }
         fraud = torch.cat([sums["fraud"], sums["fraud_lately"]])
         earlier = torch.cat([sums["count"], sums["count_lately"]]) - count_now.repeat(2, 1)
-        usual = sums["log_amount"] / (sums["count"] + 1e-6)
+        usual = sums["log_amount"] / ((sums["count"] - sums["failed"]).clamp_(min=0) + 1e-6)
         groups = {
             tuple(chain(*logged)): torch.cat([*logged.values()]).log1p_(),
             ("usual_paid", "usual_earned"): usual,

@@ -164,17 +164,20 @@ class LiveGraph:
 
     def _admit(self, window: ClosedWindow) -> dict[str, Tensor]:
         """Adds new edges to the graph and to their accounts' sums, and gives their features."""
-        edges, legs = window.edges, which(self._owns(window.edges.ends).T)
+        edges = replace(window.edges, amount=window.tried)
+        legs = which(self._owns(edges.ends).T)
         strangers, of_pairs = pair_features(
             edges, window.numbers, window.pair_past, self._window_us
         )
         memory = max(window.account_windows, 2 * EDGE_LIFETIME)  # an account outlasts its frames
         rows, of_ends = (
             each.new_zeros(2 * len(edges), *each.shape[1:]).index_copy_(0, legs, each)
-            for each in self._accounts.record(edges, strangers, legs, window.index, memory)
+            for each in self._accounts.record(
+                edges, strangers & ~window.retried, window.failed, legs, window.index, memory
+            )
         )
         of_accounts = self._with_twins(edges.ends, of_ends.view(-1, 4)).unbind(1)
-        self._edges = Edges.concat([self._edges, edges])
+        self._edges = Edges.concat([self._edges, window.edges])
         self._rows = torch.cat([self._rows, rows.view(-1, 2).T], 1)
         return {
             "amount": edges.size.log1p().float(),

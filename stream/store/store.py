@@ -26,6 +26,7 @@ from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.store.pairs import PAIR, pair_keys, record_pair_fraud, record_pairs
 from eddywatch.stream.store.profiles.store import ProfileStore
 from eddywatch.stream.store.profiles.usage import Moment
+from eddywatch.stream.store.scales import with_scales
 from eddywatch.stream.store.table import HashTable
 from eddywatch.stream.store.trails import extend_trails
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
@@ -215,6 +216,7 @@ class GraphStore:
         first, number, count = self.log.length, self.log.end, len(transactions)
         self.log = log = self.log.extended(transactions, piece.latest_us)
         new = log.edges[first:]
+        transactions = with_scales(transactions, new)
         features, keys = new_features(new), pair_keys(new["ends"].T)
         with self.pairs.open(count) as table:
             until_us = self._until_us(piece.index, self.spans.pair_windows + 1)
