@@ -26,8 +26,8 @@ def fold(name: str) -> str:
 
 
 def fold_status(status: str) -> str:
-    """Normalises a status, so that case, spaces and a number's leading zeros do not matter."""
-    text = "".join(unicodedata.normalize("NFKC", status).casefold().split())
+    """Normalises a status, so that case, spaces, a full stop and leading zeros do not matter."""
+    text = "".join(unicodedata.normalize("NFKC", status).casefold().split()).rstrip(".")
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 

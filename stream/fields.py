@@ -208,6 +208,11 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         return list(fields_by_column(self.attributes, self.entities))
 
     @property
+    def failed_statuses(self) -> list[str]:
+        """The values of --failed, as `fold_status` writes them."""
+        return self.failed.split(",") if self.failed else []
+
+    @property
     def usual_currency(self) -> str | None:
         """The currency of amounts that name none, if --currency is a code and not a field."""
         return self.currency if is_iso_code(self.currency) else None
@@ -301,7 +306,7 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     @field_validator("failed", mode="before")
     @classmethod
     def _list_of_statuses(cls, given: object) -> str:
-        return ",".join(sorted(set(map(fold_status, items_of(given)))))
+        return ",".join(sorted(set(map(fold_status, items_of(given))) - {""}))
 
     @model_validator(mode="after")
     def _settings_have_their_fields(self) -> Self:

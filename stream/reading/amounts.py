@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from eddywatch.stream.currencies import WORDS, currency_of
 from eddywatch.stream.fields import Fields
@@ -34,7 +34,7 @@ _COMMON_CURRENCIES = re.compile(
     "AED|ARS|AUD|BDT|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW|"
     "MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|TZS|UAH|UGX|USD|VND|XAF|XOF|ZAR"
 )
-_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_SIGNS = {"": "+", "+": "+", "-": "-", "()": "-"}
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 
 
@@ -47,13 +47,29 @@ def _number_with(mark: str, other: str) -> re.Pattern[str]:
 _NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
 
 
-def numbers_in(text: str) -> dict[str, str]:
-    """An unsigned number as Python writes it, under each decimal mark that can read it."""
-    return {
-        mark: f"0{re.sub('[^0-9]', '', n[1])}.{n[2] or 0}{n[3] or ''}"
-        for mark, pattern in _NUMBERS.items()
-        if (n := pattern.fullmatch(text))
-    }
+class WrittenMoney(NamedTuple):
+    """An amount's text in its parts. Signs and currencies stand before and after its digits."""
+
+    before: str
+    digits: str
+    after: str
+    sign: str
+
+    def readings(self) -> dict[str, str]:
+        """The number as Python writes it, under each decimal mark that can read it."""
+        return {
+            mark: f"{self.sign}0{re.sub('[^0-9]', '', n[1])}.{n[2] or 0}{n[3] or ''}"
+            for mark, pattern in _NUMBERS.items()
+            if (n := pattern.fullmatch(self.digits))
+        }
+
+
+def split_money(text: str) -> WrittenMoney | None:
+    money = _MONEY.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip())
+    sign = money and _SIGNS.get(re.sub("[^-+()]", "", money["before"] + money["after"]))
+    if not money or not sign:
+        return None
+    return WrittenMoney(money["before"], money["number"], money["after"], sign)
 
 
 class Money(float):
@@ -139,17 +155,15 @@ class AmountParser:
                 "decimal.handling.mode to string, or its converter's schemas.enable to true"
             )
             raise needs_setting("bad_amount", "a number", text, way_out)
-        money = _MONEY.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip())
-        sign = money and _SIGNS.get(re.sub("[^-+()]", "", money["before"] + money["after"]))
-        if not money or not sign:
+        if not (money := split_money(text)):
             return None
-        readings = {mark: sign * float(n) for mark, n in numbers_in(money["number"]).items()}
+        readings = {mark: float(number) for mark, number in money.readings().items()}
         # A bare 1.234 is how every program writes a fraction, but €1.234 is a person's spelling.
-        bare = "." in text and not (money["before"] + money["after"]).strip("+-")
+        bare = "." in text and not (money.before + money.after).strip("+-")
         amount = self.convention.choose(text, readings, usual="point" if bare else None)
         if amount is None:
             return None
-        return self._in(_currencies_in(money["before"], money["after"]), amount, text)
+        return self._in(_currencies_in(money.before, money.after), amount, text)
 
 
 @lru_cache(1024)

@@ -38,7 +38,7 @@ class Contents:
 
     def add(self, transactions: Transactions) -> Transactions:
         """Counts a batch, and gives it back."""
-        table, failing = transactions.table, self.fields.failed.split(",")
+        table, failing = transactions.table, self.fields.failed_statuses
         columns = dict(zip(table.schema.names, table.columns, strict=True))
         self.transactions += len(table)
         self.filled.update({name: len(each) - each.null_count for name, each in columns.items()})
@@ -96,9 +96,7 @@ class Contents:
         found = f"Statuses found: {_listed(self.statuses)}."
         if self.statuses and self.fields.status and not self.fields.failed:
             return [f"Without --failed, every status counts as money moved. {found}"]
-        unmatched = [
-            each for each in self.fields.failed.split(",") if each and not self.failed[each]
-        ]
+        unmatched = [each for each in self.fields.failed_statuses if not self.failed[each]]
         return [f"No status is {show_names(unmatched)} (--failed). {found}"] if unmatched else []
 
     def _empty(self) -> list[str]:

@@ -1,15 +1,19 @@
-"""Finds each amount's currency, and the size of its minor unit."""
+"""Finds each amount's currency, and turns minor units into major ones."""
 
+import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.stream.currencies import EXPONENTS, currency_of, may_stand_for
 from eddywatch.stream.reading.amounts import Money
 from eddywatch.stream.reading.rejects import NeedsSetting, needs_setting
 from eddywatch.stream.reading.texts import EntityParser
 
-MINOR_UNITS = {code: 10**exponent for code, exponent in EXPONENTS.items()}
-"""How many of each currency's minor unit make one of its major unit."""
+_MINOR_UNITS: dict[str | None, int] = {code: 10**places for code, places in EXPONENTS.items()}
 
 
 def currencies_of(
@@ -22,6 +26,8 @@ def currencies_of(
         amounts: The parsed amounts, or nothing if none of them is `Money`.
         usual: The currency of amounts that name none, or only a sign that it shares.
     """
+    if not (amounts or usual) and named.count(None) == len(named):
+        return named
     texts = EntityParser().read_all(named)
     names = {text: text and currency_of(text) for text in set(texts)}
     currencies = list(map(names.__getitem__, texts))
@@ -36,9 +42,22 @@ def currencies_of(
     return currencies
 
 
-def without_minor_unit(currency: str | None) -> NeedsSetting:
-    """The reject of an amount in minor units of this currency, which ISO 4217 gives none."""
+def without_minor_unit(
+    currencies: Sequence[str | None], amounts: Sequence[float | None]
+) -> dict[int, NeedsSetting]:
+    """The rows whose amounts cannot be read as minor units, since ISO 4217 gives them none."""
+    if not amounts or _MINOR_UNITS.keys() >= set(currencies):
+        return {}
+    expected = "an ISO 4217 currency with a minor unit"
     way_out = "--minor-units needs one, so give --currency its field, or a code such as EUR"
-    return needs_setting(
-        "bad_currency", "an ISO 4217 currency with a minor unit", currency, way_out
-    )
+    return {
+        row: needs_setting("bad_currency", expected, currency, way_out)
+        for row, (currency, amount) in enumerate(zip(currencies, amounts, strict=True))
+        if currency not in _MINOR_UNITS and amount and not math.isnan(amount)
+    }
+
+
+def in_major_units(
+    amounts: NDArray[np.float64], currencies: Sequence[str | None]
+) -> NDArray[np.float64]:
+    return amounts / np.fromiter(map(_MINOR_UNITS.get, currencies, repeat(1)), np.float64)

@@ -33,7 +33,7 @@ def follow(value: Any, path: Sequence[str], default: Any = None) -> Any:
 def values_at(records: list[JsonObject], source: str, default: Any) -> list[Any]:
     """Each record's value for a field. A key spelled `a.b` is preferred to the path a, b."""
     if "." not in source:
-        return [record.get(source, default) for record in records]
+        return list(map(dict.get, records, repeat(source), repeat(default)))
     path = source.split(".")
     if not any(source in each for each in records):
         # The quick way, where every record has the object that the field would be in.

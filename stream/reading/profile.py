@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.fields import LABELS, OPTIONAL, Fields
+from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields
 from eddywatch.stream.reading.nested import is_number
 from eddywatch.stream.reading.rejects import nearest, show, show_names
 
@@ -26,7 +26,9 @@ def lacking(fields: Fields, parts: Sequence[str], names: Sequence[str]) -> str:
     wanted = ", ".join(f"{show(fields.mapping(part))} ({fields.flag_of(part)})" for part in parts)
     sources = [each for part in parts if fields.is_mapped(part) for each in fields.sources(part)]
     mistyped = [each for each in sources if not is_number(each) and each not in names]
-    return f"{wanted}." + "".join(nearest(source, names) for source in mistyped)
+    taken = {each for part in (*REQUIRED, *OPTIONAL) for each in fields.sources(part)}
+    free = [name for name in names if name not in taken]
+    return f"{wanted}." + "".join(nearest(source, free) for source in mistyped)
 
 
 @dataclass(frozen=True)

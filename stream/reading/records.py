@@ -20,6 +20,7 @@ PUBLISHED = "eddywatch"
 """A record with this key set to 1 has been mapped already, and uses the default names."""
 
 _NAMES = ("src", "dst", "id")
+_ROUNDED_FROM = 2.0**63
 _MAX_NAMES, _MAX_NAME_CHARS = 100, 200  # of the fields that an error may list
 
 
@@ -168,7 +169,7 @@ class RecordExtractor:
         problems = {}
         for part in self._names:
             column = columns[part]
-            if {float, tuple}.isdisjoint(map(type, column)):
+            if not _may_be_rounded(column):
                 continue
             for row, value in enumerate(column):
                 if _rounded(value) and not values[row].startswith(REGISTRY_MAGIC):
@@ -219,7 +220,13 @@ def _rows_where_absent(column: list[Any], several: bool) -> list[int]:
     return [row for row, value in enumerate(column) if value is ABSENT]
 
 
+def _may_be_rounded(column: list[Any]) -> bool:
+    kinds = set(map(type, column))
+    floats = filter(float.__instancecheck__, column) if float in kinds else ()
+    return tuple in kinds or any(map(_ROUNDED_FROM.__le__, map(abs, floats)))
+
+
 def _rounded(value: object) -> bool:
     if type(value) is tuple:
         return any(map(_rounded, value))
-    return type(value) is float and abs(value) >= 2**63
+    return type(value) is float and abs(value) >= _ROUNDED_FROM

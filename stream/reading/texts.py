@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from eddywatch.stream.reading.amounts import numbers_in
+from eddywatch.stream.reading.amounts import split_money
 from eddywatch.stream.reading.conventions import Convention
 from eddywatch.stream.reading.identifiers import from_bytes
 from eddywatch.stream.reading.logical_types import InvalidValue
@@ -31,7 +31,7 @@ _TIDY = rf"[!-~](?:[ -~]{{0,{MAX_NAME_CHARS - 2}}}[!-~])?"  # short ASCII, with 
 _SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE][-+][0-9]{1,3}"  # the sign tells it from hexadecimal
 _FRACTION = r"-?(?:0|[1-9][0-9]*)\.[0-9]+"
 _AS_PROGRAMS_WRITE = re.compile(f"{_FRACTION}|{_SCIENTIFIC}")
-_AS_PEOPLE_WRITE = re.compile(r"-?(?!0[0-9])[0-9]+(?:[.,' ][0-9]+)+")
+_NO_QUANTITY = re.compile(r"[^\W0-9]|\+|^[^0-9]*0[0-9]")  # codes and telephone numbers
 _IP_ADDRESS = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")  # and no number with three points
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)[.,]0+")
 _ROUNDED = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}")
@@ -112,27 +112,33 @@ _TYPED = TextParser()
 
 
 class AttributeParser(TextParser):
-    """A `TextParser` that also reads numbers as people write them, such as "1.234,50".
+    """A `TextParser` that also reads numbers as people write them, such as "(€1.234,50)".
 
     Args:
         marks: The amounts' decimal mark. An attribute follows it, and is no evidence for it.
     """
 
+    # Three decimal places may be thousands, so such a number is not plain.
+    _plain = re.compile(
+        rf"[1-9][0-9]{{0,30}}|-?(?:0|[1-9][0-9]{{0,30}})\.(?:[0-9]?|[0-9]{{3,30}})[1-9]|{_IP_ADDRESS.pattern}"
+        rf"|(?!(?:[-$(0-9.,' )]+|{_SCIENTIFIC})\Z){_TIDY}"
+    )
+
     def __init__(self, marks: Convention) -> None:
         self._marks = marks
-        self._plain = _PLAIN_ATTRIBUTE
 
     def _for_programs(self) -> TextParser:
         return _TYPED
 
     def _number(self, text: str) -> str | None:
-        spaced = text.replace("\N{NARROW NO-BREAK SPACE}", " ")
-        if not _AS_PEOPLE_WRITE.fullmatch(spaced) or _IP_ADDRESS.fullmatch(text):
+        money = split_money(text)
+        if (
+            not money
+            or _NO_QUANTITY.search(money.before + money.digits + money.after)
+            or _IP_ADDRESS.fullmatch(text)
+        ):
             return super()._number(text)
-        readings = {
-            mark: _digits(Decimal(("-" if text[0] == "-" else "") + number))
-            for mark, number in numbers_in(spaced.removeprefix("-")).items()
-        }
+        readings = {mark: _digits(Decimal(number)) for mark, number in money.readings().items()}
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), text)
         if self._marks.chosen != "auto":
@@ -140,13 +146,6 @@ class AttributeParser(TextParser):
         usual = "point" if "." in text else None
         self._marks.note_ambiguous(text, usual)
         return readings[usual] if usual else text
-
-
-# Three decimal places may be thousands, so such a number is not plain.
-_PLAIN_ATTRIBUTE = re.compile(
-    rf"-?[0-9]{{1,30}}\.(?:[0-9]?|[0-9]{{3,30}})[1-9]|{_IP_ADDRESS.pattern}"
-    rf"|(?!(?:{_AS_PEOPLE_WRITE.pattern}|{_SCIENTIFIC})\Z){_TIDY}"
-)
 
 
 class EntityParser(TextParser):

@@ -6,21 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.field_lists import ATTRIBUTE, fold_status
 from eddywatch.stream.fields import Fields, flag
 from eddywatch.stream.reading.amounts import AmountParser
-from eddywatch.stream.reading.currency_parser import MINOR_UNITS, currencies_of, without_minor_unit
+from eddywatch.stream.reading.currency_parser import (
+    currencies_of,
+    in_major_units,
+    without_minor_unit,
+)
+from eddywatch.stream.reading.details import DetailParser
 from eddywatch.stream.reading.identifiers import IdentifierParser, is_blank
 from eddywatch.stream.reading.profile import InputProfile
 from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import NeedsSetting, UnusableRecord, unexpected
-from eddywatch.stream.reading.texts import AttributeParser, EntityParser, TextParser
 from eddywatch.stream.reading.timestamps import TimestampParser
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
@@ -68,11 +70,7 @@ class TransactionParser:
             "label": read_label,
             "label_ts": instants.read_optional,
         }
-        attributes, entities = AttributeParser(amounts.convention), EntityParser()
-        self._texts = {"status": TextParser()} | {
-            column: attributes if column.startswith(ATTRIBUTE) else entities
-            for column in fields.columns
-        }
+        self._details = DetailParser(fields, amounts.convention)
 
     def apply(self, raw: RawBatch, default_id: Callable[[int], str]) -> ParsedBatch:
         """Parses a batch. `default_id` makes an id from the index of an input that has none."""
@@ -86,8 +84,7 @@ class TransactionParser:
         if self._fields.minor_units:
             is_minor = ~np.isin(kept, raw.published)
             fractional = int(np.count_nonzero(is_minor & (amount % 1 > 0)))
-            units = map(MINOR_UNITS.get, columns.get("currency", [None] * len(kept)), repeat(1))
-            amount = np.where(is_minor, amount / np.fromiter(units, np.float64), amount)
+            amount = np.where(is_minor, in_major_units(amount, columns["currency"]), amount)
         signed = np.where(np.isin(kept, raw.published), 0, amount) if raw.published else amount
         if self._fields.negative == "debit":
             amount = np.where(signed == 0, amount, -amount)
@@ -104,25 +101,13 @@ class TransactionParser:
             amount=amount,
             label=np.array(columns.get("label", UNLABELLED), np.int8),
             label_ts_us=np.array(columns.get("label_ts", NO_TIME), np.int64),
+            currency=columns["currency"] if any(columns["currency"]) else None,
+            **self._details.read(columns),
         )
-        if described := self._described(columns):
-            transactions = transactions.with_columns(**described)
         profile = self._profile(len(raw.found), read, signed, fractional)
         return ParsedBatch(
             transactions, np.array(kept, np.int64), raw.skipped, read.unusable, profile
         )
-
-    def _described(self, columns: dict[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-        """The optional columns, the attributes and the entities."""
-        described = {part: columns[part] for part in (*self._texts, "currency") if part in columns}
-        if self._fields.failed or "failed" in columns:
-            statuses, failing = columns["status"], self._fields.failed.split(",")
-            fails = {each for each in set(statuses) if each and fold_status(each) in failing}
-            described["failed"] = list(map(fails.__contains__, statuses))
-            if "failed" in columns:  # as `eddywatch publish` wrote it
-                pairs = zip(described["failed"], columns["failed"], strict=True)
-                described["failed"] = [is_failed or was is True for is_failed, was in pairs]
-        return described
 
     def _without_repeats(self, raw: RawBatch) -> RawBatch:
         """Skips updates that have no id, since no later step could tell that they are repeats.
@@ -138,19 +123,14 @@ class TransactionParser:
         return raw
 
     def _read(self, raw: RawBatch) -> RawBatch:
-        """The batch with each value parsed, and the rows that fail moved to `unusable`."""
+        """The batch with all but its details parsed, and the rows that fail moved to `unusable`."""
         failed: dict[int, UnusableRecord] = {}
-        columns = {
+        columns = raw.columns | {
             part: self._column(part, raw.columns[part], failed)
             for part in self._rules
             if part in raw.columns
         }
-        for part in self._texts.keys() & raw.columns.keys():
-            columns[part] = self._texts[part].read_all(raw.columns[part])
-        if "failed" in raw.columns:
-            columns["failed"] = raw.columns["failed"]
-        if any(currencies := self._currencies(raw, columns.get("amount", ()), failed)):
-            columns["currency"] = currencies
+        columns["currency"] = self._currencies(raw, columns.get("amount", ()), failed)
         unusable = raw.unusable | {raw.found[row]: problem for row, problem in failed.items()}
         read = replace(raw, columns=columns, unusable=dict(sorted(unusable.items())))
         read.drop(failed)
@@ -162,15 +142,13 @@ class TransactionParser:
         """Each row's currency. A row whose minor unit is needed and unknown goes into `failed`."""
         named, fields = raw.columns.get("currency") or [None] * len(raw.found), self._fields
         with_money = amounts if self._amounts.has_given_money else ()
-        if with_money or fields.usual_currency or named.count(None) < len(named):
-            named = currencies_of(named, with_money, fields.usual_currency)
-        if fields.minor_units and not MINOR_UNITS.keys() >= set(named):
+        currencies = currencies_of(named, with_money, fields.usual_currency)
+        if fields.minor_units:
             published = set(raw.published)
-            for row, (amount, currency) in enumerate(zip(amounts, named, strict=False)):
-                is_minor = amount and not math.isnan(amount) and raw.found[row] not in published
-                if is_minor and currency not in MINOR_UNITS:
-                    failed.setdefault(row, without_minor_unit(currency))
-        return named
+            for row, problem in without_minor_unit(currencies, amounts).items():
+                if raw.found[row] not in published:
+                    failed.setdefault(row, problem)
+        return currencies
 
     def _column(
         self, part: str, values: Sequence[Any], failed: dict[int, UnusableRecord]

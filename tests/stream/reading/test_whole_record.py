@@ -32,13 +32,14 @@ def values(outcome, group="attributes"):
         ([True, False], ["true", "false"]),
         (["17.00", "12.50", "007", "1e5", "TRUE"], ["17", "12.5", "007", "1e5", "true"]),
         (["1.234,50", "1,234.50", "-9,5"], ["1234.5", "1234.5", "-9.5"]),
-        (["10.100.200.120", "1.2.0"], ["10.100.200.120", "1.2.0"]),
+        (["(20.10)", "20.1-", "\N{MINUS SIGN}20.1", "-$20.10"], ["-20.1"] * 4),
+        (["10.100.200.120", "1.2.0", "+49 170", "TOP 10", "01 234", "2026-03"], None),
         ([" web ", "Zoe\u0308", "NA"], ["web", "Zoë", "NA"]),
         (["", " ", "null", "N/A", float("nan"), 17], [None] * 5 + ["17"]),
     ],
 )
 def test_an_attribute_is_the_same_text_from_every_format(read, written, texts):
-    assert values(read(*({"x": each} for each in written), attributes="x")) == texts
+    assert values(read(*({"x": each} for each in written), attributes="x")) == (texts or written)
 
 
 def test_an_entity_keeps_every_digit_or_is_missing(read):
@@ -75,7 +76,7 @@ def test_no_value_rejects_its_record_and_long_ones_stay_distinct():
 
 @settings(deadline=None, max_examples=150)
 @given(
-    st.lists(st.text("0019.,-+eE 'aN\xa0", max_size=9) | st.text() | st.none())
+    st.lists(st.text("0019.,-+eE 'aN\xa0$()", max_size=9) | st.text() | st.none())
     | st.lists(st.integers() | st.floats() | st.booleans() | st.none()),
     st.sampled_from(["auto", "point", "comma"]),
 )

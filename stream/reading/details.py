@@ -1,0 +1,43 @@
+"""Parses a transaction's details: its status, its attributes and its entities."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from eddywatch.stream.field_lists import fold_status, group_and_name
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.conventions import Convention
+from eddywatch.stream.reading.texts import AttributeParser, EntityParser, TextParser
+
+
+class DetailParser:
+    """A parser of the parts whose values never reject a record.
+
+    Args:
+        fields: The field mapping.
+        marks: The amounts' decimal mark, which attributes follow.
+    """
+
+    def __init__(self, fields: Fields, marks: Convention) -> None:
+        self._columns = {column: group_and_name(column) for column in fields.columns}
+        self._parsers = {"attributes": AttributeParser(marks), "entities": EntityParser()}
+        self._failing = fields.failed_statuses
+
+    def read(self, raw: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+        """From a `RawBatch`'s columns, the keyword arguments of `Transactions.of`."""
+        details: dict[str, Any] = {}
+        for column, (group, name) in self._columns.items():
+            details.setdefault(group, {})[name] = self._parsers[group].read_all(raw[column])
+        if "status" in raw:
+            details["status"] = statuses = TextParser().read_all(raw["status"])
+            if self._failing or "failed" in raw:
+                details["failed"] = self._failed(statuses, raw.get("failed"))
+        return details
+
+    def _failed(
+        self, statuses: Sequence[str | None], as_published: Sequence[Any] | None
+    ) -> list[bool]:
+        failing = {each for each in set(statuses) if each and fold_status(each) in self._failing}
+        failed = list(map(failing.__contains__, statuses))
+        if as_published is None:
+            return failed
+        return [now or then is True for now, then in zip(failed, as_published, strict=True)]
