@@ -10,6 +10,7 @@ from rich.table import Column, Table
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.cli import files
+from eddywatch.consumers.cli.rule_hits import rules_in
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, stdout, track
 from eddywatch.consumers.engine.setup import (
     explaining_out_of_memory,
@@ -41,6 +42,7 @@ def drill_file(settings: Settings, paths: Sequence[Path], as_json: bool) -> None
     show_logs()
     library, (model, window_us) = typologies(), model_and_window(settings)
     allowed = AllowList.read(settings.allow_list) if settings.allow_list else None
+    rules = rules_in(settings)
     with files.open_history(paths, settings) as history:
         files.tell_rejects(history)
         first_us = history.quantile_us(learned_share(history.usable))
@@ -51,7 +53,7 @@ def drill_file(settings: Settings, paths: Sequence[Path], as_json: bool) -> None
             say("The labels are not used. To drill a model that uses them, give it as --model.")
         windows = partial(history.windows, window_us)
         drill = Drill(windows, settings, window_us, first_us // window_us, model, track)
-        result = drill.run(library, allowed)
+        result = drill.run(library, allowed, rules=rules)
     _warn(result)
     if as_json:
         print_json(asdict(result) | {"caveat": CAVEAT})
