@@ -17,6 +17,7 @@ from eddywatch.consumers.metrics.server import listening
 from eddywatch.consumers.service.models.files import DEFAULT_WINDOW_US
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
+from eddywatch.models.rules.rule_set import RuleSet
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import files_of
@@ -26,7 +27,8 @@ from eddywatch.stream.times import format_duration, now_us
 def check(settings: Settings) -> Iterator[Finding]:
     refuse_on_windows("`eddywatch run`")
     can_score = True
-    local_checks = {"model": _model, "device": _device, "allow-list": _allow_list, "rates": _rates}
+    local_checks = {"model": _model, "device": _device, "allow-list": _allow_list}
+    local_checks |= {"rules": _rules, "rates": _rates}
     for subject, local in local_checks.items():
         can_score &= yield from attempt(subject, local(settings))
     yield from _prime(settings)
@@ -86,6 +88,12 @@ def _allow_list(settings: Settings) -> Iterator[Finding]:
         expired = sum(entry.last_us < now_us() for entry in entries)
         text = f"Entries: {len(entries):,}. Expired: {expired:,}."
         yield Finding("warn" if expired else "ok", "allow-list", text)
+
+
+def _rules(settings: Settings) -> Iterator[Finding]:
+    if settings.rules:
+        rules = RuleSet.read(settings.rules, settings)
+        yield Finding("ok", "rules", f"Rules: {len(rules.rules):,}. Watched: {rules.watched:,}.")
 
 
 def _rates(settings: Settings) -> Iterator[Finding]:

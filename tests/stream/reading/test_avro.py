@@ -34,6 +34,14 @@ TRANSFER = record(
     ts={"type": "long", "logicalType": "timestamp-millis"},
 )
 TYPED = CLEAN | {"amount": Decimal("950.00"), "ts": datetime(2026, 3, 1, 12, tzinfo=UTC)}
+WHOLE = record(
+    "Whole",
+    **{each["name"]: each["type"] for each in TRANSFER["fields"]},
+    currency="int",
+    status={"type": "enum", "name": "Status", "symbols": ["SETTLED", "DECLINED"]},
+    balance=TRANSFER["fields"][3]["type"],
+    device=["null", {"type": "fixed", "name": "Device", "size": 16}],
+)
 ENTRIES = {
     "/schemas/ids/1": {"schema": json.dumps(TRANSFER)},
     "/subjects/a%2Fb/versions/3": {"schema": json.dumps(TRANSFER)},
@@ -46,6 +54,7 @@ ENTRIES = {
     "/schemas/ids/5": {"schema": json.dumps(record("Chain", next=["null", "Chain"]))},
     "/schemas/ids/6": {"schema": json.dumps(record("Many", a={"type": "array", "items": "null"}))},
     "/schemas/ids/7": {"schema": json.dumps(record("Broken", a="Nowhere"))},
+    "/schemas/ids/8": {"schema": json.dumps(WHOLE)},
 }
 
 
@@ -103,6 +112,24 @@ def test_avro_means_what_json_means_and_its_schema_is_fetched_once(registry):
     decoded = decode(GOOD, CLEAN, GOOD, framed(3, json.dumps(CLEAN).encode()), **registry.settings)
     assert decoded.transactions.records() == [CLEAN] * 4
     assert registry.asked == ["/schemas/ids/1", "/schemas/ids/3"]
+
+
+def test_the_whole_record_is_read_from_its_types(registry):
+    rest = {
+        "currency": 978,
+        "status": "DECLINED",
+        "balance": Decimal("17.00"),
+        "device": bytes(15) + b"\1",
+    }
+    mapping = {"failed": "declined", "attributes": "balance", "entities": "device"}
+    decoded = decode(framed(8, avro(TYPED | rest, WHOLE)), **mapping, **registry.settings)
+    [read] = decoded.transactions.records()
+    assert (read["currency"], read["failed"], read["attributes"]) == (
+        "EUR",
+        True,
+        {"balance": "17"},
+    )
+    assert read["entities"] == {"device": str(UUID(int=1))}
 
 
 def test_a_change_whose_schema_refers_to_another(registry):
