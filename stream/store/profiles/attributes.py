@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.store.edge import original_of
 from eddywatch.stream.store.profiles.fading import moments, z_score
 from eddywatch.stream.store.profiles.habits import HABITS, record_use
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, claim_value, record_usage
@@ -42,13 +43,13 @@ def record_attribute(
         habits = claim(accounts, edge.ends[0], edge.ts_us, moment.accounts_until_us)
         share_left = record_use(habits, keys[row], edge.ts_us, moment.pace, own)
         value = claim_value(values, keys[row], edge.ts_us, moment)
-        record_usage(field, value, edge.ts_us, log_amounts[row], moment.pace, own)
+        record_usage(field, value, edge, log_amounts[row], moment.pace, own)
         own.code = (keys[row] >> 40 & 0xFFFFFF) / 2**24
         if not math.isnan(number):
             own.number, size = number, math.asinh(number)
             own.number_change = size - habits.number if habits.numbers.count else math.nan
-            own.number_for_account = z_score(habits.numbers, share_left, size)
-            own.amount_over_number = log_amounts[row] - math.log1p(abs(number))
+            own.number_for_account = z_score(habits.numbers, share_left, size, True)
+            own.amount_over_number = math.log((1 + abs(original_of(edge))) / (1 + abs(number)))
             habits.number = size
 
 

@@ -48,7 +48,6 @@ def record_entity(
     edges: Records,
     number: int,
     log_amounts: NDArray[np.float32],
-    failed: NDArray[np.bool_],
     moment: Moment,
     features: Records,
 ) -> None:
@@ -63,7 +62,7 @@ def record_entity(
         record_use(habits, keys[row], edge.ts_us, moment.pace, own)
         value = claim_value(values, keys[row], edge.ts_us, moment)
         is_blank = value.last_us == NEVER
-        pause = record_usage(field, value, edge.ts_us, log_amounts[row], moment.pace, own)
+        pause = record_usage(field, value, edge, log_amounts[row], moment.pace, own)
         _age(value, pause, moment)
         unused_s = _unused_s(value, edge.ends[0], own.unused_for_s)
         joins = is_blank or math.isnan(unused_s)
@@ -71,7 +70,7 @@ def record_entity(
             _join(value, edge.ends[0], number + row)
         else:
             value.accounts += 1 - left(unused_s, moment.horizon_s)
-        value.failures += failed[row]
+        value.failures += edge.failed
         own.accounts, own.failures_1h = max(round(value.accounts), 1), value.failures
         own.new_accounts_1h, own.new_accounts_1d = value.joined[0], value.joined[1]
         own.age_s = min(value.age_s, LONGEST_S)

@@ -40,12 +40,12 @@ def left(elapsed_s: float, half_life_s: float) -> float:
 
 
 @inlined
-def z_score(past: Record, share_left: float, value: float) -> float:
-    """Of a value among the earlier ones, which it then joins. A short history counts for less."""
+def z_score(past: Record, share_left: float, value: float, joins: bool) -> float:
+    """Of a value among the earlier ones, which it may then join. Few count for less."""
     count, total = past.count * share_left, past.sum * share_left
     squares, mean = past.squares * share_left, total / count if count else 0.0
     variance = (max(squares - total * mean, 0) + 1) / (count + 1) + 0.01
-    if not math.isnan(value):
-        past.count, past.sum = count + 1, total + value
-        past.squares = squares + value * value
+    past.count, past.sum, past.squares = count, total, squares
+    if joins and not math.isnan(value):
+        past.count, past.sum, past.squares = count + 1, total + value, squares + value * value
     return float((value - mean) / math.sqrt(variance) * count / (count + 1))

@@ -1,8 +1,5 @@
 """The profile of failed attempts: how many of each account's have failed lately."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.store.profiles.fading import DAY_S, HOUR_S, MONTH_S, left, pause_s
 from eddywatch.stream.store.profiles.usage import Moment
@@ -17,24 +14,22 @@ OF_ACCOUNT = [
 
 
 @compiled
-def record_failures(
-    accounts: Table, failed: NDArray[np.bool_], edges: Records, moment: Moment, features: Records
-) -> None:
+def record_failures(accounts: Table, edges: Records, moment: Moment, features: Records) -> None:
     """Takes in whether each attempt failed, and writes the features of that."""
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
-        sender = _counted(accounts, edge, 0, failed[row], moment)
-        own.failed, own.is_retry = failed[row], sender.refused_by == edge.ends[1]
-        sender.refused_by = edge.ends[1] if failed[row] else 0
+        sender = _counted(accounts, edge, 0, moment)
+        own.failed, own.is_retry = edge.failed, sender.refused_by == edge.ends[1]
+        sender.refused_by = edge.ends[1] if edge.failed else 0
         own.sender_failures_1h, own.sender_failures_1d = _lately(sender, 0)
         own.sender_failure_share_1h, own.sender_failure_share_30d = _shares(sender, 0)
-        receiver = _counted(accounts, edge, 1, failed[row], moment)
+        receiver = _counted(accounts, edge, 1, moment)
         own.receiver_failures_1h, own.receiver_failures_1d = _lately(receiver, 1)
         own.receiver_failure_share_1h, own.receiver_failure_share_30d = _shares(receiver, 1)
 
 
 @inlined
-def _counted(accounts: Table, edge: Record, role: int, failed: bool, moment: Moment) -> Record:
+def _counted(accounts: Table, edge: Record, role: int, moment: Moment) -> Record:
     account = claim(accounts, edge.ends[role], edge.ts_us, moment.accounts_until_us)
     pause = pause_s(account, edge.ts_us)
     for scale, half_life_s in enumerate((HOUR_S, DAY_S, MONTH_S)):
@@ -43,7 +38,7 @@ def _counted(accounts: Table, edge: Record, role: int, failed: bool, moment: Mom
             account.attempts[side, scale] *= share_left
             account.failures[side, scale] *= share_left
         account.attempts[role, scale] += 1
-        account.failures[role, scale] += failed
+        account.failures[role, scale] += edge.failed
     return account
 
 

@@ -85,14 +85,13 @@ class ProfileStore:
         found = {column: unknown(column, len(edges)) for column in transactions.fields}
         if not (found and len(edges)):
             return found
-        failed, keys = transactions.failed, {}
-        log_amounts = np.ascontiguousarray(log_amounts)
+        log_amounts, keys = np.ascontiguousarray(log_amounts), {}
         for column, features in found.items():
             profile, own = self._profile(column), as_records(column, features)
             profile.until_us = max(profile.until_us, moment.accounts_until_us)
             if column == FAILED:
                 with profile.accounts.open(2 * len(edges)) as accounts:
-                    failures.record_failures(accounts, failed, edges, moment, own)
+                    failures.record_failures(accounts, edges, moment, own)
                 continue
             text = values_of(transactions.table[column])
             with (
@@ -103,7 +102,7 @@ class ProfileStore:
                 if kind_of(column) == ATTRIBUTE:
                     attributes.record_attribute(*tables, text, edges, log_amounts, moment, own)
                 else:
-                    columns = text.keys, edges, number, log_amounts, failed
+                    columns = text.keys, edges, number, log_amounts
                     entities.record_entity(*tables, *columns, moment, own)
             keys[column] = text.keys
         if keys:

@@ -43,19 +43,19 @@ def claim_value(values: Table, key: int, ts_us: int, moment: Moment) -> Record:
 
 @inlined
 def record_usage(
-    field: Record, value: Record, ts_us: int, log_amount: float, pace: float, own: Record
+    field: Record, value: Record, edge: Record, log_amount: float, pace: float, own: Record
 ) -> float:
     """Writes the features of a value's use in the stream, and then counts this use.
 
     Returns:
         The time since the value's last use.
     """
-    pause = pause_s(value, ts_us)
+    pause = pause_s(value, edge.ts_us)
     share_left = left(pause, pace * MONTH_S)
     uses = value.uses * share_left
-    total = field.uses * left(pause_s(field, ts_us), pace * MONTH_S)
+    total = field.uses * left(pause_s(field, edge.ts_us), pace * MONTH_S)
     own.stream_share = uses / (total + 1)
-    own.amount_for_value = z_score(value.amounts, share_left, log_amount)
+    own.amount_for_value = z_score(value.amounts, share_left, log_amount, not edge.failed)
     own.known_fraud = value.fraud and value.fraud * _left(value.last_us - value.fraud_us, pace)
     own.fraud_share = own.known_fraud / (uses + 1)
     value.uses, field.uses = uses + 1, total + 1
