@@ -1,8 +1,8 @@
 """Reads transactions from a topic's messages and from history files.
 
 Reading has two steps. An extractor (`records` for JSON and Avro, `columns` for CSV and Parquet)
-finds the raw value of each part of a transaction. Then `Rules` parses those values, in the same way
-for topics and files.
+finds the raw value of each part of a transaction. Then `TransactionParser` parses those values, in
+the same way for topics and files.
 """
 
 from eddywatch.stream.fields import Fields

@@ -1,4 +1,4 @@
-"""The batch that an extractor hands to `Rules`."""
+"""The batch that an extractor hands to `TransactionParser`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

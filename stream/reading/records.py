@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import groupby, islice
 from typing import Any
 
-from eddywatch.stream.field_lists import group_and_name
+from eddywatch.stream.field_lists import GROUPS, group_and_name
 from eddywatch.stream.fields import REQUIRED, TIMES, Fields, flag
 from eddywatch.stream.reading import debezium
 from eddywatch.stream.reading.logical_types import Instant, LogicalTime, as_time, of_type, unwrap
@@ -210,6 +210,15 @@ def _as_published(record: JsonObject, part: str, default: Any = None) -> Any:
 
 
 def names_in(record: JsonObject) -> tuple[str, ...]:
+    """The fields that a user could map, for a message."""
+    if record.get(PUBLISHED) == 1:  # whose attributes and entities are mapped by their own names
+        groups = [record[group] for group in GROUPS if type(record.get(group)) is dict]
+        record = {
+            key: value
+            for each in (record, *groups)
+            for key, value in each.items()
+            if key not in GROUPS
+        }
     paths = islice(paths_in(record), _MAX_NAMES)
     return tuple(path[:_MAX_NAME_CHARS].encode(errors="replace").decode() for path in paths)
 

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
@@ -114,9 +114,10 @@ def show(value: object) -> str:
     return "NaN" if value != value else _BRIEF.repr(value)
 
 
-def nearest(wanted: str, names: Iterable[str]) -> str:
+def nearest(wanted: str, names: Collection[str]) -> str:
     """A sentence that gives the name most like a mistyped one, or nothing if none is like it."""
-    by_lower = {name.lower(): name for name in names}
+    by_lower = {name.lower().rpartition(".")[2]: name for name in names}  # a path's last key too
+    by_lower |= {name.lower(): name for name in names}
     closest = get_close_matches(wanted.lower(), by_lower, 1, 0.45)
     return f" The nearest to {show(wanted)} is {show(by_lower[closest[0]])}." if closest else ""
 

@@ -203,10 +203,14 @@ def test_published_records_are_read_back_as_they_were():
     assert again.transactions == sent
     again.profile.check(fields)
     assert decode(*encode(sent, fields)).transactions.failed.tolist() == [True, False]
-    with pytest.raises(EddywatchError, match="no record has 'channel'"):
-        decode(*encode(sent, fields), attributes="channel").profile.check(
-            Fields(attributes="channel")
-        )
+    with pytest.raises(EddywatchError, match="The nearest to 'devise' is 'device'"):
+        decode(*encode(sent, fields), entities="devise").profile.check(Fields(entities="devise"))
+
+
+def test_the_nearest_field_may_be_a_path():
+    record = CLEAN | {"authorisation": {"terminal": {"ip": "::1"}}}
+    with pytest.raises(EddywatchError, match=r"nearest to 'ip' is 'authorisation\.terminal\.ip'"):
+        decode(record, entities="ip").profile.check(Fields(entities="ip"))
 
 
 def test_a_file_to_prime_with_may_have_the_plain_names(tmp_path):
