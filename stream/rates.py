@@ -28,7 +28,7 @@ MOST_BYTES = 4 << 20
 
 _ALWAYS, _LAST_SECOND = 0, (1 << 40) - 1  # a rate's key has its second in the lower bits
 _SEPARATORS = ",;\t|"
-_CODE = re.compile(r"[^\s,;=]{1,16}")
+_CODE = re.compile(r"[^,;\n]{1,64}")
 _RATE = re.compile(r"(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _DATE_FORMATS = ("%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y")  # none has two readings

@@ -180,7 +180,7 @@ def _rarity(edges: Records, at: int, threshold: float, horizon_us: int) -> float
     alike, sample, since_us = 0, _SAMPLE, root.ts_us - horizon_us
     for other in range(max(at - _SAMPLE, 0), at):
         edge = edges[other]
-        if edge.currency != root.currency or edge.failed:
+        if edge.failed or (edge.currency != root.currency and not math.isnan(edge.amount)):
             sample -= 1
         elif edge.ts_us >= since_us and JUST_UNDER * threshold <= original_of(edge) < threshold:
             alike += _are_apart(edge, root) and _are_apart(edge, last)

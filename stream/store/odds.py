@@ -8,6 +8,7 @@ import math
 
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER
+from eddywatch.stream.store.edge import are_comparable
 from eddywatch.stream.store.features import COUNT, DAY, HALF_LIVES_US, VOLUME, WEEK
 from eddywatch.stream.store.records import Record, Records
 from eddywatch.stream.store.traffic import UNITS
@@ -53,11 +54,12 @@ def density_near(edges: Records, at: int, amount: float, horizon_us: int) -> flo
     if math.isnan(amount):
         return BROAD_DENSITY
     alike, near, since_us = -2, -2, edges[at].ts_us - horizon_us
-    unit, sample = edges[at].unit, _SAMPLE
+    root, sample = edges[at], _SAMPLE
     for other in range(max(at - _SAMPLE, 0), at):
         edge = edges[other]
         apart, counts = abs(edge.amount - amount), (edge.parts == 1) & (edge.ts_us >= since_us)
-        counts, sample = counts & (edge.unit == unit), sample - (edge.unit != unit)
+        if not are_comparable(edge, root):
+            counts, sample = False, sample - 1
         alike += counts & (apart <= _ALIKE * amount)
         near += counts & (apart <= _NEAR * amount)
     return max(max(alike / _ALIKE, near / _NEAR) / (2 * max(sample, _LEAST_SAMPLE)), BROAD_DENSITY)

@@ -1,6 +1,8 @@
 """The features worked out from the whole history, one account at a time, with no state kept."""
 
 import math
+from collections import defaultdict
+from itertools import chain
 
 import numpy as np
 
@@ -16,11 +18,41 @@ def size(row):
     return 0.0 if math.isnan(row.amount) else abs(row.amount)
 
 
+def scale_after(rows):
+    """That of the last of these rows."""
+    logs, last = defaultdict(list), rows[-1]
+    for row in rows:
+        if size(row) and not row.failed:
+            logs[row.currency].append(math.log(size(row)))
+    if not size(last) or {*logs} <= {last.currency}:
+        return 1.0
+    means, weights = zip(*((np.mean(each), len(each) ** 2) for each in logs.values()), strict=True)
+    own = np.mean(logs[last.currency] or [math.log(size(last))])
+    return math.exp(np.average(means, weights=weights) - own)
+
+
+def mixed(rows, seed):
+    """Some of these in yen, and some failed."""
+    draws = np.random.default_rng(seed).random((len(rows), 2))
+    return [
+        row._replace(
+            amount=row.amount * (160 if yen < 0.3 else 1),
+            currency="JPY" if yen < 0.3 else "EUR",
+            failed=bool(failed < 0.25),
+        )
+        for row, (yen, failed) in zip(rows, draws, strict=True)
+    ]
+
+
 class Reference:
     """With `labelled`, each label is known from the next window."""
 
     def __init__(self, days, labelled=False):
-        self.rows = [(index, row) for index, rows in days.items() for row in rows]
+        indexes, paid = [index for index in days for _ in days[index]], [*chain(*days.values())]
+        scaled = (
+            r._replace(amount=r.amount * scale_after(paid[: n + 1])) for n, r in enumerate(paid)
+        )
+        self.rows = [*zip(indexes, scaled, strict=True)]
         self.labelled = labelled
         self.accounts = sorted({end for _, row in self.rows for end in (row.src, row.dst)})
 
@@ -100,7 +132,7 @@ class Reference:
             for span, windows in ("now", 1), ("live", 10):
                 within = [row for index, row in rows if index > now - windows]
                 values[f"{sent}_{span}"] = math.log1p(len(within))
-                values[f"{paid}_{span}"] = math.log1p(sum(map(size, within)))
+                values[f"{paid}_{span}"] = math.log1p(sum(size(r) for r in within if not r.failed))
             for span, decay in ("now", 0), ("lately", 0.7), ("ever", 0.98):
                 values[f"new_{others}_{span}"] = math.log1p(sum(decay ** (now - i) for i in new))
                 fraud = sum(decay ** (now - index) for index in frauds)
@@ -108,12 +140,13 @@ class Reference:
                 values[f"fraud_{sent}_{span}"] = math.log1p(fraud)
                 values[f"fraud_share_{sent}_{span}"] = min(fraud / (before + 1), 1)
             weights, logs = _habit(rows, now)
-            values[f"{sent}_ever"] = math.log1p(weights.sum())
+            values[f"{sent}_ever"] = math.log1p(sum(0.98 ** (now - index) for index, _ in rows))
             values[f"usual_{paid}"] = weights @ logs / (weights.sum() + 1e-6)
         return values
 
     def _edge(self, row, now, adjacency):
         amount, pair = math.log1p(size(row)), self._of_pair(row, now)
+        pair = [(index, each) for index, each in pair if index == now or not each.failed]
         src, dst = self.accounts.index(row.src), self.accounts.index(row.dst)
         values = {
             "amount": amount,
@@ -149,6 +182,7 @@ class Reference:
 
 
 def _habit(rows, now):
+    rows = [(index, row) for index, row in rows if not row.failed]
     weights = np.array([0.98 ** (now - index) for index, _ in rows])
     return weights, np.array([math.log1p(size(row)) for _, row in rows])
 

@@ -21,6 +21,8 @@ class Payment:
     amount: float
     edge: object
     own: object
+    currency: str | None
+    failed: bool
     parts: list = field(default_factory=list)
     """Oldest first, up to itself. Dust has none."""
 
@@ -33,7 +35,18 @@ class Payment:
 
     @property
     def moves(self):
-        return self.src != self.dst and not self.amount <= 0
+        return self.src != self.dst and not self.amount <= 0 and not self.failed
+
+    @property
+    def is_declined(self):
+        return self.failed and self.src != self.dst and not self.amount < 0
+
+    @property
+    def scaled(self):
+        return self.amount * self.edge["scale"]
+
+    def compares_with(self, other):
+        return self.currency == other.currency or math.isnan(self.amount + other.amount)
 
     @property
     def total(self):
@@ -50,9 +63,9 @@ class Reference:
     def __init__(self, rows, batch):
         self.batch, self.horizon_us, self.payments = batch, batch.horizon_us, []
         for at, row in enumerate(rows):
-            figures = batch.log.edges[at], batch.features[at]
+            figures = batch.log.edges[at], batch.features[at], row.currency, row.failed
             payment = Payment(at, row.src, row.dst, row.ts_us, row.amount, *figures)
-            if payment.moves:
+            if payment.moves or payment.is_declined:
                 self._join_parts(payment)
             self.payments.append(payment)
             self._trace(payment)
@@ -63,18 +76,38 @@ class Reference:
             each
             for each in self.payments[root.at :: -1]
             if getattr(each, end) == account and each.moves and not each.total < least
-            if 0 <= root.ts_us - each.ts_us <= self.horizon_us
+            if 0 <= root.ts_us - each.ts_us <= self.horizon_us and each.compares_with(root)
         ]
+
+    def fans(self, root, account, end, size):
+        """Of first contacts in any currency, failed or not, each with another account."""
+        found, other = [], {"src": "dst", "dst": "src"}[end]
+        for each in self.payments[root.at :: -1]:
+            is_retried = each.failed and any(
+                getattr(p, other) == getattr(each, other) for p in found
+            )
+            is_first = each.novel and (each.failed or len(each.parts) == 1) and not is_retried
+            is_recent = 0 <= root.ts_us - each.ts_us <= self.horizon_us
+            is_plain = each.compares_with(root) and not each.failed
+            share = each.amount if is_plain else each.scaled / root.edge["scale"]
+            if getattr(each, end) == account and is_first and is_recent and not share < DUST * size:
+                found.append(each)
+        return _stretches(found, 4)
 
     def _join_parts(self, payment):
         dealings = [p for p in self.payments if {p.src, p.dst} == {payment.src, payment.dst}]
         payment.novel = all(
-            p.amount == 0 or abs(p.amount) < DUST * payment.amount for p in dealings
+            p.failed or p.amount == 0 or abs(p.scaled) < DUST * payment.scaled for p in dealings
         )
+        if payment.failed:
+            return
         payment.parts = [payment]
         for last in [p for p in dealings if p.src == payment.src and p.parts][-1:]:
             ratio = payment.amount / (last.total / len(last.parts))
-            if abs(payment.ts_us - last.ts_us) > self.horizon_us / 5:
+            if (
+                abs(payment.ts_us - last.ts_us) > self.horizon_us / 5
+                or last.currency != payment.currency
+            ):
                 return
             if ratio < DUST:
                 payment.parts = []
@@ -144,16 +177,20 @@ class Reference:
         taken = self.recent(root, root.dst, "dst")
         match kind:
             case "fan_in":
-                spent = [[root, *fan] for fan in _fans(earned, root.amount / 8, 4)]
-                found = [legs for legs in spent if _fit(_sum(legs[1:]), root.amount)]
-                found += _fans(taken, root.amount, 4)
+                spent = [[root, *fan] for fan in self.fans(root, root.src, "dst", root.amount / 8)]
+                found = [legs for legs in spent if _fit(_sum(legs[1:], root), root.amount)]
+                found += self.fans(root, root.dst, "dst", root.amount)
             case "fan_out":
-                found = _fans(paid, root.amount, 4)
+                found = self.fans(root, root.src, "src", root.amount)
                 funded = product(list(found), earned)
-                found += [[*fan, each] for fan, each in funded if _fit(each.amount, _sum(fan))]
+                found += [
+                    [*fan, each] for fan, each in funded if _fit(each.amount, _sum(fan, root))
+                ]
             case "gather_scatter":
                 both = product(_fans(paid, root.amount, 3), _fans(earned, root.amount, 3))
-                found = [left + came for left, came in both if _fit(_sum(came), _sum(left))]
+                found = [
+                    left + came for left, came in both if _fit(_sum(came, root), _sum(left, root))
+                ]
             case "structuring":
                 found = [
                     legs
@@ -175,8 +212,8 @@ def _sums(trail):
     return [sum(hop for _, hop in trail[: n + 1]) for n in range(len(trail))]
 
 
-def _sum(legs):
-    return sum(leg.amount for leg in legs)
+def _sum(legs, root):
+    return sum(leg.amount for leg in legs if leg.moves and leg.compares_with(root))
 
 
 def _fit(came, left):

@@ -72,7 +72,17 @@ def found_legs(kind, batch):
     return [tuple(each["legs"][: each["count"]]) for each in PATTERNS[kind].matches(batch)]
 
 
-tangles = st.builds(tangle, st.integers(0, 2**32))
+def mixed_tangle(seed):
+    """The same with stretches in another currency, and attempts that failed, some of them retried."""
+    random, rows, currency = np.random.default_rng(seed), list(QUIET), None
+    for row in tangle(seed)[len(QUIET) :]:
+        currency = random.choice([None, "USD"]) if random.random() < 0.15 else currency
+        outcomes = [[False], [True], [True, False]][random.choice(3, p=[0.65, 0.1, 0.25])]
+        rows += [row._replace(currency=currency, failed=failed) for failed in outcomes]
+    return rows
+
+
+tangles = st.builds(tangle, st.integers(0, 2**32)) | st.builds(mixed_tangle, st.integers(0, 2**32))
 
 
 def test_the_streams_have_every_pattern():
@@ -121,7 +131,8 @@ def test_the_patterns_at_one_account_match_plain_lists(rows):
     def listed(edges, at, party, role, least, horizon_us, room):
         root = reference.payments[at]
         legs = reference.recent(root, getattr(root, ENDS[party]), ENDS[role], least)
-        return np.array([each.at for each in legs[: len(room)]], np.int64)
+        room[: len(legs)] = [each.at for each in legs[: len(room)]]
+        return room[: len(legs)]
 
     for kind in AT_ONE_ACCOUNT:
         for root, legs in zip(reference.payments, found_legs(kind, batch), strict=True):

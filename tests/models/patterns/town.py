@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eddywatch.models.explain.evidence import legs_at
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.memory import DEFAULT_HORIZON_US, GraphMemory
 from eddywatch.stream.store.store import GraphStore
@@ -35,7 +36,7 @@ def store_of_one_window():
 
 
 def spaced(payments, hours_apart=1.0, day=50.0):
-    """Payments such as "A>B 950", each with its time in hours from the town's beginning."""
+    """Payments such as "A>B 950" or "A>B 950 JPY declined", each with its time in hours."""
     return [(24 * day + n * hours_apart, payment) for n, payment in enumerate(payments)]
 
 
@@ -60,15 +61,16 @@ class Planted(NamedTuple):
         return PATTERNS[kind].reason(leg, 0.0, legs_at(row.log, positions))
 
 
-def plant(timed, besides=()):
+def plant(timed, besides=(), rates=None):
     """Both are as from `spaced`. Only the first are in the result."""
     rows = []
     for n, (hours, payment) in enumerate([*timed, *besides]):
-        ends, _, amount = payment.partition(" ")
-        ts_us = FIRST * DAY_US + round(hours * HOUR_US)
-        rows.append(Row(f"x{n}", *ends.split(">"), ts_us, float(amount or "nan")))
+        ends, amount, currency, *_ = *payment.removesuffix(" declined").split(), None, None
+        ts_us, failed = FIRST * DAY_US + round(hours * HOUR_US), payment.endswith(" declined")
+        row = Row(f"x{n}", *ends.split(">"), ts_us, float(amount or "nan"))
+        rows.append(row._replace(currency=currency, failed=failed))
     days = range(max(row.ts_us for row in rows) // DAY_US - FIRST + 1)
     stream = sorted(rows + [row for day in days for row in background(day)], key=lambda r: r.ts_us)
-    batch = arrive(store_of_one_window(), transactions_of(stream))
+    batch = arrive(store_of_one_window(), (rates or Rates()).convert(transactions_of(stream)))
     place = {row.id: n for n, row in enumerate(stream)}
     return Planted(batch.take(np.array([place[row.id] for row in rows[: len(timed)]])))

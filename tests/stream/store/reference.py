@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
+from tests.stream.reference import scale_after
 from tests.stream.store.stories import Close, Label
 from tests.streams import Row
 
@@ -23,6 +25,8 @@ class Dealing(NamedTuple):
     novel: bool
     at_us: int
     """On the clock of the account or the pair."""
+
+    retried: bool = False
 
 
 @dataclass
@@ -58,7 +62,7 @@ class History:
 
     def circle(self):
         """An account's last eight counterparties in each role."""
-        newest_first = self.dealings[::-1]
+        newest_first = [each for each in self.dealings[::-1] if not each.row.failed]
         payees = dict.fromkeys(each.row.dst for each in newest_first if not each.role)
         payers = dict.fromkeys(each.row.src for each in newest_first if each.role)
         return {*[*payees][:8], *[*payers][:8]}
@@ -74,7 +78,7 @@ class Reference:
         self._days = {"account": account_days, "pair": pair_days}
         self._histories, self._seen, self._labels, self._fraud_since = {}, set(), [], {}
         self._closed, self._opened = None, set()
-        self.features, self.edges = [], []
+        self.features, self.edges, self._rows = [], [], []
 
     def play(self, events):
         for event in events:
@@ -125,15 +129,17 @@ class Reference:
         if index not in self._opened:
             self._opened.add(index)
             self._learn(index)
-        if row[:3] in self._seen:
+        if (row[:3], row.failed) in self._seen:
             return
-        self._seen.add(row[:3])
+        self._seen.add((row[:3], row.failed))
+        self._rows.append(row)
+        row = row._replace(amount=row.amount * scale_after(self._rows))
         number, when = len(self.edges) + 1, datetime.fromtimestamp(row.ts_us // SECOND_US, UTC)
         pair, sender, receiver = (
             self._dealt(kind, key, row.ts_us, index + self._days[kind] + 1)
             for kind, key in [("pair", frozenset(row[1:3])), *(("account", n) for n in row[1:3])]
         )
-        dealing = Dealing(row, number, row.src > row.dst, *_strangeness(row, pair), 0)
+        dealing = Dealing(row, number, row.src > row.dst, *_strangeness(row, pair), 0, _tried(pair))
         edge = {"stranger": dealing.stranger, "previous_in_pair": pair.latest(dealing.role)}
         own = {
             "amount": _log(row),
@@ -161,6 +167,16 @@ def _log(row):
     return math.log1p(abs(row.amount))
 
 
+def _moved(row):
+    return math.nan if row.failed else row.amount
+
+
+def _tried(pair):
+    """Whether an attempt at a first contact has failed since the pair last dealt."""
+    failed = takewhile(lambda each: each.row.failed, pair.dealings[::-1])
+    return any(each.stranger or each.novel for each in failed)
+
+
 def _known(value):
     return 0 if math.isnan(value) else value
 
@@ -173,22 +189,25 @@ def _strangeness(row, pair):
     """Whether the two have never dealt, and whether they have in nothing but dust."""
     if row.src == row.dst:
         return False, False
-    sizes = [abs(each.row.amount) for each in pair.dealings]
+    sizes = [abs(each.row.amount) for each in pair.dealings if not each.row.failed]
     only_dust = all(size == 0 or size < row.amount / 50 for size in sizes)
-    return not sizes, only_dust and not row.amount <= 0
+    return not sizes, only_dust and not (row.amount < 0 if row.failed else row.amount <= 0)
 
 
 def _of_pair(pair, dealing):
-    ahead = [each.row for each in pair.dealings if each.role == dealing.role]
+    dealt = [each for each in pair.dealings if not each.row.failed]
+    ahead = [each.row for each in dealt if each.role == dealing.role]
     usual = _share(sum(_known(_log(row)) for row in ahead), len(ahead))
-    pause_us = pair.pause_us(dealing.row.ts_us)
+    pause_us = dealing.row.ts_us - (pair.last_us or 0)
+    if not dealing.row.failed:
+        pair.pause_us(dealing.row.ts_us)
     fraud = [sum(sign for way, sign, _ in pair.findings if way == each) for each in (0, 1)]
     values = {
         "pair_count": len(ahead),
-        "reverse_count": len(pair.dealings) - len(ahead),
+        "reverse_count": len(dealt) - len(ahead),
         "pair_usual": usual,
         "amount_for_pair": _log(dealing.row) - usual,
-        "pair_pause_s": pause_us / SECOND_US if pair.dealings else math.nan,
+        "pair_pause_s": pause_us / SECOND_US if dealt else math.nan,
         "pair_fraud": fraud[dealing.role],
         "reverse_fraud": fraud[not dealing.role],
     }
@@ -210,10 +229,10 @@ def _of_account(account, dealing):
     for role, (sent, new, paid) in enumerate(ROLES):
         sums = {
             sent: lambda _: 1,
-            new: lambda each: each.stranger,
-            paid: lambda each: _known(abs(each.row.amount)),
-            f"novel_{sent}": lambda each: each.novel,
-            f"novel_{paid}": lambda each: each.novel * _known(each.row.amount),
+            new: lambda each: each.stranger and not each.retried,
+            paid: lambda each: _known(abs(_moved(each.row))),
+            f"novel_{sent}": lambda each: each.novel and not each.retried,
+            f"novel_{paid}": lambda each: each.novel * _known(_moved(each.row)),
         }
         for scale, half_life_us in HALF_LIVES_US.items():
             values |= {f"{name}_{scale}": account.faded(f, scale, role) for name, f in sums.items()}
@@ -247,7 +266,7 @@ def _against_month(sums, dealing):
 def _against_latest(account, dealing):
     values, amount = {}, _log(dealing.row)
     for role, (_, _, paid) in enumerate(ROLES):
-        earlier = [each for each in account.dealings if each.role == role]
+        earlier = [each for each in account.dealings if each.role == role and not each.row.failed]
         ages = (account.clock_us - each.at_us for each in earlier)
         faded = (
             _known(e.row.amount) * 0.5 ** (a / (30 * DAY_US))
@@ -263,7 +282,10 @@ def _against_latest(account, dealing):
 
 def _against_habits(account, dealing):
     def total(value, role):
-        return account.faded(lambda each: _known(value(_log(each.row))), "30d", role)
+        def of(dealing):
+            return 0 if dealing.row.failed else _known(value(_log(dealing.row)))
+
+        return account.faded(of, "30d", role)
 
     def alignment(earlier):
         return math.cos(2 * math.pi * (earlier.row.ts_us - dealing.row.ts_us) / DAY_US)

@@ -8,6 +8,7 @@ import numpy as np
 from eddywatch.stream.labels import LabelBatch, Labels
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from eddywatch.stream.transactions import keys_of
+from tests.stream.reference import mixed
 from tests.streams import FIRST, Row, arrive, transactions_of
 
 START_US = FIRST * DAY_US
@@ -62,6 +63,12 @@ def story(seed, length=120, accounts=8, *, late=0.0, ahead=0.0, labelled=0.0):
                 Label(rows[random.integers(len(rows)) // 5], random.random() < 0.6, known_us)
             )
     return [*events, Close(now_us // DAY_US)]
+
+
+def with_currencies(events, seed):
+    """The same story, with some payments in yen and some failed."""
+    rows = iter(mixed([each for each in events if type(each) is Row], seed))
+    return [next(rows) if type(each) is Row else each for each in events]
 
 
 def play(store, events, ends=()):

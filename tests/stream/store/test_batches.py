@@ -11,7 +11,8 @@ from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.store.open_windows import waiting_in
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US
-from tests.stream.store.stories import START_US, Close, play, story
+from eddywatch.stream.transactions import record_of
+from tests.stream.store.stories import START_US, Close, play, story, with_currencies
 from tests.streams import FIRST, Row
 
 stories = st.builds(
@@ -22,6 +23,7 @@ stories = st.builds(
     ahead=st.sampled_from([0, 0.02]),
     labelled=st.just(0.15),
 )
+stories |= st.builds(with_currencies, stories, st.integers(0, 2**32))
 capacities = st.sampled_from([3, 12, 1000])
 places = st.integers(0, 170)
 
@@ -63,7 +65,7 @@ def told(cuts):
             [each.tolist() for each in vars(cut.changes).values()],
             rows_of([cut.batch]),
             (cut.log.first, bits(cut.log.edges)),
-            str(cut.log.rows(range(cut.log.length))),
+            [*map(record_of, cut.log.rows(range(cut.log.length)))],
         )
         for cut in cuts
     ]

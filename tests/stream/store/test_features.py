@@ -12,7 +12,7 @@ from eddywatch.stream.store.memory import GraphMemory
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from tests.stream.store.reference import Reference
-from tests.stream.store.stories import START_US, Close, Label, play, story
+from tests.stream.store.stories import START_US, Close, Label, play, story, with_currencies
 from tests.streams import FIRST, Row, arrive, transactions_of, window_of
 
 MINUTE_US = 60 * SECOND_US
@@ -53,6 +53,12 @@ def assert_matches_the_reference(events):
 @given(st.integers(0, 2**32), st.sampled_from([3, 8, 20]))
 def test_features_and_links_equal_those_from_plain_lists(shares, seed, accounts):
     assert_matches_the_reference(story(seed, 100, accounts, **shares))
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 2**32), st.sampled_from([3, 8, 20]))
+def test_so_they_do_with_two_currencies_and_failed_attempts(seed, accounts):
+    assert_matches_the_reference(with_currencies(story(seed, 100, accounts, late=0.1), seed))
 
 
 def last(store, rows, *names):
