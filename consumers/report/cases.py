@@ -29,6 +29,7 @@ KINDS = {
     "fan_in": "Fan-in",
     "fan_out": "Fan-out",
     "structuring": "Structuring",
+    "shared_entity": "Shared entity",
 }
 _OTHER = "Unusual activity"
 _WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"], KINDS["gather_scatter"])

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from eddywatch.consumers.report.case_graph import CaseEdge, CaseGraph, case_graph
 from eddywatch.consumers.report.cases import KINDS, Case
 from eddywatch.consumers.report.layout import COLUMN, Layout, arrange
+from eddywatch.consumers.report.shared_entities import shared_entities
 from eddywatch.consumers.report.text import cells, shorten
 
 Curve = NDArray[np.complex128]
 
 _CELL, _DIGIT = 6.7, 6.1  # a character's width in the monospaced font, in a name and in a label
-_NAME_CELLS = 15
+_NAME_CELLS, _ENTITY_CELLS = 15, 24
+_ENTITY = "\0"  # before an entity's name in the layout, so that it is no account's
 _T = np.linspace(0, 1, 121)
 
 
@@ -75,11 +77,22 @@ class Arrow:
 
 
 @dataclass(frozen=True)
+class Entity:
+    """A drawn entity, with a line to each account that paid with it."""
+
+    box: Box
+    text: str
+    name: str
+    lines: list[str]
+
+
+@dataclass(frozen=True)
 class Drawing:
-    """A drawn case: its nodes, its arrows, and the frame around them all."""
+    """A drawn case: its nodes, its arrows, any shared entities, and the frame around them all."""
 
     nodes: list[Node]
     arrows: list[Arrow]
+    entities: list[Entity]
     frame: Box
 
 
@@ -88,11 +101,17 @@ def draw(case: Case) -> Drawing:
     shown = case_graph(case.evidence(), case.alerted, suspect)
     pairs = list(dict.fromkeys((edge.src, edge.dst) for edge in shown.edges))
     shape = {KINDS["cycle"]: "ring", KINDS["chain"]: "chain"}.get(case.kind)
-    layout = arrange(pairs, (last["src"], last["dst"]), suspect, shape)
-    nodes = {name: _node(name, place, shown, suspect) for name, place in layout.places.items()}
+    drawn = {account for pair in pairs for account in pair}
+    users = {name: [e for e in each if e in drawn] for name, each in shared_entities(case).items()}
+    links = [(_ENTITY + name, account) for name, each in users.items() for account in each]
+    root = links[0][0] if links and not shape else suspect
+    layout = arrange([*pairs, *links], (last["src"], last["dst"]), root, shape)
+    places = {name: place for name, place in layout.places.items() if name in drawn}
+    nodes = {name: _node(name, place, shown, suspect) for name, place in places.items()}
     boxes = {name: node.box for name, node in nodes.items()}
+    entities = [_entity(name, layout, each, boxes) for name, each in users.items() if each]
     arrows: list[Arrow] = []
-    taken = list(boxes.values())
+    taken = [*boxes.values(), *(each.box for each in entities)]
     degree = Counter(end for pair in pairs for end in pair)
     for edge in shown.edges:
         curve = _curve(edge, shown.edges, layout, boxes)
@@ -100,7 +119,7 @@ def draw(case: Case) -> Drawing:
         taken.append(_label(edge, curve, along, taken))
         arrows.append(Arrow(edge, curve, taken[-1]))
     arrows.sort(key=lambda arrow: arrow.edge.alerted)
-    return Drawing(list(nodes.values()), arrows, _frame(taken, arrows))
+    return Drawing(list(nodes.values()), arrows, entities, _frame(taken, arrows))
 
 
 def _node(name: str, place: complex, shown: CaseGraph, suspect: str) -> Node:
@@ -108,6 +127,13 @@ def _node(name: str, place: complex, shown: CaseGraph, suspect: str) -> Node:
     text = f"{len(members)} others" if members else shorten(name, _NAME_CELLS)
     box = Box(place, max(cells(text) * _CELL + 18, 44), 26)
     return Node(box, text, members or [name], name == suspect)
+
+
+def _entity(name: str, layout: Layout, users: list[str], boxes: dict[str, Box]) -> Entity:
+    text = shorten(name, _ENTITY_CELLS)
+    box = Box(layout.places[_ENTITY + name], cells(text) * _CELL + 24, 26)
+    curves = (_between(box, boxes[each], 0, boxes) for each in users)
+    return Entity(box, text, name, [_points(curve[::3]) for curve in curves])
 
 
 def _curve(edge: CaseEdge, edges: list[CaseEdge], layout: Layout, boxes: dict[str, Box]) -> Curve:

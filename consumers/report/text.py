@@ -10,6 +10,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from eddywatch.models.explain.wording import count, money
+from eddywatch.stream.field_lists import GROUPS
 from eddywatch.stream.io.printable import printable
 from eddywatch.stream.times import format_duration, format_instant
 
@@ -73,6 +74,11 @@ def moment(instant: str | int) -> str:
     return datetime.fromisoformat(iso).replace(tzinfo=None).isoformat(" ", "seconds")
 
 
+def details(record: dict[str, Any]) -> list[tuple[str, str]]:
+    """A transaction's attributes and entities."""
+    return [each for group in GROUPS for each in record.get(group, {}).items()]
+
+
 def _significant(value: float, digits: int) -> str:
     places = digits - 1 - math.floor(math.log10(value or 1))
     return f"{value:.{places}f}".rstrip("0").rstrip(".")
@@ -80,6 +86,7 @@ def _significant(value: float, digits: int) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "counted": count,
+    "details": details,
     "duration": format_duration,
     "isolate": isolate,
     "metric": metric,

@@ -19,6 +19,7 @@ SHAPES = {
     "fan_in": [(f"payer {n}", "hub") for n in range(30)],
     "fan_out": [("hub", f"payee {n}") for n in range(6)],
     "structuring": ["AB"] * 6,
+    "shared_entity": ["AX", "BX", "CY"],
 }
 
 

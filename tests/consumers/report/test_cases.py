@@ -28,7 +28,7 @@ def test_a_chain_that_closes_is_one_case_shown_as_a_ring():
     book.add(alert(SHAPES["cycle"], "cycle", score=0.99), -1)
     (case,) = book.top()
     assert (case.kind, case.label_counts) == ("Cycle", LabelCounts(unlabelled=1, fraud=1))
-    assert case.alerted == {("case-1/3", "C", "E"), ("case-1/4", "E", "F")}
+    assert case.alerted == {("case-1/3", "C", "E", False), ("case-1/4", "E", "F", False)}
 
 
 def test_a_fan_in_that_scatters_is_shown_as_a_gather_scatter():

@@ -5,7 +5,9 @@ from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.stream.features import ALL_FEATURES
 
 PATTERNS = {
-    kind: new_detector(kind, ALL_FEATURES, {}) for kind in registry.expand([registry.PATTERNS])
+    kind: new_detector(kind, ALL_FEATURES, {})
+    for kind in registry.expand([registry.PATTERNS])
+    if kind != "shared_entity"  # which searches no edges
 }
 
 

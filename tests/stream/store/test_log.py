@@ -160,7 +160,8 @@ class TestTrimming:
             run(store, range(start, start + 200))
             sizes.append(len(pack(store.begin_state()())))
         assert sizes[2] < 1.1 * sizes[0]
-        assert {each > 0 for each in store.shortfall_us.values()} == {memory is None}
+        shortfalls_us = (each for name, each in store.shortfall_us.items() if name != "profiles")
+        assert {each > 0 for each in shortfalls_us} == {memory is None}
 
 
 def test_a_restored_store_needs_no_loop_compiled_anew():
