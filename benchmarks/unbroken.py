@@ -59,7 +59,7 @@ def follow(
             read_through(step.offsets, entry)
             if step.action == "configure":
                 desired = found(entry.desired) if entry.desired != pipeline.entry.desired else None
-                pipeline.configure(step.offsets, entry.allowed, desired)
+                pipeline.configure(step.offsets, pipeline.files.after(entry, settings), desired)
             else:
                 pipeline.take(step)
         read_through(entry.offsets, entry)

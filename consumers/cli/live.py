@@ -91,7 +91,10 @@ def publish_file(settings: Settings, paths: Sequence[Path]) -> None:
     from eddywatch.consumers.kafka.publish import Publisher
 
     show_logs()
-    with files.open_history(paths, settings) as history, Publisher(settings) as publisher:
+    with (
+        files.open_history(paths, settings, to_score=False) as history,
+        Publisher(settings) as publisher,
+    ):
         for batch in track(history.batches(), "Publishing", sum(1 for _ in history.batches())):
             publisher.send(batch)
         files.tell_rejects(history)

@@ -16,10 +16,12 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
+from eddywatch.consumers.metrics.files import FileMetrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.metrics.histograms import ArrayHistogram, ArrivalLatency
 from eddywatch.consumers.metrics.memory import MemoryShortfall
 from eddywatch.consumers.metrics.models import ModelMetrics
+from eddywatch.stream.label_matching import AMBIGUOUS_ID, UNKNOWN_ID
 
 if TYPE_CHECKING:
     from eddywatch.consumers.engine.result import Result
@@ -60,9 +62,12 @@ class Metrics:
             "stage_alerts", "Alerts by the pass that raised them.", "stage"
         )
         self._withheld = counter("withheld_alerts", "Alerts past the budget or a case's limit.")
-        self._suppressed = counter("suppressed_alerts", "Alerts that the allow-list stopped.")
+        self._suppressed = counter("suppressed_alerts", "Alerts that a list or a rule stopped.")
         self._labels = counter("labels", "Labels and verdicts as they were read.", "outcome")
         self._unmatched = counter("unmatched_verdicts", "Verdicts on alerts that do not exist.")
+        self._unmatched_labels = counter(
+            "unmatched_labels", "Labels whose id no payment had, or several did.", "code"
+        )
         self._windows = counter("windows", "Windows scored, not counting empty ones.")
         self._live_edges = gauge("live_edges", "Edges in the live graph.")
         self._live_accounts = gauge("live_accounts", "Accounts in the live graph.")
@@ -83,9 +88,8 @@ class Metrics:
         self.watermark_delay = gauge("watermark_delay_seconds", "How far event time is behind.")
         self.longest_wait = gauge("longest_wait_seconds", "Of the records in open windows.")
         self.label_lag = gauge("label_lag_records", "Records in the labels topic not yet read.")
-        self.waiting_labels = gauge("waiting_labels", "Labels and verdicts that are not yet due.")
-        self.allow_list_entries = gauge("allow_list_entries", "Entries in the allow-list.")
-        self.allow_list_broken = gauge("allow_list_broken", "1 while its file cannot be used.")
+        self.files = FileMetrics(registry)
+        self.waiting_labels = gauge("waiting_labels", "Labels and verdicts that count later.")
         self.resets = counter("resets", "Times that --allow-reset emptied the graph.")
         self.reconnects = counter("reconnects", "Times that the cluster was lost.")
         self.checkpoint_time = gauge("checkpoint_timestamp_seconds", "The last checkpoint's time.")
@@ -94,6 +98,7 @@ class Metrics:
 
         labelled = {self._records: OUTCOMES, self._rejects: reject_codes, self._stages: stages}
         labelled |= {self._labels: LABEL_OUTCOMES, self._stage_alerts: ALERT_STAGES}
+        labelled |= {self._unmatched_labels: (UNKNOWN_ID, AMBIGUOUS_ID)}
         for metric, values in labelled.items():
             for value in values:
                 metric.labels(value)
@@ -134,6 +139,8 @@ class Metrics:
         self._withheld.inc(result.withheld)
         self._suppressed.inc(result.suppressed)
         self._unmatched.inc(len(result.unmatched))
+        for code, count in Counts(each.code for each in result.unmatched_labels).items():
+            self._unmatched_labels.labels(code).inc(count)
         self._windows.inc()
         self._shortfall.show(result.shortfall_us)
         self._scores.observe(result.score)

@@ -9,10 +9,12 @@ import orjson
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.kafka.interface import Message
 from eddywatch.consumers.kafka.outcomes import RecordOutcomes, RejectedRecord
+from eddywatch.consumers.metrics.files import FileCounts
 from eddywatch.consumers.service.journal import JournalEntry
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.io.printable import to_json
-from eddywatch.stream.labels import Verdict
+from eddywatch.stream.label_matching import UNKNOWN_ID, UnmatchedLabel
+from eddywatch.stream.labels import MOST_VERDICTS, Verdict
 from eddywatch.stream.reading import Reject
 from eddywatch.stream.reading.rejects import show
 
@@ -33,6 +35,7 @@ class Commit:
     """Those for --scores-topic."""
 
     model_before: str | None = None
+    counts: FileCounts = field(default_factory=FileCounts)
 
     @property
     def changes_model(self) -> bool:
@@ -41,12 +44,17 @@ class Commit:
     @property
     def leaves_models_alone(self) -> bool:
         """True of most commits, which have only arrivals."""
-        return not self.entry.origin and all(each.action == "release" for each in self.entry.steps)
+        actions = {each.action for each in self.entry.steps}
+        return not self.entry.origin and actions <= {"release", "screen"}
 
     @property
     def rejected(self) -> list[RejectedRecord]:
-        unmatched = [_unknown(verdict) for result in self.results for verdict in result.unmatched]
-        return [*self.outcomes.rejected, *unmatched]
+        """Of a flood of unmatched labels, all are counted and only a window's first are here."""
+        rejected = [*self.outcomes.rejected]
+        for result in self.results:
+            rejected += map(_unknown, result.unmatched)
+            rejected += map(_unmatched, result.unmatched_labels[:MOST_VERDICTS])
+        return rejected
 
     def output(self, settings: Settings) -> list[Message]:
         """Alerts, then scores, then rejects."""
@@ -89,6 +97,13 @@ def _unknown(verdict: Verdict) -> RejectedRecord:
     message = f"alert_id: expected one of the latest alerts, got {show(verdict.alert_id)}"
     value = orjson.dumps({"alert_id": verdict.alert_id, "label": int(verdict.fraud)})
     return RejectedRecord(Reject(verdict.position, UNKNOWN_ALERT, message), value)
+
+
+def _unmatched(label: UnmatchedLabel) -> RejectedRecord:
+    cause = "no remembered payment has" if label.code == UNKNOWN_ID else "several payments have"
+    message = f"id: got {show(label.id)}, which {cause}; send the label again with src and dst"
+    value = orjson.dumps({"id": label.id, "label": int(label.fraud)})
+    return RejectedRecord(Reject(label.position, label.code, message), value)
 
 
 def _quoting(record: RejectedRecord) -> dict[str, Any]:

@@ -56,6 +56,7 @@ class Committer:
         self._journal_offset, self._checkpointed = recovered.end.offset, entry.name
         self._offsets_sent_us = self._checkpointed_us = self._context.now_us()
         self._models.take_stock()
+        self._show_files()
         if recovered.is_new:
             self._commit(Commit(entry), checkpoint_first=True, with_offsets=True)
         else:  # an instance that was fenced meanwhile must leave its successor's files alone
@@ -135,12 +136,19 @@ class Committer:
         codes = [each.reject.code for each in transactions.rejected]
         self._metrics.count_input(transactions.read, transactions.skipped, codes)
         self._metrics.count_labels(labels.read, labels.skipped, len(labels.rejected))
-        self._metrics.waiting_labels.set(len(self._pipeline.engine.labels))
+        self._metrics.waiting_labels.set(self._pipeline.engine.waiting_labels)
         self._metrics.show_waiting(self._pipeline.waiting)
         self._metrics.models.changes.inc(commit.changes_model)
         self._metrics.count_alerts(commit.alerts)
+        if commit.entry.edits_files and not commit.entry.origin:
+            self._show_files()
+        self._metrics.files.count(commit.counts)
         for result in commit.results:
             self._metrics.count_result(result)
+
+    def _show_files(self) -> None:
+        files = self._pipeline.files
+        self._metrics.files.show(files.allowed, files.rules, files.rates)
 
     def _stick_at(self, progress: int | None) -> None:
         self._stuck_at, self._metrics.health.is_stuck = progress, progress is not None

@@ -6,13 +6,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.connecting import on_a_thread
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.checkpointing.storage import Storage
+from eddywatch.consumers.service.configuration import Configuration
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.processor import PartitionProcessor
 from eddywatch.consumers.settings import Settings
@@ -91,8 +91,8 @@ class Context:
     metrics: Metrics
     now_us: Callable[[], int]
     stop: Stop
-    allow_list: Callable[[], AllowList] = AllowList
-    """Gives the list that should be in force now."""
+    configuration: Callable[[], Configuration] = Configuration
+    """Gives the allow-list, the rules and the rates that should be in force now."""
 
     models: ModelSource = field(default_factory=ModelSource)
     refits: RefitSource = field(default_factory=RefitSource)

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from functools import partial
 
-from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.kafka.interface import (
     Client,
     ClusterLost,
@@ -14,6 +13,7 @@ from eddywatch.consumers.kafka.interface import (
     partitions_of,
     topic_of,
 )
+from eddywatch.consumers.service.configuration import Configuration
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.periodic import Periodic
 from eddywatch.consumers.service.pipeline import Pipeline
@@ -28,10 +28,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Look:
-    """What there was to read at some time, and what the allow-list's file said."""
+    """What there was to read at some time, and what the followed files said."""
 
     at_us: int
-    allowed: AllowList
+    configuration: Configuration
     topics: dict[str, Topic]
     ends: Offsets
     stable: Offsets
@@ -59,15 +59,15 @@ class InputTopics:
         # Each partition's ends that have yet to be reached, and when they were its ends.
         self._unread_ends: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
         self._caught_up_us: dict[str, int] = {}
-        self._unread_looks = deque[_Look]()
+        self._unread_looks = deque[tuple[int, Offsets]]()  # each one's time, and its `stable`
         self._late, self._told_late_us = Counter[str](), NEVER
         self._looks = Periodic[_Look](context)
         self._assign(pipeline.entry.offsets)
         self._take_in(self._look(self.topic_ids))
 
     @property
-    def allowed(self) -> AllowList:
-        return self._seen.allowed
+    def configuration(self) -> Configuration:
+        return self._seen.configuration
 
     @property
     def looked_us(self) -> int:
@@ -76,7 +76,7 @@ class InputTopics:
     @property
     def readable(self) -> int:
         """The transactions that could be read at the last look, and have not been."""
-        return self._readable_in(self._seen)
+        return self._readable_in(self._seen.stable)
 
     def read(self) -> None:
         """One poll."""
@@ -134,7 +134,7 @@ class InputTopics:
     def _look(self, topic_ids: dict[str, str]) -> _Look:
         """Runs on any thread. An open Kafka transaction is lag, except on the labels topic."""
         settings, client = self._context.settings, self._client
-        look = _Look(self._context.now_us(), self._context.allow_list(), {}, {}, {})
+        look = _Look(self._context.now_us(), self._context.configuration(), {}, {}, {})
         for name, ends in (
             (settings.transactions_topic, client.ends),
             (settings.labels_topic, partial(client.offsets_at, when="latest")),
@@ -165,10 +165,10 @@ class InputTopics:
             ends.append((look.ends[name], look.at_us))
         if len(self._unread_looks) == MOST_UNREAD_ENDS:
             self._unread_looks.pop()
-        self._unread_looks.append(look)
+        self._unread_looks.append((look.at_us, look.stable))
 
-    def _readable_in(self, look: _Look) -> int:
-        return sum(max(end - self.positions[name], 0) for name, end in look.stable.items())
+    def _readable_in(self, ends: Offsets) -> int:
+        return sum(max(end - self.positions[name], 0) for name, end in ends.items())
 
     def _note_progress(self) -> None:
         metrics, now_us = self._context.metrics, self._context.now_us()
@@ -183,8 +183,8 @@ class InputTopics:
     def _note_event_time(self) -> None:
         buffer, metrics = self._pipeline.buffer, self._context.metrics
         now_us = self._context.now_us()
-        while self._unread_looks and not self._readable_in(self._unread_looks[0]):
-            self.caught_up_us = self._unread_looks.popleft().at_us
+        while self._unread_looks and not self._readable_in(self._unread_looks[0][1]):
+            self.caught_up_us = self._unread_looks.popleft()[0]
         for name, ends in self._unread_ends.items():
             while ends and ends[0][0] <= self.positions[name]:
                 self._caught_up_us[name] = ends.popleft()[1]

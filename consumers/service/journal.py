@@ -1,13 +1,15 @@
 """The journal: for each commit, whatever a replay of the input could not work out again."""
 
 import secrets
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar, Literal
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
@@ -19,6 +21,7 @@ FORMAT = 2
 MAX_PART_BYTES = 512 * 1024
 
 _HEAD = b'{"format":'
+_QUICKEST = 1  # of zlib's levels, since arrivals wait meanwhile
 
 
 class CannotResume(Exception):
@@ -44,10 +47,11 @@ class Step:
     - `close` hands windows to the window pass, and `decide` raises the oldest one's alerts.
     - `push` takes each of some windows through all three.
     - `train` ends a cold start within a window, and is then a `release`.
-    - `configure` puts the entry's allow-list and models in force.
+    - `screen` applies the rules to what a cold start holds.
+    - `configure` puts the entry's allow-list, rules, rates and models in force.
     """
 
-    action: Literal["release", "close", "decide", "push", "train", "configure"]
+    action: Literal["release", "close", "decide", "push", "train", "screen", "configure"]
     offsets: Offsets
     """The journal has only those that have moved since the step before."""
 
@@ -56,6 +60,11 @@ class Step:
 
     until_us: int | None = None
     """Limits a release to the oldest open window's records from before this time."""
+
+    @property
+    def scores(self) -> bool:
+        """Until the first step that does, a start can be undone: see `JournalEntry.rewinds`."""
+        return self.action not in ("configure", "screen")
 
 
 class JournalEntry(BaseModel, frozen=True):
@@ -92,7 +101,9 @@ class JournalEntry(BaseModel, frozen=True):
     """The offsets that were rejected for being ahead of the wall clock."""
 
     allowed: AllowList | None = None
-    """Present where the allow-list changes."""
+    rules: str | None = None
+    rates: str | None = None
+    """Each of these three is present where it changes. The last two are their files' text."""
 
     steps: list[Step] = []
     desired: tuple[str | None, str | None] = (None, None)
@@ -112,9 +123,20 @@ class JournalEntry(BaseModel, frozen=True):
         """Unique, and sorts in the order of the journal."""
         return f"{self.number:012}-{self.token}"
 
+    @property
+    def edits_files(self) -> bool:
+        return any(each is not None for each in (self.allowed, self.rules, self.rates))
+
     def messages(self, topic: str) -> list[Message]:
-        """One line of JSON, over as many messages as it needs."""
-        line = self.model_dump_json(exclude_none=True).encode() + b"\n"
+        """One line of JSON, over as many messages as it needs.
+
+        Long files are compressed, or a few edits would push all else out of the journal.
+        """
+        line = self.model_dump_json(exclude_none=True).encode()
+        if len(line) > MAX_PART_BYTES and self.edits_files:
+            packed = b64encode(zlib.compress(line, _QUICKEST))
+            line = b'%b%d,"zlib":"%b"}' % (_HEAD, self.format, packed)
+        line += b"\n"
         return [
             Message(topic, b"%d" % self.number, line[start : start + MAX_PART_BYTES])
             for start in range(0, len(line), MAX_PART_BYTES)
@@ -137,12 +159,14 @@ def read_entries(parts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Jour
 def _parse(line: bytearray, offset: int) -> JournalEntry:
     try:
         fields = orjson.loads(line)
+        if fields["format"] == FORMAT and "zlib" in fields:
+            fields = orjson.loads(zlib.decompress(b64decode(fields["zlib"])))
         if fields["format"] == 1:
             fields = _from_format_1(fields)
         if fields["format"] in (1, FORMAT):
             return JournalEntry.model_validate(fields)
         problem = f"has format {fields['format']}, and this version reads up to format {FORMAT}"
-    except (orjson.JSONDecodeError, KeyError, ValidationError):
+    except (ValueError, KeyError, zlib.error):
         problem = "is damaged"
     raise EddywatchError(
         f"The journal's entry at offset {offset} {problem}."

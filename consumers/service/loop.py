@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.kafka.interface import Client, ClusterLost
 from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.committer import Committer
+from eddywatch.consumers.service.configuration import Configuration
 from eddywatch.consumers.service.context import Context, Stopped
 from eddywatch.consumers.service.inputs import InputTopics
 from eddywatch.consumers.service.journal import Step
@@ -99,11 +99,11 @@ class Service:
         self._metrics.resets.inc(recovered.is_reset)
         self._pipeline = recovered.pipeline
         self._pipeline.end_replay()
-        self._allowed: AllowList | None = None  # the last that was compared with the engine's
+        self._compared: Configuration | None = None  # the last, with the engine's
         self._committer.begin(client, recovered)
         self._metrics.inherit_waiting(self._pipeline.waiting)
         self._metrics.latency.begin(self._pipeline.unscored, context.now_us())
-        self._metrics.waiting_labels.set(len(self._pipeline.engine.labels))
+        self._metrics.waiting_labels.set(self._pipeline.engine.waiting_labels)
         self._models.open(self._pipeline)
         self._inputs = InputTopics(context, client, self._pipeline)
         self._scheduler = Scheduler(context, self._inputs, self._pipeline)
@@ -149,7 +149,7 @@ class Service:
         """Commits at once whatever a step gives to send, and each window's result."""
         pipeline = self._pipeline
         for step in steps:
-            if pipeline.mapping_check:
+            if pipeline.mapping_check and step.scores:
                 self._check_mapping(pipeline.mapping_check)
             pipeline.take(step)
             done = pipeline.uncommitted
@@ -160,13 +160,13 @@ class Service:
                 return
 
     def _configure(self) -> None:
-        """Puts a changed allow-list in force, and changed models once no window is undecided."""
-        pipeline, allowed, desired = self._pipeline, self._inputs.allowed, self._models.desired
-        is_new_list = allowed is not self._allowed and not pipeline.is_in_force(allowed)
+        """Puts changed files in force, and changed models once no window is undecided."""
+        pipeline, files, desired = self._pipeline, self._inputs.configuration, self._models.desired
+        are_new_files = files is not self._compared and not pipeline.is_in_force(files)
         are_new_models = not (pipeline.has_asked_for(desired) or pipeline.engine.undecided)
-        self._allowed = allowed
-        if is_new_list or are_new_models:
-            changes = allowed if is_new_list else None, desired if are_new_models else None
+        self._compared = files
+        if are_new_files or are_new_models:
+            changes = files if are_new_files else None, desired if are_new_models else None
             pipeline.configure(self._inputs.positions, *changes)
             self._commit()
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.alerts.policy import Alerted
 from eddywatch.consumers.engine import Engine
@@ -16,9 +15,11 @@ from eddywatch.consumers.engine.engine import waiting_in
 from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import DesiredModels, Find
 from eddywatch.consumers.engine.warm_up import WarmUp
-from eddywatch.consumers.kafka.interface import Offsets
+from eddywatch.consumers.kafka.interface import Offsets, topic_of
 from eddywatch.consumers.kafka.outcomes import RecordOutcomes
+from eddywatch.consumers.metrics.files import FileCounts
 from eddywatch.consumers.service.commit import Commit
+from eddywatch.consumers.service.configuration import Configuration
 from eddywatch.consumers.service.journal import JournalEntry, Origin, Step
 from eddywatch.consumers.service.mapping_check import MappingCheck
 from eddywatch.consumers.service.processor import BatchSummary
@@ -40,8 +41,14 @@ class Uncommitted:
     offsets: Offsets = field(default_factory=dict)
     """Those that the steps have moved."""
 
-    allowed: AllowList | None = None
+    files: Configuration | None = None
     desired: DesiredModels | None = None
+    """These two are what a `configure` step puts in force."""
+
+    edits: dict[str, Any] = field(default_factory=dict)
+    """The journal's record of those files that changed."""
+
+    counts: FileCounts = field(default_factory=FileCounts)
     results: list[Result] = field(default_factory=list)
     alerts: list[dict[str, Any]] = field(default_factory=list)
     scores: list[Arrivals] = field(default_factory=list)
@@ -60,10 +67,12 @@ class Pipeline:
 
     def __init__(self, settings: Settings, window_us: int, engine: Engine) -> None:
         self.engine, self._keeps_scores = engine, bool(settings.scores_topic)
+        self._labels_topic = settings.labels_topic
         self.buffer = WindowBuffer(
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
         )
-        self.uncommitted = Uncommitted()
+        self._settings, self.uncommitted = settings, Uncommitted()
+        self._screened = 0  # of the `unscored`, during a cold start
         self.mapping_check: MappingCheck | None = None
         self._committed_model: str | None = None
         # A reset, or a replay that has lost its model, scores some records on arrival again.
@@ -86,8 +95,17 @@ class Pipeline:
         """How many of those have not been scored on arrival either."""
         return len(self.buffer.held) + sum(map(len, self._in_warm_up))
 
-    def is_in_force(self, allowed: AllowList) -> bool:
-        return [*allowed.allow] == [*self.engine.allow_list.allow]
+    @property
+    def unscreened(self) -> int:
+        """How many of those a cold start holds, and has yet to put to its rules."""
+        return self.unscored - self._screened if self.engine.rules and not self.engine.model else 0
+
+    @property
+    def files(self) -> Configuration:
+        return Configuration.in_force(self.engine)
+
+    def is_in_force(self, files: Configuration) -> bool:
+        return not files.changes_from(self.files)
 
     def has_asked_for(self, desired: DesiredModels) -> bool:
         return desired.ids == self.entry.desired == self.engine.rollout.desired.ids
@@ -105,10 +123,11 @@ class Pipeline:
         return self.buffer.observe(summary.partition, summary.times, now_us)
 
     def configure(
-        self, offsets: Offsets, allowed: AllowList | None, desired: DesiredModels | None
+        self, offsets: Offsets, files: Configuration | None, desired: DesiredModels | None
     ) -> None:
         """Takes the step that changes these. A journal entry has room for one such step."""
-        self.uncommitted.allowed, self.uncommitted.desired = allowed, desired
+        self.uncommitted.files, self.uncommitted.desired = files, desired
+        self.uncommitted.edits = files.changes_from(self.files) if files else {}
         self.take(Step("configure", offsets))
 
     def take(self, step: Step, alerted: Alerted | None = None) -> None:
@@ -118,13 +137,19 @@ class Pipeline:
         moved = {name: at for name, at in step.offsets.items() if before.get(name) != at}
         uncommitted.steps.append(replace(step, offsets=moved))
         uncommitted.offsets |= moved
+        self._expect_labels(before | moved)
         self._close_windows(alerted)
         if step.action == "configure":
-            engine.allow(uncommitted.allowed or engine.allow_list)
+            if uncommitted.files:
+                uncommitted.files.put_in_force(engine)
+                self._screened = 0
             if uncommitted.desired:
                 self._note_results(engine.set_models(uncommitted.desired, alerted))
         elif step.action == "release":
             self._release(step.until_us, alerted)
+        elif step.action == "screen":
+            self._note_arrivals(engine.screen(self.buffer.held.all(), alerted))
+            self._screened = self.unscored
         elif step.action == "train":
             ahead = Window(self.buffer.open[0], self.buffer.release(step.until_us))
             self._note_results(engine.finish(alerted, ahead))
@@ -157,14 +182,20 @@ class Pipeline:
             rejected=len(done.outcomes.rejected),
             waiting=sum(self.waiting.values()),
             from_future=done.outcomes.from_future,
-            allowed=done.allowed,
             steps=done.steps,
             desired=done.desired.ids if done.desired else self.entry.desired,
             model=self.model_id,
             alerts=issued(done.alerts),
+            **done.edits,
         )
         return Commit(
-            self.entry, done.outcomes, done.results, done.alerts, done.scores, model_before
+            self.entry,
+            done.outcomes,
+            done.results,
+            done.alerts,
+            done.scores,
+            model_before,
+            done.counts,
         )
 
     def repeat(
@@ -182,7 +213,8 @@ class Pipeline:
             desired: Given where it changes. Another model may stand in for one that is lost.
             id_keys: Stand for the `alerted_ids` of all the entries in format 1.
         """
-        self.uncommitted = done = Uncommitted(allowed=entry.allowed, desired=desired)
+        files = self.files.after(entry, self._settings) if entry.edits_files else None
+        self.uncommitted = done = Uncommitted(files=files, desired=desired)
         stages = {each.payment_key: each.stage for each in entry.alerts}
         alerted: Alerted = {**self._unrepeated, **stages}
         for step in entry.steps:
@@ -194,7 +226,7 @@ class Pipeline:
                 self._hold_closing()  # its warm-up was longer, and to end it here would lose alerts
             else:
                 self.take(step, alerted)
-            if step.action != "configure":
+            if step.scores:
                 self.mapping_check = None
         read_through(entry.offsets)
         if entry.model and not self.model_id:  # held, these would alert again
@@ -206,9 +238,11 @@ class Pipeline:
     def begin(
         self, entry: JournalEntry, origin: Origin, history: Iterable[Window], desired: DesiredModels
     ) -> None:
-        """Starts with an empty graph, primed with this history."""
+        """Starts with an empty graph, primed with this history under the entry's files."""
+        self.files.after(entry, self._settings).put_in_force(self.engine)
         self.entry, self.origin, self.mapping_check = entry, origin, MappingCheck(entry)
         self.engine.set_models(desired)
+        self._expect_labels(entry.offsets)
         for window in history:
             self.engine.prime(window)
             self.buffer.closed = window.index
@@ -247,6 +281,12 @@ class Pipeline:
     def _in_warm_up(self) -> list[Transactions]:
         return [window.transactions for window in self.engine.warm_up.unscored]
 
+    def _expect_labels(self, partitions: Iterable[str]) -> None:
+        """Payments are indexed by their ids only where a label could come that needs it."""
+        has_topic = self._labels_topic in map(topic_of, partitions)
+        models = self.engine.rollout.running
+        self.engine.labels.by_id = has_topic or any(each.supervised for each in models)
+
     def _release(self, until_us: int | None, alerted: Alerted | None) -> None:
         if self.engine.model:
             self._score(self.buffer.release(until_us), alerted)
@@ -265,7 +305,10 @@ class Pipeline:
             self.engine.close(window.index, window.last_swept)
 
     def _score(self, transactions: Transactions, alerted: Alerted | None) -> None:
-        arrivals = self.engine.score(in_arrival_order(transactions), alerted)
+        ordered = in_arrival_order(self.engine.rates.convert(transactions))
+        self._note_arrivals(self.engine.score(ordered, alerted))
+
+    def _note_arrivals(self, arrivals: Arrivals) -> None:
         self.uncommitted.alerts += arrivals.alerts
         self._note_scores([arrivals])
 
@@ -275,6 +318,8 @@ class Pipeline:
         self._note_scores([result.arrivals for result in results if result.arrivals])
 
     def _note_scores(self, scores: list[Arrivals]) -> None:
+        for each in scores:
+            self.uncommitted.counts.add(each, self.engine.rules, self.engine.rates)
         if len(self._published):
             scores = list(map(self._unpublished, scores))
             if not (self.unscored or self._closing):

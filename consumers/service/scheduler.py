@@ -6,12 +6,16 @@ background, and are decided when it is done.
 A backlog is scored in time order across its partitions, as `replay` scores a file. Its records are
 held until the watermark passes them, and each window is decided before the next one's are scored.
 If it is old, it also waits for each refit at the window where `replay` does.
+
+A cold start scores nothing, but its rules screen each record as soon as the topic has been read.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from eddywatch.consumers.engine import warm_up
 from eddywatch.consumers.kafka.consumer import MAX_POLL_RECORDS
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.inputs import InputTopics
@@ -54,6 +58,7 @@ class Scheduler:
         self._backlog_us = inputs.looked_us  # the backlog is what the topic held at this time
         self._read_us: int | None = None  # when the last of that had been read
         self._ticked_us = NEVER
+        self._screening_us: int | None = None  # when a cold start first had records to screen
 
     @property
     def awaits_refit(self) -> bool:
@@ -109,6 +114,7 @@ class Scheduler:
             yield Step("push", self._inputs.positions, trigger)
         if not self._engine.model:
             yield from self._training()
+            yield from self._screening()
         elif not (self.is_live or self.awaits_refit):
             yield from self._releases()
 
@@ -120,6 +126,16 @@ class Scheduler:
         is_enough = self._engine.warm_up.is_enough_with(held.take(held["ts_us"] < until_us))
         if is_enough and self._can_begin_the_oldest():
             yield Step("train", self._inputs.positions, until_us=until_us)
+
+    def _screening(self) -> Iterator[Step]:
+        """Enough to end the cold start first get time for that, so as to alert as in `replay`."""
+        if self._inputs.readable or not (unscreened := self._pipeline.unscreened):
+            return
+        now_us = self._context.now_us()
+        self._screening_us = min(self._screening_us or now_us, now_us)
+        has_waited = now_us - self._screening_us > self._settings.idle_timeout + SETTLE_US
+        if (has_waited or unscreened < warm_up.ENOUGH_TRANSACTIONS) and self._reads_values_well():
+            yield Step("screen", self._inputs.positions)
 
     def _releases(self) -> Iterator[Step]:
         """No window is due. Either the backlog ends, or its oldest window may begin."""
@@ -183,6 +199,13 @@ class Scheduler:
 
     def _has_labels(self, trigger: Trigger) -> bool:
         return self._inputs.has_labels_for(trigger.through, pause_others=not self.is_live)
+
+    def _reads_values_well(self) -> bool:
+        """Rules need not wait for a field that no record has had so far, such as a device."""
+        if not (check := self._pipeline.mapping_check):
+            return True
+        lenient = replace(check, profile=replace(check.profile, unseen=None))
+        return lenient.leaves_no_doubt(self._settings)
 
     def _can_check_the_mapping(self) -> bool:
         """The loop makes the check before the first step that scores."""

@@ -21,10 +21,10 @@ from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.metrics.server import serving
 from eddywatch.consumers.metrics.settings import show_settings
-from eddywatch.consumers.service.allow_file import AllowFile
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.checkpointing.storage import Storage
 from eddywatch.consumers.service.context import Context
+from eddywatch.consumers.service.followed_files import FollowedFiles
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.models.files import ModelFiles
 from eddywatch.consumers.service.models.refits import Refits
@@ -53,7 +53,7 @@ class ServiceProcess:
 
     Args:
         stack: Closes them.
-        rank: Among several workers. Only 0 reads the models' files and the allow-list.
+        rank: Among several workers. Only 0 reads the models' files and the followed ones.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class ServiceProcess:
         self.metrics = metrics = Metrics(stages, (*get_args(RejectCode), FUTURE_TIME), health)
         self._files = files = ModelFiles(settings) if leads else None
         self._shown = _ShownSettings(settings, metrics, (files and files.window_us) or 0)
-        self._allow_file = AllowFile(settings.allow_list if leads else None, metrics)
+        self._followed = FollowedFiles(settings, metrics) if leads else None
         stack.enter_context(serving(metrics, settings.metrics_host, port))
         self.background = stack.enter_context(window_pass_thread(is_sharded=rank is not None))
         self.writer = stack.enter_context(ThreadPoolExecutor(1, "checkpoints"))  # so it ends first
@@ -84,6 +84,7 @@ class ServiceProcess:
         """Runs the loop. The last two are as in `Engine` and `Context`."""
         settings, metrics, files = self._settings, self.metrics, self._files
         assert files
+        assert self._followed
         read_ahead = partial(reading_ahead, settings) if settings.read_ahead else None
 
         def new_pipeline() -> Pipeline:
@@ -109,7 +110,7 @@ class ServiceProcess:
             metrics,
             now_us,
             stop,
-            allow_list=self._allow_file.current,
+            configuration=self._followed.current,
             models=files,
             refits=self._stack.enter_context(closing(Refits(settings, metrics, now_us))),
             check_workers=check_workers,

@@ -15,9 +15,9 @@ from eddywatch.consumers.kafka.client import KafkaClient
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.consumers.metrics import OUTCOMES, Metrics
 from eddywatch.consumers.metrics.health import Health
-from eddywatch.consumers.service.allow_file import AllowFile
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
 from eddywatch.consumers.service.context import Context, ModelSource
+from eddywatch.consumers.service.followed_files import FollowedFiles
 from eddywatch.consumers.service.loop import Service
 from eddywatch.consumers.service.pipeline import Pipeline
 from eddywatch.consumers.service.processor import PartitionProcessor
@@ -94,7 +94,7 @@ class Running:
             self.metrics,
             now_us,
             self.stop,
-            allow_list=AllowFile(settings.allow_list, self.metrics).current,
+            configuration=FollowedFiles(settings, self.metrics).current,
             models=models or ModelSource(),
         )
         self.outcome = pool.submit(Service(context, lambda: client(settings)).run)

@@ -13,7 +13,9 @@ from eddywatch.consumers.engine.result import Arrivals, Result
 from eddywatch.consumers.engine.rollout import Rollout, ShadowScores
 from eddywatch.consumers.engine.warm_up import WarmUp
 from eddywatch.models.ensemble.ecdf import histogram
+from eddywatch.models.rules import RuleSet
 from eddywatch.stream.labels import LabelBatch, LabelQueue, matures_in
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.times import NEVER, SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
@@ -53,6 +55,7 @@ class ToyEngine:
     labels fall among them. Only `LARGE` amounts alert on arrival: half of them.
 
     A verdict names an alert by its transaction's id, and the allow-list names transactions too.
+    Rules match nothing, but their text and the rates' move every later arrival score.
     """
 
     device, drift, threshold_is_set_aside = "cpu", None, False
@@ -60,6 +63,7 @@ class ToyEngine:
     def __init__(self, background=None):
         self.rollout, self.warm_up, self.labels = Rollout(), ToyWarmUp(), LabelQueue(WINDOW_US)
         self.allow_list, self._digest, self._raised = AllowList(), 0, []
+        self.rules, self.rates = RuleSet(), Rates()
         self._background, self._arrival_digest, self._closed = background, 0, NEVER
         self._open, self._undecided, self._issued = [], deque(), set()
 
@@ -70,6 +74,10 @@ class ToyEngine:
     @property
     def warm_up_progress(self):
         return 1 if self.model else len(self.warm_up.windows) / WARM_UP_WINDOWS
+
+    @property
+    def waiting_labels(self):
+        return len(self.labels)
 
     @property
     def undecided(self):
@@ -93,6 +101,15 @@ class ToyEngine:
     def allow(self, allowed):
         self.allow_list = allowed
 
+    def set_rules(self, rules):
+        self.rules = rules
+
+    def set_rates(self, rates):
+        self.rates = rates
+
+    def screen(self, transactions, alerted=None):
+        return Arrivals.join([])
+
     def prime(self, window):
         self._closed = window.index
         self._stir_in(window)
@@ -107,6 +124,7 @@ class ToyEngine:
             zip(transactions.records(), keys, indexes, strict=True)
         ):
             seen = key + self._digest + int((matures <= index).sum())
+            seen += len(self.rules.text) + 7 * len(self.rates.text)
             self._arrival_digest = digest = (self._arrival_digest * 31 + seen) % 1_000_003
             self._open.append((index, transactions.take(np.array([row]))))
             scores.append(digest / 1_000_003)
@@ -220,6 +238,7 @@ class ToyEngine:
             "store": {"windows": {"batches": batches}},  # where `waiting_in` looks
             "raised": [*self._raised],
             "allowed": self.allow_list.model_dump(mode="json"),
+            "files": [self.rules.text, self.rates.text],
             "labels": self.labels.state(),
             "warm_up": self.warm_up.state(),
             "rollout": self.rollout.state(),
@@ -231,6 +250,7 @@ class ToyEngine:
         batches = state["store"]["windows"]["batches"]
         self._open = [(at, Transactions.from_bytes(each["transactions"])) for at, each in batches]
         self.allow_list = AllowList.model_validate(state["allowed"])
+        self.rules, self.rates = RuleSet.parse(state["files"][0]), Rates.parse(state["files"][1])
         self.labels.restore(state["labels"])
         self.warm_up = ToyWarmUp.restored(state["warm_up"])
         self.rollout.restore(state["rollout"], model, find)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from eddywatch.consumers.engine.fields import check_has_fields
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.engine.setup import load_model
 from eddywatch.consumers.service.context import ModelSource
@@ -13,6 +14,7 @@ from eddywatch.consumers.service.file_watcher import FileWatcher
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.store.profiles.features import FAILED
 from eddywatch.stream.times import MINUTE_US
 
 DEFAULT_WINDOW_US = 10 * MINUTE_US
@@ -86,9 +88,12 @@ class _File:
         self.refusal: EddywatchError | None = None
 
     def read(self, window_us: int | None) -> None:
+        settings = self._settings
         try:
             if self._folder:
-                self.model, self.refusal = load_model(self._folder, self._settings, window_us), None
+                model = load_model(self._folder, settings, window_us)
+                check_has_fields(model, settings.columns + [FAILED] * bool(settings.failed))
+                self.model, self.refusal = model, None
         except EddywatchError as error:
             self.refusal = error
 

@@ -221,6 +221,7 @@ class _Recovery:
             waiting=last.waiting if last and state else 0,
             desired=desired.ids,
             model=desired.ids[0] or self._pipeline.model_id,
+            **self._context.configuration().changes_from(self._pipeline.files),
         )
         self._pipeline.begin(entry, origin, self._history(origin), desired)
         if state:

@@ -49,7 +49,7 @@ def serving(rig, village, monkeypatch):
         with ThreadPoolExecutor(1) as pool:
             outcome = pool.submit(service.serve, settings, stop)
             try:
-                until(lambda: made)
+                until(lambda: made or (outcome.done() and outcome.result()))
                 (served := Served(rig, windows, made[0], outcome)).until_ready()
                 yield served
             finally:

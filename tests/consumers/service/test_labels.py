@@ -87,6 +87,6 @@ def test_the_allow_list_is_followed_and_survives_a_bad_edit(rig, tmp_path, caplo
         service.until_scored(40)
         path.write_text(listing([]))
         service.until(lambda: service.value("allow_list_broken") == 0)
-    assert "The list from before stays in force" in caplog.text
+    assert "The version from before stays in force" in caplog.text
     assert service.value("suppressed_alerts_total") >= 9
     assert {alert["case_id"][:2] for alert in rig.alerts()} == {"t3"}

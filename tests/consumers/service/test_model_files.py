@@ -45,6 +45,19 @@ def test_a_file_moved_in_and_a_link_pointed_elsewhere_are_followed(old, new, tmp
     assert after_looking(files) == DesiredModels(new, new)
 
 
+def test_a_model_whose_fields_are_not_mapped_is_refused_at_the_start_and_later(old, tmp_path):
+    edited(fields=["attribute.channel", "entity.device", "failed"])(old, tmp_path / "whole")
+    mapped = {"attributes": "channel", "entities": "device", "failed": "declined"}
+    assert after_looking(opened(model=tmp_path / "whole", **mapped)).model
+    with pytest.raises(EddywatchError, match="lack: --entities device"):
+        opened(model=tmp_path / "whole", **mapped | {"entities": ""})
+    old.save(tmp_path / "model")
+    files = opened(model=tmp_path / "model", entities="device")
+    (tmp_path / "whole" / FILE_NAME).replace(tmp_path / "model" / FILE_NAME)
+    assert after_looking(files).model == old
+    assert "--attributes channel, --status and --failed" in files.refusal
+
+
 def edited(**changes):
     return lambda model, folder: Model(pack(unpack(model.data) | changes)).save(folder)
 

@@ -59,7 +59,7 @@ def anonymous(alerts):
 def models_in(alerts):
     """For each alert, the number of changes before it, and its model if that was given one."""
     runs = enumerate(groupby(alert["model"] for alert in alerts))
-    return [(number, model in "ABC" and model) for number, (model, run) in runs for _ in run]
+    return [(number, model in [*"ABC"] and model) for number, (model, run) in runs for _ in run]
 
 
 def leaves(state, path=""):
@@ -202,6 +202,9 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(
     assert len(saved["engine"]["store"]["ledger"]["rows"])
     assert "arrival" in {alert["stage"] for alert in alerts}
     assert any(each.duplicates for each in results)
+    assert len({alert["alert_id"] for alert in alerts}) == len(alerts)
+    codes = {reason["code"] for alert in alerts for reason in alert["reasons"]}
+    assert ({"rule", "watch_list"} <= codes) == bool(story.settings.columns)
     assert any(each.late for each in results) != story.is_orderly
     if model.supervised:  # it alerts twice as often as the other, so these hold on every seed
         assert verdicts > 2 * FEWEST_VERDICTS

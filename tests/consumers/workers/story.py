@@ -34,7 +34,8 @@ def _one_thread():
 
 
 class Story:
-    """Each fraud is labelled the next day, and each alert of a replay gets a verdict."""
+    """Each fraud is labelled the next day, in one form or another, and each alert of a replay gets
+    a verdict."""
 
     def __init__(self, rig, windows, partitions, earlier=(), **options):
         """The `earlier` windows are written to the file that the option `prime` names."""
@@ -69,7 +70,8 @@ class Story:
         alerts = [alert for result in results for alert in result.alerts]
         fraud = day.take(day["label"] == 1)
         ends = zip(fraud["id"], fraud["src"], fraud["dst"], strict=True)
-        labels = [{"id": id, "src": src, "dst": dst, "label": 1} for id, src, dst in ends]
+        forms = ([{"id": i, "src": s, "dst": d}, {"id": i}, {"account": d}] for i, s, d in ends)
+        labels = [each[number % 3] | {"label": 1} for number, each in enumerate(forms)]
         labels += [
             {"alert_id": each["alert_id"], "label": int(each["transaction"]["id"] in fraud["id"])}
             for each in alerts
@@ -79,7 +81,7 @@ class Story:
         values = [*map(orjson.dumps, labels)]
         self.labels += values
         decoded = LabelDecoder(self._settings).decode(values, [""] * len(values), [0] * len(values))
-        self._engine.learn(decoded.batch.labels(), decoded.batch.verdicts())
+        self._engine.labels.add(decoded.batch)
 
     def flags(self, **changes):
         """A change to None leaves the flag out."""

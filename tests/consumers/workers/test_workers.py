@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -32,8 +33,24 @@ def restarts(group):
     return re.findall(r"WARNING (.*) Restarting all \d workers\.", group.log())
 
 
-def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
-    story = Story(rig, village[0][:30], partitions=2, detectors="patterns,dominant")
+def whole(window):
+    """With a currency, an attribute and an entity."""
+    keys = (paid := window.transactions)["src_key"].tolist()
+    columns = {"currency": ["EUR" if key % 4 else "CHF" for key in keys]}
+    columns |= {"attribute.channel": [["web", "shop", None][key % 3] for key in keys]}
+    columns |= {"entity.device": [f"d{key % 200}" for key in keys]}
+    return replace(window, transactions=paid.with_columns(**columns))
+
+
+def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village, tmp_path):
+    (rates := tmp_path / "rates.csv").write_text("currency,rate\nEUR,1\nCHF,1.05")
+    (rules := tmp_path / "rules.toml").write_text(
+        "[[rule]]\nname = 'web'\nwhen = \"channel = 'web' and amount > 2000\"\n"
+        "[[watch]]\ndevice = 'd7'\nreason = 'stolen'"
+    )
+    options = {"attributes": "channel", "entities": "device", "rules": rules, "rates": rates}
+    days = [*map(whole, village[0][:30])]
+    story = Story(rig, days, partitions=2, detectors="patterns,dominant", **options)
     with run(3, *story.flags(worker_timeout="20s", checkpoint_interval="3s")) as group:
         group.until_logged("Waiting for the topic")
         assert group.statuses("/healthz") == {200}
@@ -88,6 +105,8 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village):
     assert group.log().endswith("Stopped, with everything read committed\n")
     assert "Traceback" not in group.log()
     story.assert_nothing_is_lost_or_repeated()
+    assert {"rule", "watch_list"} < {each["reasons"][0]["code"] for each in rig.alerts()}
+    assert all(each["transaction"]["entities"] for each in rig.alerts())
 
 
 def test_the_number_of_workers_changes_between_starts(rig, run, village, labelled_model, tmp_path):

@@ -6,11 +6,15 @@ from random import Random
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.service.configuration import Configuration
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
+from eddywatch.models.rules import RuleSet
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
+from eddywatch.stream.fields import Fields
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Window
 from tests.consumers.service.simulation.stories import Story, in_turn
@@ -18,22 +22,41 @@ from tests.streams import FIRST, Row, window_of
 
 DAYS, ACCOUNTS = 8, 40
 DETECTORS = "arrival,cycle,trees"
+FIELDS = {"attributes": "channel", "entities": "device", "failed": "declined"}
+RULES = """
+[[rule]]
+name = "web"
+when = "channel = 'web' and amount < 100"
+limit = 2
+
+[[rule]]
+name = "declined"
+when = "failed"
+action = "shadow"
+
+[[watch]]
+device = "d{}"
+reason = "stolen"
+"""
 
 
 def small_story(seed):
-    """Eight days of random payments and rings. Odd seeds add late records and allow-list edits.
+    """Eight days of random payments and rings. Odd seeds add late records, and edit the files.
 
     Of every five seeds, one starts cold, one changes its model, and the rest keep one model.
-    One in four is a backlog.
+    One in four is a backlog. One in three has whole records, with rules and rates.
     """
     random, plain, labelled = Random(seed), *_small_models()
     starts_cold, changes_model = seed % 5 == 3, seed % 5 == 4
     interval = random.choice(["0s", "2d", "4d"])
-    settings = _settings(checkpoint_interval=interval, detectors=DETECTORS, alert_rate=0.3)
+    fields = FIELDS if (is_whole := seed % 3 == 0) else {}
+    settings = _settings(
+        checkpoint_interval=interval, detectors=DETECTORS, alert_rate=0.3, **fields
+    )
     model = None if starts_cold else random.choice([plain, labelled])
     story = _story(settings, None if changes_model else model, is_orderly=seed % 2 == 0)
     story.is_backlog = seed % 4 == 0 and not changes_model
-    story.allow_list = lambda now_us: _allowing(0 if story.is_orderly else now_us // (2 * DAY_US))
+    story.files = lambda at_us: _files(0 if story.is_orderly else at_us // (2 * DAY_US), is_whole)
     if changes_model:
         other = plain if model == labelled else labelled
         phases = [DesiredModels(model), DesiredModels(model, other), DesiredModels(other)]
@@ -88,23 +111,40 @@ def _offer(story, phases, start_us, each_us):
 
 
 def _tell(story, windows, model, random):
-    """Chargebacks take three days, and an analyst answers in one each alert that `model` gives."""
+    """Chargebacks take three days, and an analyst answers in one each alert that `model` gives.
+
+    Some chargebacks name only an id, some an id that nothing has, and some only an account.
+    """
     fraud = {id for w in windows for id in w.transactions["id"][w.transactions["label"] == 1]}
     late_by_days = [0] if story.is_orderly else [0] * 20 + [2, 15]
     engine = Engine(story.settings, DAY_US, model)
     for window in windows:
         paid = window.transactions
         for record, ts_us in zip(paid.records(), paid["ts_us"].tolist(), strict=True):
+            if story.settings.columns:
+                record.update(_rest_of(record))
             for _ in range(random.choice([1] * 19 + [2])):  # a producer that tries again
                 delay_us = random.randrange(HOUR_US) + random.choice(late_by_days) * DAY_US
                 story.add(ts_us + delay_us, f"transactions:{random.randrange(3)}", record)
             if record["id"] in fraud:
-                story.add(ts_us + 3 * DAY_US, "labels:0", record | {"label": 1})
+                story.add(ts_us + 3 * DAY_US, "labels:0", _chargeback(record))
         results = engine.push(Window(window.index, paid.without_labels()))
         for alert in (alert for result in results for alert in result.alerts):
             is_fraud = alert["transaction"]["id"] in fraud
             verdict = {"alert_id": alert["alert_id"], "label": int(is_fraud)}
             story.add((window.index + 1) * DAY_US + random.randrange(DAY_US), "labels:1", verdict)
+
+
+def _rest_of(record):
+    random = Random(record["id"])
+    status = random.choice(["paid"] * 9 + ["declined"] * (record["amount"] < 200))
+    rest = {"channel": random.choice(["web", "shop", None]), "device": f"d{random.randrange(20)}"}
+    return rest | {"status": status, "currency": random.choice(["EUR", "EUR", "CHF", "GBP"])}
+
+
+def _chargeback(record):
+    forms = [record] * 3 + [{"id": record["id"]}] * 3 + [{"id": "typo"}, {"account": record["dst"]}]
+    return Random(record["id"]).choice(forms) | {"label": 1}
 
 
 def _days_with_rings(random, days):
@@ -138,8 +178,12 @@ def _small_models():
 
 
 @cache
-def _allowing(turn):
-    """One in twenty of the rings' accounts."""
+def _files(turn, is_whole):
+    """The allow-list has one in twenty of the rings' accounts."""
     entry = {"reason": "known", "expires": "2100-01-01"}
     listed = range(turn % 20, 10 * ACCOUNTS, 20)
-    return AllowList(allow=[entry | {"account": f"m{number}"} for number in listed])
+    allowed = AllowList(allow=[entry | {"account": f"m{number}"} for number in listed])
+    if not is_whole:
+        return Configuration(allowed)
+    rules = RuleSet.parse(RULES.format(turn % 20), Fields(**FIELDS))
+    return Configuration(allowed, rules, Rates.parse(f"currency,rate\nEUR,1\nCHF,1.0{turn % 3}"))

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from random import Random
 
 import orjson
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.service.configuration import Configuration
 from eddywatch.consumers.service.context import RefitSource
 from eddywatch.consumers.settings import Settings
+from eddywatch.models.rules import RuleSet
+from eddywatch.stream.rates import Rates
 from eddywatch.stream.reading import TransactionDecoder
 from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.times import SECOND_US
@@ -26,7 +30,9 @@ class Story:
     new_engine: Callable
     load_model: Callable
     script: list[Arrival] = field(default_factory=list)
-    allow_list: Callable = lambda now_us: AllowList()
+    files: Callable = lambda now_us: Configuration()
+    """What --allow-list, --rules and --rates hold at that time."""
+
     offered: Callable = lambda now_us: DesiredModels()
     """What --model and --shadow-model hold at that time."""
 
@@ -46,8 +52,8 @@ class Story:
         """What the engine says to whole windows, with no service around it."""
         engine, window_us = self.new_engine(), self.settings.window
         labels = self._decoded(LabelDecoder, "labels").batch
-        engine.learn(labels.labels(), labels.verdicts())
-        engine.allow(self.allow_list(self.script[0].at_us))
+        engine.labels.add(labels, "labels")
+        self.files(self.script[0].at_us).put_in_force(engine)
         transactions = self._decoded(TransactionDecoder, "transactions").transactions
         indexes = transactions["ts_us"] // window_us
         windows = [Window(i, transactions.take(indexes == i)) for i in sorted({*indexes.tolist()})]
@@ -62,7 +68,7 @@ class Story:
 
 
 def toy_story(seed, amounts=(1, LARGE)):
-    """Bursts and lulls. Odd seeds add late records, wrong clocks and edits to the allow-list.
+    """Bursts and lulls. Odd seeds add late records, wrong clocks and edits to the three files.
 
     Two seeds in three change models, from a cold start or not, and go back to some.
     """
@@ -87,7 +93,7 @@ def toy_story(seed, amounts=(1, LARGE)):
         if number == 40 or (number > 10 and random.random() < 0.2):
             story.add(now_us, f"labels:{random.randrange(2)}", _toy_label(random, number, ts_us))
     if not story.is_orderly:
-        story.allow_list = lambda now_us: _every_fifth(now_us // (4 * WINDOW_US) % 5)
+        story.files = lambda now_us: _toy_files(now_us // (2 * WINDOW_US) % 30)
     if seed % 3:
         models = [None, None, *map(ToyModel, "ABC")]
         phases = [DesiredModels(random.choice(models), random.choice(models)) for _ in range(6)]
@@ -108,6 +114,11 @@ def _toy_label(random, number, ts_us):
     return message | {"label": random.randint(0, 1), "label_ts": label_ts}
 
 
-def _every_fifth(first):
+@cache
+def _toy_files(turn):
+    """They change at different turns, and the rules and the rates are sometimes unset."""
     entry = {"reason": "known", "expires": "2100-01-01"}
-    return AllowList(allow=[entry | {"account": f"t{number}"} for number in range(first, 80, 5)])
+    allowed = [entry | {"account": f"t{number}"} for number in range(turn // 2 % 5, 80, 5)]
+    rules = '[[watch]]\naccount = "M"\nreason = "mule"\n' * (turn % 3)
+    rates = ["", "currency,rate\nEUR,1", "currency,rate\nEUR,1\nUSD,0.9"][turn // 3 % 3]
+    return Configuration(AllowList(allow=allowed), RuleSet.parse(rules), Rates.parse(rates))

@@ -124,7 +124,7 @@ class Process:
             metrics,
             self.now_us,
             stop=self,
-            allow_list=lambda: story.allow_list(cluster.now_us),
+            configuration=lambda: story.files(cluster.now_us),
             models=_Offers(story, cluster),
             refits=story.new_refits(story.settings, metrics, self.now_us),
             spawn=looks.submit,
