@@ -126,3 +126,45 @@ groups:
         annotations:
           summary: The allow-list cannot be used, and a restart would now fail.
           runbook: docs/runbook.md#eddywatchallowlistbroken
+
+      - alert: EddywatchRulesBroken
+        expr: max by (namespace, job) (eddywatch_rules_broken) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The rules file cannot be used, so its edits are not in force.
+          runbook: docs/runbook.md#eddywatchrulesbroken
+
+      - alert: EddywatchRatesBroken
+        expr: max by (namespace, job) (eddywatch_rates_broken) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The rates file cannot be used, and a restart would now fail.
+          runbook: docs/runbook.md#eddywatchratesbroken
+
+      # It does not wait, since a single payment to a watched account may be among them.
+      - alert: EddywatchRuleFlood
+        expr: sum by (namespace, job, rule) (increase(eddywatch_rule_withheld_alerts_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The rule {{ $labels.rule }} has reached its limit, and alerts were withheld.
+          runbook: docs/runbook.md#eddywatchruleflood
+
+      - alert: EddywatchRateMissing
+        expr: sum by (namespace, job, currency) (increase(eddywatch_unrated_records_total[1h])) >= 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Transactions come in {{ $labels.currency }}, which has no rate.
+          runbook: docs/runbook.md#eddywatchratemissing
+
+      - alert: EddywatchLabelsUnmatched
+        expr: |
+          sum by (namespace, job) (increase(eddywatch_unmatched_labels_total[1d])) >= 10
+          > 0.1 * sum by (namespace, job) (increase(eddywatch_labels_total{outcome="accepted"}[1d]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Many labels name an id that no payment has, or that several have.
+          runbook: docs/runbook.md#eddywatchlabelsunmatched

@@ -16,6 +16,8 @@ _LEADERS_GAUGES = {
     "pending_windows": 1,
     'memory_shortfall_seconds{memory="pairs"}': 0,
     "allow_list_broken": 0,
+    "rules_broken": 0,
+    "rates_broken": 0,
     "model_refused": 0,
     'score_drift{detector="done"}': 0.05,
     'feature_drift{feature="amount"}': 0.03,
@@ -47,7 +49,10 @@ class Story:
     labels: Curve = 0
     failed_refits: Curve = 0
     trained_refits: Curve = 0
-    """These four are counts a minute, and the next five are shares."""
+    unmatched_labels: Curve = 0
+    past_a_rules_limit: Curve = 0
+    unrated: Curve = 0
+    """These seven are counts a minute, and the next five are shares."""
     slow: Curve = 0
     late: Curve = 0
     rejected: Curve = 0
@@ -89,6 +94,12 @@ def _lives(story, times):
         counts['labels_total{outcome="accepted"}'] += _at(story.labels, now) * times.step
         counts['refits_total{outcome="failed"}'] += _at(story.failed_refits, now) * times.step
         counts['refits_total{outcome="trained"}'] += _at(story.trained_refits, now) * times.step
+        for series, curve in (
+            ('unmatched_labels_total{code="unknown_id"}', story.unmatched_labels),
+            ('rule_withheld_alerts_total{rule="watch_list"}', story.past_a_rules_limit),
+            ('unrated_records_total{currency="HUF"}', story.unrated),
+        ):
+            counts[series] += _at(curve, now) * times.step
         for bound, share in ("1.0", 1 - _at(story.slow, now)), ("10.0", 1), ("+Inf", 1):
             counts[f'arrival_latency_seconds_bucket{{le="{bound}"}}'] += (read - rejected) * share
         scored = 0 if now % story.window else waiting

@@ -72,6 +72,13 @@ HOURS = {
     "a-warm-up-ends": Story(window=2 * HOUR, alerted=0.005),
     "a-bad-model": Story("ModelRefused", gauges={"model_refused": turns(0, 1, 90)}),
     "a-bad-list": Story("AllowListBroken", gauges={"allow_list_broken": turns(0, 1, 90)}),
+    "bad-rules": Story("RulesBroken", gauges={"rules_broken": turns(0, 1, 90)}),
+    "bad-rates": Story("RatesBroken", gauges={"rates_broken": turns(0, 1, 90)}),
+    "a-rule-floods": Story("RuleFlood", resolved=True, past_a_rules_limit=lambda now: now == 90),
+    "a-new-currency": Story("RateMissing", unrated=turns(0, 2, 90)),
+    "one-odd-currency": Story(unrated=lambda now: now == 90),
+    "labels-with-other-ids": Story("LabelsUnmatched", labels=1, unmatched_labels=turns(0, 1, 90)),
+    "a-few-stray-labels": Story(labels=10, unmatched_labels=0.2),
     "half-written-files": Story(
         gauges=dict.fromkeys(["model_refused", "allow_list_broken"], turns(0, 1, 90, 94))
     ),
