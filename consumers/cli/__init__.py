@@ -109,6 +109,7 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 @_files
 @click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
+@click.option("--rule-hits", type=_PATH, help="Write each rule's hits and precision here, as JSON.")
 @_report
 @settings_from(EngineSettings, "prime", "workers", Fields)
 @exiting_on_signals()
@@ -117,6 +118,7 @@ def replay(
     files: tuple[Path, ...],
     scores: Path | None,
     rejects: Path | None,
+    rule_hits: Path | None,
     report: Path | None,
 ) -> None:
     """Score a history file as the service would.
@@ -126,7 +128,7 @@ def replay(
     """
     from eddywatch.consumers.cli.replaying import replay_file
 
-    replay_file(settings, files, scores, rejects, report, files_named(settings))
+    replay_file(settings, files, scores, rejects, report, files_named(settings), rule_hits)
 
 
 @eddywatch.command()
@@ -151,7 +153,7 @@ def train(settings: Settings, files: tuple[Path, ...], out: Path) -> None:
 @_files
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @_report
-@settings_from(ModelSettings, "alert_rate", "alerts_per_day", Fields)
+@settings_from(ModelSettings, "alert_rate", "alerts_per_day", "rules", Fields)
 @exiting_on_signals()
 def evaluate(
     settings: Settings, files: tuple[Path, ...], as_json: bool, report: Path | None
