@@ -141,4 +141,5 @@ class LabelMatcher:
 
     def _give_up(self, labels: LabelBatch, code: str) -> None:
         columns = (labels.table[name].to_pylist() for name in ("id_text", "fraud", "position"))
-        self._unmatched += [UnmatchedLabel(*row, code) for row in zip(*columns, strict=True)]
+        for id, fraud, position in zip(*columns, strict=True):
+            self._unmatched.append(UnmatchedLabel(id, fraud, position, code))

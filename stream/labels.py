@@ -297,10 +297,6 @@ class LabelQueue:
         if (window.transactions["label"] == 1).any():
             self.add(LabelBatch.of(Labels.of_history(window, self._window_us, delay_us)))
 
-    def pop_labels(self, index: int) -> Labels:
-        """Those of `pop_matured` that name their accounts."""
-        return self.pop_matured(index).labels()
-
     def pop_matured(self, index: int) -> LabelBatch:
         """Gives up the labels that have matured by this window.
 

@@ -194,7 +194,7 @@ class ToyEngine:
 
     def _use_labels(self, index):
         """Gives the verdicts that have no alert."""
-        labels, verdicts = self.labels.pop_labels(index), self.labels.pop_verdicts(index)
+        labels, verdicts = self.labels.pop_matured(index).labels(), self.labels.pop_verdicts(index)
         for label in sorted(np.stack([labels.known_us, labels.ids, labels.fraud], 1).tolist()):
             self._stir(sum(label))
         self._stir(sum(1 + each.fraud for each in verdicts if each.alert_id in self._raised))

@@ -32,7 +32,7 @@ def queue_of(*arrivals):
 def popped(queue, index):
     """When each label, and each verdict, that this window gets became known."""
     verdicts = [each.known_us for each in queue.pop_verdicts(index)]
-    return queue.pop_labels(index).known_us.tolist(), verdicts
+    return queue.pop_matured(index).labels().known_us.tolist(), verdicts
 
 
 @pytest.mark.parametrize(("known_us", "window"), [(19, 2), (20, 3), (21, 3), (0, 1), (-1, 0)])
@@ -47,7 +47,7 @@ def test_labels_come_out_by_source_and_direct_ones_last_however_the_polls_interl
     a, more_a, b = ("a", labels_at(10, 1)), ("a", labels_at(3)), ("b", labels_at(2, 19))
     direct = DIRECT, labels_at(9)
     for queue in queue_of(a, more_a, b, direct), queue_of(b, a, direct, more_a):
-        assert queue.pop_labels(1).known_us.tolist() == [1, 3, 2, 9]
+        assert queue.pop_matured(1).labels().known_us.tolist() == [1, 3, 2, 9]
         assert len(queue) == 2
 
 
@@ -87,7 +87,9 @@ def test_a_historys_fraud_matures_after_its_label_ts_or_the_delay_and_not_in_its
     )
     queue, names = LabelQueue(WINDOW_US), dict(zip(rows["id_key"], rows["id"], strict=True))
     queue.add_history(Window(2, rows), delay_us=20)
-    matured = [[names[key] for key in queue.pop_labels(index).ids] for index in range(2, 6)]
+    matured = [
+        [names[key] for key in queue.pop_matured(index).labels().ids] for index in range(2, 6)
+    ]
     assert (matured, len(queue)) == ([[], ["backdated"], ["stated"], ["delayed"]], 0)
 
 
@@ -105,4 +107,6 @@ def test_a_restored_queue_goes_on_as_the_saved_one_does():
     assert len(restored) == len(saved) == 5
     for index in 2, 3:
         assert restored.pop_verdicts(index) == saved.pop_verdicts(index) != []
-        np.testing.assert_equal(vars(restored.pop_labels(index)), vars(saved.pop_labels(index)))
+        np.testing.assert_equal(
+            vars(restored.pop_matured(index).labels()), vars(saved.pop_matured(index).labels())
+        )
