@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
-from functools import cached_property
+from datetime import UTC, date, datetime, time
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +21,7 @@ from eddywatch.stream.transactions import Transactions, keys_of
 MOST_ALLOWED = 1_000_000
 """The list goes into the journal and each checkpoint."""
 
+_LAST_SECOND = time(23, 59, 59)
 _ENTRY = [("key", "i8"), ("last_us", "i8"), ("min_amount", "f8"), ("include_failed", "?")]
 
 
@@ -44,13 +45,17 @@ class Allowed(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
         if isinstance(given, str) and len(given) == len("2026-03-01"):
             given = date.fromisoformat(given)
         if type(given) is date:
-            return datetime.combine(given, time.max) - timedelta(microseconds=999_999)
+            return datetime.combine(given, _LAST_SECOND)
         return given
 
     @property
     def last_us(self) -> int:
-        expires = self.expires.replace(tzinfo=self.expires.tzinfo or UTC)
-        return (int(expires.timestamp()) + 1) * SECOND_US - 1
+        return _last_us(self.expires)
+
+
+@lru_cache(4096)  # a long list has few dates
+def _last_us(expires: datetime) -> int:
+    return (int(expires.replace(tzinfo=expires.tzinfo or UTC).timestamp()) + 1) * SECOND_US - 1
 
 
 class AllowList(BaseModel, frozen=True, extra="forbid"):

@@ -67,6 +67,10 @@ class Cases:
         """The case of each that is in one."""
         return [self._members[key][0] for key in keys if key in self._members]
 
+    def has_model_alert(self, case_id: str) -> bool:
+        """False for one that only rules have alerted in."""
+        return case_id in self._alerts
+
     def largest(self, case_id: str) -> float:
         """The largest amount that has alerted in it, or 0."""
         return self._alerts.get(case_id, _Alerts()).largest
@@ -138,6 +142,9 @@ class DraftCases:
 
     def of_accounts(self, keys: Sequence[int]) -> list[str]:
         return self._open.of_accounts(keys) + self._new.of_accounts(keys)
+
+    def has_model_alert(self, case_id: str) -> bool:
+        return self._open.has_model_alert(case_id) or self._new.has_model_alert(case_id)
 
     def largest(self, case_id: str) -> float:
         return max(self._open.largest(case_id), self._new.largest(case_id))

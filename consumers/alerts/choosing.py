@@ -91,7 +91,8 @@ class Chooser:
         found = candidates.strength >= self.least_strength(candidates, 1 / FAR_MORE)
         found &= ~self.usual.is_ordinary(candidates.amounts)
         for row in np.flatnonzero(found).tolist():
-            cases = self._cases.of_accounts(candidates.ends[:, row].tolist())
+            of_parties = self._cases.of_accounts(candidates.ends[:, row].tolist())
+            cases = filter(self._cases.has_model_alert, of_parties)
             found[row] = any(candidates.escalates(row, case, self._cases) for case in cases)
         return found
 
@@ -155,7 +156,7 @@ class Chooser:
 
 def _is_news(cases: Cases | DraftCases, case: str, candidates: Candidates, row: int) -> bool:
     """Whether it tells an open case something new, and that has room for it."""
-    if candidates.escalates(row, case, cases):
+    if candidates.escalates(row, case, cases) or not cases.has_model_alert(case):
         return True
     has_room = cases.room(case, candidates.windows(row)) > 0
     return has_room and candidates.strongest_pattern(row) == CONCLUSIVE

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +25,7 @@ from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
 from eddywatch.consumers.alerts.flood import FloodLimit
 from eddywatch.consumers.alerts.issued import IssuedAlerts
+from eddywatch.consumers.alerts.issuing import Issuer
 from eddywatch.consumers.alerts.rule_reasons import RuleExplanation, explain_matches
 from eddywatch.consumers.alerts.screening import RuleCount, Screener, Screening
 from eddywatch.consumers.alerts.swaps import NEAR_MISS_ODDS, Swaps
@@ -81,7 +81,7 @@ class Policy:
         self.cases = Cases()
         self._chooser, self._flood = Chooser(self.budget, self.cases), FloodLimit(window_us)
         self._swaps = Swaps(self.feedback, self.cases, is_on=settings.graphucb_swaps)
-        self._window_us = window_us
+        self._issuer = Issuer(self.issued, self.feedback, self.cases, window_us)
 
     def prepare(self, candidates: WindowCandidates) -> None:
         """Explains those that `decide_window` is likely to ask about, so that it will be quick.
@@ -133,15 +133,13 @@ class Policy:
             chosen = self._swaps.apply(candidates, chosen, near & ~allowed)
         else:
             chosen = candidates.explain_all(self._flood.of_window(candidates, evident & ~allowed))
-        chosen = [each for each in chosen if self._is_new(each)]
+        chosen = [each for each in chosen if self._issuer.is_new(each)]
         if alerted is not None:
             chosen = candidates.explain_all(rows_named(candidates.batch, alerted, "window"))
 
         filed = self._file_best_first(candidates, chosen, is_limited=has_budget and alerted is None)
         chosen = sorted((each for each in chosen if each.row in filed), key=lambda each: each.row)
-        for each in chosen:
-            self._issue(each, candidates.strongest_pattern(each.row))
-        alerts = [self._alert(candidates, each, filed[each.row]) for each in chosen]
+        alerts = [self._issuer.by_model(candidates, each, filed[each.row]) for each in chosen]
         self.budget.spend_settled(len(alerts))
         self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
         has_alerted = candidates.has_alerted.copy()
@@ -202,13 +200,6 @@ class Policy:
         is_of_window = isinstance(candidates, WindowCandidates)
         return allowed | candidates.suppressed if is_of_window else allowed
 
-    def _is_new(self, each: Explanation) -> bool:
-        return not self.issued.may_have(each.alert_id, each.leg.ts_us)
-
-    def _issue(self, each: Explanation, kind: str) -> None:
-        self.issued.add([(each.alert_id, each.leg.ts_us)])
-        self.feedback.remember(each, kind)
-
     def _decide(
         self,
         batch: Batch,
@@ -235,7 +226,7 @@ class Policy:
         for row in sorted(eligible | forced | {*by_rule}):
             alert = None
             if screening and row in by_rule:
-                alert = self._raise_by_rule(screening, candidates, by_rule[row])
+                alert = self._issuer.by_rule(screening.index, candidates, by_rule[row])
             elif candidates:
                 verdict = None if alerted is None else row in forced
                 alert = self._raise_by_model(candidates, row, row in eligible, verdict)
@@ -265,17 +256,9 @@ class Policy:
         if recorded is not None:
             return explain_matches(screening, sorted(recorded & {*rows}), candidates, evident)
         explained = explain_matches(screening, rows, candidates, evident)
-        return {row: each for row, each in explained.items() if self._is_new(each.explanation)}
-
-    def _raise_by_rule(
-        self, screening: Screening, candidates: ArrivalCandidates | None, found: RuleExplanation
-    ) -> dict[str, Any]:
-        self._issue(each := found.explanation, "")
-        case_id = next(filter(None, map(self.cases.find, found.ties)), each.new_case_id)
-        self.cases.admit(case_id, [*chain(*found.ties)], screening.index)
-        if candidates:
-            return self._alert(candidates, each, case_id)
-        return each.alert(case_id, None, "arrival", self._span_us(screening.index), warm_up=False)
+        return {
+            row: each for row, each in explained.items() if self._issuer.is_new(each.explanation)
+        }
 
     def _eligible(self, candidates: ArrivalCandidates, wanted: NDArray[np.bool_]) -> set[int]:
         if self._has_budget(candidates):
@@ -291,12 +274,12 @@ class Policy:
         balance = self.budget.balance(int(batch.numbers[row]), ts_us)
         is_taken = is_eligible and (not has_budget or self._takes(candidates, row, balance))
         if recorded is None:
-            recorded = is_taken and self._is_new(candidates.explain(row))
+            recorded = is_taken and self._issuer.is_new(candidates.explain(row))
         if not recorded:
             return None
         self.budget.spend(balance)
-        self._issue(each := candidates.explain(row), candidates.strongest_pattern(row))
-        return self._alert(candidates, each, candidates.file(each, self.cases))
+        each = candidates.explain(row)
+        return self._issuer.by_model(candidates, each, candidates.file(each, self.cases))
 
     def _file_best_first(
         self, candidates: WindowCandidates, chosen: list[Explanation], *, is_limited: bool
@@ -309,11 +292,3 @@ class Policy:
             if not is_limited or candidates.has_room(each.row, case, self.cases):
                 filed[each.row] = candidates.file(each, self.cases)
         return filed
-
-    def _alert(self, candidates: Candidates, each: Explanation, case_id: str) -> dict[str, Any]:
-        model, window_us = candidates.model, self._span_us(candidates.index)
-        warm_up = bool(candidates.was_trained_on[each.row])
-        return each.alert(case_id, model.id, candidates.stage, window_us, warm_up)
-
-    def _span_us(self, index: int) -> tuple[int, int]:
-        return index * self._window_us, (index + 1) * self._window_us

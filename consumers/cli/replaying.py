@@ -136,9 +136,8 @@ def _replay(
             outputs[REPORT].write(report.html().encode())
         for memory, short_us in shortfall_us.items():
             say(f"Some {memory} were forgotten up to {span(short_us)} too soon. Raise --capacity.")
-        figures = hits.figures(
-            only_fraud_is_labelled=bool(history.labelled and not totals["clean"])
-        )
+        only_fraud = bool(history.labelled and not totals["clean"])
+        figures = hits.figures(only_fraud_is_labelled=only_fraud)
         if RULE_HITS in outputs:
             outputs[RULE_HITS].write(as_json(figures))
         _summarise(history, totals, rules)

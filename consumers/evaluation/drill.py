@@ -160,9 +160,8 @@ class Drill:
     ) -> DrillResult:
         """Plants about `schemes_each` of each typology, or fewer if that would take long."""
         planter = self._recipe.planter(self._real, typologies)
-        rounds = self._draw(
-            planter, schemes_each * len(planter.typologies)
-        )  # first, as it may fail
+        wanted = schemes_each * len(planter.typologies)
+        rounds = self._draw(planter, wanted)  # first, as it may fail
         model = self._model or self._train()
         checkpoint, window_us = self._checkpoint(model, allowed, rules), self._recipe.window_us
         outcomes, alerts, planted_alerts = list[_Outcome](), 0, 0

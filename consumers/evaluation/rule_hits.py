@@ -35,9 +35,8 @@ class RuleHits:
         """By name, in the file's order. Where only fraud is labelled, the rest counts as clean."""
         figures = {}
         for name, count in self._counts.items():
-            count = (
-                replace(count, clean=count.hits - count.fraud) if only_fraud_is_labelled else count
-            )
+            if only_fraud_is_labelled:
+                count = replace(count, clean=count.hits - count.fraud)
             figures[name] = RuleFigures(
                 self._actions[name], **vars(count), precision=count.precision
             )

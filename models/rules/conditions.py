@@ -1,5 +1,6 @@
 """Conditions in SQL, which DuckDB evaluates over a whole batch."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -15,6 +16,8 @@ from eddywatch.models.rules import syntax
 from eddywatch.models.rules.inputs import TYPES, Input, Kind
 from eddywatch.models.rules.syntax import Node, children
 from eddywatch.stream.store.batch import Batch
+
+log = logging.getLogger(__name__)
 
 _SANDBOX: dict[str, Any] = {
     "threads": 1,
@@ -36,11 +39,24 @@ _FINITE = f"CASE WHEN isfinite({_NUMBER}) THEN {_NUMBER} END"
 
 @dataclass(frozen=True)
 class Condition:
-    """A condition that has been checked, as SQL that cannot fail on any row."""
+    """A condition that has been checked, with SQL for it that is null on a row where it fails."""
 
+    text: str
     sql: str
     reads: tuple[str, ...]
     """The names of its inputs."""
+
+
+class _Source:
+    """The table that a query reads. To register each batch anew would double the time of one."""
+
+    table: pa.Table
+
+    def __arrow_c_schema__(self) -> object:
+        return self.table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
 
 
 class Evaluator:
@@ -54,6 +70,7 @@ class Evaluator:
         self._database = duckdb.connect(config=_SANDBOX)
         self._database.execute("PRAGMA disable_optimizer")  # it takes longer than the work
         self._statement: duckdb.Statement | None = None
+        self._source, self._failed = _Source(), set[Condition]()
         self._bare = self._parse("NULL")
 
     def add(self, text: str) -> Condition:
@@ -68,7 +85,7 @@ class Evaluator:
         self._try_out(self._sql(node), reads)
         self._guard(node)
         self._try_out(sql := self._sql(node), reads)
-        self._conditions.append(condition := Condition(sql, reads))
+        self._conditions.append(condition := Condition(text, sql, reads))
         self._statement = None
         return condition
 
@@ -79,12 +96,27 @@ class Evaluator:
 
     def matches(self, values: pa.Table) -> NDArray[np.bool_]:
         """[conditions, rows], from what `read` gave. Null is no match."""
-        self._database.register("batch", values)
+        self._source.table = values
         if not self._statement:
-            tests = (f"coalesce({c.sql}, false) AS m{n}" for n, c in enumerate(self._conditions))
-            query = f"SELECT {', '.join(tests)} FROM batch"
-            (self._statement,) = self._database.extract_statements(query)
-        return np.stack([*self._database.execute(self._statement).fetchnumpy().values()])
+            self._database.register("batch", self._source)
+            (self._statement,) = self._database.extract_statements(_query(self._conditions))
+        try:
+            return self._run(self._statement)
+        except duckdb.Error:  # TRY lets a few kinds of error through
+            return np.vstack([self._run_alone(each) for each in self._conditions])
+
+    def _run(self, query: duckdb.Statement | str) -> NDArray[np.bool_]:
+        return np.stack([*self._database.execute(query).fetchnumpy().values()])
+
+    def _run_alone(self, condition: Condition) -> NDArray[np.bool_]:
+        try:
+            return self._run(_query([condition]))
+        except duckdb.Error as error:
+            if condition not in self._failed:
+                self._failed.add(condition)
+                cause = _first_line(str(error)).partition(":")[0]  # the rest may quote a record
+                log.warning("The condition %s failed on a batch (%s)", condition.text, cause)
+            return np.zeros((1, len(self._source.table)), bool)
 
     def _parse(self, selected: str) -> Node:
         ((tree,),) = self._database.execute(
@@ -187,15 +219,20 @@ class Evaluator:
     def _try_out(self, sql: str, reads: Sequence[str]) -> None:
         """On a row of nulls, which shows up wrong types and constants that cannot be read."""
         row = {name: pa.nulls(1, TYPES[self._inputs[name].kind]) for name in ("amount", *reads)}
-        self._database.register("batch", pa.table(row))
+        self._database.register("sample", pa.table(row))
         try:
-            result = self._database.execute(f"SELECT {sql} FROM batch")
+            result = self._database.execute(f"SELECT {sql} FROM sample")
             kind = str(result.description[0][1])
             result.fetchall()
         except duckdb.Error as error:
             raise ValueError(_first_line(str(error).partition("Error: ")[2])) from None
         if kind != "BOOLEAN":
             raise ValueError(f"it gives {kind}, and not true or false")
+
+
+def _query(conditions: Sequence[Condition]) -> str:
+    tests = (f"coalesce({each.sql}, false) AS m{n}" for n, each in enumerate(conditions))
+    return f"SELECT {', '.join(tests)} FROM batch"
 
 
 def _references(node: Node) -> list[Node]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.money import original_amounts
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import SCALES, as_rows
 from eddywatch.stream.store.profiles.features import FAILED, as_records, field_of, kind_of, unknown
@@ -25,14 +26,13 @@ TYPES: dict[Kind, pa.DataType] = {
     "time": pa.timestamp("us"),
 }
 
-_SUMS = {
+_COUNTS = {
     "payments_sent": "sent",
     "payments_received": "received",
-    "amount_sent": "paid",
-    "amount_received": "earned",
     "new_receivers": "new_receivers",
     "new_senders": "new_senders",
 }
+_VOLUMES = {"amount_sent": "paid", "amount_received": "earned"}
 """An account's fading sums: the name in a condition, and among the arrival features."""
 
 _OF_VALUE: dict[str, Kind] = {
@@ -90,15 +90,14 @@ def _text(column: str, batch: Batch) -> pa.ChunkedArray:
     return pa.chunked_array([pa.nulls(len(table), TYPES["text"])])
 
 
-def _original_amount(batch: Batch) -> NDArray[np.float64]:
-    paid = batch.transactions
-    if "original_amount" not in paid.table.schema.names:
-        return paid["amount"]
-    return np.where(np.isnan(original := paid["original_amount"]), paid["amount"], original)
-
-
 def _feature(name: str, convert: Callable[[NDArray[np.float32]], NDArray[Any]] = np.copy) -> Input:
     return Input("number", lambda batch: convert(as_rows(batch.features, (name,))[:, 0]))
+
+
+def _amount(name: str, convert: Callable[[NDArray[np.float32]], NDArray[Any]] = np.copy) -> Input:
+    """The store keeps amounts on a scale for all currencies. This is in the unit of `amount`."""
+    scaled = _feature(name, convert)
+    return Input("number", lambda batch: scaled.read(batch) / _edges("scale", batch))
 
 
 def _profile_of(column: str) -> dict[str, Input]:
@@ -130,12 +129,13 @@ def _idle_seconds(party: str, role: int, batch: Batch) -> NDArray[np.float32]:
 
 def _of_party(role: int, party: str) -> dict[str, Input]:
     sums = {
-        f"{name}_{scale}": _feature(f"{party}.{stored}_{scale}")
-        for name, stored in _SUMS.items()
+        f"{name}_{scale}": make(f"{party}.{stored}_{scale}")
+        for make, names in ((_feature, _COUNTS), (_amount, _VOLUMES))
+        for name, stored in names.items()
         for scale in SCALES
     }
     others = {
-        "usual_amount": _feature(f"{party}.usual_{('paid', 'earned')[role]}", np.expm1),
+        "usual_amount": _amount(f"{party}.usual_{('paid', 'earned')[role]}", np.expm1),
         "age_days": Input("number", partial(_age_days, role)),
         "idle_seconds": Input("number", partial(_idle_seconds, party, role)),
         "known_fraud": Input("boolean", lambda batch: batch.features[party]["fraud"].any((1, 2))),
@@ -149,7 +149,7 @@ _ALWAYS = {name: Input("text", partial(_text, name)) for name in ("id", "src", "
 }
 _OPTIONAL = {
     "currency": Input("text", partial(_text, "currency")),
-    "original_amount": Input("number", _original_amount),
+    "original_amount": Input("number", lambda batch: original_amounts(batch.transactions)),
 }
 
 FEATURES = {
@@ -159,7 +159,7 @@ FEATURES = {
     "first_real_contact": Input("boolean", partial(_edges, "novel")),
     "pair_payments": _feature("transaction.pair_count"),
     "reverse_payments": _feature("transaction.reverse_count"),
-    "pair_usual_amount": _feature("transaction.pair_usual", np.expm1),
+    "pair_usual_amount": _amount("transaction.pair_usual", np.expm1),
     **_of_party(0, "sender"),
     **_of_party(1, "receiver"),
 }

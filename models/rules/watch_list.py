@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.identifiers import IdentifierParser
 from eddywatch.stream.reading.rejects import UnusableRecord
+from eddywatch.stream.reading.texts import EntityParser
 from eddywatch.stream.transactions import ENTITY, Transactions, keys_of
 
 ACCOUNT = "account"
@@ -78,10 +79,11 @@ class WatchList:
             raise ValueError(f"the watch-list has over {MOST_WATCHED:,} entries")
         self._indexes: dict[str, _Index] = {}
         for name, (values, entries) in listed.items():
-            if names := _as_read(values, entries):
-                if name == ACCOUNT:
-                    names, entries = _in_namespaces(names, entries, fields)
-                self._indexes[self._columns[name]] = _Index.of(names, entries)
+            if values and name == ACCOUNT:
+                accounts = _in_namespaces(_accounts(values, entries), entries, fields)
+                self._indexes[ACCOUNT] = _Index.of(*accounts)
+            elif values:
+                self._indexes[self._columns[name]] = _Index.of(_entities(values, entries), entries)
 
     def __len__(self) -> int:
         return self._count
@@ -114,8 +116,19 @@ class WatchList:
         raise ValueError(f"watch entry {entry + 1}: {problem}")
 
 
-def _as_read(values: list[Any], entries: Sequence[int]) -> list[str]:
-    """The values as they would be read from a record, so that 17 and " 17" are "17"."""
+def _entities(values: list[Any], entries: Sequence[int]) -> list[str]:
+    """The values as they would be read from a record."""
+    names = EntityParser().read_all(values)
+    if None in names:
+        at = names.index(None)
+        raise ValueError(
+            f"watch entry {entries[at] + 1}: {values[at]!r} is read as a missing value"
+        )
+    return [*filter(None, names)]
+
+
+def _accounts(values: list[Any], entries: Sequence[int]) -> list[str]:
+    """Likewise, so that 17 and " 17" are "17"."""
     parser, names = IdentifierParser("bad_account"), []
     if parser.leaves_as_is(values):
         return values

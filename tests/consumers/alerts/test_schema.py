@@ -69,6 +69,7 @@ def test_the_schema_is_strict(change):
 
 def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain():
     computed = {"f'new_{_OTHERS[role]}s'": ("new_senders", "new_receivers")}
+    computed["code"] = "new_entity", "unusual_attribute"
     given = {*registry.expand(["patterns"]), "shared_entity"}
     facts_files = Path(facts.__file__).parent.glob("*facts.py")
     for path in [*Path(explaining.__file__).parent.glob("*.py"), *facts_files]:

@@ -73,7 +73,7 @@ MEANINGS = {
     "pair_payments = 1 and pair_usual_amount between 5999 and 6001": "1",
     "reverse_payments = 2": "2",
     "sender_payments_sent_1h between 1.49 and 1.51": "1",
-    "receiver_amount_received_30d > 12900": "1",
+    "receiver_amount_received_30d > 12900 and currency = 'EUR'": "1",
     "sender_usual_amount between 5999 and 6001": "1",
     "sender_idle_seconds = 3600": "12",
     "sender_age_days = 0 and sender_idle_seconds is null": "03",
@@ -92,6 +92,13 @@ def test_conditions_mean_what_they_say_in_a_batch_and_alone(batch):
     assert dict(zip(MEANINGS, found, strict=True)) == MEANINGS
     alone = [rules.match(batch.take(np.array([row]))).hits for row in range(len(batch))]
     assert (np.hstack(alone) == hits).all()
+
+
+def test_a_condition_that_fails_as_a_whole_stops_no_other(batch, caplog):
+    rules = rules_of("isodow(interval (amount) hour) = 1", "amount > 5000")
+    for _ in range(2):
+        assert rules.match(batch).hits.sum(1).tolist() == [0, 2]
+    assert caplog.text.count("isodow(interval (amount) hour) = 1 failed") == 1
 
 
 def test_every_input_can_be_read_whether_or_not_the_batch_has_its_field(batch):
@@ -167,6 +174,7 @@ def test_a_field_that_is_not_mapped_is_refused():
         ('[[watch]]\ndevise = "d"\nreason = "r"', "nearest is device"),
         ('[[watch]]\naccount = "A"\ndevice = "d"\nreason = "r"', "exactly one"),
         ('[[watch]]\naccount = ["A", ""]\nreason = "r"', "entry 1: expected text"),
+        ('[[watch]]\ndevice = ["d", "N/A"]\nreason = "r"', "'N/A' is read as a missing"),
         ("amount > 5000", "line 1"),
         ("rule = " + "[" * 100_000, "line 1"),
     ],
