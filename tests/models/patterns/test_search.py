@@ -73,7 +73,7 @@ def found_legs(kind, batch):
 
 
 def mixed_tangle(seed):
-    """The same with stretches in another currency, and attempts that failed, some of them retried."""
+    """The same with stretches in another currency, and failed attempts, some of them retried."""
     random, rows, currency = np.random.default_rng(seed), list(QUIET), None
     for row in tangle(seed)[len(QUIET) :]:
         currency = random.choice([None, "USD"]) if random.random() < 0.15 else currency

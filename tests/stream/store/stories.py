@@ -81,7 +81,10 @@ def play(store, events, ends=()):
     for (kind, _), run in groupby(zip(events, parts, strict=True), lambda e: (type(e[0]), e[1])):
         run = [event for event, _ in run]
         if kind is Row:
-            batches.append(arrive(store, transactions_of(run)))
+            paid = transactions_of(run)
+            is_mapped = bool(run[0].currency)  # and then every batch has the column, as if read
+            paid = paid.with_columns(failed=paid.failed) if is_mapped else paid
+            batches.append(arrive(store, paid))
         elif kind is Close:
             cuts += [store.cut(each.index) for each in run]
         else:
