@@ -93,7 +93,10 @@ class DynGCNDetector(StreamDetector):
 
     def weights(self) -> State:
         network = self.network
-        saved = {"architecture": asdict(network.architecture), "tensors": network.state_dict()}
+        saved: State = {
+            "architecture": asdict(network.architecture),
+            "tensors": network.state_dict(),
+        }
         saved["profiles"] = network.profiles.names
         return saved if self._busiest is None else saved | {"busiest": self._busiest}
 

@@ -57,10 +57,10 @@ class ClosedWindow:
         past = np.stack([batch.features[name] for name in PAIR_PAST])
         on_arrival = np.arcsinh(np.nan_to_num(as_rows(batch.features, ON_ARRIVAL)))
         arrays = np.arange(len(batch)), batch.numbers, past, on_arrival
-        columns = [*map(torch.from_numpy, arrays), *_attempts(batch)]
+        rows, numbers, pair_past, features = map(torch.from_numpy, arrays)
         profiles = {column: torch.from_numpy(each) for column, each in batch.profiles.items()}
         of_cut = cut.index, cut.moves_on, cut.changes, cut.account_windows
-        return cls(*of_cut, edges, *columns, profiles=profiles)
+        return cls(*of_cut, edges, rows, numbers, pair_past, features, *_attempts(batch), profiles)
 
     def part(self, rows: Tensor | slice, device: torch.device) -> Self:
         """With only these edges, on this device."""

@@ -37,6 +37,7 @@ def town_files(tmp_path_factory):
     history = folder / "history.csv"
     call("simulate", "--out", history, "--people=200", "--days=26", "--scheme-rate=12")
     call("train", history, "--out", folder / "model", "--window=1d", f"--detectors={QUICK}")
+    (folder / "rules.toml").write_text('[[rule]]\nname = "large"\nwhen = "amount > 5000"')
     for name in "live", "trial":
         shutil.copytree(folder / "model", folder / name)
     return folder

@@ -16,6 +16,7 @@ from jsonschema import validate
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.settings import Settings
+from eddywatch.models.rules import RuleSet
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, TransactionDecoder
 from eddywatch.stream.transactions import Transactions
@@ -129,6 +130,8 @@ def test_toml(block):
     (path := Path("example.toml")).write_text(block.text)
     if "entry-points" in block.text:
         assert block.text in (EXAMPLE / "pyproject.toml").read_text()
+    elif "[[watch]]" in block.text:
+        assert len(RuleSet.read(path).rules) == block.text.count("[[rule]]")
     elif "[[allow]]" in block.text:
         assert len(AllowList.read(path).allow) == block.text.count("[[allow]]")
     else:

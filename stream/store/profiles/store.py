@@ -1,6 +1,7 @@
 """The store of profiles."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from eddywatch.stream.store.table import HashTable
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
 
-_LAYOUTS = {
+_LAYOUTS: dict[str, tuple[list[Any], list[Any], list[Any]]] = {
     ATTRIBUTE: (attributes.OF_FIELD, attributes.OF_ACCOUNT, attributes.OF_VALUE),
     ENTITY: (entities.OF_FIELD, entities.OF_ACCOUNT, entities.OF_VALUE),
     FAILED: (FIELD, failures.OF_ACCOUNT, USAGE),
@@ -29,7 +30,7 @@ class _Profile:
 
     def __init__(self, column: str, capacity: int) -> None:
         of_field, of_account, of_value = _LAYOUTS[kind_of(column)]
-        self.field = np.zeros(1, np.dtype(of_field, align=True))
+        self.field: Records = np.zeros(1, np.dtype(of_field, align=True))
         self.field["last_us"], self.until_us = NEVER, NEVER
         self.accounts, self.values = HashTable(of_account, capacity), HashTable(of_value, capacity)
 
@@ -102,8 +103,9 @@ class ProfileStore:
                 if kind_of(column) == ATTRIBUTE:
                     attributes.record_attribute(*tables, text, edges, log_amounts, moment, own)
                 else:
-                    columns = text.keys, edges, number, log_amounts
-                    entities.record_entity(*tables, *columns, moment, own)
+                    entities.record_entity(
+                        *tables, text.keys, edges, number, log_amounts, moment, own
+                    )
             keys[column] = text.keys
         if keys:
             self._payments.append(transactions.label_keys, keys, int(edges["ts_us"].max()))
