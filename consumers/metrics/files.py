@@ -82,8 +82,7 @@ class FileMetrics:
         """Once these are in force, and that is committed."""
         if allowed.allow or rules or rates or self._has_shown:
             logger.info(
-                "In force: %d allow-list entries, %d rules, %d watch-list entries, and rates for %d"
-                " currencies",
+                "In force: allow-list entries %d, rules %d, watch-list entries %d, currencies %d",
                 *(len(allowed.allow), len(rules.rules), rules.watched, len(rates.currencies)),
             )
             self._has_shown = True
