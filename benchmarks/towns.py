@@ -12,7 +12,9 @@ FIRST_SEED = 1000
 """Seeds below this were used in development."""
 
 
-def town(seed: int, kinds: Sequence[str] = (), **settings: float | bool) -> tuple[list[Window], dict[str, str]]:
+def town(
+    seed: int, kinds: Sequence[str] = (), **settings: float | bool
+) -> tuple[list[Window], dict[str, str]]:
     """Its daily windows, and each transaction's scheme by its id. `kinds` are the typologies,
     by default all."""
     typologies = {name: built_in()[name] for name in kinds}

@@ -1,15 +1,18 @@
 """What currencies, declines, attributes and entities add to detection, and what they cost.
 
+Each town has 2,000 people and lasts 60 days. Its fraud is of the four kinds that these fields
+should help with, unless --kinds names others.
+
 python -m benchmarks.whole_record [--only unlabelled labelled speed] [--alert-rate 0.005]
 """
 
 import argparse
 import time
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import lightgbm
 import numpy as np
@@ -34,18 +37,22 @@ from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.simulator.record.places import rates_file
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import SCHEMA, Transactions, Window
+from eddywatch.stream.typologies.registry import built_in
 
-KINDS = ("takeover", "scam", "card-testing", "device-ring")
+KINDS = ("takeover", "scam", "card_testing", "device_ring")
 RECORDS = ("The whole record", "Five fields")
 CATEGORIES = ("currency", "status", "attribute.channel", "attribute.country", "attribute.category")
 ENTITIES = ("entity.device", "entity.ip")
+LABELLED_RATE = 1.5  # of schemes, or the days that are tested would have only a handful
 TRAINING_WINDOWS, TIMED_WINDOWS, REPEATS = 2, 20, 3
 
 
-def histories(seed: int) -> tuple[dict[str, list[Window]], dict[str, str]]:
+def histories(
+    seed: int, kinds: Sequence[str], **settings: float
+) -> tuple[dict[str, list[Window]], dict[str, str]]:
     """A town in each of the `RECORDS`, and its schemes. Both have the declined attempts, and both
     have all amounts in euros."""
-    days, schemes = town(seed, whole_record=True)
+    days, schemes = town(seed, kinds, whole_record=True, **settings)
     rates = Rates.parse(rates_file(range(days[0].index, days[-1].index + 1)))
     whole = [replace(day, transactions=rates.convert(day.transactions)) for day in days]
     bare = [
@@ -55,49 +62,33 @@ def histories(seed: int) -> tuple[dict[str, list[Window]], dict[str, str]]:
     return dict(zip(RECORDS, (whole, bare), strict=True)), schemes
 
 
-class Tally(NamedTuple):
-    """Schemes by their kind, and alerts by whether their transaction is fraud."""
-
-    schemes: Counter[str]
-    caught: Counter[str]
-    alerts: Counter[bool]
-
-    def add(self, schemes: dict[str, str], alerted: list[str]) -> None:
-        for counter, ids in (self.schemes, schemes), (self.caught, alerted):
-            names = {schemes[id] for id in ids} - {""}
-            counter.update(name.rpartition("-")[0] for name in names)
-        self.alerts.update(bool(schemes[id]) for id in alerted)
-
-
-def cold_start(days: list[Window], settings: EngineSettings) -> list[dict]:
-    """The alerts."""
+def cold_start(days: list[Window], settings: EngineSettings) -> list[str]:
+    """The ids of the transactions that alert."""
     blind = (replace(day, transactions=day.transactions.without_labels()) for day in days)
     results = Engine(settings, DAY_US, None).push_each(blind)
-    return [alert for result in results for alert in result.alerts]
+    return [alert["transaction"]["id"] for result in results for alert in result.alerts]
 
 
 def unlabelled(options: argparse.Namespace) -> None:
     """A cold start with no labels: the schemes with an alert, and the alerts that are on fraud."""
-    tallies = {name: Tally(Counter(), Counter(), Counter()) for name in RECORDS}
+    planted, found = Counter(), {name: Counter() for name in RECORDS}
     for seed in options.seeds:
         settings = EngineSettings(alert_rate=options.alert_rate, device=options.device, seed=seed)
-        records, schemes = histories(seed)
+        records, schemes = histories(seed, options.kinds, days=options.days)
+        planted.update(_kinds_of(schemes.values()))
         for name, days in records.items():
-            tallies[name].add(
-                schemes, [each["transaction"]["id"] for each in cold_start(days, settings)]
-            )
+            alerted = [schemes[id] for id in cold_start(days, settings)]
+            found[name].update(_kinds_of(alerted))
+            found[name].update(alerts=len(alerted), on_fraud=sum(map(bool, alerted)))
     header(f"A budget of {options.alert_rate:.2%}", *RECORDS)
-    others = tallies[RECORDS[0]].schemes.keys() - {*KINDS}
-    for title, kinds in [*((kind, [kind]) for kind in KINDS), ("other schemes", others)]:
-        counts = (
-            [sum(map(of.__getitem__, kinds)) for of in (each.caught, each.schemes)]
-            for each in tallies.values()
-        )
-        row(title, *(_share(*each) for each in counts))
-    row(
-        "Alerts on fraud",
-        *(_share(each.alerts[True], each.alerts.total()) for each in tallies.values()),
-    )
+    for kind in options.kinds:
+        row(f"`{kind}`", *(_share(each[kind], planted[kind]) for each in found.values()))
+    row("Alerts on fraud", *(_share(each["on_fraud"], each["alerts"]) for each in found.values()))
+
+
+def _kinds_of(schemes: Iterable[str]) -> list[str]:
+    """The typology of each distinct scheme."""
+    return [name.rpartition("-")[0].replace("-", "_") for name in {*schemes} - {""}]
 
 
 def _share(part: int, whole: int) -> str:
@@ -148,7 +139,9 @@ def labelled(options: argparse.Namespace) -> None:
     """With labels, as `evaluate` measures it: average precision on the last 15%."""
     found = []
     for seed in options.seeds:
-        days = histories(seed)[0][RECORDS[0]]
+        days = histories(seed, options.kinds, days=options.days, scheme_rate=LABELLED_RATE)[0][
+            RECORDS[0]
+        ]
         run = evaluated(days, DAY_US, seed=seed, device=options.device)
         ours = [
             run.results[name]["average_precision"]
@@ -223,6 +216,8 @@ def main() -> None:
     arguments.add_argument("--only", nargs="+", choices=SECTIONS, default=[*SECTIONS])
     arguments.add_argument("--first-seed", type=int, default=0, help="development used 100 and up")
     arguments.add_argument("--alert-rate", type=float, default=0.005, help="the budget")
+    arguments.add_argument("--kinds", nargs="+", choices=built_in(), default=KINDS)
+    arguments.add_argument("--days", type=int, default=60, help="of each town")
     options = arguments.parse_args()
     options.seeds = range(options.first_seed, options.first_seed + options.seeds)
     tune_process()
