@@ -168,6 +168,17 @@ def test_a_balance_moves_on_from_the_accounts_last_as_far_as_real_ones_do(histor
     assert np.median(found) == pytest.approx(np.median(real), rel=0.5)
 
 
+def test_fields_that_follow_the_time_do_so_in_planted_payments(history):
+    day = history["ts_us"] // DAY_US
+    dated = {"attribute.day": texts("day", day)}
+    dated["entity.since"] = np.where(day >= 15, history["src"], None)
+    planted = plant(history.with_columns(**dated), purchase(Actor.OWNER), 300).transactions
+    day, since = planted["ts_us"] // DAY_US, planted["entity.since"]
+    assert np.mean(planted["attribute.day"] == texts("day", day)) > 0.98
+    assert not any(since[day < 14])
+    assert np.mean(since[day > 15] == planted["src"][day > 15]) > 0.8
+
+
 def test_a_new_account_keeps_one_phone_that_nobody_else_has(history):
     def newcomer(scene):
         shops, card = scene.merchants(4), int(scene.rng.integers(1 << 39, 1 << 40))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.typologies.background import RECEIVER, SENDER, Floats, Ints
-from eddywatch.stream.typologies.record.ordering import NO_ROW, Ordering
+from eddywatch.stream.typologies.record.ordering import NO_ROW, Ordering, shuffled
 
 CANDIDATES = 8
 """The rows among which a donor is chosen."""
@@ -60,7 +60,7 @@ class Context:
         self.orderings = {
             Guide.SENDER: Ordering(real.ends[SENDER], real.ts_us),
             Guide.RECEIVER: Ordering(real.ends[RECEIVER], real.ts_us),
-            Guide.OUTCOME: Ordering(failed, real.ts_us),
+            Guide.OUTCOME: Ordering(failed, shuffled(len(failed))),
             Guide.AMOUNT: Ordering(real.currency, real.size),
             Guide.TIME: Ordering(0, real.ts_us),
             Guide.TIME_OF_DAY: Ordering(0, real.ts_us % DAY_US),
@@ -90,6 +90,11 @@ class Context:
             Guide.TIME_OF_DAY: (0, planted.ts_us % DAY_US),
         }[guide]
         return self.orderings[guide].near(rng, group, value, 1, 1)[:, 0]  # type: ignore[arg-type]
+
+    def with_outcome(self, rng: Generator, failed: NDArray[np.bool_]) -> Ints:
+        """Any real row for each, that failed or went through as it did."""
+        everywhere = len(self.failed)
+        return self.orderings[Guide.OUTCOME].near(rng, failed, failed, 1, everywhere)[:, 0]
 
     def peers(self, rng: Generator, planted: Rows, guide: Guide) -> Ints:
         """[payments, candidates]: other accounts' rows that came after as many of their own, and

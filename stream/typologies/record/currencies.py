@@ -82,10 +82,9 @@ class Currencies:
         if "original_amount" not in table.schema.names:
             return copied | {"amount": original}
         known = self._history["original_amount"]
-        rated = Ordering(self.numbers, self._history["ts_us"], known > 0).latest(
-            currency, ts_us, 1
-        )[0][:, 0]
-        rate = np.append(self._history["amount"] / np.where(known > 0, known, 1), np.nan)[rated]
+        rates = np.append(self._history["amount"] / np.where(known > 0, known, 1), np.nan)
+        converted = Ordering(self.numbers, self._history["ts_us"], known > 0)
+        rate = rates[converted.latest(currency, ts_us, 1)[0][:, 0]]
         return copied | {
             "amount": np.where(np.isnan(rate), original, original * rate),
             "original_amount": pa.array(original, mask=np.isnan(original * rate)),

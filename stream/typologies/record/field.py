@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
 from eddywatch.stream.typologies.background import SENDER, Floats, Ints
 from eddywatch.stream.typologies.record.context import ROLES, Context, Guide
-from eddywatch.stream.typologies.record.ordering import Ordering
+from eddywatch.stream.typologies.record.ordering import Ordering, shuffled
 
 MISSING = -1
 FOR_EVER = np.iinfo(np.int64).max
@@ -148,7 +148,7 @@ def fields_of(context: Context, table: pa.Table) -> Iterator[Field]:
     step = max(len(table) // _TIE_ROWS, 1)
     sampled = {name: each.codes[:-1:step] for name, each in singles.items() if each.is_category}
     by_value = {
-        name: Ordering(codes, np.arange(len(codes)), codes != MISSING)
+        name: Ordering(codes, shuffled(len(codes)), codes != MISSING)
         for name, codes in sampled.items()
     }
     tied = {name: [name] for name in singles}

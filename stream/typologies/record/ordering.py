@@ -6,9 +6,15 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
+from eddywatch.stream.keys import mix
 from eddywatch.stream.typologies.background import Ints
 
 NO_ROW = -1
+
+
+def shuffled(count: int) -> Ints:
+    """Values that put rows in no order, so that neighbours are not alike for being near in time."""
+    return mix(np.arange(count), np.arange(count))
 
 
 class Ordering:

@@ -57,7 +57,7 @@ class Recorder:
         donors = Donors(rng, self._context, self._fields, legs, scheme, by)
         leg, ts_us, failed = self._failures.attempts(rng, legs, scheme, risk, donors.templates)
 
-        by_outcome = self._context.orderings[Guide.OUTCOME].near(rng, failed, ts_us, 1, 200)[:, 0]
+        by_outcome = self._context.with_outcome(rng, failed)
         templates = donors.templates[leg]
         outcomes = np.where(self._context.failed[templates] == failed, templates, by_outcome)
         columns = {name: pa.nulls(len(leg)) for name in self._blank}
