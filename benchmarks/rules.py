@@ -43,7 +43,7 @@ def main() -> None:
     for window in workload.windows(workload.Size(2_000, 500), 6):
         trainer.push(window)
     files = {
-        "Nothing": "",
+        "No rules": "",
         "1 rule": _rules(1),
         "20 rules": _rules(20),
         "100,000 watched, one list": f'[[watch]]\naccount = {json.dumps(ACCOUNTS)}\nreason = "A"',

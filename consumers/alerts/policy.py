@@ -197,8 +197,9 @@ class Policy:
 
     def _allows(self, candidates: Candidates) -> NDArray[np.bool_]:
         allowed = self.allowed.covers(candidates.batch.transactions)
-        is_of_window = isinstance(candidates, WindowCandidates)
-        return allowed | candidates.suppressed if is_of_window else allowed
+        if isinstance(candidates, WindowCandidates):
+            allowed |= candidates.suppressed
+        return allowed
 
     def _decide(
         self,

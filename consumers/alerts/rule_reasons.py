@@ -12,8 +12,8 @@ from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.screening import Screening
 from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.explain.evidence import Leg, Reason, legs_at
+from eddywatch.stream.field_lists import ENTITY
 from eddywatch.stream.keys import mix
-from eddywatch.stream.transactions import ENTITY
 
 _MOST_QUOTED = 200  # characters of the user's own text, so that an alert stays a small message
 _MOST_VALUES = 6

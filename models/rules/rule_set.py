@@ -95,7 +95,7 @@ class RuleSet:
     def __init__(
         self, text: str = "", fields: Fields | None = None, source: str = "the rules"
     ) -> None:
-        self.text, self._fields = text, fields or Fields()
+        self.text, self._fields = text, fields or Fields.model_validate({})
         self.rules: list[Rule] = []
         self.conditions: list[Condition] = []
         try:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.field_lists import ENTITY
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.reading.identifiers import IdentifierParser
 from eddywatch.stream.reading.rejects import UnusableRecord
 from eddywatch.stream.reading.texts import EntityParser
-from eddywatch.stream.transactions import ENTITY, Transactions, keys_of
+from eddywatch.stream.transactions import Transactions, keys_of
 
 ACCOUNT = "account"
 
