@@ -45,12 +45,15 @@ _OF_VALUE: dict[str, Kind] = {
 }
 _ACCOUNTS = ("accounts", "new_accounts_1h", "new_accounts_1d")
 _FAILURES = ("failures_1h", "failures_1d", "failure_share_1h", "failure_share_30d")
+_OF_FAILURE: dict[str, Kind] = {
+    "is_retry": "boolean",
+    **{f"{party}_{name}": "number" for party in ("sender", "receiver") for name in _FAILURES},
+}
 
 PROFILES: dict[str, dict[str, Kind]] = {
     ATTRIBUTE: _OF_VALUE,
     ENTITY: _OF_VALUE | dict.fromkeys((*_ACCOUNTS, "failures_1h"), "number"),
-    FAILED: {"is_retry": "boolean"}
-    | {f"{party}_{name}": "number" for party in ("sender", "receiver") for name in _FAILURES},
+    FAILED: _OF_FAILURE,
 }
 """The features of each kind of column. An attribute's or an entity's follow its own name."""
 
