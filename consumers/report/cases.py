@@ -31,6 +31,7 @@ KINDS = {
     "structuring": "Structuring",
     "shared_entity": "Shared entity",
 }
+_OWN = {"watch_list": "Watch-list", "rule": "Rule"}  # where no pattern gives a shape to draw
 _OTHER = "Unusual activity"
 _WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"], KINDS["gather_scatter"])
 _MOST_JOINED_ACCOUNTS = 12
@@ -44,7 +45,8 @@ def payment_of(record: TransactionJson) -> Payment:
 
 def kind_of(alert: Alert) -> str:
     kinds = _all_kinds()
-    return next((kinds[each["code"]] for each in alert["reasons"] if each["code"] in kinds), _OTHER)
+    codes = [each["code"] for each in alert["reasons"]]
+    return next((kinds[code] for code in codes if code in kinds), _OWN.get(codes[0], _OTHER))
 
 
 @cache

@@ -68,13 +68,13 @@ def overview(subject: Subject, party: int, opening: str) -> Reason:
     account = subject.leg.party(party)
     others = len({*ends[sent, RECEIVER].tolist(), *ends[received, SENDER].tolist()} - {account.key})
     is_cut = MOST_COUNTED in (len(sent), len(received))
-    reach = span(subject.reach_us(party, horizon_us))
+    reach, both = span(subject.reach_us(party, horizon_us)), np.union1d(sent, received)
     text = (
         f"{opening}: in the last {reach} it sent {_counted(len(sent), 'payment')} and"
-        f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,},"
+        f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,}"
+        f"{_declined_among(subject, both)},"
         f" with {'at least ' * is_cut}{count(others, 'counterparty')}"
     )
-    text += _declined_among(subject, both := np.union1d(sent, received))
     return Reason("unusual_account", text, [account], _shown(subject, both))
 
 
