@@ -17,7 +17,7 @@ TRAFFIC = np.dtype(
         ("pace", "f4"),  # see `features.pace_of`
         ("live", "f4"),  # about how many edges the horizon holds
         ("crowd", "f4", 2),  # the accounts that have lately begun a burst of first contacts
-        # These are means over the latest edges. The last two fields are among the novel ones.
+        # The next five are means over the latest edges, and the last two of them over novel ones.
         ("log_amount", "f4"),
         ("on_the_hour", "f4"),
         ("novel", "f4"),
