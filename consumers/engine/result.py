@@ -105,8 +105,8 @@ class Result:
     """The size of the live graph, and of the part around this window's transactions."""
 
     shortfall_us: dict[str, int] = field(default_factory=dict)
-    """For `accounts`, `pairs`, `transactions` and `payments`: how much too soon they are being
-    forgotten, for want of capacity."""
+    """For `accounts`, `pairs`, `transactions`, `payments` and `profiles`: how much too soon they
+    are being forgotten, for want of capacity."""
 
     alerts: list[dict[str, Any]] = field(default_factory=list)
     """In the format of the alerts topic: those of `arrivals`, and then the window pass's."""

@@ -411,7 +411,7 @@ def test_a_result_says_how_far_the_capacity_cuts_each_memory_short(quick):
             assert np.isfinite([result.score, result.arrival_score]).all()
         return result.shortfall_us
 
-    assert shortfalls() == dict.fromkeys(["accounts", "pairs", "transactions", "payments"], 0)
+    kept = {"accounts": 100, "pairs": 40, "transactions": 10, "payments": 100, "profiles": 0}
+    assert shortfalls() == dict.fromkeys(kept, 0)
     days = {name: each / DAY_US for name, each in shortfalls(capacity=1000).items()}
-    kept = {"accounts": 100, "pairs": 40, "transactions": 10, "payments": 100}
     assert days == pytest.approx(kept, abs=4)
