@@ -26,7 +26,7 @@ from tests.consumers.alerts.test_cases import planted
 from tests.streams import CPU, FIRST, Row, arrive, day, snapshots, transactions_of
 from tests.trained import alerts_of, engine_for, run, without_arrival_pass
 
-PATTERNS = set(registry.expand(["patterns"]))
+PATTERNS = set(registry.expand(["patterns"])) - {"shared_entity"}  # the town has no entities
 UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 
