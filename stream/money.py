@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.transactions import Transactions
 
+NEAR_THE_DOLLAR = ("$", "AUD", "CAD", "CHF", "EUR", "GBP", "NZD", "SGD", "USD")
+"""The currencies in which a number means about the same, whatever the day's rate."""
+
 
 def currencies_in(transactions: Transactions) -> tuple[list[str], NDArray[np.int32]]:
     """The distinct currencies, with "" for none, and each transaction's place among them."""

@@ -23,6 +23,8 @@ from eddywatch.stream.money import currencies_in, original_amounts
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.transactions import Transactions
 
+_ANCHORS = "AUD", "EUR", "GBP", "INR", "SGD", "USD", "ZAR"  # to which others are pegged at par
+
 MOST_BYTES = 4 << 20
 """Of a file: ten years of daily rates for forty currencies."""
 
@@ -91,8 +93,9 @@ class Rates:
 
     @cached_property
     def base(self) -> str | None:
-        """The first currency whose rate is always 1, if there is one."""
-        return next((code for code, own in self._table.items() if {*own.values()} == {1}), None)
+        """The currency whose rate is always 1, if there is one, and not another that is pegged."""
+        at_par = [code for code, own in self._table.items() if {*own.values()} == {1}]
+        return min(at_par, key=lambda code: code not in _ANCHORS, default=None)
 
     def convert(self, transactions: Transactions) -> Transactions:
         """With each `amount` in the base currency, and what it was as its `original_amount`.

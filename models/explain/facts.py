@@ -22,6 +22,7 @@ MOST_SHOWN = 12
 # As shares of the horizon. By default they are three days, one day and three minutes.
 _RECENT, _BRIEF, _HASTY = 0.3, 0.1, 0.0002
 
+_STEADY_SCALE = 1.25
 _ROUNDING_US = SECOND_US  # the store keeps ages and pauses in single precision
 
 _SENT, _PAID, _OTHERS = ("sent", "received"), ("paid", "earned"), ("receiver", "sender")
@@ -155,7 +156,8 @@ def _volume(subject: Subject, role: int) -> Reason | None:
 
 
 def _amount(subject: Subject, role: int) -> Reason | None:
-    """Not where the account has lately used another unit, which no rate relates to this one."""
+    """Not where the account has lately used another unit, which no rate relates to this one, nor
+    where its unit's scale may have moved since the account's habit was formed."""
     leg, own, edges = subject.leg, subject.of_party(role), subject.log.edges
     usual, earlier = math.expm1(own["usual"][role]), subject.earlier(role)
     failed = edges["failed"][earlier]
@@ -164,6 +166,9 @@ def _amount(subject: Subject, role: int) -> Reason | None:
     earlier = earlier[~np.isnan(edges["amount"][earlier]) & ~failed]
     ratio = abs(leg.amount) * float(leg.edge["scale"]) / usual
     if 1 / 3 < ratio < 3 or (edges["unit"][earlier] != leg.edge["unit"]).any():
+        return None
+    scales = np.append(edges["scale"][earlier], leg.edge["scale"])
+    if scales.max() > _STEADY_SCALE * scales.min() or (len(scales) == 1 and scales[0] != 1):
         return None
     account, amount = leg.party(role), leg.original_amount or leg.amount
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"

@@ -1,6 +1,5 @@
 """Reasons that tell of a transaction's attributes, its entities and its failed attempts."""
 
-import math
 from collections.abc import Iterator
 
 from eddywatch.models.explain.evidence import Leg, Reason, legs_at
@@ -34,16 +33,21 @@ def _fields(subject: Subject, kind: str) -> Iterator[tuple[str, str, Record]]:
             yield column, value, as_records(column, features)
 
 
+def _categories(subject: Subject, kind: str) -> Iterator[tuple[str, str, Record]]:
+    """Without measures, whose figures are those of a whole class of values."""
+    fields = _fields(subject, kind)
+    return (each for each in fields if kind != ATTRIBUTE or not each[2]["is_measure"])
+
+
 def _new_values(subject: Subject, kind: str) -> Reason | None:
     """As in "first payment with country NG; its last 212 had DE". The rarest value leads."""
     recent_s = _RECENT * subject.horizon_us / SECOND_US
     new = [
         each
-        for each in _fields(subject, kind)
+        for each in _categories(subject, kind)
         if (own := each[2])["known_for_s"] < recent_s
         and own["novelty"] < _STEADY
         and (own["is_new"] or own["uses"] / own["share"] >= own["uses"] + _FEWEST_BEFORE)
-        and (math.isnan(own["number"]) or own["number"] % 1 == 0 if kind == ATTRIBUTE else True)
     ]
     if not new:
         return None
@@ -73,8 +77,12 @@ def _earlier(subject: Subject) -> list[Leg]:
 
 
 def _odd_number(subject: Subject) -> Reason | None:
+    """Not of a code. Whole numbers that seldom come again are no codes."""
     far = [
-        each for each in _fields(subject, ATTRIBUTE) if abs(each[2]["number_for_account"]) > _FAR
+        each
+        for each in _fields(subject, ATTRIBUTE)
+        if abs((own := each[2])["number_for_account"]) > _FAR
+        and (own["is_measure"] or own["novelty"] > 1 - _STEADY)
     ]
     if not far:
         return None
@@ -87,7 +95,7 @@ def _odd_number(subject: Subject) -> Reason | None:
 
 
 def _odd_amount(subject: Subject) -> Reason | None:
-    far = [each for each in _fields(subject, ATTRIBUTE) if each[2]["amount_for_value"] > _FAR]
+    far = [each for each in _categories(subject, ATTRIBUTE) if each[2]["amount_for_value"] > _FAR]
     if not far:
         return None
     column, value, _ = max(far, key=lambda each: each[2]["amount_for_value"])
@@ -98,7 +106,7 @@ def _odd_amount(subject: Subject) -> Reason | None:
 def _known_fraud(subject: Subject, kind: str) -> Reason | None:
     known = [
         each
-        for each in _fields(subject, kind)
+        for each in _categories(subject, kind)
         if each[2]["known_fraud"] >= 0.5 and each[2]["fraud_share"] >= _TAINTED
     ]
     if not known:

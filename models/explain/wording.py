@@ -31,7 +31,9 @@ def money(amount: float, currency: str | None = None) -> str:
     """
     decimals = EXPONENTS.get(currency or "", 2)
     if currency:
-        exact = (n for n in range(decimals, 9) if math.isclose(round(amount, n), amount))
+        exact = (
+            n for n in range(decimals, 9) if math.isclose(round(amount, n), amount, rel_tol=1e-7)
+        )
         decimals = next(exact, decimals)
     is_plain = amount == 0 or 10**-decimals <= abs(amount) < 1e15
     number = f"{amount:,.{decimals}f}" if is_plain else f"{amount:.3g}"

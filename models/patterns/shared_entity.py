@@ -54,7 +54,7 @@ class SharedEntity(ArrivalDetector):
         text = (
             f"{names_of(accounts)} all paid with"
             f" {' and '.join(f'{field_of(column)} {leg.row[column]}' for column in shared)}"
-            f" within {span_of(legs)}, each for the first time on record"
+            f" within {span_of(legs)}"
         )
         return Reason(self.name, text, accounts, legs)
 

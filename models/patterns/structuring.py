@@ -25,6 +25,7 @@ from eddywatch.models.patterns.matches import add_leg, improve
 from eddywatch.models.patterns.pattern import Pattern
 from eddywatch.stream.compiled import compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.money import NEAR_THE_DOLLAR
 from eddywatch.stream.store.edge import original_of, scaled, takes_part
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME
 from eddywatch.stream.store.odds import novelty_evidence
@@ -48,11 +49,10 @@ LEAST_WORTH = 1 / 3
 """The plain threshold holds in a currency that is worth this share of the stream's main one. In
 yen among euros it would be the price of a dinner."""
 
-NEAR_THE_DOLLAR = ("$", "AUD", "CAD", "CHF", "EUR", "GBP", "NZD", "SGD", "USD")
-"""It always holds in these, and where there is no currency. Without a rate, a currency that only a
-scheme uses would seem to be worth little."""
-
 _ALWAYS = codes_of(["", *NEAR_THE_DOLLAR])
+"""It always holds in these. Without a rate, a currency that only a scheme uses would seem to be
+worth little."""
+
 _EACH_OTHER = -1.5  # the evidence in one of them, which a payroll has often and a scheme seldom
 _PRIOR_HABIT = 0.1
 _SAMPLE = 256  # the latest edges, from which it is judged how rare such amounts are

@@ -84,6 +84,7 @@ class Contents:
         doubts = [
             f"No rate for {_names(unrated)}, so each is judged on its own, and money that changes"
             f" currency is not followed. {'Add rows to' if rates else 'Give'} --rates."
+            " If the amounts have been converted already, give --currency none."
         ]
         if signs := [*filter(is_shared_sign, unrated)]:
             doubts.append(

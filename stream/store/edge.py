@@ -117,8 +117,10 @@ def is_declined(edge: Record) -> bool:
 
 @inlined
 def are_comparable(one: Record, other: Record) -> bool:
-    """Whether their amounts are in one unit. A missing amount rules nothing out."""
-    return bool(one.unit == other.unit or math.isnan(one.amount + other.amount))
+    """Whether their amounts are in one unit. A missing amount rules nothing out, and nor does one
+    from before the stream named any currency."""
+    is_unnamed = not (one.unit and other.unit)
+    return bool(one.unit == other.unit or is_unnamed or math.isnan(one.amount + other.amount))
 
 
 @inlined

@@ -143,3 +143,13 @@ def test_a_model_records_its_fields_and_names_those_that_are_absent(taught):
 def test_a_model_without_entities_has_no_such_pattern(plain_model):
     assert plain_model.fields == ()
     assert "shared_entity" not in plain_model.detectors
+
+
+def test_a_measure_is_never_told_as_a_category_nor_a_code_as_a_number():
+    balances = [f"{800 + each}.25" for each in range(30)] + ["2000"]
+    assert told(paid("A" * 31, attributes={"balance": balances})) == [
+        "Its balance of 2000 is far above what A usually has; the last was 829.25"
+    ]
+    assert told(paid("A" * 31, attributes={"mcc": ["742"] * 30 + ["9399"]})) == [
+        "A's first payment with mcc 9399; the last 30 had 742"
+    ]

@@ -90,3 +90,7 @@ def test_converting_again_starts_from_the_original():
     assert second.convert(first.convert(AROUND)) == second.convert(AROUND)
     assert Rates().convert(AROUND) is AROUND
     assert len(first.convert(Transactions.concat([]))) == 0
+
+
+def test_a_currency_that_is_pegged_at_par_is_not_the_base():
+    assert Rates.parse("currency,rate\nBMD,1\nEUR,1.1\nPAB,1\nUSD,1").base == "USD"

@@ -38,7 +38,8 @@ def record_attribute(
         if keys[row] == MISSING:
             continue
         edge, own, number = edges[row], features[row], column.numbers[row]
-        if _is_measure(field, number):
+        own.is_measure = _is_measure(field, number)
+        if own.is_measure:
             keys[row] = mixed(math.frexp(1 + abs(number))[1], -1 if number < 0 else -2)
         habits = claim(accounts, edge.ends[0], edge.ts_us, moment.accounts_until_us)
         share_left = record_use(habits, keys[row], edge.ts_us, moment.pace, own)

@@ -40,6 +40,7 @@ _OF_HABIT = (
 )
 _OF_ATTRIBUTE = (
     "code",  # a hash of the value between 0 and 1, by which trees tell categories apart
+    "is_measure",  # 1 if its category is not the value itself, but its power of two
     "number",  # the value, if it is a number
     "number_for_account",  # the z-score of its asinh, among the account's earlier ones
     "number_change",  # its asinh less that of the account's previous one

@@ -49,8 +49,7 @@ class _Profile:
 class ProfileStore:
     """A profile for each attribute and entity that transactions come with, and one of failures.
 
-    A profile begins with the first transaction that has its column, so a field can be added to a
-    running stream.
+    A profile begins with the first transaction that has its column.
 
     Args:
         capacity: The most accounts and values of each field, and the most payments whose values are
@@ -65,7 +64,7 @@ class ProfileStore:
     def shortfall_us(self) -> int:
         """By how much the capacity cuts any field's memory short."""
         tables = (t for each in self._profiles.values() for t in (each.accounts, each.values))
-        return max((each.shortfall_us for each in tables), default=0)
+        return max(each.shortfall_us for each in (self._payments, *tables))
 
     def record(
         self,

@@ -132,3 +132,15 @@ class TestFailedAttempts:
         assert retried.batch.features["sender"]["sums"][-1, :, 0, -1] == pytest.approx(
             [13, 1, 80], 0.01
         )
+
+
+@pytest.mark.parametrize("signs", [("$", "", "$"), ("", "EUR", "EUR"), ("", "", "EUR")])
+def test_the_only_currency_need_not_be_named_on_every_amount(signs):
+    ring = ["A>B 5000", "B>C 4950", "C>A 4900"]
+    named = [f"{hop} {sign}".strip() for hop, sign in zip(ring, signs, strict=True)]
+    assert plant(spaced(named)).strongest == plant(spaced(ring)).strongest
+
+
+def test_among_several_currencies_an_amount_that_names_none_is_on_its_own():
+    ring = ["X>Y 20 USD", "A>B 5000 EUR", "B>C 4950", "C>A 4900 EUR"]
+    assert plant(spaced(ring)).strongest["cycle"] == 0
