@@ -3,7 +3,6 @@
 from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.transactions import keys_of
 
 MOST_REMEMBERED = 50_000
-"""A verdict can be given on this many of the latest alerts."""
+"""A verdict can be given on this many of the models' latest alerts, and as many of the rules'."""
 
 FEWEST_VERDICTS = 10
 """GraphUCB picks nothing before it has had this many."""
@@ -34,8 +33,8 @@ class _Raised:
     keys: list[int]
     """Of the transaction, its sender and its receiver."""
 
-    kind: str
-    """Its strongest pattern, if it has one."""
+    kind: str | None
+    """Its strongest pattern, or "" if it has none. None if a rule or the watch-list raised it."""
 
     fraud: bool | None = None
     context: Tensor = field(default_factory=lambda: torch.zeros(0))
@@ -55,7 +54,7 @@ class Feedback:
         self._bandit = GraphUCB(arms=2, alpha=0.2, ridge=3.0, seed=seed)
         self._raised: dict[str, _Raised] = {}
         self._open: dict[str, _Raised] = {}  # those whose windows have yet to give their contexts
-        self._judged = Counter[tuple[str, bool]]()  # the verdicts on those of `_raised`, by kind
+        self._judged = Counter[tuple[str | None, bool]]()  # the verdicts on `_raised`, by kind
         self._signals: list[str] = []  # the detectors that the contexts have columns for
 
     @property
@@ -67,8 +66,8 @@ class Feedback:
         confirmed, rejected = self._judged[kind, True], self._judged[kind, False]
         return bool(kind) and confirmed + rejected >= FEWEST_VERDICTS and rejected > confirmed
 
-    def remember(self, alert: Explanation, kind: str) -> None:
-        """From now on it can get a verdict. `kind` is the pattern that raised it, if one did."""
+    def remember(self, alert: Explanation, kind: str | None) -> None:
+        """From now on it can get a verdict. `kind` is its pattern or "", and None for a rule's."""
         leg = alert.leg
         keys = [int(keys_of([leg.id])[0]), leg.sender.key, leg.receiver.key]
         self._open[alert.alert_id] = _Raised(keys, kind)
@@ -83,8 +82,8 @@ class Feedback:
                 self._raised[alert_id] = _Raised(raised.keys, raised.kind, None, context.clone())
                 early += [] if raised.fraud is None else [(alert_id, raised.fraud)]
         self._learn(early)
-        for oldest in list(islice(self._raised, max(len(self._raised) - MOST_REMEMBERED, 0))):
-            self._judge(self._raised.pop(oldest), None)
+        if len(self._raised) > MOST_REMEMBERED:
+            self._forget_the_oldest()
 
     def learn(self, verdicts: Sequence[Verdict]) -> tuple[Labels, list[Verdict]]:
         """Takes verdicts that have matured. Gives their labels, and those that have no alert."""
@@ -151,6 +150,13 @@ class Feedback:
         if not self._raised:
             self._signals = [*candidates.scored.ensemble.detectors]
         return candidates.scored.contexts(rows, self._signals)
+
+    def _forget_the_oldest(self) -> None:
+        """The rules' have a limit of their own, so that a noisy rule pushes out no model's."""
+        for by_rule in False, True:
+            names = [name for name, each in self._raised.items() if (each.kind is None) == by_rule]
+            for oldest in names[:-MOST_REMEMBERED]:
+                self._judge(self._raised.pop(oldest), None)
 
     def _learn(self, verdicts: Sequence[tuple[str, bool]]) -> None:
         """A verdict that overturns an earlier one cannot be subtracted, so all are learned anew."""

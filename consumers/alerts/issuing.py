@@ -32,7 +32,7 @@ class Issuer:
         self, index: int, candidates: ArrivalCandidates | None, found: RuleExplanation
     ) -> dict[str, Any]:
         """For an arrival in this window. It joins a case, and leaves that case's room as it is."""
-        self._feedback.remember(each := found.explanation, "")
+        self._feedback.remember(each := found.explanation, None)
         case_id = next(filter(None, map(self._cases.find, found.ties)), each.new_case_id)
         self._cases.admit(case_id, [*chain(*found.ties)], index)
         return self._issue(each, case_id, "arrival", index, candidates)

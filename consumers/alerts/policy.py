@@ -115,8 +115,7 @@ class Policy:
 
     def decide_early(self, index: int, batch: Batch, alerted: Alerted | None) -> ArrivalDecision:
         """By the rules alone, for arrivals that will come again once there is a model."""
-        self.screener.note_early(batch, screening := self.screener.screen(index, batch))
-        return self._decide(batch, screening, None, alerted)
+        return self._decide(batch, self.screener.screen_early(index, batch), None, alerted)
 
     def decide_window(self, candidates: WindowCandidates, alerted: Alerted | None) -> Decision:
         """`alerted` is as in `decide_arrivals`."""

@@ -13,7 +13,6 @@ from eddywatch.consumers.alerts.screening import Screening
 from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.explain.evidence import Leg, Reason, legs_at
 from eddywatch.stream.field_lists import ENTITY
-from eddywatch.stream.keys import mix
 
 _MOST_QUOTED = 200  # characters of the user's own text, so that an alert stays a small message
 _MOST_VALUES = 6
@@ -75,8 +74,7 @@ def _watched(screening: Screening, row: int, leg: Leg) -> Iterator[tuple[Reason,
         what, tie = f"The {'receiver' if sighting.column == 'dst' else 'sender'}", [account.key]
         if sighting.column.startswith(ENTITY):
             what = f"The {sighting.column.removeprefix(ENTITY)}"
-            keys = sighting.keys[at : at + 1]
-            tie.insert(0, int(mix(keys, keys)[0]))  # apart from an account of the same name
+            tie.insert(0, int(sighting.keys[at]))
         text = f"{what} {leg.row[sighting.column]} is on the watch-list: {why}"
         yield Reason("watch_list", text, [account], [leg]), tie
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.consumers.alerts.early_hits import EarlyHits
 from eddywatch.consumers.alerts.flood import times_seen_before
 from eddywatch.models.rules import WATCH_LIST, RuleSet
 from eddywatch.models.rules.rule_set import DEFAULT_LIMIT, Matches
@@ -17,8 +18,6 @@ from eddywatch.models.rules.watch_list import Sighting
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.times import HOUR_US
-
-_UNSEEN, _SEEN, _SUPPRESSED, _ALERTED = range(4)  # what a cold start's screening made of one
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,8 @@ class Screening:
     batch: Batch
     rules: RuleSet
     matches: Matches
+    """Without those that were counted during the cold start."""
+
     chosen: NDArray[np.bool_]
     """Those that are to alert."""
 
@@ -84,7 +85,7 @@ class Screening:
 
     def counts(self, rows: list[int]) -> dict[str, RuleCount]:
         """For those with a hit, given the chosen rows that did alert."""
-        raised = np.zeros(len(self.batch), bool)
+        raised = self.has_alerted.copy()
         raised[rows] = True
         hits = zip(self.rules.rules, self.matches.hits, strict=True)
         found = [(rule.name, rule.action == "alert", own) for rule, own in hits if own.any()]
@@ -95,7 +96,8 @@ class Screening:
         return {name: self._count(own, alerts, raised) for name, alerts, own in found}
 
     def _count(self, hits: NDArray[np.bool_], alerts: bool, raised: NDArray[np.bool_]) -> RuleCount:
-        masks = hits, raised & alerts, ~self.chosen & alerts, self._labels == 1, self._labels == 0
+        withheld = ~(self.chosen | self.has_alerted)
+        masks = hits, raised & alerts, withheld & alerts, self._labels == 1, self._labels == 0
         return RuleCount(*(int(np.count_nonzero(hits & each)) for each in masks))
 
     @cached_property
@@ -114,39 +116,30 @@ class Screener:
     def __init__(self, window_us: int) -> None:
         self.rules, self._window_us = RuleSet(), window_us
         self._hits = defaultdict[int, Counter[str | int]](Counter)  # by hour, and by name or key
-        self._early: dict[int, int] = {}  # by payment key, until the cold start's are scored
+        self._early = EarlyHits()
 
     def screen(self, index: int, batch: Batch) -> Screening | None:
-        """Takes the next batch of arrivals. None if it has nothing to say of them."""
+        """Takes the next batch that has been scored. None if it has nothing to say of them."""
         if not (len(batch) and (self.rules or self._early)):
             return None
-        early = self._take_early(batch)
-        matches = self.rules.match(batch)
-        if early.any():
-            matches = matches.only(early == _UNSEEN)
-        if not (early.any() or matches.sightings or matches.hits.any()):
-            return None
-        chosen, suppressed = np.zeros(len(batch), bool), early == _SUPPRESSED
-        so_far = self._hits[self._hour_of(index)]
-        for number in np.flatnonzero(matches.hits.any(1)).tolist():
-            rule, hits = self.rules.rules[number], matches.hits[number]
-            if rule.action == "alert":
-                chosen |= hits & (so_far[rule.name] + hits.cumsum() <= rule.limit)
-                so_far[rule.name] += int(hits.sum())
-            elif rule.action == "suppress":
-                means_failed = {"failed", "status"} & {*self.rules.conditions[number].reads}
-                suppressed |= hits if means_failed else hits & ~batch.transactions.failed
-        if matches.sightings:
-            chosen[_within_limit(matches.sightings, so_far)] = True
-        return Screening(index, batch, self.rules, matches, chosen, suppressed, early == _ALERTED)
+        screening = self._screen(index, batch, self.rules.match(batch))
+        if self._early:
+            self._early.remove(batch.transactions.payment_keys)
+        return screening
 
-    def note_early(self, batch: Batch, screening: Screening | None) -> None:
-        """This batch was screened in a cold start, and will come again to be scored."""
-        outcomes = np.full(len(batch), _SEEN)
-        if screening:
-            outcomes[screening.suppressed], outcomes[screening.chosen] = _SUPPRESSED, _ALERTED
-        keys = batch.transactions.payment_keys
-        self._early.update(zip(keys.tolist(), outcomes.tolist(), strict=True))
+    def screen_early(self, index: int, batch: Batch) -> Screening | None:
+        """Likewise in a cold start, for those that will come again to be scored.
+
+        No label has been taken in yet, so a rule that needs them waits until then.
+        """
+        if not len(batch):
+            return None
+        matches = self.rules.match(batch)
+        matches.hits[np.array([each.needs_labels for each in self.rules.conditions], bool)] = False
+        if screening := self._screen(index, batch, matches):
+            payments = batch.transactions.payment_keys
+            self._early.add(payments, self.rules, screening.matches, screening.chosen)
+        return screening
 
     def expire(self, index: int) -> None:
         """When this window has been decided."""
@@ -157,23 +150,50 @@ class Screener:
         return {
             "rules": self.rules.state(),
             "hits": [[hour, [*each.items()]] for hour, each in self._hits.items()],
-            "early": np.array([*self._early.items()], np.int64),
+            "early": self._early.state(),
         }
 
     def restore(self, state: State) -> None:
         if state["rules"] != self.rules.state():
             self.rules = RuleSet.restored(state["rules"])
         self._hits = defaultdict(Counter, {at: Counter(dict(each)) for at, each in state["hits"]})
-        self._early = dict(state["early"].tolist())
+        self._early = EarlyHits.restored(state["early"])
 
     def _hour_of(self, index: int) -> int:
         return index * self._window_us // HOUR_US
 
-    def _take_early(self, batch: Batch) -> NDArray[np.int64]:
-        if not self._early:
-            return np.full(len(batch), _UNSEEN)
-        keys = batch.transactions.payment_keys.tolist()
-        return np.fromiter(map(self._early.pop, keys, repeat(_UNSEEN)), np.int64, len(keys))
+    def _screen(self, index: int, batch: Batch, matches: Matches) -> Screening | None:
+        suppressed, has_alerted = self._suppressed(batch, matches), np.zeros(len(batch), bool)
+        if self._early:
+            has_alerted = self._early.has_alerted(payments := batch.transactions.payment_keys)
+            matches = self._early.unseen(payments, self.rules, matches)
+        if not (matches.sightings or matches.hits.any() or (suppressed | has_alerted).any()):
+            return None
+        chosen = self._choose(matches, self._hits[self._hour_of(index)]) & ~has_alerted
+        return Screening(index, batch, self.rules, matches, chosen, suppressed, has_alerted)
+
+    def _suppressed(self, batch: Batch, matches: Matches) -> NDArray[np.bool_]:
+        suppressed = np.zeros(len(batch), bool)
+        for number, hits in self._hits_that("suppress", matches):
+            means_failed = {"failed", "status"} & {*self.rules.conditions[number].reads}
+            suppressed |= hits if means_failed else hits & ~batch.transactions.failed
+        return suppressed
+
+    def _choose(self, matches: Matches, so_far: Counter[str | int]) -> NDArray[np.bool_]:
+        """The rows with a hit that is still within its limit. It counts them all."""
+        chosen = np.zeros(matches.hits.shape[1], bool)
+        for number, hits in self._hits_that("alert", matches):
+            rule = self.rules.rules[number]
+            chosen |= hits & (so_far[rule.name] + hits.cumsum() <= rule.limit)
+            so_far[rule.name] += int(hits.sum())
+        if matches.sightings:
+            chosen[_within_limit(matches.sightings, so_far)] = True
+        return chosen
+
+    def _hits_that(self, action: str, matches: Matches) -> list[tuple[int, NDArray[np.bool_]]]:
+        """For each rule with this action and a hit: its number, and its hits."""
+        numbers = np.flatnonzero(matches.hits.any(1)).tolist()
+        return [(n, matches.hits[n]) for n in numbers if self.rules.rules[n].action == action]
 
 
 def _within_limit(sightings: list[Sighting], so_far: Counter[str | int]) -> NDArray[np.int64]:

@@ -25,7 +25,8 @@ class ColdStart:
     def __init__(self, passes: Passes) -> None:
         self.warm_up, self._passes = WarmUp(), passes
         self._store: GraphStore | None = None
-        self._screened = 0  # of the warm-up's windows
+        self._ahead: list[Transactions] = []  # those that were screened before they were pushed
+        self._screened_windows = 0  # of the warm-up's
 
     def to_train_on(self, following: Sequence[Window]) -> list[Window]:
         """`WarmUp.to_train_on`, in the base currency."""
@@ -38,15 +39,22 @@ class ColdStart:
         decisions = (policy.decide_early(*each, alerted) for each in self._unscreened(transactions))
         return Arrivals.join([*map(none.decided, decisions)])
 
+    def rewind(self) -> None:
+        """The rules have changed, so the next `screen` begins again with the first transaction."""
+        self._store, self._screened_windows = None, 0
+
     def state(self) -> State:
         store = self._store and self._store.begin_state()()
-        return {"warm_up": self.warm_up.state(), "screening": [store, self._screened]}
+        ahead = Transactions.concat(self._ahead).to_bytes() if self._ahead else None
+        screening = [store, self._screened_windows, ahead]
+        return {"warm_up": self.warm_up.state(), "screening": screening}
 
     @classmethod
     def restored(cls, passes: Passes, state: State) -> Self:
         cold_start = cls(passes)
         cold_start.warm_up = WarmUp.restored(state["warm_up"])
-        store, cold_start._screened = state["screening"]
+        store, cold_start._screened_windows, ahead = state["screening"]
+        cold_start._ahead = [] if ahead is None else [Transactions.from_bytes(ahead)]
         if store:
             cold_start._store = passes.new_store()
             cold_start._store.restore(store)
@@ -55,11 +63,15 @@ class ColdStart:
     def _unscreened(self, transactions: Transactions) -> Iterator[tuple[int, Batch]]:
         """Those that are held and then these, each with its window. History is only stored."""
         windows, primed = self.warm_up.windows, len(self.warm_up.primed)
-        first, self._screened = self._screened, len(windows)
+        first, self._screened_windows = self._screened_windows, len(windows)
+        if not self._store:
+            transactions, self._ahead = Transactions.concat([*self._ahead, transactions]), []
         for place, window in enumerate(windows[first:], first):
             batches = self._add(window.transactions, window.index)
             yield from batches if place >= primed else []
-        yield from self._add(transactions, None)
+        batches = self._add(transactions, None)
+        self._ahead += [batch.transactions for _, batch in batches if len(batch)]
+        yield from batches
 
     def _add(self, transactions: Transactions, index: int | None) -> list[tuple[int, Batch]]:
         store = self._store = self._store or self._passes.new_store()

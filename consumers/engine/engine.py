@@ -201,7 +201,8 @@ class Engine:
         """During a cold start, raises the alerts of the rules and the watch-list at once.
 
         It takes any windows that are held and then these transactions, in time order, and skips
-        those that it has seen. They must still be pushed, and do not alert or count again then.
+        those that it has seen under these rules. They must still be pushed, and no hit alerts or
+        counts again then. A rule that reads known fraud waits until they are scored.
         With a model it does nothing, since `score` and `push` apply the rules.
 
         Returns:
@@ -326,7 +327,11 @@ class Engine:
         self._policy.allowed = allowed
 
     def set_rules(self, rules: RuleSet) -> None:
-        """Puts these rules and this watch-list in force, in place of any others."""
+        """Puts these rules and this watch-list in force, in place of any others.
+
+        They apply to all that has yet to be scored, and so to all that a cold start holds.
+        """
+        self._cold_start.rewind()
         self._policy.screener.rules = rules
 
     def set_rates(self, rates: Rates) -> None:

@@ -40,7 +40,7 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
         "policy": upgrade_policy(policy, graphs[0]["replicated"]["counts"][0]),
         "rates": "",
         "warm_up": state["warm_up"],
-        "screening": [None, 0],
+        "screening": [None, 0, None],
         "refitter": {"schedule": [], "recent": None},
         "rollout": rollout | {"desired": rollout["wanted"]},
     }

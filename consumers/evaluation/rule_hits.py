@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from eddywatch.consumers.alerts.screening import RuleCount, total_of
 from eddywatch.consumers.engine.result import Result
-from eddywatch.models.rules import WATCH_LIST, RuleSet
+from eddywatch.models.rules import RuleSet
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class RuleHits:
     """A running total of the rules' counts, from the results of `Engine.push`."""
 
     def __init__(self, rules: RuleSet) -> None:
-        self._actions = {rule.name: rule.action for rule in rules.rules} | {WATCH_LIST: "alert"}
+        self._actions = rules.actions
         self._counts = dict.fromkeys(rules.names, RuleCount())
 
     def add(self, result: Result) -> None:

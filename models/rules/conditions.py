@@ -1,6 +1,7 @@
 """Conditions in SQL, which DuckDB evaluates over a whole batch."""
 
 import logging
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -33,8 +34,12 @@ _SANDBOX: dict[str, Any] = {
 _NEEDS_A_FLAG = {"status": "--status", "failed": "--failed"}
 _SAME_KIND = ("COMPARISON", "BETWEEN", "COMPARE_IN", "COMPARE_NOT_IN")
 _ORDERS = ("LESSTHAN", "GREATERTHAN", "BETWEEN")
-_NUMBER = "TRY_CAST(x AS DOUBLE)"
-_FINITE = f"CASE WHEN isfinite({_NUMBER}) THEN {_NUMBER} END"
+_DIGITS = "replace(lower(x), 'n', '?')"  # a cast would take nan, inf and infinity for numbers
+_NUMBER = f"TRY_CAST({_DIGITS} AS DOUBLE)"
+_IN_UTC = "CAST(CAST(x AS TIMESTAMPTZ) AS TIMESTAMP)"  # a direct cast would drop an offset
+
+MOST_RETRIES = 128
+"""Queries for one condition that fails on a batch. To single out one row of 4,096 takes 25."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class Condition:
     sql: str
     reads: tuple[str, ...]
     """The names of its inputs."""
+
+    needs_labels: bool
 
 
 class _Source:
@@ -69,6 +76,7 @@ class Evaluator:
         self._inputs, self._conditions = inputs, list[Condition]()
         self._database = duckdb.connect(config=_SANDBOX)
         self._database.execute("PRAGMA disable_optimizer")  # it takes longer than the work
+        self._database.execute("SET TimeZone = 'UTC'")
         self._statement: duckdb.Statement | None = None
         self._source, self._failed = _Source(), set[Condition]()
         self._bare = self._parse("NULL")
@@ -81,11 +89,12 @@ class Evaluator:
         for each in _references(node):
             each["column_names"] = [self._name(each)]
         reads = tuple(dict.fromkeys(map(self._name, _references(node))))
-        self._read_numbers(node)
-        self._try_out(self._sql(node), reads)
+        self._spell_out(node)
+        self._check_is_test(node)
         self._guard(node)
-        self._try_out(sql := self._sql(node), reads)
-        self._conditions.append(condition := Condition(text, sql, reads))
+        self._check_is_test(node)
+        needs_labels = any(self._inputs[name].needs_labels for name in reads)
+        self._conditions.append(condition := Condition(text, self._sql(node), reads, needs_labels))
         self._statement = None
         return condition
 
@@ -103,20 +112,32 @@ class Evaluator:
         try:
             return self._run(self._statement)
         except duckdb.Error:  # TRY lets a few kinds of error through
-            return np.vstack([self._run_alone(each) for each in self._conditions])
+            return np.vstack([self._run_alone(each, values) for each in self._conditions])
 
     def _run(self, query: duckdb.Statement | str) -> NDArray[np.bool_]:
         return np.stack([*self._database.execute(query).fetchnumpy().values()])
 
-    def _run_alone(self, condition: Condition) -> NDArray[np.bool_]:
-        try:
-            return self._run(_query([condition]))
-        except duckdb.Error as error:
-            if condition not in self._failed:
-                self._failed.add(condition)
-                cause = _first_line(str(error)).partition(":")[0]  # the rest may quote a record
-                log.warning("The condition %s failed on a batch (%s)", condition.text, cause)
-            return np.zeros((1, len(self._source.table)), bool)
+    def _run_alone(self, condition: Condition, values: pa.Table) -> NDArray[np.bool_]:
+        """[rows]. It halves whatever fails, until it has the rows at fault or runs out of tries."""
+        hits, spans = np.zeros(len(values), bool), deque([(0, len(values))])
+        for _ in range(MOST_RETRIES):
+            if not spans:
+                break
+            start, end = spans.popleft()
+            self._source.table = values[start:end]
+            try:
+                (hits[start:end],) = self._run(_query([condition]))
+            except duckdb.Error as error:
+                self._warn_once(condition, error)
+                if (middle := (start + end) // 2) > start:
+                    spans += (start, middle), (middle, end)
+        return hits
+
+    def _warn_once(self, condition: Condition, error: duckdb.Error) -> None:
+        if condition not in self._failed:
+            self._failed.add(condition)
+            cause = _first_line(str(error)).partition(":")[0]  # the rest may quote a record
+            log.warning("The condition %s failed on a transaction (%s)", condition.text, cause)
 
     def _parse(self, selected: str) -> Node:
         ((tree,),) = self._database.execute(
@@ -176,26 +197,51 @@ class Evaluator:
         is_time = name in ("+", "-") and "time" in map(self._kind, children(node))
         return "time" if is_time else syntax.FUNCTIONS[name]
 
-    def _read_numbers(self, node: Node) -> None:
-        """Reads text as a number where it meets one, or where two fields are put in order."""
+    def _spell_out(self, node: Node) -> None:
+        """Rewrites whatever DuckDB would read in another way than a rule's author means it."""
         for each in children(node):
-            self._read_numbers(each)
+            self._spell_out(each)
+        if node["class"] == "CAST":
+            self._read_cast(node)
+        else:
+            self._read_operands(node)
+        if node.get("function_name") == "//":  # which divides doubles as / does
+            self._wrap(node, "trunc(x)")
+
+    def _read_cast(self, node: Node) -> None:
+        if self._kind(node["child"]) == "text":
+            if syntax.cast_type(node) == "TIMESTAMP":
+                self._wrap(node["child"], _IN_UTC)
+            elif self._kind(node) == "number":
+                self._wrap(node["child"], _DIGITS)
+
+    def _read_operands(self, node: Node) -> None:
+        """Reads text as a timestamp or a number where it meets one. Two fields that are put in
+        order are numbers too."""
         is_alike = node["class"] in _SAME_KIND or node["type"] in _SAME_KIND
         is_arithmetic = node.get("function_name", "").lower() in syntax.OF_NUMBERS
         operands = children(node) if is_alike or is_arithmetic else _results(node)
         kinds = [*map(self._kind, operands)]
+        texts = [each for each, kind in zip(operands, kinds, strict=True) if kind == "text"]
         is_order = any(each in node["type"] for each in _ORDERS)
         of_fields = is_order and all(each["class"] == "COLUMN_REF" for each in operands)
-        if "time" not in kinds and (is_arithmetic or of_fields or "number" in kinds):
-            for each, kind in zip(operands, kinds, strict=True):
-                if kind == "text" and each["class"] != "CONSTANT":
-                    self._wrap(each, _FINITE if each["class"] == "COLUMN_REF" else _NUMBER)
+        if "time" in kinds:
+            if texts and self._type_of(operands[kinds.index("time")]) == "TIMESTAMP":
+                for each in texts:
+                    self._wrap(each, _IN_UTC)
+        elif is_arithmetic or of_fields or "number" in kinds:
+            for each in texts:
+                if each["class"] != "CONSTANT":
+                    self._wrap(each, _NUMBER)
 
     def _guard(self, node: Node) -> None:
         """Makes each test between the ANDs and ORs null on a row where it fails."""
         if node["class"] == "CONJUNCTION" or node["type"] == "OPERATOR_NOT":
             for each in children(node):
+                is_boolean = self._kind(each) == "boolean"
                 self._guard(each)
+                if not is_boolean:  # DuckDB's own cast would lie outside TRY
+                    self._wrap(each, "TRY_CAST(x AS BOOLEAN)")
         elif node["class"] != "COLUMN_REF":
             for each in syntax.walk(node):  # TRY would go through a failing batch row by row
                 if each["class"] == "CAST":
@@ -216,8 +262,13 @@ class Evaluator:
         ((query,),) = self._database.execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()
         return str(query).removeprefix("SELECT ")
 
-    def _try_out(self, sql: str, reads: Sequence[str]) -> None:
-        """On a row of nulls, which shows up wrong types and constants that cannot be read."""
+    def _check_is_test(self, node: Node) -> None:
+        if (kind := self._type_of(node)) != "BOOLEAN":
+            raise ValueError(f"it gives {kind}, and not true or false")
+
+    def _type_of(self, node: Node) -> str:
+        """Runs it on a row of nulls, which shows up wrong types and unreadable constants."""
+        sql, reads = self._sql(node), map(self._name, _references(node))
         row = {name: pa.nulls(1, TYPES[self._inputs[name].kind]) for name in ("amount", *reads)}
         self._database.register("sample", pa.table(row))
         try:
@@ -226,8 +277,7 @@ class Evaluator:
             result.fetchall()
         except duckdb.Error as error:
             raise ValueError(_first_line(str(error).partition("Error: ")[2])) from None
-        if kind != "BOOLEAN":
-            raise ValueError(f"it gives {kind}, and not true or false")
+        return kind
 
 
 def _query(conditions: Sequence[Condition]) -> str:

@@ -15,7 +15,7 @@ from eddywatch.stream.money import original_amounts
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import SCALES, as_rows
 from eddywatch.stream.store.profiles.features import FAILED, as_records, field_of, kind_of, unknown
-from eddywatch.stream.times import DAY_US, SECOND_US
+from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 
 Kind: TypeAlias = Literal["number", "text", "boolean", "time"]
 
@@ -64,6 +64,7 @@ class Input:
 
     kind: Kind
     read: Callable[[Batch], pa.ChunkedArray | NDArray[Any]]
+    needs_labels: bool = False
 
     def column(self, batch: Batch) -> pa.Array | pa.ChunkedArray:
         """NaN becomes null, since SQL takes NaN to be larger than any number."""
@@ -106,7 +107,7 @@ def _amount(name: str, convert: Callable[[NDArray[np.float32]], NDArray[Any]] = 
 def _profile_of(column: str) -> dict[str, Input]:
     prefix = "" if column == FAILED else f"{field_of(column).lower()}_"
     return {
-        prefix + name: Input(kind, partial(_profile, column, name))
+        prefix + name: Input(kind, partial(_profile, column, name), name == "known_fraud")
         for name, kind in PROFILES[kind_of(column)].items()
     }
 
@@ -130,6 +131,10 @@ def _idle_seconds(party: str, role: int, batch: Batch) -> NDArray[np.float32]:
     return np.where(is_first, np.nan, pause_s)
 
 
+def _known_fraud(party: str, batch: Batch) -> NDArray[np.bool_]:
+    return np.asarray(batch.features[party]["fraud"].any((1, 2)))
+
+
 def _of_party(role: int, party: str) -> dict[str, Input]:
     sums = {
         f"{name}_{scale}": make(f"{party}.{stored}_{scale}")
@@ -141,7 +146,7 @@ def _of_party(role: int, party: str) -> dict[str, Input]:
         "usual_amount": _amount(f"{party}.usual_{('paid', 'earned')[role]}", np.expm1),
         "age_days": Input("number", partial(_age_days, role)),
         "idle_seconds": Input("number", partial(_idle_seconds, party, role)),
-        "known_fraud": Input("boolean", lambda batch: batch.features[party]["fraud"].any((1, 2))),
+        "known_fraud": Input("boolean", partial(_known_fraud, party), needs_labels=True),
     }
     return {f"{party}_{name}": each for name, each in (sums | others).items()}
 
@@ -156,7 +161,7 @@ _OPTIONAL = {
 }
 
 FEATURES = {
-    "hour": _feature("transaction.hour", np.floor),
+    "hour": Input("number", lambda batch: _edges("ts_us", batch) % DAY_US // HOUR_US),
     "weekday": _feature("transaction.weekday", lambda day: day + 1),
     "first_contact": Input("boolean", partial(_edges, "stranger")),
     "first_real_contact": Input("boolean", partial(_edges, "novel")),

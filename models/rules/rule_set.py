@@ -36,6 +36,10 @@ _READS = {"attributes", "entities", "status", "failed", "src_namespace", "dst_na
 _READS |= {"label", "label_ts"}  # which `Fields` checks the others against
 
 
+class BadRules(EddywatchError):
+    """A rule or an entry of the watch-list is refused."""
+
+
 class Rule(BaseModel, frozen=True, extra="forbid", strict=True):
     """One `[[rule]]` table.
 
@@ -64,11 +68,6 @@ class Matches:
 
     sightings: list[Sighting]
 
-    def only(self, chosen: NDArray[np.bool_]) -> Self:
-        """Those in the rows that this mask has."""
-        sightings = (each.only(chosen) for each in self.sightings)
-        return type(self)(self.hits & chosen, self.values, [s for s in sightings if len(s.rows)])
-
 
 class RuleSet:
     """Rules and a watch-list, for `Engine.set_rules`. `RuleSet()` has none, and is false.
@@ -88,7 +87,7 @@ class RuleSet:
         ['abroad']
         >>> RuleSet.parse(text, Fields(attributes="country"))
         Traceback (most recent call last):
-        eddywatch.stream.errors.EddywatchError: Cannot use the rules: rule 'abroad': there is no
+        eddywatch.models.rules.rule_set.BadRules: Cannot use the rules: rule 'abroad': there is no
         field 'contry'. The nearest is country. ...
     """
 
@@ -105,7 +104,7 @@ class RuleSet:
             for number, table in enumerate(tables["rule"], 1):
                 self._add(number, table)
         except ValueError as error:
-            raise EddywatchError(f"Cannot use {source}: {error}.") from None
+            raise BadRules(f"Cannot use {source}: {error}.") from None
 
     @classmethod
     def parse(cls, text: str, fields: Fields | None = None) -> Self:
@@ -137,6 +136,12 @@ class RuleSet:
     def names(self) -> list[str]:
         """Those of the rules, and then `WATCH_LIST` if anything is watched."""
         return [rule.name for rule in self.rules] + [WATCH_LIST] * bool(self.watched)
+
+    @property
+    def actions(self) -> dict[str, str]:
+        """What a match does, for each of the `names`."""
+        of_rules: dict[str, str] = {rule.name: rule.action for rule in self.rules}
+        return {name: of_rules.get(name, "alert") for name in self.names}
 
     def match(self, batch: Batch) -> Matches:
         sightings = self.watch_list.find(batch.transactions)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.field_lists import ENTITY
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.keys import mix
 from eddywatch.stream.reading.identifiers import IdentifierParser
 from eddywatch.stream.reading.rejects import UnusableRecord
 from eddywatch.stream.reading.texts import EntityParser
@@ -29,14 +30,14 @@ class Sighting(NamedTuple):
 
     rows: NDArray[np.int64]
     keys: NDArray[np.int64]
-    """The value's hash, for each of the rows."""
+    """The value's hash, for each of the rows. An entity's differs from that of an account, or of
+    another kind of entity, with the same name."""
 
     entries: NDArray[np.int64]
     """Likewise, its place in `WatchList.reasons`."""
 
-    def only(self, chosen: NDArray[np.bool_]) -> "Sighting":
-        """Those in the rows that this mask over the batch has."""
-        kept = chosen[self.rows]
+    def only(self, kept: NDArray[np.bool_]) -> "Sighting":
+        """By a mask over its `rows`."""
         return Sighting(self.column, self.rows[kept], self.keys[kept], self.entries[kept])
 
 
@@ -99,7 +100,10 @@ class WatchList:
         for column in transactions.fields:
             if index := self._indexes.get(column):
                 values = transactions.table[column].fill_null("").to_pylist()
-                yield index.find(column, keys_of(values))
+                found = index.find(column, keys_of(values))
+                yield found._replace(
+                    keys=mix(found.keys, keys_of([column]).repeat(len(found.keys)))
+                )
 
     def _subject(self, entry: int, table: Mapping[str, Any]) -> str:
         """The key that says what a table watches."""

@@ -2,12 +2,13 @@
 
 import pytest
 
+from eddywatch.consumers.alerts import feedback, screening
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.screening import RuleCount, is_by_rule, total_of
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.models.rules import RuleSet
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.labels import Labels, Verdict
+from eddywatch.stream.labels import AccountLabel, Labels, Verdict
 from eddywatch.stream.rates import Rates
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, MINUTE_US
@@ -20,6 +21,7 @@ from tests.trained import alerts_of, engine_for, recorded, run, without_arrival_
 FIELDS = Fields(entities="device", failed="declined")
 LARGE = '[[rule]]\nname = "large"\nwhen = "amount > 5000 and first_contact"\n'
 MULE = '[[watch]]\naccount = "M"\nreason = "Reported"\n'
+COLD = {"detectors": "patterns", "alert_threshold": 0.5}
 RING = day(0, *(f"{src}>{dst} {amount}" for _, src, dst, amount in ring(0, "ABC", 9e4)))
 
 
@@ -119,6 +121,24 @@ def test_a_flood_silences_no_other_rule_or_entry_and_is_counted(patterns):
     assert len(whole.score(day(1, *["C>D 1"] * 5).transactions).alerts) == 3
 
 
+def test_an_account_and_an_entity_of_one_name_have_a_limit_each(patterns, monkeypatch):
+    monkeypatch.setattr(screening, "DEFAULT_LIMIT", 1)
+    paid = day(0, "A>B 1", "C>D 1", "E>M 1").transactions
+    paid = paid.with_columns(**{"entity.device": ["M", "M", None]})
+    engine = ruled(patterns, MULE + MULE.replace("account", "device"))
+    assert ids_of(engine.score(paid).alerts) == ["0.0", "0.2"]
+
+
+def test_a_noisy_rule_leaves_the_models_alerts_open_to_verdicts(patterns, monkeypatch):
+    monkeypatch.setattr(feedback, "MOST_REMEMBERED", 3)
+    engine = ruled(patterns, rule("small", "amount < 20"), alert_threshold=0.5)
+    by_model = alerts_of(engine.push(RING))[-1]
+    oldest, kept, *_ = alerts_of(engine.push(day(1, *(f"P{n}>Q{n} 1" for n in range(4)))))
+    verdicts = [Verdict(each["alert_id"], True, 0, "") for each in (by_model, oldest, kept)]
+    (engine := restarted(engine, alert_threshold=0.5)).learn([], verdicts)
+    assert engine.push(day(2, "X>Y 50"))[0].unmatched == [verdicts[1]]
+
+
 def test_a_shadow_rule_is_counted_with_its_labels_and_changes_nothing(patterns, village):
     windows = village[0][:6]
     before = run(engine_for(patterns, alert_rate=0.02), windows)
@@ -169,13 +189,12 @@ def test_allowing_a_merchant_leaves_its_card_testing_to_alert(plain_model, entry
 
 
 def test_a_cold_start_alerts_at_once_and_not_again():
-    settings = {"detectors": "patterns", "alert_threshold": 0.5}
-    engine = ruled(None, LARGE + MULE, **settings)
+    engine = ruled(None, LARGE + MULE, **COLD)
     engine.prime(day(0, "A>B 6000"))
     held, live = day(1, "A>B 6000", "A>M 1"), day(2, "C>D 9000", "E>F 9000", "C>D 9000")
     assert engine.push(held) == []
     first = engine.screen(Transactions(live.transactions.table[:1]))
-    engine = restarted(engine, **settings)
+    engine = restarted(engine, **COLD)
     second = engine.screen(live.transactions)
     assert (ids_of(first.alerts), ids_of(second.alerts)) == (["1.1", "2.0"], ["2.1"])
     assert total_of([first.rules, second.rules])["large"] == RuleCount(2, 2)
@@ -186,12 +205,37 @@ def test_a_cold_start_alerts_at_once_and_not_again():
         first.alerts[0]["alert_id"], True, (FIRST + 1) * DAY_US + MINUTE_US, "labels/0/0"
     )
     engine.learn(Labels.none(), [verdict])
-    results = run(restarted(engine, **settings), [live, day(3, "G>H 9000")])
+    results = run(restarted(engine, **COLD), [live, day(3, "G>H 9000")])
     assert ids_of(alerts_of(results)) == ["3.0"]
     assert counts_of(results) == {"large": RuleCount(1, 1)}
     assert not any(result.unmatched for result in results)
     published = [each["alert_id"] for result in results[:2] for each in result.arrivals.records()]
     assert [*filter(None, published)] == [a["alert_id"] for a in first.alerts + second.alerts]
+
+
+def test_in_a_cold_start_a_rule_on_known_fraud_waits_for_the_score():
+    text = rule("known", "receiver_known_fraud") + rule("unknown", "not receiver_known_fraud")
+    engine = ruled(None, text + LARGE, **COLD)
+    engine.learn([AccountLabel("M", True, (FIRST - 1) * DAY_US)])
+    window = day(0, "A>M 1", "B>M 6000")
+    assert ids_of(engine.screen(window.transactions).alerts) == ["0.1"]
+    results = run(engine, [window])
+    assert ids_of(alerts_of(results)) == ["0.0"]
+    assert counts_of(results) == {"known": RuleCount(2, 2)}
+
+
+@pytest.mark.parametrize("before", ["", LARGE], ids=["no rules", "some rules"])
+def test_an_edit_applies_to_all_that_a_cold_start_holds_and_repeats_nothing(before):
+    engine, live = ruled(None, before, **COLD), day(1, "C>D 9000", "C>M 1", "C>D 9000")
+    engine.push(day(0, "A>M 1", "A>B 6000"))
+    first = engine.screen(Transactions(live.transactions.table[:2]))
+    (engine := restarted(engine, **COLD)).set_rules(RuleSet.parse(LARGE + MULE))
+    second = engine.screen(Transactions(live.transactions.table[2 if before else 0 :]))
+    assert sorted(ids_of(first.alerts + second.alerts)) == ["0.0", "0.1", "1.0", "1.1"]
+    counts = total_of([first.rules, second.rules])
+    assert counts == {"large": RuleCount(2, 2), "watch_list": RuleCount(2, 2)}
+    results = run(engine, [live])
+    assert (alerts_of(results), counts_of(results)) == ([], {})
 
 
 def test_a_recorded_decision_is_repeated(plain_model, village):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from eddywatch.models.rules import RuleSet, inputs, syntax
+from eddywatch.models.rules import RuleSet, conditions, inputs, syntax
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.store.features import SCALES
@@ -15,7 +15,9 @@ from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Transactions, Window
 
-FIELDS = Fields(attributes="channel,balance,card.Country", entities="device", failed="declined")
+FIELDS = Fields(
+    attributes="channel,balance,vip,opened,card.Country", entities="device", failed="declined"
+)
 MONDAY = 20_514  # 2 March 2026
 
 
@@ -33,6 +35,8 @@ def batch():
         attributes={
             "channel": ["web", "web", "app", None, "it's (a) case"],
             "balance": ["900", "10000", "n/a", None, "nan"],
+            "vip": ["true", "true", "unknown", None, "false"],
+            "opened": ["2026-03-02T10:00:00+01:00", "2026-03-02T10:00:00+01:00", "x", None, None],
             "card.Country": ["DE", "DE", "NG", "DE", "NG"],
         },
         entities={"device": ["d1", "d1", "d1", None, "d2"]},
@@ -81,6 +85,14 @@ MEANINGS = {
     "device_is_new": "4",
     "device_accounts > 1.5": "2",
     "sender_failures_1h >= 1": "4",
+    "vip and amount > 5000": "01",
+    "not lower(vip) or amount = 100": "24",
+    "amount // 4000 = 1": "01",
+    "cast(balance as double) > 1000 or trim(balance) > 1000": "1",
+    "ts = '2026-03-02T12:00:00+02:00' or ts in ('2026-03-02T12:00:00Z')": "13",
+    "ts < timestamp '2026-03-02 05:00:00-05:00'": "0",
+    "cast(opened as timestamp) = ts and ts >= opened": "0",
+    "cast(ts as time) > '17:00' and cast(ts as date) = '2026-03-02'": "4",
     "true": "01234",
 }
 
@@ -99,6 +111,19 @@ def test_a_condition_that_fails_as_a_whole_stops_no_other(batch, caplog):
     for _ in range(2):
         assert rules.match(batch).hits.sum(1).tolist() == [0, 2]
     assert caplog.text.count("isodow(interval (amount) hour) = 1 failed") == 1
+
+
+def test_a_row_that_fails_past_try_costs_no_other_its_match(batch, monkeypatch):
+    rules = rules_of("case when amount = 100 then isodow(interval (amount) hour) else 1 end = 1")
+    assert rules.match(batch).hits.tolist() == [[True, True, False, True, True]]
+    monkeypatch.setattr(conditions, "MOST_RETRIES", 2)
+    assert rules.match(batch).hits.tolist() == [[True, True, False, False, False]]
+
+
+def test_the_last_instant_of_a_day_is_in_its_last_hour():
+    paid = Transactions.of(["t"], ["A"], ["B"], (MONDAY + 1) * DAY_US - 1)
+    batch = GraphStore(DAY_US).push(Window(MONDAY, paid)).batch
+    assert rules_of("hour = 23 and weekday = 1").match(batch).hits.all()
 
 
 def test_every_input_can_be_read_whether_or_not_the_batch_has_its_field(batch):
