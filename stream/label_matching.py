@@ -67,6 +67,18 @@ def completed(
     return batch.with_columns(src=ends[0], dst=ends[1]), is_ambiguous
 
 
+def _completed_by_each_other(batch: LabelBatch) -> LabelBatch:
+    """A whole label names its payment for those with only the id, so that the last word counts.
+
+    Were those to wait for the payment, they would overrule a label that came after them.
+    """
+    if not (batch.lacks_accounts.any() and (whole := batch.labels())):
+        return batch
+    named = PaymentIds(len(whole))
+    named.append(whole.ids, dict(zip(_ENDS, whole.ends, strict=True)), 0)
+    return completed(batch, named)[0]
+
+
 class LabelMatcher:
     """The payments by their ids, and the labels that have matured before their payment came.
 
@@ -91,13 +103,15 @@ class LabelMatcher:
         if matured.lacks_accounts.any():
             matured, is_ambiguous = completed(matured, self.payments)
             self._give_up(matured.take(is_ambiguous), AMBIGUOUS_ID)
-            ahead = matured.take(matured.lacks_accounts & ~is_ambiguous)
-            if not self._ahead:
-                self._searched = self.payments.added
-            self._ahead += ahead
-            self._until_us = np.append(self._until_us, np.full(len(ahead), until_us))
-            self._keep(np.arange(len(self)) >= len(self) - MOST_AHEAD)
-        return matured.take(~matured.lacks_accounts)
+            matured = matured.take(~is_ambiguous)
+        if not self._ahead:
+            self._searched = self.payments.added
+        labels = _completed_by_each_other(self._ahead + matured)
+        until = np.append(self._until_us, np.full(len(matured), until_us))
+        is_ahead = labels.lacks_accounts
+        self._ahead, self._until_us = labels.take(is_ahead), until[is_ahead]
+        self._keep(np.arange(len(self)) >= len(self) - MOST_AHEAD)
+        return labels.take(~is_ahead)
 
     def catch_up(self, index: int, now_us: int) -> LabelBatch:
         """As this window opens: the labels whose payment has come since the last one did.

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine.result import Arrivals
-from eddywatch.models.rules import WATCH_LIST, RuleSet
+from eddywatch.models.rules import RuleSet
 from eddywatch.stream.currencies import is_iso_code
 from eddywatch.stream.money import currencies_in
 from eddywatch.stream.rates import Rates
@@ -38,7 +38,7 @@ class FileCounts:
 
     def add(self, arrivals: Arrivals, rules: RuleSet, rates: Rates) -> None:
         """For arrivals that came under these."""
-        actions = _actions(rules) if arrivals.rules else {}
+        actions = rules.actions if arrivals.rules else {}
         for name, count in arrivals.rules.items():
             self.hits[name, actions[name]] += count.hits
             self.alerts[name] += count.alerts
@@ -76,7 +76,7 @@ class FileMetrics:
         self._told_flood_us: dict[str, int] = {}
         self._told_unrated: set[str] = set()
         self._has_shown = False
-        self._show_rules(_actions(RuleSet()))
+        self._show_rules(RuleSet().actions)
 
     def show(self, allowed: AllowList, rules: RuleSet, rates: Rates) -> None:
         """Once these are in force, and that is committed."""
@@ -89,7 +89,7 @@ class FileMetrics:
         self._allowed.set(len(allowed.allow))
         self._watched.set(rules.watched)
         self._rated.set(len(rates.currencies))
-        self._show_rules(_actions(rules))
+        self._show_rules(rules.actions)
         self._told_unrated -= {*rates.currencies}
 
     def count(self, counts: FileCounts) -> None:
@@ -124,7 +124,3 @@ class FileMetrics:
         if abs(now_us() - self._told_flood_us.get(name, NEVER)) >= TELL_FLOOD_EVERY_US:
             logger.warning("The rule %r has reached its limit, and its alerts are withheld.", name)
             self._told_flood_us[name] = now_us()
-
-
-def _actions(rules: RuleSet) -> dict[str, str]:
-    return {rule.name: rule.action for rule in rules.rules} | {WATCH_LIST: "alert"}

@@ -20,11 +20,12 @@ from eddywatch.consumers.kafka.outcomes import RecordOutcomes
 from eddywatch.consumers.metrics.files import FileCounts
 from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.configuration import Configuration
-from eddywatch.consumers.service.journal import JournalEntry, Origin, Step
+from eddywatch.consumers.service.journal import CannotResume, JournalEntry, Origin, Step
 from eddywatch.consumers.service.mapping_check import MappingCheck
 from eddywatch.consumers.service.processor import BatchSummary
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
+from eddywatch.models.rules.rule_set import BadRules
 from eddywatch.stream.labels import DIRECT
 from eddywatch.stream.state import State
 from eddywatch.stream.store.order import in_arrival_order
@@ -72,7 +73,7 @@ class Pipeline:
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
         )
         self._settings, self.uncommitted = settings, Uncommitted()
-        self._screened = 0  # of the `unscored`, during a cold start
+        self._screened_records = 0  # of the `unscored`, during a cold start
         self.mapping_check: MappingCheck | None = None
         self._committed_model: str | None = None
         # A reset, or a replay that has lost its model, scores some records on arrival again.
@@ -98,7 +99,8 @@ class Pipeline:
     @property
     def unscreened(self) -> int:
         """How many of those a cold start holds, and has yet to put to its rules."""
-        return self.unscored - self._screened if self.engine.rules and not self.engine.model else 0
+        is_screening = self.engine.rules and not self.engine.model
+        return self.unscored - self._screened_records if is_screening else 0
 
     @property
     def files(self) -> Configuration:
@@ -142,14 +144,14 @@ class Pipeline:
         if step.action == "configure":
             if uncommitted.files:
                 uncommitted.files.put_in_force(engine)
-                self._screened = 0
+                self._screened_records = 0
             if uncommitted.desired:
                 self._note_results(engine.set_models(uncommitted.desired, alerted))
         elif step.action == "release":
             self._release(step.until_us, alerted)
         elif step.action == "screen":
             self._note_arrivals(engine.screen(self.buffer.held.all(), alerted))
-            self._screened = self.unscored
+            self._screened_records = self.unscored
         elif step.action == "train":
             ahead = Window(self.buffer.open[0], self.buffer.release(step.until_us))
             self._note_results(engine.finish(alerted, ahead))
@@ -274,7 +276,11 @@ class Pipeline:
         self.mapping_check = (saved := state["mapping_check"]) and MappingCheck.restored(saved)
         self._published = state["published"]
         self.buffer.restore(state["buffer"])
-        self.engine.restore(state["engine"], model, find)
+        try:
+            self.engine.restore(state["engine"], model, find)
+        except BadRules as error:
+            cause = "this release refuses the rules that the checkpoint has in force"
+            raise CannotResume(f"{cause} ({str(error).rstrip('.')})") from None
         self._committed_model = self.model_id
 
     @property

@@ -139,9 +139,8 @@ class RuleSet:
 
     @property
     def actions(self) -> dict[str, str]:
-        """What a match does, for each of the `names`."""
-        of_rules: dict[str, str] = {rule.name: rule.action for rule in self.rules}
-        return {name: of_rules.get(name, "alert") for name in self.names}
+        """What a match does, by each rule's name and for the `WATCH_LIST`."""
+        return {rule.name: rule.action for rule in self.rules} | {WATCH_LIST: "alert"}
 
     def match(self, batch: Batch) -> Matches:
         sightings = self.watch_list.find(batch.transactions)

@@ -22,6 +22,10 @@ from eddywatch.stream.transactions import UNLABELLED, keys_of
 _PAYMENT = ("id", "src", "dst")
 _NAMES = (*_PAYMENT, "account")
 _FORMS = "a message has label, and either id (with src and dst, if known), account or alert_id"
+_ID_AND_ACCOUNT = (
+    "account: it cannot go with id alone. To label a payment, give the account as src or dst."
+    " To label the account, leave out id"
+)
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,10 @@ class LabelDecoder:
         if not is_blank(message.get("alert_id")):
             return {"alert_id": self._read("alert_id", message), "position": position}
         given = [name for name in _PAYMENT if not is_blank(message.get(name))]
-        if "id" not in given and not is_blank(message.get("account")):
-            given = ["account"]
+        if not is_blank(message.get("account")):
+            if given == ["id"]:  # by the id alone, it could mark the parties of another's payment
+                raise UnusableRecord("bad_account", _ID_AND_ACCOUNT)
+            given = given if "id" in given else ["account"]
         if "id" not in given and len(given) != 1:
             given = ["id"]  # which is then reported as missing
         names = [self._read(name, message) for name in given]

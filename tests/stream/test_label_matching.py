@@ -96,6 +96,17 @@ def test_a_label_that_comes_before_its_payment_counts_from_the_window_after_that
     assert graph.store.matcher.pop_unmatched() == []
 
 
+@pytest.mark.parametrize("fraud", [True, False])
+@pytest.mark.parametrize("later", [0.5, 1.5])
+def test_one_that_waits_for_its_payment_does_not_overrule_a_later_whole_label(fraud, later):
+    graph = graph_with(IdLabel("t", not fraud, on_day(0)))
+    whole = LabelBatch.of([IdLabel("t", fraud, on_day(later))])
+    graph.store.labels.add(whole.with_columns(src=keys_of("A"), dst=keys_of("B")))
+    for number in 1, 2, 3:
+        graph.advance(paying(number, "t A B" if number == 3 else f"u{number} X Y"))
+    assert (marked(graph, 4), graph.store.matcher.pop_unmatched()) == ("AB" * fraud, [])
+
+
 def test_one_whose_payment_never_comes_gives_up_after_the_horizon():
     graph = graph_with(IdLabel("t", True, on_day(0), "here"))
     for number in range(1, 11):

@@ -7,6 +7,7 @@ import pytest
 
 from eddywatch.consumers.service.journal import MAX_PART_BYTES, read_entries
 from eddywatch.consumers.service.mapping_check import ENOUGH_RECORDS
+from eddywatch.models.rules import syntax
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import SECOND_US, now_us
 from eddywatch.stream.transactions import keys_of
@@ -111,6 +112,22 @@ def test_rules_do_not_wait_for_a_field_and_alert_once_if_that_was_mistyped(rig, 
         start_with_a_typo()
     rig.send([paid("second", src="mule")])
     with serving(window="1d", entities="device", **files) as service:
+        service.until(lambda: service.value("alerts_total"))
+    assert alerted(rig) == ["first", "second"]
+
+
+def test_a_reset_gets_past_a_checkpoint_whose_rules_are_refused(rig, serving, files, monkeypatch):
+    files["rules"].write_text('rule = [{name = "r", when = "lower(dst) = \'mule\'"}]')
+    with serving(window="1d", **files) as service:
+        rig.send([paid("first", dst="mule")])
+        service.until(lambda: service.value("alerts_total") == 1)
+    monkeypatch.delitem(syntax.FUNCTIONS, "lower")
+    files["rules"].write_text(watching("mule"))
+    refusal = "refuses the rules that the checkpoint.*may not call lower.*--allow-reset"
+    with pytest.raises(EddywatchError, match=refusal), serving(window="1d", **files):
+        pass
+    rig.send([paid("second", dst="mule")])
+    with serving(window="1d", allow_reset=True, **files) as service:
         service.until(lambda: service.value("alerts_total"))
     assert alerted(rig) == ["first", "second"]
 

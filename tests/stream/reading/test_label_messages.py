@@ -45,6 +45,7 @@ def test_names_get_the_keys_that_they_have_in_a_transaction(name):
         ({"src": "A", "dst": "B", "label": 1}, "missing_field", "no field 'id' among 'src', 'dst'"),
         ({"id": " ", "label": 1}, "missing_field", "id: expected text"),
         ({"account": [], "label": 1}, "bad_account", "account: expected text"),
+        ({"id": 991, "account": "M", "label": 1}, "bad_account", "give the account as src or dst"),
         ({"alert_id": "a"}, "missing_field", "no field 'label'"),
         (LABEL | {"label": None}, "bad_label", "label: expected 1 for fraud or 0 for none"),
         (LABEL | {"label": 2}, "bad_label", "got 2"),
