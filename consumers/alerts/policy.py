@@ -207,42 +207,27 @@ class Policy:
         candidates: ArrivalCandidates | None,
         alerted: Alerted | None,
     ) -> ArrivalDecision:
-        none, forced = np.zeros(len(batch), bool), {*rows_named(batch, alerted or {}, "arrival")}
+        """`decide_arrivals`, given what the rules make of them."""
+        none, recorded = np.zeros(len(batch), bool), _recorded_rows(batch, screening, alerted)
         evident = self._has_evidence(candidates) if candidates else none
-        if not (screening or forced or evident.any()):
+        if not (screening or recorded or evident.any()):
             return ArrivalDecision()
         wanted = evident & ~self._allows(candidates) if candidates else none
-        outcomes, by_rule = (evident * HELD_BACK).astype(np.float32), {}
+        by_rule = {}
         if screening:
             wanted = wanted & ~screening.suppressed
-            by_rule = self._by_rule(
-                screening, candidates, wanted, None if alerted is None else forced
-            )
-            outcomes[screening.has_alerted] = ALERTED
+            by_rule = self._by_rule(screening, candidates, wanted, recorded)
             wanted &= ~(screening.chosen | screening.has_alerted)
-            forced = {row for row in forced if not screening.has_alerted[row]}
         eligible = self._eligible(candidates, wanted) if candidates else set()
-        alerts = []
-        for row in sorted(eligible | forced | {*by_rule}):
-            alert = None
+        alerts = {}
+        for row in sorted({*eligible, *by_rule, *(recorded or ())}):
             if screening and row in by_rule:
-                alert = self._issuer.by_rule(screening.index, candidates, by_rule[row])
+                alerts[row] = self._issuer.by_rule(screening.index, candidates, by_rule[row])
             elif candidates:
-                verdict = None if alerted is None else row in forced
-                alert = self._raise_by_model(candidates, row, row in eligible, verdict)
-            if alert:
-                alerts.append(alert)
-                outcomes[row] = ALERTED
-        if not screening:
-            return ArrivalDecision(alerts, {OUTCOME: outcomes})
-        notes = {OUTCOME: outcomes, SUPPRESSED: screening.suppressed.astype(np.float32)}
-        early = screening.has_alerted
-        return ArrivalDecision(
-            alerts,
-            {name: each for name, each in notes.items() if each.any()},
-            screening.counts([*by_rule]),
-            batch.transactions.take(early).records() if early.any() else [],
-        )
+                did_alert = None if recorded is None else row in recorded
+                if alert := self._raise_by_model(candidates, row, row in eligible, did_alert):
+                    alerts[row] = alert
+        return _arrival_decision(alerts, evident, screening, [*by_rule])
 
     def _by_rule(
         self,
@@ -292,3 +277,34 @@ class Policy:
             if not is_limited or candidates.has_room(each.row, case, self.cases):
                 filed[each.row] = candidates.file(each, self.cases)
         return filed
+
+
+def _recorded_rows(
+    batch: Batch, screening: Screening | None, alerted: Alerted | None
+) -> set[int] | None:
+    """Those that a repeated decision has yet to alert on. None if the decision is a new one."""
+    if alerted is None:
+        return None
+    rows = rows_named(batch, alerted, "arrival")
+    return {row for row in rows if not (screening and screening.has_alerted[row])}
+
+
+def _arrival_decision(
+    alerts: dict[int, dict[str, Any]],
+    evident: NDArray[np.bool_],
+    screening: Screening | None,
+    by_rule: list[int],
+) -> ArrivalDecision:
+    """From the alerts by their rows, and those of the rows that the rules raised."""
+    outcomes = (evident * HELD_BACK).astype(np.float32)
+    outcomes[[*alerts]] = ALERTED
+    if not screening:
+        return ArrivalDecision([*alerts.values()], {OUTCOME: outcomes})
+    outcomes[early := screening.has_alerted] = ALERTED
+    notes = {OUTCOME: outcomes, SUPPRESSED: screening.suppressed.astype(np.float32)}
+    return ArrivalDecision(
+        [*alerts.values()],
+        {name: each for name, each in notes.items() if each.any()},
+        screening.counts(by_rule),
+        screening.batch.transactions.take(early).records() if early.any() else [],
+    )
