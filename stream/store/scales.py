@@ -107,7 +107,7 @@ def _relate(edge: Record, units: Records) -> None:
 def _differs_from_unnamed(named: int, edge: Record, units: Records) -> bool:
     """Whether the only currency that is named has amounts of another size than the rest."""
     gap = _log_mean(edge, named, units) - _log_mean(edge, 0, units)
-    return bool(abs(gap) > _ALIKE and not (named == _OF_DOLLARS).any())
+    return bool(abs(gap) > _ALIKE and not np.any(named == _OF_DOLLARS))
 
 
 @compiled

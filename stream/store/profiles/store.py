@@ -64,7 +64,7 @@ class ProfileStore:
     def shortfall_us(self) -> int:
         """By how much the capacity cuts any field's memory short."""
         tables = (t for each in self._profiles.values() for t in (each.accounts, each.values))
-        return max(each.shortfall_us for each in (self._payments, *tables))
+        return max([self._payments.shortfall_us, *(each.shortfall_us for each in tables)])
 
     def record(
         self,
