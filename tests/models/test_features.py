@@ -57,7 +57,8 @@ def test_by_default_a_model_reads_every_feature(model):
 def test_the_set_is_saved_in_its_order(narrow_model, tmp_path):
     narrow_model.save(tmp_path)
     loaded = load_model(tmp_path, EngineSettings(), DAY_US)
-    assert (loaded.supervised, [*loaded.detectors]) == (True, registry.expand(DETECTOR_NAMES))
+    of_five_fields = [each for each in registry.expand(DETECTOR_NAMES) if each != "shared_entity"]
+    assert (loaded.supervised, [*loaded.detectors]) == (True, of_five_fields)
     for each in loaded, loaded.only(["dyngcn", "alarm"]):
         assert (each.features, each.features.accounts) == (SUBSET, SUBSET.accounts)
 

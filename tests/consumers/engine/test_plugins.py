@@ -329,7 +329,7 @@ def test_one_that_cannot_learn_is_left_out_aloud(register, monkeypatch, village,
 
 
 def test_the_manuals_pattern_follows_a_payment_through_two_accounts():
-    block, _ = (each for each in blocks("python") if each.page.name == "extending.md")
+    block, *_ = (each for each in blocks("python") if each.page.name == "extending.md")
     exec(block.text, names := {})
     paid = day(0, "A>B 900", "B>C 890", "C>D 880", "X>Y 870")
     evidence = signals_of([names["Relay"]], [paid])["relay"]
@@ -337,7 +337,7 @@ def test_the_manuals_pattern_follows_a_payment_through_two_accounts():
 
 
 def test_the_manuals_typology_can_be_planted(village):
-    _, block = (each for each in blocks("python") if each.page.name == "extending.md")
+    _, block, _ = (each for each in blocks("python") if each.page.name == "extending.md")
     exec(block.text, names := {})
     planter = Planter(village[0][5].transactions, {"own": names["diverted_refund"]}, DAY_US, 1e4)
     schemes = planter.draw(np.random.default_rng(0), schemes=20).schemes

@@ -74,9 +74,10 @@ def found_legs(kind, batch):
 
 def mixed_tangle(seed):
     """The same with stretches in another currency, and failed attempts, some of them retried."""
-    random, rows, currency = np.random.default_rng(seed), list(QUIET), None
+    random, currency = np.random.default_rng(seed), "EUR"
+    rows = [row._replace(currency=currency) for row in QUIET]
     for row in tangle(seed)[len(QUIET) :]:
-        currency = random.choice([None, "USD"]) if random.random() < 0.15 else currency
+        currency = random.choice(["EUR", "USD"]) if random.random() < 0.15 else currency
         outcomes = [[False], [True], [True, False]][random.choice(3, p=[0.65, 0.1, 0.25])]
         rows += [row._replace(currency=currency, failed=failed) for failed in outcomes]
     return rows

@@ -15,6 +15,8 @@ rows = st.builds(
     st.integers(0, 3),
     st.sampled_from([math.nan, -5.0, 0.0, 5.0, 9.0]),
     st.just(-1),
+    st.none(),
+    st.booleans(),
 )
 
 
