@@ -54,6 +54,9 @@ class Association(StreamDetector):
         mean = (total - (2 + twice) * own) / (count - twice)
         return Detection((SCHEME_RATE + (1 - 2 * SCHEME_RATE) * mean).logit(), _notable(keys, sums))
 
+    def erase(self, state: State, keys: Tensor) -> State:
+        return {name: each[~torch.isin(state["keys"], keys)] for name, each in state.items()}
+
     def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:
         window_us = run.recipe.window_us
         horizon_us = run.recipe.memory.spans(window_us).horizon_us

@@ -133,6 +133,10 @@ class StreamDetector(BaseDetector, ABC):
                 It must follow from totals over the whole graph, as from `Snapshot.total`.
         """
 
+    def erase(self, state: State, keys: Tensor) -> State:
+        """Its state without the accounts that have these keys. Override it if that names any."""
+        return state
+
     # Learning.
 
     def sample(self, inputs: DetectorInput, run: "TrainingRun") -> Any:

@@ -1,5 +1,6 @@
 """64-bit keys made from other keys, for NumPy arrays and tensors alike."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -24,6 +25,12 @@ def payment_key(id_key: Keys, src_key: Keys, dst_key: Keys) -> Keys:
     """What tells one payment from another. The id alone does not: two producers' counters overlap,
     and a fraudster may choose the id."""
     return mix(mix(src_key, dst_key), id_key)
+
+
+def involve(ends: Iterable[NDArray[np.int64]], accounts: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """For the keys of some senders and of their receivers, whether either is among these."""
+    senders, receivers = ends
+    return np.isin(senders, accounts) | np.isin(receivers, accounts)
 
 
 def shard_of(keys: Keys) -> Keys:

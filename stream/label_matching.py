@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.keys import involve
 from eddywatch.stream.labels import LabelBatch, Labels
 from eddywatch.stream.payment_index import PaymentIndex
 from eddywatch.stream.state import State
@@ -129,6 +130,11 @@ class LabelMatcher:
         found = LabelBatch(found.table.sort_by("known_us"))  # stable, so the last word stays last
         known_us = np.maximum(found.known_us, (index - 1) * self._window_us)
         return found.with_columns(known_us=known_us)
+
+    def erase(self, accounts: NDArray[np.int64]) -> None:
+        self.payments.erase(accounts)
+        is_kept = ~involve(self._ahead.ends, accounts)
+        self._ahead, self._until_us = self._ahead.take(is_kept), self._until_us[is_kept]
 
     def pop_unmatched(self) -> list[UnmatchedLabel]:
         unmatched, self._unmatched = self._unmatched, []

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eddywatch.stream.io.arrow import from_ipc, to_ipc
-from eddywatch.stream.keys import payment_key
+from eddywatch.stream.keys import involve, payment_key
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window, keys_of
 
@@ -32,7 +32,8 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("id", "src", "dst"), pa.int64()),  # keys, null where it names none
         "alert_id": pa.string(),  # only in a verdict
         "id_text": pa.string(),  # only in a label whose payment has to be found by its id
-        "position": pa.string(),  # in those two, which may turn out to match nothing
+        "erase": pa.string(),  # the account, only in a request to erase it
+        "position": pa.string(),  # in those three, which may turn out to match nothing
     }
 )
 _MOST_CHUNKS = 64  # of an Arrow table, each of which costs a call whenever it is read
@@ -193,7 +194,7 @@ class LabelBatch:
         cls, labels: Labels | Sequence[IdLabel | AccountLabel], verdicts: Sequence[Verdict] = ()
     ) -> Self:
         if isinstance(labels, Labels):
-            texts = [pa.nulls(len(labels), pa.string())] * 3
+            texts = [pa.nulls(len(labels), pa.string())] * 4
             columns = [labels.known_us, labels.fraud, labels.ids, *labels.ends, *texts]
             of_labels = pa.table(columns, schema=SCHEMA)
         else:
@@ -224,6 +225,11 @@ class LabelBatch:
     @property
     def is_verdict(self) -> NDArray[np.bool_]:
         return self.table["alert_id"].is_valid().to_numpy()
+
+    @property
+    def is_erasure(self) -> NDArray[np.bool_]:
+        """Whether each is a request to erase an account. Take those out before any other use."""
+        return self.table["erase"].is_valid().to_numpy()
 
     @property
     def ids(self) -> NDArray[np.int64]:
@@ -318,6 +324,10 @@ class LabelQueue:
                     due &= due.cumsum() + len(verdicts) <= MOST_VERDICTS
                 verdicts += self._pop(source, due).verdicts()
         return sorted(verdicts, key=lambda verdict: verdict.known_us)
+
+    def erase(self, accounts: NDArray[np.int64]) -> None:
+        for source, batch in [*self._waiting.items()]:
+            self._pop(source, involve(batch.ends, accounts))
 
     def full_partitions(self, index: int, partitions: int) -> set[str]:
         """Which of so many partitions to read no further for the sake of this window."""

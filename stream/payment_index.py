@@ -116,6 +116,15 @@ class PaymentIndex:
             self.shortfall_us = kept.pop(0).latest_us + memory_us - now_us
         self._runs = kept
 
+    def erase(self, values: NDArray[np.int64]) -> None:
+        """Forgets the payments that have one of these in any column."""
+        for place, run in enumerate(self._runs):
+            if (is_erased := np.isin(run.rows[1:], values).any(0)).any():
+                self._runs[place] = run._replace(rows=run.rows[:, ~is_erased])
+        self._runs = [run for run in self._runs if run.rows.size]
+        # These keep their places, since `find` counts back to `since`.
+        self._unsorted = np.where(np.isin(self._unsorted[1:], values).any(0), 0, self._unsorted)
+
     def state(self) -> State:
         """It copies nothing, since nothing that has been added is written again."""
         counts = [self._opened_us, self._latest_us, self.added, self.shortfall_us]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY, GROUPS
 from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
-from eddywatch.stream.keys import payment_key
+from eddywatch.stream.keys import involve, payment_key
 from eddywatch.stream.times import format_instant
 
 EDGE_LIFETIME = 10
@@ -244,6 +244,15 @@ class Transactions:
         """The transactions at these positions, or where this mask is true."""
         return type(self)(self.table.take(np.flatnonzero(rows) if rows.dtype == bool else rows))
 
+    def involve(self, accounts: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether each has one of these keys as its sender or its receiver."""
+        return involve((self["src_key"], self["dst_key"]), accounts)
+
+    def without(self, accounts: NDArray[np.int64]) -> Self:
+        """Those that do not `involve` these. It is always a copy: the saved bytes of a slice can
+        include the text that follows it."""
+        return self.take(~self.involve(accounts))
+
     def with_columns(self, **columns: Any) -> Self:
         """A copy in which these columns are replaced or added."""
         columns = dict(zip(self.table.schema.names, self.table.columns, strict=True)) | columns
@@ -295,6 +304,10 @@ class Window:
     transactions: Transactions
     stragglers: bool = False
     sweep: int | None = None
+
+    def without(self, accounts: NDArray[np.int64]) -> Self:
+        """As in `Transactions`."""
+        return replace(self, transactions=self.transactions.without(accounts))
 
     @property
     def last_swept(self) -> int | None:

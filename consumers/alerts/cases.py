@@ -99,10 +99,15 @@ class Cases:
     def expire(self, now: int) -> None:
         self._latest = now + TRUSTED_PERIODS * self.period
         while self._members:
-            key, (case_id, window) = next(iter(self._members.items()))
+            key, (_, window) = next(iter(self._members.items()))
             if window > now - OPEN_PERIODS * self.period and len(self._members) <= MOST_REMEMBERED:
                 return
-            del self._members[key]
+            self.remove(key)
+
+    def remove(self, key: int) -> None:
+        """Takes an account out of its case, if it has one. A case ends with its last account."""
+        if key in self._members:
+            case_id, _ = self._members.pop(key)
             self._sizes[case_id] -= 1
             if not self._sizes[case_id]:
                 del self._sizes[case_id]

@@ -120,6 +120,17 @@ class Feedback:
         if self.ready:
             self._learn_afresh()
 
+    def erase(self, accounts: set[int]) -> None:
+        """Forgets the alerts on these accounts' transactions, and unlearns their verdicts."""
+        self._open = {n: each for n, each in self._open.items() if accounts.isdisjoint(each.keys)}
+        names = [name for name, each in self._raised.items() if not accounts.isdisjoint(each.keys)]
+        judged = sum(self._raised[name].fraud is not None for name in names)
+        for name in names:
+            self._judge(self._raised.pop(name), None)
+        self.verdicts = self.verdicts - judged if self._raised else 0
+        if judged and self.ready:
+            self._learn_afresh()
+
     def state(self) -> State:
         raised = self._raised.values()
         return {

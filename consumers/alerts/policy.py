@@ -153,6 +153,13 @@ class Policy:
         before, self.budget.strengths = self.budget.strengths, strengths
         return before
 
+    def erase(self, keys: list[int], waiting: int) -> None:
+        """Forgets these accounts, of whose transactions so many will now be in no window."""
+        self.budget.skip(waiting)
+        self.feedback.erase({*keys})
+        for key in keys:
+            self.cases.remove(key)
+
     def state(self) -> State:
         return {
             "allowed": self.allowed.saved,

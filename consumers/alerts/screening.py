@@ -141,6 +141,10 @@ class Screener:
             self._early.add(payments, self.rules, screening.matches, screening.chosen)
         return screening
 
+    def forget_early(self, payments: NDArray[np.int64]) -> None:
+        """These were screened early, and will never be scored."""
+        self._early.remove(payments)
+
     def expire(self, index: int) -> None:
         """When this window has been decided."""
         for hour in [each for each in self._hits if each < self._hour_of(index)]:

@@ -106,6 +106,25 @@ def alerts(settings: Settings, as_json: bool | None) -> None:
 
 
 @eddywatch.command()
+@click.argument("accounts", metavar="ACCOUNT...", nargs=-1, required=True)
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, 1e6),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for the service to confirm it.",
+)
+@settings_from(ClusterSettings, "name", "labels_topic", "src_namespace", "dst_namespace")
+@exiting_on_signals()
+def erase(settings: Settings, accounts: tuple[str, ...], wait: float) -> None:
+    """Have the service forget an account and its transactions."""
+    from eddywatch.consumers.cli.erasing import erase_accounts
+
+    erase_accounts(settings, accounts, wait)
+
+
+@eddywatch.command()
 @_files
 @click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")

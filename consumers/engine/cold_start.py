@@ -1,8 +1,12 @@
 """The engine's time without a model."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.policy import Alerted
 from eddywatch.consumers.engine.passes import Passes
@@ -40,8 +44,21 @@ class ColdStart:
         return Arrivals.join([*map(none.decided, decisions)])
 
     def rewind(self) -> None:
-        """The rules have changed, so the next `screen` begins again with the first transaction."""
+        """The next `screen` begins again with the first transaction, as it must with new rules."""
         self._store, self._screened_windows = None, 0
+
+    def erase(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Counter[int]]:
+        """As in `GraphStore.erase`."""
+        held = Transactions.concat([*(w.transactions for w in self.warm_up.windows), *self._ahead])
+        theirs = held.take(held.involve(keys))
+        waiting = Counter[int]()
+        for window in self.warm_up.unscored:
+            waiting[window.index] += int(window.transactions.involve(keys).sum())
+        self._passes.policy.screener.forget_early(theirs.payment_keys)
+        self.warm_up = self.warm_up.without(keys)
+        self._ahead = [each.without(keys) for each in self._ahead]
+        self.rewind()
+        return np.isin(keys, [theirs["src_key"], theirs["dst_key"]]), waiting
 
     def state(self) -> State:
         store = self._store and self._store.begin_state()()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
@@ -29,12 +30,13 @@ from eddywatch.models.model import Model
 from eddywatch.models.rules import RuleSet
 from eddywatch.models.timing import Timer, untimed
 from eddywatch.models.training.recipe import Track, untracked
+from eddywatch.stream.erasure import Erasure
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import AccountLabel, IdLabel, LabelBatch, LabelQueue, Labels, Verdict
 from eddywatch.stream.rates import Rates
 from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Transactions, Window, keys_of
 
 STAGES = (
     "store",
@@ -337,6 +339,25 @@ class Engine:
     def set_rates(self, rates: Rates) -> None:
         """From now on, amounts are converted at these rates as they come in."""
         self._passes.rates = rates
+
+    @explaining_out_of_memory()
+    def erase(self, accounts: Sequence[str]) -> Erasure:
+        """Forgets these accounts, with their transactions, features, labels, cases and verdicts.
+
+        A later transaction that names one begins a new account. No window may be undecided.
+
+        Example:
+            >>> engine = Engine(EngineSettings(device="cpu"), 60_000_000, None)
+            >>> engine.push(Window(0, Transactions.of(["t1", "t2"], [*"AB"], [*"BC"], 0)))
+            []
+            >>> engine.erase(["A", "Z"])
+            Erasure(known=['A'], waiting={0: 1})
+        """
+        self._check_is_decided()
+        keys = keys_of(accounts)
+        self.refitter.erase(keys)
+        (stored, in_store), (held, in_hold) = self._passes.erase(keys), self._cold_start.erase(keys)
+        return Erasure([*compress(accounts, stored | held)], dict(in_store + in_hold))
 
     def never_repeat(self, alerts: Iterable[Issued], state: State | None) -> None:
         """Keeps these alerts, and those of the engine that had this state, from being raised."""

@@ -1,9 +1,14 @@
 """A transaction's way through the store, both passes and the policy."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import astuple, replace
 from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.policy import Alerted, Policy
 from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
@@ -131,6 +136,13 @@ class Passes:
         self._arrivals.set_models(running)
         if [each.id for each in running] != self.windows.runner.model_ids:
             self.windows.call(partial(self.windows.runner.set_models, running))
+
+    def erase(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Counter[int]]:
+        """As in `GraphStore.erase`."""
+        is_known, waiting = self.store.erase(keys)
+        self.policy.erase(keys.tolist(), waiting.total())
+        self.windows.call(partial(self.windows.runner.erase, torch.tensor(keys)))
+        return is_known, waiting
 
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves them as they are now. Call it once, in the window pass."""

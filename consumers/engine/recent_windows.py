@@ -46,6 +46,13 @@ class RecentWindows:
             count -= len(parts.pop(0).indexes)
         return type(self)((*parts,), count)
 
+    def without(self, accounts: NDArray[np.int64]) -> Self:
+        transactions, indexes = self._latest()
+        is_kept = ~transactions.involve(accounts)
+        return type(self)(
+            (_Part(transactions.take(is_kept), indexes[is_kept]),), int(is_kept.sum())
+        )
+
     def windows(self) -> list[Window]:
         transactions, indexes = self._latest()
         starts = [0, *np.flatnonzero(np.diff(indexes)) + 1] if self.count else []

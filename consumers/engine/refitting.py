@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.consumers.engine.arrival_pass import arrival_score
 from eddywatch.consumers.engine.recent_windows import MOST_TRANSACTIONS, RecentWindows
@@ -136,6 +137,9 @@ class Refitter:
             self._recent = self._recent.added(Window(cut.index, transactions))
             suspects = sum(map(self._suspects_in, cut.parts))
         self.schedule.count(len(cut), suspects, is_new_window=cut.moves_on)
+
+    def erase(self, accounts: NDArray[np.int64]) -> None:
+        self._recent = self._recent and self._recent.without(accounts)
 
     def job(self) -> RefitJob:
         """The refit that `is_due`. Give its model to `Engine.set_models`."""

@@ -104,6 +104,13 @@ class ModelRunner:
         evidence = scored.ensemble.on_arrival.evidence_in(arrived[scored.model.id].numpy())
         return WindowCandidates(batch, scored, evidence), shadows
 
+    @torch.inference_mode()
+    def erase(self, keys: Tensor) -> None:
+        """Forgets the accounts that have these keys."""
+        self._graph.erase(keys := keys.to(self.device))
+        for scorer in self._scorers.values():
+            scorer.ensemble.erase(keys)
+
     def state(self) -> State:
         scorers = {model_id: each.state() for model_id, each in self._scorers.items()}
         return {"graph": self._graph.state(), "scorers": scorers}

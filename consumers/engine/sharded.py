@@ -46,6 +46,9 @@ class ShardedRunner(ModelRunner):
         """Never, since the workers' exchanges must come from one thread, in one order."""
         return False
 
+    def erase(self, keys: Tensor) -> None:
+        self._comm.call_each(self._erase, keys)
+
     def restore(self, state: State) -> None:
         with self._comm.in_step(self._follow_restore):
             super().restore(state)
@@ -79,6 +82,10 @@ class ShardedRunner(ModelRunner):
         if self._comm.rank:
             self._comm.expose(scored)
         return scored, shadows
+
+    @remote("runner.erase")
+    def _erase(self, keys: Tensor) -> None:
+        super().erase(keys)
 
     @remote("runner.restore")
     def _follow_restore(self) -> None:

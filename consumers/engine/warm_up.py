@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.models.model import Model
 from eddywatch.models.training.fitting import train
@@ -57,6 +58,12 @@ class WarmUp:
             self.windows.append(window)
             self._primed += primed
             self._payments = np.union1d(self._payments, window.transactions.payment_keys)
+
+    def without(self, accounts: NDArray[np.int64]) -> Self:
+        rest = type(self)()
+        for place, window in enumerate(self.windows):
+            rest.hold(window.without(accounts), primed=place < self._primed)
+        return rest
 
     def state(self) -> State:
         held = [[w.index, w.transactions.to_bytes(), w.stragglers] for w in self.windows]

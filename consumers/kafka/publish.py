@@ -1,5 +1,6 @@
-"""Publishes transactions to the input topic."""
+"""Publishes to the input topics."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Self
 
@@ -45,3 +46,16 @@ class Publisher:
             self._producer.chaining_broker_error(),
         ):
             deliver(self._producer, [Message(topic, src.encode(), each) for src, each in records])
+
+
+def publish_messages(settings: Settings, topic: str, messages: Sequence[Message]) -> list[str]:
+    """Sends these to their topic, which it creates if need be, and gives their positions."""
+    with closing(Admin(settings)) as admin:
+        admin.ensure(topic)
+    producer = open_producer(settings)
+    try:
+        with explained(settings, f"publishing to {topic}"), producer.chaining_broker_error():
+            sent = deliver(producer, messages)
+    finally:
+        producer.close_at_once()
+    return [f"{topic}:{each.partition}:{each.offset}" for each in sent]

@@ -14,8 +14,9 @@ from eddywatch.consumers.kafka.interface import Offsets, partitions_of
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.reader import Batch
-from eddywatch.consumers.kafka.topic_labels import TopicLabels
+from eddywatch.consumers.kafka.topic_labels import TopicLabels, read_labels
 from eddywatch.consumers.settings import Settings
+from eddywatch.stream.erasure import ErasedAccounts, requests_in
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import LabelBatch
 from eddywatch.stream.rates import Rates
@@ -64,9 +65,13 @@ class TopicHistory(SpooledHistory):
         starts, ends = self._extent(topic, settings.start_from)
         if not ends:
             raise EddywatchError(f"There is no topic {topic}. Check --transactions-topic.")
-        labels = None if settings.ignore_labels else self._labels(starts, ends)
+        messages = self._batches(*self._extent(settings.labels_topic, settings.start_from))
+        read = read_labels(messages, settings, self._now_us + settings.max_clock_skew)
+        erased = ErasedAccounts(requests_in(read))
+        read = read.take(~(read.is_erasure | erased.cover(read.ends, read.known_us)))
+        labels = None if settings.ignore_labels else self._labels(read, starts, ends)
         self.account_labels = labels.on_accounts if labels is not None else LabelBatch()
-        parts = self._transactions(starts, ends)
+        parts = map(erased.remove_from, self._transactions(starts, ends))
         self._fill(map(labels.attach, parts) if labels else parts)
         try:
             self._profile.check(settings)
@@ -79,14 +84,13 @@ class TopicHistory(SpooledHistory):
                 + (why if self.rejects else "Check --start-from.")
             )
 
-    def _labels(self, starts: Offsets, ends: Offsets) -> TopicLabels:
+    def _labels(self, read: LabelBatch, starts: Offsets, ends: Offsets) -> TopicLabels:
         settings = self._settings
         return TopicLabels(
-            self._batches(*self._extent(settings.labels_topic, settings.start_from)),
+            read,
             lambda: self._batches(*self._extent(settings.alerts_topic, "earliest")),
             lambda: self._batches(starts, ends),
             settings,
-            latest_us=self._now_us + settings.max_clock_skew,
             settled_us=self._now_us - label_delay_of(settings, None),
         )
 

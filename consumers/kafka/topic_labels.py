@@ -28,7 +28,7 @@ class TopicLabels:
     """The labels topic's last word on each transaction, and its labels `on_accounts`.
 
     The alerts are read only if there is a verdict, and the payments if a label names only an id.
-    Labels dated after `latest_us` are rejected. By `settled_us`, all fraud has been reported.
+    By `settled_us`, all fraud has been reported.
 
     Where few transactions are labelled clean, those few are mostly alerts that proved false, and
     no sample of ordinary traffic. Then every settled transaction that is not fraud counts as clean,
@@ -37,14 +37,12 @@ class TopicLabels:
 
     def __init__(
         self,
-        batches: Iterable[Batch],
+        read: LabelBatch,
         alerts: Callable[[], Iterable[Batch]],
         payments: Callable[[], Iterable[Batch]],
         fields: Fields,
-        latest_us: int,
         settled_us: int,
     ) -> None:
-        read = _read(batches, LabelDecoder(fields), latest_us)
         self.on_accounts, verdicts = read.take(read.is_on_account), read.verdicts()
         self._marked = _marked(self.on_accounts)
         found = _matched(read.take(~read.is_on_account), payments, fields).labels()
@@ -88,8 +86,9 @@ class TopicLabels:
         return transactions.with_columns(label=label.astype(np.int8), label_ts_us=known_us)
 
 
-def _read(batches: Iterable[Batch], decoder: LabelDecoder, latest_us: int) -> LabelBatch:
-    parts, rejected = [LabelBatch().table], 0
+def read_labels(batches: Iterable[Batch], fields: Fields, latest_us: int) -> LabelBatch:
+    """Those that are dated after `latest_us` are rejected."""
+    decoder, parts, rejected = LabelDecoder(fields), [LabelBatch().table], 0
     for batch in batches:
         decoded = decoder.decode(*batch.messages)
         usable = decoded.batch.take(decoded.batch.known_us <= latest_us)

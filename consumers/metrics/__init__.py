@@ -26,7 +26,7 @@ from eddywatch.stream.label_matching import AMBIGUOUS_ID, UNKNOWN_ID
 if TYPE_CHECKING:
     from eddywatch.consumers.engine.result import Result
 
-OUTCOMES = ("scored", "rejected", "duplicate", "skipped")
+OUTCOMES = ("scored", "rejected", "duplicate", "skipped", "erased")
 LABEL_OUTCOMES = ("accepted", "rejected", "skipped")
 ALERT_STAGES = ("arrival", "window")
 SCORE_BOUNDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 0.9999)
@@ -68,6 +68,7 @@ class Metrics:
         self._unmatched_labels = counter(
             "unmatched_labels", "Labels whose id no payment had, or several did.", "code"
         )
+        self._erasures = counter("erasures", "Requests to erase an account that were carried out.")
         self._windows = counter("windows", "Windows scored, not counting empty ones.")
         self._live_edges = gauge("live_edges", "Edges in the live graph.")
         self._live_accounts = gauge("live_accounts", "Accounts in the live graph.")
@@ -128,6 +129,10 @@ class Metrics:
         counts = (read - rejected - skipped, rejected, skipped)
         for outcome, count in zip(LABEL_OUTCOMES, counts, strict=True):
             self._labels.labels(outcome).inc(count)
+
+    def count_erasures(self, requests: int, waiting_records: int) -> None:
+        self._erasures.inc(requests)
+        self._records.labels("erased").inc(waiting_records)
 
     def count_alerts(self, alerts: Sequence[Mapping[str, Any]]) -> None:
         self._alerts.inc(len(alerts))

@@ -36,6 +36,8 @@ class Commit:
 
     model_before: str | None = None
     counts: FileCounts = field(default_factory=FileCounts)
+    erased_records: int = 0
+    """Those that were waiting when their account was erased."""
 
     @property
     def changes_model(self) -> bool:

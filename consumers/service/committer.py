@@ -44,10 +44,7 @@ class Committer:
     @property
     def checkpoint_is_due(self) -> bool:
         """If so, it follows the first commit that leaves no window undecided."""
-        age_us = abs(self._context.now_us() - self._checkpointed_us)
-        is_stale = self._checkpointed != self._pipeline.entry.name
-        is_time = age_us >= self._context.settings.checkpoint_interval
-        return not self._checkpointer.is_busy and is_stale and is_time
+        return self._may_checkpoint and self._checkpointed != self._pipeline.entry.name
 
     def begin(self, client: Client, recovered: Recovered) -> None:
         """Makes the first commit after a takeover, and tidies the state folder."""
@@ -77,7 +74,10 @@ class Committer:
     def commit(self, positions: Offsets, topic_ids: dict[str, str]) -> None:
         """Commits all that has been read and done, and begins a checkpoint if one is due."""
         pipeline, with_offsets = self._pipeline, self._offsets_are_due
-        if pipeline.uncommitted.steps or positions != pipeline.entry.offsets:
+        rotates = (
+            pipeline.erasures.checkpoints_owed and self._may_checkpoint
+        )  # which needs an entry
+        if pipeline.uncommitted.steps or positions != pipeline.entry.offsets or rotates:
             commit = pipeline.seal(positions, topic_ids)
             ends_warm_up = bool(commit.entry.model and not commit.model_before)
             self._commit(commit, checkpoint_first=ends_warm_up, with_offsets=with_offsets)
@@ -99,6 +99,12 @@ class Committer:
     def note_lost_cluster(self) -> None:
         if self._in_doubt:
             self._stick_at(_progress(self._in_doubt.entry))
+
+    @property
+    def _may_checkpoint(self) -> bool:
+        age_us = abs(self._context.now_us() - self._checkpointed_us)
+        is_time = age_us >= self._context.settings.checkpoint_interval
+        return not self._checkpointer.is_busy and is_time
 
     @property
     def _offsets_are_due(self) -> bool:
@@ -136,6 +142,9 @@ class Committer:
         codes = [each.reject.code for each in transactions.rejected]
         self._metrics.count_input(transactions.read, transactions.skipped, codes)
         self._metrics.count_labels(labels.read, labels.skipped, len(labels.rejected))
+        if erased := commit.entry.erased:
+            logger.info("Erased the accounts that were asked for at %s", ", ".join(erased))
+            self._metrics.count_erasures(len(erased), commit.erased_records)
         self._metrics.waiting_labels.set(self._pipeline.engine.waiting_labels)
         self._metrics.show_waiting(self._pipeline.waiting)
         self._metrics.models.changes.inc(commit.changes_model)
@@ -166,6 +175,7 @@ class Committer:
         """Begins one, which is written in the background."""
         self._models.keep(self._pipeline)
         self._checkpointer.finish()
+        self._pipeline.erasures.note_checkpoint()
         with self._metrics.timer("checkpoint"):
             state, place = self._pipeline.begin_state(), {"journal_offset": self._journal_offset}
         # Were it to prune before its commit, failed attempts could crowd out every good one.

@@ -48,10 +48,11 @@ class Step:
     - `push` takes each of some windows through all three.
     - `train` ends a cold start within a window, and is then a `release`.
     - `screen` applies the rules to what a cold start holds.
+    - `erase` carries out some requests to erase an account.
     - `configure` puts the entry's allow-list, rules, rates and models in force.
     """
 
-    action: Literal["release", "close", "decide", "push", "train", "screen", "configure"]
+    action: Literal["release", "close", "decide", "push", "train", "screen", "erase", "configure"]
     offsets: Offsets
     """The journal has only those that have moved since the step before."""
 
@@ -59,12 +60,13 @@ class Step:
     """Says which windows are closed or pushed."""
 
     until_us: int | None = None
-    """Limits a release to the oldest open window's records from before this time."""
+    """Limits a release to the oldest open window's records from before this time, and an erasure to
+    the requests that were made by then."""
 
     @property
     def scores(self) -> bool:
         """Until the first step that does, a start can be undone: see `JournalEntry.rewinds`."""
-        return self.action not in ("configure", "screen")
+        return self.action not in ("configure", "screen", "erase")
 
 
 class JournalEntry(BaseModel, frozen=True):
@@ -114,6 +116,9 @@ class JournalEntry(BaseModel, frozen=True):
 
     alerts: list[Issued] = []
     """A replay repeats these and decides nothing, since a score may differ in its last bits."""
+
+    erased: dict[str, bool] | None = None
+    """The position of each request that was carried out, and whether its account was known."""
 
     alerted_ids: list[str] = Field(default=[], exclude=True)
     """In their place in format 1, which recorded only the ids of the transactions."""

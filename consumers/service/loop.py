@@ -138,7 +138,9 @@ class Service:
             self._models.await_refit(pipeline)
         self._configure()
         self._models.look(pipeline)
-        is_changing = not pipeline.has_asked_for(self._models.desired)
+        if is_erasing := scheduler.wants_to_erase():
+            self._take(scheduler.erasures())
+        is_changing = is_erasing or not pipeline.has_asked_for(self._models.desired)
         self._take(scheduler.windows(draining=is_changing or self._committer.checkpoint_is_due))
         if (mapping_check := pipeline.mapping_check) and mapping_check.has_enough:
             self._check_mapping(mapping_check)
@@ -153,7 +155,7 @@ class Service:
                 self._check_mapping(pipeline.mapping_check)
             pipeline.take(step)
             done = pipeline.uncommitted
-            if done.alerts or done.scores or step.action in ("push", "decide", "train"):
+            if done.alerts or done.scores or step.action in ("push", "decide", "train", "erase"):
                 self._commit()
             self._metrics.latency.finish(pipeline.unscored, self._context.now_us())
             if self._context.stop.is_set():

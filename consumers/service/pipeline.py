@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,18 @@ from eddywatch.consumers.kafka.outcomes import RecordOutcomes
 from eddywatch.consumers.metrics.files import FileCounts
 from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.configuration import Configuration
+from eddywatch.consumers.service.erasures import Erasures
 from eddywatch.consumers.service.journal import CannotResume, JournalEntry, Origin, Step
 from eddywatch.consumers.service.mapping_check import MappingCheck
 from eddywatch.consumers.service.processor import BatchSummary
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.models.rules.rule_set import BadRules
+from eddywatch.stream.erasure import ErasureRequest, requests_in
 from eddywatch.stream.labels import DIRECT
 from eddywatch.stream.state import State
 from eddywatch.stream.store.order import in_arrival_order
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import Transactions, Window, keys_of
 from eddywatch.stream.windowing.buffer import WindowBuffer, held_in
 
 
@@ -49,6 +52,10 @@ class Uncommitted:
     edits: dict[str, Any] = field(default_factory=dict)
     """The journal's record of those files that changed."""
 
+    erased: dict[str, bool] = field(default_factory=dict)
+    """As in the journal."""
+
+    erased_records: int = 0
     counts: FileCounts = field(default_factory=FileCounts)
     results: list[Result] = field(default_factory=list)
     alerts: list[dict[str, Any]] = field(default_factory=list)
@@ -73,6 +80,7 @@ class Pipeline:
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
         )
         self._settings, self.uncommitted = settings, Uncommitted()
+        self.erasures = Erasures()
         self._screened_records = 0  # of the `unscored`, during a cold start
         self.mapping_check: MappingCheck | None = None
         self._committed_model: str | None = None
@@ -118,7 +126,8 @@ class Pipeline:
         if self.mapping_check:
             self.mapping_check.profile += summary.profile
         if summary.labels:
-            self.engine.labels.add(summary.labels, summary.partition)
+            self.erasures.pending += requests_in(labels := summary.labels)
+            self.engine.labels.add(labels.take(~labels.is_erasure), summary.partition)
         if not (summary.transactions and summary.times):
             return 0
         self.buffer.hold(summary.transactions)
@@ -152,6 +161,9 @@ class Pipeline:
         elif step.action == "screen":
             self._note_arrivals(engine.screen(self.buffer.held.all(), alerted))
             self._screened_records = self.unscored
+        elif step.action == "erase":
+            assert step.until_us is not None
+            self._erase(self.erasures.pop(step.until_us))
         elif step.action == "train":
             ahead = Window(self.buffer.open[0], self.buffer.release(step.until_us))
             self._note_results(engine.finish(alerted, ahead))
@@ -188,6 +200,7 @@ class Pipeline:
             desired=done.desired.ids if done.desired else self.entry.desired,
             model=self.model_id,
             alerts=issued(done.alerts),
+            erased=done.erased or None,
             **done.edits,
         )
         return Commit(
@@ -198,6 +211,7 @@ class Pipeline:
             done.scores,
             model_before,
             done.counts,
+            done.erased_records,
         )
 
     def repeat(
@@ -254,6 +268,7 @@ class Pipeline:
         """Takes over the records that were waiting in another pipeline, whatever its settings."""
         read = {name: each for name, each in state["engine"]["labels"].items() if name != DIRECT}
         self.engine.labels.restore(self.engine.labels.state() | read)
+        self.erasures.restore(state["erasures"])
         unscored = (w.transactions for w in WarmUp.restored(state["engine"]["warm_up"]).unscored)
         scored = waiting_in(state["engine"])
         self._published = np.union1d(state["published"], scored.payment_keys)
@@ -268,6 +283,7 @@ class Pipeline:
             "mapping_check": self.mapping_check and self.mapping_check.state(),
             "published": self._published,
             "buffer": self.buffer.state(),
+            "erasures": self.erasures.state(),
         }
         return lambda: own | {"engine": engine.result()}
 
@@ -276,6 +292,7 @@ class Pipeline:
         self.mapping_check = (saved := state["mapping_check"]) and MappingCheck.restored(saved)
         self._published = state["published"]
         self.buffer.restore(state["buffer"])
+        self.erasures.restore(state["erasures"])
         try:
             self.engine.restore(state["engine"], model, find)
         except BadRules as error:
@@ -298,6 +315,20 @@ class Pipeline:
             self._score(self.buffer.release(until_us), alerted)
         else:  # in a replay that has lost it
             self._published = np.union1d(self._published, self.buffer.held.all().payment_keys)
+
+    def _erase(self, requests: list[ErasureRequest]) -> None:
+        keys = keys_of(accounts := [each.account for each in requests])
+        held = self.buffer.held.all()
+        is_held = np.isin(keys, [held["src_key"], held["dst_key"]])
+        erasure, done = self.engine.erase(accounts), self.uncommitted
+        known = {*erasure.known, *compress(accounts, is_held)}
+        done.erased |= {each.position: each.account in known for each in requests}
+        done.erased_records += sum(erasure.waiting.values())
+        done.erased_records += self.buffer.erase(keys, erasure.waiting)
+        self._closing = deque(each.without(keys) for each in self._closing)
+        self._screened_records = 0
+        if self.mapping_check:
+            self.mapping_check.profile = self.mapping_check.profile.without(accounts)
 
     def _hold_closing(self) -> None:
         while self._closing:

@@ -47,6 +47,9 @@ after a shorter outage waits for no refit."""
 TICK_EVERY_US = SECOND_US // 20
 """Watermarks move this often on a live stream, and not with each poll of a few records."""
 
+ERASING_SHARE = 0.2
+"""Of the time, at most, however many accounts are waiting to be erased."""
+
 
 class Scheduler:
     """The chooser of a pipeline's steps. Each connection begins with a backlog, however short."""
@@ -59,6 +62,8 @@ class Scheduler:
         self._read_us: int | None = None  # when the last of that had been read
         self._ticked_us = NEVER
         self._screening_us: int | None = None  # when a cold start first had records to screen
+        self._erasing: tuple[int, int] | None = None  # when requests were seen, and the last's time
+        self._erased_us, self._rest_us = NEVER, 0  # when the last erasure ended, and its pause
 
     @property
     def awaits_refit(self) -> bool:
@@ -95,6 +100,28 @@ class Scheduler:
         """The steps for the windows that have been scored, or with `wait` for all closed ones."""
         while self._engine.undecided and (wait or self._engine.can_decide or self._must_decide):
             yield Step("decide", self._inputs.positions)
+
+    def wants_to_erase(self) -> bool:
+        """A request waits until all that was published before it has been read, or its account
+        would come back."""
+        if not (pending := self._pipeline.erasures.pending):
+            return False
+        now_us = self._context.now_us()
+        seen_us, until_us = self._erasing or (now_us, max(each.asked_us for each in pending))
+        self._erasing = min(seen_us, now_us), until_us
+        has_rested = abs(now_us - self._erased_us) >= self._rest_us
+        is_read = has_rested and self._inputs.caught_up_us >= seen_us
+        return is_read and self._inputs.has_labels_for(self._buffer.closed + 1, pause_others=False)
+
+    def erasures(self) -> Iterator[Step]:
+        """If it `wants_to_erase`: the step for that, once no window is undecided."""
+        if self._erasing and not self._engine.undecided:
+            started_us, until_us = self._context.now_us(), self._erasing[1]
+            yield Step("erase", self._inputs.positions, until_us=until_us)
+            self._erased_us = self._context.now_us()
+            self._rest_us = int((self._erased_us - started_us) * (1 / ERASING_SHARE - 1))
+            if all(each.asked_us > until_us for each in self._pipeline.erasures.pending):
+                self._erasing = None
 
     def windows(self, draining: bool) -> Iterator[Step]:
         """The steps that are due by the watermark. Take each before asking for the next.

@@ -120,6 +120,13 @@ class Ensemble:
         if output.zscores:
             self._baselines.advance(output.zscores, inputs.snapshot.index)
 
+    def erase(self, keys: Tensor) -> None:
+        """Forgets the accounts that have these keys."""
+        self._baselines.erase(keys)
+        for each in self.of_window:
+            if state := self._states.get(each.name):
+                self._states = self._states | {each.name: each.erase(state, keys)}
+
     def state(self) -> State:
         states = {name: state for name, state in self._states.items() if state}
         return {"replicated": states, "baselines": self._baselines.state()}

@@ -71,6 +71,9 @@ class ZScoreBaselines:
             column = self._own[name]
             column.index_copy_(0, rows, column.index_select(0, rows).mul_(_OWN_DECAY).add_(added))
 
+    def erase(self, keys: Tensor) -> None:
+        self._own.erase(keys)
+
     def state(self) -> State:
         return {"peers": self._peers, "own": self._own.state()}
 

@@ -154,6 +154,9 @@ class AccountFeatures:
         named = dict(zip(chain(*groups), chain(*groups.values()), strict=True))
         return torch.stack([named[name] for name in ACCOUNT_FEATURES]).T
 
+    def erase(self, keys: Tensor) -> None:
+        self._table.erase(keys)
+
     def state(self) -> State:
         return self._table.state()
 

@@ -57,6 +57,13 @@ class ExpiringTable:
             self._add_run(torch.stack([keys, rows]).index_select(1, new), now)
         return rows
 
+    def erase(self, keys: Tensor) -> None:
+        """Blanks these keys' rows, which makes them expire."""
+        rows = self._rows(keys)
+        for column in self._columns.values():
+            column.index_fill_(0, rows, 0)
+        self["expires"].index_fill_(0, rows[rows > 0], _EARLIEST)
+
     def state(self) -> State:
         """The keys that have not expired, in order, and a copy of their rows."""
         keys, rows = self._merged([self._free.new_zeros(2, 0), *self._runs], self._now)[0]

@@ -80,6 +80,15 @@ class FrameRing:
         places = self._places.index_select(0, rows).roll(-self._newest - 1, 1)
         return Frames(tuple(frame.values for frame in self._frames), places)
 
+    def erase(self, keys: Tensor) -> None:
+        for place, frame in enumerate([*self._frames]):
+            column = (self._newest + 1 + place) % EDGE_LIFETIME
+            self._places[:, column].index_fill_(0, frame.rows, 0)
+            kept = ~torch.isin(frame.keys, keys)
+            values = pad(frame.values[1:][kept], (0, 0, 1, 0))
+            self._frames[place] = _Frame(frame.keys[kept], frame.rows[kept], values)
+            self._place(frame.rows[kept], column)
+
     def state(self) -> list[State]:
         return [{"keys": frame.keys, "values": frame.values[1:]} for frame in self._frames]
 

@@ -100,6 +100,14 @@ class LiveGraph:
         )
         return self._connected(snapshot, is_end)
 
+    def erase(self, keys: Tensor) -> None:
+        """Forgets these accounts and their edges. Until those would have expired, they still count
+        in a snapshot's `live`."""
+        kept = which(~torch.isin(self._edges.ends, keys).any(0))
+        self._edges, self._rows = self._edges[kept], self._rows[:, kept]
+        self._frames.erase(keys)
+        self._accounts.erase(keys)
+
     def state(self) -> State:
         counts = [self.index, self._limit, self._admitted]
         return {

@@ -1,4 +1,4 @@
-"""The labels topic's messages: a label on a transaction or an account, or a verdict on an alert."""
+"""The labels topic's messages: labels, verdicts on alerts, and requests to erase an account."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from eddywatch.stream.reading.transaction_parser import read_label
 from eddywatch.stream.transactions import UNLABELLED, keys_of
 
 _PAYMENT = ("id", "src", "dst")
-_NAMES = (*_PAYMENT, "account")
+_NAMES = (*_PAYMENT, "account", "erase")
 _FORMS = "a message has label, and either id (with src and dst, if known), account or alert_id"
 _ID_AND_ACCOUNT = (
     "account: it cannot go with id alone. To label a payment, give the account as src or dst."
@@ -52,6 +52,7 @@ class LabelDecoder:
             "src": IdentifierParser("bad_account", fields.src_namespace).read,
             "dst": IdentifierParser("bad_account", fields.dst_namespace).read,
             "account": self._account,
+            "erase": self._account,
             "alert_id": IdentifierParser("bad_id").read,
             "label": _is_fraud,
             "label_ts": TimestampParser(fields, on_topic=True).read,
@@ -89,6 +90,9 @@ class LabelDecoder:
         return message
 
     def _row(self, message: dict[str, Any], position: str, record_ts_us: int) -> dict[str, Any]:
+        if is_blank(message.get("label")) and not is_blank(message.get("erase")):
+            account = self._read("erase", message)
+            return {"erase": account, "known_us": record_ts_us, "position": position}
         row = self._subject(message, position) | {"fraud": self._read("label", message)}
         if is_blank(message.get("label_ts")):
             message["label_ts"] = Instant(record_ts_us)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields
@@ -98,6 +98,10 @@ class InputProfile:
             date_like=self.date_like + later.date_like,
             fractional=self.fractional + later.fractional,
         )
+
+    def without(self, accounts: Iterable[str]) -> "InputProfile":
+        names = {*accounts}
+        return replace(self, senders=self.senders - names, receivers=self.receivers - names)
 
     def check(self, fields: Fields) -> None:
         """Raises if these settings misread the records, or cannot read many of them."""

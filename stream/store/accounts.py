@@ -108,6 +108,14 @@ def record_fraud(
 
 
 @compiled
+def forget_counterparty(table: Table, accounts: NDArray[np.int64], key: int) -> None:
+    """Takes an account out of these accounts' circles. Each of them has a row."""
+    for each in accounts:
+        circle = claim(table, each, NEVER, NEVER).circle
+        circle[circle == _mark_of(key)] = 0
+
+
+@compiled
 def _forget_dealings(account: Record) -> None:
     """Or it would not look new again, and would score lower for its known fraud."""
     account.last_us = NEVER
@@ -250,9 +258,14 @@ def _ratio(amount: float, other: float) -> float:
 
 
 @inlined
+def _mark_of(key: int) -> np.uint16:
+    return np.uint16(key >> 16 | 1)
+
+
+@inlined
 def _meet(account: Record, role: int, key: int) -> None:
     """Moves a counterparty to the front of the account's circle in this role."""
-    carried = mark = np.uint16(key >> 16 | 1)
+    carried = mark = _mark_of(key)
     for place in range(role * _CIRCLE, (role + 1) * _CIRCLE):
         carried, account.circle[place] = account.circle[place], carried
         if carried == mark:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.state import State
@@ -123,6 +124,22 @@ class EdgeLog:
         dead = self._dead + dropped
         return replace(self, first=first, length=length, _array=array, _dead=dead, _sealed=kept)
 
+    def rewritten(self, array: Records, is_blank: NDArray[np.bool_]) -> "EdgeLog":
+        """With its edges at the start of this array, and no text for those that are blank."""
+
+        def text_from(first: int, text: pa.Table) -> pa.Table:
+            mask = is_blank[first - self.first :][: text.num_rows]
+            return text.take(pa.array(np.arange(text.num_rows), mask=mask))
+
+        sealed = (each._replace(text=text_from(each.first, each.text)) for each in self._sealed)
+        opened = text_from(self.end - self._open.num_rows, self._open)
+        return EdgeLog(self.first, self.length, array, (*sealed,), opened, _units=self._units)
+
+    @property
+    def text(self) -> pa.Table:
+        """The `Transactions.shown` of all its edges."""
+        return concat_tables([*(each.text for each in self._sealed), self._open])
+
     def rows(self, positions: Sequence[int]) -> list[dict[str, Any]]:
         """Each of these edges as it came: its row of `Transactions.shown`."""
         found, opened = [], self.end - self._open.num_rows
@@ -136,12 +153,11 @@ class EdgeLog:
 
     def state(self) -> State:
         """It is slow to call, and holds up nobody, since a log never changes."""
-        text = concat_tables([*(each.text for each in self._sealed), self._open])
         segments = [[each.first, each.latest_us, each.needs_from] for each in self._sealed]
         return {
             "first": self.first,
             "edges": self.edges,
-            "text": to_ipc(text),
+            "text": to_ipc(self.text),
             "segments": segments,
             "open": self._open.num_rows,
             "units": self._units,

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from eddywatch.stream.edges import Edges
+from eddywatch.stream.keys import involve
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.known_fraud import FraudChanges
@@ -120,6 +121,18 @@ class OpenWindows:
         self.waiting -= sum(map(len, parts))
         duplicates = sum(map(self._duplicates.pop, indexes))
         return Cut(self.closed, moves_on, parts, log, self._horizon_us, duplicates, changes)
+
+    def erase(self, keys: NDArray[np.int64]) -> Counter[int]:
+        """Drops these accounts' findings and transactions, and counts the latter by window."""
+        self._changes = [each[~involve(each.ends, keys)] for each in self._changes]
+        before, self._parts, self.waiting = self._parts, defaultdict(list), 0
+        dropped = Counter[int]()
+        for index, parts in before.items():
+            for part in parts:
+                kept = part.take(np.flatnonzero(~part.transactions.involve(keys)))
+                self.hold(index, kept, 0)
+                dropped[index] += len(part) - len(kept)
+        return +dropped
 
     def copy(self) -> Self:
         """One from which a window can be cut, and stay open here."""

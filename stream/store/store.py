@@ -1,17 +1,21 @@
 """The graph store."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.edges import SENDER
+from eddywatch.stream.keys import involve, payment_key
 from eddywatch.stream.label_matching import LabelMatcher
-from eddywatch.stream.labels import LabelQueue
+from eddywatch.stream.labels import LabelQueue, Labels
 from eddywatch.stream.state import State
 from eddywatch.stream.store.accounts import ACCOUNT, record_accounts, record_fraud
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.duplicates import SeenPayments
+from eddywatch.stream.store.erasing import erase_edges, erase_pairs
 from eddywatch.stream.store.features import new_features, pace_of
 from eddywatch.stream.store.known_fraud import FINDING, FRAUD_MEMORY, enter
 from eddywatch.stream.store.log import EdgeLog
@@ -182,6 +186,22 @@ class GraphStore:
         """`take_in`, and then `cut`."""
         self.take_in(window)
         return self.cut(window.index, window.last_swept)
+
+    def erase(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Counter[int]]:
+        """Forgets these accounts, with their transactions, their pairs and their labels.
+
+        Returns:
+            Which of them it knew, and how many of their transactions were waiting in each window.
+        """
+        ends = self.log.edges["ends"]
+        sent = np.flatnonzero(np.isin(ends[:, SENDER], keys))
+        self._profiles.erase(keys, ends[sent, SENDER], self.log.text.take(sent))
+        self.log = erase_edges(self.log, self.accounts, involve(ends.T, keys))
+        erase_pairs(self.pairs, self.accounts, keys)
+        self.ledger.remove(payment_key(np.full_like(keys, Labels.NO_KEY), keys, keys))
+        self.labels.erase(keys)
+        self.matcher.erase(keys)
+        return self.accounts.remove(keys), self.windows.erase(keys)
 
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves the store as it is now. Call it once, on any thread."""

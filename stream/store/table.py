@@ -87,6 +87,20 @@ class HashTable:
             yield (rows := table.rows[places])
             table.rows[places[places > 0]] = rows[places > 0]
 
+    def keys(self, **values: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Those of all its rows, or of the rows that have one of these values in that column."""
+        rows = self._rows[1 : self._book("size")]
+        tests = (np.isin(rows[column], among) for column, among in values.items())
+        return rows["key"][np.all([rows["expires_us"] != _FREE, *tests], 0)]
+
+    def remove(self, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Blanks and frees these keys' rows, and says which of the keys had one."""
+        with self.open(0) as table:
+            had_row = _find_all(table, keys) > 0
+        with self.open(int(had_row.sum())) as table:
+            _remove_all(table, keys[had_row])
+        return had_row
+
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that copies the table as it is now. Call it once, on any thread.
 
@@ -128,7 +142,20 @@ def _claim_all(
     """Gives their rows' indexes, or 0 for any that had to make room for a later one."""
     for row in range(len(keys)):
         claim(table, keys[row], NEVER, until_us[row])
+    return _find_all(table, keys)
+
+
+@compiled
+def _find_all(table: Table, keys: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.array([find(table, key) for key in keys], np.int64)
+
+
+@compiled
+def _remove_all(table: Table, keys: NDArray[np.int64]) -> None:
+    for key in keys:
+        at = find(table, key)
+        if at:
+            _free(table, at)
 
 
 @compiled
@@ -182,9 +209,7 @@ def _insert(table: Table, key: int, now_us: int) -> int:
     for _ in range(min(_SWEPT, books.size - 1)):
         at = _next_in_turn(books)
         if _FREE < rows[at].expires_us <= books.clock_us:
-            _note_change(table, at)
-            _unlink(table, at)
-            rows[at].expires_us, rows[at].next, books.free = _FREE, books.free, at
+            _free(table, at)
     books.shortfall_us = 0
     if books.free:
         at = books.free
@@ -203,6 +228,16 @@ def _insert(table: Table, key: int, now_us: int) -> int:
     _blank(rows, at, key)
     _link(table, at)
     return at
+
+
+@inlined
+def _free(table: Table, at: int) -> None:
+    """The row is blanked, so that no checkpoint holds what has been forgotten."""
+    rows, books = table.rows, table.books[0]
+    _note_change(table, at)
+    _unlink(table, at)
+    rows[at] = rows[0]
+    rows[at].expires_us, rows[at].next, books.free = _FREE, books.free, at
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import NamedTuple
@@ -133,6 +134,16 @@ class WindowBuffer:
         if until_us is None:
             return self.held.take_all()
         return self.held.take_before(min(self._open, default=NEVER), until_us)
+
+    def erase(self, accounts: NDArray[np.int64], released: Mapping[int, int]) -> int:
+        """Drops these accounts' held records, and gives their number.
+
+        `released` counts, by window, those of theirs that it has given up and are gone too.
+        """
+        held = self.held.erase(accounts)
+        for index in self._open:
+            self._open[index] -= held[index] + released.get(index, 0)
+        return held.total()
 
     def caught_up(self, partition: str, as_of_us: int) -> None:
         """Everything that the partition held at that wall-clock time has been observed."""

@@ -1,6 +1,6 @@
 """The records that wait to be scored on arrival."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -60,6 +60,16 @@ class HeldRecords:
         rest = window.take(~(is_before := window["ts_us"] < until_us))
         self.add(rest, np.full(len(rest), index))
         return window.take(is_before)
+
+    def erase(self, accounts: NDArray[np.int64]) -> Counter[int]:
+        """Drops these accounts' records, and counts them by window."""
+        self.sort()
+        dropped = Counter[int]()
+        for index in [*self._by_window]:
+            kept = (window := self.take([index])).without(accounts)
+            self.add(kept, np.full(len(kept), index))
+            dropped[index] = len(window) - len(kept)
+        return dropped
 
     def sort(self) -> None:
         """Merges parts of like size, so that a long trickle does not leave a table a record."""

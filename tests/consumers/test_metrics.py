@@ -63,7 +63,7 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     outcomes = {
         key[1]: value for key, value in after.items() if key[0] == "eddywatch_records_total"
     }
-    assert outcomes == {"scored": 3, "rejected": 2, "duplicate": 1, "skipped": 1}
+    assert outcomes == {"scored": 3, "rejected": 2, "duplicate": 1, "skipped": 1, "erased": 0}
     buckets = [
         after["eddywatch_score_bucket", le] for le in ("0.1", "0.4", "0.5", "0.9999", "+Inf")
     ]

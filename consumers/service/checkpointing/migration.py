@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddywatch.consumers.engine.migration import upgrade_engine, upgrade_runner
+from eddywatch.consumers.service.erasures import Erasures
 from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.labels import SCHEMA
 from eddywatch.stream.state import State
@@ -30,13 +31,14 @@ def upgrade_checkpoint(state: State, parts: Sequence[State]) -> State:
         "timestamps": {name: ts_us[ts_us != NEVER] for name, ts_us in recent.items()},
         "snapshot_until": NEVER,
     }
-    for partition, saved in state["labels"].items():  # which had no column for an id's text
+    for partition, saved in state["labels"].items():  # which had fewer columns
         engine["labels"][partition] = to_ipc(concat_tables([SCHEMA.empty_table(), from_ipc(saved)]))
     kept = {name: state[name] for name in ("origin", "journal_offset", "workers", "token")}
     return kept | {
         "mapping_check": None,
         "published": np.zeros(0, np.int64),
         "buffer": buffer,
+        "erasures": Erasures().state(),
         "engine": engine,
     }
 

@@ -79,6 +79,20 @@ def record_entity(
             _compare_with_field(field, edge.ts_us, joins, moment.pace, own)
 
 
+@compiled
+def leave(values: Table, keys: NDArray[np.int64], accounts: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Takes each account out of its entity's members, and says whether that leaves none."""
+    is_unused = np.zeros(len(keys), np.bool_)
+    for row in range(len(keys)):
+        if find(values, keys[row]):
+            value = claim(values, keys[row], NEVER, NEVER)
+            for place in range(_MEMBERS):
+                if value.members[place] == mark_of(accounts[row]):
+                    value.members[place], value.joined_s[place], value.joined_at[place] = 0, 0, 0
+            is_unused[row] = not value.members.any()
+    return is_unused
+
+
 @inlined
 def _compare_with_receiver(
     accounts: Table, values: Table, key: int, edge: Record, moment: Moment, own: Record
@@ -145,9 +159,11 @@ def _count_new_accounts(
 
 @compiled
 def _compare_with_field(field: Record, ts_us: int, joins: bool, pace: float, own: Record) -> None:
-    """How often an entity gains so many accounts."""
+    """How often other entities gain so many accounts. Until the field has shown that, a larger
+    number is taken to be rarer, so that a small stream's first ring stands out too."""
     count = int(own.new_accounts)
-    own.new_accounts_share = (field.joins[count] + 1) / (field.joins[0] + 1)
+    others = max(field.joins[count] - (not joins), 0)
+    own.new_accounts_share = (others + 1 / count**2) / (field.joins[0] + 1)
     if joins:
         idle_s = (ts_us - field.joins_us) / SECOND_US
         if idle_s > pace * HOUR_S:

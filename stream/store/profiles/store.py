@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from eddywatch.stream.field_lists import ATTRIBUTE, ENTITY
@@ -125,6 +126,27 @@ class ProfileStore:
         for column in columns.keys() & self._profiles.keys():
             with self._profiles[column].values.open(len(rows)) as values:
                 record_fraud(values, np.ascontiguousarray(columns[column]), *findings)
+
+    def erase(self, keys: NDArray[np.int64], senders: NDArray[np.int64], sent: pa.Table) -> None:
+        """Forgets these accounts' habits, and their part in the entities that they used.
+
+        Args:
+            keys: The accounts'.
+            senders: The sender of each of their payments in the log.
+            sent: Those payments' text.
+        """
+        for column, profile in self._profiles.items():
+            accounts, values = profile.accounts, profile.values
+            if column == FAILED:
+                refused = accounts.keys(refused_by=keys)
+                with accounts.editing(refused, np.full_like(refused, NEVER)) as rows:
+                    rows["refused_by"] = 0
+            elif kind_of(column) == ENTITY and column in sent.schema.names:
+                used = values_of(sent[column]).keys
+                with values.open(len(used)) as table:
+                    is_unused = entities.leave(table, used, senders)
+                values.remove(used[is_unused])
+            accounts.remove(keys)
 
     def tidy(self, now_us: int, memory_us: int) -> None:
         """Drops what has expired, and the fields that no longer come."""

@@ -1,6 +1,7 @@
 """The labels topic and the allow-list, on the real broker."""
 
 import shutil
+from collections import Counter
 
 import orjson
 import pytest
@@ -54,7 +55,7 @@ def test_a_topic_that_appears_later_is_read_and_bad_labels_are_rejected(rig):
         (f"{rig.name}.labels:0:{offset}", code)
         for offset, code in [(2, "bad_label"), (3, "future_time"), (1, "unknown_alert")]
     ]
-    assert service.outcomes() == {"scored": 70, "rejected": 0, "duplicate": 0, "skipped": 0}
+    assert +Counter(service.outcomes()) == {"scored": 70}
     outcomes = ("accepted", "rejected", "skipped")
     assert [service.value("labels_total", outcome=each) for each in outcomes] == [3, 2, 1]
     assert service.value("unmatched_verdicts_total") == service.value("waiting_labels") == 1

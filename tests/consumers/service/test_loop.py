@@ -22,7 +22,8 @@ def test_every_record_is_accounted_for_and_bad_ones_do_not_stop_the_stream(rig):
     rig.send([*range(20), b"\xff{", None, tomorrow, b'{"src": "A"}', *range(20, 40), 3])
     service = rig.run_until_scored(41)
 
-    assert service.outcomes() == {"scored": 41, "rejected": 3, "duplicate": 0, "skipped": 1}
+    outcomes = {"scored": 41, "rejected": 3, "duplicate": 0, "skipped": 1, "erased": 0}
+    assert service.outcomes() == outcomes
     assert (service.value("read_records_total"), service.waiting()) == (45, 0)
     assert service.value("alerts_total") == len(rig.alerts()) > 0
     assert [(each["position"], each["code"], each["value"]) for each in rig.rejects()] == [

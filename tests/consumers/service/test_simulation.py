@@ -5,6 +5,7 @@ For more seeds: SIMULATION_SEEDS=5000 pytest tests/consumers/service/test_simula
 
 import os
 import shutil
+from collections import Counter
 from itertools import groupby
 from random import Random
 from types import SimpleNamespace
@@ -102,7 +103,9 @@ def check(world):
     assert world.was_damaged or models_in(alerts) == models_in(expected)
     if world.story.settings.scores_topic:
         scored = [id for each in results for id in each.transactions["id"]]
-        assert sorted(each["id"] for each in scores) == sorted(scored)
+        on_topic = Counter(each["id"] for each in scores)
+        assert Counter(scored) <= on_topic
+        assert on_topic.total() - len(scored) <= sum(each.erased_records for each in commits)
         on_arrival = {each["alert_id"] for each in alerts if each["stage"] == "arrival"}
         assert {each["alert_id"] for each in scores} - {None} == on_arrival
 
@@ -117,7 +120,8 @@ def check(world):
         if topic_of(name) == "transactions" and record.value
         if f"{name}:{record.offset}" not in rejected
     ]
-    assert sum(len(each.transactions) + each.duplicates for each in results) == len(unsettled)
+    decided = sum(len(each.transactions) + each.duplicates for each in results)
+    assert decided + sum(each.erased_records for each in commits) == len(unsettled)
     return alerts, results
 
 
@@ -196,6 +200,8 @@ def test_the_real_engine_alerts_as_if_nothing_had_happened(
     elif story.is_backlog:
         assert alerts == story.ideal_alerts()
 
+    erased = [position for entry in world.cluster.entries() for position in entry.erased or ()]
+    assert len(erased) == len({*erased}) == (0 if story.is_backlog else 3)
     saved, model = world.last_checkpoint()
     verdicts = saved["engine"]["policy"]["feedback"]["verdicts"]
     assert verdicts > FEWEST_VERDICTS

@@ -44,7 +44,8 @@ def small_story(seed):
     """Eight days of random payments and rings. Odd seeds add late records, and edit the files.
 
     Of every five seeds, one starts cold, one changes its model, and the rest keep one model.
-    One in four is a backlog. One in three has whole records, with rules and rates.
+    One in four is a backlog, and the others erase accounts. One in three
+    has whole records, with rules and rates.
     """
     random, plain, labelled = Random(seed), *_small_models()
     starts_cold, changes_model = seed % 5 == 3, seed % 5 == 4
@@ -62,6 +63,9 @@ def small_story(seed):
         phases = [DesiredModels(model), DesiredModels(model, other), DesiredModels(other)]
         _offer(story, phases, FIRST * DAY_US, DAY_US)
     _tell(story, _days_with_rings(random, DAYS), model, random)
+    for day in () if story.is_backlog else (0.5, 3.2, 5.9):
+        request = {"erase": f"a{random.randrange(ACCOUNTS)}"}
+        story.add(int((FIRST + day) * DAY_US), f"labels:{random.randrange(2)}", request)
     return story
 
 
