@@ -82,9 +82,10 @@ class ProfileInputs:
 
     def dense(self, rows: Tensor) -> Tensor:
         """For a network: logarithms, 0 for what is unknown, and each category as a few waves."""
-        rows, turns = rows.nan_to_num(), 2.0 ** torch.arange(_CODE_WAVES, device=rows.device)
-        waves = (math.tau * turns * rows[:, self._codes, None]).sin().flatten(1)
-        return torch.cat([rows.abs().log1p_().copysign_(rows), waves], 1)
+        turns = 2.0 ** torch.arange(_CODE_WAVES, device=rows.device)
+        waves = (math.tau * turns * rows[:, self._codes, None]).sin_().flatten(1)
+        sizes = rows.nan_to_num().abs_().add_(1).log_()  # log1p is several times as slow
+        return torch.cat([sizes.copysign_(rows), waves.nan_to_num_()], 1)
 
     @cached_property
     def _each(self) -> list[tuple[str, str]]:

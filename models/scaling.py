@@ -42,7 +42,7 @@ class FeatureScaler(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """From [..., among], to [..., names]."""
-        return (select(values, self.names, self._among) - self.mean) * self.scale
+        return (select(values, self.names, self._among) - self.mean).mul_(self.scale)
 
     def inverse(self, scaled: Tensor) -> Tensor:
         """From [..., names], back to [..., among]. The features that it does not read are 0."""

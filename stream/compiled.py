@@ -25,12 +25,15 @@ def compiled(function: Function) -> Function:
     Numba notices a change only in the function's own file, and not in those that it calls. So the
     name in the cache includes a digest of the function's folder, and of the `_SHARED` ones.
     """
-    if (file := Path(inspect.getfile(function))).is_file():  # not so in a notebook
-        function.__qualname__ += f"_{_digest(file.parent)}"
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
-    with suppress(RuntimeError):  # there is no folder to write to, so each start compiles
-        dispatcher.enable_caching()
-    return cast(Function, dispatcher)
+    return _cached(function)
+
+
+def in_place(function: Function) -> Function:
+    """The same for a function that neither makes nor returns an array, and calls none that does.
+
+    It counts no references, which is a fifth of the time of a loop over hash tables.
+    """
+    return _cached(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
@@ -39,6 +42,15 @@ def inlined(function: Function) -> Function:
     A call that passes arrays counts their references, which would cost more than a step of a walk.
     """
     return cast(Function, numba.njit(function, inline="always", error_model="numpy"))
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    if (file := Path(inspect.getfile(function))).is_file():  # not so in a notebook
+        function.__qualname__ += f"_{_digest(file.parent)}"
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # there is no folder to write to, so each start compiles
+        dispatcher.enable_caching()
+    return cast(Function, dispatcher)
 
 
 @cache

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import compiled, in_place, inlined
 from eddywatch.stream.keys import mix
 from eddywatch.stream.store.edge import DUST, is_declined, link_to, scaled, takes_part
 from eddywatch.stream.store.records import Record, Records
@@ -32,7 +32,7 @@ def pair_keys(ends: NDArray[np.int64]) -> NDArray[np.int64]:
     return mix(np.minimum(*ends), np.maximum(*ends))
 
 
-@compiled
+@in_place
 def record_pairs(
     table: Table,
     keys: NDArray[np.int64],

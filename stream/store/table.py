@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import compiled, in_place, inlined
 from eddywatch.stream.state import State
 from eddywatch.stream.store.records import Record, Records, as_type, with_room
 from eddywatch.stream.times import NEVER
@@ -19,7 +19,11 @@ _FREE = NEVER  # as a row's expiry
 
 _SWEPT = 2  # for each new key, so that expired rows are freed faster than rows are taken
 _SAMPLED = 8  # in a full table, the row that expires soonest among so many gives way
-_GROWTH = 4  # growing holds up arrivals, and room that is not yet used costs nothing
+_GROWTH = 4  # of the buckets, since to link all rows afresh holds up arrivals
+_FEW_ROWS = 1 << 14
+_ROOM = 64
+"""Past `_FEW_ROWS`, rows move to an array so many times as large. Room that is not yet used takes
+no memory, and a move faults in every page anew."""
 
 
 class Table(NamedTuple):
@@ -52,7 +56,8 @@ class HashTable:
     def __init__(self, columns: list[Any], capacity: int) -> None:
         self._books = np.zeros(1, [(name, "i8") for name in _BOOKS])
         self._books[["size", "capacity", "clock_us"]] = 1, capacity, NEVER
-        self._grow(np.zeros(1, np.dtype([*_HEADER, *columns], align=True)), 1)
+        self._rows = np.zeros(1, np.dtype([*_HEADER, *columns], align=True))
+        self._make_room(1)
         self._undo_logs: dict[object, list[tuple[NDArray[np.int32], Records]]] = {}
         self._lock = Lock()
 
@@ -69,8 +74,8 @@ class HashTable:
     def open(self, claims: int) -> Iterator[Table]:
         """For a compiled loop that makes up to so many claims."""
         size = self._book("size")
-        if (needed := min(size + claims, self._book("capacity") + 1)) > len(self._rows):
-            self._grow(self._rows[:size], needed)
+        if (needed := min(size + claims, self._book("capacity") + 1)) > self._linkable:
+            self._make_room(needed)
         with self._lock:
             noted = claims * (_SWEPT + 1) if self._undo_logs else 0
             changed, before = np.empty(noted, np.int32), np.empty(noted, self._rows.dtype)
@@ -124,15 +129,23 @@ class HashTable:
         """It keeps its own capacity. If it is over that, it grows no further."""
         for name in set(_BOOKS) - {"capacity"}:
             self._books[name] = state["books"][name]
-        self._grow(as_type(state["rows"], self._rows.dtype), len(state["rows"]))
+        saved = as_type(state["rows"], self._rows.dtype)
+        self._rows = self._moved(saved, len(saved))
+        self._make_room(len(saved))
 
     def _book(self, name: str) -> int:
         return int(self._books[name][0])
 
-    def _grow(self, rows: Records, needed: int) -> None:
-        rows = with_room(rows, max(min(needed * _GROWTH, self._book("capacity") + 1), needed))
-        self._rows, self._buckets = rows, np.zeros(1 << len(rows).bit_length() - 1, np.int32)
+    def _make_room(self, needed: int) -> None:
+        if needed > len(self._rows):
+            self._rows = self._moved(self._rows[: self._book("size")], needed)
+        self._linkable = min(needed * _GROWTH, len(rows := self._rows))
+        self._buckets = np.zeros(1 << self._linkable.bit_length() - 1, np.int32)
         _link_all(Table(rows, self._buckets, self._books, self._buckets[:0], rows[:0]))
+
+    def _moved(self, rows: Records, needed: int) -> Records:
+        wanted = needed * (_ROOM if needed > _FEW_ROWS else _GROWTH)
+        return with_room(rows, max(min(wanted, self._book("capacity") + 1), needed))
 
 
 @compiled
@@ -172,6 +185,19 @@ def _link_all(table: Table) -> None:
             _link(table, at)
 
 
+@in_place
+def prefetch(table: Table, keys: NDArray[np.int64]) -> int:
+    """Brings these keys' rows into the processor's cache. Here the reads overlap, and in a loop of
+    claims each would wait for the last. The result only keeps them from being optimised away."""
+    total, words = 0, table.rows.view(np.int64)
+    width = len(words) // len(table.rows)
+    for key in keys:
+        first = width * table.buckets[_bucket(table, key)]
+        for word in range(first, first + width + 7, 8):
+            total += words[min(word, first + width - 1)]
+    return total
+
+
 @inlined
 def find(table: Table, key: int) -> int:
     """The index of the key's row, which may have expired, or 0."""
@@ -203,7 +229,7 @@ def touch(row: Record, ts_us: int) -> int:
     return pause_us
 
 
-@compiled
+@in_place
 def _insert(table: Table, key: int, now_us: int) -> int:
     rows, books = table.rows, table.books[0]
     for _ in range(min(_SWEPT, books.size - 1)):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import in_place, inlined
 from eddywatch.stream.store.edge import original_of
 from eddywatch.stream.store.profiles.fading import moments, z_score
 from eddywatch.stream.store.profiles.habits import HABITS, record_use
@@ -21,7 +21,7 @@ OF_VALUE = USAGE
 _FRACTIONS = 0.1  # of a measure's numbers, at the least. A code has none.
 
 
-@compiled
+@in_place
 def record_attribute(
     fields: Records,
     accounts: Table,

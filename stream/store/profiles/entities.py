@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import compiled, in_place, inlined
 from eddywatch.stream.store.profiles.fading import DAY_S, HOUR_S, LONGEST_S, MONTH_S, left
 from eddywatch.stream.store.profiles.features import COMPANIONS
 from eddywatch.stream.store.profiles.habits import HABITS, mark_of, record_use, slot_of
@@ -39,7 +39,7 @@ OF_VALUE = [
 ]
 
 
-@compiled
+@in_place
 def record_entity(
     fields: Records,
     accounts: Table,
@@ -106,7 +106,7 @@ def _compare_with_receiver(
             own.receiver_accounts = max(round(latest.accounts * left(idle_s, moment.horizon_s)), 1)
 
 
-@compiled
+@in_place
 def _age(value: Record, pause_s: float, moment: Moment) -> None:
     of_hour, of_horizon = left(pause_s, moment.pace * HOUR_S), left(pause_s, moment.horizon_s)
     value.accounts *= of_horizon
@@ -119,7 +119,7 @@ def _age(value: Record, pause_s: float, moment: Moment) -> None:
         value.joined_s[place] += np.float32(pause_s)
 
 
-@compiled
+@in_place
 def _unused_s(value: Record, account: int, by_its_habits: float) -> float:
     """Since the account last used the entity, or NaN. One that uses many may have forgotten."""
     is_member = False
@@ -128,7 +128,7 @@ def _unused_s(value: Record, account: int, by_its_habits: float) -> float:
     return 0.0 if is_member and math.isnan(by_its_habits) else by_its_habits
 
 
-@compiled
+@in_place
 def _join(value: Record, account: int, number: int) -> None:
     for place in range(_MEMBERS - 1, 0, -1):
         value.members[place] = value.members[place - 1]
@@ -140,7 +140,7 @@ def _join(value: Record, account: int, number: int) -> None:
         value.joined[scale] += 1
 
 
-@compiled
+@in_place
 def _count_new_accounts(
     value: Record, account: int, number: int, horizon_s: float, own: Record
 ) -> None:
@@ -157,7 +157,7 @@ def _count_new_accounts(
     own.new_accounts = count if count < _MEMBERS else max(round(value.joined[2]), count)
 
 
-@compiled
+@in_place
 def _compare_with_field(field: Record, ts_us: int, joins: bool, pace: float, own: Record) -> None:
     """How often other entities gain so many accounts. Until the field has shown that, a larger
     number is taken to be rarer, so that a small stream's first ring stands out too."""
@@ -167,7 +167,8 @@ def _compare_with_field(field: Record, ts_us: int, joins: bool, pace: float, own
     if joins:
         idle_s = (ts_us - field.joins_us) / SECOND_US
         if idle_s > pace * HOUR_S:
-            field.joins[:] *= left(idle_s, pace * MONTH_S)
+            for each in range(CROWD + 1):
+                field.joins[each] *= left(idle_s, pace * MONTH_S)
             field.joins_us = ts_us
         field.joins[0] += 1
         field.joins[count] += 1

@@ -1,6 +1,6 @@
 """The profile of failed attempts: how many of each account's have failed lately."""
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import in_place, inlined
 from eddywatch.stream.store.profiles.fading import DAY_S, HOUR_S, MONTH_S, left, pause_s
 from eddywatch.stream.store.profiles.usage import Moment
 from eddywatch.stream.store.records import Record, Records
@@ -13,7 +13,7 @@ OF_ACCOUNT = [
 ]
 
 
-@compiled
+@in_place
 def record_failures(accounts: Table, edges: Records, moment: Moment, features: Records) -> None:
     """Takes in whether each attempt failed, and writes the features of that."""
     for row in range(len(edges)):

@@ -35,6 +35,8 @@ _OF_HABIT = (
     "novelty",  # the share of its payments that brought a new value
     "stream_share",  # the value's share of the whole stream, before this payment
     "amount_for_value",  # the z-score of the log amount, among all payments with this value
+)
+_OF_LABELS = (
     "known_fraud",  # the payments with this value that are known to be fraud, halving in a month
     "fraud_share",
 )
@@ -69,13 +71,13 @@ _OF_FAILURE = (
 )
 
 _NAMES = {
-    ATTRIBUTE: (*_OF_HABIT, *_OF_ATTRIBUTE),
-    ENTITY: (*_OF_HABIT, *_OF_ENTITY),
+    ATTRIBUTE: (*_OF_HABIT, *_OF_ATTRIBUTE, *_OF_LABELS),
+    ENTITY: (*_OF_HABIT, *_OF_ENTITY, *_OF_LABELS),
     FAILED: _OF_FAILURE,
 }
 
-KNOWN_FRAUD = frozenset({"known_fraud", "fraud_share"})
-"""Those that come from labels."""
+KNOWN_FRAUD = frozenset(_OF_LABELS)
+"""Those that come from labels. They are last, so that the others are one slice."""
 
 ATTRIBUTE_FEATURES = np.dtype([(name, "f4") for name in _NAMES[ATTRIBUTE]])
 FAILURE_FEATURES = np.dtype([(name, "f4") for name in _NAMES[FAILED]])

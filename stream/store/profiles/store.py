@@ -15,7 +15,7 @@ from eddywatch.stream.store.profiles.features import FAILED, Profiles, as_record
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, record_fraud
 from eddywatch.stream.store.profiles.values import values_of
 from eddywatch.stream.store.records import Records, as_type
-from eddywatch.stream.store.table import HashTable
+from eddywatch.stream.store.table import HashTable, prefetch
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
 
@@ -87,6 +87,7 @@ class ProfileStore:
         if not (found and len(edges)):
             return found
         log_amounts, keys = np.ascontiguousarray(log_amounts), {}
+        senders = np.ascontiguousarray(edges["ends"][:, 0])
         for column, features in found.items():
             profile, own = self._profile(column), as_records(column, features)
             profile.until_us = max(profile.until_us, moment.accounts_until_us)
@@ -100,6 +101,8 @@ class ProfileStore:
                 profile.values.open(len(edges)) as values,
             ):
                 tables = profile.field, accounts, values
+                prefetch(accounts, senders)
+                prefetch(values, text.keys)
                 if kind_of(column) == ATTRIBUTE:
                     attributes.record_attribute(*tables, text, edges, log_amounts, moment, own)
                 else:
