@@ -186,7 +186,3 @@ class AccountDetector(StreamDetector):
     """
 
     stage = "static"
-
-    def view_errors(self, inputs: DetectorInput, nodes: Tensor) -> Tensor | None:
-        """[nodes, views]: how odd each account is in each of `features.views`, if it can tell."""
-        return None

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from eddywatch.models.detector import AccountDetector
 from eddywatch.models.ensemble.attribution import attribute
 from eddywatch.models.ensemble.contexts import bandit_contexts
 from eddywatch.models.ensemble.details import ScoreDetails, by_row
@@ -70,7 +69,7 @@ class ScoredWindow:
         if not len(rows := self._rows(window_rows)[1]):
             return []
         columns = (
-            ScoreDetails.of(self.fused, rows),
+            ScoreDetails.of(self.fused, rows, self.fusion),
             self.snapshot.window_rows[rows].tolist(),
             by_row(self.output.odds, rows),
             attribute(self.ensemble, self.output, self.fused.drivers, rows).tolist(),
@@ -87,23 +86,6 @@ class ScoredWindow:
         found = bandit_contexts(self.output, rows, signals)
         in_order = found.new_zeros(len(window_rows), *found.shape[1:]).index_copy_(0, held, found)
         return self.snapshot.total(in_order).cpu()
-
-    @torch.inference_mode()
-    def oddest_views(self, accounts: list[int]) -> dict[int, str]:
-        """For each of these distinct keys, the group of features in which the account is oddest.
-        Empty if no detector can tell."""
-        snapshot, views = self.snapshot, [*self.ensemble.features.views]
-        keys = snapshot.keys[: len(snapshot.graph.nodes)]
-        is_held, nodes = locate(keys, keys.new_tensor(accounts))
-        for each in self.ensemble.detectors.values():
-            if not isinstance(each, AccountDetector):
-                continue
-            if (found := each.view_errors(self.output.inputs, nodes[is_held])) is not None:
-                errors = found.new_zeros(len(accounts), len(views))
-                errors[is_held] = found
-                worst = snapshot.total(errors).argmax(1).tolist()
-                return {key: views[view] for key, view in zip(accounts, worst, strict=True)}
-        return {}
 
     def _rows(self, window_rows: list[int]) -> tuple[Tensor, Tensor]:
         """Which of these the snapshot holds, and their rows in it."""

@@ -2,26 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property
 from itertools import dropwhile, islice
 from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span
-from eddywatch.consumers.alerts.explaining import Explanation, Grounds, OddestViews, explain
+from eddywatch.consumers.alerts.explaining import Explanation, explain
+from eddywatch.consumers.alerts.grounds import Grounds, grounds_of
 from eddywatch.consumers.alerts.money import FAR_MORE
-from eddywatch.models.arrival.detector import LEAST_EVIDENCE, ArrivalDetector, Evidence
+from eddywatch.models.arrival.detector import LEAST_EVIDENCE, Evidence
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
 from eddywatch.models.base_detector import BaseDetector
-from eddywatch.models.ensemble.attribution import CAUSES, share_out
 from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.ensemble.fusion import ScoreFusion
-from eddywatch.models.explain.evidence import legs_at
-from eddywatch.models.explain.history import Appearance, Subject
+from eddywatch.models.explain.history import Appearance
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
@@ -134,23 +132,11 @@ class Candidates(ABC):
         positions = self.batch.positions[rows].tolist()
         return [(Appearance(each, SENDER), Appearance(each, RECEIVER)) for each in positions]
 
-    def _views(self, rows: list[int]) -> OddestViews:
-        return dict
-
     def _fetch(self, rows: list[int]) -> None:
         by_row = {each.row: each for each in self.details(rows)}
         details, batch = [by_row[row] for row in rows], self.batch.take(np.array(rows))
-        on_arrival = [
-            each for each in self._detectors.values() if isinstance(each, ArrivalDetector)
-        ]
-        legs = {each.name: each.supporting_legs(batch) for each in on_arrival}
-        causes, views = _causes(on_arrival, batch, details), self._views(rows)
-        subjects = legs_at(batch.log, batch.positions.tolist()), batch.features, self._latest(rows)
-        for at, (leg, features, latest) in enumerate(zip(*subjects, strict=True)):
-            profiles = {column: each[at] for column, each in batch.profiles.items()}
-            subject = Subject(leg, features, batch.log, batch.horizon_us, latest, profiles)
-            own_legs = {name: each[at] for name, each in legs.items()}
-            self._grounds[rows[at]] = Grounds(subject, details[at], causes[at], own_legs, views)
+        grounds = grounds_of(batch, details, self._latest(rows), self._detectors)
+        self._grounds.update(zip(rows, grounds, strict=True))
 
 
 class ArrivalCandidates(Candidates):
@@ -167,7 +153,7 @@ class ArrivalCandidates(Candidates):
         self.past, self._scored = scorer.strengths, scored
 
     def details(self, rows: list[int]) -> list[ScoreDetails]:
-        return ScoreDetails.of(self._scored.fused, torch.tensor(rows))
+        return ScoreDetails.of(self._scored.fused, torch.tensor(rows), self.fusion)
 
 
 class WindowCandidates(Candidates):
@@ -224,9 +210,6 @@ class WindowCandidates(Candidates):
         last = {key: (position, role) for key, position, role in zip(*columns, strict=True)}
         return [tuple(Appearance(*last[key]) for key in keys) for keys in parties.T.tolist()]
 
-    def _views(self, rows: list[int]) -> OddestViews:
-        return cache(partial(self.scored.oddest_views, np.unique(self.ends[:, rows]).tolist()))
-
 
 def rows_named(batch: Batch, alerted: Mapping[int, str], stage: Stage) -> list[int]:
     """Those whose payment keys a recorded decision names with this stage."""
@@ -234,19 +217,3 @@ def rows_named(batch: Batch, alerted: Mapping[int, str], stage: Stage) -> list[i
         return []
     is_named = np.isin(batch.transactions.payment_keys, keys)
     return np.flatnonzero(is_named & (batch.positions >= 0)).tolist()
-
-
-def _causes(
-    detectors: Sequence[ArrivalDetector], batch: Batch, details: Sequence[ScoreDetails]
-) -> Tensor:
-    """[rows, `CAUSES`]: those of the window pass, if any, and these detectors' own."""
-    total = torch.tensor([each.causes or [0.0] * len(CAUSES) for each in details])
-    patterns = {
-        each.name: np.array([row.signals[each.name] for row in details], np.float32)
-        for each in detectors
-        if each.kind == "evidence"
-    }
-    for each in detectors:
-        if found := each.attribute(batch, patterns):
-            share_out(found, torch.tensor([row.drivers[each.name] for row in details]), total)
-    return total

@@ -1,53 +1,37 @@
 """Why a transaction scored as it did, in order of how much each thing counted."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self
 
 import torch
-from torch import Tensor
 from xxhash import xxh3_128_hexdigest
 
+from eddywatch.consumers.alerts.grounds import Grounds
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.attribution import CAUSES
 from eddywatch.models.ensemble.details import ScoreDetails
+from eddywatch.models.explain.assessment import Assessment, assess
 from eddywatch.models.explain.evidence import Account, Leg, Reason, in_time_order, legs_at
 from eddywatch.models.explain.facts import FACTS, overview
+from eddywatch.models.explain.funds import Funds, amount_at_risk, funds_of
 from eddywatch.models.explain.history import Subject
 from eddywatch.models.explain.profile_facts import PROFILE_FACTS
-from eddywatch.models.registry import PATTERNS
+from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.times import format_instant
+from eddywatch.stream.typologies.roles import Role
 
 SCHEMA = 1
-MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS = 4, 40, 30
+MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS, MOST_RECENT = 4, 40, 30, 10
 
 HUB_COUNTERPARTIES = 30
 """An account with more counterparties ties alerts into one case only as their first suspect."""
 
-_NAMES = dict.fromkeys(("arrival", "schemes", "association"), "The arrival model")
 _LEAST_PART = 0.05  # of the score, for a reason to be worth giving
 _PLAIN_EVIDENCE = 10  # a pattern with this much is taken for all that the trees went by
 _FACTS = *FACTS, *PROFILE_FACTS
 _SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in _FACTS] for cause in CAUSES])
-
-OddestViews: TypeAlias = Callable[[], dict[int, str]]
-"""Gives `ScoredWindow.oddest_views`, which are costly and seldom needed."""
-
-
-@dataclass(frozen=True)
-class Grounds:
-    """All that a candidate's reasons are drawn from."""
-
-    subject: Subject
-    details: ScoreDetails
-    causes: Tensor
-    """The part of each of `CAUSES` in its score."""
-
-    legs: dict[str, list[int]]
-    """The `supporting_legs` of each detector that scored it on arrival."""
-
-    views: OddestViews
 
 
 @dataclass(frozen=True)
@@ -55,8 +39,35 @@ class Explanation:
     """A candidate with its reasons, from which an alert is made."""
 
     details: ScoreDetails
-    leg: Leg
+    subject: Subject
     reasons: list[Reason]
+    assessment: Assessment
+
+    @property
+    def leg(self) -> Leg:
+        return self.subject.leg
+
+    @property
+    def typology(self) -> str:
+        return self.assessment.typology
+
+    @cached_property
+    def roles(self) -> dict[Account, Role]:
+        """The alert's accounts, most suspicious first."""
+        return dict([*self.assessment.roles.items()][:MOST_ACCOUNTS])
+
+    @cached_property
+    def amount_at_risk(self) -> float:
+        """In the `unit` of its `leg`."""
+        return amount_at_risk(self.leg, self.assessment.legs)
+
+    @cached_property
+    def funds(self) -> Funds | None:
+        return funds_of(self.subject, self.assessment.legs)
+
+    def with_reason(self, reason: Reason, *, first: bool = False) -> Self:
+        """With one more reason, such as `cash_out`. The assessment stays as it is."""
+        return replace(self, reasons=[reason, *self.reasons] if first else [*self.reasons, reason])
 
     @property
     def row(self) -> int:
@@ -102,6 +113,8 @@ class Explanation:
         """`window_us` is the start and the end of the window that the transaction is in."""
         legs = {leg.position: leg for reason in self.reasons for leg in reason.evidence}
         evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
+        as_of_us = max(self.subject.latest_us(RECEIVER), window_us[1] * (stage == "window"))
+        recent = self.subject.dealings(next(iter(self.roles)), evidence, MOST_RECENT)
         return {
             "schema": SCHEMA,
             "alert_id": self.alert_id,
@@ -110,12 +123,20 @@ class Explanation:
             "stage": stage,
             "window": dict(zip(("start", "end"), map(format_instant, window_us), strict=True)),
             "transaction": self.leg.record,
-            "accounts": [account.name for account in self.suspects],
+            "typology": self.typology,
+            "accounts": [account.name for account in self.roles],
+            "roles": {account.name: role for account, role in self.roles.items()},
+            "amount_at_risk": self.amount_at_risk,
+            "amount_currency": self.leg.unit,
+            "funds": self.funds and self.funds.record(as_of_us),
             "warm_up": warm_up,
             "score": self.details.score,
+            "one_in": self.details.one_in,
+            "probability": self.details.probability,
             "detectors": {name: round(each, 6) for name, each in self.details.detectors.items()},
             "reasons": [reason.record() for reason in self.reasons],
             "evidence": [leg.record for leg in in_time_order(evidence)],
+            "recent": [leg.record for leg in recent],
         }
 
 
@@ -138,8 +159,9 @@ def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanat
             reasons.append((part, reason))
     chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
     if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(grounds, detectors)]
-    return Explanation(details, subject.leg, chosen)
+        chosen = [*chosen[: MOST_REASONS - 1], _overview(grounds)]
+    patterns = [each for each in chosen if each.code in grounds.legs and each.evidence]
+    return Explanation(details, subject, chosen, assess(subject, patterns))
 
 
 def _own_reasons(
@@ -175,18 +197,12 @@ def _without_repeats(reasons: list[Reason]) -> list[Reason]:
     return chosen[:MOST_REASONS]
 
 
-def _overview(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Reason:
+def _overview(grounds: Grounds) -> Reason:
     subject, details, causes = grounds.subject, grounds.details, grounds.causes.tolist()
     driver = max(details.drivers, key=details.drivers.__getitem__)
     sender, receiver = details.odds.get(driver) or (
         sum(part for (who, _), part in zip(CAUSES, causes, strict=True) if who == party)
         for party in ("sender", "receiver")
     )
-    account = subject.leg.party(role := int(receiver > sender))
-    detector = PATTERNS if detectors[driver].kind == "evidence" else _NAMES.get(driver, driver)
-    if sender == receiver:
-        return overview(subject, role, f"{detector} singles out this payment, sent by {account}")
-    text = f"{detector} singles out {account}"
-    if driver not in ("dyngcn", *_NAMES) and (view := grounds.views().get(account.key)):
-        text += f", which is oddest in its {view}"
-    return overview(subject, role, text)
+    role = int(receiver > sender)
+    return overview(subject, role, f"No single figure stands out for {subject.leg.party(role)}")

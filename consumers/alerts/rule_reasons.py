@@ -11,8 +11,11 @@ from eddywatch.consumers.alerts.candidates import ArrivalCandidates
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.screening import Screening
 from eddywatch.models.ensemble.details import ScoreDetails
-from eddywatch.models.explain.evidence import Leg, Reason, legs_at
+from eddywatch.models.explain.assessment import Assessment
+from eddywatch.models.explain.evidence import Account, Leg, Reason
+from eddywatch.models.explain.history import subjects_of
 from eddywatch.stream.field_lists import ENTITY
+from eddywatch.stream.typologies.roles import Role
 
 _MOST_QUOTED = 200  # characters of the user's own text, so that an alert stays a small message
 _MOST_VALUES = 6
@@ -52,19 +55,33 @@ def explain_matches(
     if not rows:
         return {}
     batch, values = screening.batch, screening.matches.values
-    legs = legs_at(batch.log, batch.positions[rows].tolist())
+    subjects = subjects_of(batch.take(np.array(rows)))
     read = values.take(rows).to_pylist() if values else [{}] * len(rows)
     unscored = (ScoreDetails(row, 0.0, {}, {}, {}) for row in rows)
     details = candidates.details([*rows]) if candidates else unscored
     explained = {}
-    for row, leg, own, scores in zip(rows, legs, read, details, strict=True):
+    for row, subject, own, scores in zip(rows, subjects, read, details, strict=True):
+        leg = subject.leg
         found = [*_watched(screening, row, leg), *_matched(screening, row, leg, own)]
         reasons, ties = [reason for reason, _ in found], [tie for _, tie in found]
+        assessment = _assessment(leg, reasons)
         if candidates and evident[row]:
             by_model = candidates.explain(row)
             reasons, ties = reasons + by_model.reasons, [by_model.anchors, *ties]
-        explained[row] = RuleExplanation(Explanation(scores, leg, reasons), ties)
+            assessment = by_model.assessment
+        explained[row] = RuleExplanation(Explanation(scores, subject, reasons, assessment), ties)
     return explained
+
+
+def _assessment(leg: Leg, reasons: Sequence[Reason]) -> Assessment:
+    """Without a model's word, only the direction of the money is known. A watched account leads."""
+    watched = [account for reason in reasons for account in reason.suspects]
+    roles: dict[Account, Role] = {
+        each: "source" if each == leg.sender else "mule" for each in watched
+    }
+    roles.setdefault(leg.sender, "counterparty" if watched else "source")
+    roles.setdefault(leg.receiver, "counterparty")
+    return Assessment("watch_list" if watched else "rule", roles, [leg])
 
 
 def _watched(screening: Screening, row: int, leg: Leg) -> Iterator[tuple[Reason, list[int]]]:

@@ -105,9 +105,6 @@ class ShardedScoredWindow(ScoredWindow):
     def contexts(self, window_rows: list[int], signals: list[str]) -> Tensor:
         return self.comm.call_together(self._contexts, window_rows, signals)
 
-    def oddest_views(self, accounts: list[int]) -> dict[int, str]:
-        return self.comm.call_together(self._oddest_views, accounts)
-
     @remote("window.details")
     def _details(self, window_rows: list[int]) -> list[ScoreDetails]:
         return super().details(window_rows)
@@ -115,7 +112,3 @@ class ShardedScoredWindow(ScoredWindow):
     @remote("window.contexts")
     def _contexts(self, window_rows: list[int], signals: list[str]) -> Tensor:
         return super().contexts(window_rows, signals)
-
-    @remote("window.oddest_views")
-    def _oddest_views(self, accounts: list[int]) -> dict[int, str]:
-        return super().oddest_views(accounts)

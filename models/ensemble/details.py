@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from eddywatch.models.ensemble.fusion import FusedScores
+from eddywatch.models.ensemble.fusion import FusedScores, ScoreFusion
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,12 @@ class ScoreDetails:
     signals: dict[str, float]
     """The raw scores."""
 
+    one_in: int | None = None
+    """As `ScoreFusion.one_in` gives it."""
+
+    probability: float | None = None
+    """The score, if labels have made it the probability of fraud."""
+
     odds: dict[str, list[float]] = field(default_factory=dict)
     """As in `EnsembleOutput`."""
 
@@ -30,10 +36,12 @@ class ScoreDetails:
     """The window pass's detectors' parts in the score, for each of `attribution.CAUSES`."""
 
     @classmethod
-    def of(cls, fused: FusedScores, rows: Tensor) -> list[Self]:
+    def of(cls, fused: FusedScores, rows: Tensor, fusion: ScoreFusion) -> list[Self]:
         signals = dict(zip(fused.drivers, fused.raw, strict=True))
         named = (by_row(each, rows) for each in (fused.detectors, fused.drivers, signals))
-        return list(map(cls, rows.tolist(), fused.score[rows].tolist(), *named))
+        scores, rarities = fused.score[rows].tolist(), fusion.one_in(fused.strength[rows])
+        probabilities = scores if fusion.logistic else [None] * len(scores)
+        return list(map(cls, rows.tolist(), scores, *named, rarities, probabilities))
 
 
 def by_row(values: dict[str, Tensor], rows: Tensor) -> list[dict[str, Any]]:

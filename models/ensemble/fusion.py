@@ -226,6 +226,11 @@ class ScoreFusion:
             return math.log1p(max(times * ratio, _LEAST_RATIO_OF_ALL))
         return -math.log(max(alert_share / 40, 2e-5) / times)
 
+    def one_in(self, strength: Tensor) -> list[int]:
+        """For each, about one ordinary transaction in so many scores as high, by its own odds."""
+        ratio = strength.clamp(max=20).expm1() / (self.logistic.base_rate if self.logistic else 1)
+        return [int(float(f"{each:.2g}")) for each in ratio.clamp(1, 1e9).tolist()]
+
     def state(self) -> State:
         return {"signals": self.signal_ecdf.counts, "vote": self.vote_ecdf.counts}
 

@@ -1,15 +1,17 @@
 """A transaction that may alert, and the past of its two accounts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.models.explain.evidence import Leg, legs_at
+from eddywatch.models.explain.evidence import Account, Leg, in_time_order, legs_at
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.edge import NONE, follow, latest_of
 from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
 from eddywatch.stream.store.log import EdgeLog
@@ -50,15 +52,33 @@ class Subject:
     def recent(self, party: int, role: int, span_us: int) -> NDArray[np.int64]:
         """The positions of a party's transactions in this role, in time order. They go back this
         far from its latest, or to the subject if that is further."""
-        edges, last = self.log.edges, self.latest[party]
-        since_us = int(edges["ts_us"][last.position]) - self.reach_us(party, span_us)
-        found = _walk(edges, *last, role, since_us)[::-1]
+        return self.since(party, role, self.latest_us(party) - self.reach_us(party, span_us))
+
+    def since(self, party: int, role: int, since_us: int) -> NDArray[np.int64]:
+        """The same from this time on."""
+        found = _walk(edges := self.log.edges, *self.latest[party], role, since_us)[::-1]
         return found[edges["ts_us"][found].argsort(kind="stable")]
+
+    def latest_us(self, party: int) -> int:
+        return int(self.log.edges["ts_us"][self.latest[party].position])
+
+    def dealings(self, account: Account, shown: Sequence[Leg], most: int) -> list[Leg]:
+        """An account's latest transactions besides those `shown`, in time order. If it is no party,
+        they go up to the last of those that it is in."""
+        edges, parties = self.log.edges, (self.leg.sender, self.leg.receiver)
+        seen = [last for party, last in zip(parties, self.latest, strict=True) if party == account]
+        roles = SENDER, RECEIVER
+        seen += [Appearance(e.position, r) for e in shown for r in roles if e.party(r) == account]
+        if not seen:
+            return []
+        last, since_us = max(seen), self.leg.ts_us - self.horizon_us
+        walks = (_walk(edges, *last, role, since_us)[: most + len(shown)] for role in roles)
+        found = {each for walk in walks for each in walk.tolist()} - {e.position for e in shown}
+        return in_time_order(legs_at(self.log, sorted(found)[-most:]))
 
     def reach_us(self, party: int, span_us: int) -> int:
         """How far back `recent` goes."""
-        latest_us = int(self.log.edges["ts_us"][self.latest[party].position])
-        return max(span_us, latest_us - self.leg.ts_us)
+        return max(span_us, self.latest_us(party) - self.leg.ts_us)
 
     def was_silent(self, party: int, span_us: int) -> bool:
         """Whether all that came before this one, for this party, is more than so much older."""
@@ -77,6 +97,19 @@ class Subject:
         links = [int(edge[name][party]) for name in ("previous", "opposite")]
         nearest = min((each for each in links if 0 < each <= position), default=None)
         return legs_at(self.log, [position - nearest])[0] if nearest else None
+
+
+def subjects_of(
+    batch: Batch, latest: Sequence[tuple[Appearance, ...]] | None = None
+) -> list[Subject]:
+    """One for each row. Without each one's `Subject.latest`, they are as they arrived."""
+    legs, subjects = legs_at(batch.log, batch.positions.tolist()), []
+    for at, leg in enumerate(legs):
+        own = Appearance(leg.position, SENDER), Appearance(leg.position, RECEIVER)
+        profiles = {column: each[at] for column, each in batch.profiles.items()}
+        known = batch.log, batch.horizon_us, latest[at] if latest else own
+        subjects.append(Subject(leg, batch.features[at], *known, profiles))
+    return subjects
 
 
 def usual_count(leg: Leg, faded_count: float, age_us: float, span_us: int) -> float:

@@ -74,3 +74,19 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} others"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def likelihood(one_in: int | None, probability: float | None = None) -> str:
+    """An alert's `probability` if it has one, else its `one_in`, or else nothing.
+
+    >>> likelihood(40_000), likelihood(2_500_000), likelihood(None)
+    ('1 in 40,000', '1 in 2.5 million', '')
+    >>> likelihood(40_000, 0.87), likelihood(None, 0.9999)
+    ('87% likely fraud', 'over 99% likely fraud')
+    """
+    if probability is not None:
+        share = f"{min(max(probability, 0.01), 0.99):.0%} likely fraud"
+        return "over " * (probability > 0.99) + "under " * (probability < 0.01) + share
+    if one_in is None:
+        return ""
+    return f"1 in {one_in:,}" if one_in < 10**6 else f"1 in {one_in / 10**6:,g} million"

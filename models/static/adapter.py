@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
 from eddywatch.models.detector import AccountDetector, Detection, DetectorInput
-from eddywatch.models.static.alarm import Alarm
 from eddywatch.models.static.base import Detector, Views
 from eddywatch.models.static.batch import SubgraphBatch
 from eddywatch.stream.features import FeatureSet, columns
@@ -58,12 +56,6 @@ class StaticAdapter(AccountDetector):
     def load(self, weights: State, device: torch.device) -> None:
         self.network = self.network.from_state(weights).to(device)
         self.hops, self._inputs = self.network.hops, (*weights["inputs"],)
-
-    def view_errors(self, inputs: DetectorInput, nodes: Tensor) -> Tensor | None:
-        if not isinstance(self.network, Alarm):
-            return None
-        around = inputs.snapshot.graph.around(nodes, self.hops)
-        return self.network.view_errors(self.read(inputs, around))
 
     @property
     def _views(self) -> Views:

@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict
 import numpy as np
 import pytest
 
-from eddywatch.consumers.alerts import candidates, cases, choosing
+from eddywatch.consumers.alerts import candidates, cases, choosing, grounds
 from eddywatch.consumers.alerts import flood as flood_limit
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.state import pack, unpack
@@ -48,15 +48,14 @@ def calls(monkeypatch):
         monkeypatch.setattr(owner, name, counted)
 
     count(ScoredWindow, "details")
-    count(ScoredWindow, "oddest_views")
     count(candidates, "explain")
-    count(candidates, "Grounds")
+    count(grounds, "Grounds")
     return counts
 
 
 def test_the_window_pass_is_not_asked_for_each_alert(flood, calls):
     assert len(flood()) == FLOOD
-    assert calls["oddest_views"] <= calls["details"] <= 8
+    assert calls["details"] <= 8
 
 
 def test_nor_is_it_asked_twice_about_transactions_that_are_tied(plain_model, calls):

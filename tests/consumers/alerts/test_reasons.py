@@ -183,8 +183,7 @@ def check_burst(text, legs, alert, past):
 
 def check_overview(text, legs, alert, past):
     account, *counts = re.search(
-        r"out (?:this payment, sent by )?(\S+?)[:,].* sent (\d+) payments? and received (\d+),"
-        r" with (\d+) counter",
+        r"for (\S+?):.* sent (\d+) payments? and received (\d+), with (\d+) counter",
         text,
     ).groups()
     known = known_to(alert, past[account])
@@ -193,7 +192,6 @@ def check_overview(text, legs, alert, past):
     others = {each[end] for each in recent for end in ("src", "dst")} - {account}
     sent, received = (sum(each[end] == account for each in recent) for end in ("src", "dst"))
     assert [sent, received, len(others)] == [*map(int, counts)]
-    assert any(name in text.partition(" singles")[0] for name in alert["detectors"])
 
 
 def check_timing(text, legs, alert, past):
@@ -410,14 +408,14 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
     scored = replace(scored, fused=replace(scored.fused, drivers=drivers))
     candidates = WindowCandidates(snapshot.batch, scored, evidence={})
     explanations = [candidates.explain(row) for row in range(20)]
-    named = ["this payment"] * 20
+    named = [each.leg.sender for each in explanations]
     if driver != "dyngcn":
         of_accounts = scored.output.inputs.detection(driver).scores
         roles = of_accounts[snapshot.new_ends].argmax(0).tolist()
         named = [each.leg.party(roles[each.row]) for each in explanations]
         assert set(roles[:20]) == {0, 1}
     for each, name in zip(explanations, named, strict=True):
-        assert each.reasons[-1].text.startswith(f"{driver} singles out {name}")
+        assert each.reasons[-1].text.startswith(f"No single figure stands out for {name}")
 
 
 def test_wording():

@@ -1,0 +1,97 @@
+"""A scheme's money: how much there is, and where it is now.
+
+Only amounts in the unit of the alerted transaction count, and a failed attempt moves none.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eddywatch.models.explain.evidence import Account, Leg, in_time_order, legs_at
+from eddywatch.models.explain.history import Subject
+from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.times import format_instant
+
+MOST_MOVES = 10
+"""Of the payments that took the money on, the largest so many are named."""
+
+
+@dataclass(frozen=True)
+class Funds:
+    """What an account has received of a scheme's money, and what it has paid since."""
+
+    account: Account
+    received: float
+    remaining: float
+    moves: list[Leg]
+    """Largest first."""
+
+    def record(self, as_of_us: int) -> dict[str, Any]:
+        by_payee = defaultdict[str, list[Leg]](list)
+        for leg in self.moves:
+            by_payee[leg.receiver.name].append(leg)
+        return {
+            "account": self.account.name,
+            "as_of": format_instant(as_of_us),
+            "received": self.received,
+            "remaining": self.remaining,
+            "moved_on": [
+                {
+                    "to": payee,
+                    "amount": _rounded(sum(leg.amount or 0 for leg in legs)),
+                    "ids": [leg.id for leg in in_time_order(legs)],
+                }
+                for payee, legs in by_payee.items()
+            ],
+        }
+
+
+def amount_at_risk(leg: Leg, scheme: Sequence[Leg]) -> float:
+    """The money in a scheme's payments, counted once however often it is passed on.
+
+    A payment adds whatever its sender had not received earlier in the scheme.
+    """
+    total, held = 0.0, defaultdict[Account, float](float)
+    for each, amount in _moved(leg, scheme):
+        total += max(amount - held[each.sender], 0)
+        held[each.sender] = max(held[each.sender] - amount, 0)
+        held[each.receiver] += amount
+    return _rounded(total)
+
+
+def funds_of(subject: Subject, scheme: Sequence[Leg]) -> Funds | None:
+    """Those of the subject's receiver, if it has had any.
+
+    Balances are not known, so its next payments are taken to spend the scheme's money first.
+    """
+    account, edges = subject.leg.receiver, subject.log.edges
+    receipts = [each for each in _moved(subject.leg, scheme) if each[0].receiver == account]
+    if not receipts:
+        return None
+    paid = subject.since(RECEIVER, SENDER, receipts[0][0].ts_us)
+    paid = paid[(edges["amount"][paid] > 0) & ~edges["failed"][paid]]
+    paid = paid[edges["unit"][paid] == subject.leg.edge["unit"]]
+    paid = paid[edges["ends"][paid, RECEIVER] != account.key]
+    columns = edges["ts_us"][paid].tolist(), paid.tolist(), (-edges["amount"][paid]).tolist()
+    changes = [(leg.ts_us, leg.position, amount) for leg, amount in receipts]
+    held, moves = 0.0, []
+    for _, position, change in sorted([*changes, *zip(*columns, strict=True)]):
+        if change < 0 < held:
+            moves.append((change, position))
+        held = max(_rounded(held + change), 0.0)
+    largest = legs_at(subject.log, [position for _, position in sorted(moves)[:MOST_MOVES]])
+    return Funds(account, _rounded(sum(amount for _, amount in receipts)), held, largest)
+
+
+def _moved(leg: Leg, scheme: Sequence[Leg]) -> list[tuple[Leg, float]]:
+    """Those that moved money in this leg's unit, in time order, with their amounts."""
+    in_unit = (each for each in in_time_order(scheme) if each.unit == leg.unit)
+    return [(each, amount) for each in in_unit if (amount := each.moved or 0) > 0]
+
+
+def _rounded(amount: float) -> float:
+    """Without the noise of a sum of floats, and finite, as JSON needs."""
+    return round(min(amount, float(np.finfo(float).max)), 8)
