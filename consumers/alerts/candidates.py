@@ -34,6 +34,12 @@ OUTCOME, HELD_BACK, ALERTED = "outcome", 1, 2
 SUPPRESSED = "suppressed"
 """Likewise: 1 for each that a rule keeps the models from alerting on."""
 
+OVER_LIMIT = "over_limit"
+"""Likewise: 1 for each that would have alerted by a rule or the watch-list, but for its limit."""
+
+STRENGTH = "strength"
+"""Likewise: each one's on arrival. Each model's raw scores stand beside them, under its id."""
+
 FEWEST_FETCHED, MOST_FETCHED = 8, 4096
 """Asking the window pass about one transaction costs as much as about many. So the next expected
 come with it: as many as have been explained, less those fetched in vain, within these bounds."""
@@ -105,9 +111,13 @@ class Candidates(ABC):
 
     def strongest_pattern(self, row: int) -> str:
         """Its name, or nothing if none has the evidence to be named."""
-        evidence = {name: each[row] for name, each in self._evidence.items()}
-        named = [name for name, each in evidence.items() if each >= LEAST_EVIDENCE]
-        return max(named, key=evidence.__getitem__, default="")
+        return self.strongest_patterns(np.array([row]))[0]
+
+    def strongest_patterns(self, rows: NDArray[np.int64]) -> list[str]:
+        """The same for each of these rows."""
+        evidence = np.array([np.zeros(len(rows)), *(e[rows] for e in self._evidence.values())])
+        strongest = np.where(evidence >= LEAST_EVIDENCE, evidence, 0).argmax(0)
+        return np.array(["", *self._evidence], object)[strongest].tolist()
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
@@ -164,6 +174,8 @@ class WindowCandidates(Candidates):
         is_open: [rows], whether each may still alert. It may not if it did on arrival, or if its
             edge has left the log.
         suppressed: [rows], whether a rule suppressed each when it arrived.
+        over_limit: [rows], whether a rule's limit kept each from alerting then.
+        arrival_strength: [rows], or NaN for one that was not scored then.
     """
 
     stage: Stage = "window"
@@ -175,6 +187,8 @@ class WindowCandidates(Candidates):
         self.scored, self.has_alerted, self.was_evident = scored, outcomes == ALERTED, outcomes > 0
         self.is_open = ~self.has_alerted & (batch.positions >= 0)
         self.suppressed = batch.scores.get(SUPPRESSED, np.zeros(len(batch))) > 0
+        self.over_limit = batch.scores.get(OVER_LIMIT, np.zeros(len(batch))) > 0
+        self.arrival_strength = batch.scores.get(STRENGTH, np.full(len(batch), np.nan))
         self._expected: Iterator[int] = iter(())
 
     def best_first(self, chosen: NDArray[np.bool_], by: NDArray[np.float64]) -> NDArray[np.int64]:

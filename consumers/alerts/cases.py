@@ -67,6 +67,10 @@ class Cases:
         """The case of each that is in one."""
         return [self._members[key][0] for key in keys if key in self._members]
 
+    def of_each(self, keys: Iterable[int]) -> list[str | None]:
+        """The case of each, if it is in one."""
+        return [member and member[0] for member in map(self._members.get, keys)]
+
     def has_model_alert(self, case_id: str) -> bool:
         """False for one that only rules have alerted in."""
         return case_id in self._alerts

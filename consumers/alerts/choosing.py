@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.budget import Budget, share_above, whole_alerts
 from eddywatch.consumers.alerts.candidates import ArrivalCandidates, Candidates, WindowCandidates
-from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases, DraftCases
+from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases, DraftCases, Span
+from eddywatch.consumers.alerts.causes import Cause
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.money import FAR_MORE, UsualAmount
 from eddywatch.models.ensemble.ecdf import StreamingECDF
@@ -107,7 +108,7 @@ class Chooser:
         news: dict[str, Explanation] = {}  # by case
         follow_ups: list[Explanation] = []
         covered: set[int] = set()  # the accounts behind cases that need no more follow-ups
-        kept_for_news = int((candidates.index + 1) % self._cases.period > 0)  # until a period ends
+        kept_for_news = self._kept_for_news(candidates)
         most, in_vain = 5 * left + 100, 0  # explaining is costly, so it follows the budget
         for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
             if not covered.isdisjoint(ends) and not any(
@@ -128,12 +129,31 @@ class Chooser:
                 news[case] = each
         return [*news.values(), *follow_ups[: (left - len(news) + 1) // 2]]
 
+    def causes(
+        self, candidates: WindowCandidates, rows: NDArray[np.int64], case_ids: list[str | None]
+    ) -> NDArray[np.int8]:
+        """Why each of these, in such a case, has no alert now that the window's are filed."""
+        now, kept = Span(candidates.index, candidates.index), self._kept_for_news(candidates)
+        full: dict[str | None, float] = {
+            case: FAR_MORE * self._cases.largest(case)
+            for case in {*case_ids}
+            if case and self._cases.room(case, now) <= kept
+        }
+        bars = np.array([*map(full.get, case_ids)], np.float64)  # NaN where there is room
+        is_limited = ~np.isnan(bars) & ~(candidates.amounts[rows] > bars)
+        is_top = np.isin(rows, self._among_the_top(candidates, rows))
+        return np.select([is_limited, is_top], [Cause.CASE_LIMIT, Cause.BUDGET], Cause.RANK)
+
     def state(self) -> State:
         return {"usual": self.usual.state(), "in_vain": [*self._in_vain]}
 
     def restore(self, state: State) -> None:
         self.usual.restore(state["usual"])
         self._in_vain = [*state["in_vain"]]
+
+    def _kept_for_news(self, candidates: WindowCandidates) -> int:
+        """Of a case's alerts, until its period ends."""
+        return int((candidates.index + 1) % self._cases.period > 0)
 
     def _past(self, candidates: Candidates) -> StreamingECDF:
         if isinstance(candidates, ArrivalCandidates):

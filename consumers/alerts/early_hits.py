@@ -22,13 +22,16 @@ class EarlyHits:
     """
 
     def __init__(self) -> None:
-        self._hits = self._waiting = self._alerted = np.zeros(0, np.int64)
+        self._hits = self._waiting = self._alerted = self._over_limit = np.zeros(0, np.int64)
 
     def __bool__(self) -> bool:
         return bool(len(self._waiting))
 
     def has_alerted(self, payments: NDArray[np.int64]) -> NDArray[np.bool_]:
         return np.isin(payments, self._alerted)
+
+    def were_over_limit(self, payments: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return np.isin(payments, self._over_limit)
 
     def unseen(self, payments: NDArray[np.int64], rules: RuleSet, matches: Matches) -> Matches:
         """Without the hits that it has."""
@@ -46,25 +49,30 @@ class EarlyHits:
         rules: RuleSet,
         matches: Matches,
         alerted: NDArray[np.bool_],
+        over_limit: NDArray[np.bool_],
     ) -> None:
         self._hits = np.concatenate([self._hits, *_hit_keys(payments, rules, matches)])
         self._waiting = np.union1d(self._waiting, payments)
         self._alerted = np.union1d(self._alerted, payments[alerted])
+        self._over_limit = np.union1d(self._over_limit, payments[over_limit])
 
     def remove(self, payments: NDArray[np.int64]) -> None:
         """These have been scored. The hits go with the last that waits."""
         self._waiting = np.setdiff1d(self._waiting, payments)
         self._alerted = np.setdiff1d(self._alerted, payments)
+        self._over_limit = np.setdiff1d(self._over_limit, payments)
         if not self:
             self._hits = np.zeros(0, np.int64)
 
     def state(self) -> State:
-        return {"hits": self._hits, "waiting": self._waiting, "alerted": self._alerted}
+        outcomes = {"alerted": self._alerted, "over_limit": self._over_limit}
+        return {"hits": self._hits, "waiting": self._waiting} | outcomes
 
     @classmethod
     def restored(cls, state: State) -> Self:
         own = cls()
         own._hits, own._waiting, own._alerted = state["hits"], state["waiting"], state["alerted"]
+        own._over_limit = state["over_limit"]
         return own
 
 

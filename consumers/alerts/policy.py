@@ -13,6 +13,7 @@ from eddywatch.consumers.alerts.candidates import (
     ALERTED,
     HELD_BACK,
     OUTCOME,
+    OVER_LIMIT,
     SUPPRESSED,
     ArrivalCandidates,
     Candidates,
@@ -20,6 +21,7 @@ from eddywatch.consumers.alerts.candidates import (
     rows_named,
 )
 from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE, Cases
+from eddywatch.consumers.alerts.causes import Cause
 from eddywatch.consumers.alerts.choosing import Chooser
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
@@ -30,6 +32,7 @@ from eddywatch.consumers.alerts.rule_reasons import RuleExplanation, explain_mat
 from eddywatch.consumers.alerts.screening import RuleCount, Screener, Screening
 from eddywatch.consumers.alerts.swaps import NEAR_MISS_ODDS, Swaps
 from eddywatch.consumers.alerts.threshold import Threshold
+from eddywatch.consumers.alerts.withheld import HeldBack
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.model import Model
@@ -42,10 +45,10 @@ Alerted: TypeAlias = Mapping[int, str]
 
 @dataclass(frozen=True)
 class Decision:
-    """One window's alerts, and the counts of those that were held back, as in `Result`."""
+    """One window's alerts, and what did not alert, as in `Result`."""
 
     alerts: list[dict[str, Any]]
-    withheld: int
+    held_back: HeldBack
     suppressed: int
 
 
@@ -125,14 +128,18 @@ class Policy:
         self._chooser.usual.learn(candidates.amounts)
         self._flood.refill()
         evident, allowed = self._has_evidence(candidates), self._allows(candidates)
+        causes = np.zeros(len(candidates.batch), np.int8)
         if has_budget := self._has_budget(candidates):
             evident |= self._chooser.escalations(candidates)
             chosen = self._chooser.of_window(candidates, evident & ~allowed, balance)
             near = candidates.strength >= self._chooser.least_strength(candidates, NEAR_MISS_ODDS)
+            causes[[each.row for each in chosen]] = Cause.VERDICTS
             chosen = self._swaps.apply(candidates, chosen, near & ~allowed)
         else:
             chosen = candidates.explain_all(self._flood.of_window(candidates, evident & ~allowed))
-        chosen = [each for each in chosen if self._issuer.is_new(each)]
+        causes[[each.row for each in chosen]] = 0
+        causes[[each.row for each in chosen if not self._issuer.is_new(each)]] = Cause.REPEAT
+        chosen = [each for each in chosen if not causes[each.row]]
         if alerted is not None:
             chosen = candidates.explain_all(rows_named(candidates.batch, alerted, "window"))
 
@@ -140,12 +147,14 @@ class Policy:
         chosen = sorted((each for each in chosen if each.row in filed), key=lambda each: each.row)
         alerts = [self._issuer.by_model(candidates, each, filed[each.row]) for each in chosen]
         self.budget.spend_settled(len(alerts))
-        self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
         has_alerted = candidates.has_alerted.copy()
         has_alerted[[each.row for each in chosen]] = True
         self.feedback.add_contexts(candidates, np.flatnonzero(has_alerted).tolist())
-        held_back = (evident | candidates.was_evident) & ~has_alerted
-        return Decision(alerts, int((held_back & ~allowed).sum()), int((held_back & allowed).sum()))
+        missed, by_rule = evident | candidates.was_evident, candidates.over_limit
+        is_withheld = (missed & ~allowed | by_rule) & ~has_alerted
+        held_back = self._held_back(candidates, is_withheld, evident, causes)
+        self.budget.strengths = self.budget.strengths.learned(candidates.scored.scores.histogram)
+        return Decision(alerts, held_back, int((missed & ~(has_alerted | is_withheld)).sum()))
 
     def change_model(self, old: Model, new: Model, strengths: StreamingECDF) -> StreamingECDF:
         """Takes the new model's past strengths, and gives the old one's. All else carries over."""
@@ -188,6 +197,25 @@ class Policy:
 
     def _has_budget(self, candidates: Candidates) -> bool:
         return self.threshold.under(candidates.model) is None
+
+    def _held_back(
+        self,
+        candidates: WindowCandidates,
+        is_withheld: NDArray[np.bool_],
+        evident: NDArray[np.bool_],
+        known: NDArray[np.int8],
+    ) -> HeldBack:
+        rows, causes = np.flatnonzero(is_withheld), np.zeros_like(known)
+        senders, receivers = map(self.cases.of_each, candidates.ends[:, rows].tolist())
+        case_ids = [one or other for one, other in zip(senders, receivers, strict=True)]
+        has_budget = self._has_budget(candidates)
+        causes[rows] = (
+            self._chooser.causes(candidates, rows, case_ids) if has_budget else Cause.FLOOD
+        )
+        causes[~candidates.is_open] = Cause.CAPACITY
+        causes[~evident] = Cause.RESCORED
+        causes[candidates.over_limit] = Cause.RULE_LIMIT
+        return HeldBack.of(candidates, np.where(known, known, causes) * is_withheld, case_ids)
 
     def _takes(self, candidates: ArrivalCandidates, row: int, balance: float) -> bool:
         if self._swaps.defers(candidates, row):
@@ -308,10 +336,10 @@ def _arrival_decision(
     if not screening:
         return ArrivalDecision([*alerts.values()], {OUTCOME: outcomes})
     outcomes[early := screening.has_alerted] = ALERTED
-    notes = {OUTCOME: outcomes, SUPPRESSED: screening.suppressed.astype(np.float32)}
+    notes = {OUTCOME: outcomes, SUPPRESSED: screening.suppressed, OVER_LIMIT: screening.over_limit}
     return ArrivalDecision(
         [*alerts.values()],
-        {name: each for name, each in notes.items() if each.any()},
+        {name: each.astype(np.float32) for name, each in notes.items() if each.any()},
         screening.counts(by_rule),
         screening.batch.transactions.take(early).records() if early.any() else [],
     )

@@ -78,6 +78,9 @@ class Screening:
     has_alerted: NDArray[np.bool_]
     """Those that did so during the cold start."""
 
+    over_limit: NDArray[np.bool_]
+    """Those that have had a hit, and do not alert because it came past its limit."""
+
     def sightings_of(self, row: int) -> list[tuple[Sighting, int]]:
         """Each that has this row, with the row's place in it."""
         places = ((each, int(each.rows.searchsorted(row))) for each in self.matches.sightings)
@@ -138,7 +141,8 @@ class Screener:
         matches.hits[np.array([each.needs_labels for each in self.rules.conditions], bool)] = False
         if screening := self._screen(index, batch, matches):
             payments = batch.transactions.payment_keys
-            self._early.add(payments, self.rules, screening.matches, screening.chosen)
+            outcomes = screening.chosen, screening.over_limit
+            self._early.add(payments, self.rules, screening.matches, *outcomes)
         return screening
 
     def forget_early(self, payments: NDArray[np.int64]) -> None:
@@ -167,14 +171,28 @@ class Screener:
         return index * self._window_us // HOUR_US
 
     def _screen(self, index: int, batch: Batch, matches: Matches) -> Screening | None:
-        suppressed, has_alerted = self._suppressed(batch, matches), np.zeros(len(batch), bool)
+        suppressed = self._suppressed(batch, matches)
+        has_alerted, were_hit = np.zeros((2, len(batch)), bool)
         if self._early:
             has_alerted = self._early.has_alerted(payments := batch.transactions.payment_keys)
+            were_hit = self._early.were_over_limit(payments)
             matches = self._early.unseen(payments, self.rules, matches)
-        if not (matches.sightings or matches.hits.any() or (suppressed | has_alerted).any()):
+        is_noted = suppressed | has_alerted | were_hit
+        if not (matches.sightings or matches.hits.any() or is_noted.any()):
             return None
         chosen = self._choose(matches, self._hits[self._hour_of(index)]) & ~has_alerted
-        return Screening(index, batch, self.rules, matches, chosen, suppressed, has_alerted)
+        over_limit = (were_hit | self._would_alert(matches)) & ~(chosen | has_alerted)
+        masks = chosen, suppressed, has_alerted, over_limit
+        return Screening(index, batch, self.rules, matches, *masks)
+
+    def _would_alert(self, matches: Matches) -> NDArray[np.bool_]:
+        """The rows that would be chosen if there were no limits."""
+        found = np.zeros(matches.hits.shape[1], bool)
+        for _, hits in self._hits_that("alert", matches):
+            found |= hits
+        for each in matches.sightings:
+            found[each.rows] = True
+        return found
 
     def _suppressed(self, batch: Batch, matches: Matches) -> NDArray[np.bool_]:
         suppressed = np.zeros(len(batch), bool)

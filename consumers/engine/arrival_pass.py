@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.alerts.candidates import ArrivalCandidates
+from eddywatch.consumers.alerts.candidates import STRENGTH, ArrivalCandidates
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.models.arrival_scorer import ArrivalScorer
 from eddywatch.models.model import Model
@@ -15,9 +15,6 @@ from eddywatch.models.timing import Timer
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.store import GraphStore, Piece, ends_block
-
-STRENGTH = "strength"
-"""Among a waiting batch's `scores`. Each model's raw scores stand beside them, under its id."""
 
 
 @dataclass(frozen=True)

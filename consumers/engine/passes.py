@@ -103,8 +103,9 @@ class Passes:
             self.update_models()
         self._begin_next()
         unmatched, self._unmatched = self._unmatched, []
-        result = replace(scored.result(), unmatched=unmatched, **vars(decision))
-        return replace(result, unmatched_labels=self.store.matcher.pop_unmatched())
+        result = replace(scored.result(), withheld=len(decision.held_back), **vars(decision))
+        labels = self.store.matcher.pop_unmatched()
+        return replace(result, unmatched=unmatched, unmatched_labels=labels)
 
     def prime(self, window: Window) -> Cut:
         """A window's whole way, without the policy."""

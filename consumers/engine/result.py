@@ -111,8 +111,12 @@ class Result:
     alerts: list[dict[str, Any]] = field(default_factory=list)
     """In the format of the alerts topic: those of `arrivals`, and then the window pass's."""
 
+    held_back: Sequence[dict[str, Any]] = ()
+    """In the format of the withheld topic: each that had the evidence, or matched a rule past its
+    limit, and alerted in neither pass. The records are built when one is first read."""
+
     withheld: int = 0
-    """Had the evidence, but not the budget, or their case had alerts enough."""
+    """How many those are."""
 
     suppressed: int = 0
     """Had the evidence, but an account on the allow-list, or a rule that suppresses."""
