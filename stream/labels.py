@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.io.arrow import from_ipc, to_ipc
 from eddywatch.stream.keys import involve, payment_key
-from eddywatch.stream.state import State
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window, keys_of
+
+if TYPE_CHECKING:  # it imports torch, which a command that only reads labels need not wait for
+    from eddywatch.stream.state import State
 
 MOST_EARLY = 1_000_000
 """Reading stops this many labels ahead of the windows, shared out among the partitions."""
@@ -338,10 +340,10 @@ class LabelQueue:
             or (~self._has_matured(batch, index)).sum() * partitions >= MOST_EARLY
         } - {DIRECT}
 
-    def state(self) -> State:
+    def state(self) -> "State":
         return {source: batch.to_bytes() for source, batch in sorted(self._waiting.items())}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: "State") -> None:
         self._waiting = {source: LabelBatch.from_bytes(data) for source, data in state.items()}
 
     def _has_matured(self, batch: LabelBatch, index: int) -> NDArray[np.bool_]:

@@ -1,5 +1,5 @@
-"""A run's results as one self-contained HTML page."""
+"""Cases and their summary, as one self-contained HTML page and as a list for a spreadsheet."""
 
-from eddywatch.consumers.report.page import Report
+from eddywatch.consumers.report.report import Report
 
 __all__ = ["Report"]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from eddywatch.consumers.report.cases import Payment, TransactionJson, accounts_of, payment_of
+from eddywatch.consumers.report.records import Payment, TransactionJson, accounts_of, payment_of
 from eddywatch.models.explain.wording import count, sums
 
 MOST_ALIKE = 9

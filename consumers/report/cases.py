@@ -1,157 +1,210 @@
-"""Chooses the cases that the report shows: the best few of each kind."""
+"""Every case, put together from its alerts, verdicts and labels."""
 
-from collections import Counter, OrderedDict, defaultdict, deque
-from dataclasses import dataclass, field
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from eddywatch.consumers.report.precision import LabelCounts
-from eddywatch.models import registry
+import orjson
 
-Alert = dict[str, Any]
-TransactionJson = dict[str, Any]
-Payment = tuple[str, str, str, bool]
+from eddywatch.consumers.report.details import CaseDetails
+from eddywatch.consumers.report.money import Money, largest_first
+from eddywatch.consumers.report.records import Alert, Payment, completed, payment_of, time_of
+from eddywatch.stream.labels import LabelBatch, Labels
+from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
-MOST_CASES = 12
 MOST_ALERTS = 6
-"""The most alerts that are kept for one case."""
+"""The most alerts of one case that are kept whole. Each takes about a kilobyte."""
 
-MOST_COUNTED_CASES = 100_000
-"""Bounds memory. A case that returns after alerts on this many others is counted as new."""
+ROLES = ("collector", "mule", "source", "victim", "counterparty")
+"""The first three take part in a scheme, so theirs are the accounts to freeze."""
 
-KINDS = {
-    "cycle": "Cycle",
-    "scatter_gather": "Scatter-gather",
-    "gather_scatter": "Gather-scatter",
-    "pass_through": "Pass-through",
-    "chain": "Pass-through chain",
-    "fan_in": "Fan-in",
-    "fan_out": "Fan-out",
-    "structuring": "Structuring",
-    "shared_entity": "Shared entity",
-}
-_OWN = {"watch_list": "Watch-list", "rule": "Rule"}  # where no pattern gives a shape to draw
-_OTHER = "Unusual activity"
-_WHOLE_SHAPES = (KINDS["cycle"], KINDS["scatter_gather"], KINDS["gather_scatter"])
-_MOST_JOINED_ACCOUNTS = 12
-_MOST_MARKED = 1000  # alerted transactions, to mark them in the evidence
+OUTCOMES = {1: "fraud", 0: "clean"}
+
+_WHOLE_SHAPES = {"cycle", "scatter_gather", "gather_scatter"}
 
 
-def payment_of(record: TransactionJson) -> Payment:
-    """Identifies a payment. Other accounts' payments may share its id, and so may its retry."""
-    return record["id"], record["src"], record["dst"], bool(record.get("failed"))
+class Finding(NamedTuple):
+    """A label or a verdict: 1 for fraud, 0 for clean, or `UNLABELLED`."""
+
+    value: int = UNLABELLED
+    known_us: int = NO_TIME
+
+    def updated(self, fraud: bool, known_us: int) -> "Finding":
+        return Finding(int(fraud), known_us) if known_us >= self.known_us else self
 
 
-def kind_of(alert: Alert) -> str:
-    kinds = _all_kinds()
-    codes = [each["code"] for each in alert["reasons"]]
-    return next((kinds[code] for code in codes if code in kinds), _OWN.get(codes[0], _OTHER))
+@dataclass(slots=True)
+class AlertStub:
+    """The little that is kept of every alert."""
+
+    alert_id: str
+    payment: Payment
+    ts_us: int
+    label_key: int
+    label: Finding
+    verdict: Finding = Finding()  # noqa: RUF009 (it is immutable)
+
+    @property
+    def is_fraud(self) -> bool:
+        """By its verdict, or else by its label."""
+        return (self.label if self.verdict.value == UNLABELLED else self.verdict).value == 1
 
 
-@cache
-def _all_kinds() -> dict[str, str]:
-    """Another package's detector gives its own name as its reasons' code."""
-    return KINDS | {name: name.replace("_", " ").capitalize() for name in registry.installed()}
-
-
-def accounts_of(records: list[TransactionJson]) -> list[str]:
-    return list(dict.fromkeys(record[end] for record in records for end in ("src", "dst")))
-
-
-@dataclass
 class Case:
-    """A case as the report shows it: its best alerts, and the counts of all of them."""
+    """A case: a stub for each of its alerts, and the most telling of them whole."""
 
-    id: str
-    label_counts: LabelCounts = field(default_factory=LabelCounts)
-    """Counts all its alerts, including those that are not kept."""
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.stubs: list[AlertStub] = []
+        self.one_in: int | None = None
+        self.probability: float | None = None
+        self._at_risk: Money = {}
+        self._roles: dict[str, str | None] = {}
+        self._span: tuple[datetime, ...] = ()
+        self._funds: dict[str, Any] | None = None
+        self._kept: list[tuple[tuple[Any, ...], bytes]] = []
+        self.typology = ""
+        self._suspects: list[str] = []
+        self._currency: str | None = None
 
-    alerts: list[Alert] = field(default_factory=list)
-    """The kept alerts: whole shapes first, and then by score. A closed cycle says more than the
-    chain that it was before, and a gather-scatter more than its fan-in."""
-
-    _latest: deque[Payment] = field(default_factory=lambda: deque(maxlen=_MOST_MARKED))
+    def add(self, alert: Alert, stub: AlertStub) -> None:
+        self.stubs.append(stub)
+        times = [*self._span, *map(time_of, [alert["transaction"], *alert["evidence"]])]
+        self._span = min(times), max(times)
+        currency = alert["amount_currency"]
+        self._at_risk[currency] = max(self._at_risk.get(currency, 0), alert["amount_at_risk"])
+        self.one_in = _greater(self.one_in, alert["one_in"])
+        self.probability = _greater(self.probability, alert["probability"])
+        if (funds := alert["funds"]) and (not self._funds or _as_of(funds) >= _as_of(self._funds)):
+            self._funds = funds | {"currency": currency}
+        is_top = self._keep(alert)
+        for account in alert["accounts"]:
+            role = alert["roles"].get(account)
+            if self._roles.get(account) in (None, "counterparty") or (is_top and role in ROLES[:4]):
+                self._roles[account] = role
+        if is_top:
+            self.typology, self._suspects = alert["typology"], alert["accounts"]
+            self._currency = currency
 
     @property
-    def top_alert(self) -> Alert:
-        return self.alerts[0]
+    def at_risk(self) -> Money:
+        """The largest `amount_at_risk` of its alerts, since they tell of the same money. The top
+        alert's currency comes first."""
+        in_order = sorted(self._at_risk, key=lambda e: (not self._at_risk[e], e != self._currency))
+        return {currency: self._at_risk[currency] for currency in in_order}
 
     @property
-    def kind(self) -> str:
-        return kind_of(self.top_alert)
+    def amount(self) -> tuple[float, str | None]:
+        """The first of `at_risk`, and its currency."""
+        currency, amount = next(iter(self.at_risk.items()))
+        return amount, currency
 
     @property
-    def alerted(self) -> set[Payment]:
-        return {payment_of(alert["transaction"]) for alert in self.alerts}.union(self._latest)
+    def span(self) -> tuple[datetime, ...]:
+        """The times of the first and the last payment in any of its alerts' evidence."""
+        return self._span
 
-    def add(self, alert: Alert) -> None:
-        self._latest.append(payment_of(alert["transaction"]))
-        self.alerts.append(alert)
-        self.alerts.sort(key=lambda each: (kind_of(each) not in _WHOLE_SHAPES, -each["score"]))
-        del self.alerts[MOST_ALERTS:]
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """Its accounts: the first suspect, the others to freeze, victims, and then the rest."""
+        first, *others = dict.fromkeys([*self._suspects, *self._roles])
+        others.sort(
+            key=lambda each: {"victim": 1, "counterparty": 2}.get(self._roles[each] or "", 0)
+        )
+        return {account: self._roles[account] for account in (first, *others)}
 
-    def evidence(self) -> list[TransactionJson]:
-        """The transactions to draw, in time order.
+    @property
+    def verdict(self) -> str | None:
+        """`fraud` or `clean` where the verdicts so far agree, or else `mixed`."""
+        given = {OUTCOMES[each.verdict.value] for each in self.stubs if each.verdict.value >= 0}
+        return "mixed" if len(given) > 1 else next(iter(given), None)
 
-        They are the top alert's evidence, joined by that of overlapping alerts of the same kind for
-        as long as the accounts are few enough to draw.
-        """
-        records = _evidence_of(self.top_alert)
-        for more in (_evidence_of(each) for each in self.alerts if kind_of(each) == self.kind):
-            joined = records | more
-            small = len(accounts_of(list(joined.values()))) <= _MOST_JOINED_ACCOUNTS
-            if small and records.keys() & more.keys():
-                records = joined
-        return sorted(records.values(), key=lambda record: datetime.fromisoformat(record["ts"]))
+    @property
+    def label(self) -> str | None:
+        """`fraud` if any alert's transaction is labelled so, or else `clean` if any is."""
+        return OUTCOMES.get(max(each.label.value for each in self.stubs))
+
+    def details(self) -> CaseDetails:
+        alerts = [orjson.loads(zlib.decompress(packed)) for _, packed in self._kept]
+        return CaseDetails(alerts, {each.payment for each in self.stubs}, self._funds)
+
+    def _keep(self, alert: Alert) -> bool:
+        """Keeps it if it is among the most telling, and says whether it is the most."""
+        rank = _rank(alert)
+        if len(self._kept) < MOST_ALERTS or rank > self._kept[-1][0]:
+            self._kept.append((rank, zlib.compress(orjson.dumps(alert), level=1)))
+            self._kept = sorted(self._kept, reverse=True)[:MOST_ALERTS]
+        return rank == self._kept[0][0]
 
 
-class TopCases:
-    """A bounded collection of the highest-scoring cases of each kind, and counts of the rest."""
+class Cases:
+    """All the cases. Alerts may come in any order, and one that comes twice counts once."""
 
     def __init__(self) -> None:
-        self.opened = 0
-        self.alerts_by_kind = Counter[str]()
-        self._label_counts = OrderedDict[str, LabelCounts]()  # the latest last
-        self._kept: dict[str, Case] = {}
-        self._scores_by_kind = defaultdict[str, dict[str, float]](dict)
+        self.stubs: dict[str, AlertStub] = {}
+        """By `alert_id`."""
 
-    def add(self, alert: Alert, label: int) -> None:
-        self.alerts_by_kind[kind_of(alert)] += 1
-        case = self._take(alert["case_id"])
-        case.label_counts = self._count(case.id, label)
-        case.add(alert)
-        self._keep(case)
+        self._cases: dict[str, Case] = {}
+        self._stubs_by_id_key = defaultdict[int, list[AlertStub]](list)
 
-    def top(self) -> list[Case]:
-        """Every kind's best case, then every kind's second best, and so on, each round by score."""
-        ranked = sorted(
-            (place, -scores[case_id], case_id)
-            for scores in self._scores_by_kind.values()
-            for place, case_id in enumerate(sorted(scores, key=scores.__getitem__, reverse=True))
-        )
-        return [self._kept[case_id] for *_, case_id in ranked[:MOST_CASES]]
+    def __len__(self) -> int:
+        return len(self._cases)
 
-    def _count(self, case_id: str, label: int) -> LabelCounts:
-        self.opened += case_id not in self._label_counts
-        label_counts = self._label_counts[case_id] = self._label_counts.pop(
-            case_id, LabelCounts()
-        ) + LabelCounts.of([label])
-        if len(self._label_counts) > MOST_COUNTED_CASES:
-            self._label_counts.popitem(last=False)
-        return label_counts
+    def __iter__(self) -> Iterator[Case]:
+        return iter(self._cases.values())
 
-    def _take(self, case_id: str) -> Case:
-        if case := self._kept.pop(case_id, None):
-            del self._scores_by_kind[case.kind][case_id]
-        return case or Case(case_id)
+    def add(self, alerts: Sequence[Alert], paid: Transactions) -> None:
+        """`paid` has each alert's transaction, with its label."""
+        columns = paid["ts_us"], paid["id_key"], paid.label_keys, paid["label"]
+        for alert, ts_us, id_key, key, label in zip(alerts, *_lists(columns), strict=True):
+            if (alert_id := alert["alert_id"]) not in self.stubs:
+                payment = payment_of(alert["transaction"])
+                stub = self.stubs[alert_id] = AlertStub(
+                    alert_id, payment, ts_us, key, Finding(label)
+                )
+                self._stubs_by_id_key[id_key].append(stub)
+                if (case_id := alert["case_id"]) not in self._cases:
+                    self._cases[case_id] = Case(case_id)
+                self._cases[case_id].add(completed(alert), stub)
 
-    def _keep(self, case: Case) -> None:
-        scores = self._scores_by_kind[case.kind]
-        self._kept[case.id], scores[case.id] = case, case.top_alert["score"]
-        if len(scores) > MOST_CASES:
-            self._take(min(scores, key=scores.__getitem__))
+    def add_labels(self, batch: LabelBatch) -> None:
+        """Applies the verdicts and the labels that concern the alerts so far."""
+        for verdict in batch.verdicts():
+            if stub := self.stubs.get(verdict.alert_id):
+                stub.verdict = stub.verdict.updated(verdict.fraud, verdict.known_us)
+        rows = batch.take(batch.ids != Labels.NO_KEY)
+        labels = Labels(rows.ids, rows.ends, rows.table["fraud"].to_numpy(), rows.known_us)
+        columns = rows.ids, labels.payment_keys, rows.lacks_accounts, labels.fraud, rows.known_us
+        for id_key, key, has_only_id, fraud, known_us in zip(*_lists(columns), strict=True):
+            for stub in self._stubs_by_id_key.get(id_key, ()):
+                if has_only_id or key == stub.label_key:
+                    stub.label = stub.label.updated(fraud, known_us)
+
+    def by_money(self) -> list[Case]:
+        """The most money first, and then the rarest."""
+        cases = sorted(self, key=lambda case: (-(case.one_in or 0), case.id))
+        return [cases[position] for position in largest_first([case.amount for case in cases])]
 
 
-def _evidence_of(alert: Alert) -> dict[Payment, TransactionJson]:
-    return {payment_of(record): record for record in [*alert["evidence"], alert["transaction"]]}
+def _rank(alert: Alert) -> tuple[Any, ...]:
+    """How much an alert tells of its case. A cash-out only follows from an earlier alert. A closed
+    cycle says more than the chain that it was before, and a gather-scatter more than its fan-in."""
+    codes = [reason["code"] for reason in alert["reasons"]]
+    is_whole = not _WHOLE_SHAPES.isdisjoint(codes)
+    size = alert["amount_at_risk"], len(alert["evidence"])
+    return is_whole, codes[0] != "cash_out", *size, alert["score"], alert["alert_id"]
+
+
+def _greater(first: Any, second: Any) -> Any:
+    return max((each for each in (first, second) if each is not None), default=None)
+
+
+def _as_of(funds: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat(funds["as_of"])
+
+
+def _lists(columns: Iterable[Any]) -> list[list[Any]]:
+    return [column.tolist() for column in columns]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.report.case_graph import CaseEdge, CaseGraph, case_graph
-from eddywatch.consumers.report.cases import KINDS, Case
+from eddywatch.consumers.report.details import CaseDetails
 from eddywatch.consumers.report.layout import COLUMN, Layout, arrange
 from eddywatch.consumers.report.shared_entities import shared_entities
 from eddywatch.consumers.report.text import cells, shorten
@@ -19,6 +19,7 @@ Curve = NDArray[np.complex128]
 _CELL, _DIGIT = 6.7, 6.1  # a character's width in the monospaced font, in a name and in a label
 _NAME_CELLS, _ENTITY_CELLS = 15, 24
 _ENTITY = "\0"  # before an entity's name in the layout, so that it is no account's
+_SHAPES = {"cycle": "ring", "chain": "chain"}
 _T = np.linspace(0, 1, 121)
 
 
@@ -96,11 +97,11 @@ class Drawing:
     frame: Box
 
 
-def draw(case: Case) -> Drawing:
+def draw(case: CaseDetails) -> Drawing:
     suspect, last = case.top_alert["accounts"][0], case.top_alert["transaction"]
-    shown = case_graph(case.evidence(), case.alerted, suspect)
+    shown = case_graph(case.evidence, case.alerted, suspect)
     pairs = list(dict.fromkeys((edge.src, edge.dst) for edge in shown.edges))
-    shape = {KINDS["cycle"]: "ring", KINDS["chain"]: "chain"}.get(case.kind)
+    shape = next((_SHAPES[code] for code in case.codes if code in _SHAPES), None)
     drawn = {account for pair in pairs for account in pair}
     users = {name: [e for e in each if e in drawn] for name, each in shared_entities(case).items()}
     links = [(_ENTITY + name, account) for name, each in users.items() for account in each]

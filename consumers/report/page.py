@@ -1,22 +1,29 @@
-"""Collects the engine's results, and renders them as one HTML page."""
+"""Renders the report as one HTML page, and recognises such a page."""
 
+import io
 import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
-from itertools import compress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from eddywatch.consumers.report import charts, text
-from eddywatch.consumers.report.cases import TopCases, payment_of
+from eddywatch.consumers.report import charts, schemes, summary, text
+from eddywatch.consumers.report.cases import OUTCOMES, ROLES, Cases
 from eddywatch.consumers.report.drawing import draw
-from eddywatch.consumers.report.precision import LabelCounts, ScoresByLabel
-from eddywatch.consumers.report.time_histogram import TimeHistogram
+from eddywatch.consumers.report.records import payment_of
+from eddywatch.consumers.report.traffic import Traffic
+from eddywatch.consumers.report.withheld import Withheld
 
-if TYPE_CHECKING:
-    from eddywatch.consumers.engine.result import Result
+MOST_DRAWN = 250
+"""The cases with the most money have a drawing. Each takes a few milliseconds and kilobytes."""
+
+MOST_DETAILED = 25_000
+"""Any further cases have only their row, or a browser would take many seconds over the page."""
+
+MOST_WITHHELD = 100
+"""The largest withheld payments are listed."""
 
 _TEMPLATES = Environment(
     loader=PackageLoader("eddywatch.consumers.report"),
@@ -27,60 +34,52 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(text.FILTERS)
-_TEMPLATES.globals.update(charts=charts, draw=draw, payment_of=payment_of)
+_TEMPLATES.globals.update(charts=charts, draw=draw, payment_of=payment_of, summary=summary)
+_TEMPLATES.globals.update(schemes=schemes, OUTCOMES=OUTCOMES, TO_FREEZE=ROLES[:3])
 
-_PAGE = re.compile(
-    rb'\s*<!doctype html>\n.*<header>\n *<p class="brand">eddywatch report</p>\n.*</html>\s*',
-    re.DOTALL,
+_START = re.compile(
+    rb'\s*<!doctype html>\n.*<header>\n *<p class="brand">eddywatch report</p>\n', re.DOTALL
 )
-_MAX_PAGE_BYTES = 64 << 20  # a page of twelve cases is well under a megabyte
+_START_BYTES, _END_BYTES = 1 << 17, 64  # the style and the script come before the header
 
 
-class Report:
-    """An HTML report of a run, built by adding each window's result in order.
-
-    Its memory does not grow with the stream.
-    """
-
-    def __init__(self, title: str, window_us: int) -> None:
-        self._title = title
-        self._histogram = TimeHistogram(window_us)
-        self._scores = ScoresByLabel()
-        self._top_cases = TopCases()
-        self._alerted = LabelCounts()
-        self._alerted_unseen = LabelCounts()  # on transactions that the model was not trained on
-        self._trained_on = 0
-
-    def add(self, result: "Result") -> None:
-        labels = result.alerted["label"].tolist()
-        alerted = LabelCounts.of(labels)
-        self._alerted += alerted
-        is_unseen = (not alert["warm_up"] for alert in result.alerts)
-        self._alerted_unseen += LabelCounts.of([*compress(labels, is_unseen)])
-        self._trained_on += result.trained_on
-        self._histogram.add(result.index, len(result.transactions), alerted, result.withheld)
-        self._scores.add(result.score, result.transactions["label"])
-        for alert, label in zip(result.alerts, labels, strict=True):
-            self._top_cases.add(alert, label)
-
-    def html(self, table: Sequence[Mapping[str, str | float]] = ()) -> str:
-        """Renders the page. `table` has a row of metrics for each detector, with its name first."""
-        style = _TEMPLATES.get_template("style.css").render()
-        return _TEMPLATES.get_template("page.html").render(
-            title=self._title,
-            style=style,
-            style_hash=b64encode(sha256(style.encode()).digest()).decode(),
-            histogram=self._histogram,
-            scores=self._scores,
-            alerted=self._alerted,
-            unseen=self._alerted_unseen,
-            trained_on=self._trained_on,
-            top_cases=self._top_cases,
-            table=table,
-            columns=list(dict.fromkeys(column for row in table for column in row)),
-        )
+def render(
+    title: str,
+    period_us: tuple[int | None, int | None],
+    cases: Cases,
+    withheld: Withheld,
+    traffic: Traffic | None,
+    table: Sequence[Mapping[str, str | float]],
+) -> str:
+    """The arguments are as in `Report`. `traffic` is None for a report from the topics."""
+    style, script = (_TEMPLATES.get_template(name).render() for name in ("style.css", "list.js"))
+    return _TEMPLATES.get_template("page.html").render(
+        title=title,
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        timeline=charts.timeline([*cases.stubs.values()], withheld, traffic, period_us),
+        cases=cases.by_money(),
+        stubs=cases.stubs,
+        withheld=withheld,
+        traffic=traffic,
+        caught=traffic and traffic.schemes.figures(traffic.raised_us, withheld.payment_keys),
+        table=table,
+        columns=list(dict.fromkeys(column for row in table for column in row)),
+        most_drawn=MOST_DRAWN,
+        most_detailed=MOST_DETAILED,
+        most_withheld=MOST_WITHHELD,
+    )
 
 
 def is_report(file: BinaryIO) -> bool:
-    """Whether the file is a page that `Report.html` made."""
-    return bool(_PAGE.fullmatch(file.read(_MAX_PAGE_BYTES)))
+    """Whether the file is a page that `render` made, in this version or an earlier one."""
+    if not _START.match(file.read(_START_BYTES)):
+        return False
+    file.seek(-_END_BYTES, io.SEEK_END)
+    return file.read().rstrip().endswith(b"</html>")
+
+
+def _hash(source: str) -> str:
+    return b64encode(sha256(source.encode()).digest()).decode()

@@ -3,17 +3,35 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
 from markupsafe import Markup, escape
 
-from eddywatch.models.explain.wording import count, money
+from eddywatch.consumers.report.money import Money
+from eddywatch.models.explain.wording import about, count, likelihood, listed, money, span
 from eddywatch.stream.field_lists import GROUPS
 from eddywatch.stream.io.printable import printable
 from eddywatch.stream.times import format_duration, format_instant
 
+_HYPHENATED = {
+    "fan_in",
+    "fan_out",
+    "gather_scatter",
+    "scatter_gather",
+    "pass_through",
+    "watch_list",
+}
+_CAUSES = {
+    "budget": "The budget was spent",
+    "case_limit": "Its case had alerts enough",
+    "flood": "Too many came at once",
+    "rule_limit": "Its rule was past its limit",
+    "verdicts": "Verdicts favoured another",
+    "repeat": "It may have alerted before",
+    "capacity": "The store was full",
+}
 _NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')
 
 
@@ -22,9 +40,11 @@ def finalize(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def isolate(sentence: str, names: Sequence[str]) -> Markup:
+def isolate(sentence: str, names: Iterable[str]) -> Markup:
     """Marks up the names in a sentence, so that none is wrapped or reorders right-to-left text."""
-    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    if not (present := [name for name in names if name in sentence]):
+        return escape(printable(sentence))
+    pattern = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
     first, *rest = map(printable, re.split(rf"(?<!\S)({pattern})(?![,.]?\w)([,.;]?)", sentence))
     named = zip(rest[::3], rest[1::3], rest[2::3], strict=True)  # name, punctuation, what follows
     return escape(first) + Markup().join(_NAMED.format(*each) for each in named)
@@ -50,14 +70,40 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if share >= 0.01 else f"{_significant(100 * share, 2)}%"
 
 
-def score(value: float) -> str:
-    """Formats a score with enough places to show two digits after its nines."""
-    return f"{value:.{int(nines(value)) + 2}f}".rstrip("0").rstrip(".")
+def heading(code: str) -> str:
+    """A typology's name for people.
+
+    >>> heading("slow_layering"), heading("fan_in")
+    ('Slow layering', 'Fan-in')
+    """
+    return code.replace("_", "-" if code in _HYPHENATED else " ").capitalize()
 
 
-def nines(value: float) -> float:
-    """2 for 0.99, 3 for 0.999."""
-    return -math.log10(1 - max(value, 0)) if value < 1 else 4
+def cause(code: str) -> str:
+    """Why a transaction was withheld."""
+    return _CAUSES.get(code) or heading(code)
+
+
+def amounts(sums: Money) -> list[str]:
+    """A text for each currency that has money."""
+    return [about(amount, currency) for currency, amount in sums.items() if amount]
+
+
+def funds(where: dict[str, Any]) -> str:
+    """`CaseDetails.funds` in a sentence."""
+    received, remaining = (
+        about(where[key], where["currency"]) for key in ("received", "remaining")
+    )
+    moved = [f"{about(e['amount'], where['currency'])} to {e['to']}" for e in where["moved_on"]]
+    sentence = (
+        f"At {moment(where['as_of'])}, {where['account']} still had {remaining} of {received}"
+    )
+    return f"{sentence}, and had sent {listed(moved)}" if moved else sentence
+
+
+def lapse(duration_us: int) -> str:
+    """A duration to the nearest unit."""
+    return span(duration_us, round) if duration_us else "At once"
 
 
 def metric(value: str | float) -> str:
@@ -68,10 +114,10 @@ def metric(value: str | float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
 
 
-def moment(instant: str | int) -> str:
-    """Formats an ISO 8601 time, or microseconds since 1970, to the second."""
-    iso = instant if isinstance(instant, str) else format_instant(instant)
-    return datetime.fromisoformat(iso).replace(tzinfo=None).isoformat(" ", "seconds")
+def moment(instant: datetime | str | int) -> str:
+    """Formats a time in UTC to the second. It may be in ISO 8601, or in microseconds since 1970."""
+    iso = format_instant(instant) if isinstance(instant, int) else str(instant)
+    return f"{iso[:10]} {iso[11:19]}"
 
 
 def details(record: dict[str, Any]) -> list[tuple[str, str]]:
@@ -85,14 +131,19 @@ def _significant(value: float, digits: int) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "about": about,
+    "amounts": amounts,
+    "cause": cause,
     "counted": count,
     "details": details,
     "duration": format_duration,
+    "heading": heading,
     "isolate": isolate,
+    "likelihood": likelihood,
+    "lapse": lapse,
     "metric": metric,
     "moment": moment,
     "money": money,
-    "nines": nines,
     "percent": percent,
-    "score": score,
+    "span": span,
 }

@@ -1,56 +1,38 @@
-"""Counts over time, in bins that widen as the stream grows."""
+"""Counts over time, in bins that are wide enough to be few."""
 
-from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Self
 
-from eddywatch.consumers.report.precision import LabelCounts
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US
 
 MOST_BINS = 120
 
+_ROUND_US = MINUTE_US, 5 * MINUTE_US, 15 * MINUTE_US, HOUR_US, 6 * HOUR_US
 
+
+@dataclass(frozen=True)
 class TimeHistogram:
-    """A histogram over time of transactions and alerts, whose bins double to stay few."""
+    """The bins of a histogram over time."""
 
-    def __init__(self, window_us: int) -> None:
-        self.window_us = window_us
-        self.totals = Counter[str]()
-        self._first = self._last = 0
-        self._width = 1  # in windows
-        self._bins = defaultdict[int, Counter[str]](Counter)
+    start_us: int
+    bin_us: int
+    bins: int
 
-    @property
-    def start_us(self) -> int:
-        return self._first * self.window_us
+    @classmethod
+    def over(cls, start_us: int, end_us: int, window_us: int | None) -> Self:
+        """Bins that cover a span. Each is a whole number of windows, or else a round duration."""
+        length_us = end_us - start_us
+        fitting = (each for each in _ROUND_US if length_us <= MOST_BINS // 2 * each)
+        bin_us = window_us or next(fitting, DAY_US)
+        start_us -= start_us % bin_us
+        while end_us - start_us > MOST_BINS * bin_us:
+            bin_us *= 2
+        return cls(start_us, bin_us, max(-((start_us - end_us) // bin_us), 1))
 
-    @property
-    def end_us(self) -> int:
-        return (self._last + 1) * self.window_us
-
-    @property
-    def bin_us(self) -> int:
-        return self._width * self.window_us
-
-    def add(self, index: int, transactions: int, alerts: LabelCounts, withheld: int) -> None:
-        if not self._bins:
-            self._first = index
-        self._last = index
-        while (index - self._first) // self._width >= MOST_BINS:
-            self._widen()
-        counts = {
-            "windows": 1,
-            "transactions": transactions,
-            "alerts": alerts.total,
-            "fraud": alerts.fraud,
-            "withheld": withheld,
-        }
-        self._bins[(index - self._first) // self._width].update(counts)
-        self.totals.update(counts)
-
-    def series(self, name: str) -> list[int]:
-        """The count in every bin from the first to the last, including the empty ones."""
-        return [self._bins[place][name] for place in range(max(self._bins) + 1)]
-
-    def _widen(self) -> None:
-        narrow, self._bins = self._bins, defaultdict(Counter)
-        self._width *= 2
-        for place, counts in narrow.items():
-            self._bins[place // 2].update(counts)
+    def counts(self, times_us: ArrayLike, weights: ArrayLike | None = None) -> list[int]:
+        """The count in every bin. A time outside them, as of a late record, is in the nearest."""
+        places = (np.asarray(times_us, np.int64) - self.start_us) // self.bin_us
+        return np.bincount(places.clip(0, self.bins - 1), weights, self.bins).astype(int).tolist()

@@ -1,12 +1,12 @@
 """Alerts and results, written by hand."""
 
-from dataclasses import fields
-
 import numpy as np
 
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report import Report
-from eddywatch.consumers.report.cases import payment_of
+from eddywatch.consumers.report.details import CaseDetails
+from eddywatch.consumers.report.records import payment_of
+from eddywatch.stream.labels import LabelBatch, Verdict
 from eddywatch.stream.times import HOUR_US, MINUTE_US, format_instant
 from eddywatch.stream.transactions import UNLABELLED, Transactions
 
@@ -23,9 +23,7 @@ SHAPES = {
 }
 
 
-def alert(
-    pairs, code="cycle", *, case="case-1", score=0.999, amount=950.0, suspect=None, stage="arrival"
-):
+def alert(pairs, code="cycle", *, case="case-1", amount=950.0, suspect=None, **more):
     """On the last of these payments, which come a minute apart."""
     evidence = [
         {
@@ -39,32 +37,45 @@ def alert(
     ]
     accounts = list(dict.fromkeys([suspect or pairs[0][0], *(end for p in pairs for end in p)]))
     return {
+        "alert_id": f"alert:{evidence[-1]['id']}",
         "case_id": case,
-        "stage": stage,
+        "stage": "arrival",
         "transaction": evidence[-1],
+        "typology": code,
         "accounts": accounts,
+        "roles": dict.fromkeys(accounts, "mule"),
+        "amount_at_risk": amount or 0.0,
+        "amount_currency": None,
+        "funds": None,
         "warm_up": False,
-        "score": score,
-        "detectors": {"dyngcn": 0.5, "patterns": score},
+        "score": 0.99999,
+        "one_in": 40_000,
+        "probability": None,
         "reasons": [{"code": code, "text": f"Money went through {', '.join(accounts[:5])}"}],
         "evidence": evidence,
-    }
+        "recent": [],
+    } | more
 
 
-def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, withheld=0, trained_on=0):
+def withheld(raised, cause="budget"):
+    """The record that this alert would have been."""
+    return {key: raised[key] for key in ("alert_id", "transaction", "case_id")} | {"cause": cause}
+
+
+def details(raised):
+    return CaseDetails([raised], {payment_of(raised["transaction"])})
+
+
+def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, held_back=(), trained_on=0):
     """The first transactions are the alerts' own."""
     names = [payment_of(each["transaction"]) for each in alerts]
     names += [(f"t{n}", "A", "B") for n in range(len(names), len(score))]
     ids, src, dst = ([each[part] for each in names] for part in range(3))
-    known = {
-        "index": index,
-        "transactions": Transactions.of(ids, src, dst, index * HOUR_US, label=label),
-        "score": np.array(score, np.float64),
-        "alerts": list(alerts),
-        "withheld": withheld,
-        "trained_on": trained_on,
-    }
-    return Result(**{each.name: known.get(each.name) for each in fields(Result)})
+    rows = Transactions.of(ids, src, dst, index * HOUR_US, label=label)
+    scores = np.array(score, np.float64)
+    return Result(
+        index, rows, 0, scores, alerts=[*alerts], held_back=held_back, trained_on=trained_on
+    )
 
 
 def page(*results, title="history.csv", table=()):
@@ -72,3 +83,13 @@ def page(*results, title="history.csv", table=()):
     for each in results:
         report.add(each)
     return report.html(table)
+
+
+def of_topics(*alerts, held_back=(), verdicts=()):
+    """`verdicts` has pairs of an alert and whether it was fraud, in time order."""
+    report = Report("alerts")
+    report.add_alerts(alerts)
+    report.add_withheld(held_back)
+    given = [Verdict(each["alert_id"], fraud, n, "") for n, (each, fraud) in enumerate(verdicts)]
+    report.add_labels(LabelBatch.of([], given))
+    return report

@@ -1,87 +1,120 @@
-import gc
+from itertools import permutations
 
-from eddywatch.consumers.report.cases import (
-    KINDS,
-    MOST_ALERTS,
-    MOST_CASES,
-    Case,
-    TopCases,
-    payment_of,
-)
-from eddywatch.consumers.report.precision import LabelCounts
-from eddywatch.models import registry
-from tests.consumers.report.samples import SHAPES, alert
+import numpy as np
+import pytest
 
+from eddywatch.consumers.report.cases import MOST_ALERTS
+from eddywatch.consumers.report.details import CaseDetails
+from eddywatch.consumers.report.records import payment_of
+from eddywatch.consumers.report.summary import MOST_FEATURED, featured
+from eddywatch.stream.labels import AccountLabel, IdLabel, LabelBatch, Labels, Verdict
+from eddywatch.stream.transactions import Transactions
+from tests.consumers.report.samples import SHAPES, alert, of_topics
 
-def test_a_rare_kind_is_not_crowded_out_by_higher_scores():
-    book = TopCases()
-    book.add(alert(SHAPES["cycle"], case="ring", score=0.5), 0)
-    for n in range(50):
-        book.add(alert(["AB"], "fan_in", case=f"fan {n}", score=0.9 + n / 1000), 0)
-    assert [case.id for case in book.top()][:4] == ["fan 49", "ring", "fan 48", "fan 47"]
-    assert (len(book.top()), book.opened) == (MOST_CASES, 51)
+RING = SHAPES["cycle"]
 
 
-def test_a_chain_that_closes_is_one_case_shown_as_a_ring():
-    book = TopCases()
-    book.add(alert(SHAPES["cycle"][:-1], "chain", score=0.9999), 1)
-    book.add(alert(SHAPES["cycle"], "cycle", score=0.99), -1)
-    (case,) = book.top()
-    assert (case.kind, case.label_counts) == ("Cycle", LabelCounts(unlabelled=1, fraud=1))
-    assert case.alerted == {("case-1/3", "C", "E", False), ("case-1/4", "E", "F", False)}
+def only_case(*alerts, **more):
+    (case,) = of_topics(*alerts, **more).cases
+    return case
 
 
-def test_a_fan_in_that_scatters_is_shown_as_a_gather_scatter():
-    case = Case("case-1")
-    case.add(alert(SHAPES["gather_scatter"][:3], "fan_in", score=0.9999))
-    case.add(alert(SHAPES["gather_scatter"], "gather_scatter", score=0.99))
-    assert case.kind == "Gather-scatter"
+def funds(as_of, remaining):
+    return {"account": "F", "as_of": as_of, "received": 9, "remaining": remaining, "moved_on": []}
 
 
-def test_every_pattern_has_a_name():
-    assert set(KINDS) == set(SHAPES) == set(registry.expand(["patterns"]))
+def test_a_chain_that_closes_is_one_ring_whose_money_counts_once_in_any_order():
+    alerts = [
+        alert(RING[:3], "chain", amount=1000.0, one_in=90_000),
+        alert(RING[:4], "chain", amount=990.0, funds=funds("1970-01-01T00:09:00.5Z", 1)),
+        alert(RING, "cycle", amount=980.0, funds=funds("1970-01-01T00:09:00Z", 2)),
+    ]
+    for order in permutations(alerts):
+        case = only_case(*order, order[0])
+        assert (case.typology, case.at_risk, case.one_in) == ("cycle", {None: 1000}, 90_000)
+        assert (len(case.stubs), case.details().funds["remaining"]) == (3, 1)
+        assert [each.minute for each in case.span] == [0, 4]
+
+
+def test_a_cash_out_joins_the_drawing_and_does_not_replace_the_reasons():
+    roles = {"M": "mule", "V": "victim"}
+    scam = alert(["VM"], "first_contact", suspect="M", typology="scam", roles=roles)
+    cash_out = alert(["VM", "MC"], "cash_out", suspect="C", amount_at_risk=960.0)
+    cash_out["roles"] |= {"C": "collector", "V": "counterparty"}
+    case = only_case(cash_out, scam)
+    assert (case.typology, case.amount) == ("scam", (960, None))
+    assert [*case.roles.items()] == [("M", "mule"), ("C", "collector"), ("V", "victim")]
+    assert case.details().evidence == cash_out["evidence"]
+
+
+def test_the_first_releases_alerts_make_a_case():
+    kept = "alert_id", "case_id", "transaction", "accounts", "warm_up", "score", "reasons"
+    old = {key: value for key, value in alert(RING).items() if key in (*kept, "evidence")}
+    case = only_case(old)
+    assert (case.typology, case.amount, case.roles["F"]) == ("cycle", (950, None), None)
+    assert "Money went through" in of_topics(old).html()
+    assert b"account F, account D" in of_topics(old).cases_csv()
+
+
+def test_a_rare_typology_is_featured_among_larger_cases():
+    fans = [alert(["AB"], "fan_in", case=f"fan {n}", amount=100.0 + n) for n in range(50)]
+    shown = featured(of_topics(alert(RING, case="ring", amount=8.0), *fans).cases.by_money())
+    assert (shown[0].id, shown[-1].id, len(shown)) == ("fan 49", "ring", MOST_FEATURED)
 
 
 def test_evidence_is_joined_from_overlapping_alerts_in_order_of_time():
     first, second = (alert(SHAPES["fan_out"][:n], "fan_out") for n in (2, 3))
     first["evidence"][1]["ts"] = second["evidence"][1]["ts"] = "1970-01-01T00:00:00.500000Z"
     apart = alert(["XY"], "fan_out", case="apart")
-    assert Case("case-1", alerts=[first, apart, second]).evidence() == second["evidence"]
+    assert CaseDetails([first, apart, second], ()).evidence == second["evidence"]
 
 
-def test_an_alert_that_is_not_kept_still_marks_its_transaction():
-    case = Case("case-1")
-    for n in range(1, 11):
-        case.add(alert(SHAPES["fan_in"][:n], "fan_in", score=n / 11))
-    assert case.alerted == set(map(payment_of, case.evidence()))
+def test_an_alert_that_is_not_kept_still_counts_and_marks_its_transaction():
+    case = only_case(*(alert(SHAPES["fan_in"][:n], "fan_in") for n in range(1, 11)))
+    details = case.details()
+    assert (len(case.stubs), len(details.alerts)) == (10, MOST_ALERTS)
+    assert details.alerted == set(map(payment_of, details.evidence))
 
 
 def test_payments_that_share_an_id_are_all_evidence_and_only_one_is_marked():
-    ring = alert(SHAPES["cycle"])
+    ring = alert(RING)
     for record in ring["evidence"]:
         record["id"] = "1"
-    case = Case("case-1", alerts=[ring])
-    assert (case.evidence(), len(case.alerted)) == (ring["evidence"], 1)
+    details = only_case(ring).details()
+    assert (details.evidence, len(details.alerted)) == (ring["evidence"], 1)
 
 
-def test_a_case_that_comes_back_to_the_top_has_its_whole_count():
-    book = TopCases()
-    book.add(alert(["AB"], case="slow", score=0.1), 0)
-    for n in range(MOST_CASES):
-        book.add(alert(["AB"], case=str(n), score=0.5), 0)
-    for _ in range(20):
-        book.add(alert(["AB"], case="slow", score=0.9), 0)
-    best = book.top()[0]
-    assert (best.id, best.label_counts.total, len(best.alerts)) == ("slow", 21, MOST_ALERTS)
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ([], None),
+        ([(0, True)], "fraud"),
+        ([(0, True), (1, False)], "mixed"),
+        ([(0, True), (1, False), (0, False)], "clean"),
+    ],
+)
+def test_a_case_has_the_verdict_that_its_alerts_agree_on(given, expected):
+    alerts = alert(RING[:3]), alert(RING)
+    assert (
+        only_case(*alerts, verdicts=[(alerts[n], fraud) for n, fraud in given]).verdict == expected
+    )
 
 
-def test_what_is_kept_does_not_grow_with_the_stream(monkeypatch):
-    monkeypatch.setattr("eddywatch.consumers.report.cases.MOST_COUNTED_CASES", 50)
-    book = TopCases()
-    for n in range(1000):
-        book.add(alert(["AB"], case=str(n), score=n / 1000), 0)
-    kept, reached = [vars(book)], 0
-    while kept := [each for each in gc.get_referents(*kept) if not isinstance(each, type)]:
-        reached += len(kept)
-    assert book.opened == 1000
-    assert reached < 1000
+def test_the_latest_verdict_wins_whenever_it_is_read():
+    report = of_topics(ring := alert(RING))
+    for fraud, known_us in (True, 9), (False, 5):
+        report.add_labels(LabelBatch.of([], [Verdict(ring["alert_id"], fraud, known_us, "")]))
+    assert [case.verdict for case in report.cases] == ["fraud"]
+
+
+def test_labels_from_the_topic_find_their_payments():
+    report = of_topics(*(alert(["AB"], case=name) for name in "abc"))
+    paid = Transactions.of(["a/0", "b/0"], ["A", "A"], ["B", "another"], 0)
+    ends = np.stack([paid["src_key"], paid["dst_key"]])
+    report.add_labels(LabelBatch.of(Labels(paid["id_key"], ends, np.ones(2, bool), paid["ts_us"])))
+    report.add_labels(LabelBatch.of([IdLabel("c/0", False, 0), AccountLabel("A", True, 1)]))
+    assert [(case.label, case.verdict) for case in report.cases] == [
+        ("fraud", None),
+        (None, None),
+        ("clean", None),
+    ]

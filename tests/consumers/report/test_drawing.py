@@ -5,15 +5,14 @@ from string import ascii_uppercase
 import numpy as np
 import pytest
 
-from eddywatch.consumers.report.cases import Case
 from eddywatch.consumers.report.drawing import draw
 from eddywatch.consumers.report.layout import arrange
 from eddywatch.stream.store.trails import MOST_HOPS
-from tests.consumers.report.samples import SHAPES, alert
+from tests.consumers.report.samples import SHAPES, alert, details
 
 
 def drawn(pairs, code, **more):
-    return draw(Case("case-1", alerts=[alert(pairs, code, **more)]))
+    return draw(details(alert(pairs, code, **more)))
 
 
 def places(drawing):

@@ -1,6 +1,7 @@
 """Currencies and failed attempts on the page."""
 
-from tests.consumers.report.samples import alert, page, result
+from tests.consumers.report.samples import alert, of_topics, page, result
+from tests.consumers.report.test_page import Parsed
 
 
 def test_amounts_have_their_currency_and_a_failed_attempt_is_in_no_total():
@@ -11,4 +12,23 @@ def test_amounts_have_their_currency_and_a_failed_attempt_is_in_no_total():
     html = page(result(alerts=[raised]))
     assert "1,900 JPY and 950.00 &lt;b&gt; in 3, 1 declined" in html
     assert '950.00 <span class="quiet">declined</span>' in html
-    assert ">950 JPY</td>" in html
+    assert ">950 JPY<td>" in html
+
+
+def test_currencies_are_neither_summed_nor_compared():
+    sizes = {"a": (20.0, "EUR"), "b": (9000.0, "JPY"), "c": (700.0, "EUR"), "d": (800.0, "JPY")}
+    sizes["e"] = 5.0, "EUR"
+    report = of_topics(
+        *(
+            alert(["AB"], case=case, amount=amount, amount_currency=currency)
+            for case, (amount, currency) in sizes.items()
+        )
+    )
+    assert "Money flagged 725.00 EUR + 9,800 JPY" in Parsed(report.html()).text
+    assert [case.id for case in report.cases.by_money()] == ["c", "b", "a", "d", "e"]
+
+
+def test_a_stream_without_amounts_has_no_money():
+    text = Parsed(of_topics(alert(["AB"], amount=None)).html()).text
+    assert "Money flagged None" in text
+    assert "0.00" not in text

@@ -1,0 +1,66 @@
+"""What the report shows of a case once it is opened."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from eddywatch.consumers.report.records import (
+    Alert,
+    Payment,
+    TransactionJson,
+    accounts_of,
+    payment_of,
+    time_of,
+)
+
+_MOST_JOINED_ACCOUNTS = 12  # more make a drawing that is hard to follow
+
+
+@dataclass(frozen=True)
+class CaseDetails:
+    """A case's reasons, funds and evidence, from its most telling alerts."""
+
+    alerts: list[Alert]
+    """The most telling first."""
+
+    alerted: Collection[Payment]
+    """The transactions of all the case's alerts, including those that are not among `alerts`."""
+
+    funds: dict[str, Any] | None = None
+    """The latest word on where the money is: an alert's `funds`, with their `currency`."""
+
+    @property
+    def top_alert(self) -> Alert:
+        return self.alerts[0]
+
+    @property
+    def codes(self) -> list[str]:
+        """Those of the top alert's reasons."""
+        return [reason["code"] for reason in self.top_alert["reasons"]]
+
+    @cached_property
+    def evidence(self) -> list[TransactionJson]:
+        """The transactions to draw, in time order.
+
+        They are the top alert's evidence, joined by that of overlapping alerts for as long as the
+        accounts are few enough to draw.
+        """
+        records = _evidence_of(self.top_alert)
+        for more in map(_evidence_of, self.alerts[1:]):
+            joined = records | more
+            small = len(accounts_of(list(joined.values()))) <= _MOST_JOINED_ACCOUNTS
+            if small and records.keys() & more.keys():
+                records = joined
+        return sorted(records.values(), key=time_of)
+
+    @property
+    def recent(self) -> list[TransactionJson]:
+        """The first suspect's latest dealings that are not among the evidence, in time order."""
+        shown = {*map(payment_of, self.evidence)}
+        others = (each for each in self.top_alert["recent"] if payment_of(each) not in shown)
+        return sorted(others, key=time_of)
+
+
+def _evidence_of(alert: Alert) -> dict[Payment, TransactionJson]:
+    return {payment_of(record): record for record in [*alert["evidence"], alert["transaction"]]}
