@@ -2,9 +2,9 @@
 
 python -m benchmarks.kills [--kills 100] [--detectors LIST] [--seed 0] [--workers 1]
 
-The service is killed in its backlog and while it is live. Alerts of both stages, scores on arrival
-and rejects are compared. With several workers, each kill falls on one of them, and then on the
-group that replaces them.
+The service is killed in its backlog and while it is live. Alerts of both stages, scores on arrival,
+withheld records and rejects are compared. With several workers, each kill falls on one of them,
+and then on the group that replaces them.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -44,6 +45,7 @@ IDLE_S = 0.5
 
 PARTITIONS = 3
 SCORE_TOLERANCE = 1e-4
+_CAUSE = itemgetter("alert_id", "cause")
 _SCORING = {"window": "1d", "alert_rate": 0.02, "device": "cpu", "people": 500, "scheme_rate": 3}
 
 
@@ -118,11 +120,14 @@ def _compare(settings: Settings, junk: list[str]) -> dict[str, Comparison]:
         by_id = {each["alert_id"]: each for each in alerts}
         found = [_with_close_scores_of(by_id.get(each["alert_id"], each), each) for each in found]
     rejects = [each["value"] for each in committed(settings, settings.rejected_topic)]
+    held_back = [record for each in commits for one in each.results for record in one.held_back]
+    withheld = committed(settings, settings.withheld_destination)
     return {
         f"{stage} alerts": Comparison.of(_of_stage(stage, alerts), _of_stage(stage, found))
         for stage in ALERT_STAGES
     } | {
         "scores": Comparison.of(scores, committed(settings, settings.scores_topic)),
+        "withheld": Comparison.of(map(_CAUSE, held_back), map(_CAUSE, withheld)),
         "rejects": Comparison.of({*junk, *unmatched}, rejects),
     }
 

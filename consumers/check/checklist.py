@@ -8,7 +8,7 @@ from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.check.findings import Finding, attempt
 from eddywatch.consumers.check.records import Sample, check_labels, check_transactions
 from eddywatch.consumers.check.state import check_folder, check_resuming
-from eddywatch.consumers.check.topics import check_committing, check_topic
+from eddywatch.consumers.check.topics import check_committing, check_default_withheld, check_topic
 from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.engine.setup import load_model, model_and_window
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
@@ -41,7 +41,9 @@ def _cluster(settings: Settings, can_score: bool) -> Iterator[Finding]:
         yield from _connection(settings, client)
         usable = set()
         for need in topic_needs(settings):
-            if (yield from attempt(f"topic {need.name}", check_topic(settings, client, need))):
+            if need.is_optional:
+                yield from check_default_withheld(settings, client, need)
+            elif (yield from attempt(f"topic {need.name}", check_topic(settings, client, need))):
                 usable.add(need.name)
         yield from attempt("commits", check_committing(settings, client))
         if (topic := settings.transactions_topic) in usable:

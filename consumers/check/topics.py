@@ -1,14 +1,16 @@
 """Whether the topics exist, may be used, and keep their records long enough."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from kafka import errors
 
-from eddywatch.consumers.check.findings import Finding
+from eddywatch.consumers.check.findings import Finding, attempt
 from eddywatch.consumers.kafka.connecting import Denied
 from eddywatch.consumers.kafka.interface import Topic
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import TopicNeed, is_compacted
+from eddywatch.consumers.kafka.withheld_topic import WITHOUT_IT, refuse_if_in_use
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.storage.checkpoints import KEEP
 from eddywatch.stream.times import HOUR_US, format_duration
@@ -42,6 +44,20 @@ def check_topic(
     else:
         way_out = "Create it, or check --transactions-topic."
         yield Finding("fail", subject, f"It does not exist. `run` would wait for it. {way_out}")
+
+
+def check_default_withheld(
+    settings: Settings, client: ReadOnlyKafkaClient, need: TopicNeed
+) -> Iterator[Finding]:
+    """`run` can do without this topic, so its faults are only warnings."""
+
+    def findings() -> Iterator[Finding]:
+        refuse_if_in_use(settings, client, need.name)
+        yield from check_topic(settings, client, need)
+
+    for each in attempt(f"topic {need.name}", findings()):
+        is_fault = each.verdict == "fail"
+        yield replace(each, verdict="warn", text=f"{each.text} {WITHOUT_IT}") if is_fault else each
 
 
 def _check_existing(

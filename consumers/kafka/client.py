@@ -17,9 +17,10 @@ from eddywatch.consumers.kafka.connecting import (
 )
 from eddywatch.consumers.kafka.consumer import parse_partition
 from eddywatch.consumers.kafka.error_types import FENCED, is_caused_by
-from eddywatch.consumers.kafka.interface import Fenced, Message, Offsets
+from eddywatch.consumers.kafka.interface import ClusterLost, Fenced, Message, Offsets
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import TopicNeed, topic_needs
+from eddywatch.consumers.kafka.withheld_topic import WITHOUT_IT, refuse_if_in_use
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
 
@@ -47,9 +48,12 @@ class KafkaClient(ReadOnlyKafkaClient):
         super().__init__(settings)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self.max_message_bytes: Mapping[str, int] = {
-                need.name: limit for need in topic_needs(settings) if (limit := self._prepare(need))
-            }
+            self.max_message_bytes: Mapping[str, int] = {}
+            self.withheld_topic = settings.withheld_destination
+            for need in topic_needs(settings):
+                prepare = self._prepare_withheld if need.is_optional else self._prepare
+                if limit := prepare(need):
+                    self.max_message_bytes = {**self.max_message_bytes, need.name: limit}
             if (refusal := self.refusal_to_commit()) in _ACL_ERRORS:
                 with explained(settings, "trying a commit"):
                     raise refusal()
@@ -108,6 +112,18 @@ class KafkaClient(ReadOnlyKafkaClient):
         if fault := need.replication_fault(topic, len(self.admin.brokers())):
             logger.warning("%s", fault)
         return int(configs.get("max.message.bytes", 0)) or None
+
+    def _prepare_withheld(self, need: TopicNeed) -> int | None:
+        """The same for the default withheld topic, which the service can do without."""
+        try:
+            refuse_if_in_use(self._settings, self, need.name)
+            return self._prepare(need)
+        except ClusterLost:
+            raise
+        except EddywatchError as error:
+            logger.warning("Cannot use the withheld topic. %s %s", error, WITHOUT_IT)
+            self.withheld_topic = None
+            return None
 
     def _transact(self, messages: Sequence[Message], offsets: Offsets) -> int:
         producer, journal = self._producer, self._settings.journal_topic

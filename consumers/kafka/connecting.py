@@ -253,6 +253,13 @@ class Admin:
             return []
         return [each for each in operations if each.upper() not in allowed]
 
+    def may_read(self, name: str) -> bool:
+        """True unless the cluster says otherwise."""
+        try:
+            return not self.lacking(name, "Read")
+        except Denied:
+            return False
+
     def topics_read_by(self, group: str) -> set[str]:
         """Those on which it has committed offsets."""
         doing = f"looking up group {group}"

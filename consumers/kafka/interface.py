@@ -101,6 +101,9 @@ class Client(ReadOnlyClient, Protocol):
     max_message_bytes: Mapping[str, int]
     """For each output topic whose limit is known."""
 
+    withheld_topic: str | None
+    """None if that is switched off, or if the default one cannot be used."""
+
     def ends(self, partitions: Collection[str]) -> Offsets:
         """The positions that leave nothing unread, not even in a transaction still open."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Self
 
 from eddywatch.consumers.kafka.connecting import (
@@ -55,7 +56,9 @@ def publish_messages(settings: Settings, topic: str, messages: Sequence[Message]
     producer = open_producer(settings)
     try:
         with explained(settings, f"publishing to {topic}"), producer.chaining_broker_error():
-            sent = deliver(producer, messages)
+            starts = range(0, len(messages), MAX_IN_FLIGHT)
+            parts = (deliver(producer, messages[at : at + MAX_IN_FLIGHT]) for at in starts)
+            sent = [*chain.from_iterable(parts)]
     finally:
         producer.close_at_once()
     return [f"{topic}:{each.partition}:{each.offset}" for each in sent]

@@ -1,6 +1,6 @@
 """A client that only reads: it has no producer, creates no topic and joins no group."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from time import monotonic, sleep
@@ -51,6 +51,29 @@ class ReadOnlyKafkaClient(PartitionConsumer):
             return self._offsets_by(self._consumer.end_offsets, partitions)
         with explained(self._settings, "looking up offsets"):
             return {name: self._offset_from(parse_partition(name), when) for name in partitions}
+
+    def extent(self, name: str, start: str = "earliest") -> tuple[Offsets, Offsets]:
+        """Each partition's offset at `start`, and its committed end. A missing topic has none."""
+        if not (topic := self.topic(name)):
+            return {}, {}
+        partitions = partitions_of(name, topic)
+        return self.offsets_at(partitions, start), self.offsets_at(partitions, "latest")
+
+    def between(self, starts: Offsets, ends: Offsets) -> Iterator[tuple[str, Sequence[Record]]]:
+        """One partition after another, so that the same topics are always read in one order."""
+        for name, end in ends.items():
+            self.seek({name: (position := starts[name])})
+            moved_s = monotonic()
+            while position < end:
+                polled = self.poll(paused=()).get(name, ())
+                if records := [record for record in polled if record.offset < end]:
+                    yield name, records
+                before, position = position, self.positions()[name]
+                if position != before:
+                    moved_s = monotonic()
+                elif monotonic() - moved_s > CALL_TIMEOUT_S:
+                    with explained(self._settings, f"reading {name}"):
+                        raise TimeoutError
 
     def journal(self, start: int) -> Iterator[tuple[int, bytes]]:
         if not self.topic(self._settings.journal_topic):
@@ -126,10 +149,8 @@ class ReadOnlyKafkaClient(PartitionConsumer):
 
     def _sampling(self, name: str) -> tuple[Offsets, Offsets, int]:
         """Where each partition starts and ends, and its share of a sample."""
-        topic = self.topic(name)
-        partitions = partitions_of(name, topic) if topic else []
-        first, ends = self.offsets_at(partitions, "earliest"), self.offsets_at(partitions, "latest")
-        return first, ends, max(SAMPLE_A_PARTITION, SAMPLE // max(1, len(partitions)))
+        first, ends = self.extent(name)
+        return first, ends, max(SAMPLE_A_PARTITION, SAMPLE // max(1, len(ends)))
 
     def _sample(self, name: str, starts: Offsets, ends: Offsets) -> Iterator[tuple[str, Record]]:
         self.seek(starts)

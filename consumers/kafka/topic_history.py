@@ -4,13 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from time import monotonic
+from itertools import starmap
 
 import duckdb
 
 from eddywatch.consumers.engine.setup import label_delay_of
-from eddywatch.consumers.kafka.connecting import CALL_TIMEOUT_S, explained
-from eddywatch.consumers.kafka.interface import Offsets, partitions_of
+from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.reader import Batch
@@ -62,11 +61,10 @@ class TopicHistory(SpooledHistory):
 
     def _load(self) -> None:
         settings, topic = self._settings, self._settings.transactions_topic
-        starts, ends = self._extent(topic, settings.start_from)
+        starts, ends = self._client.extent(topic, settings.start_from)
         if not ends:
             raise EddywatchError(f"There is no topic {topic}. Check --transactions-topic.")
-        messages = self._batches(*self._extent(settings.labels_topic, settings.start_from))
-        read = read_labels(messages, settings, self._now_us + settings.max_clock_skew)
+        read = self._read_labels_topic()
         erased = ErasedAccounts(requests_in(read))
         read = read.take(~(read.is_erasure | erased.cover(read.ends, read.known_us)))
         labels = None if settings.ignore_labels else self._labels(read, starts, ends)
@@ -84,11 +82,20 @@ class TopicHistory(SpooledHistory):
                 + (why if self.rejects else "Check --start-from.")
             )
 
+    def _read_labels_topic(self) -> LabelBatch:
+        """It has the requests to erase too, but --ignore-labels works without the right to it."""
+        settings, topic = self._settings, self._settings.labels_topic
+        if settings.ignore_labels and not self._client.admin.may_read(topic):
+            logger.warning("Without Read on the topic %s, erased accounts are not left out.", topic)
+            return LabelBatch()
+        messages = self._batches(*self._client.extent(topic, settings.start_from))
+        return read_labels(messages, settings, self._now_us + settings.max_clock_skew)
+
     def _labels(self, read: LabelBatch, starts: Offsets, ends: Offsets) -> TopicLabels:
         settings = self._settings
         return TopicLabels(
             read,
-            lambda: self._batches(*self._extent(settings.alerts_topic, "earliest")),
+            lambda: self._batches(*self._client.extent(settings.alerts_topic)),
             lambda: self._batches(starts, ends),
             settings,
             settled_us=self._now_us - label_delay_of(settings, None),
@@ -108,25 +115,5 @@ class TopicHistory(SpooledHistory):
             self._progress(self.read)
             yield usable
 
-    def _extent(self, name: str, start: str) -> tuple[Offsets, Offsets]:
-        if not (topic := self._client.topic(name)):
-            return {}, {}
-        partitions = partitions_of(name, topic)
-        starts = self._client.offsets_at(partitions, start)
-        return starts, self._client.offsets_at(partitions, "latest")
-
     def _batches(self, starts: Offsets, ends: Offsets) -> Iterator[Batch]:
-        """One partition after another, so that the same topics are always read in one order."""
-        for name, end in ends.items():
-            self._client.seek({name: (position := starts[name])})
-            moved_s = monotonic()
-            while position < end:
-                polled = self._client.poll(paused=()).get(name, ())
-                if records := [record for record in polled if record.offset < end]:
-                    yield Batch.of(name, records)
-                before, position = position, self._client.positions()[name]
-                if position != before:
-                    moved_s = monotonic()
-                elif monotonic() - moved_s > CALL_TIMEOUT_S:
-                    with explained(self._settings, f"reading {name}"):
-                        raise TimeoutError
+        return starmap(Batch.of, self._client.between(starts, ends))

@@ -31,6 +31,9 @@ class TopicNeed(NamedTuple):
     compaction_loses: str = ""
     """Set for the topics that must lose nothing."""
 
+    is_optional: bool = False
+    """Whether `run` goes without it if it must. Only the default withheld topic is."""
+
     def config_fault(self, configs: Mapping[str, str]) -> str | None:
         """A loss or a failure that is certain, so `run` refuses."""
         if (
@@ -62,6 +65,7 @@ class TopicNeed(NamedTuple):
 def topic_needs(settings: Settings) -> list[TopicNeed]:
     output = {"configs": _UNCOMPACTED}
     scores = [settings.scores_topic] if settings.scores_topic else []
+    withheld = [settings.withheld_destination] if settings.withheld_destination else []
     return [
         TopicNeed(settings.transactions_topic, ("Read",)),
         TopicNeed(settings.labels_topic, ("Read",)),
@@ -70,6 +74,10 @@ def topic_needs(settings: Settings) -> list[TopicNeed]:
         *(
             TopicNeed(name, ("Write",), output, "all but one score of each sender")
             for name in scores
+        ),
+        *(
+            TopicNeed(name, ("Write",), output, is_optional=not settings.withheld_topic)
+            for name in withheld
         ),
         TopicNeed(settings.journal_topic, ("Read", "Write"), _JOURNAL, "what a restart needs"),
     ]

@@ -16,6 +16,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
+from eddywatch.consumers.alerts.causes import CAUSES
 from eddywatch.consumers.metrics.files import FileMetrics
 from eddywatch.consumers.metrics.health import Health
 from eddywatch.consumers.metrics.histograms import ArrayHistogram, ArrivalLatency
@@ -61,7 +62,9 @@ class Metrics:
         self._stage_alerts = counter(
             "stage_alerts", "Alerts by the pass that raised them.", "stage"
         )
-        self._withheld = counter("withheld_alerts", "Alerts past the budget or a case's limit.")
+        self._withheld = counter("withheld_alerts", "Had the evidence, and did not alert.")
+        self._causes = counter("withheld_records", "The same by cause.", "cause")
+        self.withheld_broken = gauge("withheld_topic_broken", "1 while the topic cannot be used.")
         self._suppressed = counter("suppressed_alerts", "Alerts that a list or a rule stopped.")
         self._labels = counter("labels", "Labels and verdicts as they were read.", "outcome")
         self._unmatched = counter("unmatched_verdicts", "Verdicts on alerts that do not exist.")
@@ -99,7 +102,7 @@ class Metrics:
 
         labelled = {self._records: OUTCOMES, self._rejects: reject_codes, self._stages: stages}
         labelled |= {self._labels: LABEL_OUTCOMES, self._stage_alerts: ALERT_STAGES}
-        labelled |= {self._unmatched_labels: (UNKNOWN_ID, AMBIGUOUS_ID)}
+        labelled |= {self._unmatched_labels: (UNKNOWN_ID, AMBIGUOUS_ID), self._causes: CAUSES}
         for metric, values in labelled.items():
             for value in values:
                 metric.labels(value)
@@ -142,6 +145,8 @@ class Metrics:
     def count_result(self, result: "Result") -> None:
         """All but its alerts."""
         self._withheld.inc(result.withheld)
+        for cause, count in Counts(each["cause"] for each in result.held_back).items():
+            self._causes.labels(cause).inc(count)
         self._suppressed.inc(result.suppressed)
         self._unmatched.inc(len(result.unmatched))
         for code, count in Counts(each.code for each in result.unmatched_labels).items():

@@ -58,8 +58,8 @@ class Commit:
             rejected += map(_unmatched, result.unmatched_labels[:MOST_VERDICTS])
         return rejected
 
-    def output(self, settings: Settings) -> list[Message]:
-        """Alerts, then scores, then rejects."""
+    def output(self, settings: Settings, withheld_topic: str | None) -> list[Message]:
+        """Alerts first, so that a flood of other output does not delay them."""
         alerts = [
             Message(settings.alerts_topic, alert["case_id"].encode(), to_json(alert))
             for alert in self.alerts
@@ -74,17 +74,25 @@ class Commit:
             Message(settings.rejected_topic, each.reject.position.encode(), to_json(_quoting(each)))
             for each in self.rejected
         ]
-        return alerts + scores + rejects
+        withheld = [
+            Message(withheld_topic, each["alert_id"].encode(), to_json(each))
+            for result in self.results
+            if withheld_topic
+            for each in result.held_back
+        ]
+        return alerts + scores + rejects + withheld
 
 
 def shortened(message: Message, room: int) -> Message:
-    """A message too large for its topic would stop the stream. So an alert gives up its oldest
-    evidence, and a reject the end of the record that it quotes."""
+    """A message too large for its topic would stop the stream. So an alert gives up its
+    `recent` and then its oldest evidence, and a reject the end of the record that it quotes."""
     if len(value := message.value) <= room:
         return message
     fields = orjson.loads(value)
-    while len(value) > room and (fields.get("evidence") or fields.get("value")):
-        if evidence := fields.get("evidence"):
+    while len(value) > room and any(map(fields.get, ("recent", "evidence", "value"))):
+        if fields.get("recent"):
+            fields["recent"] = []
+        elif evidence := fields.get("evidence"):
             del evidence[: (len(evidence) + 1) // 2]
             kept = {each["id"] for each in evidence}
             for reason in fields["reasons"]:

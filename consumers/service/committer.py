@@ -120,8 +120,8 @@ class Committer:
         if checkpoint_first:
             self._checkpoint(committed=False)
             self._checkpointer.finish()
-        # 2. Alerts, scores, rejects and the journal entry, all or nothing. Of a flood of output,
-        #    the outbox saves what does not fit, and sends it in further transactions.
+        # 2. The output and the journal entry, all or nothing. Of a flood of output, the outbox
+        #    saves what does not fit, and sends it in further transactions.
         self._in_doubt = commit
         with self._metrics.timer("commit"):
             self._journal_offset = self._outbox.commit(self._client, commit, with_offsets)

@@ -97,6 +97,8 @@ class Service:
         self._checkpointer.finish()
         context, client, recovered = self._context, self._client, self._take_over()
         self._metrics.resets.inc(recovered.is_reset)
+        wanted_topic = context.settings.withheld_destination
+        self._metrics.withheld_broken.set(client.withheld_topic != wanted_topic)
         self._pipeline = recovered.pipeline
         self._pipeline.end_replay()
         self._compared: Configuration | None = None  # the last, with the engine's

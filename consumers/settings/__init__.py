@@ -9,7 +9,7 @@ from eddywatch.consumers.settings.engine import (
     EngineSettings,
     ModelSettings,
 )
-from eddywatch.consumers.settings.kafka import ClusterSettings
+from eddywatch.consumers.settings.kafka import NO_TOPIC, ClusterSettings
 from eddywatch.consumers.settings.loader import load
 from eddywatch.consumers.settings.service import ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
@@ -33,6 +33,13 @@ class Settings(
 
     `Settings(...)` takes only its arguments. `gather` also reads variables and a file.
     """
+
+    @property
+    def withheld_destination(self) -> str | None:
+        """The topic that --withheld-topic comes to, or None if that is switched off."""
+        if self.withheld_topic == NO_TOPIC:
+            return None
+        return self.withheld_topic or f"{self.alerts_topic}.withheld"
 
     @classmethod
     def gather(

@@ -22,6 +22,9 @@ def _check_addresses(addresses: str) -> str:
 
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=200)]
 
+NO_TOPIC = "none"
+"""Switches --withheld-topic off."""
+
 
 class ClusterSettings(SecuritySettings, frozen=True):
     """The settings of every command that talks to Kafka."""
@@ -48,17 +51,28 @@ class TopicSettings(BaseModel, frozen=True, validate_default=True):
     scores_topic: KafkaName | None = Field(
         None, description="A topic for every transaction's score on arrival. Default: none."
     )
+    withheld_topic: KafkaName | None = Field(
+        None,
+        description="The topic for what has the evidence to alert and is held back, or none. "
+        "Default: the alerts topic's name plus .withheld.",
+    )
 
     @property
     def journal_topic(self) -> str:
         return f"{self.name}.journal"
 
+    @property
+    def named_topics(self) -> list[str]:
+        """All but a default withheld topic, with the journal last."""
+        off = ("withheld_topic", NO_TOPIC)
+        given = [topic for name, topic in self if name.endswith("_topic") and (name, topic) != off]
+        return [*filter(None, given), self.journal_topic]
+
     @model_validator(mode="after")
     def _check_topics_differ(self) -> Self:
-        topics = [topic for field, topic in self if field.endswith("_topic") and topic]
-        if len({*topics, self.journal_topic}) <= len(topics):
+        if len({*(topics := self.named_topics)}) < len(topics):
             raise ValueError(
-                f"expected a topic of its own for each purpose, got {', '.join(topics)}"
+                f"expected a topic of its own for each purpose, got {', '.join(topics[:-1])}"
                 f" and the journal {self.journal_topic}"
             )
         return self

@@ -143,6 +143,14 @@ groups:
           summary: The rates file cannot be used, and a restart would now fail.
           runbook: docs/runbook.md#eddywatchratesbroken
 
+      - alert: EddywatchWithheldTopicBroken
+        expr: max by (namespace, job) (eddywatch_withheld_topic_broken) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The withheld topic cannot be used, so what is held back is only counted.
+          runbook: docs/runbook.md#eddywatchwithheldtopicbroken
+
       # It does not wait, since a single payment to a watched account may be among them.
       - alert: EddywatchRuleFlood
         expr: sum by (namespace, job, rule) (increase(eddywatch_rule_withheld_alerts_total[1h])) > 0

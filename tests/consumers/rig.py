@@ -135,6 +135,7 @@ class Rig:
 
     def settings(self, **changes):
         quick = {"window": "10s", "grace": "2s", "idle_timeout": "300ms", "read_ahead": False}
+        quick |= {"withheld_topic": "none"}  # each topic takes time to create
         return Settings(**self.options | quick | changes)
 
     def create(self, partitions=1, suffix="in", configs=None):

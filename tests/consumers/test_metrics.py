@@ -53,6 +53,7 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     sizes = {"withheld": 1, "live_edges": 30, "live_accounts": 20, "affected_accounts": 10}
     sizes |= {"suppressed": 2, "unmatched": [None], "late": 2, "shortfall_us": {"pairs": 1}}
     sizes |= {"unmatched_labels": [SimpleNamespace(code="unknown_id")]}
+    sizes |= {"held_back": [{"cause": "case_limit"}], "queued": 0}
     metrics.count_labels(read=5, skipped=1, rejected=1)
     score = np.array([0.05, 0.5, 1.0])
     metrics.count_result(SimpleNamespace(transactions=score, score=score, duplicates=1, **sizes))
@@ -70,6 +71,7 @@ def test_counting_changes_values_and_adds_no_series(metrics, get):
     assert buckets == [1, 1, 2, 2, 3]
     assert after["eddywatch_stage_seconds_count", "decode"] == after["eddywatch_alerts_total",] == 1
     assert after["eddywatch_unmatched_labels_total", "unknown_id"] == 1
+    assert after["eddywatch_withheld_records_total", "case_limit"] == 1
 
 
 def test_latency_counts_from_a_plausible_timestamp_and_else_from_reading(metrics, get):

@@ -25,6 +25,11 @@ WINDOW_US = 10 * SECOND_US
 LARGE = 100
 
 
+def withheld_record(paid, digest=0):
+    named = {"alert_id": f"{paid['id']}/{digest}", "case_id": None, "typology": None}
+    return named | {"transaction": paid, "score": 0.5, "stage": "window", "cause": "budget"}
+
+
 @dataclass
 class ToyModel:
     id: str
@@ -223,6 +228,8 @@ class ToyEngine:
         self._stir(len(chosen) + suppressed)
         score = np.full(len(window.transactions), 0.5)
         decided = {"alerts": alerts, "suppressed": suppressed, "unmatched": unmatched}
+        passed_over = sorted({*ids} - {*chosen, *large})[:1]
+        decided["held_back"] = [withheld_record(paid[id], self._digest) for id in passed_over]
         return Result(window.index, window.transactions, 0, score, **decided)
 
     def begin_state(self):

@@ -18,6 +18,7 @@ _LEADERS_GAUGES = {
     "allow_list_broken": 0,
     "rules_broken": 0,
     "rates_broken": 0,
+    "withheld_topic_broken": 0,
     "model_refused": 0,
     'score_drift{detector="done"}': 0.05,
     'feature_drift{feature="amount"}': 0.03,

@@ -73,6 +73,9 @@ HOURS = {
     "a-bad-model": Story("ModelRefused", gauges={"model_refused": turns(0, 1, 90)}),
     "a-bad-list": Story("AllowListBroken", gauges={"allow_list_broken": turns(0, 1, 90)}),
     "bad-rules": Story("RulesBroken", gauges={"rules_broken": turns(0, 1, 90)}),
+    "no-withheld-topic": Story(
+        "WithheldTopicBroken", gauges={"withheld_topic_broken": turns(0, 1, 90)}
+    ),
     "bad-rates": Story("RatesBroken", gauges={"rates_broken": turns(0, 1, 90)}),
     "a-rule-floods": Story("RuleFlood", resolved=True, past_a_rules_limit=lambda now: now == 90),
     "a-new-currency": Story("RateMissing", unrated=turns(0, 2, 90)),

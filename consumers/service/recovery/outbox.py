@@ -54,8 +54,6 @@ class Outbox:
 
     def __init__(self, context: Context) -> None:
         self._context, self._settings, self._storage = context, context.settings, context.storage
-        settings = context.settings
-        self._topics = settings.alerts_topic, settings.rejected_topic, settings.scores_topic
         self._commit_bytes = MAX_COMMIT_BYTES
         self._message_bytes: dict[str, int] = {}  # for topics that have refused a larger one
 
@@ -64,14 +62,14 @@ class Outbox:
 
         `with_offsets` moves the group's offsets too. That takes two more requests to the broker.
         """
-        entry, output = commit.entry, commit.output(self._settings)
+        entry, output = commit.entry, commit.output(self._settings, client.withheld_topic)
         parts, offsets = self._parts(client, entry), []
         while (count := self._fitting(parts)) < len(parts):
             offsets.append(self._commit(client, parts[:count], {}))
             parts = parts[count:]
         count = self._fitting([*parts, *output]) - len(parts)
         if rest := output[count:]:
-            self._storage.save_outbox(entry.name, self._packed(rest))
+            self._storage.save_outbox(entry.name, self._packed(client, rest))
             parts.append(self._note(entry, len(rest)))
         group_offsets = entry.offsets if with_offsets else {}
         offsets.append(self._commit(client, output[:count] + parts, group_offsets))
@@ -83,7 +81,7 @@ class Outbox:
         """Sends what a crash or a takeover has left of the last entry's output."""
         if saved := self._storage.load_outbox(entry.name):
             logger.info("Sending the last %d messages of commit %d", unsent, entry.number)
-            self._drain(client, entry, self._unpacked(saved)[-unsent:])
+            self._drain(client, entry, self._unpacked(client, saved)[-unsent:])
         elif self._settings.allow_reset:
             logger.warning("%s. --allow-reset goes on without them.", lost_output(unsent))
             client.commit([self._note(entry, 0)], {})
@@ -104,8 +102,9 @@ class Outbox:
 
     def _commit(self, client: Client, messages: list[Message], offsets: Offsets) -> int:
         """A commit that fails is not tried again unchanged, if it can be made smaller."""
+        outputs = self._topics(client)
         messages = [
-            shortened(each, self._room(client, each.topic)) if each.topic in self._topics else each
+            shortened(each, self._room(client, each.topic)) if each.topic in outputs else each
             for each in messages
         ]
         try:
@@ -146,18 +145,24 @@ class Outbox:
         note = b'{"unsent":%d}\n' % unsent
         return Message(self._settings.journal_topic, b"%d" % entry.number, note)
 
-    def _packed(self, messages: Sequence[Message]) -> State:
+    def _topics(self, client: Client) -> list[str | None]:
+        """Saved output names its topic by its place here, so a new one goes last."""
+        own = self._settings
+        return [own.alerts_topic, own.rejected_topic, own.scores_topic, client.withheld_topic]
+
+    def _packed(self, client: Client, messages: Sequence[Message]) -> State:
+        topics = self._topics(client)
         return {
-            "topics": [self._topics.index(each.topic) for each in messages],
+            "topics": [topics.index(each.topic) for each in messages],
             "keys": [each.key.decode() for each in messages],
             "json_lines": np.frombuffer(b"\n".join(each.value for each in messages), np.uint8),
         }
 
-    def _unpacked(self, saved: State) -> list[Message]:
-        """Scores have no topic if --scores-topic has been unset since."""
-        values = saved["json_lines"].tobytes().split(b"\n")
+    def _unpacked(self, client: Client, saved: State) -> list[Message]:
+        """Scores and withheld records have no topic if theirs has been switched off since."""
+        topics, values = self._topics(client), saved["json_lines"].tobytes().split(b"\n")
         return [
-            Message(self._topics[topic] or "", key.encode(), value)
+            Message(topics[topic] or "", key.encode(), value)
             for topic, key, value in zip(saved["topics"], saved["keys"], values, strict=True)
         ]
 

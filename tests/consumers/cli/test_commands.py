@@ -140,7 +140,7 @@ def test_a_cold_start_scores_every_rating_and_alerts_as_replay_does(rig, run, ra
 def test_kill_9_at_random_moments_loses_and_repeats_nothing(rig, tmp_path):
     settings = kills.settings_for(detectors="arrival,patterns,dominant", **rig.options)
     for name, comparison in kills.run(settings, 4, tmp_path / "log").items():
-        assert comparison.expected > (0 if name == "window alerts" else 10)
+        assert comparison.expected > (0 if name in ("window alerts", "withheld") else 10)
         assert comparison.missing == comparison.surplus == 0
 
 

@@ -155,11 +155,13 @@ def test_a_producer_with_unsent_records_closes_at_once_and_leaves_no_thread(rig)
 def test_an_alert_too_large_for_kafka_gives_up_evidence():
     ids = [f"{number:0250}" for number in range(40)]
     alert = {"evidence": [{"id": id} for id in ids], "reasons": [{"evidence_ids": ids}]}
+    alert["recent"] = alert["evidence"][:10]
     value = shortened(Message("alerts", b"", orjson.dumps(alert)), 6000).value
     assert len(value) <= 6000
     assert orjson.loads(value) == {
         "evidence": alert["evidence"][-10:],
         "reasons": [{"evidence_ids": ids[-10:]}],
+        "recent": [],
     }
 
 

@@ -12,6 +12,7 @@ import orjson
 import pytest
 
 from eddywatch.consumers.check.checklist import check
+from eddywatch.consumers.kafka.client import KafkaClient
 from eddywatch.consumers.kafka.connecting import Denied
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
@@ -139,6 +140,26 @@ def test_output_topics_that_are_missing_take_create(secured, rig):
         serve(settings, threading.Event())
     secured.allow([("CREATE", "TOPIC", f"{rig.name}.{each}") for each in TOPICS[2:]])
     assert failures(settings) == []
+
+
+def test_acls_without_the_withheld_topic_stop_only_a_service_that_names_it(secured, rig, caplog):
+    settings, topic = signed_in(secured, rig, withheld_topic=None), f"{rig.name}.alerts.withheld"
+    create_all(rig)
+    secured.allow(least_acls(settings))
+    [finding] = (each for each in check(settings) if topic in each.subject)
+    assert (finding.verdict, "Allow Write" in finding.text) == ("warn", True)
+    rig.send(range(40))
+    service = rig.run_until_scored(40, **secured.scram(), withheld_topic=None)
+    assert service.value("withheld_topic_broken") == 1
+    assert service.value("withheld_records_total", cause="budget") == 4
+    assert re.search(f"Cannot use the withheld topic.*denied.*{topic}", caplog.text)
+    with pytest.raises(Denied, match=topic):
+        KafkaClient(signed_in(secured, rig, withheld_topic=topic))
+
+    secured.allow([("WRITE", "TOPIC", topic), ("CREATE", "TOPIC", topic)])
+    for _ in "creating it", "finding it, without Read":
+        with closing(KafkaClient(settings)) as client:
+            assert client.withheld_topic == topic
 
 
 def test_publishing_takes_write_and_following_takes_read(secured, rig):

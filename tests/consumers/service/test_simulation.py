@@ -99,6 +99,8 @@ def check(world):
     if not world.had_no_model:  # a replay without one scores arrivals later than they were
         assert anonymous(alerts) == anonymous(expected)
         assert scores == [row for one in commits for part in one.scores for row in part.records()]
+        withheld = [orjson.loads(each) for each in cluster.output["alerts.withheld"]]
+        assert withheld == [record for each in results for record in each.held_back]
         assert not differences(world.last_checkpoint()[0]["engine"], pipeline.engine.state())
     assert world.was_damaged or models_in(alerts) == models_in(expected)
     if world.story.settings.scores_topic:
@@ -145,6 +147,7 @@ def test_those_runs_have_every_kind_of_step_and_arrivals_during_the_window_pass(
     assert any(step.until_us for step in steps)
     stages = {orjson.loads(each)["stage"] for w in worlds for each in w.cluster.output["alerts"]}
     assert stages == {"arrival", "window"}
+    assert all(each.cluster.output["alerts.withheld"] for each in worlds)
 
 
 @pytest.mark.parametrize("seed", range(0, SEEDS // 2, 2))

@@ -102,6 +102,8 @@ class Worker:
 class Connection(Source):
     """A `Client`."""
 
+    withheld_topic = "alerts.withheld"
+
     def __init__(self, cluster, process):
         super().__init__(cluster, process)
         process.reach("connecting")
