@@ -24,6 +24,9 @@ MOST_WAITING = 5_000_000
 MOST_VERDICTS = 5000
 """From a topic, for one window. Any may turn out to be a reject, and a commit must end in time."""
 
+MOST_REMEMBERED = 50_000
+"""A verdict can be given on this many of the models' latest alerts, and as many of the rules'."""
+
 DIRECT = ""
 """The source of labels that come from no partition: from a history's rows, or from a caller."""
 

@@ -13,12 +13,9 @@ from eddywatch.consumers.alerts.explaining import Explanation, alert_id_of
 from eddywatch.models.ensemble.contexts import translated
 from eddywatch.models.graphucb import GraphUCB
 from eddywatch.models.model import Model
-from eddywatch.stream.labels import Labels, Verdict
+from eddywatch.stream.labels import MOST_REMEMBERED, Labels, Verdict
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import keys_of
-
-MOST_REMEMBERED = 50_000
-"""A verdict can be given on this many of the models' latest alerts, and as many of the rules'."""
 
 FEWEST_VERDICTS = 10
 """GraphUCB picks nothing before it has had this many."""

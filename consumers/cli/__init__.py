@@ -7,6 +7,7 @@ import click
 
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
 from eddywatch.consumers.cli.options import CommandWithHeadings, files_named, settings_from
+from eddywatch.consumers.cli.period import Period
 from eddywatch.consumers.settings import AlertSettings, EngineSettings, ModelSettings, Settings
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.consumers.settings.service import ServiceSettings
@@ -19,8 +20,17 @@ from eddywatch.stream.simulator.settings import SimulationSettings
 
 _PATH = click.Path(path_type=Path)
 _FOR_TOPICS = ("labels_topic", "start_from", "max_clock_skew")
+_FOR_AVRO = ("schema_registry", "schema_registry_user", "schema_registry_ca")
+_FOR_LABELS = ("labels_topic", "timezone", *_FOR_AVRO)
 _files = click.argument("files", metavar="FILE...", type=_PATH, nargs=-1, required=True)
 _report = click.option("--report", type=_PATH, help="Write a self-contained HTML report here.")
+_cases = click.option("--cases", type=_PATH, help="Write a row for each case to this CSV file.")
+_since = click.option(
+    "--since", metavar="TIME", help="From this date or time, or this long ago, such as 7d."
+)
+_until = click.option(
+    "--until", metavar="TIME", help="Likewise, up to this time or to the end of this date."
+)
 
 
 def main() -> None:
@@ -94,15 +104,92 @@ def publish(settings: Settings, files: tuple[Path, ...]) -> None:
 
 
 @eddywatch.command()
+@_since
+@_until
+@click.option("--account", multiple=True, help="Only alerts that name this account.")
+@click.option("--case", multiple=True, metavar="CASE_ID", help="Only the alerts of this case.")
+@click.option("--typology", multiple=True, help="Only alerts of this typology, such as scam.")
+@click.option("--withheld", is_flag=True, help="Also show what was held back.")
+@click.option(
+    "--follow/--no-follow",
+    default=None,
+    help="Wait for more at the topic's end. Default: only without the flags above.",
+)
 @click.option("--json/--text", "as_json", default=None, help="Default: text on a terminal.")
-@settings_from(ClusterSettings)
-def alerts(settings: Settings, as_json: bool | None) -> None:
-    """Follow the alert topic from its start."""
+@settings_from(ClusterSettings, "withheld_topic", "timezone")
+def alerts(
+    settings: Settings,
+    since: str | None,
+    until: str | None,
+    account: tuple[str, ...],
+    case: tuple[str, ...],
+    typology: tuple[str, ...],
+    withheld: bool,
+    follow: bool | None,
+    as_json: bool | None,
+) -> None:
+    """Follow the alert topic from its start, or look alerts up in it.
+
+    An alert must match every filter. Repeat a filter to match any of its values.
+    """
     from eddywatch.consumers.cli.live import print_alerts
+    from eddywatch.consumers.cli.looking_up import Selection
     from eddywatch.consumers.cli.outputs import make_stdout_private
 
+    period = Period.parse(since, until, settings.zone)
+    selection = Selection(period, account, case, typology, withheld)
     make_stdout_private()
-    print_alerts(settings, not sys.stdout.isatty() if as_json is None else as_json)
+    print_alerts(
+        settings,
+        selection,
+        as_json=not sys.stdout.isatty() if as_json is None else as_json,
+        follows=selection == Selection() if follow is None else follow,
+    )
+
+
+@eddywatch.command()
+@_since
+@_until
+@_report
+@_cases
+@settings_from(ClusterSettings, "withheld_topic", *_FOR_LABELS, "src_namespace", "dst_namespace")
+@exiting_on_signals()
+def report(
+    settings: Settings,
+    since: str | None,
+    until: str | None,
+    report: Path | None,
+    cases: Path | None,
+) -> None:
+    """Make the report and the list of cases from the topics.
+
+    Without --report or --cases, it writes report.html and cases.csv.
+    """
+    from eddywatch.consumers.cli.reporting import report_on_topics
+
+    if not (report or cases):
+        report, cases = Path("report.html"), Path("cases.csv")
+    period = Period.parse(since, until, settings.zone)
+    report_on_topics(settings, period, report, cases, files_named(settings))
+
+
+@eddywatch.command()
+@click.argument("words", metavar="(ID... fraud|clean | FILE)", nargs=-1, required=True)
+@settings_from(ClusterSettings, *_FOR_LABELS)
+@exiting_on_signals()
+def verdict(settings: Settings, words: tuple[str, ...]) -> None:
+    """Send verdicts on alerts or whole cases.
+
+    An ID is an alert's or a case's. FILE is what --cases wrote, with fraud or clean
+    entered in its column verdict. If any id or row is bad, nothing is sent.
+
+    \b
+    eddywatch verdict case-f45026d464ec fraud
+    eddywatch verdict cases.csv
+    """
+    from eddywatch.consumers.cli.verdicts import send_verdicts
+
+    send_verdicts(settings, words)
 
 
 @eddywatch.command()
@@ -129,17 +216,12 @@ def erase(settings: Settings, accounts: tuple[str, ...], wait: float) -> None:
 @click.option("--scores", type=_PATH, help="Write every transaction's scores to this CSV file.")
 @click.option("--rejects", type=_PATH, help="Write the rejected rows here, as JSON lines.")
 @click.option("--rule-hits", type=_PATH, help="Write each rule's hits and precision here, as JSON.")
+@click.option("--withheld", type=_PATH, help="Write what was held back here, as JSON lines.")
 @_report
+@_cases
 @settings_from(EngineSettings, "prime", "workers", Fields)
 @exiting_on_signals()
-def replay(
-    settings: Settings,
-    files: tuple[Path, ...],
-    scores: Path | None,
-    rejects: Path | None,
-    rule_hits: Path | None,
-    report: Path | None,
-) -> None:
+def replay(settings: Settings, files: tuple[Path, ...], **outputs: Path | None) -> None:
     """Score a history file as the service would.
 
     FILE is CSV, JSON lines or Parquet, or a folder or pattern of such files. Its
@@ -147,7 +229,7 @@ def replay(
     """
     from eddywatch.consumers.cli.replaying import replay_file
 
-    replay_file(settings, files, scores, rejects, report, files_named(settings), rule_hits)
+    replay_file(settings, files, outputs, files_named(settings))
 
 
 @eddywatch.command()
@@ -172,10 +254,15 @@ def train(settings: Settings, files: tuple[Path, ...], out: Path) -> None:
 @_files
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @_report
+@_cases
 @settings_from(ModelSettings, "alert_rate", "alerts_per_day", "rules", Fields)
 @exiting_on_signals()
 def evaluate(
-    settings: Settings, files: tuple[Path, ...], as_json: bool, report: Path | None
+    settings: Settings,
+    files: tuple[Path, ...],
+    as_json: bool,
+    report: Path | None,
+    cases: Path | None,
 ) -> None:
     """Measure each detector on a labelled file.
 
@@ -183,7 +270,7 @@ def evaluate(
     """
     from eddywatch.consumers.cli.evaluating import evaluate_file
 
-    evaluate_file(settings, files, as_json, report, files_named(settings))
+    evaluate_file(settings, files, as_json, report, cases, files_named(settings))
 
 
 @eddywatch.command()

@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
@@ -11,7 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from eddywatch.consumers.cli.screen import print_alert, say, show_logs
+from eddywatch.consumers.cli.alert_text import print_alert
+from eddywatch.consumers.cli.period import Period
+from eddywatch.consumers.cli.screen import say, show_logs
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.kafka.broker import BrokerUnavailable, local_broker
 from eddywatch.consumers.kafka.follow import follow
@@ -32,9 +34,11 @@ _TOWN = {"people": 500, "days": 730, "scheme_rate": 1, "window": "1d", "alert_ra
 """The budget has room for the town's own schemes, so that some is left when a ring closes."""
 
 _FIRST_DAYS = 12  # more than a warm-up takes
-_SECONDS_A_DAY = 1.0
+_SECONDS_A_DAY = 3.0  # time to read a day's alerts
+_PAUSE_S = 0.5
+_SMALL = 1000  # at risk. Card testing, for one, would fill the screen with cents
 _AT_ONCE = 50  # transactions; a whole day at once would be taken for a backlog
-_DAYS_BETWEEN_RINGS, _RING_HOPS, _RING_AMOUNT, _KEPT_AT_A_HOP = 30, 4, 48_000, 0.98
+_DAYS_BETWEEN_RINGS, _RING_HOPS, _RING_AMOUNT, _KEPT_AT_A_HOP = 15, 4, 48_000, 0.98
 
 
 def run_demo(given: Settings, seconds: float | None) -> None:
@@ -128,27 +132,31 @@ class _Show:
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
         self._settings, self._stop = settings, stop
         self._published_s: dict[str, float] = {}  # the rings' payments, by their ids
+        self._fraud: set[str] = set()  # the ids of all planted payments
+        self._start_us = now_us() - (settings.days + 1) * DAY_US
+        self._live = Period(since_us=(self._start_us // DAY_US + _FIRST_DAYS) * DAY_US)
         self._has_alerted = False
 
     def play(self, publish: Callable[[Transactions], None]) -> None:
         """The warm-up goes at once, and the rest at a pace that can be read."""
         settings, stop = self._settings, self._stop
         say(
-            f"Simulating a town of {settings.people} people, a day each second. eddywatch sees no"
-            f" labels, and learns from the first {_FIRST_DAYS} days. Ctrl-C stops."
+            f"Simulating a town of {settings.people} people. eddywatch sees no labels, and learns"
+            f" from the first {_FIRST_DAYS} days. Ctrl-C stops."
         )
-        start_us = now_us() - (settings.days + 1) * DAY_US
-        days = (
-            day.transactions.without_labels() for day in simulate(settings, settings.seed, start_us)
+        say(
+            "Every later alert is shown, with the simulator's word on it: planted or false alarm."
+            f" One with under {money(_SMALL)} at risk gets one line."
         )
+        days = self._days()
         for day in islice(days, _FIRST_DAYS):
             publish(day)
-        while not (self._has_alerted or stop.wait(_SECONDS_A_DAY)):
+        while not (self._has_alerted or stop.wait(_PAUSE_S)):
             pass
         for number, day in enumerate(days):
             size = min(_AT_ONCE, len(day) // _RING_HOPS)  # a ring's hop follows each of the first
             parts = [day.table.slice(start, size) for start in range(0, len(day), size)]
-            has_ring = number % _DAYS_BETWEEN_RINGS == 2
+            has_ring = number % _DAYS_BETWEEN_RINGS == 0
             ring = [*dict.fromkeys(day["src"].tolist())][:_RING_HOPS] if has_ring else []
             for hop, part in enumerate(map(Transactions, parts), 1):
                 if stop.wait(_SECONDS_A_DAY / len(parts)):
@@ -159,8 +167,20 @@ class _Show:
 
     def print_alert(self, alert: dict[str, Any]) -> None:
         self._has_alerted = True
-        published_s = self._published_s.get(alert["transaction"]["id"])
-        print_alert(alert, published_s and time.perf_counter() - published_s)
+        if not self._live.covers((paid := alert["transaction"])["ts"]):
+            return
+        notes = [("planted", "green") if paid["id"] in self._fraud else ("false alarm", "yellow")]
+        if alert["stage"] == "arrival" and (published_s := self._published_s.get(paid["id"])):
+            latency_ms = 1000 * (time.perf_counter() - published_s)
+            notes.append((f"{latency_ms:,.0f} ms after publishing", "green"))
+        print_alert(alert, notes, in_full=alert["amount_at_risk"] >= _SMALL)
+
+    def _days(self) -> Iterator[Transactions]:
+        """Without their labels, which only the screen gets."""
+        for day in simulate(self._settings, self._settings.seed, self._start_us):
+            paid = day.transactions
+            self._fraud.update(paid["id"][paid["label"] == 1])
+            yield paid.without_labels()
 
     def _publish_hop(
         self, publish: Callable[[Transactions], None], ring: list[str], hop: int, ts_us: int
@@ -168,8 +188,9 @@ class _Show:
         """With a pause on either side, so that its alert stands apart from the town's."""
         src, dst = ring[hop - 1], ring[hop % len(ring)]
         id, amount = f"ring-{ts_us}-{hop}", round(_RING_AMOUNT * _KEPT_AT_A_HOP**hop, 2)
-        if not self._stop.wait(_SECONDS_A_DAY / 2):
+        if not self._stop.wait(_PAUSE_S):
             say(f"Publishing hop {hop} of a ring of {len(ring)}: {src} -> {dst}  {money(amount)}")
+            self._fraud.add(id)
             self._published_s[id] = time.perf_counter()
             publish(Transactions.of([id], [src], [dst], ts_us, amount))
-            self._stop.wait(_SECONDS_A_DAY / 2)
+            self._stop.wait(_PAUSE_S)

@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table
 
 from eddywatch.consumers.cli import files
-from eddywatch.consumers.cli.formats import REPORT
+from eddywatch.consumers.cli.formats import CASES, REPORT, write_report
 from eddywatch.consumers.cli.outputs import writing
 from eddywatch.consumers.cli.rule_hits import print_hits, rules_in
 from eddywatch.consumers.cli.screen import print_json, show_logs, stdout, track
@@ -40,12 +40,13 @@ def evaluate_file(
     paths: Sequence[Path],
     as_json: bool,
     report_path: Path | None,
+    cases_path: Path | None,
     inputs: list[Path],
 ) -> None:
     show_logs()
     rules = rules_in(settings)
     with (
-        writing({REPORT: report_path}, inputs, paths) as outputs,
+        writing({REPORT: report_path, CASES: cases_path}, inputs, paths) as outputs,
         files.open_history(paths, settings) as history,
     ):
         if not history.labelled:
@@ -63,8 +64,7 @@ def evaluate_file(
         )
         report = Report(f"{files.title(history)}: the test period", window_us)
         evaluation = backtest.run(report.add, rules)
-        if REPORT in outputs:
-            outputs[REPORT].write(report.html(_rows(evaluation)).encode())
+        write_report(report, outputs, _rows(evaluation))
     if as_json:
         print_json(asdict(evaluation))
     else:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eddywatch.consumers.cli.screen import print_alert, print_json, say, show_logs, track
+from eddywatch.consumers.cli.screen import say, show_logs, track
 from eddywatch.consumers.kafka.interface import Fenced
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
@@ -19,6 +19,7 @@ from eddywatch.consumers.workers.worker import WorkerJob
 from eddywatch.stream.errors import WorkerLost
 
 if TYPE_CHECKING:
+    from eddywatch.consumers.cli.looking_up import Selection
     from eddywatch.stream.distributed.communicator import Communicator
 
 logger = logging.getLogger(__name__)
@@ -101,10 +102,11 @@ def publish_file(settings: Settings, paths: Sequence[Path]) -> None:
         say(f"Published {history.usable:,} transactions to {settings.transactions_topic}.")
 
 
-def print_alerts(settings: Settings, as_json: bool) -> None:
+def print_alerts(settings: Settings, selection: "Selection", as_json: bool, follows: bool) -> None:
     refuse_on_windows("`eddywatch alerts`")
-    from eddywatch.consumers.kafka.follow import follow
+    from eddywatch.consumers.cli.looking_up import follow_alerts, look_up_alerts
 
-    show_logs()
-    for alert in follow(settings, stop_on_signals()):
-        (print_json if as_json else print_alert)(alert)
+    if follows:
+        follow_alerts(settings, selection, as_json, stop_on_signals())
+    else:
+        look_up_alerts(settings, selection, as_json)

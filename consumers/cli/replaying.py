@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,16 @@ from pathlib import Path
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.screening import is_by_rule
 from eddywatch.consumers.cli import files
-from eddywatch.consumers.cli.formats import REJECTS, REPORT, SCORES, write_rejects, write_scores
+from eddywatch.consumers.cli.formats import (
+    CASES,
+    REJECTS,
+    REPORT,
+    SCORES,
+    WITHHELD,
+    write_json_lines,
+    write_report,
+    write_scores,
+)
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
 from eddywatch.consumers.cli.outputs import Output, OutputKind, make_stdout_private, writing
 from eddywatch.consumers.cli.rule_hits import RULE_HITS, as_json, print_hits, rules_in
@@ -38,21 +47,18 @@ from eddywatch.stream.reading import History
 from eddywatch.stream.times import DAY_US, format_instant
 
 _PATIENCE_US = 7 * DAY_US  # the leader may be sorting a large file, or waiting for a pager
+_OUTPUTS = {"scores": SCORES, "rejects": REJECTS, "withheld": WITHHELD, "rule_hits": RULE_HITS}
+_OUTPUTS |= {"report": REPORT, "cases": CASES}
 
 
 def replay_file(
-    settings: Settings,
-    paths: Sequence[Path],
-    scores: Path | None,
-    rejects: Path | None,
-    report: Path | None,
-    inputs: list[Path],
-    rule_hits: Path | None = None,
+    settings: Settings, paths: Sequence[Path], named: Mapping[str, Path | None], inputs: list[Path]
 ) -> None:
+    """`named` has each output's path, by its flag."""
     if settings.model:
         inputs = [*inputs, settings.model / FILE_NAME]
     histories = [*paths, settings.prime] if settings.prime else paths
-    wanted = {SCORES: scores, REJECTS: rejects, REPORT: report, RULE_HITS: rule_hits}
+    wanted = {kind: named[flag] for flag, kind in _OUTPUTS.items()}
     if torchrun.has_started_us(settings.workers):
         with (
             joined_under_torchrun(settings.device, _PATIENCE_US) as comm,
@@ -101,10 +107,13 @@ def _replay(
         files.tell_label_delay(history, recipe_of(settings, window_us, model).label_delay_us)
         if history.labelled and not (model and model.supervised):
             say("This model makes no use of labels. `eddywatch train` makes one that does.")
-        score_file = stack.enter_context(outputs[SCORES].open()) if SCORES in outputs else None
+        score_file, withheld_file = (
+            stack.enter_context(outputs[kind].open()) if kind in outputs else None
+            for kind in (SCORES, WITHHELD)
+        )
         if REJECTS in outputs:
             with outputs[REJECTS].open() as file:
-                write_rejects(history.rejects(), file)
+                write_json_lines(history.rejects(), file)
         engine = Engine(
             settings,
             window_us,
@@ -127,13 +136,14 @@ def _replay(
                 print_json(alert)
             if score_file:
                 write_scores(result, score_file, header=not totals)
-            if REPORT in outputs:
+            if withheld_file:
+                write_json_lines(result.held_back, withheld_file)
+            if REPORT in outputs or CASES in outputs:
                 report.add(result)
             hits.add(result)
             totals.update(_counts(result))
             shortfall_us |= Counter(result.shortfall_us)
-        if REPORT in outputs:
-            outputs[REPORT].write(report.html().encode())
+        write_report(report, outputs)
         for memory, short_us in shortfall_us.items():
             say(f"Some {memory} were forgotten up to {span(short_us)} too soon. Raise --capacity.")
         only_fraud = bool(history.labelled and not totals["clean"])
@@ -179,6 +189,6 @@ def _summarise(history: History, totals: Counter[str], rules: RuleSet) -> None:
         f" {count(totals['windows'], 'window')},"
         f" {history.rejected:,} rejected, {totals['duplicates']:,} duplicate,"
         f" {history.skipped:,} skipped. Alerts: {totals['alerts']:,}{by_rule},"
-        f" with {totals['withheld']:,} more held back by the budget or the limit on a case"
-        f" and {totals['suppressed']:,} by the allow-list{' or a rule' * suppresses}."
+        f" with {totals['withheld']:,} more held back (--withheld says why)"
+        f" and {totals['suppressed']:,} stopped by the allow-list{' or a rule' * suppresses}."
     )

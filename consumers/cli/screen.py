@@ -8,9 +8,7 @@ from typing import Any, TypeVar
 
 import rich.progress
 from rich.console import Console
-from rich.text import Text
 
-from eddywatch.models.explain.wording import money
 from eddywatch.stream.io.printable import printable, to_json
 
 Item = TypeVar("Item")
@@ -65,22 +63,3 @@ def print_json(alert: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8, whatever the locale
     print(to_json(alert).decode(), flush=True)
-
-
-def print_alert(alert: dict[str, Any], latency_s: float | None = None) -> None:
-    """`latency_s` is the time since its transaction was published, if that is known."""
-    transaction = alert["transaction"]
-    amount = transaction["amount"]
-    amount = "" if amount is None else f"  {money(amount, transaction.get('currency'))}"
-    amount += " failed" if transaction.get("failed") else ""
-    parts = [
-        (f"{transaction['ts']}  ", "dim"),
-        (f"{transaction['src']} -> {transaction['dst']}{amount}", "bold"),
-        (f"  score {min(alert['score'], 0.99999):.5f}", "red"),
-        (f"  {alert['case_id']}{'  warm-up' if alert['warm_up'] else ''}", "dim"),
-    ]
-    if latency_s:
-        parts.append((f"  {1000 * latency_s:,.0f} ms after publishing", "green"))
-    stdout.print(Text.assemble(*((printable(text), style) for text, style in parts)))
-    for reason in alert["reasons"]:
-        stdout.print(printable(f"    {reason['code']}: {reason['text']}"))

@@ -16,6 +16,9 @@ from eddywatch.consumers.settings import Settings
 from tests.consumers.rig import until
 from tests.docs.parsers import parse, settings_of
 
+FILTERS = "since", "until", "account", "case", "typology", "withheld"
+"""With any of these, `alerts` ends by itself."""
+
 
 def call(*arguments):
     """Raises whatever the command does."""
@@ -77,6 +80,8 @@ class Shell:
             case ["curl", "-s", url, "|", "grep", *arguments]:
                 assert url == "http://{0.metrics_host}:{0.metrics_port}/metrics".format(Settings())
                 subprocess.run(["grep", *arguments], input=self.metrics(), text=True, check=True)
+            case ["eddywatch", "alerts" | "report" | "verdict", *_] if not self._running:
+                parse(words, self._config)  # there are no alerts to work on
             case ["eddywatch", name, *arguments] if can_run(name, settings_of(name, *arguments)):
                 self._eddywatch(name, arguments)
             case _:
@@ -121,11 +126,11 @@ class Shell:
         flags = [f"--{key.replace('_', '-')}={ours[key]}" for key in ours if key in given]
         if name == "run":  # it stays up for the rest of the block
             self._start([name, *arguments, *flags, "--no-read-ahead"], self._has_alerted)
-        elif name == "alerts":
+        elif name == "alerts" and not any(given[each] for each in FILTERS):
             self._start([name, *arguments, *flags], self._shows_an_alert)
         else:
             call(name, *arguments, *flags)
-        written = [given.get(key) for key in ("out", "report", "scores", "rejects")]
+        written = [given.get(key) for key in ("out", "report", "cases", "scores", "rejects")]
         assert all(map(os.path.exists, filter(None, written)))
 
     def _start(self, arguments, works):

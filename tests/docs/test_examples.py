@@ -31,6 +31,7 @@ ILLUSTRATIONS = {
     ("README.md", "Kafka is ready on"),
     ("README.md", "W_t = GRU"),
     ("architecture.md", "live graph"),
+    ("triage.md", "at risk"),
     ("tutorial.md", ""),
 }
 """Output, diagrams and formulas, which nobody types: each one's page, and some of its words."""

@@ -18,7 +18,7 @@ def watch(environment):
         try:
             output = ""
             while not re.search(
-                r"hop 4 .*\n(.*\n)*.* -> .* ms after publishing\n    cycle: ", output
+                r"hop 4 .*\n(.*\n)*.* cycle .* at risk .* planted .* ms after publ", output
             ):
                 output += (line := demo.stdout.readline())
                 assert line, output

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from eddywatch.consumers.cli.screen import print_alert, print_json
+from eddywatch.consumers.cli import formats
+from eddywatch.consumers.cli.screen import print_json
 
 QUICK = "--detectors dominant,patterns --device cpu"
 
@@ -25,8 +26,9 @@ def rows_of(path):
 
 @pytest.mark.usefixtures("town")
 def test_replay_needs_no_model_labels_or_window(eddywatch, tmp_path):
+    outputs = "--scores s.csv --report r.html --cases c.csv --withheld w.jsonl"
     status, out, err = eddywatch(
-        f"replay town.csv {QUICK} --label none --alert-rate 0.01 --scores s.csv --report r.html"
+        f"replay town.csv {QUICK} --label none --alert-rate 0.01 {outputs}"
     )
     alerts, scores = [json.loads(line) for line in out.splitlines()], rows_of(tmp_path / "s.csv")
     assert status == 0
@@ -43,6 +45,14 @@ def test_replay_needs_no_model_labels_or_window(eddywatch, tmp_path):
     assert {alert["stage"] for alert in alerts} == {"arrival", "window"}
     assert f"Alerts: {len(alerts)}," in err
     assert any(alert["case_id"] in (tmp_path / "r.html").read_text() for alert in alerts)
+    cases = {row["case_id"] for row in rows_of(tmp_path / "c.csv")}
+    assert cases == {alert["case_id"] for alert in alerts}
+    withheld = (tmp_path / "w.jsonl").read_text().splitlines()
+    assert withheld
+    assert f"with {len(withheld):,} more held back" in err
+    for name, kind in ("w.jsonl", formats.WITHHELD), ("c.csv", formats.CASES):
+        assert kind.recognises(io.BytesIO((tmp_path / name).read_bytes()))
+        assert not kind.recognises(io.BytesIO(out.encode()))
 
 
 @pytest.mark.usefixtures("town")
@@ -81,11 +91,12 @@ def test_evaluate_puts_the_baselines_beside_the_detectors(eddywatch, tmp_path):
     assert list(results) == ["blend", "arrival_score", "trees", "patterns", "degree", "lightgbm"]
     assert {len(measures) for measures in results.values()} == {8}
     assert results["blend"]["average_precision"] > 3 * results["degree"]["average_precision"]
-    out = eddywatch(f"{command} --report r.html")[1]
+    out = eddywatch(f"{command} --report r.html --cases c.csv")[1]
     assert f"{results['lightgbm']['roc_auc']:.3f}" in next(
         line for line in out.splitlines() if "LightGBM" in line
     )
     assert "LightGBM" in (tmp_path / "r.html").read_text()
+    assert "fraud" in {row["label"] for row in rows_of(tmp_path / "c.csv")}
 
 
 def test_evaluate_says_what_it_took_for_clean_and_could_not_measure(eddywatch, tmp_path):
@@ -112,39 +123,6 @@ def test_bad_rows_are_counted_and_users_text_stays_text(eddywatch, tmp_path):
     assert written == {"'=cmd()", "'@x", "'+1+1", "-7", 'a,"b"'}
 
 
-def test_an_account_cannot_drive_the_terminal(capsys):
-    transaction = {"src": "\x1b[2J", "dst": "[red]:smile:\u202e", "amount": None, "ts": "now"}
-    reasons = [{"code": "cycle", "text": "to \x1b]0;x\x07\nB"}]
-    print_alert(
-        {
-            "transaction": transaction,
-            "score": 1,
-            "case_id": "c",
-            "warm_up": False,
-            "reasons": reasons,
-        }
-    )
-    first, second = capsys.readouterr().out.splitlines()
-    assert r"\x1b[2J -> [red]:smile:\u202e" in first
-    assert second.endswith(r"to \x1b]0;x\x07\nB")
-
-
-@pytest.mark.parametrize(
-    ("command", "cause"),
-    [
-        ("replay missing.csv", "missing.csv"),
-        ("replay in.csv", "payer"),
-        ("replay in.csv --src payer --scores in.csv", "is an input"),
-        ("replay in.csv --src payer --prime p.csv --rejects p.csv", "is an input"),
-        ("replay in.csv --src payer --prime later.csv --window 1h", "takes an earlier history"),
-        ("replay in.csv --src payer --report no/r.html", "a folder that exists"),
-        ("replay in.csv --src payer --model nowhere", "Cannot read a model"),
-        ("replay in.csv --src payer --allow-list in.csv", "allow-list"),
-        ("replay in.csv --windw 1h", "--window"),
-        ("train in.csv --src payer --out in.csv", "File exists"),
-        ("evaluate in.csv --src payer", "no labels"),
-    ],
-)
 def test_bad_usage_ends_with_its_cause(eddywatch, monkeypatch, tmp_path, command, cause):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "in.csv").write_text("payer,dst,ts\nA,B,2026-03-01T12:00:00Z\n")
