@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import compress, takewhile
 
 import numpy as np
 
@@ -86,18 +86,20 @@ class Backtest:
         self._validation_from = min(self._validation_from, plan.validation_from)
         own_plan = Plan.of(self._past, use_labels=False) if self._settings.ignore_labels else plan
         model = train(self._past, self._recipe, own_plan, self._track)
-        labels, tested, alerted = [], [], []
+        labels, tested, keys, alerted = [], [], [], []
         hits = RuleHits(rules := rules or RuleSet())
         for result in self._replay(model, rules):
             rows, is_test = result.transactions, result.index >= self._test_from
             labels.append(self._truth(rows) if is_test else self._settled(result.index, rows))
             tested.append(np.full(len(rows), is_test))
-            alerted.append(np.isin(rows.payment_keys, result.alerted.payment_keys))
+            keys.append(rows.payment_keys)
+            alerted.append(result.alerted.payment_keys)
             if is_test:
-                observe(result)
+                observe(self._without_earlier_alerts(result))
                 hits.add(result)
         self._run_baselines(plan.of_latest)
-        label, test, alert = map(np.concatenate, (labels, tested, alerted))
+        label, test = map(np.concatenate, (labels, tested))
+        alert = np.isin(np.concatenate(keys), np.concatenate(alerted))  # perhaps windows later
         return Evaluation(
             test_from=format_instant(self._test_from_us),
             transactions=int((test & (label >= 0)).sum()),
@@ -120,6 +122,11 @@ class Backtest:
                 for name, scores in _scores_of(result, model).items():
                     self._scores[name].append(scores)
                 yield result
+
+    def _without_earlier_alerts(self, result: Result) -> Result:
+        """Those on payments from before the test period, which were held back until now."""
+        is_tested = result.alerted["ts_us"] >= self._test_from_us
+        return replace(result, alerts=[*compress(result.alerts, is_tested)])
 
     def _truth(self, rows: Transactions) -> Column:
         """Where only fraud is labelled, there is no measuring without taking the rest for clean."""

@@ -45,6 +45,14 @@ _FEWEST_TRANSACTIONS = int(_ROWS_EACH / _DRILLED_SHARE)  # room for one scheme
 _MOST_ROUNDS, _MOST_ROWS = 30, 2_000_000  # these keep the rounds to a few minutes on a CPU
 
 
+class _Raised(NamedTuple):
+    """An alert's pass, and the end of the window that raised it. If the alert was held back for a
+    while, that is a later window than its transaction's."""
+
+    stage: str
+    window_end_us: int
+
+
 class _Outcome(NamedTuple):
     """What came of one scheme. `stage` is that of its first alert, or None if it had none."""
 
@@ -169,11 +177,17 @@ class Drill:
         for planted in self._track(rounds, "Scoring the later part with schemes", len(rounds)):
             engine.restore(unpack(checkpoint), model)
             results = engine.push_each(self._windows_with(planted))
-            raised = [alert for result in results for alert in result.alerts]
-            stages = {alert["transaction"]["id"]: alert["stage"] for alert in raised}
-            outcomes += _outcomes(planted, stages, window_us)
+            raised = [
+                (
+                    alert["transaction"]["id"],
+                    _Raised(alert["stage"], (result.index + 1) * window_us),
+                )
+                for result in results
+                for alert in result.alerts
+            ]
+            outcomes += _outcomes(planted, by_id := dict(raised))
             alerts += len(raised)
-            planted_alerts += len(stages.keys() & {*planted.transactions["id"]})
+            planted_alerts += len(by_id.keys() & {*planted.transactions["id"]})
         length = len(self._real) + sum(len(each.transactions) for each in rounds) / len(rounds)
         has_budget = self._settings.alert_threshold is None
         return DrillResult(
@@ -236,16 +250,16 @@ class Drill:
         return merged(in_order, planted.transactions.without_labels(), window_us)
 
 
-def _outcomes(planted: Planted, stages: dict[str, str], window_us: int) -> Iterator[_Outcome]:
-    """`stages` has each alert's, by its transaction's id."""
+def _outcomes(planted: Planted, raised: dict[str, _Raised]) -> Iterator[_Outcome]:
+    """`raised` has each alert, by its transaction's id."""
     starts = np.cumsum([*map(len, planted.schemes)])[:-1]
     ids_by_scheme = np.split(planted.transactions["id"], starts)
     for scheme, ids in zip(planted.schemes, ids_by_scheme, strict=True):
         times_us = scheme.ts_us[~scheme.is_cover].tolist()
         alerts = [
-            (ts_us if stage == "arrival" else (ts_us // window_us + 1) * window_us, stage)
+            (ts_us if alert.stage == "arrival" else alert.window_end_us, alert.stage)
             for id, ts_us in zip(ids[~scheme.is_cover], times_us, strict=True)
-            if (stage := stages.get(id))
+            if (alert := raised.get(id))
         ]
         alerted_us, first_stage = min(alerts) if alerts else (times_us[0], None)
         yield _Outcome(scheme.typology, scheme.evasion, first_stage, alerted_us - times_us[0])
