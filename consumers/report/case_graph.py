@@ -25,6 +25,8 @@ class CaseEdge:
     """The payments, by their number in time order."""
 
     alerted: bool
+    implied: str | None
+    """The currency that all the graph's payments have, which its label leaves out."""
 
     @property
     def several(self) -> bool:
@@ -40,8 +42,9 @@ class CaseEdge:
         records = [*self.payments.values()]
         moved = [each for each in records if not each.get("failed")]
         if not self.several:
-            return _total(records) if moved else f"{_total(records)} declined".strip()
-        total, failed = _total(moved), len(records) - len(moved)
+            total = _total(records, self.implied)
+            return total if moved else f"{total} declined".strip()
+        total, failed = _total(moved, self.implied), len(records) - len(moved)
         paid = f"{total} in {len(moved)}" if total else count(len(moved), "payment")
         return ", ".join([paid] * bool(moved) + [f"{failed} declined"] * bool(failed))
 
@@ -68,18 +71,23 @@ def case_graph(
     for number, record in enumerate(evidence, 1):
         src, dst = (stand_in[record[end]] for end in ("src", "dst"))
         arrows[src, dst, number if roomy and src != dst else 0][number] = record
+    currency, *others = {record.get("currency") for record in evidence}
+    implied = None if others else currency
     edges = [
-        CaseEdge(src, dst, payments, any(payment_of(each) in alerted for each in payments.values()))
+        CaseEdge(
+            src, dst, payments, any(payment_of(e) in alerted for e in payments.values()), implied
+        )
         for (src, dst, _), payments in arrows.items()
     ]
     return CaseGraph(edges, merged)
 
 
-def _total(records: list[TransactionJson]) -> str:
+def _total(records: list[TransactionJson], implied: str | None) -> str:
     """Nothing where an amount is missing, or there are more currencies than a label holds."""
     amounts = [(each["amount"], each.get("currency")) for each in records]
     fits = 0 < len({currency for _, currency in amounts}) <= _MOST_CURRENCIES
-    return sums(amounts) if fits and all(amount is not None for amount, _ in amounts) else ""
+    total = sums(amounts) if fits and all(amount is not None for amount, _ in amounts) else ""
+    return total.removesuffix(f" {implied}") if implied else total
 
 
 def _merged_accounts(

@@ -16,7 +16,7 @@ from eddywatch.stream.labels import LabelBatch, Labels
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 
 MOST_ALERTS = 6
-"""The most alerts of one case that are kept whole. Each takes about a kilobyte."""
+"""How many of a case's alerts are kept whole, besides its latest. Each takes about a kilobyte."""
 
 ROLES = ("collector", "mule", "source", "victim", "counterparty")
 """The first three take part in a scheme, so theirs are the accounts to freeze."""
@@ -58,29 +58,29 @@ class Case:
 
     def __init__(self, id: str) -> None:
         self.id = id
+        self.typology = ""
         self.stubs: list[AlertStub] = []
+        self.span: tuple[datetime, ...] = ()
+        """The times of the first and the last payment in any of its alerts' evidence."""
+
         self.one_in: int | None = None
         self.probability: float | None = None
         self._at_risk: Money = {}
         self._roles: dict[str, str | None] = {}
-        self._span: tuple[datetime, ...] = ()
-        self._funds: dict[str, Any] | None = None
-        self._kept: list[tuple[tuple[Any, ...], bytes]] = []
-        self.typology = ""
-        self._suspects: list[str] = []
-        self._currency: str | None = None
+        self._telling: list[tuple[tuple[Any, ...], bytes]] = []  # ranks, and packed alerts
+        self._latest = NO_TIME, b""
+        self._suspects: list[str] = []  # the top alert's
+        self._currency: str | None = None  # likewise
 
     def add(self, alert: Alert, stub: AlertStub) -> None:
         self.stubs.append(stub)
-        times = [*self._span, *map(time_of, [alert["transaction"], *alert["evidence"]])]
-        self._span = min(times), max(times)
+        times = [*self.span, *map(time_of, [alert["transaction"], *alert["evidence"]])]
+        self.span = min(times), max(times)
         currency = alert["amount_currency"]
         self._at_risk[currency] = max(self._at_risk.get(currency, 0), alert["amount_at_risk"])
         self.one_in = _greater(self.one_in, alert["one_in"])
         self.probability = _greater(self.probability, alert["probability"])
-        if (funds := alert["funds"]) and (not self._funds or _as_of(funds) >= _as_of(self._funds)):
-            self._funds = funds | {"currency": currency}
-        is_top = self._keep(alert)
+        is_top = self._keep(alert, stub.ts_us)
         for account in alert["accounts"]:
             role = alert["roles"].get(account)
             if self._roles.get(account) in (None, "counterparty") or (is_top and role in ROLES[:4]):
@@ -103,11 +103,6 @@ class Case:
         return amount, currency
 
     @property
-    def span(self) -> tuple[datetime, ...]:
-        """The times of the first and the last payment in any of its alerts' evidence."""
-        return self._span
-
-    @property
     def roles(self) -> dict[str, str | None]:
         """Its accounts: the first suspect, the others to freeze, victims, and then the rest."""
         first, *others = dict.fromkeys([*self._suspects, *self._roles])
@@ -128,16 +123,16 @@ class Case:
         return OUTCOMES.get(max(each.label.value for each in self.stubs))
 
     def details(self) -> CaseDetails:
-        alerts = [orjson.loads(zlib.decompress(packed)) for _, packed in self._kept]
-        return CaseDetails(alerts, {each.payment for each in self.stubs}, self._funds)
+        packed = dict.fromkeys(each for _, each in (*self._telling, self._latest))
+        alerts = [orjson.loads(zlib.decompress(each)) for each in packed]
+        return CaseDetails(alerts, {each.payment for each in self.stubs})
 
-    def _keep(self, alert: Alert) -> bool:
-        """Keeps it if it is among the most telling, and says whether it is the most."""
-        rank = _rank(alert)
-        if len(self._kept) < MOST_ALERTS or rank > self._kept[-1][0]:
-            self._kept.append((rank, zlib.compress(orjson.dumps(alert), level=1)))
-            self._kept = sorted(self._kept, reverse=True)[:MOST_ALERTS]
-        return rank == self._kept[0][0]
+    def _keep(self, alert: Alert, ts_us: int) -> bool:
+        """Keeps it if it is the latest or among the most telling. Says whether it is the most."""
+        rank, packed = _rank(alert), zlib.compress(orjson.dumps(alert), level=1)
+        self._telling = sorted([*self._telling, (rank, packed)], reverse=True)[:MOST_ALERTS]
+        self._latest = max(self._latest, (ts_us, packed))
+        return rank == self._telling[0][0]
 
 
 class Cases:
@@ -200,10 +195,6 @@ def _rank(alert: Alert) -> tuple[Any, ...]:
 
 def _greater(first: Any, second: Any) -> Any:
     return max((each for each in (first, second) if each is not None), default=None)
-
-
-def _as_of(funds: dict[str, Any]) -> datetime:
-    return datetime.fromisoformat(funds["as_of"])
 
 
 def _lists(columns: Iterable[Any]) -> list[list[Any]]:

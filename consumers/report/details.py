@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -27,9 +28,6 @@ class CaseDetails:
     alerted: Collection[Payment]
     """The transactions of all the case's alerts, including those that are not among `alerts`."""
 
-    funds: dict[str, Any] | None = None
-    """The latest word on where the money is: an alert's `funds`, with their `currency`."""
-
     @property
     def top_alert(self) -> Alert:
         return self.alerts[0]
@@ -38,6 +36,15 @@ class CaseDetails:
     def codes(self) -> list[str]:
         """Those of the top alert's reasons."""
         return [reason["code"] for reason in self.top_alert["reasons"]]
+
+    @cached_property
+    def funds(self) -> dict[str, Any] | None:
+        """Where the money is, with its `currency`: the latest of the alerts' `funds` that tell of
+        at least half as much as any."""
+        told = [e["funds"] | {"currency": e["amount_currency"]} for e in self.alerts if e["funds"]]
+        most = max((each["received"] for each in told), default=0)
+        large = (each for each in told if each["received"] >= most / 2)
+        return max(large, key=lambda each: datetime.fromisoformat(each["as_of"]), default=None)
 
     @cached_property
     def evidence(self) -> list[TransactionJson]:

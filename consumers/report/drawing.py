@@ -3,6 +3,7 @@
 import cmath
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from eddywatch.consumers.report.text import cells, shorten
 Curve = NDArray[np.complex128]
 
 _CELL, _DIGIT = 6.7, 6.1  # a character's width in the monospaced font, in a name and in a label
+_LETTER = 5.5  # likewise in a role
 _NAME_CELLS, _ENTITY_CELLS = 15, 24
 _ENTITY = "\0"  # before an entity's name in the layout, so that it is no account's
 _SHAPES = {"cycle": "ring", "chain": "chain"}
@@ -49,6 +51,12 @@ class Node:
     text: str
     accounts: list[str]
     suspect: bool
+    role: str | None
+
+    @property
+    def tag(self) -> Box | None:
+        """Where its role is written, above the box."""
+        return Box(self.box.centre - 19j, len(self.role) * _LETTER, 10) if self.role else None
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,7 @@ class Drawing:
     frame: Box
 
 
-def draw(case: CaseDetails) -> Drawing:
+def draw(case: CaseDetails, roles: Mapping[str, str | None]) -> Drawing:
     suspect, last = case.top_alert["accounts"][0], case.top_alert["transaction"]
     shown = case_graph(case.evidence, case.alerted, suspect)
     pairs = list(dict.fromkeys((edge.src, edge.dst) for edge in shown.edges))
@@ -108,14 +116,19 @@ def draw(case: CaseDetails) -> Drawing:
     root = links[0][0] if links and not shape else suspect
     layout = arrange([*pairs, *links], (last["src"], last["dst"]), root, shape)
     places = {name: place for name, place in layout.places.items() if name in drawn}
-    nodes = {name: _node(name, place, shown, suspect) for name, place in places.items()}
+    nodes = {
+        name: _node(name, place, shown, suspect, roles.get(name)) for name, place in places.items()
+    }
     boxes = {name: node.box for name, node in nodes.items()}
     entities = [_entity(name, layout, each, boxes) for name, each in users.items() if each]
     arrows: list[Arrow] = []
-    taken = [*boxes.values(), *(each.box for each in entities)]
+    tags = {name: node.tag for name, node in nodes.items() if node.tag}
+    taken = [*boxes.values(), *tags.values(), *(each.box for each in entities)]
     degree = Counter(end for pair in pairs for end in pair)
     for edge in shown.edges:
         curve = _curve(edge, shown.edges, layout, boxes)
+        for end in {edge.src, edge.dst} & tags.keys():
+            curve = curve[~tags[end].covers(curve, 2 + 2j)]
         along = 0.5 + 0.22 * np.sign(degree[edge.src] - degree[edge.dst]) * (not shape)
         taken.append(_label(edge, curve, along, taken))
         arrows.append(Arrow(edge, curve, taken[-1]))
@@ -123,11 +136,17 @@ def draw(case: CaseDetails) -> Drawing:
     return Drawing(list(nodes.values()), arrows, entities, _frame(taken, arrows))
 
 
-def _node(name: str, place: complex, shown: CaseGraph, suspect: str) -> Node:
+def _node(name: str, place: complex, shown: CaseGraph, suspect: str, role: str | None) -> Node:
     members = shown.merged.get(name)
     text = f"{len(members)} others" if members else shorten(name, _NAME_CELLS)
     box = Box(place, max(cells(text) * _CELL + 18, 44), 26)
-    return Node(box, text, members or [name], name == suspect)
+    return Node(
+        box,
+        text,
+        members or [name],
+        name == suspect,
+        None if members or role == "counterparty" else role,
+    )
 
 
 def _entity(name: str, layout: Layout, users: list[str], boxes: dict[str, Box]) -> Entity:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
 
-COLUMN, ROW, STEP = 256, 36, 68
+COLUMN, ROW, STEP = 256, 42, 72
 _LONGEST_WALK = 12  # as many accounts as the longest trail has senders
 _MOST_WALKS = 2000  # a trail has few, and a tangle has more than there is time to list
 

@@ -34,8 +34,8 @@ def largest_first(amounts: list[tuple[float, str | None]]) -> list[int]:
     for position in sorted(range(len(amounts)), key=lambda each: -amounts[each][0]):
         by_currency[amounts[position][1]].append(position)
     ranked = (
-        (not amounts[position][0], rank / len(group), -len(group), currency or "", position)
+        (not amounts[position][0], rank / (len(group) + 1), -len(group), currency or "", position)
         for currency, group in by_currency.items()
-        for rank, position in enumerate(group)
+        for rank, position in enumerate(group, 1)
     )
     return [position for *_, position in sorted(ranked)]

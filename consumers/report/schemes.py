@@ -23,8 +23,8 @@ from eddywatch.stream.transactions import Transactions
 
 Ints = NDArray[np.int64]
 
-MOST_GAP_US = 14 * DAY_US
-MOST_BETWEEN = 30
+MOST_GAP_US = 10 * DAY_US
+MOST_BETWEEN = 10
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -73,17 +73,17 @@ class LabelledSchemes:
             moved = np.where(fraud.failed, 0, np.nan_to_num(fraud["amount"]))
             self._parts.append(pa.table(columns | {"moved": moved}))
 
-    def membership(self) -> tuple[Ints, Ints]:
-        """The key of each fraud payment, and the number of its scheme. There must be one."""
-        fraud = pa.concat_tables(self._parts)
-        return fraud["key"].to_numpy(), _schemes(fraud)
+    def membership(self) -> Ints:
+        """The number of each fraud payment's scheme, in the order added. There must be one."""
+        return _schemes(pa.concat_tables(self._parts))
 
     def figures(self, raised_us: Mapping[int, int], withheld: Ints) -> SchemeFigures | None:
         """None without fraud. `raised_us` has the time of each alert by its payment's key, and
         `withheld` has the keys of the withheld payments."""
         if not self._parts:
             return None
-        fraud, (keys, scheme) = pa.concat_tables(self._parts), self.membership()
+        fraud, scheme = pa.concat_tables(self._parts), self.membership()
+        keys = fraud["key"].to_numpy()
         began_us, alerted_us = np.full((2, scheme.max() + 1), _NEVER)
         np.minimum.at(began_us, scheme, fraud["ts_us"].to_numpy())
         has_alert = np.isin(keys, np.fromiter(raised_us, np.int64))
@@ -125,7 +125,7 @@ def _currencies(rows: Transactions) -> pa.ChunkedArray:
 
 
 def _ends(fraud: pa.Table, column: str) -> Ints:
-    """[2 × payments]: each one's sender's, and then its receiver's."""  # noqa: RUF002
+    """Two values for each payment: its sender's, and then its receiver's."""
     return np.stack([fraud[f"{end}_{column}"].to_numpy() for end in ("src", "dst")], 1).ravel()
 
 

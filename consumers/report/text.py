@@ -26,6 +26,8 @@ _HYPHENATED = {
 _CAUSES = {
     "budget": "The budget was spent",
     "case_limit": "Its case had alerts enough",
+    "rank": "Too many others scored higher",
+    "rescored": "It scored lower at its window\u2019s close",
     "flood": "Too many came at once",
     "rule_limit": "Its rule was past its limit",
     "verdicts": "Verdicts favoured another",

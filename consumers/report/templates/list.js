@@ -7,6 +7,7 @@ document.addEventListener("DOMContentLoaded", () => {
   if (!table) return;
   const FIRST_ROWS = 15, MORE_ROWS = 100;
   const TYPOLOGY = 1, VERDICT = 6; // columns
+  const ESCAPED = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
   const [search, typology, verdict, shown, more, all] =
     ["search", "typology", "verdict", "shown", "more", "all"].map((id) => document.getElementById(id));
   const byMoney = [...table.tBodies].map((element) => ({ element, keys: [], text: null }));
@@ -14,15 +15,14 @@ document.addEventListener("DOMContentLoaded", () => {
 
   function keyOf(row, column) {
     if (row.keys[column] === undefined) {
-      const cell = row.element.rows[0].cells[column], key = cell.dataset.key ?? cell.textContent;
-      row.keys[column] = /^-?\d+$/.test(key) && column !== TYPOLOGY ? Number(key) : key;
+      const cell = row.element.rows[0].cells[column], { number, key } = cell.dataset;
+      row.keys[column] = number ? Number(number) : key ?? cell.textContent;
     }
     return row.keys[column];
   }
 
   // All of a case's words. Until it is opened, its details are still markup.
   function textOf(row) {
-    const ESCAPED = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'" };
     return (row.text ??= row.element.innerHTML
       .replace(/<svg.*?<\/svg>|<\/?(?:bdi|span)[^>]*>/gs, "")
       .replace(/<[^>]*>/g, " ")
@@ -51,7 +51,8 @@ document.addEventListener("DOMContentLoaded", () => {
     for (const each of table.tHead.rows[0].cells) each.removeAttribute("aria-sort");
     header.setAttribute("aria-sort", order);
     const sign = order === "ascending" ? 1 : -1, column = header.cellIndex;
-    sorted = [...byMoney].sort((a, b) => sign * ((keyOf(a, column) > keyOf(b, column)) - (keyOf(a, column) < keyOf(b, column))));
+    const compare = (a, b) => sign * ((a > b) - (a < b));
+    sorted = [...byMoney].sort((a, b) => compare(keyOf(a, column), keyOf(b, column)));
     show();
   }
 

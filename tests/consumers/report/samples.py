@@ -5,6 +5,7 @@ import numpy as np
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.report.details import CaseDetails
+from eddywatch.consumers.report.drawing import draw
 from eddywatch.consumers.report.records import payment_of
 from eddywatch.stream.labels import LabelBatch, Verdict
 from eddywatch.stream.times import HOUR_US, MINUTE_US, format_instant
@@ -62,8 +63,8 @@ def withheld(raised, cause="budget"):
     return {key: raised[key] for key in ("alert_id", "transaction", "case_id")} | {"cause": cause}
 
 
-def details(raised):
-    return CaseDetails([raised], {payment_of(raised["transaction"])})
+def drawing_of(raised):
+    return draw(CaseDetails([raised], {payment_of(raised["transaction"])}), raised["roles"])
 
 
 def result(index=0, alerts=(), score=(0.5,) * 10, label=UNLABELLED, held_back=(), trained_on=0):

@@ -19,13 +19,25 @@ def only_case(*alerts, **more):
     return case
 
 
-def funds(as_of, remaining):
-    return {"account": "F", "as_of": as_of, "received": 9, "remaining": remaining, "moved_on": []}
+def funds(as_of, remaining, received=900):
+    return {
+        "account": "F",
+        "as_of": as_of,
+        "received": received,
+        "remaining": remaining,
+        "moved_on": [],
+    }
 
 
 def test_a_chain_that_closes_is_one_ring_whose_money_counts_once_in_any_order():
     alerts = [
-        alert(RING[:3], "chain", amount=1000.0, one_in=90_000),
+        alert(
+            RING[:3],
+            "chain",
+            amount=1000.0,
+            one_in=90_000,
+            funds=funds("1971-01-01T00:00:00Z", 3, 50),
+        ),
         alert(RING[:4], "chain", amount=990.0, funds=funds("1970-01-01T00:09:00.5Z", 1)),
         alert(RING, "cycle", amount=980.0, funds=funds("1970-01-01T00:09:00Z", 2)),
     ]
@@ -118,3 +130,9 @@ def test_labels_from_the_topic_find_their_payments():
         (None, None),
         ("clean", None),
     ]
+
+
+def test_the_latest_alert_is_kept_however_little_it_tells():
+    fan = [alert(SHAPES["fan_in"][:n], "fan_in") for n in range(1, 10)]
+    cash_out = alert(SHAPES["fan_in"][:10], "cash_out", funds=funds("1970-01-02T00:00:00Z", 7))
+    assert only_case(cash_out, *fan).details().funds["remaining"] == 7

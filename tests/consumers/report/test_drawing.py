@@ -5,14 +5,13 @@ from string import ascii_uppercase
 import numpy as np
 import pytest
 
-from eddywatch.consumers.report.drawing import draw
 from eddywatch.consumers.report.layout import arrange
 from eddywatch.stream.store.trails import MOST_HOPS
-from tests.consumers.report.samples import SHAPES, alert, details
+from tests.consumers.report.samples import SHAPES, alert, drawing_of
 
 
 def drawn(pairs, code, **more):
-    return draw(details(alert(pairs, code, **more)))
+    return drawing_of(alert(pairs, code, **more))
 
 
 def places(drawing):
@@ -95,6 +94,7 @@ def test_missing_amounts_are_not_shown_as_zero():
 def test_nothing_covers_anything_else(code, pairs):
     drawing = drawn(pairs, code)
     assert not overlap([n.box for n in drawing.nodes] + [a.label for a in drawing.arrows])
+    assert not overlap([n.box for n in drawing.nodes] + [n.tag for n in drawing.nodes if n.tag])
 
 
 def test_a_long_name_keeps_both_ends():

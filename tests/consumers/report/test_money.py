@@ -1,6 +1,6 @@
 """Currencies and failed attempts on the page."""
 
-from tests.consumers.report.samples import alert, of_topics, page, result
+from tests.consumers.report.samples import alert, drawing_of, of_topics, page, result
 from tests.consumers.report.test_page import Parsed
 
 
@@ -32,3 +32,11 @@ def test_a_stream_without_amounts_has_no_money():
     text = Parsed(of_topics(alert(["AB"], amount=None)).html()).text
     assert "Money flagged None" in text
     assert "0.00" not in text
+
+
+def test_a_drawing_in_one_currency_names_it_once():
+    raised = alert(["AB", "BC"], "chain")
+    for record in raised["evidence"]:
+        record["currency"] = "JPY"
+    assert [each.edge.amount for each in drawing_of(raised).arrows] == ["950", "950"]
+    assert "Amounts in JPY" in Parsed(of_topics(raised).html()).text

@@ -66,7 +66,7 @@ def test_the_summary_has_money_schemes_and_time_from_the_first_payment():
     alerts = [on[1] | {"stage": "window"}, on[2], on[3] | {"stage": "window"}]
     made = result(score=[0.5] * 6, held_back=[withheld(on[0]), withheld(on[4])])
     text = Parsed(page(replace(made, transactions=rows, alerts=alerts))).text
-    assert "Money caught 950.00 in schemes" in text
-    assert "Money missed 37.00 in 2 schemes, 1 withheld" in text
+    assert "Money caught 950.00 all that was in 2 schemes" in text
+    assert "Money missed 37.00 in 2 schemes, of which 1 withheld" in text
     assert "Schemes caught 2 of 4 50.0%" in text
     assert "Time to first alert 2 minutes the median; 9 in 10 within 57 minutes" in text

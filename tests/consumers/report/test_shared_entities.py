@@ -1,5 +1,4 @@
-from eddywatch.consumers.report.drawing import draw
-from tests.consumers.report.samples import alert, details, page, result
+from tests.consumers.report.samples import alert, drawing_of, page, result
 from tests.consumers.report.test_drawing import overlap
 
 
@@ -12,7 +11,7 @@ def ring_on(device, code="shared_entity"):
 
 
 def test_a_shared_entity_is_drawn_left_of_its_accounts_with_a_line_to_each():
-    drawing = draw(details(ring_on("D-17")))
+    drawing = drawing_of(ring_on("D-17"))
     (entity,) = drawing.entities
     assert (entity.text, len(entity.lines)) == ("device D-17", 4)
     assert all(entity.box.centre.real < node.box.centre.real for node in drawing.nodes)
@@ -20,7 +19,7 @@ def test_a_shared_entity_is_drawn_left_of_its_accounts_with_a_line_to_each():
 
 
 def test_an_entity_that_no_reason_names_is_not_drawn():
-    assert draw(details(ring_on("D-17", "fan_in"))).entities == []
+    assert drawing_of(ring_on("D-17", "fan_in")).entities == []
 
 
 def test_the_page_shows_attributes_and_entities_as_text():
