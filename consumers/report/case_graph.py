@@ -59,16 +59,17 @@ class CaseGraph:
 
 
 def case_graph(
-    evidence: list[TransactionJson], alerted: Collection[Payment], suspect: str
+    numbered: dict[int, TransactionJson], alerted: Collection[Payment], suspect: str
 ) -> CaseGraph:
     """Builds the graph. Parallel payments share an edge, unless there is room to draw each."""
+    evidence = [*numbered.values()]
     named = {suspect, *accounts_of([each for each in evidence if payment_of(each) in alerted])}
     merged = _merged_accounts(evidence, named, suspect)
     stand_in = {account: account for account in accounts_of(evidence)}
     stand_in |= {account: first for first, members in merged.items() for account in members}
     roomy = len(accounts_of(evidence)) == 2 and len(evidence) <= _MOST_PARALLEL
     arrows = defaultdict[tuple[str, str, int], dict[int, TransactionJson]](dict)
-    for number, record in enumerate(evidence, 1):
+    for number, record in numbered.items():
         src, dst = (stand_in[record[end]] for end in ("src", "dst"))
         arrows[src, dst, number if roomy and src != dst else 0][number] = record
     currency, *others = {record.get("currency") for record in evidence}

@@ -18,12 +18,12 @@ from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 MOST_ALERTS = 6
 """How many of a case's alerts are kept whole, besides its latest. Each takes about a kilobyte."""
 
-ROLES = ("collector", "mule", "source", "victim", "counterparty")
-"""The first three take part in a scheme, so theirs are the accounts to freeze."""
-
 OUTCOMES = {1: "fraud", 0: "clean"}
 
 _WHOLE_SHAPES = {"cycle", "scatter_gather", "gather_scatter"}
+_FAR_MORE = 10  # times the money, which outweighs a whole shape: a small ring may be a trial run
+_NO_PART = None, "counterparty"
+_LISTED_LATER: dict[str | None, int] = {"victim": 1, "counterparty": 2}
 
 
 class Finding(NamedTuple):
@@ -45,7 +45,7 @@ class AlertStub:
     ts_us: int
     label_key: int
     label: Finding
-    verdict: Finding = Finding()  # noqa: RUF009 (it is immutable)
+    verdict: Finding
 
     @property
     def is_fraud(self) -> bool:
@@ -83,7 +83,7 @@ class Case:
         is_top = self._keep(alert, stub.ts_us)
         for account in alert["accounts"]:
             role = alert["roles"].get(account)
-            if self._roles.get(account) in (None, "counterparty") or (is_top and role in ROLES[:4]):
+            if self._roles.get(account) in _NO_PART or (is_top and role not in _NO_PART):
                 self._roles[account] = role
         if is_top:
             self.typology, self._suspects = alert["typology"], alert["accounts"]
@@ -104,11 +104,9 @@ class Case:
 
     @property
     def roles(self) -> dict[str, str | None]:
-        """Its accounts: the first suspect, the others to freeze, victims, and then the rest."""
+        """Its accounts: the first suspect, others that take part, victims, and then the rest."""
         first, *others = dict.fromkeys([*self._suspects, *self._roles])
-        others.sort(
-            key=lambda each: {"victim": 1, "counterparty": 2}.get(self._roles[each] or "", 0)
-        )
+        others.sort(key=lambda each: _LISTED_LATER.get(self._roles[each], 0))
         return {account: self._roles[account] for account in (first, *others)}
 
     @property
@@ -157,9 +155,8 @@ class Cases:
         for alert, ts_us, id_key, key, label in zip(alerts, *_lists(columns), strict=True):
             if (alert_id := alert["alert_id"]) not in self.stubs:
                 payment = payment_of(alert["transaction"])
-                stub = self.stubs[alert_id] = AlertStub(
-                    alert_id, payment, ts_us, key, Finding(label)
-                )
+                stub = AlertStub(alert_id, payment, ts_us, key, Finding(label), Finding())
+                self.stubs[alert_id] = stub
                 self._stubs_by_id_key[id_key].append(stub)
                 if (case_id := alert["case_id"]) not in self._cases:
                     self._cases[case_id] = Case(case_id)
@@ -189,8 +186,15 @@ def _rank(alert: Alert) -> tuple[Any, ...]:
     cycle says more than the chain that it was before, and a gather-scatter more than its fan-in."""
     codes = [reason["code"] for reason in alert["reasons"]]
     is_whole = not _WHOLE_SHAPES.isdisjoint(codes)
-    size = alert["amount_at_risk"], len(alert["evidence"])
-    return is_whole, codes[0] != "cash_out", *size, alert["score"], alert["alert_id"]
+    money = alert["amount_at_risk"] * (_FAR_MORE if is_whole else 1)
+    return (
+        codes[0] != "cash_out",
+        money,
+        is_whole,
+        len(alert["evidence"]),
+        alert["score"],
+        alert["alert_id"],
+    )
 
 
 def _greater(first: Any, second: Any) -> Any:

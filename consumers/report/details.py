@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ from eddywatch.consumers.report.records import (
     Payment,
     TransactionJson,
     accounts_of,
+    is_pattern,
     payment_of,
     time_of,
 )
@@ -39,16 +39,17 @@ class CaseDetails:
 
     @cached_property
     def funds(self) -> dict[str, Any] | None:
-        """Where the money is, with its `currency`: the latest of the alerts' `funds` that tell of
-        at least half as much as any."""
-        told = [e["funds"] | {"currency": e["amount_currency"]} for e in self.alerts if e["funds"]]
-        most = max((each["received"] for each in told), default=0)
-        large = (each for each in told if each["received"] >= most / 2)
-        return max(large, key=lambda each: datetime.fromisoformat(each["as_of"]), default=None)
+        """Where the money is, with its `currency`. They are those of the latest payment, among the
+        alerts' `funds` that tell of at least half as much as any."""
+        telling = [alert for alert in self.alerts if alert["funds"]]
+        most = max((alert["funds"]["received"] for alert in telling), default=0)
+        large = (alert for alert in telling if alert["funds"]["received"] >= most / 2)
+        latest = max(large, key=lambda alert: time_of(alert["transaction"]), default=None)
+        return latest and latest["funds"] | {"currency": latest["amount_currency"]}
 
     @cached_property
     def evidence(self) -> list[TransactionJson]:
-        """The transactions to draw, in time order.
+        """The transactions to list, in time order.
 
         They are the top alert's evidence, joined by that of overlapping alerts for as long as the
         accounts are few enough to draw.
@@ -60,6 +61,22 @@ class CaseDetails:
             if small and records.keys() & more.keys():
                 records = joined
         return sorted(records.values(), key=time_of)
+
+    @property
+    def drawn(self) -> dict[int, TransactionJson]:
+        """The evidence to draw, by its number. A pattern is drawn without the ordinary payments
+        that other reasons compare it with."""
+        reasons = (reason for alert in self.alerts for reason in alert["reasons"])
+        shapes = (
+            each for each in reasons if is_pattern(each["code"]) or each["code"] == "cash_out"
+        )
+        ids = {id for reason in shapes for id in reason["evidence_ids"]}
+        has_shape = any(map(is_pattern, self.codes))
+        return {
+            number: record
+            for number, record in enumerate(self.evidence, 1)
+            if not has_shape or record["id"] in ids or payment_of(record) in self.alerted
+        }
 
     @property
     def recent(self) -> list[TransactionJson]:

@@ -107,7 +107,7 @@ class Drawing:
 
 def draw(case: CaseDetails, roles: Mapping[str, str | None]) -> Drawing:
     suspect, last = case.top_alert["accounts"][0], case.top_alert["transaction"]
-    shown = case_graph(case.evidence, case.alerted, suspect)
+    shown = case_graph(case.drawn, case.alerted, suspect)
     pairs = list(dict.fromkeys((edge.src, edge.dst) for edge in shown.edges))
     shape = next((_SHAPES[code] for code in case.codes if code in _SHAPES), None)
     drawn = {account for pair in pairs for account in pair}

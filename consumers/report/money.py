@@ -3,8 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+from numpy.typing import NDArray
+
+from eddywatch.stream.transactions import Transactions
+
 Money = dict[str | None, float]
 """An amount for each currency. None stands for records that name no currency."""
+
+
+def moved(rows: Transactions) -> NDArray[np.float64]:
+    """Each one's amount, or 0 if it has none or failed."""
+    return np.where(rows.failed, 0, np.nan_to_num(rows["amount"]))
 
 
 def total(parts: Iterable[Money]) -> Money:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eddywatch.consumers.report import charts, schemes, summary, text
-from eddywatch.consumers.report.cases import OUTCOMES, ROLES, Cases
+from eddywatch.consumers.report.cases import OUTCOMES, Cases
 from eddywatch.consumers.report.drawing import draw
 from eddywatch.consumers.report.records import payment_of
 from eddywatch.consumers.report.traffic import Traffic
@@ -35,12 +35,12 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(text.FILTERS)
 _TEMPLATES.globals.update(charts=charts, draw=draw, payment_of=payment_of, summary=summary)
-_TEMPLATES.globals.update(schemes=schemes, OUTCOMES=OUTCOMES, TO_FREEZE=ROLES[:3])
+_TEMPLATES.globals.update(schemes=schemes, OUTCOMES=OUTCOMES)
 
 _START = re.compile(
     rb'\s*<!doctype html>\n.*<header>\n *<p class="brand">eddywatch report</p>\n', re.DOTALL
 )
-_START_BYTES, _END_BYTES = 1 << 17, 64  # the style and the script come before the header
+_START_BYTES, _END_BYTES = 1 << 17, 32  # the style and the script come before the header
 
 
 def render(

@@ -1,7 +1,6 @@
 """Alerts and transactions, in the form that the topics have them."""
 
 from datetime import datetime
-from functools import cache
 from typing import Any
 
 from eddywatch.models import registry
@@ -10,6 +9,7 @@ Alert = dict[str, Any]
 TransactionJson = dict[str, Any]
 Payment = tuple[str, str, str, bool]
 
+_PATTERNS = {*registry.expand([registry.PATTERNS])}
 _ABSENT_IN_0_1 = dict.fromkeys(("stage", "funds", "one_in", "probability"))
 
 
@@ -21,13 +21,18 @@ def completed(alert: Alert) -> Alert:
     paid = alert["transaction"]
     return {
         **_ABSENT_IN_0_1,
-        "typology": next((code for code in codes if code in _patterns()), "unknown"),
+        "typology": next((code for code in codes if is_pattern(code)), "unknown"),
         "roles": {},
         "amount_at_risk": paid["amount"] or 0.0,
         "amount_currency": paid.get("currency"),
         "recent": [],
         **alert,
     }
+
+
+def is_pattern(code: str) -> bool:
+    """Whether a reason with this code tells of a shape, such as a ring."""
+    return code in _PATTERNS
 
 
 def payment_of(record: TransactionJson) -> Payment:
@@ -41,8 +46,3 @@ def time_of(record: TransactionJson) -> datetime:
 
 def accounts_of(records: list[TransactionJson]) -> list[str]:
     return list(dict.fromkeys(record[end] for record in records for end in ("src", "dst")))
-
-
-@cache
-def _patterns() -> set[str]:
-    return {*registry.expand([registry.PATTERNS])}

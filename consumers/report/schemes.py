@@ -17,14 +17,15 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from eddywatch.consumers.report.money import Money
+from eddywatch.consumers.report.growing_table import GrowingTable
+from eddywatch.consumers.report.money import Money, moved
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
 
 Ints = NDArray[np.int64]
 
-MOST_GAP_US = 10 * DAY_US
-MOST_BETWEEN = 10
+MOST_GAP_US, MOST_BETWEEN = 10 * DAY_US, 10
+"""With these, about as many simulated schemes are split as are joined to another."""
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -55,7 +56,7 @@ class LabelledSchemes:
     """Collects a stream's fraud payments, in about 80 bytes each, and groups them into schemes."""
 
     def __init__(self) -> None:
-        self._parts: list[pa.Table] = []
+        self._fraud = GrowingTable()
         self._accounts = np.zeros(0, np.int64)  # the sorted keys of those that have had fraud
         self._others = np.zeros(0, np.int64)  # and a running count of their other transactions
 
@@ -70,19 +71,18 @@ class LabelledSchemes:
             columns = {name: fraud[name] for name in ("src_key", "dst_key", "ts_us")}
             columns |= {"src_others": others[:, 0], "dst_others": others[:, 1]}
             columns |= {"key": fraud.payment_keys, "currency": _currencies(fraud)}
-            moved = np.where(fraud.failed, 0, np.nan_to_num(fraud["amount"]))
-            self._parts.append(pa.table(columns | {"moved": moved}))
+            self._fraud.add(pa.table(columns | {"moved": moved(fraud)}))
 
     def membership(self) -> Ints:
         """The number of each fraud payment's scheme, in the order added. There must be one."""
-        return _schemes(pa.concat_tables(self._parts))
+        return _schemes(self._fraud.whole())
 
     def figures(self, raised_us: Mapping[int, int], withheld: Ints) -> SchemeFigures | None:
         """None without fraud. `raised_us` has the time of each alert by its payment's key, and
         `withheld` has the keys of the withheld payments."""
-        if not self._parts:
+        if not self._fraud:
             return None
-        fraud, scheme = pa.concat_tables(self._parts), self.membership()
+        fraud, scheme = self._fraud.whole(), self.membership()
         keys = fraud["key"].to_numpy()
         began_us, alerted_us = np.full((2, scheme.max() + 1), _NEVER)
         np.minimum.at(began_us, scheme, fraud["ts_us"].to_numpy())

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from markupsafe import Markup, escape
@@ -34,6 +35,7 @@ _CAUSES = {
     "repeat": "It may have alerted before",
     "capacity": "The store was full",
 }
+_MOST_RECEIVERS = 4
 _NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')
 
 
@@ -91,16 +93,21 @@ def amounts(sums: Money) -> list[str]:
     return [about(amount, currency) for currency, amount in sums.items() if amount]
 
 
+def receivers(where: dict[str, Any]) -> list[tuple[str | None, float]]:
+    """Who got the most of some funds, and how much. None stands for all the others."""
+    named = [(hop["to"], hop["amount"]) for hop in where["moved_on"][:_MOST_RECEIVERS]]
+    rest = where["received"] - where["remaining"] - sum(amount for _, amount in named)
+    return [*named, (None, rest)] if len(where["moved_on"]) > len(named) and rest > 0 else named
+
+
 def funds(where: dict[str, Any]) -> str:
     """`CaseDetails.funds` in a sentence."""
-    received, remaining = (
-        about(where[key], where["currency"]) for key in ("received", "remaining")
+    shown = partial(about, currency=where["currency"])
+    held = f"{where['account']} still had {shown(where['remaining'])} of {shown(where['received'])}"
+    sent = [f"{shown(amount)} to {name or 'others'}" for name, amount in receivers(where)]
+    return f"At {moment(where['as_of'])}, {held}" + (
+        f", and had sent {listed(sent)}" if sent else ""
     )
-    moved = [f"{about(e['amount'], where['currency'])} to {e['to']}" for e in where["moved_on"]]
-    sentence = (
-        f"At {moment(where['as_of'])}, {where['account']} still had {remaining} of {received}"
-    )
-    return f"{sentence}, and had sent {listed(moved)}" if moved else sentence
 
 
 def lapse(duration_us: int) -> str:
@@ -141,11 +148,12 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "duration": format_duration,
     "heading": heading,
     "isolate": isolate,
-    "likelihood": likelihood,
     "lapse": lapse,
+    "likelihood": likelihood,
     "metric": metric,
     "moment": moment,
     "money": money,
     "percent": percent,
+    "receivers": receivers,
     "span": span,
 }

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eddywatch.consumers.report.money import Money, largest_first
+from eddywatch.consumers.report.growing_table import GrowingTable
+from eddywatch.consumers.report.money import Money, largest_first, moved
 from eddywatch.stream.transactions import Transactions
 
 _TEXTS = ("alert_id", "cause", "case_id", "typology")
-_MOST_PARTS = 256  # each has an overhead of a few kilobytes, so then they are joined
 
 
 class Cause(NamedTuple):
@@ -82,17 +82,16 @@ class WithheldLog:
     """Collects withheld records, in about 170 bytes each."""
 
     def __init__(self) -> None:
-        self._parts = [_table([])]
+        self._records = GrowingTable()
+        self._records.add(_table([]))
 
     def add(self, records: Sequence[dict[str, Any]]) -> None:
         if records:
-            self._parts.append(_table(records))
-        if len(self._parts) > _MOST_PARTS:
-            self._parts[1:] = [pa.concat_tables(self._parts[1:]).combine_chunks()]
+            self._records.add(_table(records))
 
     def never_alerted(self, alert_ids: Collection[str]) -> Withheld:
         """Each once, and without those that raised one of these alerts after all."""
-        table = pa.concat_tables(self._parts)
+        table = self._records.whole()
         table = table.take(np.unique(table["key"].to_numpy(), return_index=True)[1])
         alerted = pc.is_in(table["alert_id"], pa.array([*alert_ids], pa.string()))
         return Withheld(table.filter(pc.invert(alerted)))
@@ -104,5 +103,4 @@ def _table(records: Sequence[dict[str, Any]]) -> pa.Table:
     columns = {name: pa.array([each.get(name) for each in records], pa.string()) for name in _TEXTS}
     columns |= {name: paid.table[name] for name in ("id", "src", "dst", "ts_us")}
     columns["currency"] = pa.array([each.get("currency") for each in shown], pa.string())
-    moved = np.where(paid.failed, 0, np.nan_to_num(paid["amount"]))
-    return pa.table(columns | {"key": paid.payment_keys, "moved": moved})
+    return pa.table(columns | {"key": paid.payment_keys, "moved": moved(paid)})

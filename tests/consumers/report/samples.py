@@ -37,6 +37,7 @@ def alert(pairs, code="cycle", *, case="case-1", amount=950.0, suspect=None, **m
         for n, (src, dst) in enumerate(pairs)
     ]
     accounts = list(dict.fromkeys([suspect or pairs[0][0], *(end for p in pairs for end in p)]))
+    text = f"Money went through {', '.join(accounts[:5])}"
     return {
         "alert_id": f"alert:{evidence[-1]['id']}",
         "case_id": case,
@@ -52,7 +53,7 @@ def alert(pairs, code="cycle", *, case="case-1", amount=950.0, suspect=None, **m
         "score": 0.99999,
         "one_in": 40_000,
         "probability": None,
-        "reasons": [{"code": code, "text": f"Money went through {', '.join(accounts[:5])}"}],
+        "reasons": [{"code": code, "text": text, "evidence_ids": [e["id"] for e in evidence]}],
         "evidence": evidence,
         "recent": [],
     } | more

@@ -19,7 +19,8 @@ def only_case(*alerts, **more):
     return case
 
 
-def funds(as_of, remaining, received=900):
+def funds(remaining, received=900):
+    as_of = "1970-01-02T00:00:00Z"
     return {
         "account": "F",
         "as_of": as_of,
@@ -36,10 +37,10 @@ def test_a_chain_that_closes_is_one_ring_whose_money_counts_once_in_any_order():
             "chain",
             amount=1000.0,
             one_in=90_000,
-            funds=funds("1971-01-01T00:00:00Z", 3, 50),
+            funds=funds(3),
         ),
-        alert(RING[:4], "chain", amount=990.0, funds=funds("1970-01-01T00:09:00.5Z", 1)),
-        alert(RING, "cycle", amount=980.0, funds=funds("1970-01-01T00:09:00Z", 2)),
+        alert(RING[:4], "chain", amount=990.0, funds=funds(1)),
+        alert(RING, "cycle", amount=980.0, funds=funds(2, received=449)),
     ]
     for order in permutations(alerts):
         case = only_case(*order, order[0])
@@ -134,5 +135,10 @@ def test_labels_from_the_topic_find_their_payments():
 
 def test_the_latest_alert_is_kept_however_little_it_tells():
     fan = [alert(SHAPES["fan_in"][:n], "fan_in") for n in range(1, 10)]
-    cash_out = alert(SHAPES["fan_in"][:10], "cash_out", funds=funds("1970-01-02T00:00:00Z", 7))
+    cash_out = alert(SHAPES["fan_in"][:10], "cash_out", funds=funds(7))
     assert only_case(cash_out, *fan).details().funds["remaining"] == 7
+
+
+def test_a_trial_ring_does_not_speak_for_a_far_larger_chain():
+    case = only_case(alert(RING, amount=50.0), alert(RING[:3], "chain", amount=1e6))
+    assert (case.typology, case.amount) == ("chain", (1e6, None))

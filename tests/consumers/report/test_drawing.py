@@ -111,3 +111,10 @@ def test_any_evidence_can_be_drawn(seed):
     assert {name for n in drawing.nodes for name in n.accounts} == {n for p in pairs for n in p}
     assert not overlap([node.box for node in drawing.nodes])
     assert all(drawing.frame.covers(each.curve, 0j).all() for each in drawing.arrows)
+
+
+def test_a_pattern_is_drawn_without_the_payments_that_it_is_compared_with():
+    ring = alert(["XF", "YF", *SHAPES["cycle"]])
+    del ring["reasons"][0]["evidence_ids"][:2]
+    drawing = drawing_of(ring)
+    assert (sorted(places(drawing)), drawing.arrows[0].edge.order) == ([*"BCDEF"], "3")

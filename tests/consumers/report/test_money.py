@@ -1,5 +1,6 @@
 """Currencies and failed attempts on the page."""
 
+from eddywatch.consumers.report.text import funds
 from tests.consumers.report.samples import alert, drawing_of, of_topics, page, result
 from tests.consumers.report.test_page import Parsed
 
@@ -40,3 +41,9 @@ def test_a_drawing_in_one_currency_names_it_once():
         record["currency"] = "JPY"
     assert [each.edge.amount for each in drawing_of(raised).arrows] == ["950", "950"]
     assert "Amounts in JPY" in Parsed(of_topics(raised).html()).text
+
+
+def test_funds_add_up_when_not_every_receiver_is_named():
+    moved_on = [{"to": name, "amount": 10.0} for name in "ABCDEF"]
+    where = {"account": "M", "as_of": 0, "received": 100, "remaining": 25, "currency": None}
+    assert funds(where | {"moved_on": moved_on}).endswith("10.00 to D and 35.00 to others")

@@ -52,6 +52,11 @@ def test_a_busy_account_links_nothing(between, schemes, parts):
     assert figures(rows, parts).schemes == schemes
 
 
+def test_a_scheme_is_followed_through_hundreds_of_windows():
+    found = figures(payments([(f"a{n}", f"a{n + 1}") for n in range(300)]), parts=300)
+    assert (found.schemes, found.money_missed) == (1, {None: 100})
+
+
 def test_a_long_silence_ends_a_scheme():
     assert figures(payments(["AB", "BC"], step_us=MOST_GAP_US)).schemes == 1
     assert figures(payments(["AB", "BC"], step_us=MOST_GAP_US + 1)).schemes == 2

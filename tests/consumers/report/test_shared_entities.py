@@ -24,6 +24,6 @@ def test_an_entity_that_no_reason_names_is_not_drawn():
 
 def test_the_page_shows_attributes_and_entities_as_text():
     html = page(result(alerts=[ring_on("<b>D</b>")]))
-    assert "<bdi>web</bdi>" in html
+    assert "<i>channel</i> web" in html
     assert "device &lt;b&gt;D&lt;/b&gt;" in html
     assert "<b>D" not in html
