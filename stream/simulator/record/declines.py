@@ -38,7 +38,8 @@ def attempts(traits: Traits, payments: Payments, access: Access, dice: Ints) -> 
     wait_s = (nth * traits.between("wait", 10, 900, dice[of])).astype(np.int64)
     earlier = earlier._replace(ts_us=earlier.ts_us - wait_s * SECOND_US)
 
-    # A payer who gives up wanted something else, at another time.
+    # A payer who gives up wanted something else, at another time. No scheme does, since that try
+    # would be labelled as fraud and be no part of its typology.
     is_given_up = traits.has("gives up", 0.3, dice[of]) & (earlier.gang == 0)
     factor = np.where(is_given_up, traits.between("wanted", 0.5, 4, dice[of]), 1)
     before_s = np.where(is_given_up, traits.between("before", 3600, 30_000, dice[of]), 0)

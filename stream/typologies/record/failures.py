@@ -8,6 +8,7 @@ from eddywatch.stream.times import HOUR_US
 from eddywatch.stream.typologies.background import RECEIVER, SENDER, Ints
 from eddywatch.stream.typologies.record.context import Context, Guide, Rows
 
+_MOST_RETRIES = 5  # of one payment, whatever a history of broken terminals shows
 _RISKY_RETRIES = 0.3  # of the stream's share, since a thief more often moves on to the next card
 
 
@@ -19,7 +20,9 @@ class Failures:
         before, after = context.orderings[Guide.SENDER].neighbours()
         waits_us = real.ts_us[after] - real.ts_us[before]
         is_again = real.ends[RECEIVER, before] == real.ends[RECEIVER, after]
-        self._waits_us = waits_us[self._failed[before] & is_again & (waits_us <= HOUR_US)]
+        is_retry = self._failed[before] & is_again & (waits_us <= HOUR_US)
+        self._waits_us = waits_us[is_retry]
+        self._retry_succeeds = 1 - self._failed[after[is_retry]].sum() / (is_retry.sum() + 1)
         self._retried_share = len(self._waits_us) / max(self._failed.sum(), 1)
         self._start_us = real.ts_us[0]
 
@@ -39,6 +42,8 @@ class Failures:
         fails[retried] = False
         fails &= ~_is_passed_on(legs, scheme)
 
+        tries = rng.geometric(self._retry_succeeds, len(retried))
+        retried = retried.repeat(tries.clip(max=_MOST_RETRIES))
         earlier_us = legs.ts_us[retried] - rng.choice(self._waits_us, len(retried))
         leg = np.concatenate([retried, np.arange(count)])
         ts_us = np.concatenate([np.maximum(earlier_us, self._start_us), legs.ts_us])

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.random import Generator
 
 from eddywatch.stream.typologies.background import Floats, Ints, decimals_of
@@ -29,8 +30,13 @@ def covering(numbers: Floats, owed: Floats, ratios: Floats) -> Floats:
     return np.where(numbers < owed, owed * np.fmax(ratios, 1), numbers)
 
 
-def as_text(field: Field, numbers: Floats) -> Any:
-    """Rounded up to the decimals that the field has. NaN is a missing value."""
+def as_text(field: Field, history: pa.ChunkedArray, numbers: Floats) -> Any:
+    """Rounded up to the decimals that the field has. NaN is a missing value.
+
+    A number that the history has is spelled as it is there, or it would pass for a new value.
+    """
     unit = 10.0 ** decimals_of(field.numbers[~np.isnan(field.numbers)])
     rounded = np.ceil((numbers * unit).round(3)) / unit
-    return pa.array(rounded, mask=np.isnan(rounded)).cast(pa.large_string())
+    planted = pa.array(rounded, mask=np.isnan(rounded))
+    as_there = history.take(pc.index_in(planted, pa.array(field.numbers)))
+    return pc.coalesce(as_there, planted.cast(pa.large_string()))

@@ -72,7 +72,8 @@ class Recorder:
             elif field.is_steady or field.covers_amount:
                 is_paid = np.bincount(leg, ~failed) > 0
                 numbers = self._numbers(rng, field, source.rows, donors, legs, is_paid)
-                columns[field.columns[0]] = as_text(field, numbers[leg])
+                name = field.columns[0]
+                columns[name] = as_text(field, self._table[name], numbers[leg])
             else:
                 columns |= self._texts(rng, field, Source(*(each[leg] for each in source)), ts_us)
 
