@@ -8,6 +8,7 @@ from eddywatch.models.explain.history import Subject
 from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.edges import SENDER
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import unpack
 from eddywatch.stream.store.store import GraphStore
@@ -39,6 +40,7 @@ def validate(model: Model) -> None:
             each.attribute(cut.batch, evidence)
     (leg,) = legs_at(cut.log, [1])
     Subject(leg, cut.batch.features[0], cut.log, cut.horizon_us, ()).earlier(SENDER)
+    store.erase(ErasureFilter(["A"]))
 
 
 def _is_finite(value: object) -> bool:

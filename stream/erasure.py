@@ -1,18 +1,19 @@
 """Requests to erase an account, and what came of them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from eddywatch.stream.labels import LabelBatch
-from eddywatch.stream.transactions import Transactions, keys_of
+from eddywatch.stream.times import NEVER
+from eddywatch.stream.transactions import Transactions, Window, keys_of
 
 
 @dataclass(frozen=True)
-class Erasure:
+class ErasureResult:
     """What `Engine.erase` found.
 
     Attributes:
@@ -37,20 +38,35 @@ def requests_in(batch: LabelBatch) -> list[ErasureRequest]:
     return [ErasureRequest(*row.values()) for row in rows.to_pylist()]
 
 
-class ErasedAccounts:
-    """A filter for a history: it leaves out each account's records from before its erasure."""
+class ErasureFilter:
+    """Some accounts, each with a time. It covers the records that name one and are no later.
 
-    def __init__(self, requests: Iterable[ErasureRequest]) -> None:
-        latest_us = {each.account: each.asked_us for each in sorted(requests)}
-        order = (keys := keys_of([*latest_us])).argsort()
-        self._keys, self._until_us = keys[order], np.array([*latest_us.values()], np.int64)[order]
+    Attributes:
+        keys: The accounts', in order.
+    """
 
-    def cover(self, ends: NDArray[np.int64], ts_us: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """For records with these accounts' keys [2, n] and these times."""
-        if not len(self._keys):
-            return np.zeros(len(ts_us), bool)
-        at = self._keys.searchsorted(ends).clip(max=len(self._keys) - 1)
-        return ((self._keys[at] == ends) & (ts_us <= self._until_us[at])).any(0)
+    def __init__(self, accounts: Sequence[str], until_us: ArrayLike = -NEVER) -> None:
+        self.keys, places = np.unique(keys_of(accounts), return_inverse=True)
+        self._until_us = np.full(len(self.keys), NEVER)
+        np.maximum.at(self._until_us, places, np.asarray(until_us, np.int64))
+
+    @classmethod
+    def of(cls, requests: Sequence[ErasureRequest]) -> Self:
+        return cls([each.account for each in requests], [each.asked_us for each in requests])
+
+    def covers(self, records: Transactions | LabelBatch) -> NDArray[np.bool_]:
+        if not len(self.keys):
+            return np.zeros(len(records), bool)
+        if isinstance(records, LabelBatch):
+            ends, ts_us = records.ends, records.known_us
+        else:
+            ends, ts_us = np.stack([records["src_key"], records["dst_key"]]), records["ts_us"]
+        at = self.keys.searchsorted(ends).clip(max=len(self.keys) - 1)
+        return ((self.keys[at] == ends) & (ts_us <= self._until_us[at])).any(0)
 
     def remove_from(self, paid: Transactions) -> Transactions:
-        return paid.take(~self.cover(np.stack([paid["src_key"], paid["dst_key"]]), paid["ts_us"]))
+        """Always a copy, since the saved bytes of a slice can include the text that follows it."""
+        return paid.take(~self.covers(paid))
+
+    def remove_from_window(self, window: Window) -> Window:
+        return replace(window, transactions=self.remove_from(window.transactions))

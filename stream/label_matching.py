@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.keys import involve
 from eddywatch.stream.labels import LabelBatch, Labels
-from eddywatch.stream.payment_index import PaymentIndex
+from eddywatch.stream.payment_index import ERASED, PaymentIndex
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions
 
@@ -63,7 +63,7 @@ def completed(
     fits = ((ends[:, at] == theirs) | (ends[:, at] == Labels.NO_KEY)).all(0)
     is_ambiguous = np.bincount(at[fits], minlength=len(batch)) > 1
     is_ambiguous[rows] |= matches.is_common
-    fits &= ~is_ambiguous[at]
+    fits &= ~is_ambiguous[at] & (theirs[0] != ERASED)
     ends[:, at[fits]] = theirs[:, fits]
     return batch.with_columns(src=ends[0], dst=ends[1]), is_ambiguous
 

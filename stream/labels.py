@@ -1,6 +1,6 @@
 """Labels and analysts' verdicts, and the one queue in which they wait until they mature."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eddywatch.stream.io.arrow import from_ipc, to_ipc
-from eddywatch.stream.keys import involve, payment_key
+from eddywatch.stream.keys import payment_key
 from eddywatch.stream.transactions import NO_TIME, Transactions, Window, keys_of
 
 if TYPE_CHECKING:  # it imports torch, which a command that only reads labels need not wait for
@@ -330,9 +330,9 @@ class LabelQueue:
                 verdicts += self._pop(source, due).verdicts()
         return sorted(verdicts, key=lambda verdict: verdict.known_us)
 
-    def erase(self, accounts: NDArray[np.int64]) -> None:
+    def discard(self, chosen: Callable[[LabelBatch], NDArray[np.bool_]]) -> None:
         for source, batch in [*self._waiting.items()]:
-            self._pop(source, involve(batch.ends, accounts))
+            self._pop(source, chosen(batch))
 
     def full_partitions(self, index: int, partitions: int) -> set[str]:
         """Which of so many partitions to read no further for the sake of this window."""

@@ -12,6 +12,9 @@ from eddywatch.stream.times import NEVER
 MOST_SHARING = 64
 """A key that more payments than this share is not looked into, so that it costs no more."""
 
+ERASED = -1
+"""An erased payment keeps its key, so that a label for it falls on no other with that key."""
+
 _RUN_ROWS = 1 << 19  # sorting a run holds up arrivals, and a look-up searches every run
 _FEWEST_RUNS = 8  # a run expires as a whole, so its keys outlast their memory by up to an eighth
 
@@ -117,13 +120,15 @@ class PaymentIndex:
         self._runs = kept
 
     def erase(self, values: NDArray[np.int64]) -> None:
-        """Forgets the payments that have one of these in any column."""
-        for place, run in enumerate(self._runs):
-            if (is_erased := np.isin(run.rows[1:], values).any(0)).any():
-                self._runs[place] = run._replace(rows=run.rows[:, ~is_erased])
-        self._runs = [run for run in self._runs if run.rows.size]
-        # These keep their places, since `find` counts back to `since`.
-        self._unsorted = np.where(np.isin(self._unsorted[1:], values).any(0), 0, self._unsorted)
+        """Where a payment has one of these in any column, all its columns become `ERASED`."""
+
+        def erased(rows: NDArray[np.int64]) -> NDArray[np.int64]:
+            if len(places := np.flatnonzero(np.isin(rows[1:], values).any(0))):
+                (rows := rows.copy())[1:, places] = ERASED
+            return rows
+
+        self._runs = [run._replace(rows=erased(run.rows)) for run in self._runs]
+        self._unsorted = erased(self._unsorted)
 
     def state(self) -> State:
         """It copies nothing, since nothing that has been added is written again."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -248,11 +248,6 @@ class Transactions:
         """Whether each has one of these keys as its sender or its receiver."""
         return involve((self["src_key"], self["dst_key"]), accounts)
 
-    def without(self, accounts: NDArray[np.int64]) -> Self:
-        """Those that do not `involve` these. It is always a copy: the saved bytes of a slice can
-        include the text that follows it."""
-        return self.take(~self.involve(accounts))
-
     def with_columns(self, **columns: Any) -> Self:
         """A copy in which these columns are replaced or added."""
         columns = dict(zip(self.table.schema.names, self.table.columns, strict=True)) | columns
@@ -304,10 +299,6 @@ class Window:
     transactions: Transactions
     stragglers: bool = False
     sweep: int | None = None
-
-    def without(self, accounts: NDArray[np.int64]) -> Self:
-        """As in `Transactions`."""
-        return replace(self, transactions=self.transactions.without(accounts))
 
     @property
     def last_swept(self) -> int | None:

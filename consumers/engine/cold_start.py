@@ -12,6 +12,7 @@ from eddywatch.consumers.alerts.policy import Alerted
 from eddywatch.consumers.engine.passes import Passes
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.engine.warm_up import WarmUp
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.order import in_arrival_order
@@ -47,18 +48,18 @@ class ColdStart:
         """The next `screen` begins again with the first transaction, as it must with new rules."""
         self._store, self._screened_windows = None, 0
 
-    def erase(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Counter[int]]:
+    def erase(self, erased: ErasureFilter) -> tuple[NDArray[np.int64], Counter[int]]:
         """As in `GraphStore.erase`."""
         held = Transactions.concat([*(w.transactions for w in self.warm_up.windows), *self._ahead])
-        theirs = held.take(held.involve(keys))
+        theirs = held.take(erased.covers(held))
         waiting = Counter[int]()
         for window in self.warm_up.unscored:
-            waiting[window.index] += int(window.transactions.involve(keys).sum())
+            waiting[window.index] += int(erased.covers(window.transactions).sum())
         self._passes.policy.screener.forget_early(theirs.payment_keys)
-        self.warm_up = self.warm_up.without(keys)
-        self._ahead = [each.without(keys) for each in self._ahead]
+        self.warm_up = self.warm_up.without(erased)
+        self._ahead = [*map(erased.remove_from, self._ahead)]
         self.rewind()
-        return np.isin(keys, [theirs["src_key"], theirs["dst_key"]]), waiting
+        return np.intersect1d(erased.keys, [theirs["src_key"], theirs["dst_key"]]), waiting
 
     def state(self) -> State:
         store = self._store and self._store.begin_state()()

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
+import numpy as np
+
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
 from eddywatch.consumers.alerts.policy import Alerted
@@ -30,12 +32,13 @@ from eddywatch.models.model import Model
 from eddywatch.models.rules import RuleSet
 from eddywatch.models.timing import Timer, untimed
 from eddywatch.models.training.recipe import Track, untracked
-from eddywatch.stream.erasure import Erasure
+from eddywatch.stream.erasure import ErasureFilter, ErasureResult
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import AccountLabel, IdLabel, LabelBatch, LabelQueue, Labels, Verdict
 from eddywatch.stream.rates import Rates
 from eddywatch.stream.state import State
 from eddywatch.stream.store import open_windows
+from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions, Window, keys_of
 
 STAGES = (
@@ -341,23 +344,32 @@ class Engine:
         self._passes.rates = rates
 
     @explaining_out_of_memory()
-    def erase(self, accounts: Sequence[str]) -> Erasure:
+    def erase(
+        self, accounts: Sequence[str], until_us: int | Sequence[int] = -NEVER
+    ) -> ErasureResult:
         """Forgets these accounts, with their transactions, features, labels, cases and verdicts.
 
         A later transaction that names one begins a new account. No window may be undecided.
+
+        Args:
+            accounts: As in a transaction.
+            until_us: For all or for each. It spares what is dated later and has yet to be used:
+                labels, and the transactions that a cold start holds.
 
         Example:
             >>> engine = Engine(EngineSettings(device="cpu"), 60_000_000, None)
             >>> engine.push(Window(0, Transactions.of(["t1", "t2"], [*"AB"], [*"BC"], 0)))
             []
             >>> engine.erase(["A", "Z"])
-            Erasure(known=['A'], waiting={0: 1})
+            ErasureResult(known=['A'], waiting={0: 1})
         """
         self._check_is_decided()
-        keys = keys_of(accounts)
-        self.refitter.erase(keys)
-        (stored, in_store), (held, in_hold) = self._passes.erase(keys), self._cold_start.erase(keys)
-        return Erasure([*compress(accounts, stored | held)], dict(in_store + in_hold))
+        erased = ErasureFilter(accounts, until_us)
+        self.refitter.erase(erased.keys)
+        stored, in_store = self._passes.erase(erased)
+        held, in_hold = self._cold_start.erase(erased)
+        is_known = np.isin(keys_of(accounts), np.append(stored, held))
+        return ErasureResult([*compress(accounts, is_known)], dict(in_store + in_hold))
 
     def never_repeat(self, alerts: Iterable[Issued], state: State | None) -> None:
         """Keeps these alerts, and those of the engine that had this state, from being raised."""

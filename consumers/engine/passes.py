@@ -19,6 +19,7 @@ from eddywatch.consumers.engine.setup import label_delay_of, memory_of, with_thr
 from eddywatch.consumers.engine.window_pass import ScoredCut, WindowPass
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.timing import Timer
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import LabelBatch, LabelQueue, Verdict
 from eddywatch.stream.rates import Rates
@@ -138,12 +139,12 @@ class Passes:
         if [each.id for each in running] != self.windows.runner.model_ids:
             self.windows.call(partial(self.windows.runner.set_models, running))
 
-    def erase(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Counter[int]]:
+    def erase(self, erased: ErasureFilter) -> tuple[NDArray[np.int64], Counter[int]]:
         """As in `GraphStore.erase`."""
-        is_known, waiting = self.store.erase(keys)
+        keys, (known, waiting) = erased.keys, self.store.erase(erased)
         self.policy.erase(keys.tolist(), waiting.total())
         self.windows.call(partial(self.windows.runner.erase, torch.tensor(keys)))
-        return is_known, waiting
+        return known, waiting
 
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves them as they are now. Call it once, in the window pass."""

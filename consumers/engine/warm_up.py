@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from eddywatch.models.model import Model
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan, without_duplicates
 from eddywatch.models.training.recipe import Recipe, Track
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import Transactions, Window
 
@@ -59,10 +59,10 @@ class WarmUp:
             self._primed += primed
             self._payments = np.union1d(self._payments, window.transactions.payment_keys)
 
-    def without(self, accounts: NDArray[np.int64]) -> Self:
+    def without(self, erased: ErasureFilter) -> Self:
         rest = type(self)()
         for place, window in enumerate(self.windows):
-            rest.hold(window.without(accounts), primed=place < self._primed)
+            rest.hold(erased.remove_from_window(window), primed=place < self._primed)
         return rest
 
     def state(self) -> State:

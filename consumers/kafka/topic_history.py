@@ -15,7 +15,7 @@ from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels, read_labels
 from eddywatch.consumers.settings import Settings
-from eddywatch.stream.erasure import ErasedAccounts, requests_in
+from eddywatch.stream.erasure import ErasureFilter, requests_in
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.labels import LabelBatch
 from eddywatch.stream.rates import Rates
@@ -65,8 +65,8 @@ class TopicHistory(SpooledHistory):
         if not ends:
             raise EddywatchError(f"There is no topic {topic}. Check --transactions-topic.")
         read = self._read_labels_topic()
-        erased = ErasedAccounts(requests_in(read))
-        read = read.take(~(read.is_erasure | erased.cover(read.ends, read.known_us)))
+        erased = ErasureFilter.of(requests_in(read))
+        read = read.take(~(read.is_erasure | erased.covers(read)))
         labels = None if settings.ignore_labels else self._labels(read, starts, ends)
         self.account_labels = labels.on_accounts if labels is not None else LabelBatch()
         parts = map(erased.remove_from, self._transactions(starts, ends))

@@ -74,9 +74,8 @@ class Committer:
     def commit(self, positions: Offsets, topic_ids: dict[str, str]) -> None:
         """Commits all that has been read and done, and begins a checkpoint if one is due."""
         pipeline, with_offsets = self._pipeline, self._offsets_are_due
-        rotates = (
-            pipeline.erasures.checkpoints_owed and self._may_checkpoint
-        )  # which needs an entry
+        # Each checkpoint needs an entry of its own, even on a quiet stream.
+        rotates = pipeline.erasures.checkpoints_owed and self._may_checkpoint
         if pipeline.uncommitted.steps or positions != pipeline.entry.offsets or rotates:
             commit = pipeline.seal(positions, topic_ids)
             ends_warm_up = bool(commit.entry.model and not commit.model_before)

@@ -8,7 +8,7 @@ MOST_AT_ONCE = 20
 """Requests in one step. Each takes a pass over all accounts, and arrivals wait meanwhile."""
 
 
-class Erasures:
+class ErasureQueue:
     """The requests that have been read and not yet carried out.
 
     Attributes:

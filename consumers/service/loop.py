@@ -140,9 +140,10 @@ class Service:
             self._models.await_refit(pipeline)
         self._configure()
         self._models.look(pipeline)
-        if is_erasing := scheduler.wants_to_erase():
-            self._take(scheduler.erasures())
-        is_changing = is_erasing or not pipeline.has_asked_for(self._models.desired)
+        if (erasure := scheduler.erasure()) and not pipeline.engine.undecided:
+            with scheduler.while_erasing():
+                self._take([erasure])
+        is_changing = bool(erasure) or not pipeline.has_asked_for(self._models.desired)
         self._take(scheduler.windows(draining=is_changing or self._committer.checkpoint_is_due))
         if (mapping_check := pipeline.mapping_check) and mapping_check.has_enough:
             self._check_mapping(mapping_check)

@@ -21,14 +21,14 @@ from eddywatch.consumers.kafka.outcomes import RecordOutcomes
 from eddywatch.consumers.metrics.files import FileCounts
 from eddywatch.consumers.service.commit import Commit
 from eddywatch.consumers.service.configuration import Configuration
-from eddywatch.consumers.service.erasures import Erasures
+from eddywatch.consumers.service.erasures import ErasureQueue
 from eddywatch.consumers.service.journal import CannotResume, JournalEntry, Origin, Step
 from eddywatch.consumers.service.mapping_check import MappingCheck
 from eddywatch.consumers.service.processor import BatchSummary
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import Model
 from eddywatch.models.rules.rule_set import BadRules
-from eddywatch.stream.erasure import ErasureRequest, requests_in
+from eddywatch.stream.erasure import ErasureFilter, ErasureRequest, requests_in
 from eddywatch.stream.labels import DIRECT
 from eddywatch.stream.state import State
 from eddywatch.stream.store.order import in_arrival_order
@@ -80,7 +80,7 @@ class Pipeline:
             window_us, settings.grace, settings.idle_timeout, settings.max_waiting
         )
         self._settings, self.uncommitted = settings, Uncommitted()
-        self.erasures = Erasures()
+        self.erasures = ErasureQueue()
         self._screened_records = 0  # of the `unscored`, during a cold start
         self.mapping_check: MappingCheck | None = None
         self._committed_model: str | None = None
@@ -317,15 +317,15 @@ class Pipeline:
             self._published = np.union1d(self._published, self.buffer.held.all().payment_keys)
 
     def _erase(self, requests: list[ErasureRequest]) -> None:
-        keys = keys_of(accounts := [each.account for each in requests])
-        held = self.buffer.held.all()
-        is_held = np.isin(keys, [held["src_key"], held["dst_key"]])
-        erasure, done = self.engine.erase(accounts), self.uncommitted
+        erased, accounts = ErasureFilter.of(requests), [each.account for each in requests]
+        held, done = self.buffer.held.all(), self.uncommitted
+        is_held = np.isin(keys_of(accounts), [held["src_key"], held["dst_key"]])
+        erasure = self.engine.erase(accounts, [each.asked_us for each in requests])
         known = {*erasure.known, *compress(accounts, is_held)}
         done.erased |= {each.position: each.account in known for each in requests}
         done.erased_records += sum(erasure.waiting.values())
-        done.erased_records += self.buffer.erase(keys, erasure.waiting)
-        self._closing = deque(each.without(keys) for each in self._closing)
+        done.erased_records += self.buffer.erase(erased, erasure.waiting)
+        self._closing = deque(map(erased.remove_from_window, self._closing))
         self._screened_records = 0
         if self.mapping_check:
             self.mapping_check.profile = self.mapping_check.profile.without(accounts)

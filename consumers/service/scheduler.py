@@ -11,6 +11,7 @@ A cold start scores nothing, but its rules screen each record as soon as the top
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -62,7 +63,8 @@ class Scheduler:
         self._read_us: int | None = None  # when the last of that had been read
         self._ticked_us = NEVER
         self._screening_us: int | None = None  # when a cold start first had records to screen
-        self._erasing: tuple[int, int] | None = None  # when requests were seen, and the last's time
+        # The latest time of some requests to erase, and when all of those had been read.
+        self._asked_until_us = self._asked_seen_us = NEVER
         self._erased_us, self._rest_us = NEVER, 0  # when the last erasure ended, and its pause
 
     @property
@@ -101,27 +103,31 @@ class Scheduler:
         while self._engine.undecided and (wait or self._engine.can_decide or self._must_decide):
             yield Step("decide", self._inputs.positions)
 
-    def wants_to_erase(self) -> bool:
-        """A request waits until all that was published before it has been read, or its account
-        would come back."""
-        if not (pending := self._pipeline.erasures.pending):
-            return False
-        now_us = self._context.now_us()
-        seen_us, until_us = self._erasing or (now_us, max(each.asked_us for each in pending))
-        self._erasing = min(seen_us, now_us), until_us
-        has_rested = abs(now_us - self._erased_us) >= self._rest_us
-        is_read = has_rested and self._inputs.caught_up_us >= seen_us
-        return is_read and self._inputs.has_labels_for(self._buffer.closed + 1, pause_others=False)
+    def erasure(self) -> Step | None:
+        """The one that is due, if any. Take it, once no window is undecided, `while_erasing`.
 
-    def erasures(self) -> Iterator[Step]:
-        """If it `wants_to_erase`: the step for that, once no window is undecided."""
-        if self._erasing and not self._engine.undecided:
-            started_us, until_us = self._context.now_us(), self._erasing[1]
-            yield Step("erase", self._inputs.positions, until_us=until_us)
-            self._erased_us = self._context.now_us()
-            self._rest_us = int((self._erased_us - started_us) * (1 / ERASING_SHARE - 1))
-            if all(each.asked_us > until_us for each in self._pipeline.erasures.pending):
-                self._erasing = None
+        A request waits until all that was published before it has been read, or its account would
+        come back. In a backlog that reaches past its time, it waits only for the watermark.
+        """
+        if not (asked_us := [each.asked_us for each in self._pipeline.erasures.pending]):
+            self._asked_until_us = NEVER
+            return None
+        now_us = self._context.now_us()
+        if min(asked_us) > self._asked_until_us or now_us < self._asked_seen_us:
+            self._asked_until_us, self._asked_seen_us = max(asked_us), now_us
+        is_read = self._inputs.caught_up_us >= self._asked_seen_us
+        until_us = max(self._buffer.watermark_us, self._asked_until_us if is_read else NEVER)
+        if min(asked_us) > until_us or abs(now_us - self._erased_us) < self._rest_us:
+            return None
+        has_labels = self._inputs.has_labels_for(self._buffer.closed + 1, pause_others=False)
+        return Step("erase", self._inputs.positions, until_us=until_us) if has_labels else None
+
+    @contextmanager
+    def while_erasing(self) -> Iterator[None]:
+        started_us = self._context.now_us()
+        yield
+        self._erased_us = self._context.now_us()
+        self._rest_us = int((self._erased_us - started_us) * (1 / ERASING_SHARE - 1))
 
     def windows(self, draining: bool) -> Iterator[Step]:
         """The steps that are due by the watermark. Take each before asking for the next.

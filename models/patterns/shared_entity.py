@@ -44,7 +44,7 @@ class SharedEntity(ArrivalDetector):
             if strongest and by_field[strongest][row] >= LEAST_EVIDENCE:
                 distances = as_records(strongest, batch.profiles[strongest])["companions"][row]
                 others = [at - int(each) for each in distances[distances <= at]]
-                others = [each for each in others if batch.log.edges["ends"][each].any()]  # erased
+                others = [each for each in others if not batch.log.is_blank(each)]
             found.append([at, *others] if others else [])
         return found
 

@@ -48,6 +48,7 @@ class StaticAdapter(AccountDetector):
         scale = run.scaler.matrix(self._inputs)
         self.network = self.network.for_stream(self._views, run.recipe.seed)
         self.network.learn([part.times(scale) for part in parts])
+        self.network.forget_nodes()
         return True
 
     def weights(self) -> State:

@@ -323,6 +323,9 @@ class Detector(nn.Module, ABC):
     def _review(self, samples: Samples) -> None:
         """A hook that runs after each epoch."""
 
+    def forget_nodes(self) -> None:
+        """Drops whatever tells which nodes it was fitted on, since an account may be erased."""
+
     def _settle(self, samples: Samples) -> None:
         """A hook that runs after the last epoch, to store what scoring needs besides weights."""
 

@@ -88,6 +88,10 @@ class Reconstructor(Detector):
         part = max(samples, key=lambda part: part.targets)
         self.reference_keys, self.reference_z = self._draw_references(part, self.embed(part))
 
+    def forget_nodes(self) -> None:
+        """A reference then counts as a non-neighbour of every node, which it nearly always is."""
+        self.reference_keys = torch.zeros_like(self.reference_keys)
+
     def _rebuild(self, part: SubgraphBatch) -> tuple[AdjacencyLogits, Tensor]:
         """For training: the rows of A' against fresh references, and X - X'."""
         z = part.graph.reach(self.embed(part))

@@ -22,6 +22,7 @@ from eddywatch.stream.transactions import UNLABELLED, keys_of
 _PAYMENT = ("id", "src", "dst")
 _NAMES = (*_PAYMENT, "account", "erase")
 _FORMS = "a message has label, and either id (with src and dst, if known), account or alert_id"
+_ERASE_ALONE = 'erase: it names the account itself, as in {"erase": "A-1"}, and goes with no other'
 _ID_AND_ACCOUNT = (
     "account: it cannot go with id alone. To label a payment, give the account as src or dst."
     " To label the account, leave out id"
@@ -91,6 +92,8 @@ class LabelDecoder:
 
     def _row(self, message: dict[str, Any], position: str, record_ts_us: int) -> dict[str, Any]:
         if is_blank(message.get("label")) and not is_blank(message.get("erase")):
+            if not all(is_blank(message.get(name)) for name in (*_PAYMENT, "account", "alert_id")):
+                raise UnusableRecord("bad_account", _ERASE_ALONE)
             account = self._read("erase", message)
             return {"erase": account, "known_us": record_ts_us, "position": position}
         row = self._subject(message, position) | {"fraud": self._read("label", message)}

@@ -17,7 +17,7 @@ from eddywatch.stream.store.features import (
 )
 from eddywatch.stream.store.memory import MONTH_US
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.table import Table, claim, touch
+from eddywatch.stream.store.table import Table, claim, find, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 
 _CIRCLE = 8  # in each role: enough that an employer is still among a person's payers on pay day
@@ -109,10 +109,11 @@ def record_fraud(
 
 @compiled
 def forget_counterparty(table: Table, accounts: NDArray[np.int64], key: int) -> None:
-    """Takes an account out of these accounts' circles. Each of them has a row."""
+    """Takes an account out of these accounts' circles."""
     for each in accounts:
-        circle = claim(table, each, NEVER, NEVER).circle
-        circle[circle == _mark_of(key)] = 0
+        if find(table, each):
+            circle = claim(table, each, NEVER, NEVER).circle
+            circle[circle == _mark_of(key)] = 0
 
 
 @compiled

@@ -13,9 +13,12 @@ from eddywatch.stream.store.table import HashTable, Table, claim, find
 from eddywatch.stream.times import NEVER
 
 
-def erase_pairs(pairs: HashTable, accounts: HashTable, keys: NDArray[np.int64]) -> None:
-    """A pair's key does not tell whose it is, so each of these is tried with every account."""
-    others = accounts.keys()
+def erase_pairs(
+    pairs: HashTable, accounts: HashTable, keys: NDArray[np.int64], in_log: NDArray[np.int64]
+) -> None:
+    """A pair's key does not tell whose it is. So each of these is tried with every account, and
+    with the counterparties `in_log`, which may have lost their rows."""
+    others = np.append(accounts.keys(), in_log)
     for key in keys:
         partners = others[pairs.remove(pair_keys(np.stack([np.full_like(others, key), others])))]
         with accounts.open(len(partners)) as table:

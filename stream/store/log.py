@@ -135,6 +135,10 @@ class EdgeLog:
         opened = text_from(self.end - self._open.num_rows, self._open)
         return EdgeLog(self.first, self.length, array, (*sealed,), opened, _units=self._units)
 
+    def is_blank(self, position: int) -> bool:
+        """Whether this edge has been erased."""
+        return not self.edges["ends"][position].any()
+
     @property
     def text(self) -> pa.Table:
         """The `Transactions.shown` of all its edges."""

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.edges import SENDER
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.keys import involve, payment_key
-from eddywatch.stream.label_matching import LabelMatcher
+from eddywatch.stream.label_matching import LabelMatcher, completed
 from eddywatch.stream.labels import LabelQueue, Labels
 from eddywatch.stream.state import State
 from eddywatch.stream.store.accounts import ACCOUNT, record_accounts, record_fraud
@@ -187,21 +188,25 @@ class GraphStore:
         self.take_in(window)
         return self.cut(window.index, window.last_swept)
 
-    def erase(self, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], Counter[int]]:
-        """Forgets these accounts, with their transactions, their pairs and their labels.
+    def erase(self, erased: ErasureFilter) -> tuple[NDArray[np.int64], Counter[int]]:
+        """Forgets these accounts, with their transactions, their pairs and their findings.
+
+        The filter's times spare only labels that have yet to count.
 
         Returns:
-            Which of them it knew, and how many of their transactions were waiting in each window.
+            The keys of those that it knew, and their transactions that were waiting, by window.
         """
-        ends = self.log.edges["ends"]
+        keys, ends, payments = erased.keys, self.log.edges["ends"], self.matcher.payments
+        is_erased = involve(ends.T, keys)
         sent = np.flatnonzero(np.isin(ends[:, SENDER], keys))
         self._profiles.erase(keys, ends[sent, SENDER], self.log.text.take(sent))
-        self.log = erase_edges(self.log, self.accounts, involve(ends.T, keys))
-        erase_pairs(self.pairs, self.accounts, keys)
+        erase_pairs(self.pairs, self.accounts, keys, ends[is_erased].flatten())
+        if is_erased.any():
+            self.log = erase_edges(self.log, self.accounts, is_erased)
         self.ledger.remove(payment_key(np.full_like(keys, Labels.NO_KEY), keys, keys))
-        self.labels.erase(keys)
+        self.labels.discard(lambda batch: erased.covers(completed(batch, payments)[0]))
         self.matcher.erase(keys)
-        return self.accounts.remove(keys), self.windows.erase(keys)
+        return keys[self.accounts.remove(keys)], self.windows.erase(keys)
 
     def begin_state(self) -> Callable[[], State]:
         """Gives a function that saves the store as it is now. Call it once, on any thread."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
@@ -135,12 +136,12 @@ class WindowBuffer:
             return self.held.take_all()
         return self.held.take_before(min(self._open, default=NEVER), until_us)
 
-    def erase(self, accounts: NDArray[np.int64], released: Mapping[int, int]) -> int:
-        """Drops these accounts' held records, and gives their number.
+    def erase(self, erased: ErasureFilter, released: Mapping[int, int]) -> int:
+        """Drops the held records that this covers, and gives their number.
 
-        `released` counts, by window, those of theirs that it has given up and are gone too.
+        `released` counts, by window, those that it has given up and are gone too.
         """
-        held = self.held.erase(accounts)
+        held = self.held.erase(erased)
         for index in self._open:
             self._open[index] -= held[index] + released.get(index, 0)
         return held.total()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.transactions import Transactions
 
 _MERGED_ROWS = 4096  # smaller parts of a window are merged, larger ones left as they came
@@ -61,12 +62,12 @@ class HeldRecords:
         self.add(rest, np.full(len(rest), index))
         return window.take(is_before)
 
-    def erase(self, accounts: NDArray[np.int64]) -> Counter[int]:
-        """Drops these accounts' records, and counts them by window."""
+    def erase(self, erased: ErasureFilter) -> Counter[int]:
+        """Drops the records that this covers, and counts them by window."""
         self.sort()
         dropped = Counter[int]()
         for index in [*self._by_window]:
-            kept = (window := self.take([index])).without(accounts)
+            kept = erased.remove_from(window := self.take([index]))
             self.add(kept, np.full(len(kept), index))
             dropped[index] = len(window) - len(kept)
         return dropped

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddywatch.consumers.engine.migration import upgrade_engine, upgrade_runner
-from eddywatch.consumers.service.erasures import Erasures
+from eddywatch.consumers.service.erasures import ErasureQueue
 from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
 from eddywatch.stream.labels import SCHEMA
 from eddywatch.stream.state import State
@@ -38,7 +38,7 @@ def upgrade_checkpoint(state: State, parts: Sequence[State]) -> State:
         "mapping_check": None,
         "published": np.zeros(0, np.int64),
         "buffer": buffer,
-        "erasures": Erasures().state(),
+        "erasures": ErasureQueue().state(),
         "engine": engine,
     }
 

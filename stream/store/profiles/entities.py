@@ -19,6 +19,7 @@ CROWD = 30
 """An entity that more accounts use is public, as an office's address is, and links none of them."""
 
 _MEMBERS = COMPANIONS + 1
+_ERASED = 2  # as a member, which still counts. Every real mark is odd.
 _FARTHEST = 2**24  # in the log: single precision holds no longer distance exactly
 
 OF_FIELD = [*FIELD, ("joins_us", "i8"), ("joins", "f8", CROWD + 1)]
@@ -81,15 +82,15 @@ def record_entity(
 
 @compiled
 def leave(values: Table, keys: NDArray[np.int64], accounts: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Takes each account out of its entity's members, and says whether that leaves none."""
+    """Blots each account out among its entity's members, and says if that has had no others."""
     is_unused = np.zeros(len(keys), np.bool_)
     for row in range(len(keys)):
         if find(values, keys[row]):
             value = claim(values, keys[row], NEVER, NEVER)
             for place in range(_MEMBERS):
                 if value.members[place] == mark_of(accounts[row]):
-                    value.members[place], value.joined_s[place], value.joined_at[place] = 0, 0, 0
-            is_unused[row] = not value.members.any()
+                    value.members[place] = _ERASED
+            is_unused[row] = not (value.members[-1] or (value.members & 1).any())
     return is_unused
 
 

@@ -10,6 +10,7 @@ import pytest
 from eddywatch.consumers.engine import Engine, warm_up
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.rules import RuleSet
+from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.labels import AccountLabel, IdLabel, Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store import store
@@ -27,8 +28,8 @@ def short_blocks(monkeypatch):
 
 
 def traces(engine, accounts):
-    """Those whose name or key is anywhere in the bytes of its state."""
-    saved = pack(engine.state())
+    """Those whose name or key is anywhere in the bytes of its state or its model."""
+    saved = pack(engine.state()) + (engine.model.data if engine.model else b"")
     forms = ((name, name.encode(), key.tobytes(), b"%d" % key) for name, key in keyed(accounts))
     return [name for name, *spellings in forms if any(each in saved for each in spellings)]
 
@@ -38,7 +39,7 @@ def keyed(accounts):
 
 
 def without(window, accounts):
-    return window.without(keys_of(accounts))
+    return ErasureFilter(accounts).remove_from_window(window)
 
 
 def halves(window):
@@ -164,3 +165,28 @@ def test_its_payments_stay_duplicates_and_their_labels_find_nothing(labelled_mod
     assert results[0].duplicates == 2
     assert [label.id for each in results for label in each.unmatched_labels] == ["0.0"]
     assert traces(engine, ["the-erased"]) == []
+
+
+def test_no_model_names_an_account(model, village):
+    assert traces(engine_for(model), [*village[0][20].transactions["src"]]) == []
+
+
+def test_what_is_dated_after_the_request_and_has_yet_to_be_used_is_spared():
+    engine, paid = engine_for(detectors="patterns"), day(0, "A>B 5", "A>C 5")
+    engine.push(paid)
+    until_us = int(paid.transactions["ts_us"][0])
+    engine.learn([AccountLabel("A", True, until_us), AccountLabel("A", True, until_us + 1)])
+    engine.erase(["A"], until_us)
+    assert engine.waiting_labels == 1
+    assert [each.transactions["dst"].tolist() for each in engine.finish()] == [["C"]]
+
+
+def test_a_label_for_its_payment_goes_with_it_and_never_falls_on_a_stranger(labelled_model):
+    engine, index = engine_for(labelled_model), day(0).index
+    paid = Transactions.of(["7", "7", "8"], [*"ACA"], [*"BDB"], index * DAY_US, 5.0)
+    engine.push(Window(index, paid))
+    engine.learn([IdLabel(id, True, index * DAY_US) for id in "78"])
+    engine.erase(["A"])
+    (result,) = engine.push(day(1, "C>D 5"))
+    assert [(each.id, each.code) for each in result.unmatched_labels] == [("7", "ambiguous_id")]
+    assert not engine.waiting_labels

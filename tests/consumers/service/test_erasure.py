@@ -8,6 +8,7 @@ from eddywatch.consumers.cli import eddywatch
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.kafka.topic_history import TopicHistory
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.times import SECOND_US, now_us
 from eddywatch.stream.transactions import Transactions, keys_of
 from tests.consumers.rig import OPEN, payment
 from tests.consumers.service.served import SCORING
@@ -81,3 +82,13 @@ def test_training_on_the_topics_leaves_it_out(rig):
     with TopicHistory(rig.settings()) as history:
         assert [id for each in history.batches() for id in each["id"]] == ["t1"]
         assert not history.account_labels
+
+
+def test_a_payment_after_the_request_is_scored_and_a_muddled_request_is_rejected(rig, serving):
+    rig.create(suffix="labels")
+    rig.send([b'{"erase": "A"}', b'{"account": "B", "erase": 1}'], suffix="labels")
+    rig.send([payment(0), payment(1, ts=now_us() + SECOND_US)])
+    with serving(window="1h", **OPEN) as served:
+        served.until(lambda: served.value("erasures_total"))
+        assert (served.outcomes()["erased"], served.waiting()) == (1, 1)
+    assert [each["code"] for each in rig.rejects()] == ["bad_account"]
