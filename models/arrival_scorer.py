@@ -39,7 +39,7 @@ class ArrivalScorer:
         self.strengths = StreamingECDF.of(torch.zeros(1, 0))
         """The past of its scores, by which the budget picks."""
 
-        self._block = torch.zeros_like(histogram(torch.zeros(len(fusion.signals) + 2, 0)))
+        self._block = torch.zeros_like(histogram(torch.zeros(len(fusion.signals) + 3, 0)))
 
     def score(self, batch: Batch) -> ScoredBatch:
         return self._fused(batch, self.ensemble.score(batch))
@@ -51,7 +51,7 @@ class ArrivalScorer:
 
     def advance(self, scored: ScoredBatch) -> None:
         fused = scored.fused
-        self._block += histogram(torch.cat([fused.raw, fused.vote, fused.strength[None]]))
+        self._block += torch.cat([fused.histogram, histogram(fused.strength[None])])
 
     def end_block(self) -> None:
         """Takes the block's scores into the calibration."""

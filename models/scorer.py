@@ -2,7 +2,6 @@
 
 import torch
 
-from eddywatch.models.ensemble.ecdf import histogram
 from eddywatch.models.ensemble.ensemble import EnsembleOutput
 from eddywatch.models.model import Model
 from eddywatch.models.scored_window import ScoredWindow
@@ -37,9 +36,7 @@ class Scorer:
     def advance(self, scored: ScoredWindow) -> None:
         snapshot, fused = scored.snapshot, scored.fused
         self.ensemble.advance(scored.output)
-        self.fusion = self.fusion.learned(
-            snapshot.total(histogram(torch.cat([fused.raw, fused.vote])))
-        )
+        self.fusion = self.fusion.learned(snapshot.total(fused.histogram))
         self.drift = self.drift.learned(snapshot, fused.raw)
 
     def state(self) -> State:

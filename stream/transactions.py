@@ -72,6 +72,8 @@ def record_of(row: Mapping[str, Any]) -> dict[str, Any]:
     amount = row["amount"] if original is None else original
     record = {name: row[name] for name in ("id", "src", "dst")}
     record |= {"amount": None if math.isnan(amount) else amount, "ts": format_instant(row["ts_us"])}
+    if len(row) == len(record):  # it has no optional column
+        return record
     record |= {name: row[name] for name in ("currency", "status", "failed") if row.get(name)}
     for group, prefix in GROUPS.items():
         own = ((name, value) for name, value in row.items() if name.startswith(prefix))

@@ -1,37 +1,29 @@
-"""Why a transaction scored as it did, in order of how much each thing counted."""
+"""An alert's content: its reasons, the scheme that they point to, and its money."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import torch
 from xxhash import xxh3_128_hexdigest
 
 from eddywatch.consumers.alerts.grounds import Grounds
+from eddywatch.consumers.alerts.reasons import MOST_EVIDENCE, Sort, reasons_for
 from eddywatch.models.base_detector import BaseDetector
-from eddywatch.models.ensemble.attribution import CAUSES
 from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.explain.assessment import Assessment, assess
-from eddywatch.models.explain.evidence import Account, Leg, Reason, in_time_order, legs_at
-from eddywatch.models.explain.facts import FACTS, overview
+from eddywatch.models.explain.evidence import Account, Leg, Reason, in_time_order
 from eddywatch.models.explain.funds import Funds, amount_at_risk, funds_of
 from eddywatch.models.explain.history import Subject
-from eddywatch.models.explain.profile_facts import PROFILE_FACTS
 from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.times import format_instant
 from eddywatch.stream.typologies.roles import Role
 
 SCHEMA = 1
-MOST_REASONS, MOST_EVIDENCE, MOST_ACCOUNTS, MOST_RECENT = 4, 40, 30, 10
+MOST_ACCOUNTS, MOST_RECENT = 30, 10
 
 HUB_COUNTERPARTIES = 30
 """An account with more counterparties ties alerts into one case only as their first suspect."""
-
-_LEAST_PART = 0.05  # of the score, for a reason to be worth giving
-_PLAIN_EVIDENCE = 10  # a pattern with this much is taken for all that the trees went by
-_FACTS = *FACTS, *PROFILE_FACTS
-_SPEAKS_FOR = torch.tensor([[float(cause in fact.causes) for fact in _FACTS] for cause in CAUSES])
 
 
 @dataclass(frozen=True)
@@ -148,61 +140,10 @@ def alert_id_of(record: dict[str, Any]) -> str:
 
 
 def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanation:
-    """The detectors' own reasons, and the facts behind the features that counted."""
-    subject, details = grounds.subject, grounds.details
-    own = (name for name, each in detectors.items() if not each.reads)  # the rest only echo them
-    least = _LEAST_PART * sum(max(details.drivers[name], 0) for name in own)
-    parts = (grounds.causes @ _SPEAKS_FOR).tolist()
-    reasons = [*_own_reasons(grounds, detectors, least)]
-    for part, fact in sorted(zip(parts, _FACTS, strict=True), key=lambda pair: -pair[0]):
-        if part > least and (reason := fact.tell(subject)):
-            reasons.append((part, reason))
-    chosen = _without_repeats([reason for _, reason in sorted(reasons, key=lambda pair: -pair[0])])
-    if not any(reason.suspects for reason in chosen):
-        chosen = [*chosen[: MOST_REASONS - 1], _overview(grounds)]
-    patterns = [each for each in chosen if each.code in grounds.legs and each.evidence]
-    return Explanation(details, subject, chosen, assess(subject, patterns))
-
-
-def _own_reasons(
-    grounds: Grounds, detectors: Mapping[str, BaseDetector], least: float
-) -> Iterator[tuple[float, Reason]]:
-    """Each with its part in the score. The patterns share theirs by their evidence, together with
-    that of whatever read them."""
-    subject, drivers, signals = grounds.subject, grounds.details.drivers, grounds.details.signals
-    patterns = [name for name, each in detectors.items() if each.kind == "evidence"]
-    readers = [name for name, each in detectors.items() if each.reads_patterns or each.reads]
-    of_patterns = sum(max(drivers[name], 0) for name in (*patterns, *readers))
-    plain = max([_PLAIN_EVIDENCE, *(signals[name] for name in patterns)])
-    for name, detector in detectors.items():
-        part, signal = drivers[name], signals[name]
-        if is_pattern := name in patterns:
-            part = of_patterns * signal / plain
-        if part > (0 if is_pattern else least):
-            legs = legs_at(subject.log, positions) if (positions := grounds.legs.get(name)) else []
-            if reason := detector.reason(subject.leg, signal, legs):
-                yield part, reason
-
-
-def _without_repeats(reasons: list[Reason]) -> list[Reason]:
-    """Leaves out a reason whose transactions a stronger one has mostly shown, or has no room."""
-    chosen: list[Reason] = []
-    shown: set[int] = set()
-    for reason in reasons:
-        legs = {leg.position for leg in reason.evidence}
-        repeats = len(legs & shown) > len(legs) / 2 or any(reason.text == r.text for r in chosen)
-        if not repeats and len(legs | shown) < MOST_EVIDENCE:
-            chosen.append(reason)
-            shown |= legs
-    return chosen[:MOST_REASONS]
-
-
-def _overview(grounds: Grounds) -> Reason:
-    subject, details, causes = grounds.subject, grounds.details, grounds.causes.tolist()
-    driver = max(details.drivers, key=details.drivers.__getitem__)
-    sender, receiver = details.odds.get(driver) or (
-        sum(part for (who, _), part in zip(CAUSES, causes, strict=True) if who == party)
-        for party in ("sender", "receiver")
+    chosen = reasons_for(grounds, detectors)
+    patterns, flows = (
+        [each.reason for each in chosen if each.sort == sort] for sort in (Sort.PATTERN, Sort.FLOW)
     )
-    role = int(receiver > sender)
-    return overview(subject, role, f"No single figure stands out for {subject.leg.party(role)}")
+    assessment = assess(grounds.subject, patterns, flows, grounds.kinds)
+    reasons = [each.reason for each in chosen]
+    return Explanation(grounds.details, grounds.subject, reasons, assessment)

@@ -64,18 +64,18 @@ def explain_matches(
         leg = subject.leg
         found = [*_watched(screening, row, leg), *_matched(screening, row, leg, own)]
         reasons, ties = [reason for reason, _ in found], [tie for _, tie in found]
-        assessment = _assessment(leg, reasons)
+        watched = [account for reason in reasons for account in reason.suspects]
+        assessment = _by_rules_alone(leg, watched)
         if candidates and evident[row]:
             by_model = candidates.explain(row)
             reasons, ties = reasons + by_model.reasons, [by_model.anchors, *ties]
-            assessment = by_model.assessment
+            assessment = by_model.assessment.led_by(watched)
         explained[row] = RuleExplanation(Explanation(scores, subject, reasons, assessment), ties)
     return explained
 
 
-def _assessment(leg: Leg, reasons: Sequence[Reason]) -> Assessment:
+def _by_rules_alone(leg: Leg, watched: Sequence[Account]) -> Assessment:
     """Without a model's word, only the direction of the money is known. A watched account leads."""
-    watched = [account for reason in reasons for account in reason.suspects]
     roles: dict[Account, Role] = {
         each: "source" if each == leg.sender else "mule" for each in watched
     }

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +14,17 @@ from eddywatch.models.labelled_rows import LabelledRows
 from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import ARRIVAL_FEATURES, as_rows
+from eddywatch.stream.typologies.roles import PaymentKind
 
 _CPU = torch.device("cpu")
+
+
+class PlantedRows(NamedTuple):
+    """Planted payments among real ones."""
+
+    rows: LabelledRows
+    kinds: list[PaymentKind]
+    """Of the rows that have the label 1, in order."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class ArrivalExamples:
     labelled: bool
     seed: int
     draw_real: Callable[[], tuple[LabelledRows, LabelledRows | None]]
-    draw_planted: Callable[[], LabelledRows]
+    draw_planted: Callable[[], PlantedRows]
 
     @property
     def teaching(self) -> LabelledRows:
@@ -45,9 +55,18 @@ class ArrivalExamples:
         """The later ones, if there are labels."""
         return self._real[1]
 
-    @cached_property
+    @property
     def planted(self) -> LabelledRows:
         """The payments of planted schemes as fraud, and real ones as clean."""
+        return self._planted.rows
+
+    @property
+    def planted_kinds(self) -> list[PaymentKind]:
+        """Of those payments, in order."""
+        return self._planted.kinds
+
+    @cached_property
+    def _planted(self) -> PlantedRows:
         return self.draw_planted()
 
     @cached_property

@@ -10,6 +10,7 @@ from torch import Tensor
 from eddywatch.models.arrival.cascade import Cascade
 from eddywatch.models.arrival.detector import ArrivalDetector, Evidence
 from eddywatch.models.arrival.examples import ArrivalExamples, tabulate
+from eddywatch.models.arrival.kinds import KindClassifier
 from eddywatch.models.base_detector import Attribution
 from eddywatch.models.boosting import Trees
 from eddywatch.models.labelled_rows import LabelledRows
@@ -20,6 +21,7 @@ from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 from eddywatch.stream.store.features import ARRIVAL_FEATURES, KNOWN_FRAUD
 from eddywatch.stream.tensors import which
+from eddywatch.stream.typologies.roles import Chances
 
 _FEATURE_FRACTION = 0.6  # for each tree. With less, too many would lack the amount.
 
@@ -39,6 +41,7 @@ class ArrivalModel(ArrivalDetector):
     _features: tuple[str, ...]
     _patterns: list[str]
     _profiles: ProfileInputs
+    _kinds: KindClassifier | None = None
 
     def score(self, batch: Batch, patterns: Evidence) -> NDArray[np.float32]:
         return self._at_worst(self._rows(batch, patterns))[1].numpy()
@@ -49,6 +52,8 @@ class ArrivalModel(ArrivalDetector):
         if self.name == scheme_finder(examples.labelled):
             is_evidence = [party == "pattern" for party, _ in self._columns]
             self._model = Cascade.fit(examples.planted, examples.seed, is_evidence)
+            planted = examples.planted.rows[examples.planted.labels == 1].numpy()
+            self._kinds = KindClassifier.fit(planted, examples.planted_kinds, examples.seed)
         else:
             assert examples.validation
             self._model = self._boosted(examples.teaching, examples.validation, examples.seed)
@@ -60,8 +65,11 @@ class ArrivalModel(ArrivalDetector):
 
     def weights(self) -> State:
         model = self._model
-        learned = {"trees": model.text} if isinstance(model, Trees) else {"cascade": model.state()}
+        learned: State = (
+            {"trees": model.text} if isinstance(model, Trees) else {"cascade": model.state()}
+        )
         inputs = {"features": self._features, "patterns": self._patterns}
+        learned |= {"kinds": self._kinds.state()} if self._kinds else {}
         return learned | inputs | {"profiles": self._profiles.names}
 
     def load(self, weights: State, device: torch.device) -> None:
@@ -75,13 +83,20 @@ class ArrivalModel(ArrivalDetector):
         )
         self._features, self._patterns = (*weights["features"],), [*weights["patterns"]]
         self._profiles = ProfileInputs.restored(weights["profiles"])
+        self._kinds = KindClassifier.restored(weights["kinds"]) if "kinds" in weights else None
         self.reads_patterns = bool(self._patterns)
 
     def attribute(self, batch: Batch, patterns: Evidence) -> Attribution:
-        rows, _ = self._at_worst(self._rows(batch, patterns))
-        return Attribution(self._columns, self._model.contributions(rows))
+        return self.interpret(batch, patterns)[0]
 
-    @property
+    def interpret(self, batch: Batch, patterns: Evidence) -> tuple[Attribution, list[Chances]]:
+        """`attribute`, and each row's kind if it is fraud. Labels teach no kinds."""
+        rows = self._rows(batch, patterns)
+        kinds = [*map(self._kinds, rows.numpy())] if self._kinds else []
+        rows = self._at_worst(rows)[0] if self._to_hide else rows
+        return Attribution(self._columns, self._model.contributions(rows)), kinds
+
+    @cached_property
     def _columns(self) -> tuple[tuple[str, str], ...]:
         of_patterns = (("pattern", name) for name in (*self._patterns, "strongest"))
         return *map(with_party, self._features), *of_patterns, *self._profiles.causes

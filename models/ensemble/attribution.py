@@ -4,7 +4,6 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from eddywatch.models.base_detector import Attribution
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
@@ -41,10 +40,10 @@ def attribute(
 
 def share_out(found: Attribution, parts: Tensor, total: Tensor) -> None:
     """Adds one detector's parts [rows] in the score to `total` [rows, `CAUSES`]."""
-    own, causes = _places(found.features)
-    shares = normalize(found.values[:, own].clamp(min=0), p=1)
-    added = (shares * parts[:, None].clamp(min=0)).to(total)
-    total.index_add_(1, torch.tensor(causes, dtype=torch.int64, device=total.device), added)
+    own, causes = (each.to(total.device) for each in _places(found.features))
+    raised = found.values.to(total).index_select(1, own).clamp_(min=0)
+    scale = parts.to(total).clamp(min=0) / raised.sum(1).clamp_(min=1e-12)
+    total.index_add_(1, causes, raised.mul_(scale[:, None]))
 
 
 def _outlying(ensemble: Ensemble, output: EnsembleOutput, rows: Tensor) -> Attribution:
@@ -60,7 +59,8 @@ def _outlying(ensemble: Ensemble, output: EnsembleOutput, rows: Tensor) -> Attri
 
 
 @cache
-def _places(features: tuple[tuple[str, str], ...]) -> tuple[list[int], list[int]]:
+def _places(features: tuple[tuple[str, str], ...]) -> tuple[Tensor, ...]:
     """Which of these are among the `CAUSES`, and where."""
     own = [place for place, feature in enumerate(features) if feature in CAUSES]
-    return own, [CAUSES.index(features[place]) for place in own]
+    causes = [CAUSES.index(features[place]) for place in own]
+    return torch.tensor([own, causes], dtype=torch.int64).unbind()

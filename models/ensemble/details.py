@@ -39,12 +39,13 @@ class ScoreDetails:
     def of(cls, fused: FusedScores, rows: Tensor, fusion: ScoreFusion) -> list[Self]:
         signals = dict(zip(fused.drivers, fused.raw, strict=True))
         named = (by_row(each, rows) for each in (fused.detectors, fused.drivers, signals))
-        scores, rarities = fused.score[rows].tolist(), fusion.one_in(fused.strength[rows])
+        scores = fused.score[rows].tolist()
+        rarities = [*map(fusion.one_in, fused.strength[rows].tolist())]
         probabilities = scores if fusion.logistic else [None] * len(scores)
         return list(map(cls, rows.tolist(), scores, *named, rarities, probabilities))
 
 
 def by_row(values: dict[str, Tensor], rows: Tensor) -> list[dict[str, Any]]:
-    """From tensors [..., transactions] by name, to a dictionary for each of these rows."""
-    taken = {name: each.movedim(-1, 0)[rows].tolist() for name, each in values.items()}
+    """From tensors [transactions] or [n, transactions] by name, to a dictionary for each row."""
+    taken = {name: each.index_select(-1, rows).t().tolist() for name, each in values.items()}
     return [{name: each[row] for name, each in taken.items()} for row in range(len(rows))]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -17,7 +18,11 @@ MEMORY_WINDOWS, MEMORY_SCORES = 30, 50_000
 """The past fades over about this many windows, or this many scores if those take longer."""
 
 _TOP, _TOP_GROWTH = 0.01, 2.0
+_TAIL_SCORES = 10  # fewer than this are too few to count by
+_TAIL_POWER = 2  # an exponential tail would be likelier, and would claim more than is known
+_LEAST_EXCESS = 0.5  # for when the highest are tied. Of log-odds, a median excess is log(2) or so
 _EDGES = torch.linspace(-_REACH, _REACH, _BINS + 1, dtype=torch.float64)
+_SCORES = _EDGES.sinh().numpy()
 _IMAGINARY = (_EDGES.sinh().clamp(min=0) / 15 + 1) ** -4 * (1 - _EDGES / 100)
 
 
@@ -55,6 +60,27 @@ class StreamingECDF:
             return math.inf
         return math.sinh(_EDGES[np.count_nonzero(from_top > count)])
 
+    def one_in(self, score: float) -> float:
+        """About one in so many of the first row's past was as high.
+
+        Beyond the ten highest, counts say little. There the tail is a generalised Pareto
+        distribution: with u the tenth highest score, and m the median excess of the ten over it,
+
+            one_in = count / 10 * (1 + (sqrt(2) - 1) (score - u) / m) ** 2
+
+        which doubles at that median, and goes on rising slowly past any score on record.
+        """
+        from_top, start, median = self._tail
+        if score <= start:
+            return float(from_top[0] / np.interp(score, _SCORES, from_top))
+        excess = (2 ** (1 / _TAIL_POWER) - 1) * (score - start) / max(median - start, _LEAST_EXCESS)
+        return float(from_top[0] / _TAIL_SCORES * (1 + excess) ** _TAIL_POWER)
+
+    @cached_property
+    def count(self) -> float:
+        """The scores that the first row remembers."""
+        return float(self.counts[0].sum())
+
     def learned(self, counts: Tensor) -> "StreamingECDF":
         """With the `histogram` of one more window's scores.
 
@@ -66,6 +92,13 @@ class StreamingECDF:
         kept = 1 - min(1 / MEMORY_WINDOWS, count / MEMORY_SCORES)
         taken = counts.addcmul(top, excess.clamp_(min=0), value=-1)
         return StreamingECDF(taken.add_(self.counts, alpha=kept))
+
+    @cached_property
+    def _tail(self) -> tuple[NDArray[np.float64], float, float]:
+        """The first row's count from each of `_SCORES` up, and its tenth and fifth highest."""
+        from_top = self._from_top[0].cpu().numpy()
+        start, median = np.interp([-_TAIL_SCORES, -_TAIL_SCORES / 2], -from_top, _SCORES)
+        return from_top, start, median
 
     @cached_property
     def _from_top(self) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.base_detector import Signal
-from eddywatch.models.ensemble.ecdf import StreamingECDF
+from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
 from eddywatch.models.registry import PATTERNS, is_built_in
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
@@ -38,6 +38,9 @@ _LEAST_RATIO_OF_ALL = 2  # a ratio near 1 is no evidence, however high it ranks
 _UNLABELLED_SHARE = 0.1
 """With labels, fraud that they miss is taken to be this much rarer. So a scheme alerts at a
 likelihood ratio of 100, which is about what it needs without labels at the default budget."""
+
+_FEWEST_FOR_RARITY = 200  # past scores. With fewer, a score's own odds say more than its rank
+_RAREST = 1e9
 
 _KEPT = 0.75  # of its weight, for a regression to hold without the other signals
 
@@ -70,6 +73,11 @@ class FusedScores:
     @cached_property
     def score(self) -> Tensor:
         return -(-self.strength).expm1()
+
+    @property
+    def histogram(self) -> Tensor:
+        """What `ScoreFusion.learned` takes."""
+        return histogram(torch.cat([self.raw, self.vote, _log_odds(self.strength)[None]]))
 
 
 @dataclass(frozen=True)
@@ -130,6 +138,9 @@ class ScoreFusion:
     signals: tuple[Signal, ...]
     signal_ecdf: StreamingECDF
     vote_ecdf: StreamingECDF
+    score_ecdf: StreamingECDF
+    """Of the scores as log-odds. It gives `one_in`, and has no say in any score."""
+
     logistic: Logistic | None = None
     planted: Logistic | None = None
 
@@ -144,9 +155,10 @@ class ScoreFusion:
         """With these values [signals, transactions] as its past."""
         signal_ecdf = StreamingECDF.of(_finite(signals, raw))
         votes = _votes(signals, -signal_ecdf.share_from(raw).log(), bool(planted))
-        return cls(
-            signals, signal_ecdf, StreamingECDF.of(votes.sum(0, keepdim=True)), logistic, planted
-        )
+        vote_ecdf = StreamingECDF.of(votes.sum(0, keepdim=True))
+        fusion = cls(signals, signal_ecdf, vote_ecdf, _empty(vote_ecdf), logistic, planted)
+        past = fusion({each.name: row for each, row in zip(signals, raw, strict=True)})
+        return replace(fusion, score_ecdf=StreamingECDF.of(_log_odds(past.strength)[None]))
 
     @classmethod
     def of(
@@ -157,9 +169,12 @@ class ScoreFusion:
         planted: Logistic | None,
         device: torch.device,
     ) -> Self:
-        """With the past that `state` gave."""
+        """With the past that `state` gave. Format 1 kept none of the scores."""
         of_signals, of_vote = (StreamingECDF(state[key].to(device)) for key in ("signals", "vote"))
-        return cls(signals, of_signals, of_vote, logistic, planted)
+        of_scores = (
+            StreamingECDF(state["scores"].to(device)) if "scores" in state else _empty(of_vote)
+        )
+        return cls(signals, of_signals, of_vote, of_scores, logistic, planted)
 
     def __call__(self, values: dict[str, Tensor]) -> FusedScores:
         names = [each.name for each in self.signals]
@@ -184,10 +199,12 @@ class ScoreFusion:
         return FusedScores(strength, detectors, by_name, raw, vote)
 
     def learned(self, counts: Tensor) -> Self:
-        """With more scores as part of its past: the `histogram` of their `raw` and their `vote`."""
-        of_signals, of_vote = counts.split([len(self.signals), 1])
-        ecdfs = self.signal_ecdf.learned(of_signals), self.vote_ecdf.learned(of_vote)
-        return type(self)(self.signals, *ecdfs, self.logistic, self.planted)
+        """With more scores as part of its past: the sum of some `FusedScores.histogram`."""
+        past = self.signal_ecdf, self.vote_ecdf, self.score_ecdf
+        of_signals, of_vote, of_scores = map(
+            StreamingECDF.learned, past, counts.split([len(self.signals), 1, 1])
+        )
+        return type(self)(self.signals, of_signals, of_vote, of_scores, self.logistic, self.planted)
 
     def widened(self, signals: tuple[Signal, ...]) -> list[Logistic | None]:
         """Its `logistic` and `planted` over more signals, which have no weight."""
@@ -207,7 +224,7 @@ class ScoreFusion:
         if self.planted and not planted:  # more now vote. Until it learns better, they all agree.
             rarities = -torch.linspace(1, 1e-3, 1000, dtype=torch.float64).log()[None]
             vote_ecdf = StreamingECDF.of(rarities * sum(_vote_weights(signals, is_taught=False)))
-        return type(self)(signals, signal_ecdf, vote_ecdf, logistic, planted)
+        return type(self)(signals, signal_ecdf, vote_ecdf, _empty(vote_ecdf), logistic, planted)
 
     def least_strength(self, alert_share: float, times: float = 1, top: float = math.inf) -> float:
         """What counts as real evidence, or so many times that.
@@ -226,13 +243,22 @@ class ScoreFusion:
             return math.log1p(max(times * ratio, _LEAST_RATIO_OF_ALL))
         return -math.log(max(alert_share / 40, 2e-5) / times)
 
-    def one_in(self, strength: Tensor) -> list[int]:
-        """For each, about one ordinary transaction in so many scores as high, by its own odds."""
-        ratio = strength.clamp(max=20).expm1() / (self.logistic.base_rate if self.logistic else 1)
-        return [int(float(f"{each:.2g}")) for each in ratio.clamp(1, 1e9).tolist()]
+    def one_in(self, strength: float) -> int:
+        """About one in so many of the past scored as high, to two figures.
+
+        Without a past, it is what the score itself says of ordinary traffic: one that is r times as
+        likely in fraud comes at most once in r.
+        """
+        odds = math.expm1(min(max(strength, 1e-80), 200))
+        if self.score_ecdf.count >= _FEWEST_FOR_RARITY:
+            rarity = self.score_ecdf.one_in(math.log(odds))
+        else:
+            rarity = 1 + odds / (self.logistic.base_rate if self.logistic else 1)
+        return round(float(f"{min(rarity, _RAREST):.2g}"))
 
     def state(self) -> State:
-        return {"signals": self.signal_ecdf.counts, "vote": self.vote_ecdf.counts}
+        past = {"signals": self.signal_ecdf, "vote": self.vote_ecdf, "scores": self.score_ecdf}
+        return {name: each.counts for name, each in past.items()}
 
     def restored(self, state: State) -> Self:
         return self.of(
@@ -299,6 +325,14 @@ def log_odds_of(probability: float) -> float:
 def features_of(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
     """The signals as `Logistic` reads them: log-odds as they are, and others compressed."""
     return raw.where(_are(signals, "log_odds", raw), raw.asinh())
+
+
+def _log_odds(strength: Tensor) -> Tensor:
+    return (strength + (-(-strength).expm1()).log()).clamp_(min=-200)
+
+
+def _empty(like: StreamingECDF) -> StreamingECDF:
+    return StreamingECDF(torch.zeros_like(like.counts))
 
 
 def _taught_weight(signals: tuple[Signal, ...], planted: Logistic | None) -> float:

@@ -10,15 +10,25 @@ from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.transactions import record_of
 
+SHOP_COUNTERPARTIES = 30
+"""An account with more is a business, whose many payments hide any that belong together."""
+
 
 @dataclass(frozen=True)
 class Account:
     """An account, as one of its transactions found it. As text it is its name."""
 
     key: int
-    name: str
+    name: str = field(compare=False)
     counterparties: float = field(compare=False)
     """The strangers that it had dealt with by then, halving in a month."""
+
+    @property
+    def is_shop(self) -> bool:
+        return self.counterparties > SHOP_COUNTERPARTIES
+
+    def __hash__(self) -> int:
+        return self.key
 
     def __str__(self) -> str:
         return self.name
@@ -26,16 +36,16 @@ class Account:
 
 @dataclass(frozen=True)
 class Leg:
-    """One transaction in the log, with its two accounts."""
+    """One transaction in the log, with its two accounts. Its position tells it from any other."""
 
     position: int
-    id: str
-    sender: Account
-    receiver: Account
-    amount: float | None
+    id: str = field(compare=False)
+    sender: Account = field(compare=False)
+    receiver: Account = field(compare=False)
+    amount: float | None = field(compare=False)
     """In its `unit`."""
 
-    ts_us: int
+    ts_us: int = field(compare=False)
     edge: Record = field(compare=False, repr=False)
     """Its record in the log, with the fields of `edge.EDGE` as items."""
 
@@ -72,6 +82,12 @@ class Leg:
         return 0.0 if self.failed else self.amount
 
     @property
+    def times_typical(self) -> float:
+        """Its size over that of the stream's typical payment, or NaN."""
+        edge = self.edge
+        return abs(float(edge["amount"] * edge["scale"])) / math.exp(edge["traffic"]["log_amount"])
+
+    @property
     def record(self) -> dict[str, Any]:
         """As alerts show it."""
         return record_of(self.row)
@@ -97,7 +113,7 @@ class Reason:
 
 def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
     """The transactions at these positions, in the order given."""
-    edges = log.edges[list(positions)]
+    edges = log.edges.take(positions)
     columns = edges["ends"].tolist(), edges["strangers"].sum(2).tolist()
     legs = []
     for position, edge, row, keys, counterparties in zip(

@@ -22,6 +22,8 @@ MOST_SHOWN = 12
 # As shares of the horizon. By default they are three days, one day and three minutes.
 _RECENT, _BRIEF, _HASTY = 0.3, 0.1, 0.0002
 
+_USUAL_SHOWN = 3  # payments, as examples of an account's habit
+_LARGE = 5  # times the stream's typical payment
 _STEADY_SCALE = 1.25
 _ROUNDING_US = SECOND_US  # the store keeps ages and pauses in single precision
 
@@ -62,7 +64,18 @@ def strangers_text(
     return f"{hub} {sent} {'from' if role else 'to'} {others}{habit}"
 
 
-def overview(subject: Subject, party: int, opening: str) -> Reason:
+def large_amount(subject: Subject) -> Reason | None:
+    """Against the whole stream, for where the accounts' own habits say nothing."""
+    leg = subject.leg
+    if not (amount := leg.original_amount) or not (ratio := leg.times_typical) >= _LARGE:
+        return None
+    text = (
+        f"{_payment(leg)}: {ratio:,.0f} times this stream's typical payment lately, which is about"
+    )
+    return Reason("unusual_amount", f"{text} {about(abs(amount) / ratio, leg.currency)}", [])
+
+
+def overview(subject: Subject, party: int) -> Reason:
     """For when no single figure stands out."""
     ends, horizon_us = subject.log.edges["ends"], subject.horizon_us
     sent, received = (subject.recent(party, role, horizon_us) for role in (SENDER, RECEIVER))
@@ -71,12 +84,21 @@ def overview(subject: Subject, party: int, opening: str) -> Reason:
     is_cut = MOST_COUNTED in (len(sent), len(received))
     reach, both = span(subject.reach_us(party, horizon_us)), np.union1d(sent, received)
     text = (
-        f"{opening}: in the last {reach} it sent {_counted(len(sent), 'payment')} and"
+        f"{_payment(subject.leg)}. In the last {reach} {account}"
+        f" sent {_counted(len(sent), 'payment')} and"
         f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,}"
         f"{_declined_among(subject, both)},"
         f" with {'at least ' * is_cut}{count(others, 'counterparty')}"
     )
     return Reason("unusual_account", text, [account], _shown(subject, both))
+
+
+def _payment(leg: Leg) -> str:
+    amount = (
+        "" if leg.original_amount is None else f" {money(leg.original_amount, leg.currency)} to"
+    )
+    text = f"{leg.sender} {'tried to pay' if leg.failed else 'paid'}{amount} {leg.receiver}"
+    return text + ", a new receiver" * bool(leg.edge["stranger"])
 
 
 def _counted(number: int, noun: str) -> str:
@@ -176,7 +198,7 @@ def _amount(subject: Subject, role: int) -> Reason | None:
     text += f" {account} usually {'receives' if role else 'sends'}, which is about"
     text += f" {about(abs(amount) / ratio, leg.currency)}"
     text += " (converted)" * bool((edges["currency"][earlier] != leg.edge["currency"]).any())
-    return Reason("unusual_amount", text, [account], _shown(subject, earlier, MOST_SHOWN // 2))
+    return Reason("unusual_amount", text, [account], _shown(subject, earlier, _USUAL_SHOWN))
 
 
 def _known_fraud(subject: Subject, role: int) -> Reason | None:
@@ -189,6 +211,8 @@ def _known_fraud(subject: Subject, role: int) -> Reason | None:
 
 def _timing(subject: Subject, role: int) -> Reason | None:
     account, edge = subject.leg.party(role), subject.leg.edge
+    if account.is_shop:  # which opens and shuts
+        return None
     if not (edge["previous"][role] or edge["opposite"][role]) and not edge["age_s"][role]:
         return Reason("new_account", f"{account} has no earlier history on record", [account])
     # Both figures mislead where times came out of order, so the log must bear them out.
@@ -206,7 +230,8 @@ def _timing(subject: Subject, role: int) -> Reason | None:
 
 
 def _haste(subject: Subject, role: int) -> Reason | None:
-    account, before = subject.leg.party(role), subject.previous(role)
+    account = subject.leg.party(role)
+    before = None if account.is_shop else subject.previous(role)
     if not before or not 0 < subject.leg.ts_us - before.ts_us < _HASTY * subject.horizon_us:
         return None
     pause = span(subject.leg.ts_us - before.ts_us)
@@ -229,7 +254,7 @@ def _pair_fraud(subject: Subject) -> Reason | None:
     return Reason("known_fraud", f"{text} turned out to be fraud", [])
 
 
-def _facts_of(role: int) -> list[Fact]:
+def _facts_of(role: int, *tellers: Callable[..., Reason | None]) -> list[Fact]:
     """Each list has the window pass's features, and then the arrival pass's."""
     party, sent, paid, others = _OTHERS[1 - role], _SENT[role], _PAID[role], _OTHERS[role]
 
@@ -255,10 +280,10 @@ def _facts_of(role: int) -> list[Fact]:
     }
     return [
         Fact(
-            tuple((who, name) for who in (party, "transaction") for name in names),
+            tuple((who, name) for who in (party, "transaction") for name in spoken_for[tell]),
             partial(tell, role=role),
         )
-        for tell, names in spoken_for.items()
+        for tell in tellers
     ]
 
 
@@ -267,8 +292,14 @@ def _of_transaction(names: str) -> tuple[tuple[str, str], ...]:
 
 
 FACTS = (
-    *_facts_of(SENDER),
-    *_facts_of(RECEIVER),
+    *_facts_of(SENDER, _strangers, _volume, _amount, _known_fraud),
+    *_facts_of(RECEIVER, _strangers, _volume, _amount, _known_fraud),
+    Fact(_of_transaction("pair_fraud reverse_fraud"), _pair_fraud),
+)
+
+CONTEXT = (
+    *_facts_of(SENDER, _timing, _haste),
+    *_facts_of(RECEIVER, _timing, _haste),
     Fact(
         _of_transaction(
             "first_contact pair_before pair_pause reverse_before common_neighbours"
@@ -276,5 +307,5 @@ FACTS = (
         ),
         _first_contact,
     ),
-    Fact(_of_transaction("pair_fraud reverse_fraud"), _pair_fraud),
 )
+"""Facts that add to a story, and explain no score by themselves."""

@@ -3,12 +3,11 @@
 Only amounts in the unit of the alerted transaction count, and a failed attempt moves none.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from eddywatch.models.explain.evidence import Account, Leg, in_time_order, legs_at
 from eddywatch.models.explain.history import Subject
@@ -71,10 +70,8 @@ def funds_of(subject: Subject, scheme: Sequence[Leg]) -> Funds | None:
     receipts = [each for each in _moved(subject.leg, scheme) if each[0].receiver == account]
     if not receipts:
         return None
-    paid = subject.since(RECEIVER, SENDER, receipts[0][0].ts_us)
-    paid = paid[(edges["amount"][paid] > 0) & ~edges["failed"][paid]]
-    paid = paid[edges["unit"][paid] == subject.leg.edge["unit"]]
-    paid = paid[edges["ends"][paid, RECEIVER] != account.key]
+    paid = subject.payments(RECEIVER, SENDER, receipts[0][0].ts_us)
+    paid = paid[edges["amount"][paid] > 0]
     columns = edges["ts_us"][paid].tolist(), paid.tolist(), (-edges["amount"][paid]).tolist()
     changes = [(leg.ts_us, leg.position, amount) for leg, amount in receipts]
     held, moves = 0.0, []
@@ -94,4 +91,4 @@ def _moved(leg: Leg, scheme: Sequence[Leg]) -> list[tuple[Leg, float]]:
 
 def _rounded(amount: float) -> float:
     """Without the noise of a sum of floats, and finite, as JSON needs."""
-    return round(min(amount, float(np.finfo(float).max)), 8)
+    return round(min(amount, sys.float_info.max), 8)

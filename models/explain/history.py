@@ -12,7 +12,7 @@ from eddywatch.models.explain.evidence import Account, Leg, in_time_order, legs_
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.batch import Batch
-from eddywatch.stream.store.edge import NONE, follow, latest_of
+from eddywatch.stream.store.edge import NONE, follow, latest_of, takes_part
 from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.profiles.features import Profiles
@@ -58,6 +58,11 @@ class Subject:
         """The same from this time on."""
         found = _walk(edges := self.log.edges, *self.latest[party], role, since_us)[::-1]
         return found[edges["ts_us"][found].argsort(kind="stable")]
+
+    def payments(self, party: int, role: int, since_us: int) -> NDArray[np.int64]:
+        """Those of them that moved money to or from another account, in the subject's unit."""
+        edges, found = self.log.edges, self.since(party, role, since_us)
+        return found[_moved_money(edges, found, self.leg.position)]
 
     def latest_us(self, party: int) -> int:
         return int(self.log.edges["ts_us"][self.latest[party].position])
@@ -116,6 +121,14 @@ def usual_count(leg: Leg, faded_count: float, age_us: float, span_us: int) -> fl
     """The number in such a span, at the rate of a sum that has halved each month over this age."""
     lifetime_us = float(leg.edge["traffic"]["pace"]) * HALF_LIVES_US[MONTH] / math.log(2)
     return max(faded_count, 0) * span_us / (lifetime_us * -math.expm1(-age_us / lifetime_us))
+
+
+@compiled
+def _moved_money(edges: Records, positions: NDArray[np.int64], like: int) -> NDArray[np.bool_]:
+    unit = edges[like].unit
+    return np.array(
+        [takes_part(edges[at]) and edges[at].unit == unit for at in positions], np.bool_
+    )
 
 
 @compiled

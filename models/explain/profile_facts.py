@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from eddywatch.models.explain.evidence import Leg, Reason, legs_at
+from eddywatch.models.explain.evidence import Leg, Reason, legs_at, sum_of
 from eddywatch.models.explain.facts import MOST_SHOWN, Fact
 from eddywatch.models.explain.history import Subject
 from eddywatch.models.explain.wording import count, span
@@ -99,7 +99,8 @@ def _odd_amount(subject: Subject) -> Reason | None:
     if not far:
         return None
     column, value, _ = max(far, key=lambda each: each[2]["amount_for_value"])
-    text = f"The amount is far above what is usual with {field_of(column)} {value}"
+    text = f"{sum_of([subject.leg], 'The amount')} is far above what is usual with"
+    text += f" {field_of(column)} {value}"
     return Reason("unusual_attribute", text, [subject.leg.sender])
 
 
@@ -159,10 +160,10 @@ PROFILE_FACTS = (
     Fact(_of(ATTRIBUTE, f"{_OF_HABIT} code"), lambda each: _new_values(each, ATTRIBUTE)),
     Fact(_of(ENTITY, f"{_OF_HABIT} age_s"), lambda each: _new_values(each, ENTITY)),
     Fact(_of(ATTRIBUTE, "number number_for_account number_change"), _odd_number),
-    Fact(_of(ATTRIBUTE, "amount_for_value"), _odd_amount),
     Fact(_of(ATTRIBUTE, f"{_OF_FRAUD} code"), lambda each: _known_fraud(each, ATTRIBUTE)),
     Fact(_of(ENTITY, _OF_FRAUD), lambda each: _known_fraud(each, ENTITY)),
     Fact(_of(ENTITY, "receiver_uses receiver_accounts accounts"), _linked),
     Fact(_of_failures("sender"), lambda each: _failures(each, SENDER)),
     Fact(_of_failures("receiver"), lambda each: _failures(each, RECEIVER)),
 )
+PROFILE_CONTEXT = (Fact(_of(ATTRIBUTE, "amount_for_value"), _odd_amount),)

@@ -1,34 +1,150 @@
-"""The typology that a transaction resembles, by rules of thumb."""
+"""The typology that a transaction most resembles, and the roles of its two accounts."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
-from eddywatch.models.explain.evidence import Reason
+from eddywatch.models.explain.evidence import Leg, Reason
 from eddywatch.models.explain.history import Subject
 from eddywatch.stream.edges import SENDER
 from eddywatch.stream.store.features import COUNT, MONTH
-from eddywatch.stream.typologies.roles import PaymentKind
+from eddywatch.stream.typologies.roles import Chances, PaymentKind, roles_by_flow
 
-SHOP_COUNTERPARTIES = 30
-_FEWEST_FOR_HABIT = 4  # payments in about a month
-
-_OF_PATTERN = {"pass_through": "scam", "shared_entity": "device_ring"} | {
-    name: name
-    for name in ("cycle", "chain", "scatter_gather", "gather_scatter", "structuring", "fan_in")
+_NAMES_ITSELF = {
+    "cycle": "cycle",
+    "gather_scatter": "gather_scatter",
+    "scatter_gather": "scatter_gather",
+    "structuring": "structuring",
+    "shared_entity": "device_ring",
 }
+"""These patterns leave no doubt of the typology. The first that matches names it."""
+
+_FITS = {
+    "chain": {"chain", "slow_layering", "stack"},
+    "pass_through": {"scam", "chain", "slow_layering", "stack", "fan_out", "fan_in"},
+    "fan_in": {"fan_in", "card_testing", "scam"},
+    "fan_out": {"fan_out", "takeover", "stolen_card"},
+}
+"""The built-in typologies that each of the other patterns is seen in."""
+
+_BUILT_IN = {*_NAMES_ITSELF.values()}.union(*_FITS.values())
+
+_LIKELY_VICTIM = 0.35  # under a half, since to call a victim a culprit does the greater harm
+_SAY_OF_RULES = 0.2  # they see the rest of a window, and the classifier only what came before
+_FEWEST_IN_FAN = 3
+_QUICK = 0.1  # of the horizon. A thief has about a day, and slow layering waits longer at each hop.
+_FEWEST_FOR_HABIT = 2  # payments in about a month
+_MOST_PAYEES = 10  # of a thief, who needs an account for each
 
 
-def kind_by_rules(subject: Subject, patterns: Sequence[Reason]) -> PaymentKind:
-    leg, code = subject.leg, patterns[0].code if patterns else None
-    is_funded = leg.edge["funding"] and leg.edge["hop_evidence"] > 0
-    has_habit = subject.of_party(SENDER)["sums"][COUNT, SENDER, MONTH] >= _FEWEST_FOR_HABIT
-    if code == "fan_in" and any(each.failed for each in patterns[0].evidence):
-        return PaymentKind("card_testing", "victim", "collector")
-    if code in _OF_PATTERN:
-        return PaymentKind(_OF_PATTERN[code], "mule", "mule")
-    if is_funded or not has_habit:
-        return PaymentKind(
-            "fan_out" if code else "chain", "mule" if is_funded else "source", "mule"
-        )
-    if leg.receiver.counterparties > SHOP_COUNTERPARTIES:
-        return PaymentKind("stolen_card", "victim", "counterparty")
-    return PaymentKind("takeover" if code else "scam", "victim", "mule")
+class Resemblance(NamedTuple):
+    """A transaction's likeliest kind, and how sure that is."""
+
+    kind: PaymentKind
+    of_victim: float
+    """The chance that its sender is a victim."""
+
+    of_counterparty: float
+    """The chance that its receiver has no part in the fraud."""
+
+
+def resemblance(
+    subject: Subject, patterns: Sequence[Reason], legs: Sequence[Leg], learned: Chances
+) -> Resemblance:
+    """What fits the patterns best.
+
+    Args:
+        subject: The transaction.
+        patterns: The instances that it is part of, strongest first.
+        legs: The scheme's payments that are known, in time order.
+        learned: From a `KindClassifier`. Where none of these fits, rules of thumb decide.
+    """
+    codes = [*(each.code for each in patterns), *_fans(subject.leg, legs)]
+    fitting = next((_FITS[code] for code in codes if code in _FITS), _BUILT_IN)
+    unseen = _unseen(subject, legs)
+    seen = {kind: _simpler(kind) if kind.typology in unseen else kind for kind in learned}
+    excluded = _BUILT_IN - fitting
+    chances = {kind: c for kind, c in learned.items() if c and seen[kind].typology not in excluded}
+    found = _likeliest(_by_rules(subject, codes, legs))
+    if chances:
+        kind, of_victim, of_counterparty = _likeliest(chances)
+        of_victim += (1 - of_victim) * _SAY_OF_RULES * found.of_victim
+        found = Resemblance(seen[kind], of_victim, of_counterparty)
+    if named := next((name for code, name in _NAMES_ITSELF.items() if code in codes), None):
+        doubt = found.of_victim if named == "structuring" else 0  # a thief keeps under limits too
+        return Resemblance(PaymentKind(named, "source", "mule"), doubt, 0)
+    return found
+
+
+def _fans(leg: Leg, legs: Sequence[Leg]) -> list[str]:
+    """Those at its two accounts, which may be too weak for a pattern."""
+    payees = {each.receiver for each in legs if each.sender == leg.sender}
+    payers = {each.sender for each in legs if each.receiver == leg.receiver}
+    sizes = {"fan_out": len(payees), "fan_in": len(payers)}
+    return [code for code, size in sizes.items() if size >= _FEWEST_IN_FAN]
+
+
+def _likeliest(chances: Chances) -> Resemblance:
+    """Whether the sender is a victim comes first, since several typologies share that chance."""
+    total, by_typology = sum(chances.values()), defaultdict[str, float](float)
+    of_victim = sum(c for kind, c in chances.items() if kind.sender == "victim") / total
+    of_shop = sum(c for kind, c in chances.items() if kind.receiver == "counterparty") / total
+    kinds = [kind for kind in chances if (kind.sender == "victim") == (of_victim >= _LIKELY_VICTIM)]
+    for kind in kinds:
+        by_typology[kind.typology] += chances[kind]
+    best = max(kinds, key=lambda kind: (by_typology[kind.typology], chances[kind]))
+    return Resemblance(best, of_victim, of_shop)
+
+
+def _unseen(subject: Subject, legs: Sequence[Leg]) -> set[str]:
+    """The typologies of which these payments do not show the mark, whatever may come of them."""
+    leg, pairs = subject.leg, {(each.sender, each.receiver) for each in legs}
+    senders, receivers = map(set, zip(*pairs, strict=True))
+    is_passed_on = not senders.isdisjoint(receivers)
+    is_slow = legs[-1].ts_us - legs[0].ts_us > _QUICK * subject.horizon_us * (len(pairs) - 1)
+    marks = {
+        **dict.fromkeys(("cycle", "gather_scatter", "scatter_gather", "structuring"), False),
+        "card_testing": leg.failed or not leg.times_typical > 1,
+        "slow_layering": is_passed_on and is_slow,
+        "stack": is_passed_on and len(pairs) > min(len(senders), len(receivers)),
+    }
+    return {typology for typology, is_shown in marks.items() if not is_shown}
+
+
+@cache
+def _simpler(kind: PaymentKind) -> PaymentKind:
+    """What it looks like without its mark: a cycle that has not closed is a chain, and a tested
+    card that is being spent is a stolen one."""
+    if kind.typology == "card_testing":
+        return kind._replace(typology="stolen_card")
+    if kind.typology in ("gather_scatter", "scatter_gather", "structuring"):
+        return kind._replace(typology="fan_in" if kind.receiver == "collector" else "fan_out")
+    return PaymentKind("chain", kind.sender, "mule")
+
+
+def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Chances:
+    """For a model that no planted scheme taught. Its chances are only rough."""
+    leg, roles = subject.leg, roles_by_flow((each.sender, each.receiver) for each in legs)
+    sender, paid = roles[leg.sender], [each for each in legs if each.sender == leg.sender]
+    payees = {each.receiver for each in paid}
+    has_habit = (
+        subject.of_party(SENDER)["sums"][COUNT, SENDER, MONTH] - len(paid) >= _FEWEST_FOR_HABIT
+    )
+    if "chain" in codes:
+        return {PaymentKind("chain", "mule", "mule"): 1}
+    if "fan_in" in codes:
+        if sender == "source" and all(each.failed or each.times_typical < 0.5 for each in legs):
+            return {PaymentKind("card_testing", "victim", "collector"): 1}
+        return {PaymentKind("fan_in", sender, "collector"): 1}
+    is_large = not max(each.times_typical for each in paid) < 1
+    if sender != "source" and "fan_out" not in codes and is_large and not legs[0].sender.is_shop:
+        return {PaymentKind("scam", sender, "mule"): 1}
+    laundering = PaymentKind("fan_out" if "fan_out" in codes else "chain", sender, "mule")
+    if sender != "source" or not has_habit or len(payees) > _MOST_PAYEES:
+        return {laundering: 1}
+    is_quick = paid[-1].ts_us - paid[0].ts_us <= _QUICK * subject.horizon_us
+    theft = PaymentKind("takeover" if is_quick and len(paid) > 1 else "scam", "victim", "mule")
+    if (shops := sum(each.is_shop for each in payees)) > len(payees) / 2:
+        return {PaymentKind("stolen_card", "victim", "counterparty"): shops + 1, theft: 1}
+    return {theft: 1} if is_large and (is_quick or len(payees) == 1) else {laundering: 4, theft: 1}

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from eddywatch.models.arrival.ensemble import ArrivalEnsemble
-from eddywatch.models.arrival.examples import ArrivalExamples, tabulate
+from eddywatch.models.arrival.examples import ArrivalExamples, PlantedRows, tabulate
 from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.labelled_rows import ROWS_KEPT, LabelledRows
 from eddywatch.models.profile_inputs import ProfileInputs
@@ -50,7 +50,7 @@ class ArrivalTraining:
         signals = ensemble.signals
         if fused := self._lessons.fused([*ensemble.detectors.values()]):
             ensemble = ArrivalEnsemble(fused)
-            past = self._planted(task, ensemble.score, _VALIDATION)
+            past, _ = self._planted(task, ensemble.score, _VALIDATION)
             planted = stack_planted(ensemble.signals, past, self._lessons.finder)
             planted = planted.among(ensemble.signals, signals)
             if not self._plan.labelled:
@@ -97,16 +97,17 @@ class ArrivalTraining:
         later = LabelledRows.join(parts[True]) if plan.labelled else None
         return LabelledRows.join(parts[False]), later
 
-    def _planted(self, task: str, rows_of: RowsOf, course: Course) -> LabelledRows:
+    def _planted(self, task: str, rows_of: RowsOf, course: Course) -> PlantedRows:
         """The planted payments of some rounds, and a sample of the real ones."""
-        rounds, parts = self._lessons.in_blocks(course), list[LabelledRows]()
+        rounds, parts, keys = self._lessons.in_blocks(course), list[LabelledRows](), list[int]()
         draws = min(_UNLABELLED_ROWS / self._plan.transactions, _DRAWS)
         chances = np.array([min(draws / len(rounds), 1), 1, 0], np.float32)
         for windows in self._track(rounds, task, len(rounds)):
             for cut in self._recipe.cuts(windows, labelled=False):
                 labels = cut.batch.transactions["label"].astype(np.int64)
                 parts += self._drawn(cut.batch, labels, chances, rows_of)
-        return LabelledRows.join(parts)
+                keys += cut.batch.transactions["id_key"][labels == 1].tolist()
+        return PlantedRows(LabelledRows.join(parts), [self._lessons.kinds[key] for key in keys])
 
     def _drawn(
         self, batch: Batch, labels: NDArray[np.int64], chances: NDArray[np.float32], rows_of: RowsOf

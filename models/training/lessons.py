@@ -18,6 +18,7 @@ from eddywatch.stream.transactions import UNLABELLED, Transactions, Window
 from eddywatch.stream.typologies.background import Floats
 from eddywatch.stream.typologies.planting import Planter, merged
 from eddywatch.stream.typologies.registry import typologies
+from eddywatch.stream.typologies.roles import PaymentKind
 
 PLANTED_SHARE = 0.04
 """Of a history, in one round. With more, schemes would change what is usual in the stream."""
@@ -58,12 +59,14 @@ class Lessons:
 
     Attributes:
         finder: The name of the detector that learns from them to score on arrival.
+        kinds: As in `Planted`, for all that has been planted so far.
     """
 
     def __init__(self, windows: Windows, recipe: Recipe, plan: Plan) -> None:
         self._windows, self._recipe, self._plan = windows, recipe, plan
         self._random = np.random.default_rng(recipe.seed)
         self.finder = scheme_finder(plan.labelled)
+        self.kinds: dict[int, PaymentKind] = {}
 
     def fused(self, detectors: Sequence[BaseDetector]) -> list[BaseDetector]:
         """Those whose scores are fused on planted schemes, if any of them learns from those.
@@ -98,9 +101,10 @@ class Lessons:
         return [payments] * max(min(needed, course.rows // (real + overhead)), 1)
 
     def _round(self, windows: Iterable[Window], course: Course, payments: int) -> Iterator[Window]:
-        planted = self._planter.draw(self._random, payments=payments).transactions
+        planted = self._planter.draw(self._random, payments=payments)
+        self.kinds |= planted.kinds
         real = (self._with_clean_labels(each, course.validates) for each in windows)
-        yield from merged(real, planted, self._recipe.window_us)
+        yield from merged(real, planted.transactions, self._recipe.window_us)
 
     def _with_clean_labels(self, window: Window, validates: bool) -> Window:
         transactions = window.transactions

@@ -12,6 +12,7 @@ from eddywatch.stream.transactions import SCHEMA, UNLABELLED, Transactions, Wind
 from eddywatch.stream.typologies.background import FIRST_NEW_ACCOUNT, Ints
 from eddywatch.stream.typologies.record.currencies import Currencies
 from eddywatch.stream.typologies.record.recorder import Recorder
+from eddywatch.stream.typologies.roles import PaymentKind
 from eddywatch.stream.typologies.scene import Typology
 from eddywatch.stream.typologies.scheme import Scheme, joined, plantable
 
@@ -25,6 +26,12 @@ class Planted:
 
     schemes: list[Scheme]
     transactions: Transactions
+
+    @property
+    def kinds(self) -> dict[int, PaymentKind]:
+        """Of the payments that have the label 1, by the keys of their ids."""
+        keys = self.transactions["id_key"][self.transactions["label"] == 1].tolist()
+        return dict(zip(keys, (kind for each in self.schemes for kind in each.kinds), strict=True))
 
 
 class Planter:

@@ -1,7 +1,7 @@
 """The roles that accounts have in a scheme."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 Role: TypeAlias = Literal["collector", "mule", "source", "victim", "counterparty"]
@@ -20,6 +20,10 @@ class PaymentKind(NamedTuple):
     typology: str
     sender: Role
     receiver: Role
+
+
+Chances: TypeAlias = Mapping[PaymentKind, float]
+"""How likely a payment is to be of each kind, if it is fraud."""
 
 
 def roles_by_flow(payments: Iterable[tuple[Key, Key]]) -> dict[Key, Role]:

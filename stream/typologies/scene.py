@@ -66,13 +66,14 @@ class Scene:
         rng: For a typology's own choices.
         threshold: The amount that structuring stays just under.
         mules: The accounts that `accounts` has given so far.
+        payers: Likewise for `victims`.
     """
 
     def __init__(self, rng: Generator, background: Background, start_us: int) -> None:
         self.rng, self.threshold, self._background = rng, background.threshold, background
         reach_us = int(self.between(DAY, 100 * DAY) * background.unit_us)
         self._near, self._cast = background.around(start_us, reach_us), set[int]()
-        self.mules = set[int]()
+        self.mules, self.payers = set[int](), set[int]()
         self._new_share = rng.choice([0, 0, 0, 0.3, 0.7, 1])
         self._role, self._evenness = RECEIVER if self.chance(0.3) else SENDER, rng.uniform(0.2, 1)
         self._cut = 0.0 if self.chance(0.15) else self.between(0.003, 0.1)
@@ -107,6 +108,7 @@ class Scene:
         rows = background.rows(self.rng, count, SENDER, self._near, self._evenness)
         accounts = background.ends[SENDER, rows].tolist()
         self._cast.update(accounts)
+        self.payers.update(accounts)
         usual = np.where(background.amount[rows] > 0, background.amount[rows], self._at_rank(0.5))
         return [*zip(accounts, usual.tolist(), strict=True)]
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.typologies.background import Background, Floats, Ints
 from eddywatch.stream.typologies.evasions import EVASIONS
+from eddywatch.stream.typologies.roles import PaymentKind, Role, roles_by_flow
 from eddywatch.stream.typologies.scene import Actor, Leg, Scene, Typology
 
 NO_EVASION = "none"
@@ -35,6 +36,8 @@ class Scheme:
     by: Ints
     risk: Floats
     is_from_mule: NDArray[np.bool_]
+    roles: Mapping[int, Role]
+    """Of the accounts in any payment but its cover."""
 
     @classmethod
     def drawn(
@@ -74,9 +77,14 @@ class Scheme:
             np.stack([src, dst]),
             np.array([leg.src in scene.mules for leg in legs]),
         )
-        return cls(
-            typology, evasion, ends, amount, ts_us, is_cover, scale < 1, by, risk, is_from_mule
-        )
+        columns = ends, amount, ts_us, is_cover, scale < 1, by, risk, is_from_mule
+        return cls(typology, evasion, *columns, _roles(scene, legs))
+
+    @property
+    def kinds(self) -> list[PaymentKind]:
+        """Of its payments, without the cover."""
+        pairs, roles = self.ends[:, ~self.is_cover].T.tolist(), self.roles
+        return [PaymentKind(self.typology, roles[src], roles[dst]) for src, dst in pairs]
 
     def with_habits(self, rng: Generator) -> Self:
         """The scheme with its own luck at being declined, and perhaps an operator for its mules.
@@ -136,6 +144,18 @@ def _legs_of(name: str, typology: Typology, scene: Scene) -> list[Leg]:
     if all(leg.is_cover for leg in legs):
         raise EddywatchError(f"The typology {name} gave no payments, or only cover.")
     return legs
+
+
+def _roles(scene: Scene, legs: Sequence[Leg]) -> dict[int, Role]:
+    """They follow from how the scene gave each account, so a typology need not state them."""
+    legs = [leg for leg in legs if not leg.is_cover]
+    roles = roles_by_flow((leg.src, leg.dst) for leg in legs)
+    for account in roles.keys() - scene.mules:
+        roles[account] = "victim" if account in scene.payers else "counterparty"
+    for leg in legs:
+        if leg.by != Actor.OWNER:
+            roles[leg.src] = "victim" if leg.by == Actor.THIEF else "mule"
+    return roles
 
 
 def _is_valid(leg: Leg) -> bool:

@@ -9,7 +9,7 @@ from eddywatch.models.arrival.detector import LEAST_EVIDENCE
 from eddywatch.models.ensemble.ensemble import new_detector
 from eddywatch.models.explain.evidence import legs_at
 from eddywatch.models.explain.history import Appearance, Subject
-from eddywatch.models.explain.profile_facts import PROFILE_FACTS
+from eddywatch.models.explain.profile_facts import PROFILE_CONTEXT, PROFILE_FACTS
 from eddywatch.models.model import Model
 from eddywatch.models.training.descent import Descent
 from eddywatch.models.training.fitting import train
@@ -44,7 +44,9 @@ def told(transactions):
     profiles = {column: each[at] for column, each in batch.profiles.items()}
     latest = Appearance(at, 0), Appearance(at, 1)
     subject = Subject(leg, batch.features[at], batch.log, batch.horizon_us, latest, profiles)
-    return [reason.text for fact in PROFILE_FACTS if (reason := fact.tell(subject))]
+    return [
+        reason.text for fact in (*PROFILE_FACTS, *PROFILE_CONTEXT) if (reason := fact.tell(subject))
+    ]
 
 
 def test_accounts_that_come_to_one_device_are_a_pattern_from_the_third():

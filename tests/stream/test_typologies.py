@@ -105,6 +105,16 @@ def test_schemes_are_of_every_kind_and_lie_within_the_history(history):
     assert 0.5 < np.isin(planted.transactions["src_key"], history["src_key"]).mean() < 0.9
 
 
+def test_planted_payments_know_their_accounts_roles(history):
+    kinds = {*planted_in(history).kinds.values()}
+    roles = {name: {each[1:] for each in kinds if each.typology == name} for name in LIBRARY}
+    assert roles["stolen_card"] == {("victim", "counterparty")}
+    assert roles["takeover"] == {("victim", "mule")}
+    assert roles["cycle"] == {("source", "mule"), ("mule", "mule"), ("mule", "source")}
+    assert roles["fan_in"] == {("source", "collector"), ("collector", "mule")}
+    assert {("victim", "mule"), ("mule", "counterparty")} < roles["scam"]
+
+
 def test_a_seed_gives_the_same_schemes(history):
     first, again, other = (planted_in(history, 200, seed).transactions for seed in (1, 1, 2))
     assert first.records() == again.records() != other.records()

@@ -5,15 +5,17 @@ import re
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime
+from statistics import median
 
+import numpy as np
 import pytest
 import torch
 
 from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.models import registry
 from eddywatch.models.explain.evidence import legs_at
-from eddywatch.models.explain.facts import FACTS, MOST_SHOWN, overview, strangers_text
-from eddywatch.models.explain.history import MOST_COUNTED, Appearance, Subject
+from eddywatch.models.explain.facts import CONTEXT, FACTS, MOST_SHOWN, overview, strangers_text
+from eddywatch.models.explain.history import MOST_COUNTED, subjects_of
 from eddywatch.models.explain.wording import listed, money, roughly, span
 from eddywatch.models.scorer import Scorer
 from eddywatch.stream.edges import RECEIVER, SENDER
@@ -27,6 +29,7 @@ from tests.streams import CPU, FIRST, Row, arrive, day, snapshots, transactions_
 from tests.trained import alerts_of, engine_for, run, without_arrival_pass
 
 PATTERNS = set(registry.expand(["patterns"])) - {"shared_entity"}  # the town has no entities
+ONLY_CONTEXT = {"new_account", "dormant_account", "rapid", "first_contact"}
 UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 
@@ -98,6 +101,15 @@ def check_pass_through(text, legs, alert, past):
     check_span(text, legs)
 
 
+def check_passed_on(text, legs, alert, past):
+    receipt, *payments = legs
+    assert alert["transaction"] in legs
+    assert {leg["src"] for leg in payments} == {mule := receipt["dst"]}
+    assert text.startswith(f"{mule} received {total([receipt])} from {receipt['src']}, and sent")
+    assert f"sent {total(payments)} on to {payments[0]['dst']}" in text
+    check_span(text, legs)
+
+
 def check_scatter_gather(text, legs, alert, past):
     origin, spent, mules, passed, collector = re.match(
         r"(\S+) spread (.+) over (\d+) accounts, which passed (.+) on to (\S+)", text
@@ -159,7 +171,32 @@ def check_first_contact(text, legs, alert, past):
     check_strange(alert["transaction"], past, dust=0)
 
 
+def check_repeated(text, legs, alert, past):
+    hub, verb = text.split()[:2]
+    end, other = ("src", "dst") if verb == "sent" else ("dst", "src")
+    assert text.startswith(f"{hub} {verb} {total(legs)} in {len(legs)} payments")
+    assert {leg[end] for leg in legs} == {hub}
+    others = {leg[other] for leg in legs}
+    assert (f"{len(others)} new" if len(others) > 1 else f"{legs[0][other]}, a new") in text
+    check_span(text, legs)
+    if habit := re.search(r"its (\d+) other .* typically (\S+)", text):
+        known = known_to(alert, past[hub])
+        since_s = seconds(known[-1]) - stated_s(text, "the last")[1]
+        own = (each for each in known if each[end] == hub != each[other] and each not in legs)
+        rest = [each["amount"] for each in own if seconds(each) >= since_s and each["amount"] > 0]
+        assert (len(rest), money(median(rest))) == (int(habit[1]), habit[2])
+
+
+def check_payment(text, own):
+    assert text.startswith(f"{own['src']} paid {total([own])} to {own['dst']}")
+
+
 def check_amount(text, legs, alert, past):
+    if "this stream's" in text:
+        check_payment(text, own := alert["transaction"])
+        typical = median(each["amount"] for records in past.values() for each in records)
+        assert 0.2 < float(text.split()[-1]) / typical < 5 < own["amount"] / typical
+        return
     account, verb, usual = re.search(
         r"what (\S+) usually (\w+), which is about (\S+)", text
     ).groups()
@@ -183,9 +220,10 @@ def check_burst(text, legs, alert, past):
 
 def check_overview(text, legs, alert, past):
     account, *counts = re.search(
-        r"for (\S+?):.* sent (\d+) payments? and received (\d+), with (\d+) counter",
+        r"(\S+) sent (\d+) payments? and received (\d+), with (\d+) counter",
         text,
     ).groups()
+    check_payment(text, alert["transaction"])
     known = known_to(alert, past[account])
     since_s = seconds(known[-1]) - stated_s(text, "the last")[1]
     recent = [each for each in known if seconds(each) >= since_s]
@@ -211,12 +249,31 @@ def check_haste(text, legs, alert, past):
     check_span(text, [*legs, own])
 
 
+def check_money(alert, past):
+    """The accounts, the funds and the recent dealings are all as the history has them."""
+    own, shown, funds = alert["transaction"], alert["evidence"], alert["funds"]
+    assert [*alert["roles"]] == alert["accounts"]
+    assert {*alert["accounts"]} <= {each[end] for each in shown for end in ("src", "dst")}
+    dealings = past[alert["accounts"][0]]
+    assert all(each in dealings and each not in shown for each in alert["recent"])
+    assert alert["amount_at_risk"] <= sum(max(each["amount"], 0) for each in shown) + 1e-6
+    if own["amount"] > 0:
+        assert min(alert["amount_at_risk"], funds["received"]) >= own["amount"] - 1e-6
+        known = {each["id"]: each for each in known_to(alert, past[own["dst"]])}
+        for move in funds["moved_on"]:
+            paid = [known[id] for id in move["ids"]]
+            assert {(each["src"], each["dst"]) for each in paid} == {(own["dst"], move["to"])}
+            assert money(move["amount"]) == total(paid)
+
+
 CHECKS = {
     "cycle": check_trail,
     "chain": check_trail,
     "scatter_gather": check_scatter_gather,
     "gather_scatter": check_gather_scatter,
     "pass_through": check_pass_through,
+    "passed_on": check_passed_on,
+    "repeated_payments": check_repeated,
     "fan_in": check_strangers,
     "fan_out": check_strangers,
     "new_senders": check_strangers,
@@ -262,6 +319,8 @@ def test_every_reason_is_true(village, windows, model, past):
         assert alert["transaction"] in alert["evidence"]
         assert 1 <= len(alert["reasons"]) <= 4
         assert len(evidence) <= 40
+        assert alert["reasons"][0]["code"] not in ONLY_CONTEXT
+        check_money(alert, past)
         for reason in alert["reasons"]:
             codes[reason["code"]] += 1
             if reason["code"] == "known_fraud":
@@ -275,7 +334,7 @@ def test_every_reason_is_true(village, windows, model, past):
             else:
                 legs = [evidence[each] for each in reason["evidence_ids"]]
                 CHECKS[reason["code"]](reason["text"], legs, alert, past)
-    assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account"}
+    assert set(codes) >= set(CHECKS) - {"rapid", "dormant_account", "new_senders"}
 
 
 def test_the_first_reason_is_what_drove_the_score(windows, plain_model):
@@ -324,14 +383,12 @@ def last_of(days, memory=None):
 
 def subject_of(batch):
     """Its last transaction, on arrival."""
-    (leg,) = legs_at(batch.log, batch.positions[-1:].tolist())
-    latest = tuple(Appearance(leg.position, role) for role in (SENDER, RECEIVER))
-    return Subject(leg, batch.features[-1], batch.log, batch.horizon_us, latest)
+    return subjects_of(batch.take(np.array([-1]) % len(batch)))[0]
 
 
 def facts_of(batch, code):
     """The reasons of this kind that would be given of its last payment."""
-    reasons = (fact.tell(subject_of(batch)) for fact in FACTS)
+    reasons = (fact.tell(subject_of(batch)) for fact in (*FACTS, *CONTEXT))
     return [each.text for each in reasons if each and each.code == code]
 
 
@@ -359,19 +416,19 @@ def test_times_out_of_order_make_no_account_new_or_dormant(days, said):
 
 @pytest.mark.parametrize("party", [SENDER, RECEIVER])
 def test_a_payment_to_oneself_is_both_sent_and_received(party):
-    reason = overview(subject_of(last_of([["A>B", "C>A", "A>A"]])), party, "A")
-    assert reason.text.endswith("it sent 2 payments and received 2, with 2 counterparties")
+    reason = overview(subject_of(last_of([["A>B", "C>A", "A>A"]])), party)
+    assert reason.text.endswith("A sent 2 payments and received 2, with 2 counterparties")
 
 
 def test_a_hub_is_counted_only_so_far_and_the_reason_says_so():
-    reason = overview(subject_of(last_of([fan("a", MOST_COUNTED + 50)])), RECEIVER, "HUB")
+    reason = overview(subject_of(last_of([fan("a", MOST_COUNTED + 50)])), RECEIVER)
     assert reason.text.endswith("received at least 2,000, with at least 2,000 counterparties")
 
 
 def test_a_horizon_shorter_than_the_window_is_not_stated_for_a_longer_count():
     batch = last_of([["A>B"] * 9], GraphMemory(horizon_us=HOUR_US))
     first = replace(subject_of(batch), leg=legs_at(batch.log, [0])[0])
-    assert "in the last 8 hours it sent 9 payments" in overview(first, SENDER, "A").text
+    assert "In the last 8 hours A sent 9 payments" in overview(first, SENDER).text
 
 
 @pytest.mark.parametrize(
@@ -415,7 +472,8 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
         named = [each.leg.party(roles[each.row]) for each in explanations]
         assert set(roles[:20]) == {0, 1}
     for each, name in zip(explanations, named, strict=True):
-        assert each.reasons[-1].text.startswith(f"No single figure stands out for {name}")
+        assert each.reasons[0].code != "unusual_account" or f" {name} sent " in each.reasons[0].text
+    assert "unusual_account" in {each.reasons[0].code for each in explanations}
 
 
 def test_wording():

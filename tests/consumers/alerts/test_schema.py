@@ -4,6 +4,7 @@ import ast
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import orjson
@@ -14,6 +15,8 @@ from eddywatch.consumers.alerts import explaining
 from eddywatch.consumers.settings import DETECTOR_NAMES
 from eddywatch.models import registry
 from eddywatch.models.explain import facts
+from eddywatch.stream.typologies.registry import built_in
+from eddywatch.stream.typologies.roles import Role
 from tests.trained import alerts_of, engine_for, run
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -71,7 +74,7 @@ def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain(
     computed = {"f'new_{_OTHERS[role]}s'": ("new_senders", "new_receivers")}
     computed["code"] = "new_entity", "unusual_attribute"
     given = {*registry.expand(["patterns"]), "shared_entity"}
-    facts_files = Path(facts.__file__).parent.glob("*facts.py")
+    facts_files = Path(facts.__file__).parent.glob("*.py")
     for path in [*Path(explaining.__file__).parent.glob("*.py"), *facts_files]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
@@ -89,5 +92,8 @@ def test_its_reason_codes_are_those_that_the_code_can_give_and_the_docs_explain(
 def test_so_are_its_detectors_and_limits():
     fields = SCHEMA["properties"]
     assert set(fields["detectors"]["propertyNames"]["examples"]) == set(DETECTOR_NAMES)
+    assert set(fields["typology"]["examples"]) == {*built_in(), "rule", "watch_list"}
+    assert set(fields["roles"]["additionalProperties"]["enum"]) == set(get_args(Role))
+    assert fields["recent"]["maxItems"] == explaining.MOST_RECENT
     assert fields["accounts"]["maxItems"] == explaining.MOST_ACCOUNTS
     assert fields["evidence"]["maxItems"] == explaining.MOST_EVIDENCE

@@ -33,6 +33,14 @@ def test_scores_past_any_seen_still_rank():
     assert (shares > 0).all()
 
 
+def test_rarity_is_counted_where_it_can_be_and_rises_slowly_beyond():
+    ecdf = StreamingECDF.of(noise(1, 100_000))
+    assert [ecdf.one_in(each) for each in (0, 3.09)] == pytest.approx([2, 1000], rel=0.2)
+    far = [ecdf.one_in(each) for each in (3.5, 4, 6, 20, 40)]
+    assert far == sorted(set(far))
+    assert 100_000 < far[3] < 1e7
+
+
 def test_mostly_zero_scores():
     ecdf, scores = StreamingECDF.of((noise(1, 10_000) > 2.33) * 4.0), torch.tensor([[0.0, 4.0]])
     assert ecdf.share_from(scores)[0, 0] == pytest.approx(1, abs=1e-3)
