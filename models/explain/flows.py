@@ -35,9 +35,8 @@ _LEAST_PASSED_ON, _MOST_PASSED_ON = 0.5, 1.2  # of a receipt
 def _funding_of(leg: Leg) -> int:
     """The position of the receipt that more likely than not paid for this, or `NONE`."""
     link = int(leg.edge["funding"])
-    return (
-        leg.position - link if 0 < link <= leg.position and leg.edge["hop_evidence"] > 0 else NONE
-    )
+    is_funded = 0 < link <= leg.position and leg.edge["hop_evidence"] > 0
+    return leg.position - link if is_funded else NONE
 
 
 def _funded(subject: Subject) -> Reason | None:
@@ -55,9 +54,8 @@ def _sent_on(subject: Subject) -> Reason | None:
     paid = paid[(paid > leg.position) & edges["novel"][paid]]
     paid = paid[edges["amount"][paid] >= leg.moved / _ALIKE]
     shares = edges["amount"][paid].cumsum() / leg.moved
-    if not (
-        fits := np.flatnonzero((shares >= _LEAST_PASSED_ON) & (shares <= _MOST_PASSED_ON))
-    ).size:
+    fits = np.flatnonzero((shares >= _LEAST_PASSED_ON) & (shares <= _MOST_PASSED_ON))
+    if not len(fits):
         return None
     return _passed_on(leg, legs_at(subject.log, paid[: fits[-1] + 1].tolist()))
 
@@ -80,10 +78,8 @@ def _repeated(subject: Subject, party: int, role: int) -> Reason | None:
     paid = subject.payments(party, role, subject.latest_us(party) - reach_us)
     if len(paid) < 2 or (is_alike := _are_alike(subject, paid, position, role)).sum() < 2:
         return None
-    legs, rest = (
-        legs_at(subject.log, paid[is_alike][-_MOST_LEGS:].tolist()),
-        edges["amount"][paid[~is_alike]],
-    )
+    legs = legs_at(subject.log, paid[is_alike][-_MOST_LEGS:].tolist())
+    rest = edges["amount"][paid[~is_alike]]
     others = [*dict.fromkeys(each.party(1 - role) for each in legs)]
     text = f"{hub} {'received' if role else 'sent'} {sum_of(legs, 'money')} in"
     text += f" {count(len(legs), 'payment')} {'from' if role else 'to'} {_strangers(others, role)}"
@@ -102,11 +98,8 @@ def _are_alike(
     """Whether each is large for the account, and like the one at `position`: with the same new
     counterparty, or with another and of about its size. If that one is not large, none is."""
     edges = subject.log.edges
-    amounts, others, size = (
-        edges["amount"][paid],
-        edges["ends"][paid, 1 - role],
-        edges["amount"][position],
-    )
+    amounts, size = edges["amount"][paid], edges["amount"][position]
+    others = edges["ends"][paid, 1 - role]
     strangers = {*others[edges["novel"][paid]].tolist()}
     if (own := int(edges["ends"][position, 1 - role])) not in strangers:
         return np.zeros(len(paid), bool)

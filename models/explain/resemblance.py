@@ -8,7 +8,7 @@ from typing import NamedTuple
 from eddywatch.models.explain.evidence import Leg, Reason
 from eddywatch.models.explain.history import Subject
 from eddywatch.stream.edges import SENDER
-from eddywatch.stream.store.features import COUNT, MONTH
+from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.typologies.roles import Chances, PaymentKind, roles_by_flow
 
 _NAMES_ITSELF = {
@@ -34,7 +34,6 @@ _LIKELY_VICTIM = 0.35  # under a half, since to call a victim a culprit does the
 _SAY_OF_RULES = 0.2  # they see the rest of a window, and the classifier only what came before
 _FEWEST_IN_FAN = 3
 _QUICK = 0.1  # of the horizon. A thief has about a day, and slow layering waits longer at each hop.
-_FEWEST_FOR_HABIT = 2  # payments in about a month
 _MOST_PAYEES = 10  # of a thief, who needs an account for each
 
 
@@ -128,9 +127,8 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     leg, roles = subject.leg, roles_by_flow((each.sender, each.receiver) for each in legs)
     sender, paid = roles[leg.sender], [each for each in legs if each.sender == leg.sender]
     payees = {each.receiver for each in paid}
-    has_habit = (
-        subject.of_party(SENDER)["sums"][COUNT, SENDER, MONTH] - len(paid) >= _FEWEST_FOR_HABIT
-    )
+    quick_us = _QUICK * subject.horizon_us
+    is_new = paid[0].edge["age_s"][SENDER] * SECOND_US <= quick_us  # and so nobody's victim
     if "chain" in codes:
         return {PaymentKind("chain", "mule", "mule"): 1}
     if "fan_in" in codes:
@@ -141,9 +139,9 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     if sender != "source" and "fan_out" not in codes and is_large and not legs[0].sender.is_shop:
         return {PaymentKind("scam", sender, "mule"): 1}
     laundering = PaymentKind("fan_out" if "fan_out" in codes else "chain", sender, "mule")
-    if sender != "source" or not has_habit or len(payees) > _MOST_PAYEES:
+    if sender != "source" or is_new or len(payees) > _MOST_PAYEES:
         return {laundering: 1}
-    is_quick = paid[-1].ts_us - paid[0].ts_us <= _QUICK * subject.horizon_us
+    is_quick = paid[-1].ts_us - paid[0].ts_us <= quick_us
     theft = PaymentKind("takeover" if is_quick and len(paid) > 1 else "scam", "victim", "mule")
     if (shops := sum(each.is_shop for each in payees)) > len(payees) / 2:
         return {PaymentKind("stolen_card", "victim", "counterparty"): shops + 1, theft: 1}
