@@ -82,10 +82,14 @@ def checks(alert: Record, typology: str, payments: Sequence[Record]) -> Iterator
     role, said = roles.get(first), alert["roles"][first]
     if typology in ("scam", "takeover"):
         yield "The victim leads, on scams and takeovers", role == "victim"
-    if typology not in THEFTS:
-        yield "The first account is called a victim, on laundering", said == "victim"
+    if (sender := alert["transaction"]["src"]) in alert["roles"]:
+        is_called_victim = alert["roles"][sender] == "victim"
+        if roles[sender] == "victim":
+            yield "A sender who is a victim is called one", is_called_victim
+        else:
+            yield "Any other sender is called a victim", is_called_victim
     yield "The first account is in the scheme", role is not None
-    yield "Its role is right", role == said
+    yield "The first account's role is right", role == said
     yield "The typology is right", alert["typology"] == typology
     yield "Theft is told from laundering", (alert["typology"] in THEFTS) == (typology in THEFTS)
     if money := money_so_far(alert, payments):
@@ -104,6 +108,7 @@ def main() -> None:
         "With labels": (args.detectors, True),
         "`--detectors patterns`": ("patterns", False),
     }
+    chosen = {"alert_rate": BUDGET, "device": args.device, "refit_every": "0s"}
     table = defaultdict(lambda: {name: [] for name in columns})
     for seed in range(args.seeds):
         windows, schemes = town(
@@ -111,7 +116,7 @@ def main() -> None:
         )
         payments = payments_by_scheme(windows, schemes)
         for name, (detectors, labelled) in columns.items():
-            settings = EngineSettings(alert_rate=BUDGET, device=args.device, detectors=detectors)
+            settings = EngineSettings(**chosen, detectors=detectors)
             for alert in alerts_of(windows, settings, trained(windows, settings, labelled)):
                 if scheme := schemes[alert["transaction"]["id"]]:
                     for figure, holds in checks(alert, typology_of(scheme), payments[scheme]):

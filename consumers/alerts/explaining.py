@@ -140,10 +140,12 @@ def alert_id_of(record: dict[str, Any]) -> str:
 
 
 def explain(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> Explanation:
+    """A flow that turns out to be no part of the scheme is told only if it drove the score."""
     chosen = reasons_for(grounds, detectors)
     patterns, flows = (
         [each.reason for each in chosen if each.sort == sort] for sort in (Sort.PATTERN, Sort.FLOW)
     )
     assessment = assess(grounds.subject, patterns, flows, grounds.kinds)
-    reasons = [each.reason for each in chosen]
+    strays = [each for each in flows if not {*each.evidence} <= {*assessment.legs}]
+    reasons = [chosen[0].reason, *(each.reason for each in chosen[1:] if each.reason not in strays)]
     return Explanation(grounds.details, grounds.subject, reasons, assessment)

@@ -81,8 +81,9 @@ def _repeated(subject: Subject, party: int, role: int) -> Reason | None:
     legs = legs_at(subject.log, paid[is_alike][-_MOST_LEGS:].tolist())
     rest = edges["amount"][paid[~is_alike]]
     others = [*dict.fromkeys(each.party(1 - role) for each in legs)]
-    text = f"{hub} {'received' if role else 'sent'} {sum_of(legs, 'money')} in"
-    text += f" {count(len(legs), 'payment')} {'from' if role else 'to'} {_strangers(others, role)}"
+    total = f"{total} in " if (total := sum_of(legs, "")) else ""
+    text = f"{hub} {'received' if role else 'sent'} {total}{count(len(legs), 'payment')}"
+    text += f" {'from' if role else 'to'} {_strangers(others, role)}"
     text += f" within {span_of(legs)}"
     if len(legs) < (alike := int(is_alike.sum())):
         text += f", the latest of {'at least ' * (len(paid) == MOST_COUNTED)}{alike:,} such"

@@ -32,8 +32,9 @@ _BUILT_IN = {*_NAMES_ITSELF.values()}.union(*_FITS.values())
 
 _LIKELY_VICTIM = 0.35  # under a half, since to call a victim a culprit does the greater harm
 _SAY_OF_RULES = 0.2  # they see the rest of a window, and the classifier only what came before
-_FEWEST_IN_FAN = 3
+_FEWEST_IN_FAN, _AGAINST_FAN = 3, 0.1  # so small a fan may be chance, and rules no typology out
 _QUICK = 0.1  # of the horizon. A thief has about a day, and slow layering waits longer at each hop.
+_SMALL = 0.5  # of the typical payment
 _MOST_PAYEES = 10  # of a thief, who needs an account for each
 
 
@@ -59,13 +60,13 @@ def resemblance(
         legs: The scheme's payments that are known, in time order.
         learned: From a `KindClassifier`. Where none of these fits, rules of thumb decide.
     """
-    codes = [*(each.code for each in patterns), *_fans(subject.leg, legs)]
-    fitting = next((_FITS[code] for code in codes if code in _FITS), _BUILT_IN)
+    codes, fans = [each.code for each in patterns], _fans(subject.leg, legs)
     unseen = _unseen(subject, legs)
     seen = {kind: _simpler(kind) if kind.typology in unseen else kind for kind in learned}
-    excluded = _BUILT_IN - fitting
-    chances = {kind: c for kind, c in learned.items() if c and seen[kind].typology not in excluded}
-    found = _likeliest(_by_rules(subject, codes, legs))
+    weights = _weights(codes, 0) or _weights(fans, _AGAINST_FAN)
+    weighed = ((kind, c * weights.get(seen[kind].typology, 1)) for kind, c in learned.items())
+    chances = {kind: chance for kind, chance in weighed if chance}
+    found = _likeliest(_by_rules(subject, codes + fans, legs))
     if chances:
         kind, of_victim, of_counterparty = _likeliest(chances)
         of_victim += (1 - of_victim) * _SAY_OF_RULES * found.of_victim
@@ -74,6 +75,12 @@ def resemblance(
         doubt = found.of_victim if named == "structuring" else 0  # a thief keeps under limits too
         return Resemblance(PaymentKind(named, "source", "mule"), doubt, 0)
     return found
+
+
+def _weights(codes: Sequence[str], misfit: float) -> dict[str, float]:
+    """For the built-in typologies that do not fit the first of these shapes."""
+    fitting = next((_FITS[code] for code in codes if code in _FITS), _BUILT_IN)
+    return dict.fromkeys(_BUILT_IN - fitting, misfit)
 
 
 def _fans(leg: Leg, legs: Sequence[Leg]) -> list[str]:
@@ -98,17 +105,22 @@ def _likeliest(chances: Chances) -> Resemblance:
 
 def _unseen(subject: Subject, legs: Sequence[Leg]) -> set[str]:
     """The typologies of which these payments do not show the mark, whatever may come of them."""
-    leg, pairs = subject.leg, {(each.sender, each.receiver) for each in legs}
+    pairs = {(each.sender, each.receiver) for each in legs}
     senders, receivers = map(set, zip(*pairs, strict=True))
     is_passed_on = not senders.isdisjoint(receivers)
     is_slow = legs[-1].ts_us - legs[0].ts_us > _QUICK * subject.horizon_us * (len(pairs) - 1)
     marks = {
         **dict.fromkeys(("cycle", "gather_scatter", "scatter_gather", "structuring"), False),
-        "card_testing": leg.failed or not leg.times_typical > 1,
+        "card_testing": _are_tests(legs),
         "slow_layering": is_passed_on and is_slow,
         "stack": is_passed_on and len(pairs) > min(len(senders), len(receivers)),
     }
     return {typology for typology, is_shown in marks.items() if not is_shown}
+
+
+def _are_tests(legs: Sequence[Leg]) -> bool:
+    """Whether most were declined or small. A merchant has honest customers too."""
+    return sum(each.failed or each.times_typical < _SMALL for each in legs) > len(legs) / 2
 
 
 @cache
@@ -132,7 +144,7 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     if "chain" in codes:
         return {PaymentKind("chain", "mule", "mule"): 1}
     if "fan_in" in codes:
-        if sender == "source" and all(each.failed or each.times_typical < 0.5 for each in legs):
+        if sender == "source" and _are_tests(legs):
             return {PaymentKind("card_testing", "victim", "collector"): 1}
         return {PaymentKind("fan_in", sender, "collector"): 1}
     is_large = not max(each.times_typical for each in paid) < 1
