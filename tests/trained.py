@@ -2,6 +2,7 @@
 
 import pytest
 
+from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import DETECTOR_NAMES, EngineSettings
 from eddywatch.models.model import Model
@@ -11,7 +12,6 @@ from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
-from eddywatch.stream.transactions import Transactions
 from tests.streams import town
 
 
@@ -30,8 +30,7 @@ def alerts_of(results):
 
 def recorded(alerts):
     """The decision, as the journal has it."""
-    paid = Transactions.from_records([alert["transaction"] for alert in alerts])
-    return dict(zip(paid.payment_keys.tolist(), (alert["stage"] for alert in alerts), strict=True))
+    return {each.payment_key: each.stage for each in issued(alerts)}
 
 
 def remembering(model, accounts=None, pairs=None, horizon_us=None):

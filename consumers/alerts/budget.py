@@ -75,6 +75,10 @@ class Budget:
         """On the alerts of the window that was just settled."""
         self._tokens -= min(max(self._tokens, 0), alerts)
 
+    def expiring(self) -> int:
+        """Of the alerts that the window just settled has, those that cannot be carried over."""
+        return max(whole_alerts(self._tokens) - self._settings.alert_carry_over, 0)
+
     def skip(self, transactions: int) -> None:
         """Passes over transactions of history, which earn nothing."""
         self._settled += transactions

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span
+from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span, Tie
+from eddywatch.consumers.alerts.cash_outs import Receipt
 from eddywatch.consumers.alerts.explaining import Explanation, explain
 from eddywatch.consumers.alerts.grounds import Grounds, grounds_of
 from eddywatch.consumers.alerts.money import FAR_MORE
+from eddywatch.consumers.alerts.ties import new_case_id, ties_of
 from eddywatch.models.arrival.detector import LEAST_EVIDENCE, Evidence
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
 from eddywatch.models.base_detector import BaseDetector
@@ -51,6 +53,7 @@ class Candidates(ABC):
     Attributes:
         index: That of the window which the batch is in.
         strength: [rows], -log(1 - score).
+        cash_outs: For each row that is known to be one, the receipt that it cashes out.
     """
 
     stage: Stage
@@ -69,6 +72,8 @@ class Candidates(ABC):
         self.model, self.fusion, self._detectors = model, fusion, detectors
         self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
+        self._ties: dict[int, list[Tie]] = {}
+        self.cash_outs: dict[int, Receipt] = {}
 
     @cached_property
     def ends(self) -> NDArray[np.int64]:
@@ -102,11 +107,28 @@ class Candidates(ABC):
             return True
         return cases.room(case_id, self.windows(row)) > 0
 
+    def ties(self, row: int) -> list[Tie]:
+        if row not in self._ties:
+            self._ties[row] = ties_of(self.explain(row), self._evidence)
+        return self._ties[row]
+
+    def case_of(self, row: int, cases: Cases | DraftCases) -> str | None:
+        """The open case that it belongs to."""
+        if row in self.cash_outs:
+            return self.cash_outs[row].case_id
+        return cases.find(self.ties(row), self.index)
+
+    def likely_cases(self, rows: NDArray[np.int64], cases: Cases) -> list[str | None]:
+        """The same for many rows, which are in order, without explaining them."""
+        found = cases.of_payments(self.ends[:, rows], self.amounts[rows], self.index)
+        for at in np.flatnonzero(np.isin(rows, [*self.cash_outs])).tolist():
+            found[at] = self.cash_outs[rows[at]].case_id
+        return found.tolist()
+
     def file(self, explanation: Explanation, cases: Cases | DraftCases) -> str:
         """Adds one of these to its case, or to a new one. Gives the case's id."""
-        row, anchors = explanation.row, explanation.anchors
-        case_id = cases.find(anchors) or explanation.new_case_id
-        cases.file(case_id, anchors, self.windows(row), float(self.amounts[row]))
+        case_id = self.case_of(row := explanation.row, cases) or new_case_id(explanation)
+        cases.file(case_id, self.ties(row), self.windows(row), float(self.amounts[row]))
         return case_id
 
     def strongest_pattern(self, row: int) -> str:

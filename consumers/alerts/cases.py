@@ -1,8 +1,14 @@
 """Cases: alerts about the same accounts, across windows."""
 
-from collections import Counter, OrderedDict
+import math
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from itertools import repeat
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
@@ -10,8 +16,9 @@ from eddywatch.stream.times import NEVER
 ALERTS_PER_CASE = 3
 """In one period, under a budget. The first alerts carry the evidence, and more only repeat it."""
 
-OPEN_PERIODS = 20
-"""An account leaves its case after this many periods without an alert about it."""
+OPEN_PERIODS = 30
+"""An account leaves its case after this many periods without an alert about it. Slow layering
+rests for over a week at each hop, and not every hop alerts."""
 
 TRUSTED_PERIODS = 10
 """An alert counts as at most so far past the last closed window, so that a wrong clock neither
@@ -22,6 +29,9 @@ MOST_ACCOUNTS = 200
 
 MOST_REMEMBERED = 200_000
 """Accounts in all cases together. That is tens of megabytes."""
+
+ALIKE = 4
+"""Amounts within this factor of each other may be the same scheme's money, split or gathered."""
 
 _MOST_SPANS = ALERTS_PER_CASE * (TRUSTED_PERIODS + 2)  # all that can still count against a limit
 
@@ -34,6 +44,44 @@ class Span(NamedTuple):
     last: int
 
 
+class Link(IntEnum):
+    """How an account comes to be in an alert, from the closest to the loosest."""
+
+    PARTY = 0
+    """It is the sender or the receiver, or what the alert's pattern is about."""
+
+    SHOWN = 1
+    """It is in one of the scheme's other payments."""
+
+    NEAR = 2
+    """The money's trail, or a payment of about its size, joins it to a party."""
+
+    BUSY = 3
+    """It is a party, but deals with so many that this says little."""
+
+
+class Tie(NamedTuple):
+    """An account through which an alert may belong to a case."""
+
+    key: int
+    amount: float = math.nan
+    """Of the payment that it is in, on the stream's scale."""
+
+    link: int = Link.PARTY
+
+
+class _Member(NamedTuple):
+    """An account in a case: its closest tie, and the window of its latest."""
+
+    case_id: str
+    window: int
+    amount: float
+    link: int
+
+
+_MEMBER = np.dtype([("case_id", "O"), ("window", "i8"), ("amount", "f8"), ("link", "i1")])
+
+
 class _Alerts(NamedTuple):
     """What is kept of a case's alerts."""
 
@@ -43,7 +91,7 @@ class _Alerts(NamedTuple):
 
 
 class Cases:
-    """The open cases, as a map from each suspect's key to its case's id. Cases are never merged.
+    """The open cases, as a map from each account's key to its case. Cases are never merged.
 
     Attributes:
         period: The windows over which a case's alerts are limited: a tenth of the horizon, or one.
@@ -52,24 +100,38 @@ class Cases:
     def __init__(self) -> None:
         self.period = 1
         self._latest = -NEVER  # a later window comes from a wrong clock, or follows a long silence
-        # The case and the window, oldest first. A plain dict would search past every deleted key.
-        self._members = OrderedDict[int, tuple[str, int]]()
+        # Oldest first. A plain dict would search past every deleted key.
+        self._members = OrderedDict[int, _Member]()
         self._sizes: Counter[str] = Counter()
         self._alerts: dict[str, _Alerts] = {}
 
-    def find(self, suspects: Sequence[int]) -> str | None:
-        """The case that has the first of these suspects, or two others. One more account in common
-        is as likely a bystander."""
-        cases = Counter(self.of_accounts([*suspects[:1], *suspects]))
-        return next((case for case, count in cases.most_common(1) if count > 1), None)
+    def find(self, ties: Sequence[Tie], window: int) -> str | None:
+        """The case that an alert in this window is most closely tied to, if any is close enough."""
+        weights = defaultdict[str, float](float)
+        for tie in ties:
+            if member := self._members.get(tie.key):
+                weights[member.case_id] += self._weight(tie, member, window)
+        best = max(weights, key=weights.__getitem__, default=None)
+        return best if best and weights[best] >= 1 else None
 
     def of_accounts(self, keys: Iterable[int]) -> list[str]:
-        """The case of each that is in one."""
-        return [self._members[key][0] for key in keys if key in self._members]
+        """The case of each that an alert has shown."""
+        members = filter(None, map(self._members.get, keys))
+        return [each.case_id for each in members if each.link <= Link.SHOWN]
 
-    def of_each(self, keys: Iterable[int]) -> list[str | None]:
-        """The case of each, if it is in one."""
-        return [member and member[0] for member in map(self._members.get, keys)]
+    def of_payments(
+        self, ends: NDArray[np.int64], amounts: NDArray[np.float64], window: int
+    ) -> NDArray[np.object_]:
+        """The case that each is likely in, or None, from its two accounts [2, n] and its amount."""
+        keys, places = np.unique(ends, return_inverse=True)
+        nobody = _Member("", 0, math.nan, Link.NEAR)
+        members = np.array([*map(self._members.get, keys.tolist(), repeat(nobody))], _MEMBER)
+        own = members[places.reshape(ends.shape)]
+        is_recent = (own["link"] == Link.NEAR) | (own["window"] >= window - self.period)
+        is_alike = (amounts <= ALIKE * own["amount"]) & (own["amount"] <= ALIKE * amounts)
+        links = np.where((own["link"] <= Link.SHOWN) | is_alike & is_recent, own["link"], len(Link))
+        closest = own["case_id"][links.argmin(0), np.arange(len(amounts))]
+        return np.where(links.min(0) < len(Link), closest, np.array(None))
 
     def has_model_alert(self, case_id: str) -> bool:
         """False for one that only rules have alerted in."""
@@ -85,25 +147,35 @@ class Cases:
         spans = self._alerts.get(case_id, _Alerts()).spans
         return ALERTS_PER_CASE - sum(each.first <= last and first <= each.last for each in spans)
 
-    def file(self, case_id: str, suspects: Sequence[int], windows: Span, amount: float) -> None:
+    def file(self, case_id: str, ties: Sequence[Tie], windows: Span, amount: float) -> None:
         """Adds an alert. Its amount is NaN if it has none."""
         largest, spans = self._alerts.get(case_id, _Alerts())
         spans = (*spans, self._periods(windows))[-_MOST_SPANS:]
         self._alerts[case_id] = _Alerts(max(largest, amount), spans)
-        self.admit(case_id, suspects, windows.last)
+        self.admit(case_id, ties, windows.last)
 
-    def admit(self, case_id: str, suspects: Sequence[int], window: int) -> None:
-        """Adds an alert's suspects. By itself, that does not count against the case's limit."""
-        for key in suspects:
-            current, _ = self._members.get(key, (None, 0))
-            if current == case_id or (current is None and self._sizes[case_id] < MOST_ACCOUNTS):
-                self._sizes[case_id] += self._members.pop(key, None) is None
-                self._members[key] = case_id, min(window, self._latest)
+    def admit(self, case_id: str, ties: Sequence[Tie], window: int) -> None:
+        """Adds an alert's accounts. By itself, that does not count against the case's limit.
+
+        An account that is in another case moves only if it is more closely tied to this one.
+        """
+        window = min(window, self._latest)
+        for key, amount, link in ties:
+            new, old = _Member(case_id, window, amount, int(link)), self._members.get(key)
+            if old and old.case_id == case_id:
+                self._members[key] = new if link <= old.link else old._replace(window=window)
+                self._members.move_to_end(key)
+            elif self._sizes[case_id] < MOST_ACCOUNTS and (
+                not old or link < old.link or old.link == Link.BUSY
+            ):
+                self.remove(key)
+                self._members[key] = new
+                self._sizes[case_id] += 1
 
     def expire(self, now: int) -> None:
         self._latest = now + TRUSTED_PERIODS * self.period
         while self._members:
-            key, (_, window) = next(iter(self._members.items()))
+            key, (_, window, *_) = next(iter(self._members.items()))
             if window > now - OPEN_PERIODS * self.period and len(self._members) <= MOST_REMEMBERED:
                 return
             self.remove(key)
@@ -111,7 +183,7 @@ class Cases:
     def remove(self, key: int) -> None:
         """Takes an account out of its case, if it has one. A case ends with its last account."""
         if key in self._members:
-            case_id, _ = self._members.pop(key)
+            case_id = self._members.pop(key).case_id
             self._sizes[case_id] -= 1
             if not self._sizes[case_id]:
                 del self._sizes[case_id]
@@ -128,13 +200,30 @@ class Cases:
         }
 
     def restore(self, state: State) -> None:
-        self._members = OrderedDict((key, (case, at)) for key, case, at in state["members"])
+        self._members = OrderedDict((key, _Member(*each)) for key, *each in state["members"])
         self._latest = state["latest"]
-        self._sizes = Counter(case for case, _ in self._members.values())
+        self._sizes = Counter(each.case_id for each in self._members.values())
         self._alerts = {
             case_id: _Alerts(largest, tuple(Span(*each) for each in spans))
             for case_id, largest, spans in state["alerts"]
         }
+
+    def _weight(self, tie: Tie, member: _Member, window: int) -> float:
+        """What one account in common says. It takes 1 to join a case, so a bystander is not enough.
+
+        A party to both alerts says 2. Any other says over 1 if its money is of like size in both,
+        and else 0.5 if both have shown it. A busy one says 1 for like money within a period.
+        Where an amount is missing, it is taken to be alike for a party and an account once shown.
+        """
+        links = sorted([tie.link, member.link])
+        is_alike = tie.amount <= ALIKE * member.amount and member.amount <= ALIKE * tie.amount
+        if math.isnan(tie.amount + member.amount):
+            is_alike = links == [Link.PARTY, Link.SHOWN]
+        if links[1] == Link.BUSY:
+            return float(is_alike and member.window >= min(window, self._latest) - self.period)
+        if links[1] == Link.PARTY:
+            return 2
+        return 1 + 0.5 / sum(links) if is_alike else 0.5 * (links[1] == Link.SHOWN)
 
     def _periods(self, windows: Span) -> Span:
         return Span(*[min(each, self._latest) // self.period for each in windows])
@@ -145,9 +234,10 @@ class DraftCases:
 
     def __init__(self, cases: Cases) -> None:
         self._open, self._new, self._added = cases, Cases(), Counter[str]()
+        self._new.period = cases.period
 
-    def find(self, suspects: Sequence[int]) -> str | None:
-        return self._open.find(suspects) or self._new.find(suspects)
+    def find(self, ties: Sequence[Tie], window: int) -> str | None:
+        return self._open.find(ties, window) or self._new.find(ties, window)
 
     def of_accounts(self, keys: Sequence[int]) -> list[str]:
         return self._open.of_accounts(keys) + self._new.of_accounts(keys)
@@ -161,6 +251,6 @@ class DraftCases:
     def room(self, case_id: str, windows: Span) -> int:
         return self._open.room(case_id, windows) - self._added[case_id]
 
-    def file(self, case_id: str, suspects: Sequence[int], windows: Span, amount: float) -> None:
-        self._new.file(case_id, suspects, windows, amount)
+    def file(self, case_id: str, ties: Sequence[Tie], windows: Span, amount: float) -> None:
+        self._new.file(case_id, ties, windows, amount)
         self._added[case_id] += 1

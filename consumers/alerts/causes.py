@@ -21,6 +21,9 @@ class Cause(IntEnum):
     FLOOD = auto()
     """It came past the `FloodLimit`."""
 
+    THRESHOLD = auto()
+    """It is a cash-out, with a score under --alert-threshold."""
+
     RULE_LIMIT = auto()
     """It came past the limit of each rule and watched value that it matched."""
 

@@ -9,6 +9,7 @@ from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases, DraftCases, S
 from eddywatch.consumers.alerts.causes import Cause
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.money import FAR_MORE, UsualAmount
+from eddywatch.consumers.alerts.ties import chief_party
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.stream.state import State
 from eddywatch.stream.store.store import BLOCK
@@ -34,12 +35,11 @@ be explained and then not alert. Further ones wait for their window."""
 
 
 class Chooser:
-    """The choice of alerts under a budget. News comes first: a new case, a ring that closes, or
-    `FAR_MORE` money than its case has seen. Other alerts on open cases are follow-ups.
+    """The choice of alerts under a budget. News comes first: a new case, a ring that closes, a
+    cash-out, or `FAR_MORE` money than its case has seen. Other alerts on open cases are follow-ups.
 
     Arrivals are taken as they come, so they get only news, and at most half of the balance. The
-    window pass can compare, and takes the highest `UsualAmount.priority` first. Its follow-ups get
-    half of what the news leaves.
+    window pass can compare, and takes the highest `UsualAmount.priority` first.
     """
 
     def __init__(self, budget: Budget, cases: Cases) -> None:
@@ -62,28 +62,45 @@ class Chooser:
         """Whether one that is eligible alerts now."""
         if whole_alerts(balance) <= self._kept_back(candidates, row):
             return False
-        is_sure = candidates.strength[row] >= self.least_strength(candidates, ARRIVAL_ODDS)
-        if not (is_sure or candidates.strongest_pattern(row) == CONCLUSIVE):
+        if receipt := candidates.cash_outs.get(row):
+            return self.is_news(self._cases, receipt.case_id, candidates, row)
+        if not self.are_sure(candidates, np.array([row]))[0]:
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
         self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]
         of_parties = self._cases.of_accounts(candidates.ends[:, row].tolist())
         if self._in_vain[2] >= MOST_IN_VAIN or not all(
-            _is_news(self._cases, case, candidates, row) for case in of_parties
+            self.is_news(self._cases, case, candidates, row) for case in of_parties
         ):
             return False
-        case = self._cases.find(candidates.explain(row).anchors)
-        is_taken = not case or _is_news(self._cases, case, candidates, row)
+        case = candidates.case_of(row, self._cases)
+        is_taken = not case or self.is_news(self._cases, case, candidates, row)
         self._in_vain[2] += not is_taken
         return is_taken
 
+    def are_sure(self, candidates: Candidates, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether each of these has `ARRIVAL_ODDS` times the evidence, or closes a ring."""
+        is_strong = candidates.strength[rows] >= self.least_strength(candidates, ARRIVAL_ODDS)
+        return is_strong | closes_ring(candidates, rows)
+
+    def is_news(
+        self, cases: Cases | DraftCases, case: str, candidates: Candidates, row: int
+    ) -> bool:
+        """Whether it tells an open case something new, and that has room for it."""
+        if candidates.escalates(row, case, cases) or not cases.has_model_alert(case):
+            return True
+        room = cases.room(case, candidates.windows(row))
+        if row in candidates.cash_outs and room > self._kept_for_news(candidates):
+            return True
+        return room > 0 and candidates.strongest_pattern(row) == CONCLUSIVE
+
     def eligible_of_window(
-        self, candidates: WindowCandidates, chosen: NDArray[np.bool_]
+        self, candidates: WindowCandidates, chosen: NDArray[np.bool_], budgets: float = TOP_BUDGETS
     ) -> list[int]:
-        """Those of these rows that are within `TOP_BUDGETS`, by their priority."""
+        """Those of these rows that are within the top so many budgets' worth, by their priority."""
         priority = self.usual.priority(candidates.strength, candidates.amounts)
         rows = candidates.best_first(chosen, priority)
-        return self._among_the_top(candidates, rows)
+        return self._among_the_top(candidates, rows, budgets)
 
     def escalations(self, candidates: WindowCandidates) -> NDArray[np.bool_]:
         """[rows]: large payments with `FAR_MORE` money than their accounts' case has seen, and a
@@ -98,11 +115,9 @@ class Chooser:
         return found
 
     def of_window(
-        self, candidates: WindowCandidates, chosen: NDArray[np.bool_], balance: float
-    ) -> list[Explanation]:
-        """The alerts among these rows: one for each case that has news, and then follow-ups."""
-        left = whole_alerts(balance)
-        left -= left > 1 and candidates.model.scores_on_arrival  # for an arrival that needs it
+        self, candidates: WindowCandidates, chosen: NDArray[np.bool_], left: int
+    ) -> tuple[dict[str, Explanation], list[Explanation]]:
+        """Among these rows, the news of up to `left` cases, and the follow-ups, each best first."""
         rows, cases = self.eligible_of_window(candidates, chosen), DraftCases(self._cases)
         candidates.expect(rows)
         news: dict[str, Explanation] = {}  # by case
@@ -112,22 +127,22 @@ class Chooser:
         most, in_vain = 5 * left + 100, 0  # explaining is costly, so it follows the budget
         for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
             if not covered.isdisjoint(ends) and not any(
-                _is_news(cases, case, candidates, row) for case in cases.of_accounts(ends)
+                self.is_news(cases, case, candidates, row) for case in cases.of_accounts(ends)
             ):
                 continue
             if len(news) >= left or len(follow_ups) >= most or in_vain >= most + MOST_ACCOUNTS:
                 break
             each = candidates.explain(row)
-            case = cases.find(each.anchors)
-            is_news = not case or _is_news(cases, case, candidates, row)
+            case = candidates.case_of(row, cases)
+            is_news = not case or self.is_news(cases, case, candidates, row)
             if case and not is_news and cases.room(case, candidates.windows(row)) <= kept_for_news:
-                covered.add(each.chief_party.key)
+                covered.add(chief_party(each).key)
                 in_vain += 1
             elif (case := candidates.file(each, cases)) in news or not is_news:
                 follow_ups.append(each)
             else:
                 news[case] = each
-        return [*news.values(), *follow_ups[: (left - len(news) + 1) // 2]]
+        return news, follow_ups
 
     def causes(
         self, candidates: WindowCandidates, rows: NDArray[np.int64], case_ids: list[str | None]
@@ -151,20 +166,24 @@ class Chooser:
         self.usual.restore(state["usual"])
         self._in_vain = [*state["in_vain"]]
 
-    def _kept_for_news(self, candidates: WindowCandidates) -> int:
-        """Of a case's alerts, until its period ends."""
-        return int((candidates.index + 1) % self._cases.period > 0)
+    def _kept_for_news(self, candidates: Candidates) -> int:
+        """Of a case's alerts, until its period ends, for a ring that may yet close."""
+        return int(candidates.stage == "arrival" or (candidates.index + 1) % self._cases.period > 0)
 
     def _past(self, candidates: Candidates) -> StreamingECDF:
         if isinstance(candidates, ArrivalCandidates):
             return candidates.past
         return self._budget.strengths
 
-    def _among_the_top(self, candidates: Candidates, rows: NDArray[np.int64]) -> list[int]:
-        """Much money lifts a score in this, and little money does not lower it."""
+    def _among_the_top(
+        self, candidates: Candidates, rows: NDArray[np.int64], budgets: float = TOP_BUDGETS
+    ) -> list[int]:
+        """Much money lifts a score in this, and little money does not lower it. A cash-out needs no
+        rank."""
         strength, past = candidates.strength[rows], self._past(candidates)
         lifted = np.maximum(strength, self.usual.priority(strength, candidates.amounts[rows]))
-        return rows[share_above(past, lifted) <= TOP_BUDGETS * self._budget.share].tolist()
+        is_top = share_above(past, lifted) <= budgets * self._budget.share
+        return rows[is_top | np.isin(rows, [*candidates.cash_outs])].tolist()
 
     def _kept_back(self, candidates: ArrivalCandidates, row: int) -> float:
         """The tokens that an arrival must leave: as many as arrivals have had since the last
@@ -174,9 +193,5 @@ class Chooser:
         return self._budget.spent + is_ordinary + 2 * is_unfinished
 
 
-def _is_news(cases: Cases | DraftCases, case: str, candidates: Candidates, row: int) -> bool:
-    """Whether it tells an open case something new, and that has room for it."""
-    if candidates.escalates(row, case, cases) or not cases.has_model_alert(case):
-        return True
-    has_room = cases.room(case, candidates.windows(row)) > 0
-    return has_room and candidates.strongest_pattern(row) == CONCLUSIVE
+def closes_ring(candidates: Candidates, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return np.array(candidates.strongest_patterns(rows), object) == CONCLUSIVE

@@ -22,9 +22,6 @@ from eddywatch.stream.typologies.roles import Role
 SCHEMA = 1
 MOST_ACCOUNTS, MOST_RECENT = 30, 10
 
-HUB_COUNTERPARTIES = 30
-"""An account with more counterparties ties alerts into one case only as their first suspect."""
-
 
 @dataclass(frozen=True)
 class Explanation:
@@ -68,31 +65,6 @@ class Explanation:
     @cached_property
     def alert_id(self) -> str:
         return alert_id_of(self.leg.record)
-
-    @property
-    def new_case_id(self) -> str:
-        """The id of the case that this would open."""
-        return f"case-{self.alert_id[:12]}"
-
-    @cached_property
-    def suspects(self) -> list[Account]:
-        named = [account for reason in self.reasons for account in reason.suspects]
-        return list(dict.fromkeys([*named, self.leg.sender, self.leg.receiver]))[:MOST_ACCOUNTS]
-
-    @property
-    def chief_party(self) -> Account:
-        """The more suspect of the transaction's two accounts."""
-        parties = self.leg.sender, self.leg.receiver
-        return next((each for each in self.suspects if each in parties), self.leg.sender)
-
-    @cached_property
-    def anchors(self) -> list[int]:
-        """The keys of the accounts through which this belongs to a case."""
-        first, *others = self.suspects
-        anchors = [first, *(each for each in others if each.counterparties <= HUB_COUNTERPARTIES)]
-        if self.reasons[0].is_path and len(anchors) > 1:
-            anchors = anchors[first.counterparties > HUB_COUNTERPARTIES :]  # only on the way
-        return [account.key for account in anchors]
 
     def alert(
         self,

@@ -51,6 +51,7 @@ class Feedback:
         self._bandit = GraphUCB(arms=2, alpha=0.2, ridge=3.0, seed=seed)
         self._raised: dict[str, _Raised] = {}
         self._open: dict[str, _Raised] = {}  # those whose windows have yet to give their contexts
+        self._held: dict[str, _Raised] = {}  # those that wait for the budget, with their contexts
         self._judged = Counter[tuple[str | None, bool]]()  # the verdicts on `_raised`, by kind
         self._signals: list[str] = []  # the detectors that the contexts have columns for
 
@@ -65,9 +66,7 @@ class Feedback:
 
     def remember(self, alert: Explanation, kind: str | None) -> None:
         """From now on it can get a verdict. `kind` is its pattern or "", and None for a rule's."""
-        leg = alert.leg
-        keys = [int(keys_of([leg.id])[0]), leg.sender.key, leg.receiver.key]
-        self._open[alert.alert_id] = _Raised(keys, kind)
+        self._open[alert.alert_id] = _Raised(_keys_in(alert), kind)
 
     def add_contexts(self, candidates: WindowCandidates, rows: list[int]) -> None:
         """For the rows of a window that alerted, in either pass."""
@@ -81,6 +80,20 @@ class Feedback:
         self._learn(early)
         if len(self._raised) > MOST_REMEMBERED:
             self._forget_the_oldest()
+
+    def hold(self, candidates: WindowCandidates, rows: list[int]) -> None:
+        """For the rows of a window that may alert later, and can get a verdict only then."""
+        for row, context in zip(
+            rows, self._contexts(candidates, rows) if rows else (), strict=True
+        ):
+            each, kind = candidates.explain(row), candidates.strongest_pattern(row)
+            self._held[each.alert_id] = _Raised(_keys_in(each), kind, None, context.clone())
+
+    def release(self, alert_id: str) -> None:
+        self._raised[alert_id] = self._held.pop(alert_id)
+
+    def keep_held(self, alert_ids: set[str]) -> None:
+        self._held = {name: each for name, each in self._held.items() if name in alert_ids}
 
     def learn(self, verdicts: Sequence[Verdict]) -> tuple[Labels, list[Verdict]]:
         """Takes verdicts that have matured. Gives their labels, and those that have no alert."""
@@ -105,7 +118,7 @@ class Feedback:
 
     def change_model(self, old: Model, new: Model) -> None:
         """Contexts are in a model's own terms, so the verdicts are learned anew in the next's."""
-        if raised := self._raised.values():
+        if raised := [*self._raised.values(), *self._held.values()]:
             contexts, self._signals = translated(
                 torch.stack([each.context for each in raised]),
                 self._signals,
@@ -137,6 +150,9 @@ class Feedback:
                 [name, each.keys, each.kind, each.fraud] for name, each in self._raised.items()
             ],
             "open": [[name, each.keys, each.kind, each.fraud] for name, each in self._open.items()],
+            "held": [
+                [name, each.keys, each.kind, each.context] for name, each in self._held.items()
+            ],
             "contexts": torch.stack([each.context for each in raised]) if raised else [],
             "signals": self._signals,
         }
@@ -151,11 +167,12 @@ class Feedback:
             for (name, keys, kind, fraud), context in raised
         }
         self._open = {name: _Raised(*each) for name, *each in state["open"]}
+        self._held = {name: _Raised(keys, kind, None, x) for name, keys, kind, x in state["held"]}
         judged = (each for each in self._raised.values() if each.fraud is not None)
         self._judged = Counter((each.kind, bool(each.fraud)) for each in judged)
 
     def _contexts(self, candidates: WindowCandidates, rows: list[int]) -> Tensor:
-        if not self._raised:
+        if not (self._raised or self._held):
             self._signals = [*candidates.scored.ensemble.detectors]
         return candidates.scored.contexts(rows, self._signals)
 
@@ -196,3 +213,7 @@ class Feedback:
         if judged:
             x, y = torch.stack([each.context for each in judged]).unbind(1)
             self._bandit.learn(x, y, torch.tensor([each.fraud for each in judged]).float())
+
+
+def _keys_in(alert: Explanation) -> list[int]:
+    return [int(keys_of([alert.leg.id])[0]), alert.leg.sender.key, alert.leg.receiver.key]

@@ -25,13 +25,20 @@ class Issued(NamedTuple):
     """The transaction's time."""
 
     stage: str
+    """The alert's, or a `released_stage` if it had been held back."""
+
+
+def released_stage(held_until: str) -> str:
+    """It tells in which window's decision the alert went out."""
+    return f"released {held_until}"
 
 
 def issued(alerts: Sequence[dict[str, Any]]) -> list[Issued]:
     if not alerts:
         return []
     paid = Transactions.from_records([alert["transaction"] for alert in alerts])
-    ids, stages = ([alert[part] for alert in alerts] for part in ("alert_id", "stage"))
+    ids = [alert["alert_id"] for alert in alerts]
+    stages = [released_stage(e["held_until"]) if "held_until" in e else e["stage"] for e in alerts]
     return list(map(Issued, ids, paid.payment_keys.tolist(), paid["ts_us"].tolist(), stages))
 
 

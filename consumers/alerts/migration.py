@@ -1,5 +1,10 @@
 """The policy's state in a released format, as today's."""
 
+import math
+
+from eddywatch.consumers.alerts.cases import Link
+from eddywatch.consumers.alerts.cash_outs import CashOuts
+from eddywatch.consumers.alerts.deferred import DeferredAlerts
 from eddywatch.consumers.alerts.issued import IssuedAlerts
 from eddywatch.consumers.alerts.money import UsualAmount
 from eddywatch.consumers.alerts.screening import Screener
@@ -16,12 +21,15 @@ def upgrade_policy(state: State, index: int | None) -> State:
     feedback, issued = state["feedback"], IssuedAlerts()
     issued.add((alert_id, NEVER + 1) for alert_id, *_ in feedback["raised"])
     raised = [[alert_id, keys, "", fraud] for alert_id, keys, fraud in feedback["raised"]]
+    members = [[*each, math.nan, Link.PARTY] for each in state["cases"]["members"]]
     return state | {
         "feedback": feedback
-        | {"signals": [*_SIGNALS_1, *PATTERNS_1], "raised": raised, "open": []},
+        | {"signals": [*_SIGNALS_1, *PATTERNS_1], "raised": raised, "open": [], "held": []},
         "budget": state["budget"] | {"settled": [0.0, 0, index]},
         "issued": issued.state(),
-        "cases": state["cases"] | {"alerts": [], "latest": -NEVER},
+        "cases": {"members": members, "alerts": [], "latest": -NEVER},
+        "cash_outs": CashOuts().state(),
+        "deferred": DeferredAlerts(UsualAmount()).state(),
         "chooser": {"usual": UsualAmount().state(), "in_vain": [0, 0, 0]},
         "swaps": {"left": state["swaps"]},
         "threshold": {

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.candidates import ArrivalCandidates
+from eddywatch.consumers.alerts.cases import Tie
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.screening import Screening
 from eddywatch.models.ensemble.details import ScoreDetails
@@ -37,8 +38,8 @@ class RuleExplanation:
     """A transaction that the rules have chosen, with all its reasons."""
 
     explanation: Explanation
-    ties: list[list[int]]
-    """The ways in which it may belong to a case, best first, each as `Explanation.anchors`.
+    ties: list[list[Tie]]
+    """The ways in which it may belong to a case, best first.
 
     A rule ties it by the sender alone, and the watch-list by what is watched. With both accounts
     of each, a broad rule would join unrelated fraud into one case.
@@ -63,12 +64,12 @@ def explain_matches(
     for row, subject, own, scores in zip(rows, subjects, read, details, strict=True):
         leg = subject.leg
         found = [*_watched(screening, row, leg), *_matched(screening, row, leg, own)]
-        reasons, ties = [reason for reason, _ in found], [tie for _, tie in found]
+        reasons, ties = [reason for reason, _ in found], [[*map(Tie, keys)] for _, keys in found]
         watched = [account for reason in reasons for account in reason.suspects]
         assessment = _by_rules_alone(leg, watched)
         if candidates and evident[row]:
             by_model = candidates.explain(row)
-            reasons, ties = reasons + by_model.reasons, [by_model.anchors, *ties]
+            reasons, ties = reasons + by_model.reasons, [candidates.ties(row), *ties]
             assessment = by_model.assessment.led_by(watched)
         explained[row] = RuleExplanation(Explanation(scores, subject, reasons, assessment), ties)
     return explained

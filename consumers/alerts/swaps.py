@@ -59,7 +59,8 @@ class Swaps:
         for each in kept:
             candidates.file(each, cases)
         why = (
-            f"GraphUCB picked this for review, going by {self._feedback.verdicts:,} verdicts so far"
+            "Analysts have tended to confirm alerts like this one, going by"
+            f" {self._feedback.verdicts:,} verdicts so far"
         )
         pool.sort(key=lambda row: -promise[row])
         candidates.expect(pool)
@@ -67,7 +68,7 @@ class Swaps:
             if self._left < 1 or not kept or promise[row] < promise[kept[-1].row] + _LEAST_GAIN:
                 break
             each = candidates.explain(row)
-            if candidates.has_room(row, cases.find(each.anchors), cases):
+            if candidates.has_room(row, candidates.case_of(row, cases), cases):
                 candidates.file(each, cases)
                 picks.append(replace(each, reasons=[*each.reasons, Reason("verdicts", why, [])]))
                 kept.pop()

@@ -1,6 +1,6 @@
 """The transactions that had the evidence and did not alert, each with the cause."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, overload
@@ -27,6 +27,8 @@ class HeldBack(Sequence[dict[str, Any]]):
     _causes: NDArray[np.int8]
     _case_ids: Sequence[str | None]
     _patterns: Sequence[str]
+    _one_in: Callable[[float], int]
+    """For a strength of the window pass."""
 
     @classmethod
     def of(
@@ -41,7 +43,7 @@ class HeldBack(Sequence[dict[str, Any]]):
         earlier = np.nan_to_num(candidates.arrival_strength[rows])
         strength = np.where(on_arrival, earlier, candidates.strength[rows])
         columns = strength, on_arrival, causes[rows], case_ids, candidates.strongest_patterns(rows)
-        return cls(candidates.batch.transactions.take(rows), *columns)
+        return cls(candidates.batch.transactions.take(rows), *columns, candidates.fusion.one_in)
 
     def __len__(self) -> int:
         return len(self._causes)
@@ -64,7 +66,7 @@ class HeldBack(Sequence[dict[str, Any]]):
 
     @cached_property
     def _records(self) -> list[dict[str, Any]]:
-        numbers = -np.expm1(-self._strength), self._on_arrival, self._causes
+        numbers = self._strength, -np.expm1(-self._strength), self._on_arrival, self._causes
         columns = *(each.tolist() for each in numbers), self._case_ids, self._patterns
         return [
             {
@@ -72,12 +74,13 @@ class HeldBack(Sequence[dict[str, Any]]):
                 "alert_id": alert_id_of(record),
                 "transaction": record,
                 "score": score,
+                "one_in": None if on_arrival else self._one_in(strength),
                 "stage": "arrival" if on_arrival else "window",
                 "cause": CAUSES[cause - 1],
                 "case_id": case_id,
                 "typology": _TYPOLOGIES.get(pattern, pattern) or None,
             }
-            for record, score, on_arrival, cause, case_id, pattern in zip(
+            for record, strength, score, on_arrival, cause, case_id, pattern in zip(
                 self._transactions.records(), *columns, strict=True
             )
         ]

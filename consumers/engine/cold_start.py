@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.consumers.alerts.on_arrival import decide_early
 from eddywatch.consumers.alerts.policy import Alerted
 from eddywatch.consumers.engine.passes import Passes
 from eddywatch.consumers.engine.result import Arrivals
@@ -41,7 +42,9 @@ class ColdStart:
     def screen(self, transactions: Transactions, alerted: Alerted | None) -> Arrivals:
         """See `Engine.screen`."""
         policy, none = self._passes.policy, Arrivals.join([])
-        decisions = (policy.decide_early(*each, alerted) for each in self._unscreened(transactions))
+        decisions = (
+            decide_early(policy, *each, alerted) for each in self._unscreened(transactions)
+        )
         return Arrivals.join([*map(none.decided, decisions)])
 
     def rewind(self) -> None:

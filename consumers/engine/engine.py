@@ -183,7 +183,7 @@ class Engine:
         Args:
             transactions: One or more, in the order of their arrival.
             alerted: Repeats a recorded decision: the transactions with these `payment_keys` alert,
-                each in the stage named, and no others.
+                each in the `stage` that `issued` gives for its alert, and no others.
 
         Raises:
             EddywatchError: During a cold start, which takes whole windows by `push`. Or if the

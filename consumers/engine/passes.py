@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from eddywatch.consumers.alerts.on_arrival import decide_arrivals
+from eddywatch.consumers.alerts.on_close import decide_window, prepare
 from eddywatch.consumers.alerts.policy import Alerted, Policy
 from eddywatch.consumers.engine.arrival_pass import ArrivalPass, ScoredPiece
 from eddywatch.consumers.engine.result import Arrivals, Result
@@ -53,7 +55,7 @@ class Passes:
         self.policy = Policy(settings, window_us)
         self._unmatched: list[Verdict] = []  # for the next result
         self.store, self._arrivals = self.new_store(self.labels), ArrivalPass(timer)
-        self.windows = WindowPass(runner, background, self.policy.prepare)
+        self.windows = WindowPass(runner, background, partial(prepare, self.policy))
         self.windows.call(partial(runner.reset, window_us))
         self.update_models()
 
@@ -75,8 +77,8 @@ class Passes:
         for piece in scored:
             self._dedicate_threshold(alerted)
             with self._timer("alerts"):
-                decision = self.policy.decide_arrivals(
-                    piece.index, piece.batch, piece.candidates, alerted
+                decision = decide_arrivals(
+                    self.policy, piece.index, piece.batch, piece.candidates, alerted
                 )
             for name, values in decision.notes.items():
                 self.store.windows.add_scores(piece.index, piece.batch, name, values)
@@ -97,7 +99,7 @@ class Passes:
         """Ends the oldest closed window's pass, and begins the next one's."""
         scored = self._next_scored()
         self._dedicate_threshold(alerted)
-        decide = partial(self.policy.decide_window, scored.candidates, alerted)
+        decide = partial(decide_window, self.policy, scored.candidates, alerted)
         with self._timer("alerts"):
             decision = self.windows.call(decide)
         if self.promote_if_ready() or scored.shadows:

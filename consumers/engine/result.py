@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.explaining import alert_id_of
-from eddywatch.consumers.alerts.policy import ArrivalDecision
+from eddywatch.consumers.alerts.on_arrival import ArrivalDecision
 from eddywatch.consumers.alerts.screening import RuleCount, total_of
 from eddywatch.stream.label_matching import UnmatchedLabel
 from eddywatch.stream.labels import Verdict
@@ -109,7 +109,14 @@ class Result:
     are being forgotten, for want of capacity."""
 
     alerts: list[dict[str, Any]] = field(default_factory=list)
-    """In the format of the alerts topic: those of `arrivals`, and then the window pass's."""
+    """In the format of the alerts topic: those of `arrivals`, and then the window pass's.
+    One with `held_until` is on an earlier window's transaction."""
+
+    released: Transactions | None = None
+    """The transactions of those that have `held_until`, if there are any."""
+
+    queued: int = 0
+    """How many cases still wait for the budget."""
 
     held_back: Sequence[dict[str, Any]] = ()
     """In the format of the withheld topic: each that had the evidence, or matched a rule past its
@@ -135,5 +142,6 @@ class Result:
     def alerted(self) -> Transactions:
         """The transaction of each alert, with its label."""
         wanted = Transactions.from_records([alert["transaction"] for alert in self.alerts])
-        order = (keys := self.transactions.payment_keys).argsort()
-        return self.transactions.take(order[keys.searchsorted(wanted.payment_keys, sorter=order)])
+        known = Transactions.concat([self.transactions, *filter(None, [self.released])])
+        order = (keys := known.payment_keys).argsort()
+        return known.take(order[keys.searchsorted(wanted.payment_keys, sorter=order)])

@@ -1,10 +1,12 @@
+import math
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
+from benchmarks.cases import figures
 from eddywatch.consumers.alerts import candidates, cases
-from eddywatch.consumers.alerts.cases import Cases, Span
+from eddywatch.consumers.alerts.cases import Cases, Link, Span, Tie
 from eddywatch.consumers.alerts.explaining import explain
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Window
@@ -144,22 +146,57 @@ def test_a_flood_of_one_case_neither_hides_another_nor_is_explained_row_by_row(
     assert senders["BIG"] <= 2 * cases.ALERTS_PER_CASE  # in each pass
 
 
-def test_one_bystander_does_not_join_cases():
+def ties(keys, amount=5.0):
+    """The first is a party, and the others are shown."""
+    return [Tie(key, amount, Link.SHOWN if at else Link.PARTY) for at, key in enumerate(keys)]
+
+
+@pytest.mark.parametrize(
+    ("later", "window", "joins"),
+    [
+        (ties([1], 9000), 0, True),
+        (ties([9, 3], 9000), 0, False),
+        (ties([3], 9000), 0, False),
+        (ties([9, 3], 6), 0, True),
+        (ties([9, 2, 3], 9000), 0, True),
+        (ties([9, 3], math.nan), 0, False),
+        (ties([3], math.nan), 0, True),
+        (ties([4], 6), 1, True),
+        (ties([4], 6), 2, False),
+        (ties([4], 9000), 0, False),
+    ],
+)
+def test_a_bystander_or_a_shop_joins_cases_only_with_like_money(later, window, joins):
     known = Cases()
-    known.file("first", [1, 2, 3], Span(0, 0), 5.0)
-    assert [known.find(each) for each in ([9, 3], [3, 9], [9, 2, 3])] == [None, "first", "first"]
+    known.file("first", [*ties([1, 2, 3]), Tie(4, 5.0, Link.BUSY)], Span(0, 0), 5.0)
+    assert known.find(later, window) == ("first" if joins else None)
+
+
+def test_an_account_moves_only_to_a_case_that_it_is_closer_to():
+    known = Cases()
+    known.admit("first", ties([1, 2, 3]), 0)
+    known.admit("second", ties([2, 1, 3]), 0)
+    assert known.of_accounts([1, 2, 3]) == ["first", "second", "first"]
 
 
 def test_cases_close_and_are_bounded(monkeypatch):
     monkeypatch.setattr(cases, "MOST_REMEMBERED", 300)
     known = Cases()
-    known.file("large", range(1000), Span(0, 0), 5.0)
-    assert (known.find([199]), known.find([200])) == ("large", None)
-    known.file("later", range(2000, 2200), Span(5, 5), 5.0)
+    known.file("large", ties(range(1000)), Span(0, 0), 5.0)
+    assert known.of_accounts([199, 200]) == ["large"]
+    known.file("later", ties(range(2000, 2200)), Span(5, 5), 5.0)
     known.expire(now=6)
     assert len(known.state()["members"]) == 300
     known.expire(now=cases.OPEN_PERIODS)
-    assert (known.find([199]), known.find([2000])) == (None, "later")
+    assert known.of_accounts([199, 2000]) == ["later"]
+
+
+def test_nearly_every_scheme_is_one_case(village, model):
+    windows, schemes = village
+    quick = model.only(["arrival", "patterns"])
+    found = figures(alerts_of(run(engine_for(quick, alert_rate=0.01), windows)), schemes)
+    assert float(found["Of those, in one case"][:-1]) >= 85
+    assert float(found["Cases with fraud that mix schemes"][:-1]) < 25
 
 
 def test_a_budget_of_one_alert_goes_to_the_whole_ring(village, plain_model):

@@ -172,7 +172,7 @@ def test_many_cases_close_at_once_without_a_search_past_the_closed_ones():
     """A plain dict would make that search, and take minutes."""
     known, restored = cases.Cases(), cases.Cases()
     for key in range(100_000):
-        known.file(str(key), [key], cases.Span(0, 0), 5.0)
+        known.file(str(key), [cases.Tie(key)], cases.Span(0, 0), 5.0)
     restored.restore(known.state())
     for each in known, restored:
         assert isinstance(each._members, OrderedDict)

@@ -82,6 +82,7 @@ def test_the_last_alert_goes_to_the_ring_with_more_money(alerts_on):
 def test_of_many_rings_the_largest_alert_whenever_they_come(alerts_on, order):
     sizes = [20_000 * 2**n for n in range(10)][::order]
     rings = [hop for size in sizes for hop in ring(15, [f"{size}{at}" for at in "abcd"], size)]
-    alerted = {int(each["transaction"]["src"][:-1]) for each in alerts_on(rings, alerts_per_day=4)}
+    at_once = (each for each in alerts_on(rings, alerts_per_day=4) if "held_until" not in each)
+    alerted = {int(each["transaction"]["src"][:-1]) for each in at_once}
     assert {*sorted(sizes)[-3:]} <= alerted
     assert len(alerted) < len(sizes)

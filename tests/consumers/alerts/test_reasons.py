@@ -249,6 +249,13 @@ def check_haste(text, legs, alert, past):
     check_span(text, [*legs, own])
 
 
+def check_cash_out(text, legs, alert, past):
+    receipt, payment = legs
+    assert (receipt["dst"], payment) == (payment["src"], alert["transaction"])
+    assert f"sent {payment['amount']:,.2f} on to {payment['dst']}" in text
+    assert f"receiving {receipt['amount']:,.2f} from {receipt['src']}" in text
+
+
 def check_money(alert, past):
     """The accounts, the funds and the recent dealings are all as the history has them."""
     own, shown, funds = alert["transaction"], alert["evidence"], alert["funds"]
@@ -286,6 +293,7 @@ CHECKS = {
     "new_account": check_timing,
     "dormant_account": check_timing,
     "rapid": check_haste,
+    "cash_out": check_cash_out,
 }
 
 
@@ -317,7 +325,7 @@ def test_every_reason_is_true(village, windows, model, past):
         evidence = {record["id"]: record for record in alert["evidence"]}
         assert all(record in past[record["src"]] for record in evidence.values())
         assert alert["transaction"] in alert["evidence"]
-        assert 1 <= len(alert["reasons"]) <= 4
+        assert 1 <= sum(each["code"] != "cash_out" for each in alert["reasons"]) <= 4
         assert len(evidence) <= 40
         assert alert["reasons"][0]["code"] not in ONLY_CONTEXT
         check_money(alert, past)

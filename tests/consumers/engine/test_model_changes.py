@@ -158,7 +158,8 @@ def test_a_threshold_holds_only_for_the_kind_of_model_that_it_was_chosen_for(
     restarted = engine_for(alert_threshold=0.6)
     restarted.restore(unpack(pack(engine.state())), plain, {plain.id: plain}.get)
     (result,) = restarted.push(windows[16])
-    assert len(result.alerts) == (np.maximum(result.score, result.arrival_score) >= 0.6).sum() > 0
+    own = [each for each in result.alerts if "held_until" not in each]
+    assert len(own) == (np.maximum(result.score, result.arrival_score) >= 0.6).sum() > 0
 
 
 def test_a_threshold_for_ranks_is_not_used_on_likelihood_ratios(days, plain):
@@ -177,7 +178,8 @@ def test_a_threshold_that_comes_with_a_new_model_is_not_used_on_the_old(village,
     restarted.set_models(DesiredModels(labelled))
     *before, last = run(restarted, village[0][3:14])
     assert len(alerts_of(before)) < 10
-    assert len(last.alerts) == (np.maximum(last.score, last.arrival_score) >= 0.5).sum() > 0
+    own = [each for each in last.alerts if "held_until" not in each]
+    assert len(own) == (np.maximum(last.score, last.arrival_score) >= 0.5).sum() > 0
 
 
 def test_contexts_are_translated_into_the_new_models_terms(village, plain_model, labelled_model):
