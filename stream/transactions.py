@@ -82,10 +82,13 @@ def record_of(row: Mapping[str, Any]) -> dict[str, Any]:
     return record
 
 
-def keys_of(names: Sequence[str]) -> NDArray[np.int64]:
+def keys_of(names: Sequence[str] | pa.Array) -> NDArray[np.int64]:
     """A stable 64-bit hash of each name. Array code uses these keys for ids and accounts."""
-    hashes = map(xxh3_64_intdigest, map(str.encode, names))
-    return np.fromiter(hashes, np.uint64, len(names)).view(np.int64)
+    if isinstance(names, pa.Array):
+        encoded = names.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    else:
+        encoded = map(str.encode, names)
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(names)).view(np.int64)
 
 
 @dataclass(frozen=True)

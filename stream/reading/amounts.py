@@ -8,8 +8,12 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from eddywatch.stream.currencies import WORDS, currency_of
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.cells import TEXT, as_mask, matching, only
 from eddywatch.stream.reading.conventions import Convention
 from eddywatch.stream.reading.rejects import (
     MAX_VALUE_CHARS,
@@ -122,6 +126,18 @@ class AmountParser:
         if not -MAX_AMOUNT < amount < MAX_AMOUNT:
             raise unexpected("bad_amount", f"a finite number under {MAX_AMOUNT:g}", value)
         return amount if type(amount) is Money else float(amount)
+
+    def read_at_once(self, values: pa.Array) -> pa.Array | None:
+        """What `read` gives for the plain numbers among these, and null for the others."""
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            amounts = values.cast(pa.float64(), safe=False)
+            return only(amounts, as_mask(pc.less(pc.abs(amounts), MAX_AMOUNT)))
+        if values.type != TEXT or self.convention.chosen == "comma":
+            return None
+        plain = only(values, matching(values, _PLAIN))
+        if "point" not in self.convention.proven and as_mask(pc.match_substring(plain, ".")).any():
+            self.convention.proven.add("point")
+        return plain.cast(pa.float64())
 
     def _sum(self, values: tuple[Any, ...]) -> float:
         """Adds up several columns. A subtracted one counts as negative, whatever its sign."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.field_lists import ATTRIBUTE, fold
 from eddywatch.stream.fields import LABELS, OPTIONAL, REQUIRED, Fields
+from eddywatch.stream.reading.cells import Column, as_list
 from eddywatch.stream.reading.debezium import DELETE, NO_ROW
 from eddywatch.stream.reading.logical_types import unwrap
 from eddywatch.stream.reading.nested import ABSENT, follow, is_number
@@ -88,7 +89,7 @@ class ColumnExtractor:
         places = (place for part in parts for place in self._places.get(part, ()))
         return {place.at for place in places if isinstance(place.at, int)}
 
-    def gather(self, raw: RawBatch, column: Callable[[int], Sequence[Any]]) -> RawBatch:
+    def gather(self, raw: RawBatch, column: Callable[[int], Column]) -> RawBatch:
         """Fills in `raw.columns`. A part that is read from several columns gets tuples."""
         unseen = set()
         for part, places in self._places.items():
@@ -96,7 +97,7 @@ class ColumnExtractor:
             for at, path in places:
                 values = [at] * len(raw.found) if isinstance(at, str) else column(at)
                 if path:
-                    values = [follow(value, path, ABSENT) for value in values]
+                    values = [follow(value, path, ABSENT) for value in as_list(values)]
                     if self._fields.is_mapped(part) and all(value is ABSENT for value in values):
                         unseen.add(part)
                     values = [None if value is ABSENT else unwrap(value) for value in values]
@@ -104,7 +105,7 @@ class ColumnExtractor:
             raw.columns[part] = as_one(part, columns)
         raw.unseen, raw.names = frozenset(unseen), tuple(self._names) if unseen else ()
         if self._op is not None:  # a table of Debezium's changes
-            operations = list(map(str, column(self._op)))
+            operations = list(map(str, as_list(column(self._op))))
             if self._names[self._op] == "__deleted":
                 operations = [DELETE if each.lower() == "true" else "c" for each in operations]
             raw.operations = dict(zip(raw.found, operations, strict=True))

@@ -4,18 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import dropwhile, islice, takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import mode
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.field_lists import fold
 from eddywatch.stream.fields import REQUIRED, Fields
+from eddywatch.stream.reading.cells import Column, among, replaced
 from eddywatch.stream.reading.columns import PARTS, ColumnExtractor
 from eddywatch.stream.reading.csv_rows import BLANKS, MARKERS, Row, is_comment, rows_of
-from eddywatch.stream.reading.files import batched, lines_of
+from eddywatch.stream.reading.files import batched, blocks_of, lines_of
 from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.nested import is_number
+from eddywatch.stream.reading.plain_csv import CsvLines, PlainFormat, PlainRun
 from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import UnusableRecord, unexpected
 from eddywatch.stream.reading.texts import NULLS
@@ -35,10 +37,10 @@ class CsvFile:
     unit = "line"
 
     def __init__(self, path: Path, fields: Fields) -> None:
-        self._lines = partial(lines_of, path, fields.encoding)
-        sample = list(islice(self._lines(), HEAD_ROWS))
+        self._blocks = partial(blocks_of, path, fields.encoding)
+        sample = list(islice(lines_of(path, fields.encoding), HEAD_ROWS))
         self.separator = fields.separator or _separator(sample, fields)
-        head = _head(self._lines(), self.separator)
+        head = _head(lines_of(path, fields.encoding), self.separator)
         if not head:
             raise EddywatchError(
                 "it has no rows that can be read as CSV; "
@@ -64,30 +66,52 @@ class CsvFile:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
-        widths = {self._width, self._usual_width}
-        every_row = rows_of(self._lines(), self.separator, widths, self._columns.used)
-        for lines, rows in batched(dropwhile(lambda row: row[0] <= self._header_line, every_row)):
-            raw, kept = RawBatch(), []
-            for index, row in enumerate(rows):
-                if isinstance(row, UnusableRecord):
-                    raw.unusable[index] = row
-                    continue
+        form, used = self._plain_format(), self._columns.used
+        text, widths = CsvLines(self._blocks(), form), {self._width, self._usual_width}
+
+        def run_from(line: int) -> PlainRun | None:
+            return text.plain_run() if line > self._header_line else None
+
+        every_row = rows_of(text, self.separator, widths, used, run_from)
+        below = (row for row in every_row if type(row[0]) is not int or row[0] > self._header_line)
+        for lines, rows in batched(below):
+            raw, kept = self._sorted_out(rows)
+            yield self._columns.gather(raw, partial(self._column, form.columns(kept, used))), lines
+
+    def _plain_format(self) -> PlainFormat:
+        usual = self._usual_width
+        width = usual if self._only_ends_differently([""] * usual) else self._width
+        separator = " " if self.separator == BLANKS else self.separator
+        return PlainFormat(separator, min(width, self._width), max(width - self._width, 0))
+
+    def _sorted_out(
+        self, rows: Iterable[Row | PlainRun | UnusableRecord]
+    ) -> tuple[RawBatch, list[Row | PlainRun]]:
+        """A batch that says what became of each row, and the rows that it has `found`."""
+        raw, kept, end = RawBatch(), list[Row | PlainRun](), 0
+        for row in rows:
+            index, end = end, end + (row.rows if isinstance(row, PlainRun) else 1)
+            if isinstance(row, UnusableRecord):
+                raw.unusable[index] = row
+                continue
+            if not isinstance(row, PlainRun):
                 is_whole = len(row) == self._width or self._only_ends_differently(row)
                 if row[0][:1] in MARKERS and self._is_comment(row, is_whole):
                     if is_whole:  # it may have been a row, so it is accounted for
                         raw.skipped.append(index)
-                elif is_whole:
-                    raw.found.append(index)
-                    kept.append(row)
-                else:
+                    continue
+                if not is_whole:
                     raw.unusable[index] = unexpected("bad_row", f"{self._width} columns", len(row))
-            yield self._columns.gather(raw, partial(self._column, kept)), lines
+                    continue
+            raw.found += range(index, end)
+            kept.append(row)
+        return raw, kept
 
-    def _column(self, rows: list[Row], at: int) -> list[str]:
+    def _column(self, columns: dict[int, Column], at: int) -> Column:
         if at not in self._may_be_null:  # a `TextParser` knows its own nulls
-            return [row[at] for row in rows]
-        nulls = _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS
-        return ["" if row[at] in nulls else row[at] for row in rows]
+            return columns[at]
+        is_null = among(columns[at], _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS)
+        return replaced(columns[at], is_null, [""] * int(is_null.sum()))
 
     def _is_comment(self, row: Row, is_whole: bool) -> bool:
         """Whether a row that starts with `#` or `%` is a comment.
@@ -108,7 +132,7 @@ class CsvFile:
 
 def _head(lines: Iterable[str], separator: str) -> Head:
     rows = islice(rows_of(lines, separator), HEAD_ROWS)
-    return {line: row for line, row, _ in rows if type(row) is list}
+    return {line: row for line, row, _ in rows if type(line) is int and type(row) is list}
 
 
 def _table(rows: Iterable[Row]) -> list[Row]:

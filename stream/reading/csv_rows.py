@@ -1,21 +1,19 @@
 """Splits a CSV file's lines into rows.
 
-It uses the csv module. The readers of DuckDB and Arrow give no line number for a row, and silently
-let a stray quote swallow the rows after it.
+It uses the csv module for all but the lines that `plain_csv` vouches for. The readers of DuckDB and
+Arrow give no line number for a row, and silently let a stray quote swallow the rows after it.
 """
 
 import csv
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from functools import partial
-from itertools import count, islice
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeAlias
 
+from eddywatch.stream.reading.plain_csv import PlainRun
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, UnusableRecord, too_large, unexpected
 
 MAX_ROW_LINES = 100
-_CHUNK_LINES = 32  # are split at once. Each may be as large as a record, so not more.
 
 BLANKS = "blanks"
 """The separator of aligned columns and edge lists: any run of spaces and tabs."""
@@ -27,25 +25,33 @@ Row: TypeAlias = list[str]
 
 
 def rows_of(
-    text: Iterable[str], separator: str, widths: Collection[int] = (), used: Collection[int] = ()
-) -> Iterator[tuple[int, Row | UnusableRecord, int]]:
+    text: Iterable[str],
+    separator: str,
+    widths: Collection[int] = (),
+    used: Collection[int] = (),
+    run_from: Callable[[int], PlainRun | None] = lambda _: None,
+) -> Iterator[tuple[int | range, Row | PlainRun | UnusableRecord, int]]:
     """The first line, cells and size of each row that is not blank.
 
-    `widths` are those of a whole row, and `used` are the columns that will be read.
+    Args:
+        text: The lines.
+        separator: One character, or `BLANKS`.
+        widths: Those of a whole row.
+        used: The columns that will be read.
+        run_from: Given the number of the next line of `text`, it may take plain lines from there
+            on. They come as one item, with the range of their numbers.
     """
     skip_spaces = separator != " "
     if separator == BLANKS:
         text, separator = map(_with_spaces, text), " "
     lines = _PushbackLines(iter(text))
-    split = partial(csv.reader, delimiter=separator, skipinitialspace=skip_spaces, strict=True)
-    reader, line = split(lines), 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=skip_spaces, strict=True)
+    line = 1
     while True:
-        if chunk := lines.next_chunk():
-            if rows := _plain_rows(chunk, split(chunk)):
-                yield from zip(count(line), rows, map(len, chunk))
-                line += len(chunk)
-                continue
-            lines.put_back(chunk)
+        if not lines.put_back and (run := run_from(line)):
+            yield range(line, line + run.rows), run, len(run.data)
+            line += run.rows
+            continue
         try:
             row = next(reader)
             first = lines.taken[0]
@@ -68,22 +74,6 @@ def rows_of(
         lines.start_row()
 
 
-def _plain_rows(lines: list[str], reader: Iterator[Row]) -> list[Row] | None:
-    """The rows, if each is one line, begins with a value, and needs no closer look at a quote."""
-    if sum(map(len, lines)) > MAX_RECORD_BYTES:
-        return None
-    try:
-        rows = [*reader]
-    except csv.Error:
-        return None
-    is_plain = (
-        len(rows) == len(lines)
-        and all(row and row[0].strip() for row in rows)
-        and '"' not in "".join(map("".join, rows))
-    )
-    return rows if is_plain else None
-
-
 def is_comment(row: Row) -> bool:
     """Whether it starts as `# note` or `%%` does, and not as the account `#7`."""
     after = row[0][1:2]
@@ -100,33 +90,26 @@ class _PushbackLines:
 
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines
-        self._put_back: deque[str] = deque()
+        self.put_back: deque[str] = deque()
         self.start_row()
 
     def __iter__(self) -> Iterator[str]:
         return self
 
     def __next__(self) -> str:
-        line = self._put_back.popleft() if self._put_back else next(self._lines)
+        line = self.put_back.popleft() if self.put_back else next(self._lines)
         self.taken.append(line)
         self.chars += len(line)
         if self.chars > MAX_RECORD_BYTES or len(self.taken) > MAX_ROW_LINES:
             raise csv.Error("a quote is not closed")
         return line
 
-    def next_chunk(self) -> list[str]:
-        """The next few lines, or none while some that were put back remain."""
-        return [] if self._put_back else [*islice(self._lines, _CHUNK_LINES)]
-
-    def put_back(self, lines: list[str]) -> None:
-        self._put_back.extendleft(reversed(lines))
-
     def start_row(self) -> None:
         self.taken: list[str] = []
         self.chars: int = 0
 
     def keep_only_first(self) -> None:
-        self.put_back(self.taken[1:])
+        self.put_back.extendleft(reversed(self.taken[1:]))
         del self.taken[1:]
 
 

@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.currencies import EXPONENTS, currency_of, may_stand_for
 from eddywatch.stream.reading.amounts import Money
+from eddywatch.stream.reading.cells import Column, as_list, map_distinct
 from eddywatch.stream.reading.rejects import NeedsSetting, needs_setting
 from eddywatch.stream.reading.texts import EntityParser
 
 _MINOR_UNITS: dict[str | None, int] = {code: 10**places for code, places in EXPONENTS.items()}
 
 
-def currencies_of(
-    named: Sequence[Any], amounts: Sequence[Any], usual: str | None
-) -> Sequence[str | None]:
+def currencies_of(named: Column, amounts: Sequence[Any], usual: str | None) -> Sequence[str | None]:
     """Each record's currency: its field's, or else the one in its amount, or else the usual one.
 
     Args:
@@ -26,11 +25,10 @@ def currencies_of(
         amounts: The parsed amounts, or nothing if none of them is `Money`.
         usual: The currency of amounts that name none, or only a sign that it shares.
     """
-    if not (amounts or usual) and named.count(None) == len(named):
+    if not (amounts or usual) and isinstance(named, list) and named.count(None) == len(named):
         return named
     texts = EntityParser().read_all(named)
-    names = {text: text and currency_of(text) for text in set(texts)}
-    currencies = list(map(names.__getitem__, texts))
+    currencies = as_list(map_distinct(lambda text: text and currency_of(text), texts))
     if amounts:
         currencies = [
             currency or (amount.currency if type(amount) is Money else None)

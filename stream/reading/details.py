@@ -1,10 +1,14 @@
 """Parses a transaction's details: its status, its attributes and its entities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from eddywatch.stream.field_lists import fold_status, group_and_name
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.cells import Column, Mask, map_distinct
 from eddywatch.stream.reading.conventions import Convention
 from eddywatch.stream.reading.texts import AttributeParser, EntityParser, TextParser
 
@@ -22,7 +26,7 @@ class DetailParser:
         self._parsers = {"attributes": AttributeParser(marks), "entities": EntityParser()}
         self._failing = fields.failed_statuses
 
-    def read(self, raw: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    def read(self, raw: Mapping[str, Column]) -> dict[str, Any]:
         """From a `RawBatch`'s columns, the keyword arguments of `Transactions.of`."""
         details: dict[str, Any] = {}
         for column, (group, name) in self._columns.items():
@@ -33,11 +37,11 @@ class DetailParser:
                 details["failed"] = self._failed(statuses, raw.get("failed"))
         return details
 
-    def _failed(
-        self, statuses: Sequence[str | None], as_published: Sequence[Any] | None
-    ) -> list[bool]:
-        failing = {each for each in set(statuses) if each and fold_status(each) in self._failing}
-        failed = list(map(failing.__contains__, statuses))
-        if as_published is None:
-            return failed
-        return [now or then is True for now, then in zip(failed, as_published, strict=True)]
+    def _failed(self, statuses: Column, as_published: Column | None) -> Mask:
+        failed = np.array(map_distinct(self._is_failure, statuses, pa.bool_()), bool)
+        if as_published is not None:
+            failed |= np.array([each is True for each in as_published], bool)
+        return failed
+
+    def _is_failure(self, status: str | None) -> bool:
+        return bool(status and fold_status(status) in self._failing)

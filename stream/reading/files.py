@@ -14,6 +14,7 @@ from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES
 
 BATCH_ROWS = 4096
 BATCH_CHARS = 8 << 20
+BLOCK_CHARS = MAX_RECORD_BYTES  # no more, so that only a block's last line can be too long
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".xz", ".lzma", ".z")
 
@@ -36,14 +37,17 @@ class HistoryFile(Protocol):
         """For an error message: the columns that were found, and how to map them."""
 
 
-def batched(rows: Iterable[tuple[int, T, int]]) -> Iterator[tuple[list[int], list[T]]]:
-    """Groups (line, row, size in characters) into the lines and rows of bounded batches."""
-    lines, batch, batch_chars = [], [], 0
+def batched(rows: Iterable[tuple[int | range, T, int]]) -> Iterator[tuple[list[int], list[T]]]:
+    """Groups (line, row, size in characters) into the lines and rows of bounded batches.
+
+    A range of lines stands for a run of rows, which stays whole.
+    """
+    lines, batch, batch_chars = list[int](), [], 0
     for line, row, chars in rows:
-        lines.append(line)
+        lines += line if isinstance(line, range) else (line,)
         batch.append(row)
         batch_chars += chars
-        if len(batch) == BATCH_ROWS or batch_chars > BATCH_CHARS:
+        if len(lines) >= BATCH_ROWS or batch_chars > BATCH_CHARS:
             yield lines, batch
             lines, batch, batch_chars = [], [], 0
     if batch:
@@ -93,15 +97,27 @@ def _only_file(archive: ZipFile) -> ZipInfo:
     return files[0]
 
 
-def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    """The file's lines, with their endings.
+def blocks_of(path: Path, encoding: str) -> Iterator[str]:
+    """The file's text, in blocks of whole lines. Every kind of line end becomes a line feed.
 
     A line over `MAX_RECORD_BYTES` is cut short, but stays over the limit so that it is rejected.
     Bytes that are not text become lone surrogates, which fail only the values that hold them.
     """
     with io.TextIOWrapper(open_bytes(path), encoding, errors="surrogateescape") as text:
-        while line := text.readline(MAX_RECORD_BYTES + 2):
-            rest = line
-            while len(rest) > MAX_RECORD_BYTES and not rest.endswith("\n"):
-                rest = text.readline(MAX_RECORD_BYTES + 2)
-            yield line.removeprefix("\N{BYTE ORDER MARK}")
+        while block := text.read(BLOCK_CHARS):
+            begun = len(block) - block.rfind("\n") - 1
+            block += (rest := text.readline(MAX_RECORD_BYTES + 2 - begun))
+            while rest and not rest.endswith("\n"):
+                rest = text.readline(MAX_RECORD_BYTES)
+            yield block
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    """The lines of those blocks, with their endings."""
+    for block in blocks_of(path, encoding):
+        yield from map(without_mark, io.StringIO(block))
+
+
+def without_mark(line: str) -> str:
+    """Any line may have one, where files have been joined."""
+    return line.removeprefix("\N{BYTE ORDER MARK}")

@@ -7,6 +7,10 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eddywatch.stream.reading.cells import TEXT, as_texts, matching, only
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, RejectCode, check_encoding, unexpected
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
@@ -14,6 +18,15 @@ _WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a 
 _PADDING = " \t\r\n\0\xa0"
 _UUID_BYTES = 16  # as Avro's fixed(16) and MySQL's BINARY(16) hold one
 _NOT_PLAIN = (*_PADDING, "+", ".0")
+
+_OF_NUMBERS = r"$'()+,\-.0-9Ee"
+_OF_NO_NUMBER = r"!-#%&*/:-DF-df-~"  # the rest of ASCII, but for spaces and control characters
+PLAIN_WORDS = rf"(?:[{_OF_NUMBERS}][{_OF_NUMBERS} ]*)?[{_OF_NO_NUMBER}](?:[ -~]*[!-~])?"
+"""ASCII with no space around it, and with a character that is in no number."""
+
+IP_ADDRESS = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")  # and no number with three points
+PLAIN_NAME = re.compile(rf"{PLAIN_WORDS}|[-+0-9]+|[0-9Ee]+|{IP_ADDRESS.pattern}")
+"""Matches only names that need no cleaning."""
 
 
 class IdentifierParser:
@@ -44,8 +57,20 @@ class IdentifierParser:
     def read_optional(self, value: object) -> str | None:
         return None if is_blank(value) else self.read(value)
 
+    def read_at_once(self, values: pa.Array) -> pa.Array | None:
+        """What `read` gives for the plain names among these, and null for the others."""
+        if (names := as_texts(values)) is None:
+            return None
+        longest = MAX_NAME_CHARS - len(self._prefix)
+        names = only(names, matching(names, PLAIN_NAME, longest))
+        if not self._prefix:
+            return names
+        prefix, nothing = pa.array([self._prefix, ""], TEXT)
+        prefixed = pc.binary_join_element_wise(prefix, names, nothing)
+        return pc.if_else(pc.starts_with(names, self._prefix), names, prefixed)
+
     def leaves_as_is(self, values: Sequence[Any]) -> bool:
-        """A fast path: true only if `read` would return every one of these values unchanged."""
+        """A fast path for a list: true only if `read` would return every value unchanged."""
         try:
             text = "".join(values)
         except TypeError:

@@ -3,18 +3,19 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.cells import TEXT, Column, as_list
 from eddywatch.stream.reading.columns import ColumnExtractor
 from eddywatch.stream.reading.files import BATCH_ROWS, is_packed, open_bytes
 from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.raw_batch import RawBatch
 
 _UTC = pa.timestamp("us", "UTC")
+_AS_ARRAYS = pa.types.is_integer, pa.types.is_float64, pa.types.is_timestamp, pa.types.is_boolean
 
 
 class ParquetFile:
@@ -57,13 +58,13 @@ class ParquetFile:
     def _raw(self, batch: pa.RecordBatch) -> RawBatch:
         table = _flat(pa.Table.from_batches([batch]))
 
-        def column(at: int) -> list[Any]:
+        def column(at: int) -> Column:
             name = self._names[at]
             namesakes = table.schema.get_all_field_indices(name)
             values = table.column(namesakes[self._names[:at].count(name)])
             if at in self._described and pa.types.is_float32(values.type):
                 values = values.cast(pa.string()).cast(pa.float64())  # 0.1, and not 0.10000000149
-            return _values(values.cast(_UTC) if name in self._in_utc else values)
+            return _as_column(values.cast(_UTC) if name in self._in_utc else values)
 
         return self._columns.gather(RawBatch(found=list(range(len(batch)))), column)
 
@@ -74,16 +75,11 @@ def _flat(table: pa.Table) -> pa.Table:
     return table
 
 
-def _values(column: pa.ChunkedArray) -> list[Any]:
-    """A column as Python values. Times become text, which holds any year and shows any zone."""
-    if pa.types.is_timestamp(column.type) and column.type.tz:
-        return [
-            text and text + "Z"
-            for text in _values(column.cast(pa.int64()).cast(pa.timestamp(column.type.unit)))
-        ]
-    if pa.types.is_temporal(column.type):
-        column = column.cast(pa.string())
-    if pa.types.is_nested(column.type):
-        return list(column.to_pylist(maps_as_pydicts="lossy"))
-    values: list[Any] = column.to_pylist()
-    return values
+def _as_column(values: pa.ChunkedArray) -> Column:
+    """An array if the parsers have a quick way with its type, and otherwise a list."""
+    array = values.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.type in (pa.string(), TEXT) or pa.types.is_date(array.type):
+        return array.cast(TEXT)
+    return array if any(is_kind(array.type) for is_kind in _AS_ARRAYS) else as_list(array)

@@ -2,17 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from eddywatch.stream.reading.cells import Column, as_list, take
 from eddywatch.stream.reading.debezium import UPDATE
 from eddywatch.stream.reading.identifiers import is_blank
 from eddywatch.stream.reading.rejects import UnusableRecord
 
 
-def as_one(part: str, columns: Sequence[Sequence[Any]]) -> list[Any]:
+def as_one(part: str, columns: Sequence[Column]) -> Column:
     """A part's column from those of its fields: tuples, or for the currency the first value."""
+    if len(columns) == 1:
+        return columns[0]
+    columns = [*map(as_list, columns)]
     if part != "currency":
-        return list(columns[0]) if len(columns) == 1 else list(zip(*columns, strict=True))
+        return list(zip(*columns, strict=True))
     first, *others = [each for each in columns if any(each)] or columns[:1]
     for other in others:
         first = [value or fallback for value, fallback in zip(first, other, strict=True)]
@@ -26,7 +29,7 @@ class RawBatch:
     Each input's index is in one of `found`, `skipped` and `unusable`, unless it is a comment.
     """
 
-    columns: dict[str, Sequence[Any]] = field(default_factory=dict)
+    columns: dict[str, Column] = field(default_factory=dict)
     """For each part that the input has, one value for each index in `found`."""
 
     found: list[int] = field(default_factory=list)
@@ -49,7 +52,7 @@ class RawBatch:
     def updates_without_id(self) -> list[int]:
         if UPDATE not in self.operations.values():
             return []
-        ids = self.columns.get("id") or [None] * len(self.found)
+        ids = as_list(self.columns.get("id", ())) or [None] * len(self.found)
         return [
             index
             for index, id in zip(self.found, ids, strict=True)
@@ -61,6 +64,4 @@ class RawBatch:
         if rows:
             kept = [row for row in range(len(self.found)) if row not in rows]
             self.found = [self.found[row] for row in kept]
-            self.columns = {
-                part: [column[row] for row in kept] for part, column in self.columns.items()
-            }
+            self.columns = {part: take(column, kept) for part, column in self.columns.items()}

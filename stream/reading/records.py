@@ -160,7 +160,7 @@ class RecordExtractor:
             if not {dict, LogicalTime}.isdisjoint(map(type, column)):
                 column = list(map(as_time if is_time else unwrap, column))
             columns.append(column)
-        return as_one(part, columns)
+        return list(as_one(part, columns))
 
     def _restore_digits(
         self, columns: dict[str, list[Any]], values: list[bytes]

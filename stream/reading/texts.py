@@ -13,11 +13,22 @@ from types import NoneType
 from typing import Any
 
 import orjson
+import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from eddywatch.stream.reading.amounts import split_money
+from eddywatch.stream.reading.cells import (
+    Column,
+    among,
+    as_list,
+    as_mask,
+    as_texts,
+    map_distinct,
+    matching,
+    replaced,
+)
 from eddywatch.stream.reading.conventions import Convention
-from eddywatch.stream.reading.identifiers import from_bytes
+from eddywatch.stream.reading.identifiers import IP_ADDRESS, PLAIN_NAME, PLAIN_WORDS, from_bytes
 from eddywatch.stream.reading.logical_types import InvalidValue
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, MAX_VALUE_CHARS
 
@@ -27,12 +38,10 @@ NULLS = frozenset(
 """What databases, spreadsheets, R and pandas write for an empty cell."""
 
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-_TIDY = rf"[!-~](?:[ -~]{{0,{MAX_NAME_CHARS - 2}}}[!-~])?"  # short ASCII, with no space around it
 _SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE][-+][0-9]{1,3}"  # the sign tells it from hexadecimal
 _FRACTION = r"-?(?:0|[1-9][0-9]*)\.[0-9]+"
 _AS_PROGRAMS_WRITE = re.compile(f"{_FRACTION}|{_SCIENTIFIC}")
 _NO_QUANTITY = re.compile(r"[^\W0-9]|\+|^[^0-9]*0[0-9]")  # codes and telephone numbers
-_IP_ADDRESS = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")  # and no number with three points
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)[.,]0+")
 _ROUNDED = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}")
 
@@ -54,14 +63,14 @@ class TextParser:
     """
 
     _words: dict[str, str | None] = _BOOLEANS | dict.fromkeys(NULLS - {"NA"})  # Namibia
-    _plain = re.compile(
-        rf"-?[0-9]{{1,30}}\.[0-9]{{0,30}}[1-9]|(?!(?:{_FRACTION}|{_SCIENTIFIC})\Z){_TIDY}"
-    )
-    """Matches only text that is canonical as it stands, or is one of `_words`."""
+    _plain = re.compile(rf"{PLAIN_NAME.pattern}|-?[0-9]{{1,30}}\.[0-9]{{0,30}}[1-9]")
+    """Matches only text that is canonical as it stands, or is too long or one of `_words`."""
 
-    def read_all(self, values: Sequence[Any]) -> Sequence[str | None]:
+    def read_all(self, values: Column) -> Column:
         """Each value's text, or None if it is missing. Only unusual ones take a call of `read`."""
-        kinds = set(map(type, values))
+        if (texts := as_texts(values)) is not None:
+            return self._read_array(texts) if texts.type == values.type else texts
+        kinds = set(map(type, values := as_list(values)))
         if kinds <= {str, NoneType}:
             return self._read_texts(values)
         if kinds <= _OF_PROGRAMS:
@@ -77,10 +86,19 @@ class TextParser:
             return _bounded(joined) if len(parts) == len(value) else None
         return self._for_programs()._text(_as_text(value))
 
+    def _read_array(self, texts: pa.Array) -> Column:
+        is_plain = matching(texts, self._plain) & ~among(texts, self._words.keys())
+        if not (is_unusual := ~is_plain & as_mask(texts.is_valid())).any():
+            return texts
+        return replaced(texts, is_unusual, map_distinct(self._text, texts.filter(is_unusual)))
+
     def _read_texts(self, texts: Sequence[Any]) -> Sequence[str | None]:
         distinct = set(texts)
         distinct.discard(None)
-        unusual = {*filterfalse(self._plain.fullmatch, distinct), *distinct & self._words.keys()}
+        unusual = distinct & self._words.keys()
+        unusual.update(filterfalse(self._plain.fullmatch, distinct))
+        if max(map(len, distinct), default=0) > MAX_NAME_CHARS:
+            unusual = distinct
         if not unusual:
             return texts
         canonical = {text: self._text(text) for text in unusual}
@@ -120,8 +138,8 @@ class AttributeParser(TextParser):
 
     # Three decimal places may be thousands, so such a number is not plain.
     _plain = re.compile(
-        rf"[1-9][0-9]{{0,30}}|-?(?:0|[1-9][0-9]{{0,30}})\.(?:[0-9]?|[0-9]{{3,30}})[1-9]|{_IP_ADDRESS.pattern}"
-        rf"|(?!(?:[-$(0-9.,' )]+|{_SCIENTIFIC})\Z){_TIDY}"
+        rf"{PLAIN_WORDS}|\+?[0-9]{{1,31}}|{IP_ADDRESS.pattern}"
+        r"|-?(?:0|[1-9][0-9]{0,30})\.(?:[0-9]?|[0-9]{3,30})[1-9]"
     )
 
     def __init__(self, marks: Convention) -> None:
@@ -135,7 +153,7 @@ class AttributeParser(TextParser):
         if (
             not money
             or _NO_QUANTITY.search(money.before + money.digits + money.after)
-            or _IP_ADDRESS.fullmatch(text)
+            or IP_ADDRESS.fullmatch(text)
         ):
             return super()._number(text)
         readings = {mark: _digits(Decimal(number)) for mark, number in money.readings().items()}
@@ -156,7 +174,7 @@ class EntityParser(TextParser):
     """
 
     _words = _BOOLEANS | dict.fromkeys(NULLS)
-    _plain = re.compile(rf"(?!(?:{_WHOLE_AS_A_FLOAT.pattern}|{_ROUNDED.pattern})\Z){_TIDY}")
+    _plain = PLAIN_NAME
 
     def _number(self, text: str) -> str | None:
         if whole := _WHOLE_AS_A_FLOAT.fullmatch(text):

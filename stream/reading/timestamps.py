@@ -1,21 +1,25 @@
 """Parses times: epoch numbers in any unit, step numbers, and dates in many written forms."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading.cells import Column, as_mask, map_distinct, replaced
 from eddywatch.stream.reading.conventions import DateOrder
 from eddywatch.stream.reading.identifiers import is_blank
 from eddywatch.stream.reading.logical_types import Instant, WallClock
+from eddywatch.stream.reading.plain_times import (
+    USUAL_FROM_US,
+    USUAL_UNTIL_US,
+    as_array,
+    plain_times_us,
+)
 from eddywatch.stream.reading.rejects import (
     MAX_VALUE_CHARS,
     UnusableRecord,
@@ -52,13 +56,11 @@ _DATE_LIKE = re.compile(
 _DIGITS_ONLY = re.compile(r"(?:%[YymdjHMS])+")
 _ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 
-_USUAL_FROM_US, _USUAL_UNTIL_US = 10**15, 2 * 10**15  # 2001 to 2033
 # 260301120000, and any such date that starts with a day, a month or a year up to 39, would be an
 # epoch time before this, in 1982.
 _EARLIEST_FINE_EPOCH_US = 4 * 10**14
 _CACHED_DATES = 1 << 14  # 45 years, since strptime is slow
 _MIN_DATE_DIGITS = 4  # with fewer, no format would help
-_MIN_ARROW_ROWS = 32  # below this, a call to Arrow costs more than it saves
 _SET_FORMAT = "for another form, set --ts-format, as in %y%m%d%H%M%S"
 
 
@@ -98,36 +100,29 @@ class TimestampParser:
     def read_optional(self, value: object) -> int:
         return NO_TIME if is_blank(value) else self.read(value)
 
-    def read_at_once(self, values: Sequence[Any]) -> list[int] | None:
-        """A fast path for `read` on a whole column, through Arrow.
+    def read_at_once(self, values: Column, if_blank: int | None = None) -> Column | None:
+        """What `read` gives for most of a column, and null for the values that it has to see.
 
-        Returns None unless every time is recent and all are in one of the usual forms.
+        Arrow reads the usual forms. Any other time is read once, however often it stands there.
         """
-        if len(values) < _MIN_ARROW_ROWS or self._format or self._step_us:
+        if (array := as_array(values, self._zone is UTC)) is None:
             return None
-        with suppress(ValueError, OverflowError):  # Arrow's too
-            times_us = self._by_arrow(values)
-            if (
-                times_us is not None
-                and ((times_us >= _USUAL_FROM_US) & (times_us < _USUAL_UNTIL_US)).all()
-            ):
-                return list(times_us.tolist())
-        return None
+        times_us = pa.nulls(len(array), pa.int64())
+        if not (self._format or self._step_us):
+            times_us = plain_times_us(array, self._zone is UTC)
+        if not times_us.null_count or array is not values:
+            return times_us
+        is_left = as_mask(times_us.is_null())
+        rule = partial(self._read_quietly, if_blank)
+        return replaced(times_us, is_left, map_distinct(rule, array.filter(is_left), pa.int64()))
 
-    def _by_arrow(self, values: Sequence[Any]) -> NDArray[np.int64] | None:
-        kinds, first = set(map(type, values)), values[0]
-        if kinds == {Instant} or (kinds == {WallClock} and self._zone is UTC):
-            return np.array([each.ts_us for each in values], np.int64)
-        if kinds == {int} or (kinds == {str} and "".join(values).isdigit() and min(values) > "1"):
-            numbers = np.asarray(pa.array(values).cast(pa.int64()))
-            if numbers.min() > 0 and (largest := numbers.max()) < 1e17:
-                return numbers * (SECOND_US if largest < 1e11 else 1000 if largest < 1e14 else 1)
-        elif kinds == {str} and _ISO.fullmatch(first):
-            has_zone = datetime.fromisoformat(first).tzinfo is not None
-            if has_zone or self._zone is UTC:
-                times = pa.array(values).cast(pa.timestamp("ns", "UTC" if has_zone else None))
-                return np.asarray(times.cast(pa.int64())) // 1000
-        return None
+    def _read_quietly(self, if_blank: int | None, value: object) -> int | None:
+        """None for a time that is rejected or `date_like`, since those count for each row."""
+        before, instant_us = self.date_like, None
+        with suppress(UnusableRecord):
+            instant_us = if_blank if is_blank(value) else self.read(value)
+        counted, self.date_like = self.date_like - before, before
+        return None if counted else instant_us
 
     def _formatted(self, value: object, format: str) -> int | None:
         """Parses by --ts-format. None means that the value is ISO 8601 or an epoch time instead."""
@@ -194,7 +189,7 @@ class TimestampParser:
             epoch_us = round(number * 1000)
         else:
             epoch_us = round(number) if number < 1e17 else int(number) // 1000
-        is_usual = _USUAL_FROM_US <= epoch_us < _USUAL_UNTIL_US
+        is_usual = USUAL_FROM_US <= epoch_us < USUAL_UNTIL_US
         return epoch_us if is_usual else self._unusual(number, epoch_us)
 
     def _unusual(self, number: float, epoch_us: int) -> int | None:

@@ -4,15 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from eddywatch.stream.fields import Fields, flag
+from eddywatch.stream.fields import TIMES, Fields, flag
 from eddywatch.stream.reading.amounts import AmountParser
+from eddywatch.stream.reading.cells import Column, as_list, as_mask, map_distinct, replaced, take
 from eddywatch.stream.reading.currency_parser import (
     currencies_of,
     in_major_units,
@@ -89,12 +92,14 @@ class TransactionParser:
         if self._fields.negative == "debit":
             amount = np.where(signed == 0, amount, -amount)
         elif self._fields.negative == "statement":
-            ends = np.array([src, dst], object)
+            ends = np.array([as_list(src), as_list(dst)], object)
             src, dst = np.where(signed > 0, ends[::-1], ends).tolist()
             amount = np.where(signed < 0, -amount, amount)
         ids = columns.get("id") or [None] * len(kept)
+        if not isinstance(ids, pa.Array) or ids.null_count:
+            ids = [id or default_id(index) for id, index in zip(as_list(ids), kept, strict=True)]
         transactions = Transactions.of(
-            id=[id or default_id(index) for id, index in zip(ids, kept, strict=True)],
+            id=ids,
             src=src,
             dst=dst,
             ts_us=np.array(columns["ts"], np.int64),
@@ -137,34 +142,50 @@ class TransactionParser:
         return read
 
     def _currencies(
-        self, raw: RawBatch, amounts: Sequence[Any], failed: dict[int, UnusableRecord]
+        self, raw: RawBatch, amounts: Column, failed: dict[int, UnusableRecord]
     ) -> Sequence[str | None]:
         """Each row's currency. A row whose minor unit is needed and unknown goes into `failed`."""
         named, fields = raw.columns.get("currency") or [None] * len(raw.found), self._fields
-        with_money = amounts if self._amounts.has_given_money else ()
+        with_money = as_list(amounts) if self._amounts.has_given_money else ()
         currencies = currencies_of(named, with_money, fields.usual_currency)
         if fields.minor_units:
             published = set(raw.published)
-            for row, problem in without_minor_unit(currencies, amounts).items():
+            for row, problem in without_minor_unit(currencies, as_list(amounts)).items():
                 if raw.found[row] not in published:
                     failed.setdefault(row, problem)
         return currencies
 
-    def _column(
-        self, part: str, values: Sequence[Any], failed: dict[int, UnusableRecord]
-    ) -> Sequence[Any]:
+    def _column(self, part: str, values: Column, failed: dict[int, UnusableRecord]) -> Column:
         """Parses one part's values. A row's first failure goes into `failed`."""
-        if part in self._names and self._names[part].leaves_as_is(values):
-            return values
-        if part == "ts" and (times_us := self._instants.read_at_once(values)):
-            return times_us
-        rule = self._rules[part]
-        column: list[Any] = []
-        for value in values:
+        if (column := self._at_once(part, values)) is None:
+            return self._one_by_one(part, values, range(len(values)), failed)
+        if not isinstance(column, pa.Array) or not column.null_count:
+            return column
+        rows = np.flatnonzero(is_left := as_mask(column.is_null())).tolist()
+        rest = self._one_by_one(part, take(values, rows), rows, failed)
+        has_money = part == "amount" and self._amounts.has_given_money  # which no array can hold
+        return replaced(as_list(column) if has_money else column, is_left, rest)
+
+    def _at_once(self, part: str, values: Column) -> Column | None:
+        """The results that need no call of the rule for each row, with nulls for the others."""
+        if part in TIMES:
+            return self._instants.read_at_once(values, None if part == "ts" else NO_TIME)
+        names = self._names.get(part)
+        if not isinstance(values, pa.Array):
+            return values if names and names.leaves_as_is(values) else None
+        if part == "label":
+            return map_distinct(_label_or_none, values, pa.int8())
+        return (names or self._amounts).read_at_once(values)
+
+    def _one_by_one(
+        self, part: str, values: Column, rows: Sequence[int], failed: dict[int, UnusableRecord]
+    ) -> list[Any]:
+        rule, column = self._rules[part], list[Any]()
+        for value in as_list(values):
             try:
                 column.append(rule(value))
             except UnusableRecord as problem:
-                failed.setdefault(len(column), problem.about(self._title(part)))
+                failed.setdefault(rows[len(column)], problem.about(self._title(part)))
                 column.append(None)
         return column
 
@@ -198,9 +219,18 @@ class TransactionParser:
         return part if mapping == part else f"{mapping} ({flag(part)})"
 
 
-def _two_of(names: Sequence[str]) -> frozenset[str]:
-    other = next((name for name in names if name != names[0]), None)
-    return frozenset(names[:1] if other is None else (names[0], other))
+def _two_of(names: Column) -> frozenset[str]:
+    """The first name, and the first that differs from it."""
+    distinct = dict.fromkeys(as_list(names[:2]))
+    if len(distinct) < min(len(names), 2):
+        distinct = dict.fromkeys(as_list(names))
+    return frozenset([*distinct][:2])
+
+
+def _label_or_none(value: object) -> int | None:
+    with suppress(UnusableRecord):
+        return read_label(value)
+    return None
 
 
 def read_label(value: object) -> int:
