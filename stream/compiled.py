@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from xxhash import xxh3_64_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,6 +45,20 @@ def inlined(function: Function) -> Function:
     A call that passes arrays counts their references, which would cost more than a step of a walk.
     """
     return cast(Function, numba.njit(function, inline="always", error_model="numpy"))
+
+
+def _prefetch(_: object, address: Any) -> tuple[Any, Callable[..., None]]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flags = cgutils.voidptr_t, [*map(cgutils.int32_t, (0, 3, 1))]  # read, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [pointer, *(each.type for each in flags)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *flags])
+
+    return numba.void(address), emit
+
+
+prefetch: Callable[[int], None] = intrinsic(_prefetch)
+"""In compiled code, has the processor bring this address into its cache, and does not wait."""
 
 
 def _cached(function: Function, **options: bool) -> Function:

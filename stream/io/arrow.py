@@ -14,6 +14,12 @@ def concat_tables(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="none" if is_alike else "default")
 
 
+def copied(table: pa.Table) -> pa.Table:
+    """In one chunk of its own, so that it holds on to no larger table."""
+    columns = [pa.concat_arrays(each.chunks) for each in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema)
+
+
 def to_ipc(table: pa.Table) -> NDArray[np.uint8]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:

@@ -10,12 +10,13 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eddywatch.stream.reading.cells import TEXT, as_texts, matching, only
+from eddywatch.stream.reading.cells import TEXT, Mask, as_mask, as_texts, matching, only
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, RejectCode, check_encoding, unexpected
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a column with gaps
 _PADDING = " \t\r\n\0\xa0"
+_SHORT_CHARS = 40  # a much longer number is written another way
 _UUID_BYTES = 16  # as Avro's fixed(16) and MySQL's BINARY(16) hold one
 _NOT_PLAIN = (*_PADDING, "+", ".0")
 
@@ -62,7 +63,7 @@ class IdentifierParser:
         if (names := as_texts(values)) is None:
             return None
         longest = MAX_NAME_CHARS - len(self._prefix)
-        names = only(names, matching(names, PLAIN_NAME, longest))
+        names = only(names, are_plain(names, PLAIN_NAME, longest))
         if not self._prefix:
             return names
         prefix, nothing = pa.array([self._prefix, ""], TEXT)
@@ -110,6 +111,14 @@ class IdentifierParser:
         if whole := _WHOLE_AS_A_FLOAT.fullmatch(text):
             return whole[1]
         return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
+
+
+def are_plain(texts: pa.Array, pattern: re.Pattern[str], longest: int = MAX_NAME_CHARS) -> Mask:
+    """`matching`, with a far quicker test for short words of letters and digits, which no parser
+    of names or texts changes."""
+    are_short = as_mask(pc.less_equal(pc.binary_length(texts), min(longest, _SHORT_CHARS)))
+    are_words = as_mask(pc.ascii_is_alnum(texts)) & are_short
+    return are_words if are_words.all() else matching(texts, pattern, longest)
 
 
 def from_bytes(value: bytes) -> str:

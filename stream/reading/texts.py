@@ -24,11 +24,16 @@ from eddywatch.stream.reading.cells import (
     as_mask,
     as_texts,
     map_distinct,
-    matching,
     replaced,
 )
 from eddywatch.stream.reading.conventions import Convention
-from eddywatch.stream.reading.identifiers import IP_ADDRESS, PLAIN_NAME, PLAIN_WORDS, from_bytes
+from eddywatch.stream.reading.identifiers import (
+    IP_ADDRESS,
+    PLAIN_NAME,
+    PLAIN_WORDS,
+    are_plain,
+    from_bytes,
+)
 from eddywatch.stream.reading.logical_types import InvalidValue
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, MAX_VALUE_CHARS
 
@@ -87,7 +92,7 @@ class TextParser:
         return self._for_programs()._text(_as_text(value))
 
     def _read_array(self, texts: pa.Array) -> Column:
-        is_plain = matching(texts, self._plain) & ~among(texts, self._words.keys())
+        is_plain = are_plain(texts, self._plain) & ~among(texts, self._words.keys())
         if not (is_unusual := ~is_plain & as_mask(texts.is_valid())).any():
             return texts
         return replaced(texts, is_unusual, map_distinct(self._text, texts.filter(is_unusual)))

@@ -46,7 +46,7 @@ class Batch:
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         scores = {name: each[rows] for name, each in self.scores.items()}
-        profiles = {name: each[rows] for name, each in self.profiles.items()}
+        profiles = {name: each.take(rows, 0) for name, each in self.profiles.items()}
         columns = self.transactions.take(rows), self.numbers[rows], self.features.take(rows)
         return type(self)(*columns, self.log, self.horizon_us, scores, profiles)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from eddywatch.stream.io.arrow import concat_tables, from_ipc, to_ipc
+from eddywatch.stream.io.arrow import concat_tables, copied, from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
 from eddywatch.stream.store.records import Records, as_type, copy_into, reserved, with_room
@@ -104,7 +104,7 @@ class EdgeLog:
             return self
         first, edges = self.end - count, self.edges[-count:]
         needs_from = first + int((np.arange(count) - edges["trail_start"]).min())
-        text = self._open.take(np.arange(count))  # a copy, so that it holds on to no larger table
+        text = copied(self._open)
         segment = _Segment(first, text, int(edges["ts_us"].max()), needs_from)
         # One wrong clock must not keep the segment before for good.
         median_us, earlier = int(np.median(edges["ts_us"])), self._sealed[-1:]

@@ -11,12 +11,17 @@ Records: TypeAlias = NDArray[np.void]
 Record: TypeAlias = Any
 """One item of `Records`. Compiled code reads and writes its fields as attributes."""
 
+_SMALL_PAGES_BYTES = 32 << 20
+"""Past this, an array gets huge pages, since its rows are read at random. Before it they gain
+little, and the first write to one can hold up arrivals for a millisecond in a virtual machine."""
+
 
 def reserved(length: int, dtype: np.dtype[np.void]) -> Records:
     """Blank records that take no memory until they are written, and give it back once dropped."""
     memory = mmap.mmap(-1, length * dtype.itemsize, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not each build of it
-        memory.madvise(mmap.MADV_HUGEPAGE)  # rows are read at random, and each small page faults
+    if len(memory) > _SMALL_PAGES_BYTES:
+        with suppress(AttributeError, OSError):  # only Linux has them, and not each build of it
+            memory.madvise(mmap.MADV_HUGEPAGE, _SMALL_PAGES_BYTES)
     return np.frombuffer(memory, dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, in_place, inlined
+from eddywatch.stream.compiled import compiled, in_place, inlined, prefetch
 from eddywatch.stream.state import State
 from eddywatch.stream.store.records import Record, Records, as_type, with_room
 from eddywatch.stream.times import NEVER
@@ -20,8 +20,10 @@ _FREE = NEVER  # as a row's expiry
 _SWEPT = 2  # for each new key, so that expired rows are freed faster than rows are taken
 _SAMPLED = 8  # in a full table, the row that expires soonest among so many gives way
 _GROWTH = 4  # of the buckets, since to link all rows afresh holds up arrivals
-_FEW_ROWS = 1 << 14
-_ROOM = 64
+_AHEAD = 4  # so many claims take longer than a read from memory
+_CACHE_LINE = 64
+_FEW_ROWS = 1 << 11
+_ROOM = 256
 """Past `_FEW_ROWS`, rows move to an array so many times as large. Room that is not yet used takes
 no memory, and a move faults in every page anew."""
 
@@ -140,7 +142,7 @@ class HashTable:
         if needed > len(self._rows):
             self._rows = self._moved(self._rows[: self._book("size")], needed)
         self._linkable = min(needed * _GROWTH, len(rows := self._rows))
-        self._buckets = np.zeros(1 << self._linkable.bit_length() - 1, np.int32)
+        self._buckets = np.zeros(1 << self._linkable.bit_length(), np.int32)
         _link_all(Table(rows, self._buckets, self._books, self._buckets[:0], rows[:0]))
 
     def _moved(self, rows: Records, needed: int) -> Records:
@@ -185,17 +187,20 @@ def _link_all(table: Table) -> None:
             _link(table, at)
 
 
-@in_place
-def prefetch(table: Table, keys: NDArray[np.int64]) -> int:
-    """Brings these keys' rows into the processor's cache. Here the reads overlap, and in a loop of
-    claims each would wait for the last. The result only keeps them from being optimised away."""
-    total, words = 0, table.rows.view(np.int64)
-    width = len(words) // len(table.rows)
-    for key in keys:
-        first = width * table.buckets[_bucket(table, key)]
-        for word in range(first, first + width + 7, 8):
-            total += words[min(word, first + width - 1)]
-    return total
+@inlined
+def look_ahead(table: Table, keys: NDArray[np.int64], at: int) -> None:
+    """For a loop that has reached this key, has the rows of the next ones brought into the cache.
+
+    Otherwise each step would wait for memory twice: for its bucket, and then for its row.
+    """
+    if at + 2 * _AHEAD < len(keys):
+        soon, later = _bucket(table, keys[at + _AHEAD]), _bucket(table, keys[at + 2 * _AHEAD])
+        prefetch(np.int64(table.buckets.ctypes.data) + table.buckets.itemsize * later)
+        size = table.rows.itemsize
+        start = np.int64(table.rows.ctypes.data) + size * table.buckets[soon]
+        for offset in range(0, size, _CACHE_LINE):
+            prefetch(start + offset)
+        prefetch(start + size - 1)
 
 
 @inlined

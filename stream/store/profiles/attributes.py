@@ -12,7 +12,7 @@ from eddywatch.stream.store.profiles.habits import HABITS, record_use
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, claim_value, record_usage
 from eddywatch.stream.store.profiles.values import MISSING, Values, mixed
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.table import Table, claim
+from eddywatch.stream.store.table import Table, claim, look_ahead
 
 OF_FIELD = [*FIELD, ("numbers", "f8"), ("fractions", "f8")]
 OF_ACCOUNT = [*HABITS, ("number", "f4"), ("numbers", moments("f4"))]
@@ -28,13 +28,18 @@ def record_attribute(
     values: Table,
     column: Values,
     edges: Records,
+    ends: NDArray[np.int64],
     log_amounts: NDArray[np.float32],
     moment: Moment,
     features: Records,
 ) -> None:
-    """Takes in a column, and writes its features. A measure's keys become its classes'."""
+    """Takes in a column, and writes its features. A measure's keys become its classes'.
+
+    `ends` [2, rows] are the edges' own.
+    """
     field, keys = fields[0], column.keys
     for row in range(len(edges)):
+        look_ahead(accounts, ends[0], row)
         if keys[row] == MISSING:
             continue
         edge, own, number = edges[row], features[row], column.numbers[row]
@@ -63,5 +68,5 @@ def _is_measure(field: Record, number: float) -> bool:
     if math.isnan(number):
         return False
     field.numbers += 1
-    field.fractions += number % 1 != 0
+    field.fractions += number != np.floor(number)
     return bool(field.fractions > _FRACTIONS * field.numbers)

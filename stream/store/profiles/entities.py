@@ -12,7 +12,7 @@ from eddywatch.stream.store.profiles.habits import HABITS, mark_of, record_use, 
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, claim_value, record_usage
 from eddywatch.stream.store.profiles.values import MISSING
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.table import Table, claim, find
+from eddywatch.stream.store.table import Table, claim, find, look_ahead
 from eddywatch.stream.times import NEVER, SECOND_US
 
 CROWD = 30
@@ -47,14 +47,21 @@ def record_entity(
     values: Table,
     keys: NDArray[np.int64],
     edges: Records,
+    ends: NDArray[np.int64],
     number: int,
     log_amounts: NDArray[np.float32],
     moment: Moment,
     features: Records,
 ) -> None:
-    """Takes in a column, and writes its features. `number` is that of the first edge."""
+    """Takes in a column, and writes its features.
+
+    `ends` [2, rows] are the edges' own, and `number` is that of the first edge.
+    """
     field = fields[0]
     for row in range(len(edges)):
+        look_ahead(accounts, ends[0], row)
+        look_ahead(accounts, ends[1], row)
+        look_ahead(values, keys, row)
         if keys[row] == MISSING:
             continue
         edge, own = edges[row], features[row]

@@ -1,10 +1,13 @@
 """The profile of failed attempts: how many of each account's have failed lately."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from eddywatch.stream.compiled import in_place, inlined
 from eddywatch.stream.store.profiles.fading import DAY_S, HOUR_S, MONTH_S, left, pause_s
 from eddywatch.stream.store.profiles.usage import Moment
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.table import Table, claim
+from eddywatch.stream.store.table import Table, claim, look_ahead
 
 OF_ACCOUNT = [
     ("refused_by", "i8"),  # the receiver of its latest attempt, if that failed
@@ -14,9 +17,16 @@ OF_ACCOUNT = [
 
 
 @in_place
-def record_failures(accounts: Table, edges: Records, moment: Moment, features: Records) -> None:
-    """Takes in whether each attempt failed, and writes the features of that."""
+def record_failures(
+    accounts: Table, edges: Records, ends: NDArray[np.int64], moment: Moment, features: Records
+) -> None:
+    """Takes in whether each attempt failed, and writes the features of that.
+
+    `ends` [2, rows] are the edges' own.
+    """
     for row in range(len(edges)):
+        look_ahead(accounts, ends[0], row)
+        look_ahead(accounts, ends[1], row)
         edge, own = edges[row], features[row]
         sender = _counted(accounts, edge, 0, moment)
         own.failed, own.is_retry = edge.failed, sender.refused_by == edge.ends[1]

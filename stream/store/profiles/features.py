@@ -8,6 +8,7 @@ where the value is missing or the figure is unknown. "The account" is the sender
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -91,6 +92,7 @@ KINDS = tuple(_NAMES)
 _TYPES = {ATTRIBUTE: ATTRIBUTE_FEATURES, ENTITY: ENTITY_FEATURES, FAILED: FAILURE_FEATURES}
 
 
+@lru_cache
 def kind_of(column: str) -> str:
     """`ATTRIBUTE`, `ENTITY` or `FAILED`."""
     return next(kind for kind in KINDS if column.startswith(kind))

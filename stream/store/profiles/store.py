@@ -15,7 +15,7 @@ from eddywatch.stream.store.profiles.features import FAILED, Profiles, as_record
 from eddywatch.stream.store.profiles.usage import FIELD, USAGE, Moment, record_fraud
 from eddywatch.stream.store.profiles.values import values_of
 from eddywatch.stream.store.records import Records, as_type
-from eddywatch.stream.store.table import HashTable, prefetch
+from eddywatch.stream.store.table import HashTable
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
 
@@ -87,13 +87,13 @@ class ProfileStore:
         if not (found and len(edges)):
             return found
         log_amounts, keys = np.ascontiguousarray(log_amounts), {}
-        senders = np.ascontiguousarray(edges["ends"][:, 0])
+        ends = np.ascontiguousarray(edges["ends"].T)
         for column, features in found.items():
             profile, own = self._profile(column), as_records(column, features)
             profile.until_us = max(profile.until_us, moment.accounts_until_us)
             if column == FAILED:
                 with profile.accounts.open(2 * len(edges)) as accounts:
-                    failures.record_failures(accounts, edges, moment, own)
+                    failures.record_failures(accounts, edges, ends, moment, own)
                 continue
             text = values_of(transactions.table[column])
             with (
@@ -101,13 +101,13 @@ class ProfileStore:
                 profile.values.open(len(edges)) as values,
             ):
                 tables = profile.field, accounts, values
-                prefetch(accounts, senders)
-                prefetch(values, text.keys)
                 if kind_of(column) == ATTRIBUTE:
-                    attributes.record_attribute(*tables, text, edges, log_amounts, moment, own)
+                    attributes.record_attribute(
+                        *tables, text, edges, ends, log_amounts, moment, own
+                    )
                 else:
                     entities.record_entity(
-                        *tables, text.keys, edges, number, log_amounts, moment, own
+                        *tables, text.keys, edges, ends, number, log_amounts, moment, own
                     )
             keys[column] = text.keys
         if keys:

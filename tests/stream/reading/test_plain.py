@@ -14,7 +14,19 @@ from eddywatch.stream.reading.cells import as_list
 from eddywatch.stream.reading.plain_csv import PlainFormat
 from eddywatch.stream.reading.transaction_parser import TransactionParser
 
-NAMES = ["A", "b-7", "007", "1e5", "+49170", "10.0.0.1", "a b", "Zoë", "x" * 254, "shop:1"]
+NAMES = [
+    "A",
+    "b-7",
+    "007",
+    "1e5",
+    "+49170",
+    "10.0.0.1",
+    "a b",
+    "Zoë",
+    "x" * 254,
+    "9" * 60,
+    "shop:1",
+]
 AMOUNTS = ["12", "-0", "9.5", "0.1234567890123456789", "17.00", "1.234", "", "€5", "9,50"]
 TIMES = [
     ["1772366400", "1772366400123", "1772366400123456", "1772366400123456789", "2603011200"],
@@ -28,9 +40,15 @@ MAPPING = {"status": "status", "failed": "b-7", "attributes": "x", "entities": "
 SETTINGS = st.sampled_from(
     [
         {},
+        {"decimal_mark": "point", "date_order": "month-first"},
         {"decimal_mark": "point", "date_order": "day-first", "dst_namespace": "shop"},
-        {"decimal_mark": "comma", "timezone": "Europe/Berlin", "negative": "statement"},
-        {"decimal_mark": "point", "step": "1h", "src": "src+dst", "minor_units": True},
+        {
+            "decimal_mark": "comma",
+            "date_order": "day-first",
+            "timezone": "Europe/Berlin",
+            "negative": "statement",
+        },
+        {"decimal_mark": "point", "step": "1s", "src": "src+dst", "minor_units": True},
     ]
 )
 
@@ -104,7 +122,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("plain")
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=30, deadline=None)
 @given(csv_files(), SETTINGS, st.sampled_from([300, files.BLOCK_CHARS]))
 def test_a_csv_file_is_read_as_if_no_line_were_plain(folder, content, changes, block_chars):
     (path := folder / "history.csv").write_bytes(content)
