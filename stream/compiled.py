@@ -57,7 +57,7 @@ def _prefetch(_: object, address: Any) -> tuple[Any, Callable[..., None]]:
     return numba.void(address), emit
 
 
-prefetch: Callable[[int], None] = intrinsic(_prefetch)
+prefetch: Callable[[Any], None] = intrinsic(_prefetch)
 """In compiled code, has the processor bring this address into its cache, and does not wait."""
 
 

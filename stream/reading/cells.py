@@ -38,11 +38,9 @@ def as_list(column: Column) -> Sequence[Any]:
     return values
 
 
-def as_texts(column: Column) -> pa.Array | None:
-    """An array of text as it is, and one of whole numbers as their digits. Otherwise None."""
-    if isinstance(column, pa.Array) and (column.type == TEXT or pa.types.is_integer(column.type)):
-        return column.cast(TEXT)
-    return None
+def as_texts(array: pa.Array) -> pa.Array | None:
+    """Text as it is, and whole numbers as their digits. Otherwise None."""
+    return array.cast(TEXT) if array.type == TEXT or pa.types.is_integer(array.type) else None
 
 
 def as_mask(flags: pa.Array) -> Mask:

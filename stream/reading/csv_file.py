@@ -13,7 +13,14 @@ from eddywatch.stream.field_lists import fold
 from eddywatch.stream.fields import REQUIRED, Fields
 from eddywatch.stream.reading.cells import Column, among, replaced
 from eddywatch.stream.reading.columns import PARTS, ColumnExtractor
-from eddywatch.stream.reading.csv_rows import BLANKS, MARKERS, Row, is_comment, rows_of
+from eddywatch.stream.reading.csv_rows import (
+    BLANKS,
+    MARKERS,
+    Row,
+    is_comment,
+    rows_and_runs_of,
+    rows_of,
+)
 from eddywatch.stream.reading.files import batched, blocks_of, lines_of
 from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.nested import is_number
@@ -72,7 +79,7 @@ class CsvFile:
         def run_from(line: int) -> PlainRun | None:
             return text.plain_run() if line > self._header_line else None
 
-        every_row = rows_of(text, self.separator, widths, used, run_from)
+        every_row = rows_and_runs_of(text, self.separator, widths, used, run_from)
         below = (row for row in every_row if type(row[0]) is not int or row[0] > self._header_line)
         for lines, rows in batched(below):
             raw, kept = self._sorted_out(rows)
@@ -132,7 +139,7 @@ class CsvFile:
 
 def _head(lines: Iterable[str], separator: str) -> Head:
     rows = islice(rows_of(lines, separator), HEAD_ROWS)
-    return {line: row for line, row, _ in rows if type(line) is int and type(row) is list}
+    return {line: row for line, row, _ in rows if type(row) is list}
 
 
 def _table(rows: Iterable[Row]) -> list[Row]:

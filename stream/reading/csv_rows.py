@@ -8,7 +8,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from eddywatch.stream.reading.plain_csv import PlainRun
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES, UnusableRecord, too_large, unexpected
@@ -25,21 +25,26 @@ Row: TypeAlias = list[str]
 
 
 def rows_of(
-    text: Iterable[str],
-    separator: str,
-    widths: Collection[int] = (),
-    used: Collection[int] = (),
-    run_from: Callable[[int], PlainRun | None] = lambda _: None,
-) -> Iterator[tuple[int | range, Row | PlainRun | UnusableRecord, int]]:
+    text: Iterable[str], separator: str, widths: Collection[int] = (), used: Collection[int] = ()
+) -> Iterator[tuple[int, Row | UnusableRecord, int]]:
     """The first line, cells and size of each row that is not blank.
 
-    Args:
-        text: The lines.
-        separator: One character, or `BLANKS`.
-        widths: Those of a whole row.
-        used: The columns that will be read.
-        run_from: Given the number of the next line of `text`, it may take plain lines from there
-            on. They come as one item, with the range of their numbers.
+    `widths` are those of a whole row, and `used` are the columns that will be read.
+    """
+    rows = rows_and_runs_of(text, separator, widths, used, lambda _: None)
+    return cast(Iterator[tuple[int, Row | UnusableRecord, int]], rows)
+
+
+def rows_and_runs_of(
+    text: Iterable[str],
+    separator: str,
+    widths: Collection[int],
+    used: Collection[int],
+    run_from: Callable[[int], PlainRun | None],
+) -> Iterator[tuple[int | range, Row | PlainRun | UnusableRecord, int]]:
+    """The same, but `run_from` may take plain lines out of `text`, given the next line's number.
+
+    They come as one item, with the range of their numbers.
     """
     skip_spaces = separator != " "
     if separator == BLANKS:

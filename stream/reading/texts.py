@@ -18,6 +18,7 @@ from xxhash import xxh3_64_hexdigest
 
 from eddywatch.stream.reading.amounts import split_money
 from eddywatch.stream.reading.cells import (
+    TEXT,
     Column,
     among,
     as_list,
@@ -73,8 +74,8 @@ class TextParser:
 
     def read_all(self, values: Column) -> Column:
         """Each value's text, or None if it is missing. Only unusual ones take a call of `read`."""
-        if (texts := as_texts(values)) is not None:
-            return self._read_array(texts) if texts.type == values.type else texts
+        if isinstance(values, pa.Array) and (texts := as_texts(values)) is not None:
+            return self._read_array(texts) if values.type == TEXT else texts
         kinds = set(map(type, values := as_list(values)))
         if kinds <= {str, NoneType}:
             return self._read_texts(values)

@@ -110,7 +110,7 @@ class TimestampParser:
         times_us = pa.nulls(len(array), pa.int64())
         if not (self._format or self._step_us):
             times_us = plain_times_us(array, self._zone is UTC)
-        if not times_us.null_count or array is not values:
+        if not times_us.null_count or not isinstance(values, pa.Array):
             return times_us
         is_left = as_mask(times_us.is_null())
         rule = partial(self._read_quietly, if_blank)
