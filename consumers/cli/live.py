@@ -103,10 +103,10 @@ def publish_file(settings: Settings, paths: Sequence[Path]) -> None:
 
 
 def print_alerts(settings: Settings, selection: "Selection", as_json: bool, follows: bool) -> None:
-    refuse_on_windows("`eddywatch alerts`")
     from eddywatch.consumers.cli.looking_up import follow_alerts, look_up_alerts
 
     if follows:
+        refuse_on_windows("`eddywatch alerts`")
         follow_alerts(settings, selection, as_json, stop_on_signals())
     else:
         look_up_alerts(settings, selection, as_json)

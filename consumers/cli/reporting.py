@@ -8,7 +8,7 @@ from eddywatch.consumers.cli.formats import CASES, REPORT, write_report
 from eddywatch.consumers.cli.outputs import writing
 from eddywatch.consumers.cli.period import Period
 from eddywatch.consumers.cli.screen import say, show_logs, stderr
-from eddywatch.consumers.kafka.alert_messages import Alert
+from eddywatch.consumers.kafka.alert_messages import Alert, WholeAlert, time_of
 from eddywatch.consumers.kafka.archive import Archive
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
@@ -24,7 +24,7 @@ def report_on_topics(
     report, alerts = Report(settings.alerts_topic, period_us=(period.since_us, period.until_us)), 0
     with writing({REPORT: page, CASES: cases}, inputs) as outputs:
         with Archive(settings) as archive, stderr.status("Reading the topics"):
-            for some in _within(period, archive.alerts(period.since_us)):
+            for some in _within(period, archive.alerts(period.since_us, WholeAlert)):
                 report.add_alerts(some)
                 alerts += len(some)
             for some in _within(period, archive.withheld(period.since_us)):
@@ -39,6 +39,6 @@ def report_on_topics(
 
 
 def _within(period: Period, records: Iterator[Alert]) -> Iterator[list[Alert]]:
-    chosen = (each for each in records if period.covers(each["transaction"]["ts"]))
+    chosen = (each for each in records if period.covers(time_of(each)))
     while some := [*islice(chosen, _AT_ONCE)]:
         yield some

@@ -9,7 +9,7 @@ import orjson
 
 from eddywatch.consumers.cli.screen import say, show_logs
 from eddywatch.consumers.cli.verdict_file import Judgement, read_judgements, read_verdict
-from eddywatch.consumers.kafka.alert_messages import Alert
+from eddywatch.consumers.kafka.alert_messages import Alert, time_of
 from eddywatch.consumers.kafka.archive import Archive
 from eddywatch.consumers.kafka.interface import Message
 from eddywatch.consumers.kafka.publish import publish_messages
@@ -24,13 +24,13 @@ _MOST_FAULTS_SHOWN = 10
 
 
 class AlertIndex:
-    """The ids of the alerts in the topic, with their cases and their transactions' times."""
+    """The ids of the alerts in the topic, with their cases and their times."""
 
     def __init__(self, alerts: Iterable[Alert]) -> None:
         self._times: dict[str, datetime] = {}
         self._cases = defaultdict[str, list[str]](list)
         for alert in alerts:
-            self._times[alert["alert_id"]] = datetime.fromisoformat(alert["transaction"]["ts"])
+            self._times[alert["alert_id"]] = datetime.fromisoformat(time_of(alert))
             self._cases[alert["case_id"]].append(alert["alert_id"])
 
     def covered_by(self, judgement: Judgement) -> list[str]:
@@ -87,7 +87,7 @@ def _judgements_in(words: Sequence[str]) -> tuple[list[Judgement], list[str]]:
     *ids, last = words
     if not ids:
         if not Path(last).is_file():
-            raise EddywatchError(f"There is no file {last}. After an id, add fraud or clean.")
+            raise EddywatchError(f"{last} is not a file. After an id, add fraud or clean.")
         return read_judgements(Path(last))
     try:
         return [Judgement(id.strip(), read_verdict(last)) for id in ids], []

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import orjson
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, Field
 
 Alert: TypeAlias = dict[str, Any]
 """An alert or a withheld record, as its JSON gives it."""
@@ -67,6 +67,15 @@ class AlertMessage(Flagged, strict=True):
     funds: _Funds | None = None
     one_in: int | None = None
     probability: float | None = None
+    held_until: AwareDatetime | None = None
+
+
+class WholeAlert(AlertMessage, strict=True):
+    """One that a report can show too. Every release has written these fields."""
+
+    reasons: list[_Reason] = Field(min_length=1)
+    accounts: list[str] = Field(min_length=1)
+    evidence: list[_Transaction]
 
 
 class WithheldMessage(Flagged, strict=True):
@@ -87,6 +96,11 @@ def parse_as(form: type[Flagged], value: bytes | None) -> Alert | None:
 
 def is_withheld(record: Alert) -> bool:
     return "cause" in record
+
+
+def time_of(record: Alert) -> str:
+    """Its transaction's time, or for an alert that was held back at first, when it went out."""
+    return record.get("held_until") or record["transaction"]["ts"]
 
 
 def typology_of(record: Alert) -> str | None:

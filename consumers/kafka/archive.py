@@ -41,14 +41,16 @@ class Archive:
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def alerts(self, since_us: int | None = None) -> Iterator[Alert]:
-        """All whose transactions are from that time on, and maybe earlier ones."""
+    def alerts(
+        self, since_us: int | None = None, form: type[AlertMessage] = AlertMessage
+    ) -> Iterator[Alert]:
+        """All from that time on, and maybe earlier ones."""
         if not self._client.topic(topic := self._settings.alerts_topic):
             raise EddywatchError(
                 f"There is no topic {topic}. `eddywatch run` creates it; if that has run, check"
                 " --alerts-topic and --bootstrap-servers."
             )
-        return self._read(topic, AlertMessage, since_us)
+        return self._read(topic, form, since_us)
 
     def withheld(self, since_us: int | None = None) -> Iterator[Alert]:
         """Likewise. Without the topic there are none, and the log says so."""

@@ -14,6 +14,7 @@ from eddywatch.consumers.cli import verdicts
 from eddywatch.consumers.cli.period import Period
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.times import DAY_US, SECOND_US, now_us
+from tests.consumers.rig import ALERT
 from tests.consumers.toys import withheld_record
 
 ADDED = "stage", "typology", "roles", "amount_at_risk", "amount_currency", "funds", "one_in"
@@ -43,7 +44,7 @@ def alert(day, case, typology, src="V", dst="M"):
 ALERTS = [
     alert(1, "case-old", None, "A", "B"),  # as release 0.1.0 wrote them
     alert(2, "case-scam", "scam"),
-    alert(3, "case-fan", "fan_in", "W"),
+    alert(3, "case-fan", "fan_in", "W") | {"held_until": "2026-03-03T18:00:00Z"},
     alert(4, "case-scam", "scam"),
 ]
 WITHHELD = [
@@ -95,6 +96,7 @@ def test_a_look_up_ends_by_itself_with_the_matches_in_time_order(analyst):
     for flags, expected in {
         "--no-follow": "a1 a2 a3 a4",
         "--since 2026-03-02 --until 2026-03-03": "a2 a3",
+        "--since 2026-03-03T15:00Z": "a3 a4",
         "--account A --account W": "a1 a3",
         "--case case-scam --until 2026-03-04T12:00:00Z": "a2",
         "--typology Fan-in --typology cycle": "a1 a3",
@@ -108,6 +110,7 @@ def test_a_look_up_ends_by_itself_with_the_matches_in_time_order(analyst):
 
 
 def test_from_the_export_to_verdicts_and_back_into_the_report(analyst, rig):
+    rig.send([orjson.dumps(ALERT | {"transaction": ALERTS[1]["transaction"]})], suffix="alerts")
     assert "2 cases with 2 alerts" in analyst("report --since 2026-03-02 --until 2026-03-03")[2]
     assert "case-fan" in Path("report.html").read_text()
     fill_in("cases.csv", scam=" Fraud", fan="no")
