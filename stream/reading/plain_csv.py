@@ -41,14 +41,9 @@ class PlainFormat:
 
     def __init__(self, separator: str, width: int, padding: int) -> None:
         self._separator, self._names = separator, [*map(str, range(width + padding))]
-        self._pattern = None
-        if separator.isascii() and separator not in '\0\r\n"' and width + padding <= _MOST_CELLS:
-            between = rf"\x{ord(separator):02x}"
-            first, cell = _cell_patterns(between)
-            if separator == " ":  # several may count as one, and a tab as a space
-                first, cell = r"[!$&-~][!#-~]*", r"[!#-~]+"
-            row = rf"(?:{first})(?:{between}(?:{cell})){{{width - 1}}}{between}{{{padding}}}\n"
-            self._pattern = re.compile(row)
+        is_usual = separator.isascii() and separator not in '\0\r\n"'
+        is_usual &= width > 1 and width + padding <= _MOST_CELLS
+        self._pattern = _line_pattern(separator, width, padding) if is_usual else None
 
     def untidy_among(self, lines: pa.Array) -> list[int]:
         """The positions of the lines that are not plain."""
@@ -94,12 +89,22 @@ class PlainFormat:
         return dict(zip(used, columns, strict=True))
 
 
-def _cell_patterns(between: str) -> tuple[str, str]:
-    """Of a row's first cell, and of any other. No quoted cell begins with a space, which would
-    have to be kept."""
-    bare, quoted = f"[^{_NEVER}{between}]*", f'(?:[^{_NEVER}]|"")*'
-    start = f"[^{_NEVER}{_NOT_FIRST}{between}]"
-    return f'{start}{bare}|"{start}{quoted}"', f'{bare}|"(?:(?:[^ {_NEVER}]|""){quoted})?"'
+def _line_pattern(separator: str, width: int, padding: int) -> re.Pattern[str]:
+    """A plain line has a value in its first cell or, if that is empty, in its second.
+
+    None of its quoted cells begins with a space, which would have to be kept.
+    """
+    between = rf"\x{ord(separator):02x}"
+    if separator == " ":  # several may count as one, and a tab as a space
+        cell = "[!#-~]+"
+        two = f"[!$&-~][!#-~]* {cell}"
+    else:
+        bare, quoted = f"[^{_NEVER}{between}]*", f'(?:[^{_NEVER}]|"")*'
+        start = f"[^{_NEVER}{_NOT_FIRST}{between}]"
+        value = f'(?:{start}{bare}|"{start}{quoted}")'
+        cell = f'(?:{bare}|"(?:(?:[^ {_NEVER}]|""){quoted})?")'
+        two = f'(?:{value}{between}{cell}|(?:"")?{between}{value})'
+    return re.compile(rf"{two}(?:{between}{cell}){{{width - 2}}}{between}{{{padding}}}\n")
 
 
 class CsvLines:
