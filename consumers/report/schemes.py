@@ -103,10 +103,8 @@ class LabelledSchemes:
         """For each of these ends that is fraud, its account's running count at that point."""
         new = np.setdiff1d(accounts[is_fraud], self._accounts)
         at = self._accounts.searchsorted(new)
-        self._accounts, self._others = (
-            np.insert(self._accounts, at, new),
-            np.insert(self._others, at, 0),
-        )
+        self._accounts = np.insert(self._accounts, at, new)
+        self._others = np.insert(self._others, at, 0)
         slots = self._accounts.searchsorted(accounts).clip(max=len(self._accounts) - 1)
         known = np.flatnonzero(self._accounts[slots] == accounts)
         known = known[slots[known].argsort(kind="stable")]

@@ -50,13 +50,10 @@ class Withheld:
 
     def by_cause(self) -> list[Cause]:
         """The most frequent first."""
-        sums = self.table.group_by(["cause", "currency"]).aggregate(
-            [("moved", "sum"), ([], "count_all")]
-        )
+        groups = self.table.group_by(["cause", "currency"], use_threads=False)  # so, in order
+        sums = groups.aggregate([("moved", "sum"), ([], "count_all")])
         counts, money = Counter[str](), dict[str, Money]()
-        for row in sums.sort_by(
-            [("count_all", "descending"), ("currency", "ascending")]
-        ).to_pylist():
+        for row in sums.sort_by([("count_all", "descending")]).to_pylist():
             counts[row["cause"]] += row["count_all"]
             money.setdefault(row["cause"], {})[row["currency"]] = row["moved_sum"]
         return [Cause(name, count, money[name]) for name, count in counts.most_common()]

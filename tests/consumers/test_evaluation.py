@@ -126,6 +126,20 @@ def test_where_the_delay_leaves_too_few_labels_it_says_so(backtest, caplog):
     assert "sooner than after 25d" in caplog.text
 
 
+def test_an_alert_that_was_held_back_counts_with_its_transaction(backtest, monkeypatch):
+    def a_day_late(engine, window):
+        (result,) = push(engine, window)
+        due, held[:] = held[:], [result.transactions.take(np.array([0]))]
+        alerts = [{"transaction": record} for rows in due for record in rows.records()]
+        return [replace(result, alerts=alerts, released=Transactions.concat(due))]
+
+    push, held, observed = evaluation.Engine.push, [], []
+    monkeypatch.setattr(evaluation.Engine, "push", a_day_late)
+    figures, *_ = backtest(history(), "1d", observed.append)
+    assert figures.alerts == figures.alerts_on_fraud == DAYS - TEST - 1
+    assert [len(each.alerts) for each in observed] == [0, 1, 1, 1]
+
+
 def test_unlabelled_rows_use_up_the_budget(backtest):
     def sparse(label):
         return np.where(np.arange(ROWS) < 10, label, -1).astype(np.int8)

@@ -1,6 +1,7 @@
 """The drill, from Python and from the command line."""
 
 import json
+from dataclasses import replace
 from importlib.metadata import EntryPoint
 
 import pytest
@@ -92,6 +93,19 @@ def test_the_delay_runs_from_the_first_payment_that_is_not_cover_to_the_alert(vi
     assert (early.on_arrival > early.at_window_close, early.median_delay_s) == (True, 86_400)
     assert closing.at_window_close == closing.caught > 0
     assert 86_400 < closing.median_delay_s < 2 * 86_400
+
+
+@pytest.mark.usefixtures("as_written")
+def test_an_alert_that_was_held_back_is_as_late_as_its_release(village, quick, monkeypatch):
+    def all_at_the_end(engine, windows):
+        *earlier, last = push_each(engine, windows)
+        alerts = [each | {"stage": "window"} for result in earlier for each in result.alerts]
+        return [replace(last, index=last.index + 100, alerts=alerts)]
+
+    push_each = drill.Engine.push_each
+    monkeypatch.setattr(drill.Engine, "push_each", all_at_the_end)
+    result = drill_of(village[0][26:34], quick, 4, alert_rate=0.02).run({"g": glaring}, None, 2)
+    assert result.overall.median_delay_s > 100 * 86_400
 
 
 @pytest.mark.parametrize("budget", [{"alert_rate": 0.004}, {"alerts_per_day": 1}])

@@ -75,3 +75,13 @@ def test_the_summary_has_money_schemes_and_time_from_the_first_payment():
     assert "Money missed 37.00 in 2 schemes, of which 1 withheld" in text
     assert "Schemes caught 2 of 4 50.0%" in text
     assert "Time to first alert 2 minutes the median; 9 in 10 within 57 minutes" in text
+
+
+def test_an_alert_that_was_held_back_catches_its_scheme_when_it_is_released():
+    rows = payments(["AB"])
+    late = alert(["AB"], transaction=rows.records()[0], stage="window")
+    first = replace(result(score=[0.5], held_back=[withheld(late)]), transactions=rows)
+    text = Parsed(page(first, replace(result(5, label=0), alerts=[late], released=rows))).text
+    assert "Withheld 0 had" in text
+    assert "Schemes caught 1 of 1 100.0% Time to first alert 6 hours" in text
+    assert "Precision 100.0% 1 of 1" in text
