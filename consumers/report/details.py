@@ -49,34 +49,24 @@ class CaseDetails:
 
     @cached_property
     def evidence(self) -> list[TransactionJson]:
-        """The transactions to list, in time order.
+        """That of all these alerts, in time order."""
+        records = dict(pair for alert in self.alerts for pair in _evidence_of(alert).items())
+        return sorted(records.values(), key=time_of)
 
-        They are the top alert's evidence, joined by that of overlapping alerts for as long as the
-        accounts are few enough to draw.
+    @cached_property
+    def drawn(self) -> dict[int, TransactionJson]:
+        """The evidence to draw, by its number.
+
+        It is the top alert's, joined by that of overlapping alerts for as long as the accounts are
+        few enough to draw.
         """
-        records = _evidence_of(self.top_alert)
-        for more in map(_evidence_of, self.alerts[1:]):
+        records = _telling_evidence_of(self.top_alert)
+        for more in map(_telling_evidence_of, self.alerts[1:]):
             joined = records | more
             small = len(accounts_of(list(joined.values()))) <= _MOST_JOINED_ACCOUNTS
             if small and records.keys() & more.keys():
                 records = joined
-        return sorted(records.values(), key=time_of)
-
-    @property
-    def drawn(self) -> dict[int, TransactionJson]:
-        """The evidence to draw, by its number. A pattern is drawn without the ordinary payments
-        that other reasons compare it with."""
-        reasons = (reason for alert in self.alerts for reason in alert["reasons"])
-        shapes = (
-            each for each in reasons if is_pattern(each["code"]) or each["code"] == "cash_out"
-        )
-        ids = {id for reason in shapes for id in reason["evidence_ids"]}
-        has_shape = any(map(is_pattern, self.codes))
-        return {
-            number: record
-            for number, record in enumerate(self.evidence, 1)
-            if not has_shape or record["id"] in ids or payment_of(record) in self.alerted
-        }
+        return {n: each for n, each in enumerate(self.evidence, 1) if payment_of(each) in records}
 
     @property
     def recent(self) -> list[TransactionJson]:
@@ -88,3 +78,14 @@ class CaseDetails:
 
 def _evidence_of(alert: Alert) -> dict[Payment, TransactionJson]:
     return {payment_of(record): record for record in [*alert["evidence"], alert["transaction"]]}
+
+
+def _telling_evidence_of(alert: Alert) -> dict[Payment, TransactionJson]:
+    """With a pattern, this leaves out the ordinary payments that other reasons compare it with."""
+    records, own = _evidence_of(alert), payment_of(alert["transaction"])
+    ids = {
+        id for each in alert["reasons"] if is_pattern(each["code"]) for id in each["evidence_ids"]
+    }
+    return {
+        key: each for key, each in records.items() if not ids or each["id"] in ids or key == own
+    }

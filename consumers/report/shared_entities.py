@@ -14,7 +14,7 @@ def shared_entities(case: CaseDetails) -> dict[str, list[str]]:
     one address are as likely a coincidence.
     """
     users = defaultdict[str, dict[str, None]](dict)
-    for record in case.evidence if "shared_entity" in case.codes else ():
+    for record in case.drawn.values() if "shared_entity" in case.codes else ():
         for field, value in record.get("entities", {}).items():
             users[f"{field} {value}"][record["src"]] = None
     shared = sorted((each for each in users if len(users[each]) > 1), key=lambda e: -len(users[e]))

@@ -75,11 +75,13 @@ def test_a_rare_typology_is_featured_among_larger_cases():
     assert (shown[0].id, shown[-1].id, len(shown)) == ("fan 49", "ring", MOST_FEATURED)
 
 
-def test_evidence_is_joined_from_overlapping_alerts_in_order_of_time():
+def test_all_evidence_is_listed_in_order_of_time_and_what_overlaps_is_drawn():
     first, second = (alert(SHAPES["fan_out"][:n], "fan_out") for n in (2, 3))
     first["evidence"][1]["ts"] = second["evidence"][1]["ts"] = "1970-01-01T00:00:00.500000Z"
     apart = alert(["XY"], "fan_out", case="apart")
-    assert CaseDetails([first, apart, second], ()).evidence == second["evidence"]
+    details = CaseDetails([first, apart, second], ())
+    assert [*details.drawn.values()] == second["evidence"]
+    assert details.evidence == [first["evidence"][0], *apart["evidence"], *second["evidence"][1:]]
 
 
 def test_an_alert_that_is_not_kept_still_counts_and_marks_its_transaction():

@@ -78,7 +78,7 @@ def test_the_summary_has_money_schemes_and_time_from_the_first_payment():
 
 
 def test_an_alert_that_was_held_back_catches_its_scheme_when_it_is_released():
-    rows = payments(["AB"])
+    rows = payments(["XY"])
     late = alert(["AB"], transaction=rows.records()[0], stage="window")
     first = replace(result(score=[0.5], held_back=[withheld(late)]), transactions=rows)
     text = Parsed(page(first, replace(result(5, label=0), alerts=[late], released=rows))).text
