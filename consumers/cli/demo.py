@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ from eddywatch.consumers.cli.period import Period
 from eddywatch.consumers.cli.screen import say, show_logs
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.kafka.broker import BrokerUnavailable, local_broker
+from eddywatch.consumers.kafka.connecting import Admin
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.kafka.publish import Publisher
 from eddywatch.consumers.metrics import Metrics
@@ -74,6 +75,8 @@ def _stop_after(seconds: float | None) -> threading.Event:
 
 def _through_kafka(settings: Settings, stop: threading.Event) -> None:
     show = _Show(settings, stop)
+    with closing(Admin(settings)) as admin:  # or `follow` would warn that it is missing
+        admin.ensure(settings.alerts_topic)
 
     def publish() -> None:
         with Publisher(settings) as publisher:

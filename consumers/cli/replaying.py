@@ -175,7 +175,7 @@ def _counts(result: Result) -> dict[str, int]:
         "alerts": len(result.alerts),
         "by_rule": sum(map(is_by_rule, result.alerts)),
         "clean": int((result.transactions["label"] == 0).sum()),
-        "withheld": result.withheld,
+        "withheld": result.withheld - sum("held_until" in alert for alert in result.alerts),
         "suppressed": result.suppressed,
     }
 

@@ -64,6 +64,7 @@ class Metrics:
         )
         self._withheld = counter("withheld_alerts", "Had the evidence, and did not alert.")
         self._causes = counter("withheld_records", "The same by cause.", "cause")
+        self._queued = gauge("queued_cases", "Withheld cases that will alert if budget returns.")
         self.withheld_broken = gauge("withheld_topic_broken", "1 while the topic cannot be used.")
         self._suppressed = counter("suppressed_alerts", "Alerts that a list or a rule stopped.")
         self._labels = counter("labels", "Labels and verdicts as they were read.", "outcome")
@@ -147,6 +148,7 @@ class Metrics:
         self._withheld.inc(result.withheld)
         for cause, count in Counts(each["cause"] for each in result.held_back).items():
             self._causes.labels(cause).inc(count)
+        self._queued.set(result.queued)
         self._suppressed.inc(result.suppressed)
         self._unmatched.inc(len(result.unmatched))
         for code, count in Counts(each.code for each in result.unmatched_labels).items():

@@ -48,8 +48,9 @@ def test_replay_needs_no_model_labels_or_window(eddywatch, tmp_path):
     cases = {row["case_id"] for row in rows_of(tmp_path / "c.csv")}
     assert cases == {alert["case_id"] for alert in alerts}
     withheld = (tmp_path / "w.jsonl").read_text().splitlines()
-    assert withheld
-    assert f"with {len(withheld):,} more held back" in err
+    never = {json.loads(each)["alert_id"] for each in withheld} - {a["alert_id"] for a in alerts}
+    assert never
+    assert f"with {len(never):,} more held back" in err
     for name, kind in ("w.jsonl", formats.WITHHELD), ("c.csv", formats.CASES):
         assert kind.recognises(io.BytesIO((tmp_path / name).read_bytes()))
         assert not kind.recognises(io.BytesIO(out.encode()))
