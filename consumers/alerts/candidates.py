@@ -118,11 +118,14 @@ class Candidates(ABC):
             return self.cash_outs[row].case_id
         return cases.find(self.ties(row), self.index)
 
-    def likely_cases(self, rows: NDArray[np.int64], cases: Cases) -> list[str | None]:
-        """The same for many rows, which are in order, without explaining them."""
+    def likely_cases(
+        self, rows: NDArray[np.int64], cases: Cases, known: dict[int, str]
+    ) -> list[str | None]:
+        """The same for many rows, without explaining them. Some rows' are `known`."""
+        known = {row: each.case_id for row, each in self.cash_outs.items()} | known
         found = cases.of_payments(self.ends[:, rows], self.amounts[rows], self.index)
-        for at in np.flatnonzero(np.isin(rows, [*self.cash_outs])).tolist():
-            found[at] = self.cash_outs[rows[at]].case_id
+        for at in np.flatnonzero(np.isin(rows, [*known])).tolist():
+            found[at] = known[rows[at]]
         return found.tolist()
 
     def file(self, explanation: Explanation, cases: Cases | DraftCases) -> str:

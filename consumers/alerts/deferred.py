@@ -92,10 +92,15 @@ class Deferred:
 
 
 class DeferredAlerts:
-    """A bounded queue with at most one alert for each case, by `UsualAmount.priority`."""
+    """A bounded queue with at most one alert for each case, by `UsualAmount.priority`.
+
+    Attributes:
+        has_turn: Whether others have alerted since one of these did. A budget of one alert at a
+            time cannot be halved, so it is taken in turns.
+    """
 
     def __init__(self, usual: UsualAmount) -> None:
-        self._usual, self._latest = usual, NEVER
+        self._usual, self._latest, self.has_turn = usual, NEVER, False
         self.by_case: dict[str, Deferred] = {}
 
     def __len__(self) -> int:
@@ -163,6 +168,7 @@ class DeferredAlerts:
         waiting = self.by_case.values()
         return {
             "latest": self._latest,
+            "has_turn": self.has_turn,
             "transactions": Transactions.concat([each.transaction for each in waiting]).to_bytes(),
             "alerts": [orjson.dumps(each.alert).decode() for each in waiting],
             "ties": [[*map(list, each.ties)] for each in waiting],
@@ -170,7 +176,7 @@ class DeferredAlerts:
         }
 
     def restore(self, state: State) -> None:
-        self._latest, self.by_case = state["latest"], {}
+        self._latest, self.has_turn, self.by_case = state["latest"], state["has_turn"], {}
         paid = Transactions.from_bytes(state["transactions"])
         saved = zip(state["alerts"], state["ties"], state["figures"], strict=True)
         for row, (alert, ties, figures) in enumerate(saved):

@@ -61,12 +61,15 @@ def tidy(policy: Policy, index: int) -> None:
     )
 
 
-def hold(policy: Policy, candidates: WindowCandidates, is_left: NDArray[np.bool_]) -> None:
+def hold(
+    policy: Policy, candidates: WindowCandidates, is_left: NDArray[np.bool_]
+) -> dict[int, str]:
     """Of these rows, which have the evidence and no alert, keeps each strong new case's best.
 
-    Its accounts join their case at once, so that the withheld records can name it.
+    Its accounts join their case at once, so that the withheld records can name it. Gives the
+    case of each row that it kept.
     """
-    cases, deferred, held = policy.cases, policy.deferred, list[int]()
+    cases, deferred, held = policy.cases, policy.deferred, dict[int, str]()
 
     def is_wanted(row: int, case_id: str) -> bool:
         amount, rival = candidates.amounts[row], deferred.by_case.get(case_id)
@@ -83,9 +86,10 @@ def hold(policy: Policy, candidates: WindowCandidates, is_left: NDArray[np.bool_
             cases.admit(case_id, candidates.ties(each.row), candidates.index)
             alert = policy.issuer.draft(candidates, each, case_id)
             deferred.add(Deferred.of(candidates, each, alert))
-            held.append(each.row)
+            held[each.row] = case_id
     deferred.trim()
-    policy.feedback.hold(candidates, held)
+    policy.feedback.hold(candidates, [*held])
+    return held
 
 
 def prepare_to_hold(

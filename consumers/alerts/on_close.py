@@ -101,10 +101,10 @@ class _WindowDecider:
         has_alerted = candidates.has_alerted.copy()
         has_alerted[[*self._alerts]] = True
         policy.feedback.add_contexts(candidates, np.flatnonzero(has_alerted).tolist())
+        policy.deferred.has_turn = not late and bool(policy.deferred.has_turn or has_alerted.any())
         tidy(policy, candidates.index)
-        if self._has_budget:
-            is_left = self._evident & ~(self._allowed | has_alerted) & (self._causes == 0)
-            hold(policy, candidates, is_left)
+        is_left = self._evident & ~(self._allowed | has_alerted) & (self._causes == 0)
+        waits_in = hold(policy, candidates, is_left) if self._has_budget else {}
         policy.feedback.keep_held(policy.deferred.alert_ids)
 
         wanted = (self._qualifies() | candidates.was_evident) & ~self._allowed
@@ -113,7 +113,7 @@ class _WindowDecider:
         return Decision(
             alerts=[*late, *(self._alerts[row] for row in sorted(self._alerts))],
             released=Transactions.concat([each.transaction for each in released]) if late else None,
-            held_back=self._held_back(is_withheld),
+            held_back=self._held_back(is_withheld, waits_in),
             suppressed=int(is_suppressed.sum()),
             queued=len(policy.deferred),
         )
@@ -149,8 +149,9 @@ class _WindowDecider:
     ) -> tuple[list[Explanation], list[Deferred]]:
         """The highest priorities. Those that waited get at most half, so that some is saved for
         news, or else what would be lost. Both come best first."""
+        turn = min(left, self._policy.deferred.has_turn)
         unused = min(left, self._policy.budget.expiring()) - len(news)
-        if not (waiting := waiting[: max(left // 2, unused)]):
+        if not (waiting := waiting[: max(left // 2, unused, turn)]):
             return news, []
         fresh = self._priority([each.row for each in news])
         priority = np.concatenate([fresh, self._policy.deferred.priority(*waiting)])
@@ -190,10 +191,10 @@ class _WindowDecider:
         strength, amounts = self._candidates.strength[rows], self._candidates.amounts[rows]
         return self._policy.chooser.usual.priority(strength, amounts)
 
-    def _held_back(self, is_withheld: NDArray[np.bool_]) -> HeldBack:
+    def _held_back(self, is_withheld: NDArray[np.bool_], waits_in: dict[int, str]) -> HeldBack:
         policy, candidates = self._policy, self._candidates
         rows, causes = np.flatnonzero(is_withheld), np.zeros_like(self._causes)
-        case_ids = candidates.likely_cases(rows, policy.cases)
+        case_ids = candidates.likely_cases(rows, policy.cases, waits_in)
         if self._has_budget:
             causes[rows] = policy.chooser.causes(candidates, rows, case_ids)
         else:

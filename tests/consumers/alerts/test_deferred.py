@@ -175,3 +175,11 @@ def test_a_budget_too_small_to_halve_and_never_saved_still_lets_them_out(after_b
     engine = engine_for(quick_model, alerts_per_day=1, alert_carry_over=0)
     engine, _, following = after_burst(rings(5), engine=engine)
     assert late(run(engine, following))
+
+
+def test_nor_does_fresh_news_every_day_keep_them_from_their_turn(after_burst, quick_model):
+    daily = [hop for n in range(1, 7) for hop in ring(BURST + n, [f"{n}{e}" for e in "wxyz"], 150)]
+    engine = engine_for(quick_model, alerts_per_day=1)
+    engine, _, following = after_burst(rings(9) + daily, engine=engine)
+    results = run(engine, following)
+    assert 2 <= len(late(results)) < len(alerts_of(results))
