@@ -146,13 +146,14 @@ class EdgeLog:
 
     def rows(self, positions: Sequence[int]) -> list[dict[str, Any]]:
         """Each of these edges as it came: its row of `Transactions.shown`."""
-        found, opened = [], self.end - self._open.num_rows
+        found, opened, columns = [], self.end - self._open.num_rows, dict[int, list[Any]]()
         for number in (self.first + position for position in positions):
             first, text = (
                 (opened, self._open) if number >= opened else self._sealed[self._segment_of(number)]
             )[:2]
-            columns = zip(text.schema.names, text.columns, strict=True)
-            found.append({name: column[number - first].as_py() for name, column in columns})
+            if first not in columns:
+                columns[first] = [*zip(text.schema.names, text.columns, strict=True)]
+            found.append({name: column[number - first].as_py() for name, column in columns[first]})
         return found
 
     def state(self) -> State:

@@ -4,14 +4,11 @@ import html
 import json
 import os
 import re
-import shutil
 import subprocess
 
-import pytest
-
 from tests.consumers.report.samples import alert, of_topics
+from tests.deploy.files import tool
 
-CHROMIUM = shutil.which("chromium")
 HOSTILE = "</noscript><img src=x> O'Brien & Sons"
 
 # It follows the page's own script, and writes what it saw into the title.
@@ -42,11 +39,15 @@ def opened(page, folder):
     flags = "--headless --disable-gpu --no-first-run --disable-background-networking --dump-dom"
     flags += " --disable-component-update --disable-sync --virtual-time-budget=2000"
     flags += " --no-sandbox" * (os.geteuid() == 0)
-    command = [CHROMIUM, *flags.split(), f"--user-data-dir={folder / 'profile'}", path.as_uri()]
+    command = [
+        tool("chromium"),
+        *flags.split(),
+        f"--user-data-dir={folder / 'profile'}",
+        path.as_uri(),
+    ]
     return subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stdout
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 def test_the_list_pages_sorts_filters_searches_evidence_and_opens_a_case(tmp_path):
     alerts = [alert(["AB"], case=f"c{n}", amount=1.0 + n, one_in=500 - 11 * n) for n in range(40)]
     alerts[3]["transaction"]["dst"] = HOSTILE
