@@ -20,6 +20,7 @@ _COLUMNS = "verdict", "case_id", "alert_id", "alert_ids", "known_verdict"
 _WORDS = dict.fromkeys(map(fold, ["fraud", "fraudulent", "confirmed", "true positive"]), True)
 _WORDS |= dict.fromkeys(map(fold, ["clean", "not fraud", "no fraud", "false positive"]), False)
 _WORDS |= dict.fromkeys(["legitimate", "legit", "genuine"], False)
+_UNCLEAR = "", "f"  # as a label, F is false, but an analyst may well mean fraud
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx, .ods and .numbers start, and .xls
 
 _PADDING = " \t\r\n'\xa0\udca0"
@@ -53,7 +54,7 @@ def read_verdict(text: str) -> bool:
     if (word := fold(text)) in _WORDS:
         return _WORDS[word]
     with suppress(UnusableRecord):
-        if word:
+        if word not in _UNCLEAR:
             return read_label(word) == 1
     raise ValueError(f"expected the verdict fraud or clean, got {show(text)}")
 

@@ -46,6 +46,12 @@ def test_each_bad_row_is_named(read):
     assert broken.startswith("line 8: expected a row of CSV")
 
 
+def test_f_is_taken_neither_for_false_nor_for_fraud(read):
+    assert read("case_id,verdict\nc1,F\n") == [
+        "line 2: expected the verdict fraud or clean, got 'F'"
+    ]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
