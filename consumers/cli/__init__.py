@@ -175,13 +175,13 @@ def report(
 
 @eddywatch.command()
 @click.argument("words", metavar="(ID... fraud|clean | FILE)", nargs=-1, required=True)
-@settings_from(ClusterSettings, *_FOR_LABELS)
+@settings_from(ClusterSettings, "withheld_topic", *_FOR_LABELS)
 @exiting_on_signals()
 def verdict(settings: Settings, words: tuple[str, ...]) -> None:
     """Send verdicts on alerts or whole cases.
 
-    An ID is an alert's or a case's. FILE is what --cases wrote, with fraud or clean
-    entered in its column verdict. If any id or row is bad, nothing is sent.
+    An ID is an alert's, a case's or a withheld record's. FILE is what --cases wrote, with
+    fraud or clean entered in its column verdict. If any id or row is bad, nothing is sent.
 
     \b
     eddywatch verdict case-f45026d464ec fraud

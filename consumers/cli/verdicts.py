@@ -27,15 +27,32 @@ class AlertIndex:
     """The ids of the alerts in the topic, with their cases and their times."""
 
     def __init__(self, alerts: Iterable[Alert]) -> None:
+        self.withheld: dict[str, dict[str, str]] = {}
+        """By `alert_id`, the `id`, `src` and `dst` of each payment from `add_withheld`."""
+
         self._times: dict[str, datetime] = {}
         self._cases = defaultdict[str, list[str]](list)
         for alert in alerts:
             self._times[alert["alert_id"]] = datetime.fromisoformat(time_of(alert))
             self._cases[alert["case_id"]].append(alert["alert_id"])
 
+    def __contains__(self, id: str) -> bool:
+        return id in self._times or id in self._cases
+
+    def add_withheld(self, records: Iterable[Alert], ids: set[str]) -> None:
+        """Keeps those that never alerted, and have one of these ids or are in a case that has."""
+        for record in records:
+            alert_id, case_id = record["alert_id"], record["case_id"]
+            if alert_id in self._times or ids.isdisjoint([alert_id, case_id]):
+                continue
+            paid = record["transaction"]
+            self.withheld[alert_id] = {name: paid[name] for name in ("id", "src", "dst")}
+            if case_id in ids:
+                self._cases[case_id].append(alert_id)
+
     def covered_by(self, judgement: Judgement) -> list[str]:
         """The alerts that it is on. Raises ValueError if it names an unknown id."""
-        if judgement.subject in self._times:
+        if judgement.subject in self._times or judgement.subject in self.withheld:
             return [judgement.subject]
         if not (of_case := self._cases.get(judgement.subject)):
             raise ValueError(f"no alert or case has the id {show(judgement.subject)}")
@@ -63,14 +80,24 @@ def send_verdicts(settings: Settings, words: Sequence[str]) -> None:
         return
     with Archive(settings) as archive:
         index = AlertIndex(archive.alerts())
+        if unknown := {each.subject for each in judgements if each.subject not in index}:
+            index.add_withheld(archive.withheld(), unknown)
         wanted = _by_alert(judgements, index, settings.alerts_topic)
+        on_withheld = {id: wanted.pop(id).fraud for id in index.withheld if id in wanted}
         earlier = _histories(each for each in archive.verdicts() if each.alert_id in wanted)
     repeated = {id for id, given in earlier.items() if given[-1] == wanted[id].fraud}
     again = {id for id, given in earlier.items() if wanted[id].fraud in given}
     outdated = {id for id in again - repeated if not wanted[id].overrules}
     unsent, topic = repeated | outdated, settings.labels_topic
-    if new := {id: each.fraud for id, each in wanted.items() if id not in unsent}:
-        publish_messages(settings, topic, [_message(topic, *each) for each in new.items()])
+    new = {id: each.fraud for id, each in wanted.items() if id not in unsent}
+    if sent := new | on_withheld:
+        messages = [
+            _message(topic, id, fraud, index.withheld.get(id)) for id, fraud in sent.items()
+        ]
+        publish_messages(settings, topic, messages)
+    if on_withheld:
+        say(f"Sent labels on {count(len(on_withheld), 'withheld payment')} to {topic}.")
+    if new:
         _tell_sent(topic, new, overturned=len(new.keys() & earlier.keys()))
         _tell_limits(len(new), forgotten=len(new.keys() & index.forgotten()))
     if repeated:
@@ -125,9 +152,12 @@ def _histories(verdicts: Iterable[Verdict]) -> dict[str, list[bool]]:
     return histories
 
 
-def _message(topic: str, alert_id: str, fraud: bool) -> Message:
-    """Keyed by the alert, so that its verdicts stay in order."""
-    value = orjson.dumps({"alert_id": alert_id, "label": int(fraud)})
+def _message(topic: str, alert_id: str, fraud: bool, withheld: dict[str, str] | None) -> Message:
+    """Keyed by the alert, so that its verdicts stay in order.
+
+    The service knows no alert on a `withheld` payment, so that gets a label instead.
+    """
+    value = orjson.dumps({**(withheld or {"alert_id": alert_id}), "label": int(fraud)})
     return Message(topic, alert_id.encode(), value)
 
 

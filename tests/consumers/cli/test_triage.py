@@ -48,7 +48,7 @@ ALERTS = [
     alert(4, "case-scam", "scam"),
 ]
 WITHHELD = [
-    withheld_record(alert(5, None, None)["transaction"]),
+    withheld_record(alert(5, None, None)["transaction"]) | {"case_id": "case-held"},
     withheld_record(ALERTS[2]["transaction"]) | {"alert_id": "a3"},  # which alerted later
 ]
 
@@ -154,6 +154,12 @@ def test_one_bad_row_or_id_sends_nothing(analyst, rig, monkeypatch):
     assert sent(rig) == [("a2", 1), ("a4", 1)]  # since the export had no room for the first
     assert "take 2 windows" in err
     assert "may reject 1 of these" in err
+
+
+def test_a_verdict_on_what_was_only_withheld_is_a_label_on_its_payment(analyst, rig):
+    assert "labels on 1 withheld payment" in analyst("verdict t5/0 a3 fraud")[2]
+    assert analyst("verdict case-held clean")[0] == 0
+    assert sent(rig) == [("a3", 1), ("t5", "V", "M", 1), ("t5", "V", "M", 0)]
 
 
 def test_a_period_is_read_in_the_given_zone_or_back_from_now():
