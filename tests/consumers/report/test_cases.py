@@ -91,6 +91,14 @@ def test_an_alert_that_is_not_kept_still_counts_and_marks_its_transaction():
     assert details.alerted == set(map(payment_of, details.evidence))
 
 
+def test_the_page_has_the_ids_of_every_alert_for_a_search_to_find():
+    alerts = [alert([(f"payer {n}", "hub")], alert_id=f"alert-{n}") for n in range(10)]
+    for n, each in enumerate(alerts):
+        each["transaction"]["id"] = f"<paid-{n}>"
+    html = of_topics(*alerts).html()
+    assert all(f"alert-{n}<" in html and f"&lt;paid-{n}&gt;" in html for n in range(10))
+
+
 def test_payments_that_share_an_id_are_all_evidence_and_only_one_is_marked():
     ring = alert(RING)
     for record in ring["evidence"]:
