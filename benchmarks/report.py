@@ -13,8 +13,8 @@ import orjson
 
 from benchmarks.tables import parser
 from benchmarks.towns import town
+from eddywatch.consumers.kafka.alert_messages import Alert
 from eddywatch.consumers.report import Report
-from eddywatch.consumers.report.records import Alert
 from eddywatch.consumers.report.schemes import LabelledSchemes
 
 _NAME = re.compile(rb'\b([AT]-|case-|alert_id":")\w\w')  # the start of a simulated one

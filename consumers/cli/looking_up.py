@@ -11,7 +11,7 @@ from eddywatch.consumers.cli.alert_text import print_alert
 from eddywatch.consumers.cli.interrupts import exiting_on_signals
 from eddywatch.consumers.cli.period import Period
 from eddywatch.consumers.cli.screen import print_json, say, show_logs
-from eddywatch.consumers.kafka.alert_messages import Alert, is_withheld, time_of, typology_of
+from eddywatch.consumers.kafka.alert_messages import Alert, filed_at, is_withheld, typology_of
 from eddywatch.consumers.kafka.archive import Archive
 from eddywatch.consumers.kafka.follow import follow
 from eddywatch.consumers.settings import Settings
@@ -41,7 +41,7 @@ class Selection:
             _is_among(self.accounts, accounts, str.strip)
             and _is_among(self.cases, [alert["case_id"] or ""], str.strip)
             and _is_among(self.typologies, [typology_of(alert) or ""], fold)
-            and any(map(self.period.covers, {paid["ts"], time_of(alert)}))
+            and any(map(self.period.covers, {paid["ts"], filed_at(alert)}))
         )
 
 

@@ -8,7 +8,7 @@ from eddywatch.consumers.cli.formats import CASES, REPORT, write_report
 from eddywatch.consumers.cli.outputs import writing
 from eddywatch.consumers.cli.period import Period
 from eddywatch.consumers.cli.screen import say, show_logs, stderr
-from eddywatch.consumers.kafka.alert_messages import Alert, WholeAlert, time_of
+from eddywatch.consumers.kafka.alert_messages import Alert, WholeAlert, filed_at
 from eddywatch.consumers.kafka.archive import Archive
 from eddywatch.consumers.report import Report
 from eddywatch.consumers.settings import Settings
@@ -39,6 +39,6 @@ def report_on_topics(
 
 
 def _within(period: Period, records: Iterator[Alert]) -> Iterator[list[Alert]]:
-    chosen = (each for each in records if period.covers(time_of(each)))
+    chosen = (each for each in records if period.covers(filed_at(each)))
     while some := [*islice(chosen, _AT_ONCE)]:
         yield some

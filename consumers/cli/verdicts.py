@@ -9,7 +9,7 @@ import orjson
 
 from eddywatch.consumers.cli.screen import say, show_logs
 from eddywatch.consumers.cli.verdict_file import Judgement, read_judgements, read_verdict
-from eddywatch.consumers.kafka.alert_messages import Alert, time_of
+from eddywatch.consumers.kafka.alert_messages import Alert, filed_at
 from eddywatch.consumers.kafka.archive import Archive
 from eddywatch.consumers.kafka.interface import Message
 from eddywatch.consumers.kafka.publish import publish_messages
@@ -33,7 +33,7 @@ class AlertIndex:
         self._times: dict[str, datetime] = {}
         self._cases = defaultdict[str, list[str]](list)
         for alert in alerts:
-            self._times[alert["alert_id"]] = datetime.fromisoformat(time_of(alert))
+            self._times[alert["alert_id"]] = datetime.fromisoformat(filed_at(alert))
             self._cases[alert["case_id"]].append(alert["alert_id"])
 
     def __contains__(self, id: str) -> bool:

@@ -5,8 +5,12 @@ from typing import Any, TypeAlias
 import orjson
 from pydantic import AwareDatetime, BaseModel, Field
 
+from eddywatch.models import registry
+
 Alert: TypeAlias = dict[str, Any]
 """An alert or a withheld record, as its JSON gives it."""
+
+_PATTERNS = {*registry.expand([registry.PATTERNS])}
 
 
 class _Transaction(BaseModel, strict=True):
@@ -98,12 +102,18 @@ def is_withheld(record: Alert) -> bool:
     return "cause" in record
 
 
-def time_of(record: Alert) -> str:
+def filed_at(record: Alert) -> str:
     """Its transaction's time, or for an alert that was held back at first, when it went out."""
     return record.get("held_until") or record["transaction"]["ts"]
 
 
 def typology_of(record: Alert) -> str | None:
-    """An alert of release 0.1.0 names none, so its first reason's code stands in."""
-    codes = (reason["code"] for reason in record.get("reasons", ()))
-    return record.get("typology") or next(codes, None)
+    """An alert of release 0.1.0 names none, so the first pattern among its reasons stands in."""
+    if (named := record.get("typology")) or is_withheld(record):
+        return named
+    return next(filter(is_pattern, (reason["code"] for reason in record["reasons"])), "unknown")
+
+
+def is_pattern(code: str) -> bool:
+    """Whether a reason with this code tells of a shape, such as a ring."""
+    return code in _PATTERNS

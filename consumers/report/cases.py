@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from eddywatch.consumers.kafka.alert_messages import Alert
 from eddywatch.consumers.report.details import CaseDetails
 from eddywatch.consumers.report.money import Money, largest_first
-from eddywatch.consumers.report.records import Alert, Payment, completed, payment_of, time_of
+from eddywatch.consumers.report.records import Payment, completed, payment_of, time_of
 from eddywatch.stream.labels import LabelBatch, Labels
 from eddywatch.stream.transactions import NO_TIME, UNLABELLED, Transactions
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from eddywatch.consumers.kafka.alert_messages import Alert, is_pattern
 from eddywatch.consumers.report.records import (
-    Alert,
     Payment,
     TransactionJson,
     accounts_of,
-    is_pattern,
     payment_of,
     time_of,
 )

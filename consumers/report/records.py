@@ -3,36 +3,26 @@
 from datetime import datetime
 from typing import Any
 
-from eddywatch.models import registry
+from eddywatch.consumers.kafka.alert_messages import Alert, typology_of
 
-Alert = dict[str, Any]
 TransactionJson = dict[str, Any]
 Payment = tuple[str, str, str, bool]
 
-_PATTERNS = {*registry.expand([registry.PATTERNS])}
 _ABSENT_IN_0_1 = dict.fromkeys(("stage", "funds", "one_in", "probability"))
 
 
 def completed(alert: Alert) -> Alert:
     """An alert with all of today's fields. Version 0.1.0's lack some, which its others suggest."""
-    if "typology" in alert:
-        return alert
-    codes = (reason["code"] for reason in alert["reasons"])
     paid = alert["transaction"]
     return {
         **_ABSENT_IN_0_1,
-        "typology": next((code for code in codes if is_pattern(code)), "unknown"),
         "roles": {},
         "amount_at_risk": paid["amount"] or 0.0,
         "amount_currency": paid.get("currency"),
         "recent": [],
         **alert,
+        "typology": typology_of(alert),
     }
-
-
-def is_pattern(code: str) -> bool:
-    """Whether a reason with this code tells of a shape, such as a ring."""
-    return code in _PATTERNS
 
 
 def payment_of(record: TransactionJson) -> Payment:

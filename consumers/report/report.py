@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from eddywatch.consumers.kafka.alert_messages import Alert
 from eddywatch.consumers.report import page, spreadsheet
 from eddywatch.consumers.report.cases import Cases
-from eddywatch.consumers.report.records import Alert
 from eddywatch.consumers.report.traffic import Traffic
 from eddywatch.consumers.report.withheld import Withheld, WithheldLog
 from eddywatch.stream.labels import LabelBatch

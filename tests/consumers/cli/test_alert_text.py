@@ -44,6 +44,7 @@ def test_an_alert_of_the_first_release_and_a_withheld_record(shown):
         "accounts B and A",
         "why It came back",
     ]
+    assert " unknown " in shown(ALERT | {"reasons": [{"code": "trees", "text": "It is odd"}]})[0]
     assert "withheld (budget)" in shown(withheld_record(ALERT["transaction"]))[0]
 
 
