@@ -128,7 +128,8 @@ def draw(case: CaseDetails, roles: Mapping[str, str | None]) -> Drawing:
     for edge in shown.edges:
         curve = _curve(edge, shown.edges, layout, boxes)
         for end in {edge.src, edge.dst} & tags.keys():
-            curve = curve[~tags[end].covers(curve, 2 + 2j)]
+            is_hidden = tags[end].covers(curve, 2 + 2j)
+            curve = curve[~is_hidden] if is_hidden.mean() < 0.5 else curve  # or no arrow is left
         along = 0.5 + 0.22 * np.sign(degree[edge.src] - degree[edge.dst]) * (not shape)
         taken.append(_label(edge, curve, along, taken))
         arrows.append(Arrow(edge, curve, taken[-1]))

@@ -113,6 +113,11 @@ def test_any_evidence_can_be_drawn(seed):
     assert all(drawing.frame.covers(each.curve, 0j).all() for each in drawing.arrows)
 
 
+def test_an_arrow_survives_a_role_that_fills_the_gap_between_its_accounts():
+    drawing = drawn(["DC", "BG", "HD", "AB", "GA"], "chain")
+    assert all(len(each.curve) > 2 for each in drawing.arrows)
+
+
 def test_a_pattern_is_drawn_without_the_payments_that_it_is_compared_with():
     ring = alert(["XF", "YF", *SHAPES["cycle"]])
     del ring["reasons"][0]["evidence_ids"][:2]
