@@ -28,13 +28,16 @@ class Funds:
     moves: list[Leg]
     """Largest first."""
 
+    latest_us: int
+    """The time of the last payment that it takes in, which may have come out of order."""
+
     def record(self, as_of_us: int) -> dict[str, Any]:
         by_payee = defaultdict[str, list[Leg]](list)
         for leg in self.moves:
             by_payee[leg.receiver.name].append(leg)
         return {
             "account": self.account.name,
-            "as_of": format_instant(as_of_us),
+            "as_of": format_instant(max(as_of_us, self.latest_us)),
             "received": self.received,
             "remaining": self.remaining,
             "moved_on": [
@@ -74,13 +77,16 @@ def funds_of(subject: Subject, scheme: Sequence[Leg]) -> Funds | None:
     paid = paid[edges["amount"][paid] > 0]
     columns = edges["ts_us"][paid].tolist(), paid.tolist(), (-edges["amount"][paid]).tolist()
     changes = [(leg.ts_us, leg.position, amount) for leg, amount in receipts]
+    changes = sorted([*changes, *zip(*columns, strict=True)])
     held, moves = 0.0, []
-    for _, position, change in sorted([*changes, *zip(*columns, strict=True)]):
+    for _, position, change in changes:
         if change < 0 < held:
             moves.append((change, position))
         held = max(_rounded(held + change), 0.0)
     largest = legs_at(subject.log, [position for _, position in sorted(moves)[:MOST_MOVES]])
-    return Funds(account, _rounded(sum(amount for _, amount in receipts)), held, largest)
+    at_risk = amount_at_risk(subject.leg, scheme)  # or money that comes round again counts twice
+    received = min(_rounded(sum(amount for _, amount in receipts)), at_risk)
+    return Funds(account, received, min(held, received), largest, changes[-1][0])
 
 
 def _moved(leg: Leg, scheme: Sequence[Leg]) -> list[tuple[Leg, float]]:

@@ -12,11 +12,13 @@ from eddywatch.models.explain.flows import FLOWS
 from eddywatch.models.explain.funds import amount_at_risk, funds_of
 from eddywatch.models.explain.history import Appearance, subjects_of
 from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.store.store import GraphStore
+from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.typologies.roles import PaymentKind
 from tests.consumers.alerts.rings import planted, planted_alerts, ring
 from tests.models.patterns.test_money import RATES
 from tests.models.patterns.town import plant, spaced
-from tests.streams import town
+from tests.streams import Row, arrive, town, transactions_of
 from tests.trained import alerts_of, engine_for, run
 
 HABIT = spaced([f"V>S{n % 2} 50" for n in range(6)], 24, 43)
@@ -71,6 +73,19 @@ def test_funds_follow_the_receivers_payments_until_the_money_is_gone():
         funds = funds_of(at_close(known), [found[0].leg]).record(0)
         assert (funds["account"], funds["received"], funds["remaining"]) == ("M", 4000, remaining)
         assert [(e["to"], e["amount"], len(e["ids"])) for e in funds["moved_on"]] == moved
+
+
+def test_money_that_comes_round_again_is_received_once():
+    found = subjects(["A>B 1000", "B>C 990", "C>A 980", "A>B 970"])
+    funds = funds_of(found[-1], [each.leg for each in found])
+    assert (funds.received, funds.remaining) == (1000, 980)
+
+
+def test_funds_are_as_of_a_later_payment_that_came_first():
+    rows = [Row("out", "M", "X", 2 * HOUR_US, 900.0), Row("in", "V", "M", HOUR_US, 1000.0)]
+    _, subject = subjects_of(arrive(GraphStore(DAY_US), transactions_of(rows)))
+    funds = funds_of(subject, [subject.leg]).record(HOUR_US)
+    assert (funds["remaining"], funds["as_of"]) == (100, "1970-01-01T02:00:00Z")
 
 
 def test_a_declined_attempt_has_no_funds():
