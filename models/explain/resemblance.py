@@ -36,6 +36,8 @@ _FEWEST_IN_FAN, _AGAINST_FAN = 3, 0.1  # so small a fan may be chance, and rules
 _QUICK = 0.1  # of the horizon. A thief has about a day, and slow layering waits longer at each hop.
 _SMALL = 0.5  # of the typical payment
 _MOST_PAYEES = 10  # of a thief, who needs an account for each
+_BULK = 0.9  # of the money. The rest may be the owner's own payments, alike only by chance.
+_LEAST_FUNDED = 0.3  # of what a mule pays. With less received, an account spends its own money.
 
 
 class Resemblance(NamedTuple):
@@ -138,6 +140,8 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     """For a model that no planted scheme taught. Its chances are only rough."""
     leg, roles = subject.leg, roles_by_flow((each.sender, each.receiver) for each in legs)
     sender, paid = roles[leg.sender], [each for each in legs if each.sender == leg.sender]
+    if _money([e for e in legs if e.receiver == leg.sender]) < _LEAST_FUNDED * _money(paid):
+        sender = "source"
     payees = {each.receiver for each in paid}
     quick_us = _QUICK * subject.horizon_us
     is_new = paid[0].edge["age_s"][SENDER] * SECOND_US <= quick_us  # and so nobody's victim
@@ -153,8 +157,13 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     laundering = PaymentKind("fan_out" if "fan_out" in codes else "chain", sender, "mule")
     if sender != "source" or is_new or len(payees) > _MOST_PAYEES:
         return {laundering: 1}
-    is_quick = paid[-1].ts_us - paid[0].ts_us <= quick_us
+    lately = [each for each in paid if paid[-1].ts_us - each.ts_us <= quick_us]
+    is_quick = lately == paid or _money(lately) > _BULK * _money(paid)
     theft = PaymentKind("takeover" if is_quick and len(paid) > 1 else "scam", "victim", "mule")
     if (shops := sum(each.is_shop for each in payees)) > len(payees) / 2:
         return {PaymentKind("stolen_card", "victim", "counterparty"): shops + 1, theft: 1}
     return {theft: 1} if is_large and (is_quick or len(payees) == 1) else {laundering: 4, theft: 1}
+
+
+def _money(legs: Sequence[Leg]) -> float:
+    return sum(each.moved or 0 for each in legs)

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.triage import payments_by_scheme, true_roles, typology_of
 from eddywatch.models.explain.assessment import assess
+from eddywatch.models.explain.evidence import Reason
 from eddywatch.models.explain.flows import FLOWS
 from eddywatch.models.explain.funds import amount_at_risk, funds_of
 from eddywatch.models.explain.history import Appearance, subjects_of
@@ -100,6 +101,16 @@ def test_rules_of_thumb_spare_the_victim():
         assessed(scam[1]) == assessed(at_close(scam)) == ("scam", ["M mule", "X mule", "V victim"])
     )
     assert assessed(subjects(takeover, HABIT)[-1]) == ("takeover", ["M mule", "N mule", "V victim"])
+
+
+@pytest.mark.parametrize("by_chance", ["W>V 600", "V>W 400"])
+def test_a_payment_that_is_alike_by_chance_does_not_hide_a_takeover(by_chance):
+    timed = spaced([by_chance], day=47) + spaced([f"V>M{n} 2000" for n in range(4)])
+    *_, last = found = subjects_of(plant(timed, HABIT).batch)
+    fan = Reason("fan_out", "", [last.leg.sender], [each.leg for each in found])
+    assessment = assess(last, [fan], [], {})
+    assert (assessment.typology, assessment.roles[last.leg.sender]) == ("takeover", "victim")
+    assert next(iter(assessment.roles)).name == "M3"
 
 
 def test_a_new_account_that_spreads_money_is_no_victim():
