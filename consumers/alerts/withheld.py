@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.alerts.causes import CAUSES, Cause
 from eddywatch.consumers.alerts.explaining import SCHEMA, alert_id_of
+from eddywatch.models.explain.resemblance import NAMES_ITSELF
 from eddywatch.stream.transactions import Transactions
 
 
@@ -86,5 +87,5 @@ class HeldBack(Sequence[dict[str, Any]]):
         ]
 
 
-_TYPOLOGIES = {"pass_through": ""}
-"""The other patterns have their typology's name. This one is a step of many."""
+_TYPOLOGIES = NAMES_ITSELF | {"pass_through": ""}
+"""The other patterns have their typology's name. A pass-through is a step of many."""

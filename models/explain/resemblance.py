@@ -11,7 +11,7 @@ from eddywatch.stream.edges import SENDER
 from eddywatch.stream.times import SECOND_US
 from eddywatch.stream.typologies.roles import Chances, PaymentKind, roles_by_flow
 
-_NAMES_ITSELF = {
+NAMES_ITSELF = {
     "cycle": "cycle",
     "gather_scatter": "gather_scatter",
     "scatter_gather": "scatter_gather",
@@ -28,7 +28,7 @@ _FITS = {
 }
 """The built-in typologies that each of the other patterns is seen in."""
 
-_BUILT_IN = {*_NAMES_ITSELF.values()}.union(*_FITS.values())
+_BUILT_IN = {*NAMES_ITSELF.values()}.union(*_FITS.values())
 
 _LIKELY_VICTIM = 0.35  # under a half, since to call a victim a culprit does the greater harm
 _SAY_OF_RULES = 0.2  # they see the rest of a window, and the classifier only what came before
@@ -73,7 +73,7 @@ def resemblance(
         kind, of_victim, of_counterparty = _likeliest(chances)
         of_victim += (1 - of_victim) * _SAY_OF_RULES * found.of_victim
         found = Resemblance(seen[kind], of_victim, of_counterparty)
-    if named := next((name for code, name in _NAMES_ITSELF.items() if code in codes), None):
+    if named := next((name for code, name in NAMES_ITSELF.items() if code in codes), None):
         doubt = found.of_victim if named == "structuring" else 0  # a thief keeps under limits too
         return Resemblance(PaymentKind(named, "source", "mule"), doubt, 0)
     return found

@@ -7,6 +7,7 @@ import pytest
 
 from eddywatch.consumers.alerts import flood
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.candidates import Candidates
 from eddywatch.models.rules import RuleSet
 from eddywatch.stream.transactions import Window
 from tests.consumers.alerts.rings import planted, ring
@@ -54,6 +55,13 @@ def test_a_case_with_alerts_enough_is_named(village, quick_model):
     assert {each["case_id"] for each in records} == {alerts[0]["case_id"]}
     assert Counter(each["cause"] for each in records).most_common(1)[0][0] == "case_limit"
     assert "cycle" in {each["typology"] for each in records}
+
+
+def test_a_record_names_a_typology_and_not_its_pattern(quick_model, monkeypatch):
+    monkeypatch.setattr(flood, "MOST_A_WINDOW", 1)
+    monkeypatch.setattr(Candidates, "strongest_patterns", lambda _, r: ["shared_entity"] * len(r))
+    results = engine_for(quick_model, alert_threshold=1e-9).push(Window(FIRST, flood_of(9, FIRST)))
+    assert {each["typology"] for each in records_of(results)} == {"device_ring"}
 
 
 def test_a_flood_is_all_there_but_for_what_is_allowed(quick_model, monkeypatch):
