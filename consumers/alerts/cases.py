@@ -174,6 +174,8 @@ class Cases:
 
     def expire(self, now: int) -> None:
         self._latest = now + TRUSTED_PERIODS * self.period
+        for case_id in self._alerts.keys() - self._sizes.keys():  # other cases kept its accounts
+            del self._alerts[case_id]
         while self._members:
             key, (_, window, *_) = next(iter(self._members.items()))
             if window > now - OPEN_PERIODS * self.period and len(self._members) <= MOST_REMEMBERED:

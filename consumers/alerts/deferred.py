@@ -51,6 +51,9 @@ class Deferred:
     unit: int
     """That of its `funds`."""
 
+    seen: int
+    """The number of the last edge that those took in at first. It may be past its window's end."""
+
     @classmethod
     def of(cls, candidates: WindowCandidates, each: Explanation, alert: dict[str, Any]) -> Self:
         row, told = each.row, [leg for reason in each.reasons for leg in reason.evidence]
@@ -60,9 +63,9 @@ class Deferred:
         paid, ties = candidates.batch.transactions.take(np.array([row])), candidates.ties(row)
         figures = float(candidates.strength[row]), float(candidates.amounts[row])
         accounts = sorted(keys | {tie.key for tie in ties})
-        return cls(
-            alert, paid, ties, accounts, candidates.index, *figures, int(each.leg.edge["unit"])
-        )
+        seen = each.subject.log.first + each.subject.latest[RECEIVER].position
+        unit = int(each.leg.edge["unit"])
+        return cls(alert, paid, ties, accounts, candidates.index, *figures, unit, seen)
 
     @property
     def case_id(self) -> str:
@@ -172,7 +175,9 @@ class DeferredAlerts:
             "transactions": Transactions.concat([each.transaction for each in waiting]).to_bytes(),
             "alerts": [orjson.dumps(each.alert).decode() for each in waiting],
             "ties": [[*map(list, each.ties)] for each in waiting],
-            "figures": [[e.accounts, e.index, e.strength, e.amount, e.unit] for e in waiting],
+            "figures": [
+                [e.accounts, e.index, e.strength, e.amount, e.unit, e.seen] for e in waiting
+            ],
         }
 
     def restore(self, state: State) -> None:
@@ -188,7 +193,7 @@ def _after_paying(each: Deferred, log: EdgeLog, positions: NDArray[np.int64]) ->
     """`positions` are those of its receiver's payments in one window, in time order."""
     edges, funds = log.edges[positions], each.alert["funds"]
     moves = (edges["amount"] > 0) & ~edges["failed"] & (edges["unit"] == each.unit)
-    moves &= edges["ts_us"] >= each.ts_us
+    moves &= (edges["ts_us"] >= each.ts_us) & (log.first + positions > each.seen)
     moves &= edges["ends"][:, SENDER] != edges["ends"][:, RECEIVER]
     amounts = edges["amount"][moves]
     amounts = amounts[: amounts.cumsum().searchsorted(funds["remaining"]) + 1]

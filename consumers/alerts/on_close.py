@@ -177,13 +177,11 @@ class _WindowDecider:
         priority = self._priority([each.row for each in chosen]).tolist()
         for _, each in sorted(zip(priority, chosen, strict=True), key=lambda e: (-e[0], e[1].row)):
             row = each.row
-            if self._alerted is not None and row not in self._recorded:
-                continue
             if self._alerted is None and not issuer.is_new(each):
                 self._causes[row] = Cause.REPEAT
             elif is_limited and not candidates.has_room(row, candidates.case_of(row, cases), cases):
                 self._causes[row] = Cause.CASE_LIMIT
-            else:
+            elif self._alerted is None or row in self._recorded:
                 case_id = candidates.file(each, cases)
                 self._alerts[row] = issuer.by_model(candidates, each, case_id, self._evident[row])
 

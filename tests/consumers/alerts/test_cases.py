@@ -24,6 +24,14 @@ def alerts_on(village, plain_model):
     return alerts_on
 
 
+def test_a_case_that_got_no_account_is_not_kept_for_ever():
+    found = Cases()
+    found.file("first", [Tie(1, 10.0)], Span(0, 0), 10.0)
+    found.file("second", [Tie(1, 900.0, Link.BUSY)], Span(0, 0), 900.0)
+    found.expire(cases.OPEN_PERIODS)
+    assert found.state()["alerts"] == []
+
+
 def test_one_ring_is_one_case_across_windows(alerts_on):
     alerts = alerts_on(ring(15, "FDBCE", 1000) + ring(19, "FCEBD", 777))
     assert len({alert["window"]["start"] for alert in alerts}) == 2

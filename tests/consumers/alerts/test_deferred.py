@@ -17,6 +17,7 @@ from tests.consumers.alerts.test_schema import VALIDATOR
 from tests.consumers.engine.test_erasure import traces
 from tests.consumers.engine.test_sharding import assert_same, engine_in
 from tests.consumers.service.test_simulation import differences
+from tests.streams import Row, transactions_of
 from tests.trained import alerts_of, engine_for, recorded, run
 
 BURST = 10
@@ -102,6 +103,24 @@ def test_it_tells_where_the_money_has_gone_since_and_takes_a_verdict(after_burst
     engine.learn(Labels.none(), [Verdict(alert["alert_id"], True, known_us, "")])
     assert not engine.push(following[-1])[0].unmatched
     assert engine.state()["policy"]["feedback"]["verdicts"] == 1
+
+
+def test_a_payment_that_came_before_its_window_is_taken_off_once(village, quick_model):
+    """It is dated the next day, and was read before the ring closed."""
+    engine = engine_for(quick_model, alerts_per_day=4, alert_carry_over=0)
+    *history, today = planted(village[0][: BURST + 1], rings(12))
+    for window in history:
+        engine.prime(window)
+    ts_us = (today.index + 1) * DAY_US
+    early = [Row(f"early-{n}", f"ring-{n}-a", "the-exit", ts_us, 700.0) for n in range(12)]
+    paid = today.transactions
+    is_last = np.array([dst.startswith("ring") and dst.endswith("a") for dst in paid["dst"]])
+    for part in paid.take(~is_last), transactions_of(early), paid.take(is_last):
+        engine.score(part)
+    engine.close(today.index)
+    engine.decide()
+    *_, alert = late(run(engine, village[0][BURST + 1 : BURST + 5]))
+    assert [each["amount"] for each in alert["funds"]["moved_on"]] == [700]
 
 
 def test_a_restart_and_a_repeated_decision_change_nothing(after_burst, village, quick_model):
