@@ -23,6 +23,7 @@ from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.explain.history import Appearance
 from eddywatch.models.model import Model
+from eddywatch.models.patterns.cycle import Cycle
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.money import money_moved
@@ -69,7 +70,7 @@ class Candidates(ABC):
         evidence: Evidence,
     ) -> None:
         self.index, self.batch, self.strength, self._evidence = index, batch, strength, evidence
-        self.model, self.fusion, self._detectors = model, fusion, detectors
+        self.model, self.fusion, self.detectors = model, fusion, detectors
         self._grounds: dict[int, Grounds] = {}
         self._explanations: dict[int, Explanation] = {}
         self._ties: dict[int, list[Tie]] = {}
@@ -148,7 +149,7 @@ class Candidates(ABC):
         if row not in self._explanations:
             if row not in self._grounds:
                 self._fetch(self._fetched_with(row))
-            self._explanations[row] = explain(self._grounds[row], self._detectors)
+            self._explanations[row] = explain(self._grounds[row], self.detectors)
         return self._explanations[row]
 
     @cached_property
@@ -170,7 +171,7 @@ class Candidates(ABC):
     def _fetch(self, rows: list[int]) -> None:
         by_row = {each.row: each for each in self.details(rows)}
         details, batch = [by_row[row] for row in rows], self.batch.take(np.array(rows))
-        grounds = grounds_of(batch, details, self._latest(rows), self._detectors)
+        grounds = grounds_of(batch, details, self._latest(rows), self.detectors)
         self._grounds.update(zip(rows, grounds, strict=True))
 
 
@@ -215,6 +216,11 @@ class WindowCandidates(Candidates):
         self.over_limit = batch.scores.get(OVER_LIMIT, np.zeros(len(batch))) > 0
         self.arrival_strength = batch.scores.get(STRENGTH, np.full(len(batch), np.nan))
         self._expected: Iterator[int] = iter(())
+
+    @cached_property
+    def closing_rings(self) -> NDArray[np.int64]:
+        """The rows that close one."""
+        return np.flatnonzero(self._evidence.get(Cycle.name, np.zeros(0)) >= LEAST_EVIDENCE)
 
     def best_first(self, chosen: NDArray[np.bool_], by: NDArray[np.float64]) -> NDArray[np.int64]:
         """Those of these rows that may still alert, from the highest `by` down."""

@@ -54,9 +54,9 @@ class Explanation:
     def funds(self) -> Funds | None:
         return funds_of(self.subject, self.assessment.legs)
 
-    def with_reason(self, reason: Reason, *, first: bool = False) -> Self:
+    def with_reason(self, reason: Reason) -> Self:
         """With one more reason, such as `cash_out`. The assessment stays as it is."""
-        return replace(self, reasons=[reason, *self.reasons] if first else [*self.reasons, reason])
+        return replace(self, reasons=[*self.reasons, reason])
 
     @property
     def row(self) -> int:

@@ -3,9 +3,15 @@
 from itertools import chain
 from typing import Any
 
-from eddywatch.consumers.alerts.candidates import ArrivalCandidates, Candidates, Stage
+from eddywatch.consumers.alerts.candidates import (
+    ArrivalCandidates,
+    Candidates,
+    Stage,
+    WindowCandidates,
+)
 from eddywatch.consumers.alerts.cases import Cases, Span
 from eddywatch.consumers.alerts.cash_outs import CashOuts, as_cash_out
+from eddywatch.consumers.alerts.closed_rings import with_closed_ring
 from eddywatch.consumers.alerts.deferred import Deferred
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.feedback import Feedback
@@ -58,6 +64,8 @@ class Issuer:
 
     def draft(self, candidates: Candidates, each: Explanation, case_id: str) -> dict[str, Any]:
         """The alert, with no note of it."""
+        if isinstance(candidates, WindowCandidates):
+            each = with_closed_ring(each, candidates)
         return self._write(each, case_id, candidates.stage, candidates.index, candidates)
 
     def release(self, each: Deferred, index: int) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """--graphucb-swaps: analysts' verdicts change which transactions alert."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -70,7 +68,7 @@ class Swaps:
             each = candidates.explain(row)
             if candidates.has_room(row, candidates.case_of(row, cases), cases):
                 candidates.file(each, cases)
-                picks.append(replace(each, reasons=[*each.reasons, Reason("verdicts", why, [])]))
+                picks.append(each.with_reason(Reason("verdicts", why, [])))
                 kept.pop()
                 self._left -= 1
         return kept + picks

@@ -20,7 +20,7 @@ from tests.consumers.alerts.rings import planted, planted_alerts, ring
 from tests.models.patterns.test_money import RATES
 from tests.models.patterns.town import plant, spaced
 from tests.streams import Row, arrive, town, transactions_of
-from tests.trained import alerts_of, engine_for, run
+from tests.trained import alerts_of, engine_for, run, without_arrival_pass
 
 HABIT = spaced([f"V>S{n % 2} 50" for n in range(6)], 24, 43)
 
@@ -145,6 +145,21 @@ def test_a_ring_and_a_fan_name_themselves(village, model):
     assert [*of_ring["roles"].items()] == [("R1", "source"), ("R2", "mule"), ("R3", "mule")]
     assert of_fan["typology"] in ("fan_in", "scam")
     assert next(iter(of_fan["roles"].items())) == ("COLLECTOR", "collector")
+
+
+@pytest.mark.parametrize(("closes_on", "is_known"), [(31, True), (32, False)])
+def test_an_early_hop_tells_of_its_ring_if_that_closed_in_its_window(
+    village, plain_model, closes_on, is_known
+):
+    *hops, (_, *last) = ring(31, ["R1", "R2", "R3", "R4"], 5000)
+    model = without_arrival_pass(plain_model).only(["patterns"])
+    windows = [*planted(village[0][:33], [*hops, (closes_on, *last)])]
+    alerts = planted_alerts(run(engine_for(model, alert_threshold=0.5), windows[24:]))
+    (alert,) = (each for each in alerts if each["transaction"]["dst"] == "R4")
+    codes = [each["code"] for each in alert["reasons"]]
+    assert (alert["typology"] == "cycle", codes[0] == "cycle") == (is_known, is_known)
+    assert ("chain" in codes, len(alert["evidence"])) == (not is_known, 3 + is_known)
+    assert alert["amount_at_risk"] == 5000
 
 
 def test_a_learned_model_names_thefts_and_seldom_leads_with_the_victim(model):

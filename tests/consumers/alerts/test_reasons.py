@@ -82,7 +82,9 @@ def check_trail(text, legs, alert, past):
         assert came[0]["dst"] == left[0]["src"]
         sums = ((hop[-1]["amount"], sum(leg["amount"] for leg in hop)) for hop in (left, came))
         assert any(0.7 <= paid / received <= 1.05 for paid, received in itertools.product(*sums))
-    assert legs[-1] == alert["transaction"]
+    is_closed_ring = "returned to" in text and alert["stage"] == "window"
+    assert alert["transaction"] in (legs if is_closed_ring else legs[-1:])
+    assert legs[-1]["ts"] < alert["window"]["end"]
     assert f"through {listed([hop[0]['src'] for hop in hops[1:]])}" in text
     assert "returned to" not in text or legs[0]["src"] == legs[-1]["dst"]
     assert in_parts(hops[-1:]) in text
@@ -325,7 +327,8 @@ def test_every_reason_is_true(village, windows, model, past):
         evidence = {record["id"]: record for record in alert["evidence"]}
         assert all(record in past[record["src"]] for record in evidence.values())
         assert alert["transaction"] in alert["evidence"]
-        assert 1 <= sum(each["code"] != "cash_out" for each in alert["reasons"]) <= 4
+        is_hop = alert["typology"] == "cycle" and alert["stage"] == "window"
+        assert 1 <= sum(each["code"] != "cash_out" for each in alert["reasons"]) <= 4 + is_hop
         assert len(evidence) <= 40
         assert alert["reasons"][0]["code"] not in ONLY_CONTEXT
         check_money(alert, past)
@@ -350,7 +353,9 @@ def test_the_first_reason_is_what_drove_the_score(windows, plain_model):
     named = {True: set(), False: set()}
     for alert in alerts:
         if (evidence := alert["detectors"]["patterns"]) > 0.999 or evidence == 0:
-            named[evidence > 0].add(alert["reasons"][0]["code"])
+            first, id = alert["reasons"][0], alert["transaction"]["id"]
+            is_hop = first["code"] == "cycle" and id != first["evidence_ids"][-1]
+            named[evidence > 0].add("passed_on" if is_hop and not evidence else first["code"])
     assert named[True] == PATTERNS
     assert named[False]
     assert named[False].isdisjoint(PATTERNS)
