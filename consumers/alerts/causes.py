@@ -21,8 +21,8 @@ class Cause(IntEnum):
     FLOOD = auto()
     """It came past the `FloodLimit`."""
 
-    THRESHOLD = auto()
-    """It is a cash-out, with a score under --alert-threshold."""
+    LOW_SCORE = auto()
+    """It is a cash-out with under a tenth of the evidence, or under --alert-threshold."""
 
     RULE_LIMIT = auto()
     """It came past the limit of each rule and watched value that it matched."""

@@ -52,6 +52,10 @@ class Chooser:
         top = self._past(candidates).top(VERY_TOP_BUDGETS * share)
         return candidates.fusion.least_strength(share, odds, top)
 
+    def least_plausible(self, candidates: Candidates) -> float:
+        """The strength of a tenth of the evidence, which is enough where a case speaks for it."""
+        return self.least_strength(candidates, 1 / FAR_MORE)
+
     def eligible_arrivals(
         self, candidates: ArrivalCandidates, chosen: NDArray[np.bool_]
     ) -> list[int]:
@@ -63,7 +67,10 @@ class Chooser:
         if whole_alerts(balance) <= self._kept_back(candidates, row):
             return False
         if receipt := candidates.cash_outs.get(row):
-            return self.is_news(self._cases, receipt.case_id, candidates, row)
+            is_plausible = candidates.strength[row] >= self.least_plausible(candidates)
+            return bool(is_plausible) and self.is_news(
+                self._cases, receipt.case_id, candidates, row
+            )
         if not self.are_sure(candidates, np.array([row]))[0]:
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
@@ -106,7 +113,7 @@ class Chooser:
         """[rows]: large payments with `FAR_MORE` money than their accounts' case has seen, and a
         tenth of the evidence for an alert. That is enough for them: a ring that is used again
         scores lower, since its accounts are no longer strangers."""
-        found = candidates.strength >= self.least_strength(candidates, 1 / FAR_MORE)
+        found = candidates.strength >= self.least_plausible(candidates)
         found &= ~self.usual.is_ordinary(candidates.amounts)
         for row in np.flatnonzero(found).tolist():
             of_parties = self._cases.of_accounts(candidates.ends[:, row].tolist())

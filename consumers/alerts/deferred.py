@@ -54,6 +54,9 @@ class Deferred:
     seen: int
     """The number of the last edge that those took in at first. It may be past its window's end."""
 
+    has_pattern: bool
+    """Whether a pattern has the evidence to be named, which it has under any model."""
+
     @classmethod
     def of(cls, candidates: WindowCandidates, each: Explanation, alert: dict[str, Any]) -> Self:
         row, told = each.row, [leg for reason in each.reasons for leg in reason.evidence]
@@ -64,8 +67,8 @@ class Deferred:
         figures = float(candidates.strength[row]), float(candidates.amounts[row])
         accounts = sorted(keys | {tie.key for tie in ties})
         seen = each.subject.log.first + each.subject.latest[RECEIVER].position
-        unit = int(each.leg.edge["unit"])
-        return cls(alert, paid, ties, accounts, candidates.index, *figures, unit, seen)
+        unit, has_pattern = int(each.leg.edge["unit"]), bool(candidates.strongest_pattern(row))
+        return cls(alert, paid, ties, accounts, candidates.index, *figures, unit, seen, has_pattern)
 
     @property
     def case_id(self) -> str:
@@ -176,7 +179,8 @@ class DeferredAlerts:
             "alerts": [orjson.dumps(each.alert).decode() for each in waiting],
             "ties": [[*map(list, each.ties)] for each in waiting],
             "figures": [
-                [e.accounts, e.index, e.strength, e.amount, e.unit, e.seen] for e in waiting
+                [e.accounts, e.index, e.strength, e.amount, e.unit, e.seen, e.has_pattern]
+                for e in waiting
             ],
         }
 

@@ -79,8 +79,10 @@ class _WindowDecider:
         self._policy, self._candidates, self._alerted = policy, candidates, alerted
         self._has_budget = policy.has_budget(candidates)
         self._evident, self._allowed = policy.has_evidence(candidates), policy.allows(candidates)
+        self._plausible = self._evident  # enough for a cash-out
         if self._has_budget:
             self._evident |= policy.chooser.escalations(candidates)
+            self._plausible = candidates.strength >= policy.chooser.least_plausible(candidates)
         self._recorded = {*rows_named(candidates.batch, alerted or {}, "window")}
         self._causes = np.zeros(len(candidates.batch), np.int8)  # those that only a step can know
         self._alerts: dict[int, dict[str, Any]] = {}
@@ -131,7 +133,7 @@ class _WindowDecider:
         if not self._has_budget:
             rows = policy.flood.of_window(candidates, self._evident & ~self._allowed)
             return candidates.explain_all(rows), waiting
-        wanted = self._qualifies() & ~self._allowed
+        wanted = self._qualifies() & self._plausible & ~self._allowed
         news, follow_ups = policy.chooser.of_window(candidates, wanted, left)
         waiting = [each for each in waiting if each.case_id not in news]
         chosen, released = self._share([*news.values()], waiting, left)
@@ -165,7 +167,8 @@ class _WindowDecider:
             tried.update(rows)
             for row in rows:
                 is_open = candidates.is_open[row] and not (self._allowed[row] or self._causes[row])
-                if is_open and row not in self._alerts and len(self._alerts) < left:
+                has_room = row not in self._alerts and len(self._alerts) < left
+                if is_open and has_room and self._plausible[row]:
                     case_id = candidates.cash_outs[row].case_id
                     if self._policy.chooser.is_news(cases, case_id, candidates, row):
                         self._raise([candidates.explain(row)])
@@ -196,7 +199,8 @@ class _WindowDecider:
         if self._has_budget:
             causes[rows] = policy.chooser.causes(candidates, rows, case_ids)
         else:
-            causes[rows] = np.where(self._evident[rows], Cause.FLOOD, Cause.THRESHOLD)
+            causes[rows] = Cause.FLOOD
+        causes[~self._plausible] = Cause.LOW_SCORE
         causes[~candidates.is_open] = Cause.CAPACITY
         causes[~self._qualifies()] = Cause.RESCORED
         causes[candidates.over_limit] = Cause.RULE_LIMIT

@@ -33,11 +33,11 @@ Alerted: TypeAlias = Mapping[int, str]
 class Policy:
     """The alert policy, with one budget and one set of cases for both passes.
 
-    A transaction alerts if its strength is at least `ScoreFusion.least_strength` or it is one of
-    the `CashOuts`, none of its accounts is on the allow-list, and the `Chooser` finds room in the
-    budget and its case. With --alert-threshold, only its score, the allow-list and the `FloodLimit`
-    decide. One that does not alert on arrival has a second chance when its window closes, and a
-    strong new case then waits among the `DeferredAlerts`.
+    A transaction alerts if its strength is at least `ScoreFusion.least_strength` or it is a
+    plausible cash-out, none of its accounts is on the allow-list, and the `Chooser` finds room in
+    the budget and its case. With --alert-threshold, only its score, the allow-list and the
+    `FloodLimit` decide. One that does not alert on arrival has a second chance when its window
+    closes, and a strong new case then waits among the `DeferredAlerts`.
 
     One that the `Screener` chooses alerts on arrival whatever those say, and uses none of them up.
     """
@@ -72,7 +72,14 @@ class Policy:
         return allowed
 
     def change_model(self, old: Model, new: Model, strengths: StreamingECDF) -> StreamingECDF:
-        """Takes the new model's past strengths, and gives the old one's. All else carries over."""
+        """Takes the new model's past strengths, and gives the old one's.
+
+        After a refit, only cases with a pattern go on waiting. The others rest on what the old
+        model took for usual. On a young stream of real transfers, nearly all of those were false.
+        """
+        if new.refit_of:
+            self.deferred.keep(lambda each: each.has_pattern)
+            self.feedback.keep_held(self.deferred.alert_ids)
         self.feedback.change_model(old, new)
         before, self.budget.strengths = self.budget.strengths, strengths
         tops = [each.top(self.budget.share) for each in (strengths, before)]

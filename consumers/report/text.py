@@ -30,7 +30,7 @@ _CAUSES = {
     "rank": "Too many others scored higher",
     "rescored": "It scored lower at its window\u2019s close",
     "flood": "Too many came at once",
-    "threshold": "It was under the threshold",
+    "low_score": "It was a cash-out with a low score",
     "rule_limit": "Its rule was past its limit",
     "verdicts": "Verdicts favoured another",
     "repeat": "It may have alerted before",

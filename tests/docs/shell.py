@@ -80,7 +80,7 @@ class Shell:
             case ["curl", "-s", url, "|", "grep", *arguments]:
                 assert url == "http://{0.metrics_host}:{0.metrics_port}/metrics".format(Settings())
                 subprocess.run(["grep", *arguments], input=self.metrics(), text=True, check=True)
-            case ["eddywatch", "alerts" | "report" | "verdict", *_] if not self._running:
+            case ["eddywatch", "alerts" | "report" | "verdict" | "erase", *_] if not self._running:
                 parse(words, self._config)  # there are no alerts to work on
             case ["eddywatch", name, *arguments] if can_run(name, settings_of(name, *arguments)):
                 self._eddywatch(name, arguments)

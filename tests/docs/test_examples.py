@@ -14,11 +14,15 @@ import yaml
 from jsonschema import validate
 
 from eddywatch.consumers.alerts.allowing import AllowList
+from eddywatch.consumers.alerts.causes import CAUSES
+from eddywatch.consumers.alerts.explaining import alert_id_of
 from eddywatch.consumers.engine.result import Arrivals
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.rules import RuleSet
+from eddywatch.stream.erasure import requests_in
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, TransactionDecoder
+from eddywatch.stream.reading.label_messages import LabelDecoder
 from eddywatch.stream.transactions import Transactions
 from tests.consumers.rig import until
 from tests.deploy.files import DEPLOY, output
@@ -117,6 +121,13 @@ def test_json(block):
         assert Arrivals(paid, np.array([message["arrival_score"]]), 0, [alert]).records() == [
             message
         ]
+    elif "cause" in message:
+        assert message["cause"] in CAUSES
+        paid = decode(json.dumps(message["transaction"])).transactions
+        assert message["alert_id"] == alert_id_of(*paid.records())
+    elif "erase" in message:
+        decoded = LabelDecoder(Fields()).decode([block.text.encode()], [""], [0])
+        assert [each.account for each in requests_in(decoded.batch)] == [message["erase"]]
     elif "alert_id" in message:
         validate(message, json.loads((ROOT / "docs/alert.schema.json").read_text()))
     elif "code" in message:

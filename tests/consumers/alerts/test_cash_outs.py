@@ -1,4 +1,4 @@
-"""The onward payment of flagged money joins the case, however low its own score."""
+"""The onward payment of flagged money joins the case."""
 
 from collections import Counter
 
@@ -112,11 +112,18 @@ def test_parts_past_the_cases_limit_are_withheld_in_it(start, paying):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"alerts_per_day": 0.5}, "budget"), ({"alert_threshold": 0.5}, "threshold")],
+    [({"alerts_per_day": 0.5}, "budget"), ({"alert_threshold": 0.5}, "low_score")],
 )
 def test_so_is_one_that_cannot_alert(start, paying, settings, cause):
     alerts, records = settle(start(**settings), paying((2, "the-exit", 4000.0)))
     assert (records["out 0"]["cause"], [*alerts]) == (cause, ["in"])
+    assert records["out 0"]["case_id"] == alerts["in"]["case_id"]
+
+
+def test_and_one_without_a_tenth_of_the_evidence(start, paying, monkeypatch):
+    monkeypatch.setattr(Chooser, "least_plausible", lambda *_: np.inf)
+    alerts, records = settle(start(), paying((2, "the-exit", 4000.0)))
+    assert (records["out 0"]["cause"], [*alerts]) == ("low_score", ["in"])
     assert records["out 0"]["case_id"] == alerts["in"]["case_id"]
 
 

@@ -202,3 +202,14 @@ def test_nor_does_fresh_news_every_day_keep_them_from_their_turn(after_burst, qu
     engine, _, following = after_burst(rings(9) + daily, engine=engine)
     results = run(engine, following)
     assert 2 <= len(late(results)) < len(alerts_of(results))
+
+
+def test_after_a_refit_only_those_with_a_pattern_go_on_waiting(after_burst, quick_model):
+    engine, burst, _ = after_burst(rings(12))
+    state = engine.state()
+    state["policy"]["deferred"]["figures"][0][-1] = False
+    engine.restore(state, quick_model)
+    engine.set_models(DesiredModels(quick_model.as_refit_of(quick_model.id)))
+    waiting = engine.state()["policy"]["deferred"]["alerts"]
+    assert waiting == state["policy"]["deferred"]["alerts"][1:]
+    assert len(waiting) == burst.queued - 1 > 0
