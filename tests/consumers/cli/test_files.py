@@ -124,6 +124,22 @@ def test_bad_rows_are_counted_and_users_text_stays_text(eddywatch, tmp_path):
     assert written == {"'=cmd()", "'@x", "'+1+1", "-7", 'a,"b"'}
 
 
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("replay missing.csv", "missing.csv"),
+        ("replay in.csv", "payer"),
+        ("replay in.csv --src payer --scores in.csv", "is an input"),
+        ("replay in.csv --src payer --prime p.csv --rejects p.csv", "is an input"),
+        ("replay in.csv --src payer --prime later.csv --window 1h", "takes an earlier history"),
+        ("replay in.csv --src payer --report no/r.html", "a folder that exists"),
+        ("replay in.csv --src payer --model nowhere", "Cannot read a model"),
+        ("replay in.csv --src payer --allow-list in.csv", "allow-list"),
+        ("replay in.csv --windw 1h", "--window"),
+        ("train in.csv --src payer --out in.csv", "File exists"),
+        ("evaluate in.csv --src payer", "no labels"),
+    ],
+)
 def test_bad_usage_ends_with_its_cause(eddywatch, monkeypatch, tmp_path, command, cause):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "in.csv").write_text("payer,dst,ts\nA,B,2026-03-01T12:00:00Z\n")

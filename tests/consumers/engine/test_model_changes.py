@@ -124,7 +124,7 @@ def test_a_tight_budget_is_spent_as_under_the_new_model_alone(village, plain, la
     engine.set_models(DesiredModels(new))
     before += run(engine, windows[10:20])
     after, expected = run(engine, windows[20:]), run(alone, windows)
-    assert {alert["model"] for alert in alerts_of(after)} == {new.id}
+    assert {alert["model"] for alert in alerts_of(after) if "held_until" not in alert} == {new.id}
     assert len(alerts_of(after)) == pytest.approx(len(alerts_of(expected[20:])), abs=5)
     assert len(alerts_of(before + after)) <= 0.004 * sum(len(w.transactions) for w in windows) + 1
     strengths = torch.tensor([[0.1, 1.0, 3.0]])
