@@ -141,7 +141,7 @@ def _with_close_scores_of(ideal: Any, alert: Any) -> Any:
     ours, theirs = ([each["score"], *each["detectors"].values()] for each in (alert, ideal))
     if any(abs(a - b) > SCORE_TOLERANCE for a, b in zip(ours, theirs, strict=True)):
         return alert
-    return alert | {"score": ideal["score"], "detectors": ideal["detectors"]}
+    return alert | {name: ideal[name] for name in ("score", "detectors", "probability", "one_in")}
 
 
 def _verdicts(settings: Settings, days: list[Transactions]) -> list[Verdict]:

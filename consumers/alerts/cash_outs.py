@@ -184,7 +184,7 @@ def as_cash_out(each: Explanation, receipt: Receipt, *, has_evidence: bool) -> E
     )
     reason = Reason("cash_out", text, [leg.sender], [*came, leg])
     if has_evidence:
-        return each.with_reason(reason)
+        return _with_sentence(each, reason)
     roles: dict[Account, Role] = {leg.sender: "mule"}
     payee: Role = "counterparty" if is_busy(leg.edge)[RECEIVER] else "mule"
     others = [(leg.receiver, payee), *((one.sender, receipt.payer_role) for one in came)]
@@ -192,3 +192,12 @@ def as_cash_out(each: Explanation, receipt: Receipt, *, has_evidence: bool) -> E
     return replace(
         each, reasons=[reason], assessment=Assessment(receipt.typology, roles, [*came, leg])
     )
+
+
+def _with_sentence(each: Explanation, cash_out: Reason) -> Explanation:
+    """It takes the place of a `passed_on` reason that tells of the same two payments."""
+    for place, own in enumerate(reasons := [*each.reasons]):
+        if own.code == "passed_on" and {*own.evidence} == {*cash_out.evidence}:
+            reasons[place] = replace(own, code=cash_out.code, text=cash_out.text)
+            return replace(each, reasons=reasons)
+    return each.with_reason(cash_out)

@@ -21,6 +21,9 @@ block. It takes less once the card has gone from shop to shop."""
 
 _FEWEST_CUSTOMERS = 10  # for a mule's payee to be taken for a shop
 
+_BRANCHING = ("fan_in", "fan_out", "scatter_gather", "gather_scatter", "stack")
+"""One payment shows no such shape. So far it is only the first hop of a chain."""
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -58,7 +61,8 @@ def assess(
         ranked.insert(0, leg.sender)  # a trail's earliest hops are its least certain
     if ranked[0] == leg.sender and not _sender_may_lead(found, legs, bool(patterns)):
         ranked.insert(0, leg.receiver)
-    return Assessment(found.kind.typology, roles, legs).led_by(ranked)
+    is_lone = len(legs) == 1 and found.kind.typology in _BRANCHING
+    return Assessment("chain" if is_lone else found.kind.typology, roles, legs).led_by(ranked)
 
 
 def _belongs(flow: Reason, patterns: Sequence[Reason]) -> bool:

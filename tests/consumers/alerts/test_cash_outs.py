@@ -14,7 +14,7 @@ from eddywatch.stream.transactions import keys_of
 from tests.consumers.alerts.test_schema import VALIDATOR
 from tests.consumers.engine.test_erasure import traces
 from tests.streams import Row, transactions_of
-from tests.trained import engine_for
+from tests.trained import alerts_of, engine_for, run
 
 TODAY = 15
 VICTIM = keys_of(["the-victim"])[0]
@@ -149,3 +149,12 @@ def test_an_erased_victims_money_is_not_followed(start, paying):
     engine.erase(["the-victim"])
     assert traces(engine, ["the-victim"]) == []
     assert not engine.score(paid.take(np.array([1]))).alerts
+
+
+def test_no_alert_tells_of_one_hop_twice_or_calls_one_payment_a_fan(quick_model, village):
+    alerts = alerts_of(run(engine_for(quick_model, alert_rate=0.03), village[0][30:42]))
+    told = [[(r["code"], r["evidence_ids"]) for r in each["reasons"]] for each in alerts]
+    hops = [(own, ids) for own in told for code, ids in own if code == "cash_out"]
+    assert hops
+    assert not [own for own, ids in hops if ("passed_on", ids) in own]
+    assert not [a for a in alerts if a["typology"].startswith("fan") and len(a["evidence"]) == 1]

@@ -63,7 +63,7 @@ def assert_same(results, expected):
         np.testing.assert_array_equal(got.arrival_score, want.arrival_score)
         for name, scores in want.detectors.items():
             np.testing.assert_allclose(got.detectors[name], scores, rtol=0, atol=1e-4, err_msg=name)
-        figures = {"score": None, "detectors": None}
+        figures = dict.fromkeys(("score", "detectors", "probability", "one_in"))
         assert [each | figures for each in got.alerts] == [each | figures for each in want.alerts]
 
 

@@ -109,7 +109,10 @@ def check(world):
         assert Counter(scored) <= on_topic
         assert on_topic.total() - len(scored) <= sum(each.erased_records for each in commits)
         on_arrival = {each["alert_id"] for each in alerts if each["stage"] == "arrival"}
-        assert {each["alert_id"] for each in scores} - {None} == on_arrival
+        with_score = {each["alert_id"] for each in scores} - {None}
+        early = {each["alert_id"] for each in alerts if not each["model"]}  # may since be erased
+        assert on_arrival - early <= with_score <= on_arrival
+        assert len(on_arrival - with_score) <= sum(each.erased_records for each in commits)
 
     rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
     assert sorted(rejected) == sorted(

@@ -120,7 +120,9 @@ class Story:
         alerts = [alert for each in commits for alert in each.alerts]
         assert len(alerts) > 10
         assert self._rig.alerts() == [
-            each | {name: pytest.approx(each[name], abs=2e-4) for name in ("score", "detectors")}
+            each
+            | {n: pytest.approx(each[n], abs=2e-4) for n in ("score", "detectors", "probability")}
+            | {"one_in": pytest.approx(each["one_in"], rel=0.05, abs=1)}
             for each in alerts
         ]
         rejects = [each for each in self._rig.rejects() if each["code"] != "unknown_alert"]
