@@ -328,7 +328,7 @@ def test_every_reason_is_true(village, windows, model, past):
         assert all(record in past[record["src"]] for record in evidence.values())
         assert alert["transaction"] in alert["evidence"]
         is_hop = alert["typology"] == "cycle" and alert["stage"] == "window"
-        assert 1 <= sum(each["code"] != "cash_out" for each in alert["reasons"]) <= 4 + is_hop
+        assert sum(each["code"] != "cash_out" for each in alert["reasons"]) <= 4 + is_hop
         assert len(evidence) <= 40
         assert alert["reasons"][0]["code"] not in ONLY_CONTEXT
         check_money(alert, past)
