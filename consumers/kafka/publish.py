@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import chain
 from typing import Self
 
 from eddywatch.consumers.kafka.connecting import (
@@ -20,14 +19,18 @@ MAX_IN_FLIGHT = 10_000
 
 
 class Publisher:
-    """A producer of transactions, keyed by sender and written as `run` would read them."""
+    """A producer for one input topic, which it creates if need be.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    Args:
+        topic: Default: that of the transactions.
+    """
+
+    def __init__(self, settings: Settings, topic: str | None = None) -> None:
+        self._settings, self._topic = settings, topic or settings.transactions_topic
 
     def __enter__(self) -> Self:
         with closing(Admin(self._settings)) as admin:
-            admin.ensure(self._settings.transactions_topic)
+            admin.ensure(self._topic)
         self._producer = open_producer(self._settings)
         return self
 
@@ -35,30 +38,25 @@ class Publisher:
         self._producer.close_at_once()
 
     def send(self, transactions: Transactions) -> None:
-        """Returns once the cluster has acknowledged every one of them."""
+        """Keys each by its sender, and writes it as `run` would read it."""
         for start in range(0, len(transactions), MAX_IN_FLIGHT):
-            self._deliver(Transactions(transactions.table.slice(start, MAX_IN_FLIGHT)))
+            part = Transactions(transactions.table.slice(start, MAX_IN_FLIGHT))
+            records = zip(part["src"], encode(part, self._settings), strict=True)
+            self.send_messages([Message(self._topic, src.encode(), each) for src, each in records])
 
-    def _deliver(self, transactions: Transactions) -> None:
-        topic = self._settings.transactions_topic
-        records = zip(transactions["src"], encode(transactions, self._settings), strict=True)
+    def send_messages(self, messages: Sequence[Message]) -> list[str]:
+        """Gives their positions, once the cluster has acknowledged every one of them."""
+        sent = []
         with (
-            explained(self._settings, f"publishing to {topic}"),
+            explained(self._settings, f"publishing to {self._topic}"),
             self._producer.chaining_broker_error(),
         ):
-            deliver(self._producer, [Message(topic, src.encode(), each) for src, each in records])
+            for start in range(0, len(messages), MAX_IN_FLIGHT):
+                sent += deliver(self._producer, messages[start : start + MAX_IN_FLIGHT])
+        return [f"{self._topic}:{each.partition}:{each.offset}" for each in sent]
 
 
 def publish_messages(settings: Settings, topic: str, messages: Sequence[Message]) -> list[str]:
-    """Sends these to their topic, which it creates if need be, and gives their positions."""
-    with closing(Admin(settings)) as admin:
-        admin.ensure(topic)
-    producer = open_producer(settings)
-    try:
-        with explained(settings, f"publishing to {topic}"), producer.chaining_broker_error():
-            starts = range(0, len(messages), MAX_IN_FLIGHT)
-            parts = (deliver(producer, messages[at : at + MAX_IN_FLIGHT]) for at in starts)
-            sent = [*chain.from_iterable(parts)]
-    finally:
-        producer.close_at_once()
-    return [f"{topic}:{each.partition}:{each.offset}" for each in sent]
+    """`Publisher.send_messages`, on a connection of its own."""
+    with Publisher(settings, topic) as publisher:
+        return publisher.send_messages(messages)
