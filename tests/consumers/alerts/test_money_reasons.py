@@ -1,7 +1,7 @@
 """Reasons and the order of alerts, among several currencies and attempts that failed."""
 
 from eddywatch.stream.money import money_moved
-from tests.consumers.alerts.test_reasons import facts_of
+from tests.consumers.alerts.test_facts import facts_of
 from tests.models.patterns.test_money import RATES
 from tests.models.patterns.town import plant, spaced
 
