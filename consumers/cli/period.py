@@ -37,6 +37,28 @@ class Period:
         has_begun = self.since_us is None or self.since_us <= at_us
         return has_begun and (self.until_us is None or at_us < self.until_us)
 
+    def in_words(self, zone: tzinfo) -> str:
+        """A day that counts in full is given as its date.
+
+        >>> Period.parse("2026-03-01", "2026-03-31", UTC).in_words(UTC)
+        'from 2026-03-01 to 2026-03-31'
+        >>> Period.parse(None, "2026-03-31T12:30", UTC).in_words(UTC), Period().in_words(UTC)
+        ('to 2026-03-31 12:30 UTC', '')
+        """
+        ends = ("from", self.since_us, 0), ("to", self.until_us, 1)
+        return " ".join(
+            f"{word} {_in_words(at_us, zone, days_on)}"
+            for word, at_us, days_on in ends
+            if at_us is not None
+        )
+
+
+def _in_words(at_us: int, zone: tzinfo, days_on: int) -> str:
+    moment = _EPOCH + timedelta(microseconds=at_us)
+    if (local := moment.astimezone(zone)).time() == time():
+        return str(local.date() - timedelta(days_on))
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
+
 
 def _microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)

@@ -21,7 +21,9 @@ def report_on_topics(
     settings: Settings, period: Period, page: Path | None, cases: Path | None, inputs: list[Path]
 ) -> None:
     show_logs()
-    report, alerts = Report(settings.alerts_topic, period_us=(period.since_us, period.until_us)), 0
+    when = period.in_words(settings.zone) or "to date"
+    title = f"Cases on the topic {settings.alerts_topic}, {when}"
+    report, alerts = Report(title, period_us=(period.since_us, period.until_us)), 0
     with writing({REPORT: page, CASES: cases}, inputs) as outputs:
         with Archive(settings) as archive, stderr.status("Reading the topics"):
             for some in _within(period, archive.alerts(period.since_us, WholeAlert)):

@@ -1,6 +1,7 @@
 """An analyst's commands on the real broker: `alerts`, `report` and `verdict`."""
 
 import csv
+import re
 import subprocess
 import sys
 from datetime import UTC
@@ -112,7 +113,8 @@ def test_a_look_up_ends_by_itself_with_the_matches_in_time_order(analyst):
 def test_from_the_export_to_verdicts_and_back_into_the_report(analyst, rig):
     rig.send([orjson.dumps(ALERT | {"transaction": ALERTS[1]["transaction"]})], suffix="alerts")
     assert "2 cases with 2 alerts" in analyst("report --since 2026-03-02 --until 2026-03-03")[2]
-    assert "case-fan" in Path("report.html").read_text()
+    assert "case-fan" in (page := Path("report.html").read_text())
+    assert re.search("<title>Cases on the topic .*alerts, from 2026-03-02 to 2026-03-03 ", page)
     fill_in("cases.csv", scam=" Fraud", fan="no")
     assert "not an unedited list of cases" in analyst("report")[2]
 
@@ -165,6 +167,7 @@ def test_a_verdict_on_what_was_only_withheld_is_a_label_on_its_payment(analyst, 
 def test_a_period_is_read_in_the_given_zone_or_back_from_now():
     day = Period.parse("1970-01-02", "1970-01-02", ZoneInfo("Asia/Tokyo"))
     assert day == Period(15 * DAY_US // 24, 39 * DAY_US // 24)
+    assert day.in_words(ZoneInfo("Asia/Tokyo")) == "from 1970-01-02 to 1970-01-02"
     assert abs(Period.parse("7d", None, UTC).since_us + 7 * DAY_US - now_us()) < 60 * SECOND_US
     for since, until in ("03/04/2026", None), (None, "9999-12-31"), ("1d", "2d"):
         with pytest.raises(EddywatchError, match=r"^--(since|until)"):
