@@ -55,7 +55,9 @@ def reasons_for(grounds: Grounds, detectors: Mapping[str, BaseDetector]) -> list
     found = [*_own_reasons(grounds, detectors, least), *_facts(grounds, least)]
     found = _without_repeats(sorted(found, key=lambda each: (each.sort, -each.part)))
     if all(each.sort == Sort.CONTEXT for each in found):
-        found.insert(0, Chosen(Sort.FACT, 0, large_amount(grounds.subject) or _overview(grounds)))
+        lead = large_amount(grounds.subject) or _overview(grounds)
+        unsaid = (each for each in found if f". {each.reason.text}" not in lead.text)
+        found = [Chosen(Sort.FACT, 0, lead), *unsaid]
     strongest, *_ = ranked = sorted(found, key=lambda each: (each.sort == Sort.CONTEXT, -each.part))
     others = [each for each in found if each is not strongest][: MOST_REASONS - 1]
     return [strongest, *(each for each in ranked if each in others)]

@@ -77,20 +77,36 @@ def large_amount(subject: Subject) -> Reason | None:
 
 def overview(subject: Subject, party: int) -> Reason:
     """For when no single figure stands out."""
-    ends, horizon_us = subject.log.edges["ends"], subject.horizon_us
+    ends, horizon_us, leg = subject.log.edges["ends"], subject.horizon_us, subject.leg
     sent, received = (subject.recent(party, role, horizon_us) for role in (SENDER, RECEIVER))
-    account = subject.leg.party(party)
-    others = len({*ends[sent, RECEIVER].tolist(), *ends[received, SENDER].tolist()} - {account.key})
-    is_cut = MOST_COUNTED in (len(sent), len(received))
-    reach, both = span(subject.reach_us(party, horizon_us)), np.union1d(sent, received)
-    text = (
-        f"{_payment(subject.leg)}. In the last {reach} {account}"
-        f" sent {_counted(len(sent), 'payment')} and"
-        f" received {'at least ' * (len(received) == MOST_COUNTED)}{len(received):,}"
-        f"{_declined_among(subject, both)},"
-        f" with {'at least ' * is_cut}{count(others, 'counterparty')}"
-    )
-    return Reason("unusual_account", text, [account], _shown(subject, both))
+    account, both = leg.party(party), np.union1d(sent, received)
+    reach = span(subject.reach_us(party, horizon_us))
+    if len(both) == 1:
+        text = f"{account} had no other transaction in the last {reach}"
+        text = _no_history(leg, party) or text
+    else:
+        others = {*ends[sent, RECEIVER].tolist(), *ends[received, SENDER].tolist()} - {account.key}
+        is_cut = MOST_COUNTED in (len(sent), len(received))
+        text = f"In the last {reach} {account}"
+        if no_history := _no_history(leg, party):
+            text = f"{no_history}, and so far has"
+        text += f" {_sent_and_received(len(sent), len(received))}{_declined_among(subject, both)},"
+        text += f" with {'at least ' * is_cut}{count(len(others), 'counterparty')}"
+    return Reason("unusual_account", f"{_payment(leg)}. {text}", [account], _shown(subject, both))
+
+
+def _sent_and_received(sent: int, received: int) -> str:
+    if sent and received:
+        at_least = "at least " * (received == MOST_COUNTED)
+        return f"sent {_counted(sent, 'payment')} and received {at_least}{received:,}"
+    return f"{'sent' if sent else 'received'} {_counted(sent or received, 'payment')}"
+
+
+def _no_history(leg: Leg, role: int) -> str:
+    """Nothing unless this is the first transaction of the account in this role."""
+    edge = leg.edge
+    is_known = edge["previous"][role] or edge["opposite"][role] or edge["age_s"][role]
+    return "" if is_known else f"{leg.party(role)} has no earlier history on record"
 
 
 def _payment(leg: Leg) -> str:
@@ -213,8 +229,8 @@ def _timing(subject: Subject, role: int) -> Reason | None:
     account, edge = subject.leg.party(role), subject.leg.edge
     if account.is_shop:  # which opens and shuts
         return None
-    if not (edge["previous"][role] or edge["opposite"][role]) and not edge["age_s"][role]:
-        return Reason("new_account", f"{account} has no earlier history on record", [account])
+    if text := _no_history(subject.leg, role):
+        return Reason("new_account", text, [account])
     # Both figures mislead where times came out of order, so the log must bear them out.
     if (age_us := round(float(edge["age_s"][role]) * SECOND_US)) < _RECENT * subject.horizon_us:
         before = subject.previous(role)

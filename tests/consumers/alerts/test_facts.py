@@ -88,15 +88,36 @@ def test_a_payment_to_oneself_is_both_sent_and_received(party):
     assert reason.text.endswith("A sent 2 payments and received 2, with 2 counterparties")
 
 
+@pytest.mark.parametrize(
+    ("days", "said"),
+    [
+        ([["A>B"]], "B has no earlier history on record"),
+        ([["C>B"], *[["C>D"]] * 11, ["A>B"]], "B had no other transaction in the last 10 days"),
+        ([["C>B"], ["A>B"]], "In the last 10 days B received 2 payments, with 2 counterparties"),
+    ],
+)
+def test_an_overview_counts_only_what_there_is(days, said):
+    reason = overview(subject_of(last_of(days)), RECEIVER)
+    assert reason.text == f"A paid B, a new receiver. {said}"
+
+
+def test_an_overview_of_a_new_account_tells_of_the_rest_of_its_window():
+    batch = last_of([["A>B", "A>C"]])
+    first = replace(subject_of(batch), leg=legs_at(batch.log, [0])[0])
+    assert overview(first, SENDER).text.endswith(
+        "A has no earlier history on record, and so far has sent 2 payments, with 2 counterparties"
+    )
+
+
 def test_a_hub_is_counted_only_so_far_and_the_reason_says_so():
     reason = overview(subject_of(last_of([fan("a", MOST_COUNTED + 50)])), RECEIVER)
-    assert reason.text.endswith("received at least 2,000, with at least 2,000 counterparties")
+    assert reason.text.endswith("at least 2,000 payments, with at least 2,000 counterparties")
 
 
 def test_a_horizon_shorter_than_the_window_is_not_stated_for_a_longer_count():
     batch = last_of([["A>B"] * 9], GraphMemory(horizon_us=HOUR_US))
-    first = replace(subject_of(batch), leg=legs_at(batch.log, [0])[0])
-    assert "In the last 8 hours A sent 9 payments" in overview(first, SENDER).text
+    second = replace(subject_of(batch), leg=legs_at(batch.log, [1])[0])
+    assert "In the last 7 hours A sent 8 payments" in overview(second, SENDER).text
 
 
 @pytest.mark.parametrize(

@@ -101,5 +101,5 @@ def test_with_no_feature_to_blame_the_detector_names_only_whom_it_suspects(
         named = [each.leg.party(roles[each.row]) for each in explanations]
         assert set(roles[:20]) == {0, 1}
     for each, name in zip(explanations, named, strict=True):
-        assert each.reasons[0].code != "unusual_account" or f" {name} sent " in each.reasons[0].text
+        assert each.reasons[0].code != "unusual_account" or each.reasons[0].suspects == [name]
     assert "unusual_account" in {each.reasons[0].code for each in explanations}
