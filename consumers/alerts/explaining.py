@@ -8,10 +8,11 @@ from typing import Any, Self
 from xxhash import xxh3_128_hexdigest
 
 from eddywatch.consumers.alerts.grounds import Grounds
+from eddywatch.consumers.alerts.main_payee import with_main_payee
 from eddywatch.consumers.alerts.reasons import MOST_EVIDENCE, Sort, reasons_for
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.ensemble.details import ScoreDetails
-from eddywatch.models.explain.assessment import Assessment, assess
+from eddywatch.models.explain.assessment import MOST_ACCOUNTS, Assessment, assess
 from eddywatch.models.explain.evidence import Account, Leg, Reason, in_time_order
 from eddywatch.models.explain.funds import Funds, amount_at_risk, funds_of
 from eddywatch.models.explain.history import Subject
@@ -20,7 +21,7 @@ from eddywatch.stream.times import format_instant
 from eddywatch.stream.typologies.roles import Role
 
 SCHEMA = 1
-MOST_ACCOUNTS, MOST_RECENT = 30, 10
+MOST_RECENT = 10
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Explanation:
 
     @cached_property
     def roles(self) -> dict[Account, Role]:
-        """The alert's accounts, most suspicious first."""
+        """The scheme's accounts, most suspicious first."""
         return dict([*self.assessment.roles.items()][:MOST_ACCOUNTS])
 
     @cached_property
@@ -79,7 +80,7 @@ class Explanation:
         evidence = list(({self.leg.position: self.leg} | legs).values())[:MOST_EVIDENCE]
         as_of_us = max(self.subject.latest_us(RECEIVER), window_us[1] * (stage == "window"))
         recent = self.subject.dealings(next(iter(self.roles)), evidence, MOST_RECENT)
-        return {
+        alert = {
             "schema": SCHEMA,
             "alert_id": self.alert_id,
             "case_id": case_id,
@@ -102,6 +103,7 @@ class Explanation:
             "evidence": [leg.record for leg in in_time_order(evidence)],
             "recent": [leg.record for leg in recent],
         }
+        return with_main_payee(alert, self.funds.moves if self.funds else [])
 
 
 def alert_id_of(record: dict[str, Any]) -> str:

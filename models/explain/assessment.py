@@ -10,6 +10,9 @@ from eddywatch.models.explain.history import Subject
 from eddywatch.models.explain.resemblance import Resemblance, resemblance
 from eddywatch.stream.typologies.roles import CULPRITS, Chances, PaymentKind, Role, roles_by_flow
 
+MOST_ACCOUNTS = 30
+"""That an alert names."""
+
 # These were chosen on simulated towns, so that a scam's or a takeover's victim seldom leads.
 _DOUBT, _DOUBT_OF_PATTERN = 0.08, 0.25
 """A sender with this chance of being a victim does not lead: the account that has its money does.
@@ -20,6 +23,7 @@ _SURE, _SURE_OF_SPREE = 0.95, 0.6
 block. It takes less once the card has gone from shop to shop."""
 
 _FEWEST_CUSTOMERS = 10  # for a mule's payee to be taken for a shop
+_LEAST_PASSED_ON = 0.2  # of what a mule received. Less may be its own spending.
 
 _BRANCHING = ("fan_in", "fan_out", "scatter_gather", "gather_scatter", "stack")
 """One payment shows no such shape. So far it is only the first hop of a chain."""
@@ -63,6 +67,16 @@ def assess(
         ranked.insert(0, leg.receiver)
     is_lone = len(legs) == 1 and found.kind.typology in _BRANCHING
     return Assessment("chain" if is_lone else found.kind.typology, roles, legs).led_by(ranked)
+
+
+def role_of_payee(paid: Sequence[Leg], payer: Role | None, amount: float, received: float) -> Role:
+    """Of an account outside the scheme's known payments, which was `paid` this `amount` of what an
+    account in the role `payer` had `received`. A shop, an old acquaintance or a small sum is no
+    sign of a mule."""
+    is_stranger = any(leg.edge["novel"] for leg in paid)
+    is_shop = any(leg.receiver.counterparties > _FEWEST_CUSTOMERS for leg in paid)
+    is_passed_on = payer in CULPRITS and amount >= _LEAST_PASSED_ON * received
+    return "mule" if is_passed_on and is_stranger and not is_shop else "counterparty"
 
 
 def _belongs(flow: Reason, patterns: Sequence[Reason]) -> bool:

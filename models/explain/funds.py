@@ -35,19 +35,20 @@ class Funds:
         by_payee = defaultdict[str, list[Leg]](list)
         for leg in self.moves:
             by_payee[leg.receiver.name].append(leg)
+        moved_on: list[dict[str, Any]] = [
+            {
+                "to": payee,
+                "amount": _rounded(sum(leg.amount or 0 for leg in legs)),
+                "ids": [leg.id for leg in in_time_order(legs)],
+            }
+            for payee, legs in by_payee.items()
+        ]
         return {
             "account": self.account.name,
             "as_of": format_instant(max(as_of_us, self.latest_us)),
             "received": self.received,
             "remaining": self.remaining,
-            "moved_on": [
-                {
-                    "to": payee,
-                    "amount": _rounded(sum(leg.amount or 0 for leg in legs)),
-                    "ids": [leg.id for leg in in_time_order(legs)],
-                }
-                for payee, legs in by_payee.items()
-            ],
+            "moved_on": sorted(moved_on, key=lambda move: -move["amount"]),
         }
 
 

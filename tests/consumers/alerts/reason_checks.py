@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from datetime import datetime
 from statistics import median
 
@@ -200,17 +201,22 @@ def check_burst(text, legs, alert, past):
 
 
 def check_overview(text, legs, alert, past):
-    account, *counts = re.search(
-        r"(\S+) sent (\d+) payments? and received (\d+), with (\d+) counter",
-        text,
-    ).groups()
-    check_payment(text, alert["transaction"])
-    known = known_to(alert, past[account])
-    since_s = seconds(known[-1]) - stated_s(text, "the last")[1]
-    recent = [each for each in known if seconds(each) >= since_s]
+    check_payment(text, own := alert["transaction"])
+    account = re.search(r"\. (?:In the last \d+ \w+ )?(\S+) ", text)[1]
+    recent = known_to(alert, past[account])
+    if "no earlier history" in text:
+        assert not before(own, recent)
+        assert not any(each["text"] in text for each in alert["reasons"] if each["text"] != text)
+    else:
+        since_s = seconds(recent[-1]) - stated_s(text, "the last")[1]
+        recent = [each for each in recent if seconds(each) >= since_s]
+    if "counterpart" not in text:
+        assert recent == [own]
+        return
     others = {each[end] for each in recent for end in ("src", "dst")} - {account}
     sent, received = (sum(each[end] == account for each in recent) for end in ("src", "dst"))
-    assert [sent, received, len(others)] == [*map(int, counts)]
+    stated = {word: int(n) for word, n in re.findall(r" (sent|received|with) (\d+)", text)}
+    assert Counter(stated) == Counter({"sent": sent, "received": received, "with": len(others)})
 
 
 def check_timing(text, legs, alert, past):
@@ -241,7 +247,9 @@ def check_money(alert, past):
     """The accounts, the funds and the recent dealings are all as the history has them."""
     own, shown, funds = alert["transaction"], alert["evidence"], alert["funds"]
     assert [*alert["roles"]] == alert["accounts"]
-    assert {*alert["accounts"]} <= {each[end] for each in shown for end in ("src", "dst")}
+    main_payee = {move["to"] for move in funds["moved_on"][:1]} if funds else set()
+    in_evidence = {each[end] for each in shown for end in ("src", "dst")}
+    assert main_payee <= {*alert["accounts"]} <= in_evidence | main_payee
     dealings = past[alert["accounts"][0]]
     assert all(each in dealings and each not in shown for each in alert["recent"])
     assert alert["amount_at_risk"] <= sum(max(each["amount"], 0) for each in shown) + 1e-6
