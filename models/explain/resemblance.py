@@ -24,7 +24,7 @@ _FITS = {
     "chain": {"chain", "slow_layering", "stack"},
     "pass_through": {"scam", "chain", "slow_layering", "stack", "fan_out", "fan_in"},
     "fan_in": {"fan_in", "card_testing", "scam"},
-    "fan_out": {"fan_out", "takeover", "stolen_card"},
+    "fan_out": {"fan_out", "gather_scatter", "takeover", "stolen_card"},
 }
 """The built-in typologies that each of the other patterns is seen in."""
 
@@ -109,15 +109,20 @@ def _unseen(subject: Subject, legs: Sequence[Leg]) -> set[str]:
     """The typologies of which these payments do not show the mark, whatever may come of them."""
     pairs = {(each.sender, each.receiver) for each in legs}
     senders, receivers = map(set, zip(*pairs, strict=True))
+    is_spread = sum(sender.key == subject.leg.sender.key for sender, _ in pairs) > 1
     is_passed_on = not senders.isdisjoint(receivers)
-    is_slow = legs[-1].ts_us - legs[0].ts_us > _QUICK * subject.horizon_us * (len(pairs) - 1)
     marks = {
-        **dict.fromkeys(("cycle", "gather_scatter", "scatter_gather", "structuring"), False),
+        **dict.fromkeys(("cycle", "scatter_gather", "structuring"), False),
+        "gather_scatter": is_spread,  # what it gathered came earlier, so the classifier has seen it
         "card_testing": _are_tests(legs),
-        "slow_layering": is_passed_on and is_slow,
+        "slow_layering": is_passed_on and _is_slow(subject, legs, len(pairs)),
         "stack": is_passed_on and len(pairs) > min(len(senders), len(receivers)),
     }
     return {typology for typology, is_shown in marks.items() if not is_shown}
+
+
+def _is_slow(subject: Subject, legs: Sequence[Leg], hops: int) -> bool:
+    return legs[-1].ts_us - legs[0].ts_us > _QUICK * subject.horizon_us * (hops - 1)
 
 
 def _are_tests(legs: Sequence[Leg]) -> bool:
@@ -146,7 +151,10 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     quick_us = _QUICK * subject.horizon_us
     is_new = paid[0].edge["age_s"][SENDER] * SECOND_US <= quick_us  # and so nobody's victim
     if "chain" in codes:
-        return {PaymentKind("chain", "mule", "mule"): 1}
+        is_slow = _is_slow(subject, legs, len({(each.sender, each.receiver) for each in legs}))
+        return {PaymentKind("slow_layering" if is_slow else "chain", "mule", "mule"): 1}
+    if sender == "collector" and len(payees) > 1:
+        return {PaymentKind("gather_scatter", sender, "mule"): 1}
     if "fan_in" in codes:
         if sender == "source" and _are_tests(legs):
             return {PaymentKind("card_testing", "victim", "collector"): 1}
@@ -162,7 +170,12 @@ def _by_rules(subject: Subject, codes: Sequence[str], legs: Sequence[Leg]) -> Ch
     theft = PaymentKind("takeover" if is_quick and len(paid) > 1 else "scam", "victim", "mule")
     if (shops := sum(each.is_shop for each in payees)) > len(payees) / 2:
         return {PaymentKind("stolen_card", "victim", "counterparty"): shops + 1, theft: 1}
-    return {theft: 1} if is_large and (is_quick or len(payees) == 1) else {laundering: 4, theft: 1}
+    if is_large and (is_quick or len(payees) == 1):
+        return {theft: 1}
+    # A thief may empty a small account, or one whose owner often pays strangers. After such a rush
+    # the doubt is enough to put the sender second, though not to call it a victim.
+    is_rush = len(lately) >= _FEWEST_IN_FAN and _money(lately) >= _money(paid) / 2
+    return {laundering: 2 if is_rush else 4, theft: 1}
 
 
 def _money(legs: Sequence[Leg]) -> float:

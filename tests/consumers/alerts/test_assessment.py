@@ -113,6 +113,44 @@ def test_a_payment_that_is_alike_by_chance_does_not_hide_a_takeover(by_chance):
     assert next(iter(assessment.roles)).name == "M3"
 
 
+def by_pattern(code, timed, learned=()):
+    """The assessment of the last payment, where all of them make up this pattern."""
+    *_, last = found = subjects_of(plant(timed, HABIT).batch)
+    reason = Reason(code, "", [last.leg.sender], [each.leg for each in found])
+    return assess(last, [reason], [], dict(learned))
+
+
+def paying(amount, *days):
+    return [each for n, day in enumerate(days) for each in spaced([f"V>P{n} {amount}"], day=day)]
+
+
+@pytest.mark.parametrize(
+    ("timed", "first"),
+    [
+        (spaced([f"V>M{n} 2" for n in range(4)]), "M3"),
+        (paying(900, 45, 46, 47) + spaced([f"V>M{n} 2000" for n in range(3)]), "M2"),
+        (paying(2000, 45, 46, 47, 48) + spaced(["V>M 2000"]), "V"),
+    ],
+)
+def test_an_old_account_that_pays_strangers_in_a_rush_does_not_lead(timed, first):
+    assessment = by_pattern("fan_out", timed)
+    assert (assessment.typology, next(iter(assessment.roles)).name) == ("fan_out", first)
+
+
+@pytest.mark.parametrize(("hours", "typology"), [(1, "chain"), (40, "slow_layering")])
+def test_a_chain_that_rests_at_each_hop_is_slow_layering(hours, typology):
+    timed = spaced(["A>B 5000", "B>C 4950", "C>D 4900"], hours, 45)
+    assert by_pattern("chain", timed).typology == typology
+
+
+@pytest.mark.parametrize("learned", [{}, {PaymentKind("gather_scatter", "collector", "mule"): 1}])
+def test_a_collector_that_begins_to_spread_is_a_gather_scatter(learned):
+    gathered = [f"A{n}>H 1000" for n in range(4)]
+    timed = spaced([*gathered, "H>X 700", "H>Y 700"])
+    assert by_pattern("fan_out", timed, learned).typology == "gather_scatter"
+    assert by_pattern("fan_in", timed[:-1], learned).typology != "gather_scatter"
+
+
 def test_a_new_account_that_spreads_money_is_no_victim():
     typology, roles = assessed(subjects([f"N>P{n} 900" for n in range(3)])[-1])
     assert (typology, roles[0]) == ("fan_out", "N source")
