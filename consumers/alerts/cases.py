@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.consumers.alerts.money import FAR_MORE
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 
@@ -19,6 +20,9 @@ ALERTS_PER_CASE = 3
 OPEN_PERIODS = 30
 """An account leaves its case after this many periods without an alert about it. Slow layering
 rests for over a week at each hop, and not every hop alerts."""
+
+RECENT_PERIODS = 3
+"""For so long after an alert about it, an account is likely still in use by the same scheme."""
 
 TRUSTED_PERIODS = 10
 """An alert counts as at most so far past the last closed window, so that a wrong clock neither
@@ -58,6 +62,10 @@ class Link(IntEnum):
 
     BUSY = 3
     """It is a party, but deals with so many that this says little."""
+
+    PROBED = 4
+    """It is busy, and the sender has just made it a tiny first payment. Many do so, so it may lead
+    to a case, and does not become a part of it."""
 
 
 class Tie(NamedTuple):
@@ -127,9 +135,11 @@ class Cases:
         nobody = _Member("", 0, math.nan, Link.NEAR)
         members = np.array([*map(self._members.get, keys.tolist(), repeat(nobody))], _MEMBER)
         own = members[places.reshape(ends.shape)]
-        is_recent = (own["link"] == Link.NEAR) | (own["window"] >= window - self.period)
-        is_alike = (amounts <= ALIKE * own["amount"]) & (own["amount"] <= ALIKE * amounts)
-        links = np.where((own["link"] <= Link.SHOWN) | is_alike & is_recent, own["link"], len(Link))
+        is_busy = own["link"] == Link.BUSY
+        factor = np.where(is_busy, FAR_MORE, ALIKE)
+        is_alike = (amounts <= factor * own["amount"]) & (own["amount"] <= factor * amounts)
+        is_alike &= ~is_busy | (own["window"] >= self._recent_from(window))
+        links = np.where((own["link"] <= Link.SHOWN) | is_alike, own["link"], len(Link))
         closest = own["case_id"][links.argmin(0), np.arange(len(amounts))]
         return np.where(links.min(0) < len(Link), closest, np.array(None))
 
@@ -155,19 +165,14 @@ class Cases:
         self.admit(case_id, ties, windows.last)
 
     def admit(self, case_id: str, ties: Sequence[Tie], window: int) -> None:
-        """Adds an alert's accounts. By itself, that does not count against the case's limit.
-
-        An account that is in another case moves only if it is more closely tied to this one.
-        """
+        """Adds an alert's accounts. By itself, that does not count against the case's limit."""
         window = min(window, self._latest)
-        for key, amount, link in ties:
+        for key, amount, link in (each for each in ties if each.link != Link.PROBED):
             new, old = _Member(case_id, window, amount, int(link)), self._members.get(key)
             if old and old.case_id == case_id:
                 self._members[key] = new if link <= old.link else old._replace(window=window)
                 self._members.move_to_end(key)
-            elif self._sizes[case_id] < MOST_ACCOUNTS and (
-                not old or link < old.link or old.link == Link.BUSY
-            ):
+            elif self._sizes[case_id] < MOST_ACCOUNTS and (not old or self._moves(old, new)):
                 self.remove(key)
                 self._members[key] = new
                 self._sizes[case_id] += 1
@@ -214,18 +219,34 @@ class Cases:
         """What one account in common says. It takes 1 to join a case, so a bystander is not enough.
 
         A party to both alerts says 2. Any other says over 1 if its money is of like size in both,
-        and else 0.5 if both have shown it. A busy one says 1 for like money within a period.
-        Where an amount is missing, it is taken to be alike for a party and an account once shown.
+        and else 0.5 if both have shown it. A busy one says 1 if it is recent there, with money of
+        the same order. Where an amount is missing, it is taken to be alike for a party and an
+        account once shown. What is enough by itself counts twice if it is recent, so that a scheme
+        under way beats an old alert on one of its accounts.
         """
         links = sorted([tie.link, member.link])
-        is_alike = tie.amount <= ALIKE * member.amount and member.amount <= ALIKE * tie.amount
+        factor = FAR_MORE if (is_busy := links[1] >= Link.BUSY) else ALIKE
+        is_alike = tie.amount <= factor * member.amount and member.amount <= factor * tie.amount
         if math.isnan(tie.amount + member.amount):
             is_alike = links == [Link.PARTY, Link.SHOWN]
-        if links[1] == Link.BUSY:
-            return float(is_alike and member.window >= min(window, self._latest) - self.period)
-        if links[1] == Link.PARTY:
-            return 2
-        return 1 + 0.5 / sum(links) if is_alike else 0.5 * (links[1] == Link.SHOWN)
+        is_recent = member.window >= self._recent_from(window)
+        if is_busy:
+            weight = float(is_alike and is_recent)
+        elif links[1] == Link.PARTY:
+            weight = 2
+        else:
+            weight = 1 + 0.5 / sum(links) if is_alike else 0.5 * (links[1] == Link.SHOWN)
+        return 2 * weight if is_recent and weight >= 1 else weight
+
+    def _moves(self, old: _Member, new: _Member) -> bool:
+        """Whether an account leaves one case for another: if it is more closely tied to that, or is
+        a party there and no longer recent in the first."""
+        if new.link < old.link or old.link == Link.BUSY:
+            return True
+        return new.link in (Link.PARTY, Link.BUSY) and old.window < self._recent_from(new.window)
+
+    def _recent_from(self, window: int) -> int:
+        return min(window, self._latest) - RECENT_PERIODS * self.period
 
     def _periods(self, windows: Span) -> Span:
         return Span(*[min(each, self._latest) // self.period for each in windows])

@@ -2,10 +2,12 @@ import math
 from collections import Counter
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from benchmarks.cases import figures
 from eddywatch.consumers.alerts import candidates, cases
+from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.cases import Cases, Link, Span, Tie
 from eddywatch.consumers.alerts.explaining import explain
 from eddywatch.stream.times import DAY_US, HOUR_US
@@ -103,6 +105,41 @@ def test_late_records_do_not_reset_the_limit_on_a_case(village, plain_model, clo
     assert [*Counter(each["case_id"] for each in alerts).values()] == [cases.ALERTS_PER_CASE]
 
 
+@pytest.fixture
+def cases_of(village, plain_model):
+    """Gives the case of each alert. Every payment alerts, but those of the `hidden` accounts."""
+
+    def cases_of(payments, hidden):
+        engine = engine_for(plain_model.only(["arrival", "patterns"]), alert_threshold=1e-9)
+        *past, today = village[0][:16]
+        for window in past:
+            engine.prime(window)
+        entries = [{"account": each, "reason": "ours", "expires": "2099-01-01"} for each in hidden]
+        engine.allow(AllowList(allow=entries))
+        paid = [
+            Row(f"paid {n}", src, dst, today.index * DAY_US + n * HOUR_US, amount)
+            for n, (src, dst, amount) in enumerate(payments)
+        ]
+        alerts = engine.score(transactions_of(paid)).alerts
+        return [each["case_id"] for each in alerts]
+
+    return cases_of
+
+
+@pytest.mark.parametrize(("third", "count"), [(9000.0, 1), (90.0, 2)])
+def test_a_chain_is_followed_past_hops_that_did_not_alert_and_added_money(cases_of, third, count):
+    amounts = 2000.0, 5000.0, third, 4000.0, 8000.0
+    found = cases_of([*zip("ABCDE", "BCDEF", amounts, strict=True)], hidden="CD")
+    assert (len(found), len({*found})) == (2, count)
+
+
+@pytest.mark.parametrize(("tried", "count"), [(1.0, 1), (200.0, 2)])
+def test_cards_that_were_tried_at_one_place_and_then_used_are_one_case(cases_of, tried, count):
+    used = [("A", "X", 3000.0), ("B", "Y", 20_000.0)]
+    found = cases_of([("A", "M", tried), ("B", "M", tried), *used], hidden="M")
+    assert (len(found), len({*found})) == (2, count)
+
+
 def test_a_wrong_clock_keeps_no_later_case_open(plain_model):
     engine = engine_for(plain_model.only(["arrival", "patterns"]), alert_threshold=1e-9)
 
@@ -169,15 +206,40 @@ def ties(keys, amount=5.0):
         (ties([9, 2, 3], 9000), 0, True),
         (ties([9, 3], math.nan), 0, False),
         (ties([3], math.nan), 0, True),
-        (ties([4], 6), 1, True),
-        (ties([4], 6), 2, False),
-        (ties([4], 9000), 0, False),
+        (ties([4], 45), 3, True),
+        (ties([4], 6), 4, False),
+        (ties([4], 55), 0, False),
+        ([Tie(4, 6.0, Link.PROBED)], 3, True),
     ],
 )
 def test_a_bystander_or_a_shop_joins_cases_only_with_like_money(later, window, joins):
     known = Cases()
     known.file("first", [*ties([1, 2, 3]), Tie(4, 5.0, Link.BUSY)], Span(0, 0), 5.0)
     assert known.find(later, window) == ("first" if joins else None)
+
+
+@pytest.mark.parametrize(("amount", "window"), [(45.0, 3), (6.0, 4), (55.0, 0)])
+def test_a_withheld_payment_to_a_shop_is_in_the_case_that_its_alert_would_be(amount, window):
+    known = Cases()
+    known.admit("first", [Tie(4, 5.0, Link.BUSY)], 0)
+    found = known.of_payments(np.array([[9], [4]]), np.array([amount]), window)
+    assert found.tolist() == [known.find([Tie(4, amount, Link.BUSY)], window)]
+
+
+def test_a_shop_that_was_only_probed_joins_no_case():
+    known = Cases()
+    known.admit("first", [Tie(1, 900.0), probe := Tie(4, 1.0, Link.PROBED)], 0)
+    assert known.find([Tie(2, 900.0), probe], 0) is None
+
+
+def test_a_scheme_under_way_beats_an_old_alert_and_takes_its_account():
+    known = Cases()
+    known.admit("old", ties([1]), 0)
+    known.admit("under way", ties([2]), 9)
+    both = [Tie(1, 5.0), Tie(2, 5.0)]
+    assert known.find(both, 10) == "under way"
+    known.admit("under way", both, 10)
+    assert known.of_accounts([1]) == ["under way"]
 
 
 def test_an_account_moves_only_to_a_case_that_it_is_closer_to():

@@ -81,6 +81,15 @@ def test_of_200_rings_in_a_day_all_come_out_within_the_budget(after_burst, quick
         assert result.alerted.records() == [each["transaction"] for each in result.alerts]
 
 
+def test_the_default_budget_is_not_left_unused_while_they_wait(after_burst, quick_model):
+    engine, burst, following = after_burst(rings(30), days=29, engine=engine_for(quick_model))
+    earned = 0.001 * sum(len(w.transactions) for w in following)
+    results = run(engine, following)
+    assert 0 < results[-1].queued < burst.queued
+    assert len(alerts_of(results)) == pytest.approx(earned, abs=2)
+    assert late(results)
+
+
 def test_fresh_news_does_not_wait_behind_them(after_burst):
     engine, _, following = after_burst(rings(30) + ring(BURST + 2, "WXYZ", 20_000))
     results = run(engine, following)
