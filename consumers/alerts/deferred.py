@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.alerts.cases import Tie
 from eddywatch.consumers.alerts.explaining import Explanation
+from eddywatch.consumers.alerts.main_payee import with_main_payee
 from eddywatch.consumers.alerts.money import UsualAmount
 from eddywatch.models.explain.evidence import Reason, legs_at
 from eddywatch.models.explain.funds import MOST_MOVES
@@ -203,7 +204,8 @@ def _after_paying(each: Deferred, log: EdgeLog, positions: NDArray[np.int64]) ->
     amounts = amounts[: amounts.cumsum().searchsorted(funds["remaining"]) + 1]
     largest = np.sort((-amounts).argsort(kind="stable")[:MOST_MOVES])
     payees, accounts = {move["to"]: move for move in funds["moved_on"]}, {*each.accounts}
-    for leg in legs_at(log, positions[moves][largest].tolist()):
+    legs = legs_at(log, positions[moves][largest].tolist())
+    for leg in legs:
         move = payees.get(name := leg.receiver.name, {"to": name, "amount": 0, "ids": []})
         amount, ids = round(move["amount"] + leg.amount, 8), [*move["ids"], leg.id]
         payees[name] = move | {"amount": amount, "ids": ids[-MOST_MOVES:]}
@@ -212,7 +214,8 @@ def _after_paying(each: Deferred, log: EdgeLog, positions: NDArray[np.int64]) ->
         "remaining": max(round(funds["remaining"] - float(amounts.sum()), 8), 0.0),
         "moved_on": sorted(payees.values(), key=lambda move: -move["amount"])[:MOST_MOVES],
     }
-    return replace(each, alert=each.alert | {"funds": funds}, accounts=sorted(accounts))
+    alert = with_main_payee(each.alert | {"funds": funds}, legs)
+    return replace(each, alert=alert, accounts=sorted(accounts))
 
 
 def _accounts_in(alert: dict[str, Any]) -> Iterator[str]:

@@ -107,6 +107,7 @@ def test_it_tells_where_the_money_has_gone_since_and_takes_a_verdict(after_burst
     assert [(each["to"], each["amount"]) for each in funds["moved_on"]] == [("the-exit", 700)]
     assert funds["remaining"] == pytest.approx(alert["transaction"]["amount"] - 700)
     assert funds["as_of"] == alert["held_until"] > alert["window"]["end"]
+    assert "the-exit" in alert["accounts"] == [*alert["roles"]]
 
     known_us = following[-1].index * DAY_US - 1
     engine.learn(Labels.none(), [Verdict(alert["alert_id"], True, known_us, "")])
