@@ -1,8 +1,6 @@
 """Single timings on the speed workload. `speed` runs each in a process of its own."""
 
 import resource
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 import torch
 
-from benchmarks import workload
+from benchmarks import commands, workload
 from benchmarks.workload import SIZES, WINDOW_US, Size
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import EngineSettings
@@ -31,8 +29,6 @@ SETTLING, TIMED = 20, 10
 """The windows before the timing starts, and those whose median is taken."""
 
 Figures = dict[str, float]
-
-_EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
 
 
 class Stopwatch:
@@ -210,13 +206,8 @@ def file_rate(model: Path, device: str, count: int = 100) -> Figures:
     seconds = {}
     for windows in 2, 1, count + 1:  # the first run may compile
         path = model / f"{windows}.csv"
-        tables = [each.transactions.table for each in workload.windows("small", windows)]
-        table = pa.concat_tables(tables).select(["id", "src", "dst", "amount", "ts_us"])
-        pyarrow.csv.write_csv(table.rename_columns({"ts_us": "ts"}), path)
-        command = [*_EDDYWATCH, "replay", path, "--model", model, "--device", device]
-        start = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        seconds[windows] = time.perf_counter() - start
+        pyarrow.csv.write_csv(workload.table("small", windows), path)
+        seconds[windows], _ = commands.run("replay", path, "--model", model, "--device", device)
     return {
         "per_s": count * SIZES["small"].per_window / (seconds[count + 1] - seconds[1]),
         "start_s": seconds[1],

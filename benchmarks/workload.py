@@ -43,6 +43,12 @@ def windows(size: Size | str, count: int, start: int = 0, drift: int = 0) -> Ite
         yield Window(index, Transactions.of(*names, ts_us, amount))
 
 
+def table(size: Size | str, count: int, start: int = 0) -> pa.Table:
+    """The same as a file has them."""
+    whole = pa.concat_tables(each.transactions.table for each in windows(size, count, start))
+    return whole.select(["id", "src", "dst", "amount", "ts_us"]).rename_columns({"ts_us": "ts"})
+
+
 def _named(prefix: str, numbers: np.ndarray) -> list[str]:
     digits = pa.array(numbers).cast(pa.string())
     return pyarrow.compute.binary_join_element_wise(prefix, digits, "").to_pylist()
