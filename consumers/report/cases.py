@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from eddywatch.consumers.alerts.money import FAR_MORE
 from eddywatch.consumers.kafka.alert_messages import Alert
 from eddywatch.consumers.report.details import CaseDetails
 from eddywatch.consumers.report.money import Money, largest_first
@@ -22,7 +23,6 @@ MOST_ALERTS = 6
 OUTCOMES = {1: "fraud", 0: "clean"}
 
 _WHOLE_SHAPES = {"cycle", "scatter_gather", "gather_scatter"}
-_FAR_MORE = 10  # times the money, which outweighs a whole shape: a small ring may be a trial run
 _NO_PART = None, "counterparty"
 _LISTED_LATER: dict[str | None, int] = {"victim": 1, "counterparty": 2}
 
@@ -112,8 +112,12 @@ class Case:
 
     @property
     def verdict(self) -> str | None:
-        """`fraud` or `clean` where the verdicts so far agree, or else `mixed`."""
-        given = {OUTCOMES[each.verdict.value] for each in self.stubs if each.verdict.value >= 0}
+        """`fraud` or `clean` where the verdicts so far agree, or else `mixed`. A clean case is
+        `reopened` by an alert on a later payment than any that was judged."""
+        judged = [each for each in self.stubs if each.verdict.value != UNLABELLED]
+        given = {OUTCOMES[each.verdict.value] for each in judged}
+        if given == {"clean"} and max(each.ts_us for each in judged) < self._latest[0]:
+            return "reopened"
         return "mixed" if len(given) > 1 else next(iter(given), None)
 
     @property
@@ -184,10 +188,11 @@ class Cases:
 
 def _rank(alert: Alert) -> tuple[Any, ...]:
     """How much an alert tells of its case. A cash-out only follows from an earlier alert. A closed
-    cycle says more than the chain that it was before, and a gather-scatter more than its fan-in."""
+    cycle says more than the chain that it was before, and a gather-scatter more than its fan-in.
+    Far more money outweighs that, since a small ring may be a trial run."""
     codes = [reason["code"] for reason in alert["reasons"]]
     is_whole = not _WHOLE_SHAPES.isdisjoint(codes)
-    money = alert["amount_at_risk"] * (_FAR_MORE if is_whole else 1)
+    money = alert["amount_at_risk"] * (FAR_MORE if is_whole else 1)
     return (
         codes[0] != "cash_out",
         money,

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from eddywatch.consumers.report.growing_table import GrowingTable
 from eddywatch.consumers.report.money import Money, moved
+from eddywatch.stream.money import units_in
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import Transactions
 
@@ -70,7 +70,8 @@ class LabelledSchemes:
         if len(fraud := rows.take(is_fraud)):
             columns = {name: fraud[name] for name in ("src_key", "dst_key", "ts_us")}
             columns |= {"src_others": others[:, 0], "dst_others": others[:, 1]}
-            columns |= {"key": fraud.payment_keys, "currency": _currencies(fraud)}
+            units, places = units_in(fraud)
+            columns |= {"key": fraud.payment_keys, "currency": pa.array(units).take(places)}
             self._fraud.add(pa.table(columns | {"moved": moved(fraud)}))
 
     def membership(self) -> Ints:
@@ -113,13 +114,6 @@ class LabelledSchemes:
         counts[known] = self._others[slots] + _running_sums(is_other.astype(np.int64), slots)
         np.add.at(self._others, slots, is_other)
         return counts
-
-
-def _currencies(rows: Transactions) -> pa.ChunkedArray:
-    """That of each `amount`, which is the base currency where it was converted. "" for none."""
-    names = [name for name in ("base_currency", "currency") if name in rows.table.schema.names]
-    nothing = pa.repeat(pa.scalar("", pa.large_string()), len(rows))
-    return pc.coalesce(*(rows.table[name] for name in names), nothing)
 
 
 def _ends(fraud: pa.Table, column: str) -> Ints:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from eddywatch.consumers.report import text
-from eddywatch.consumers.report.cases import Case
+from eddywatch.consumers.report.cases import OUTCOMES, Case
 from eddywatch.models.explain.wording import about
 from eddywatch.stream.io.lines import bounded_lines
 from eddywatch.stream.io.printable import printable
@@ -102,7 +102,7 @@ def _row(case: Case) -> dict[str, Any]:
         "alert_ids": " ".join(each.alert_id for each in latest),
     }
     return {name: as_text(value) for name, value in texts.items()} | {
-        "verdict": None if case.verdict == "mixed" else case.verdict,
+        "verdict": case.verdict if case.verdict in OUTCOMES.values() else None,
         "amount_at_risk": f"{amount:.15g}",
         "first_payment": text.moment(case.span[0]),
         "last_payment": text.moment(case.span[1]),

@@ -10,7 +10,7 @@ from eddywatch.consumers.report.money import Money, total
 
 MOST_FEATURED = 12
 
-STANDINGS = ("Fraud", "Mixed", "Clean", "Labelled fraud", "Labelled clean", "Open")
+STANDINGS = ("Fraud", "Mixed", "Reopened", "Clean", "Labelled fraud", "Labelled clean", "Open")
 
 
 class Group(NamedTuple):

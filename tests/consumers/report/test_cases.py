@@ -112,6 +112,8 @@ def test_payments_that_share_an_id_are_all_evidence_and_only_one_is_marked():
     [
         ([], None),
         ([(0, True)], "fraud"),
+        ([(0, False)], "reopened"),
+        ([(1, False)], "clean"),
         ([(0, True), (1, False)], "mixed"),
         ([(0, True), (1, False), (0, False)], "clean"),
     ],
