@@ -25,9 +25,6 @@ block. It takes less once the card has gone from shop to shop."""
 _FEWEST_CUSTOMERS = 10  # for a mule's payee to be taken for a shop
 _LEAST_PASSED_ON = 0.2  # of what a mule received. Less may be its own spending.
 
-_BRANCHING = ("fan_in", "fan_out", "scatter_gather", "gather_scatter", "stack")
-"""One payment shows no such shape. So far it is only the first hop of a chain."""
-
 
 @dataclass(frozen=True)
 class Assessment:
@@ -65,8 +62,7 @@ def assess(
         ranked.insert(0, leg.sender)  # a trail's earliest hops are its least certain
     if ranked[0] == leg.sender and not _sender_may_lead(found, legs, bool(patterns)):
         ranked.insert(0, leg.receiver)
-    is_lone = len(legs) == 1 and found.kind.typology in _BRANCHING
-    return Assessment("chain" if is_lone else found.kind.typology, roles, legs).led_by(ranked)
+    return Assessment(found.kind.typology, roles, legs).led_by(ranked)
 
 
 def role_of_payee(paid: Sequence[Leg], payer: Role | None, amount: float, received: float) -> Role:

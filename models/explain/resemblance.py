@@ -64,7 +64,7 @@ def resemblance(
     """
     codes, fans = [each.code for each in patterns], _fans(subject.leg, legs)
     unseen = _unseen(subject, legs)
-    seen = {kind: _simpler(kind) if kind.typology in unseen else kind for kind in learned}
+    seen = {kind: _as_seen(kind, unseen) for kind in learned}
     weights = _weights(codes, 0) or _weights(fans, _AGAINST_FAN)
     weighed = ((kind, c * weights.get(seen[kind].typology, 1)) for kind, c in learned.items())
     chances = {kind: chance for kind, chance in weighed if chance}
@@ -113,6 +113,8 @@ def _unseen(subject: Subject, legs: Sequence[Leg]) -> set[str]:
     is_passed_on = not senders.isdisjoint(receivers)
     marks = {
         **dict.fromkeys(("cycle", "scatter_gather", "structuring"), False),
+        "fan_in": len(receivers) < len(pairs),
+        "fan_out": len(senders) < len(pairs),
         "gather_scatter": is_spread,  # what it gathered came earlier, so the classifier has seen it
         "card_testing": _are_tests(legs),
         "slow_layering": is_passed_on and _is_slow(subject, legs, len(pairs)),
@@ -128,6 +130,12 @@ def _is_slow(subject: Subject, legs: Sequence[Leg], hops: int) -> bool:
 def _are_tests(legs: Sequence[Leg]) -> bool:
     """Whether most were declined or small. A merchant has honest customers too."""
     return sum(each.failed or each.times_typical < _SMALL for each in legs) > len(legs) / 2
+
+
+def _as_seen(kind: PaymentKind, unseen: set[str]) -> PaymentKind:
+    while kind.typology in unseen:
+        kind = _simpler(kind)
+    return kind
 
 
 @cache
