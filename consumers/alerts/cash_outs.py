@@ -177,14 +177,16 @@ def as_cash_out(each: Explanation, receipt: Receipt, *, has_evidence: bool) -> E
     """With the reason `cash_out`. Without the evidence to alert by itself, it has no other."""
     leg, log = each.leg, each.subject.log
     came = legs_at(log, [receipt.number - log.first]) if receipt.number >= log.first else []
+    received = sum_of(came, "money") + (f" from {came[0].sender}" if came else "")
     text = (
         f"{leg.sender} sent {sum_of([leg], 'money')} on to {leg.receiver} within"
-        f" {span(leg.ts_us - receipt.ts_us)} of receiving {sum_of(came, 'money')}"
-        f"{f' from {came[0].sender}' if came else ''}, which has alerted"
+        f" {span(leg.ts_us - receipt.ts_us)} of receiving {received}, which has alerted"
     )
     reason = Reason("cash_out", text, [leg.sender], [*came, leg])
     if has_evidence:
-        return _with_sentence(each, reason)
+        if any({*own.evidence} == {*reason.evidence} for own in each.reasons):  # so it is told
+            reason = replace(reason, text=f"{leg.sender}'s receipt of {received} has alerted")
+        return each.with_reason(reason)
     roles: dict[Account, Role] = {leg.sender: "mule"}
     payee: Role = "counterparty" if is_busy(leg.edge)[RECEIVER] else "mule"
     others = [(leg.receiver, payee), *((one.sender, receipt.payer_role) for one in came)]
@@ -192,12 +194,3 @@ def as_cash_out(each: Explanation, receipt: Receipt, *, has_evidence: bool) -> E
     return replace(
         each, reasons=[reason], assessment=Assessment(receipt.typology, roles, [*came, leg])
     )
-
-
-def _with_sentence(each: Explanation, cash_out: Reason) -> Explanation:
-    """It takes the place of a `passed_on` reason that tells of the same two payments."""
-    for place, own in enumerate(reasons := [*each.reasons]):
-        if own.code == "passed_on" and {*own.evidence} == {*cash_out.evidence}:
-            reasons[place] = replace(own, code=cash_out.code, text=cash_out.text)
-            return replace(each, reasons=reasons)
-    return each.with_reason(cash_out)

@@ -53,8 +53,11 @@ class Chooser:
         return candidates.fusion.least_strength(share, odds, top)
 
     def least_plausible(self, candidates: Candidates) -> float:
-        """The strength of a tenth of the evidence, which is enough where a case speaks for it."""
-        return self.least_strength(candidates, 1 / FAR_MORE)
+        """The strength of a tenth of the evidence, which is enough where a case speaks for it.
+
+        The very top scores may alert on less than that, and are plausible too.
+        """
+        return min(self.least_strength(candidates, 1 / FAR_MORE), self.least_strength(candidates))
 
     def eligible_arrivals(
         self, candidates: ArrivalCandidates, chosen: NDArray[np.bool_]

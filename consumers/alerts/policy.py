@@ -77,7 +77,7 @@ class Policy:
         After a refit, only cases with a pattern go on waiting. The others rest on what the old
         model took for usual. On a young stream of real transfers, nearly all of those were false.
         """
-        if new.refit_of:
+        if new.refit_of == old.id:
             self.deferred.keep(lambda each: each.has_pattern)
             self.feedback.keep_held(self.deferred.alert_ids)
         self.feedback.change_model(old, new)

@@ -239,8 +239,10 @@ def check_haste(text, legs, alert, past):
 def check_cash_out(text, legs, alert, past):
     receipt, payment = legs
     assert (receipt["dst"], payment) == (payment["src"], alert["transaction"])
-    assert f"sent {payment['amount']:,.2f} on to {payment['dst']}" in text
-    assert f"receiving {receipt['amount']:,.2f} from {receipt['src']}" in text
+    received = f"{receipt['amount']:,.2f} from {receipt['src']}"
+    if text != f"{payment['src']}'s receipt of {received} has alerted":
+        assert f"sent {payment['amount']:,.2f} on to {payment['dst']}" in text
+        assert f"receiving {received}" in text
 
 
 def check_money(alert, past):

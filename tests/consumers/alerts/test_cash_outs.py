@@ -6,8 +6,10 @@ import numpy as np
 import orjson
 import pytest
 
+from eddywatch.consumers.alerts.cash_outs import CashOuts
 from eddywatch.consumers.alerts.choosing import Chooser
 from eddywatch.consumers.alerts.policy import Policy
+from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import keys_of
@@ -151,10 +153,24 @@ def test_an_erased_victims_money_is_not_followed(start, paying):
     assert not engine.score(paid.take(np.array([1]))).alerts
 
 
+def test_what_alerts_for_being_at_the_very_top_is_no_weak_cash_out(
+    quick_model, village, monkeypatch
+):
+    monkeypatch.setattr(StreamingECDF, "top", lambda *_: 0.0)
+    engine = engine_for(quick_model, alert_rate=0.005)
+    monkeypatch.setattr(CashOuts, "follow", lambda *_: {})
+    records = [each for result in run(engine, village[0][30:42]) for each in result.held_back]
+    assert records
+    assert "low_score" not in {each["cause"] for each in records}
+
+
 def test_no_alert_tells_of_one_hop_twice_or_calls_one_payment_a_fan(quick_model, village):
     alerts = alerts_of(run(engine_for(quick_model, alert_rate=0.03), village[0][30:42]))
-    told = [[(r["code"], r["evidence_ids"]) for r in each["reasons"]] for each in alerts]
-    hops = [(own, ids) for own in told for code, ids in own if code == "cash_out"]
-    assert hops
-    assert not [own for own, ids in hops if ("passed_on", ids) in own]
+    hops = [(a["reasons"], r) for a in alerts for r in a["reasons"] if r["code"] == "cash_out"]
+    told = [sum(r["evidence_ids"] == hop["evidence_ids"] for r in own) > 1 for own, hop in hops]
+    assert any(told)
+    assert told == [" sent " not in hop["text"] for _, hop in hops]
+    assert all(own[-1] is hop for own, hop in hops)
+    chains = [a for a in alerts if a["typology"] == "chain" and len(a["evidence"]) == 1]
+    assert not [a for a in chains if "collector" in a["roles"].values()]
     assert not [a for a in alerts if a["typology"].startswith("fan") and len(a["evidence"]) == 1]
