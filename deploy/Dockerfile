@@ -4,16 +4,13 @@
 # torch's wheels bring CUDA's libraries, so both images have the same base.
 
 FROM python:3.11-slim-bookworm AS base
-# LightGBM and the C kernel load libgomp. tini passes signals on, and reaps a dead worker's reader.
+# LightGBM loads libgomp. tini passes signals on, and reaps a dead worker's reader.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgomp1 tini \
     && rm -rf /var/lib/apt/lists/*
 
 FROM base AS build
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev \
-    && rm -rf /var/lib/apt/lists/* \
-    && pip install --no-cache-dir "uv>=0.14,<0.15"
+RUN pip install --no-cache-dir "uv>=0.14,<0.15"
 ENV VIRTUAL_ENV=/opt/eddywatch UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
 WORKDIR /src
 ARG TORCH_BACKEND=cpu

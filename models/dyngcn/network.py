@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
-from eddywatch.models.dyngcn import kernel
 from eddywatch.models.dyngcn.evolving import EvolvingWeights
 from eddywatch.models.dyngcn.head import Head, LinearHead
 from eddywatch.models.dyngcn.known_fraud import KnownFraud
@@ -183,8 +182,6 @@ class DynGCN(nn.Module):
         """T for every node of the field, from W [10, features, width]."""
         if self.tcn is None:
             return (frames.gather([-1])[0] @ weights[-1]).relu()
-        if kernel.can_run(weights):
-            return kernel.temporal(frames, weights, self.tcn)
         size, weights = _CHUNK_NODES[weights.device.type], weights[list(STEPS)]
         convolves = weights.is_cpu and not torch.is_grad_enabled()
         parts = []

@@ -1,22 +1,19 @@
 """The incremental DynGCN against a dense one that recomputes everything, in double precision."""
 
-import shutil
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField, kernel, network
+from eddywatch.models.dyngcn import Architecture, DynGCN, ReceptiveField, network
 from eddywatch.models.seeding import seeded
 from eddywatch.stream.features import ACCOUNT_FEATURES, ALL_FEATURES, columns
-from eddywatch.stream.graph import live
 from tests.stream.reference import MEMORY, Reference
 from tests.streams import random_days, snapshots, streams, window_of
 
 ARCHITECTURES = [
-    Architecture(width=64),  # the width for which there is a compiled kernel
+    Architecture(width=64),  # as in models of release 0.1.0
     Architecture(width=8),
     Architecture.paper(width=8),
     Architecture(width=8, tcn=False),
@@ -142,21 +139,6 @@ def test_incremental_scores_equal_a_dense_recomputation(device, days, architectu
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_so_they_do_in_chunks_and_over_every_kind_of_gap(monkeypatch, device, architecture):
-    monkeypatch.setattr(kernel, "library", lambda: None)
     monkeypatch.setitem(network._CHUNK_NODES, device.type, 5)
     gaps, sizes = [1] * 12 + [4, 10, 1, 25, 1], [14, 3, 0, 9] * 5
     check(random_days(0, gaps, sizes, accounts=25), architecture, device)
-
-
-@pytest.mark.parametrize("threads", [1, 3])
-def test_so_they_do_over_many_blocks_of_the_compiled_kernel(monkeypatch, threads):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr(live, "COMMON_NEIGHBOUR_LIMIT", 500)  # the reference has none
-    days = random_days(0, [1] * 12, [250, 3] * 6, accounts=500)
-    check(days, Architecture(width=64), torch.device("cpu"))
-
-
-def test_the_kernel_is_there_wherever_it_can_be():
-    if shutil.which("gcc") and torch.backends.cpu.get_cpu_capability() == "AVX512":
-        assert kernel.library()
-    assert not kernel.can_run(torch.zeros(10, 30, 64))  # gradients are on
