@@ -1,9 +1,12 @@
 """The process's defaults that do not suit a stream of windows."""
 
 import ctypes
+import gc
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -21,3 +24,18 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For importing torch, whose 300,000 objects last as long as the process.
+
+    The garbage collector would walk through them over and over: while they are made, whenever a
+    batch of records sets it off, and at exit.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,9 +1,12 @@
 """How much the money at stake counts in the choice of alerts."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.state import State
+if TYPE_CHECKING:  # it imports torch, which the report does without
+    from eddywatch.stream.state import State
 
 FAR_MORE = 10
 """So many times an amount is of another order, which fees and split payments do not explain."""
@@ -40,10 +43,10 @@ class UsualAmount:
         """Whether each is known to be less than `FAR_MORE` times the usual amount."""
         return amounts < FAR_MORE * self._value
 
-    def state(self) -> State:
+    def state(self) -> "State":
         return {"log_sum": self._log_sum, "count": self._count}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: "State") -> None:
         self._log_sum, self._count = state["log_sum"], state["count"]
 
     @property

@@ -12,7 +12,7 @@ from eddywatch.consumers.settings import AlertSettings, EngineSettings, ModelSet
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.consumers.settings.service import ServiceSettings
 from eddywatch.consumers.settings.workers import WorkerSettings
-from eddywatch.consumers.tuning import tune_process
+from eddywatch.consumers.tuning import importing, tune_process
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.io.printable import printable
@@ -59,7 +59,8 @@ def demo(settings: Settings, seconds: float | None) -> None:
 
     This starts a broker and the service, and prints the alerts, all in one terminal.
     """
-    from eddywatch.consumers.cli.demo import run_demo
+    with importing():
+        from eddywatch.consumers.cli.demo import run_demo
 
     run_demo(settings, seconds)
 
@@ -87,7 +88,8 @@ def run(settings: Settings) -> None:
 @settings_from(ClusterSettings, EngineSettings, ServiceSettings, WorkerSettings, Fields)
 def check(settings: Settings) -> None:
     """Say whether `run` would work, without disturbing one that runs."""
-    from eddywatch.consumers.cli.checking import print_checks
+    with importing():
+        from eddywatch.consumers.cli.checking import print_checks
 
     print_checks(settings)
 
@@ -206,7 +208,8 @@ def verdict(settings: Settings, words: tuple[str, ...]) -> None:
 @exiting_on_signals()
 def erase(settings: Settings, accounts: tuple[str, ...], wait: float) -> None:
     """Have the service forget an account and its transactions."""
-    from eddywatch.consumers.cli.erasing import erase_accounts
+    with importing():
+        from eddywatch.consumers.cli.erasing import erase_accounts
 
     erase_accounts(settings, accounts, wait)
 
@@ -227,7 +230,8 @@ def replay(settings: Settings, files: tuple[Path, ...], **outputs: Path | None) 
     FILE is CSV, JSON lines or Parquet, or a folder or pattern of such files. Its
     alerts go to stdout, as JSON lines.
     """
-    from eddywatch.consumers.cli.replaying import replay_file
+    with importing():
+        from eddywatch.consumers.cli.replaying import replay_file
 
     replay_file(settings, files, outputs, files_named(settings))
 
@@ -242,7 +246,8 @@ def train(settings: Settings, files: tuple[Path, ...], out: Path) -> None:
 
     Without FILE it reads the topics. It uses any labels that it finds.
     """
-    from eddywatch.consumers.cli.training import train_on_file, train_on_topics
+    with importing():
+        from eddywatch.consumers.cli.training import train_on_file, train_on_topics
 
     if files:
         train_on_file(settings, files, out, files_named(settings))
@@ -268,7 +273,8 @@ def evaluate(
 
     It trains on most of FILE, and tests on the rest.
     """
-    from eddywatch.consumers.cli.evaluating import evaluate_file
+    with importing():
+        from eddywatch.consumers.cli.evaluating import evaluate_file
 
     evaluate_file(settings, files, as_json, report, cases, files_named(settings))
 
@@ -284,7 +290,8 @@ def drill(settings: Settings, files: tuple[Path, ...], as_json: bool) -> None:
     It learns from the earlier part of FILE, and plants in a copy of the rest.
     It needs no labels, and tests only the kinds of fraud in the library.
     """
-    from eddywatch.consumers.cli.drilling import drill_file
+    with importing():
+        from eddywatch.consumers.cli.drilling import drill_file
 
     drill_file(settings, files, as_json)
 

@@ -12,6 +12,7 @@ from eddywatch.consumers.cli.screen import say, show_logs, track
 from eddywatch.consumers.kafka.interface import Fenced
 from eddywatch.consumers.settings import Settings
 from eddywatch.consumers.systems import refuse_on_windows
+from eddywatch.consumers.tuning import importing
 from eddywatch.consumers.workers import torchrun
 from eddywatch.consumers.workers.launcher import launch
 from eddywatch.consumers.workers.signals import stop_on_signals, wait_for
@@ -80,7 +81,8 @@ def _serve(settings: Settings, comm: "Communicator | None", stop: threading.Even
         show_logs(timed=True, rank=comm.rank)
         serve_sharded(settings, stop, comm)
         return
-    from eddywatch.consumers.service.serving import serve
+    with importing():
+        from eddywatch.consumers.service.serving import serve
 
     show_logs(timed=True)
     if not stop.is_set():  # as it may have been while torch was imported
