@@ -18,6 +18,15 @@ hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=No
 hypothesis.settings.load_profile("repeatable")
 
 
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite shares out the cores, one thread to each. Named tests run in this process."""
+    if config.args_source is pytest.Config.ArgsSource.ARGS:
+        return 0
+    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package
+    return min(os.cpu_count(), 4)  # each has its own brokers and models
+
+
 def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
         for item in items:
