@@ -42,28 +42,24 @@ def scales_of(transactions: Transactions) -> NDArray[np.float64]:
 def scaled_amounts(transactions: Transactions) -> NDArray[np.float64]:
     """Each amount on the stream's scale, once the store has taken it in."""
     amount = transactions["amount"]
-    return amount * scales_of(transactions) if _has(transactions, "scale") else amount
+    return amount * scales_of(transactions) if "scale" in transactions else amount
 
 
 def money_moved(transactions: Transactions) -> NDArray[np.float64]:
     """`scaled_amounts`, and 0 for an attempt that failed."""
     amount = scaled_amounts(transactions)
-    return np.where(transactions.failed, 0, amount) if _has(transactions, "failed") else amount
-
-
-def _has(transactions: Transactions, column: str) -> bool:
-    return bool(transactions.table.schema.get_field_index(column) >= 0)
+    return np.where(transactions.failed, 0, amount) if "failed" in transactions else amount
 
 
 def _filled(transactions: Transactions, column: str, otherwise: NDArray[Any]) -> NDArray[Any]:
-    if not _has(transactions, column):
+    if column not in transactions:
         return otherwise
     return np.where(np.isnan(values := transactions[column]), otherwise, values)
 
 
 def _distinct(transactions: Transactions, *names: str) -> tuple[list[str], NDArray[np.int32]]:
     """Of the first of these columns that has a value."""
-    columns = [transactions.table[name] for name in names if _has(transactions, name)]
+    columns = [transactions.table[name] for name in names if name in transactions]
     if not columns:
         return [""], np.zeros(len(transactions), np.int32)
     texts = pc.coalesce(*columns, pa.scalar("", pa.large_string()))

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,9 @@ OPTIONAL_COLUMNS = {
 }
 """Those that a batch has only if its records do. Each may hold nulls."""
 
+_EMPTY = SCHEMA.empty_table()
 _HIDDEN = frozenset({"label", "label_ts_us", "id_key", "src_key", "dst_key", "scale"})
+_PROFILED = ATTRIBUTE, ENTITY, "failed"
 
 _OF_ATTEMPT = 0x3C6EF372FE94F82B  # any bits would do
 
@@ -56,14 +59,22 @@ Texts: TypeAlias = Sequence[str | None]
 
 def schema_of(columns: Iterable[str]) -> pa.Schema:
     """`SCHEMA`, and after it any optional columns, attributes and entities among these."""
-    others = sorted({*columns} - {*SCHEMA.names})
-    if not others:
-        return SCHEMA
+    return _schema_of(frozenset(columns))
+
+
+@lru_cache(64)
+def _schema_of(columns: frozenset[str]) -> pa.Schema:
+    others = sorted(columns - {*SCHEMA.names})
     for name in others:
         if name not in OPTIONAL_COLUMNS and not name.startswith((ATTRIBUTE, ENTITY)):
             raise KeyError(f"Transactions have no column {name!r}.")
     types = (OPTIONAL_COLUMNS.get(name, pa.large_string()) for name in others)
     return pa.schema([*SCHEMA, *zip(others, types, strict=True)])
+
+
+def _table_of(columns: Mapping[str, Any]) -> pa.Table:
+    schema = schema_of(columns)
+    return pa.Table.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 
 def record_of(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +107,8 @@ class Transactions:
     """A batch of valid transactions, held as the columns of an Arrow table.
 
     `len(transactions)` counts them, and `transactions["amount"]` is a column as a NumPy array.
-    `Transactions.of` builds a batch from Python values.
+    `transactions[10:20]` is a part of the batch, which shares its memory, and `"status" in
+    transactions` says whether it has that column. `Transactions.of` builds one from Python values.
 
     Attributes:
         table: One row for each transaction, with the columns of `SCHEMA`. `id`, `src` and `dst` are
@@ -114,6 +126,9 @@ class Transactions:
     """
 
     table: pa.Table
+    _views: dict[str, NDArray[Any]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of(
@@ -161,16 +176,16 @@ class Transactions:
         numbers = {"amount": amount, "ts_us": ts_us, "label": label, "label_ts_us": label_ts_us}
         columns = {
             **names,
-            **{column: np.broadcast_to(values, len(id)) for column, values in numbers.items()},
+            **{column: np.full(len(id), values) for column, values in numbers.items()},
             **{f"{column}_key": keys_of(values) for column, values in names.items()},
         }
         if failed is not None:
-            columns["failed"] = np.broadcast_to(np.asarray(failed, bool), len(id))
+            columns["failed"] = np.full(len(id), failed, bool)
         texts = {"currency": currency, "status": status}
         texts |= {ATTRIBUTE + name: values for name, values in (attributes or {}).items()}
         texts |= {ENTITY + name: values for name, values in (entities or {}).items()}
         columns |= {name: values for name, values in texts.items() if values is not None}
-        return cls(pa.table(columns, schema=schema_of(columns)))
+        return cls(_table_of(columns))
 
     @classmethod
     def from_records(cls, records: Sequence[dict[str, Any]]) -> Self:
@@ -194,7 +209,9 @@ class Transactions:
     @classmethod
     def concat(cls, parts: Sequence["Transactions"]) -> Self:
         """The parts' transactions, one part after another. An empty list gives an empty batch."""
-        return cls(concat_tables([part.table for part in parts] or [SCHEMA.empty_table()]))
+        if len(parts) == 1 and isinstance(parts[0], cls):
+            return parts[0]  # with what it has worked out already
+        return cls(concat_tables([part.table for part in parts]) if parts else _EMPTY)
 
     @classmethod
     def from_bytes(cls, data: NDArray[np.uint8]) -> Self:
@@ -207,43 +224,67 @@ class Transactions:
     def __len__(self) -> int:
         return self.table.num_rows
 
-    def __getitem__(self, column: str) -> NDArray[Any]:
-        """The column of this name, as a NumPy array of the shape [transactions]."""
-        return self.table[column].to_numpy()
+    def __contains__(self, column: str) -> bool:
+        return column in self._names
+
+    @overload
+    def __getitem__(self, wanted: str) -> NDArray[Any]: ...
+    @overload
+    def __getitem__(self, wanted: slice) -> Self: ...
+    def __getitem__(self, wanted: str | slice) -> NDArray[Any] | Self:
+        """The column of this name, as a NumPy array of the shape [transactions], or these rows."""
+        if isinstance(wanted, slice):
+            is_whole = wanted.indices(len(self)) == (0, len(self), 1)
+            return self if is_whole else type(self)(self.table[wanted])
+        if (array := self._views.get(wanted)) is None:
+            array = self.table.column(wanted).to_numpy()
+            if not array.flags.writeable:  # it is Arrow's own memory, so it costs none to keep
+                self._views[wanted] = array
+        return array
+
+    def __reduce__(self) -> tuple[type[Self], tuple[pa.Table]]:
+        """Another process gets the table, and nothing that was worked out from it."""
+        return type(self), (self.table,)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return self.table.schema.names
 
     @property
     def attempt_keys(self) -> NDArray[np.int64]:
         """`id_key`, but another where it failed, since its retry may have the same id."""
         keys = self["id_key"]
-        return keys ^ self.failed * _OF_ATTEMPT if "failed" in self.table.schema.names else keys
+        return keys ^ self.failed * _OF_ATTEMPT if "failed" in self else keys
 
-    @property
+    @cached_property
     def payment_keys(self) -> NDArray[np.int64]:
-        """What tells each from any other but its own duplicate."""
+        """What tells each from any other but its own duplicate. All callers share the array."""
         return payment_key(self.attempt_keys, self["src_key"], self["dst_key"])
 
     @property
     def label_keys(self) -> NDArray[np.int64]:
         """What labels know each by. A failed attempt shares it with its retry."""
+        if "failed" not in self:
+            return self.payment_keys
         return payment_key(self["id_key"], self["src_key"], self["dst_key"])
 
     @property
     def failed(self) -> NDArray[np.bool_]:
         """Whether each was an attempt that moved no money."""
-        if "failed" not in self.table.schema.names:
+        if "failed" not in self:
             return np.zeros(len(self), bool)
-        return self.table["failed"].fill_null(False).to_numpy()
+        failed = self.table.column("failed")
+        return (failed.fill_null(False) if failed.null_count else failed).to_numpy()
 
     @property
     def fields(self) -> list[str]:
         """Its columns that have a profile: those of attributes and entities, and `failed`."""
-        names = self.table.schema.names
-        return sorted(name for name in names if name.startswith((ATTRIBUTE, ENTITY, "failed")))
+        return sorted(name for name in self._names if name.startswith(_PROFILED))
 
     @property
     def shown(self) -> pa.Table:
         """The columns that alerts show: all but the labels and the keys."""
-        return self.table.select([name for name in self.table.schema.names if name not in _HIDDEN])
+        return self.table.select([name for name in self._names if name not in _HIDDEN])
 
     def take(self, rows: NDArray[Any]) -> Self:
         """The transactions at these positions, or where this mask is true."""
@@ -255,8 +296,8 @@ class Transactions:
 
     def with_columns(self, **columns: Any) -> Self:
         """A copy in which these columns are replaced or added."""
-        columns = dict(zip(self.table.schema.names, self.table.columns, strict=True)) | columns
-        return type(self)(pa.table(columns, schema=schema_of(columns)))
+        columns = dict(zip(self._names, self.table.columns, strict=True)) | columns
+        return type(self)(_table_of(columns))
 
     def without_labels(self) -> Self:
         return self.with_columns(label=np.full(len(self), UNLABELLED, np.int8))

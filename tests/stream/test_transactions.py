@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 from eddywatch.stream.store.store import GraphStore
@@ -40,6 +42,23 @@ def test_batches_with_other_fields_join():
     assert both.records() == PLAIN.records() + WHOLE.records()
     assert both.failed.tolist() == [False, True, False]
     assert both.without_labels().fields == ["attribute.channel", "entity.device", "failed"]
+
+
+def test_a_slice_has_its_own_columns_and_keys():
+    keys, amounts = WHOLE.payment_keys.tolist(), WHOLE["amount"].tolist()
+    assert (WHOLE[1:].payment_keys.tolist(), WHOLE[1:]["amount"].tolist()) == (
+        keys[1:],
+        amounts[1:],
+    )
+    assert WHOLE[:5] is WHOLE
+    assert ("status" in WHOLE[1:], "status" in PLAIN) == (True, False)
+
+
+def test_another_process_gets_only_the_table():
+    paid = Transactions(WHOLE.table)
+    before = pickle.dumps(paid)
+    assert pickle.loads(before).payment_keys.tolist() == paid.payment_keys.tolist()
+    assert pickle.dumps(paid) == before
 
 
 def test_an_unknown_column_is_refused():
