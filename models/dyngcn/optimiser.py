@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from eddywatch.models.adam import Adam
 from eddywatch.models.dyngcn.batches import TrainingBatch
 from eddywatch.models.dyngcn.network import DynGCN, GruState
 from eddywatch.models.quality import average_precision
@@ -48,23 +49,16 @@ class _Optimiser:
         self, network: DynGCN, batches: Sequence[TrainingBatch], descent: "Descent"
     ) -> None:
         self._network, self._descent = network.train().requires_grad_(), descent
-        self._adam = torch.optim.Adam(
-            network.parameters(),
-            descent.learning_rate,
-            weight_decay=descent.weight_decay,
-            fused=True,
-        )
+        self._parameters = [*network.parameters()]
+        self._adam = Adam(self._parameters, descent.learning_rate, descent.weight_decay, max_norm=1)
         steps = -(-len(batches) // descent.span)
         total = sum(float(batch.weights.sum()) for batch in batches)
         fraud = sum(float(batch.weights @ batch.labels) for batch in batches)
         self._fraud_weight = torch.tensor(((total - fraud + 1) / (fraud + 1)) ** descent.balance)
         self._step_weight = max(total, 1) / steps
-        decay = 1 - 1 / max(descent.averaging * steps, 1)
-        self._average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(decay))
-
-    @property
-    def averaged(self) -> DynGCN:
-        return cast(DynGCN, self._average.module.eval())
+        self.averaged = deepcopy(network).eval()
+        self._averages = [*self.averaged.parameters()]
+        self._decay, self._has_begun = 1 - 1 / max(descent.averaging * steps, 1), False
 
     def epoch(self, batches: Sequence[TrainingBatch]) -> GruState:
         """One epoch. Gives the GRUs' state at its end."""
@@ -85,11 +79,10 @@ class _Optimiser:
         )
 
     def _step(self, loss: Tensor) -> None:
-        self._adam.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0, foreach=True)
-        self._adam.step()
-        self._average.update_parameters(self._network)
+        self._adam.step(loss)
+        average = get_ema_multi_avg_fn(self._decay if self._has_begun else 0)
+        average(self._averages, self._parameters, None)
+        self._has_begun = True
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from eddywatch.models import registry
+from eddywatch.models.adam import Adam
 from eddywatch.models.scaling import Standardiser
 from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static import checks
@@ -335,24 +336,17 @@ class Detector(nn.Module, ABC):
         return self
 
     def _optimise(self, samples: Samples) -> None:
-        weights = list(self.parameters())
-        adam = torch.optim.Adam(
-            weights, self.learning_rate, weight_decay=self.weight_decay, fused=True
-        )
+        adam = Adam(self.parameters(), self.learning_rate, self.weight_decay, MAX_GRADIENT_NORM)
         for _ in range(math.ceil(self.steps / len(samples))):
             self.train()
             for part in samples:
-                adam.zero_grad()
                 with torch.enable_grad():
-                    self.loss(part).backward()
-                nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
-                adam.step()
+                    adam.step(self.loss(part))
             self.eval()
             self._review(samples)
 
     def _freeze(self) -> Self:
         self.fitted = True
-        self.zero_grad()
         return self.requires_grad_(False).eval()
 
     def _check_fitted(self) -> None:
