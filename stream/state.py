@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
-import safetensors.torch
 import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
@@ -64,19 +63,23 @@ def unpack(data: bytes) -> State:
         >>> unpack(pack({"window": 7, "counts": {"sent": torch.tensor([3, 1])}}))
         {'window': 7, 'counts': {'sent': tensor([3, 1])}}
     """
-    tensors = safetensors.torch.load(data)
+    return assemble(safetensors.numpy.load(data))
+
+
+def assemble(arrays: dict[str, NDArray[Any]]) -> State:
+    """The state that was packed as these arrays. It copies none."""
 
     def put_back(value: dict[str, Any]) -> Any:
         match value:
             case {"$tensor": name}:
-                return tensors[name]
+                return torch.from_numpy(arrays[name])
             case {"$array": name}:
-                return tensors[name].numpy()
+                return arrays[name]
             case {"$records": name, "fields": fields}:
-                return tensors[name].numpy().view(descr_to_dtype(_as_descr(fields)))
+                return arrays[name].view(descr_to_dtype(_as_descr(fields)))
         return value
 
-    return json.loads(tensors["outline"].numpy().tobytes(), object_hook=put_back)
+    return json.loads(arrays["outline"].tobytes(), object_hook=put_back)
 
 
 def _as_descr(fields: Any) -> Any:

@@ -1,39 +1,26 @@
 """Checkpoints in a folder or an object store: checksummed, and whole or absent."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from hashlib import file_digest
 from pathlib import Path
 from typing import TypeAlias
 
 from safetensors import SafetensorError
-from xxhash import xxh3_128, xxh3_128_digest
 
 from eddywatch.consumers.storage import FileStore
+from eddywatch.consumers.storage.checkpoint_file import Damaged, read_state, write_state
 from eddywatch.consumers.storage.folder import Folder
 from eddywatch.consumers.storage.location import Location
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
-from eddywatch.stream.state import State, pack_into, unpack
+from eddywatch.stream.state import State
 
 KEEP = 3
-_FORMAT = b"eddywatch checkpoint, format 2\n"
-"""A checkpoint is a safetensors file, then its digest, then this."""
-
-_FORMAT_1 = b"eddywatch checkpoint, format 1\n"
-"""Each part of the state that has changed since then migrates its own, in `restore`."""
-
-_DIGEST_BYTES = 16
 
 Checkpoint: TypeAlias = tuple[State, Model | None]
 
 logger = logging.getLogger(__name__)
-
-
-class Damaged(EddywatchError):
-    """The error for a file that is missing or corrupt. Only this may cost a checkpoint."""
 
 
 class Checkpoints:
@@ -119,7 +106,7 @@ class Checkpoints:
             self._files.remove(_outbox(name))
 
     def load(self, name: str) -> Checkpoint | None:
-        """None, and a warning, if the checkpoint or its model is damaged."""
+        """A state to restore once. None, and a warning, if it or its model is damaged."""
         with self._passing_over(file := f"{name}.checkpoint"):
             saved = self._read(file)
             return saved["state"], saved["model"] and self.load_model(saved["model"])
@@ -147,21 +134,11 @@ class Checkpoints:
 
     def _write(self, file: str, state: State) -> None:
         with self._explained(), self._files.writing(file) as path:
-            pack_into(path, state)
-            with path.open("r+b") as written:
-                digest = file_digest(written, xxh3_128).digest()
-                written.write(digest + _FORMAT)
+            write_state(path, state)
 
     def _read(self, file: str) -> State:
-        with self._reading(file) as path, path.open("rb") as stored:
-            size = os.fstat(stored.fileno()).st_size  # a running instance may prune it meanwhile
-            body = stored.read(max(size - _DIGEST_BYTES - len(_FORMAT), 0))
-            digest, ending = stored.read(_DIGEST_BYTES), stored.read()
-        if ending not in (_FORMAT, _FORMAT_1):
-            raise Damaged(f"it is torn, or not an {_FORMAT.decode().strip()!r}")
-        if digest != xxh3_128_digest(body):
-            raise Damaged("it is corrupt")
-        return unpack(body)
+        with self._reading(file) as path:
+            return read_state(path)
 
     @contextmanager
     def _reading(self, file: str) -> Iterator[Path]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from eddywatch.stream.io.arrow import concat_tables, copied, from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
-from eddywatch.stream.store.records import Records, as_type, copy_into, reserved, with_room
+from eddywatch.stream.store.records import Records, as_type, copy_into, moved, reserved
 from eddywatch.stream.store.scales import MOST_UNITS, UNIT, record_money
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
@@ -177,7 +177,7 @@ class EdgeLog:
             _Segment(number, text[start:end], *rest)
             for (number, *rest), (start, end) in zip(saved, pairwise(starts), strict=True)
         )
-        array = with_room(as_type(edges, EDGE), 2 * len(edges) + 1)
+        array = moved(as_type(edges, EDGE), 2 * len(edges) + 1)
         units = as_type(state["units"], UNIT)
         return cls(first, len(edges), array, sealed, text[starts[-1] :], _units=units)
 

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.disposable import move_into
+
 Records: TypeAlias = NDArray[np.void]
 Record: TypeAlias = Any
 """One item of `Records`. Compiled code reads and writes its fields as attributes."""
@@ -38,4 +40,10 @@ def as_type(saved: Records, dtype: np.dtype[np.void]) -> Records:
 def with_room(records: Records, length: int) -> Records:
     """A copy, with blank records after it up to this length."""
     copy_into(copy := reserved(length, records.dtype), records)
+    return copy
+
+
+def moved(records: Records, length: int) -> Records:
+    """The same, but records that were read from a checkpoint are used up, and so not held twice."""
+    move_into(copy := reserved(length, records.dtype), records)
     return copy

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, in_place, inlined, prefetch
 from eddywatch.stream.state import State
-from eddywatch.stream.store.records import Record, Records, as_type, with_room
+from eddywatch.stream.store.records import Record, Records, as_type, moved, with_room
 from eddywatch.stream.times import NEVER
 
 _HEADER = [("key", "i8"), ("expires_us", "i8"), ("last_us", "i8"), ("next", "i4")]
@@ -147,7 +147,7 @@ class HashTable:
 
     def _moved(self, rows: Records, needed: int) -> Records:
         wanted = needed * (_ROOM if needed > _FEW_ROWS else _GROWTH)
-        return with_room(rows, max(min(wanted, self._book("capacity") + 1), needed))
+        return moved(rows, max(min(wanted, self._book("capacity") + 1), needed))
 
 
 @compiled

@@ -9,7 +9,7 @@ from eddywatch.consumers.engine.rollout import TRIAL_WINDOWS, DesiredModels
 from eddywatch.consumers.service.context import Context, Stopped
 from eddywatch.consumers.service.periodic import Periodic
 from eddywatch.consumers.service.pipeline import Pipeline
-from eddywatch.consumers.storage.checkpoints import Damaged
+from eddywatch.consumers.storage.checkpoint_file import Damaged
 from eddywatch.models.model import Model
 
 _PAUSE_S = 0.05

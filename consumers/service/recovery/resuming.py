@@ -176,6 +176,7 @@ class _Recovery:
         if point.checkpoint:
             logger.info("Resuming from a checkpoint, with %d commits to replay", len(later))
             self._pipeline.restore(first, *point.checkpoint, partial(find_model, self._context))
+            point.checkpoint[0]["engine"].pop("runner", None)  # no reset needs it, and it is large
         elif point.origin.inherited:
             raise CannotResume(f"{no_checkpoint}, and the last reset took records over from one")
         elif (digest := point.origin.prime_digest) and digest != prime_digest(self._settings.prime):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from pyarrow.fs import FileSelector, LocalFileSystem, SubTreeFileSystem
 
-from eddywatch.consumers.storage.checkpoints import Checkpoints, Damaged
+from eddywatch.consumers.storage.checkpoint_file import Damaged
+from eddywatch.consumers.storage.checkpoints import Checkpoints
 from tests.consumers.toys import ToyModel
 
 STATE = {"rows": np.arange(100)}

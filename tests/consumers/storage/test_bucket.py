@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from eddywatch.consumers.storage import bucket
-from eddywatch.consumers.storage.checkpoints import Checkpoints, Damaged
+from eddywatch.consumers.storage.checkpoint_file import Damaged
+from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.models.model import Model
 from eddywatch.stream.errors import EddywatchError
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from eddywatch.consumers.storage.checkpoints import Checkpoints, Damaged
+from eddywatch.consumers.storage.checkpoint_file import Damaged
+from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.consumers.storage.folder import remove_abandoned
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.errors import EddywatchError
