@@ -13,6 +13,8 @@ from eddywatch.models.timing import Timer, untimed
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
 
+_MOST_UNCOUNTED = 64  # batches, since to count one costs as much as to count many
+
 
 @dataclass(frozen=True)
 class ScoredBatch:
@@ -40,6 +42,7 @@ class ArrivalScorer:
         """The past of its scores, by which the budget picks."""
 
         self._block = torch.zeros_like(histogram(torch.zeros(len(fusion.signals) + 3, 0)))
+        self._uncounted: list[FusedScores] = []
 
     def score(self, batch: Batch) -> ScoredBatch:
         return self._fused(batch, self.ensemble.score(batch))
@@ -50,24 +53,32 @@ class ArrivalScorer:
         return self._fused(batch, raw) if np.isfinite(raw).all() else None
 
     def advance(self, scored: ScoredBatch) -> None:
-        fused = scored.fused
-        self._block += torch.cat([fused.histogram, histogram(fused.strength[None])])
+        self._uncounted.append(scored.fused)
+        if len(self._uncounted) == _MOST_UNCOUNTED:
+            self._count()
 
     def end_block(self) -> None:
         """Takes the block's scores into the calibration."""
+        self._count()
         self.fusion = self.fusion.learned(self._block[:-1])
         self.strengths = self.strengths.learned(self._block[-1:])
         self._block = torch.zeros_like(self._block)
 
     def state(self) -> State:
+        self._count()
         past = {"fusion": self.fusion.state(), "strengths": self.strengths.counts}
         return past | {"block": self._block.clone()}
 
     def restore(self, state: State) -> None:
         self.fusion = self.fusion.restored(state["fusion"])
         self.strengths, self._block = StreamingECDF(state["strengths"]), state["block"].clone()
+        self._uncounted = []
+
+    def _count(self) -> None:
+        if self._uncounted:
+            fused, self._uncounted = FusedScores.join(self._uncounted), []
+            self._block += torch.cat([fused.histogram, histogram(fused.strength[None])])
 
     def _fused(self, batch: Batch, raw: NDArray[np.float32]) -> ScoredBatch:
         with self._timer("blend"):
-            signals = dict(zip(self.ensemble.detectors, torch.from_numpy(raw.T), strict=True))
-            return ScoredBatch(batch, raw, self.fusion(signals))
+            return ScoredBatch(batch, raw, self.fusion.fuse(torch.from_numpy(raw.T)))

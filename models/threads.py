@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-_OF_TORCH = ThreadpoolController().select(user_api="openmp")
+_OF_TORCH = ThreadpoolController().select(user_api="openmp").lib_controllers
 
 
 def limit_torch(threads: int) -> AbstractContextManager[object]:
@@ -16,7 +16,11 @@ def limit_torch(threads: int) -> AbstractContextManager[object]:
     `torch.set_num_threads` would also limit every thread that starts later, and clear its caches.
     """
     torch.get_num_threads()  # a thread's first call sets the number, and would undo the limit
-    return _OF_TORCH.limit(limits=threads)
+    undo = ExitStack()
+    for runtime in _OF_TORCH:  # threadpoolctl's own `limit` takes several times as long
+        undo.callback(runtime.set_num_threads, runtime.get_num_threads())
+        runtime.set_num_threads(threads)
+    return undo
 
 
 @contextmanager

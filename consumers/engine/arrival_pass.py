@@ -58,7 +58,7 @@ class ArrivalPass:
             scores, candidates = self._score(piece.index, batch)
         store.hold(piece, batch := replace(batch, scores=scores))
         if ends_block(batch):
-            with self._timer("learn"):
+            with self._timer("learn"), limit_torch(1):
                 for scorer in filter(None, self._scorers.values()):
                     scorer.end_block()
         duplicates = len(piece.transactions) - len(batch)
@@ -93,4 +93,5 @@ class ArrivalPass:
 
 def arrival_score(batch: Batch) -> NDArray[np.float64]:
     """NaN for those that came under a model which does not score on arrival."""
-    return -np.expm1(-batch.scores.get(STRENGTH, np.full(len(batch), np.nan)))
+    strength = batch.scores.get(STRENGTH)
+    return np.full(len(batch), np.nan) if strength is None else -np.expm1(-strength)

@@ -1,8 +1,9 @@
 """From the detectors' raw signals to one score that compares across windows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import torch
@@ -58,17 +59,20 @@ class FusedScores:
     strength: Tensor
     """-log(1 - score), which keeps apart scores that are all nearly 1."""
 
-    detectors: dict[str, Tensor]
-    """Each detector's score, from 0 to 1."""
-
     drivers: dict[str, Tensor]
     """What each signal added to the strength, or with labels to the log-odds."""
 
-    raw: Tensor
-    """[signals, new]."""
+    _readings: "_Readings"
 
-    vote: Tensor
-    """[1, new]."""
+    @property
+    def raw(self) -> Tensor:
+        """[signals, new]."""
+        return self._readings.raw
+
+    @property
+    def detectors(self) -> dict[str, Tensor]:
+        """Each detector's score, from 0 to 1."""
+        return self._readings.detectors
 
     @cached_property
     def score(self) -> Tensor:
@@ -77,7 +81,13 @@ class FusedScores:
     @property
     def histogram(self) -> Tensor:
         """What `ScoreFusion.learned` takes."""
-        return histogram(torch.cat([self.raw, self.vote, _log_odds(self.strength)[None]]))
+        return histogram(torch.cat([self.raw, self._readings.vote, _log_odds(self.strength)[None]]))
+
+    @classmethod
+    def join(cls, parts: Sequence["FusedScores"]) -> Self:
+        """Those of one fusion, one part after another, without their `drivers`."""
+        readings = _Readings(parts[0]._readings.fusion, torch.cat([each.raw for each in parts], 1))
+        return cls(torch.cat([each.strength for each in parts]), {}, readings)
 
 
 @dataclass(frozen=True)
@@ -91,10 +101,10 @@ class Logistic:
 
     def __call__(self, features: Tensor, rate: float | None = None) -> tuple[Tensor, Tensor]:
         """The log-odds, were its fraud as common as `rate`, and each signal's part in them."""
-        means, weights = features.new_tensor([self.means, self.weights])[..., None]
+        means, weights = (_column((*each,), features) for each in (self.means, self.weights))
         drivers = (features - means) * weights
         shift = 0 if rate is None else log_odds_of(rate) - log_odds_of(self.base_rate)
-        return _total(drivers)[0] + (self.bias + shift), drivers
+        return _total(drivers) + (self.bias + shift), drivers
 
     def only(self, rows: list[int]) -> "Logistic":
         means, weights = ([each[row] for row in rows] for each in (self.means, self.weights))
@@ -154,10 +164,10 @@ class ScoreFusion:
     ) -> Self:
         """With these values [signals, transactions] as its past."""
         signal_ecdf = StreamingECDF.of(_finite(signals, raw))
-        votes = _votes(signals, -signal_ecdf.share_from(raw).log(), bool(planted))
+        votes = _votes(_vote_weights(signals, bool(planted)), signal_ecdf.share_from(raw))
         vote_ecdf = StreamingECDF.of(votes.sum(0, keepdim=True))
         fusion = cls(signals, signal_ecdf, vote_ecdf, _empty(vote_ecdf), logistic, planted)
-        past = fusion({each.name: row for each, row in zip(signals, raw, strict=True)})
+        past = fusion.fuse(raw)
         return replace(fusion, score_ecdf=StreamingECDF.of(_log_odds(past.strength)[None]))
 
     @classmethod
@@ -177,26 +187,19 @@ class ScoreFusion:
         return cls(signals, of_signals, of_vote, of_scores, logistic, planted)
 
     def __call__(self, values: dict[str, Tensor]) -> FusedScores:
-        names = [each.name for each in self.signals]
-        raw = _finite(self.signals, torch.stack([values[name] for name in names]))
-        tail = self.signal_ecdf.share_from(raw)
-        votes = _votes(self.signals, -tail.log(), bool(self.planted))
-        vote, patterns = _total(votes), self._pattern_evidence(raw, tail)
+        return self.fuse(torch.stack([values[each.name] for each in self.signals]))
+
+    def fuse(self, raw: Tensor) -> FusedScores:
+        """The same from the values as one tensor [signals, new]."""
+        readings = _Readings(self, _finite(self.signals, raw))
         if self.logistic:
-            strength, drivers = self._with_labels(self.logistic, raw, patterns)
+            strength, drivers = self._with_labels(self.logistic, readings)
         elif self.planted:
-            strength, drivers = self._with_schemes(self.planted, raw, patterns, votes, vote)
+            strength, drivers = self._with_schemes(self.planted, readings)
         else:
-            strength, drivers = self._with_fixed_weights(patterns, votes, vote)
-        detectors = {
-            each.name: values[each.name].double().sigmoid() if self._is_odds(each) else 1 - share
-            for each, share in zip(self.signals, tail, strict=True)
-            if each.kind != "evidence"
-        }
-        if len(detectors) < len(names):
-            detectors[PATTERNS] = -(-patterns.amax(0)).expm1()
-        by_name = dict(zip(names, drivers, strict=True))
-        return FusedScores(strength, detectors, by_name, raw, vote)
+            strength, drivers = self._with_fixed_weights(readings)
+        names = (each.name for each in self.signals)
+        return FusedScores(strength, dict(zip(names, drivers.unbind(), strict=True)), readings)
 
     def learned(self, counts: Tensor) -> Self:
         """With more scores as part of its past: the sum of some `FusedScores.histogram`."""
@@ -265,57 +268,103 @@ class ScoreFusion:
             self.signals, state, self.logistic, self.planted, self.vote_ecdf.counts.device
         )
 
-    def _is_odds(self, signal: Signal) -> bool:
-        return signal.kind == "log_odds" and bool(self.logistic or self.planted)
+    @cached_property
+    def vote_weights(self) -> tuple[float, ...]:
+        return _vote_weights(self.signals, bool(self.planted))
+
+    @cached_property
+    def _untaught(self) -> tuple[bool, ...]:
+        """For each signal, whether it is a pattern that `planted` cannot speak for. The library of
+        schemes knows nothing of another package's."""
+        return tuple(
+            each.kind == "evidence" and not (self.planted and is_built_in(each.name))
+            for each in self.signals
+        )
 
     # Each of these three gives the strength, and each signal's part in it.
 
-    def _with_labels(
-        self, logistic: Logistic, raw: Tensor, patterns: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        log_odds, drivers = logistic(features := features_of(self.signals, raw).double())
+    def _with_labels(self, logistic: Logistic, readings: "_Readings") -> tuple[Tensor, Tensor]:
+        log_odds, drivers = logistic(features := features_of(self.signals, readings.raw).double())
         strength = _softplus(log_odds)
         if self.planted:
             rate = min(logistic.base_rate, SCHEME_RATE) * _UNLABELLED_SHARE
             of_schemes, parts = self.planted(features, rate)
             strength = strength + (added := _softplus(of_schemes))
             drivers = drivers + (parts - drivers) * (added / (strength + 1e-300))
-            patterns = self._of_other_packages(patterns)
+        if not any(self._untaught):
+            return strength, drivers
+        patterns = readings.patterns * _column(self._untaught, strength)
         of_patterns = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
         strength = strength + of_patterns.amax(0)
         return strength, drivers + patterns * of_patterns / (strength + 1e-300)
 
-    def _with_schemes(
-        self, planted: Logistic, raw: Tensor, patterns: Tensor, votes: Tensor, vote: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        log_ratio, drivers = planted(features_of(self.signals, raw).double(), rate=0.5)
-        patterns = self._of_other_packages(patterns)
+    def _with_schemes(self, planted: Logistic, readings: "_Readings") -> tuple[Tensor, Tensor]:
+        log_ratio, drivers = planted(features_of(self.signals, readings.raw).double(), rate=0.5)
+        foreseen = _bounded_exp(log_ratio)
+        if not any(self.vote_weights + self._untaught):  # as on arrival, by default
+            return foreseen.log1p_(), drivers
+        vote = readings.vote
         beyond = (1 / self.vote_ecdf.share_from(vote) - _UNFORESEEN_FROM).clamp_(min=0)
-        others = beyond * _UNFORESEEN_WEIGHT * votes / (vote + 1e-9)
-        others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
-        ratio = (foreseen := _bounded_exp(log_ratio)) + _total(others)[0]
-        strength = ratio.log1p()
+        others = readings.votes * (beyond * _UNFORESEEN_WEIGHT / (vote + 1e-9))
+        if any(self._untaught):
+            patterns = readings.patterns * _column(self._untaught, foreseen)
+            others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
+        strength = (ratio := foreseen + _total(others)).log1p()
         return strength, (drivers * foreseen + others * strength) / ratio
 
-    def _with_fixed_weights(
-        self, patterns: Tensor, votes: Tensor, vote: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _with_fixed_weights(self, readings: "_Readings") -> tuple[Tensor, Tensor]:
+        patterns, vote = readings.patterns, readings.vote
         strongest = patterns.amax(0)
         rarity = -self.vote_ecdf.share_from(vote).log()
         # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
         rarity -= torch.minimum(rarity, strongest) / 2
-        return rarity[0] + strongest, votes * rarity / (vote + 1e-9) + patterns
+        return rarity[0] + strongest, readings.votes * rarity / (vote + 1e-9) + patterns
 
-    def _of_other_packages(self, patterns: Tensor) -> Tensor:
-        """Planted schemes cannot speak for a pattern that their library knows nothing of."""
-        return patterns * patterns.new_tensor([[not is_built_in(s.name)] for s in self.signals])
 
-    def _pattern_evidence(self, raw: Tensor, tail: Tensor) -> Tensor:
+@dataclass(frozen=True)
+class _Readings:
+    """Some raw signals against a fusion's past. Each is worked out only if something reads it."""
+
+    fusion: ScoreFusion
+    raw: Tensor
+
+    @cached_property
+    def tail(self) -> Tensor:
+        """[signals, new]: the share of the past that was as high."""
+        return self.fusion.signal_ecdf.share_from(self.raw)
+
+    @cached_property
+    def votes(self) -> Tensor:
+        """[signals, new]."""
+        if not any(weights := self.fusion.vote_weights):
+            return torch.zeros_like(self.raw, dtype=torch.float64)
+        return _votes(weights, self.tail)
+
+    @cached_property
+    def vote(self) -> Tensor:
+        """[1, new]."""
+        return _total(self.votes)[None]
+
+    @cached_property
+    def patterns(self) -> Tensor:
         """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
         stream's habits, so its evidence is held near to its rarity."""
-        raw = raw * _PATTERN_WEIGHT
-        excess = (raw - (_PATTERN_CREDIT - tail.log())).clamp(min=0)
-        return (raw - excess + excess.log1p()).clamp(min=0) * _are(self.signals, "evidence", raw)
+        raw = self.raw * _PATTERN_WEIGHT
+        excess = (raw - (_PATTERN_CREDIT - self.tail.log())).clamp(min=0)
+        held = (raw - excess + excess.log1p()).clamp(min=0)
+        return held * _are(self.fusion.signals, "evidence", raw)
+
+    @cached_property
+    def detectors(self) -> dict[str, Tensor]:
+        fusion, found = self.fusion, {}
+        for row, each in enumerate(fusion.signals):
+            if each.kind == "log_odds" and (fusion.logistic or fusion.planted):
+                found[each.name] = self.raw[row].double().sigmoid()
+            elif each.kind != "evidence":
+                found[each.name] = 1 - self.tail[row]
+        if len(found) < len(fusion.signals):
+            found[PATTERNS] = -(-self.patterns.amax(0)).expm1()
+        return found
 
 
 def log_odds_of(probability: float) -> float:
@@ -344,7 +393,7 @@ def _taught_weight(signals: tuple[Signal, ...], planted: Logistic | None) -> flo
 
 
 def _total(rows: Tensor) -> Tensor:
-    return rows.cumsum(0)[-1:]
+    return rows.cumsum(0)[-1]
 
 
 def _softplus(values: Tensor) -> Tensor:
@@ -356,24 +405,35 @@ def _bounded_exp(values: Tensor) -> Tensor:
 
 
 def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:
-    return torch.tensor([[each.kind == kind] for each in signals], device=raw.device)
+    return _constant(tuple(each.kind == kind for each in signals), torch.bool, raw.device)
 
 
-def _votes(signals: tuple[Signal, ...], rarity: Tensor, is_taught: bool) -> Tensor:
-    return rarity * rarity.new_tensor(_vote_weights(signals, is_taught))[:, None]
+def _column(values: tuple[float, ...], like: Tensor) -> Tensor:
+    return _constant(values, like.dtype, like.device)
 
 
-def _vote_weights(signals: tuple[Signal, ...], is_taught: bool) -> list[float]:
+@lru_cache(64)
+def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[values, 1]. To make it anew would take longer than all the arithmetic on one arrival."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)[:, None]
+
+
+def _votes(weights: tuple[float, ...], tail: Tensor) -> Tensor:
+    return -tail.log() * _column(weights, tail)
+
+
+def _vote_weights(signals: tuple[Signal, ...], is_taught: bool) -> tuple[float, ...]:
     def has_vote(each: Signal) -> bool:
         is_in_regression = is_taught and each.kind == "log_odds" and is_built_in(each.name)
         return each.kind != "evidence" and not is_in_regression
 
     votes = [each.vote or each.name if has_vote(each) else None for each in signals]
-    return [1 / votes.count(vote) if vote else 0.0 for vote in votes]
+    return tuple(1 / votes.count(vote) if vote else 0.0 for vote in votes)
 
 
 def _finite(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
-    if not raw.sum().isfinite():
+    if not math.isfinite(raw.sum()):
         bad = [
             each.name for each, row in zip(signals, raw, strict=True) if not row.isfinite().all()
         ]
