@@ -5,6 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from eddywatch.models.constants import Folding
 from eddywatch.stream.features import ACCOUNT_FEATURES, CONSTANT, columns, select
 
 _LEAST_SPREAD = 0.25  # features are logarithms or shares: a rare one must not be blown up
@@ -13,7 +14,7 @@ FARTHEST = 1000.0
 """In standard deviations. Anything beyond counts as this far, so that its square stays finite."""
 
 
-class FeatureScaler(nn.Module):
+class FeatureScaler(Folding):
     """A z-score, (x - mean) / deviation, for each of a model's features, which it picks by name.
 
     A feature that never varied in training is ignored from then on.
@@ -39,6 +40,7 @@ class FeatureScaler(nn.Module):
         values = select(values, self.names, self._among)
         deviation, self.mean = torch.std_mean(values, 0, correction=0)
         self.scale = (deviation > 1e-6) / deviation.clamp(min=_LEAST_SPREAD)
+        self.unfold()
 
     def forward(self, values: Tensor) -> Tensor:
         """From [..., among], to [..., names]."""
@@ -61,6 +63,18 @@ class FeatureScaler(nn.Module):
         if hidden:
             matrix[columns(hidden, self.names)] = 0
         return select(self._widened(matrix.T).T, names, self.names)
+
+    def short_matrix(self, names: tuple[str, ...], hidden: tuple[str, ...] = ()) -> Tensor:
+        """`matrix` without the rows of zeros at its end, for as many first columns of X.
+
+        Known fraud comes last, and most models either never saw any or hide it.
+        """
+        return self.folded(FeatureScaler._short_matrix, names, hidden)
+
+    def _short_matrix(self, names: tuple[str, ...], hidden: tuple[str, ...]) -> Tensor:
+        matrix = self.matrix(names, hidden)
+        last = max(matrix.any(1).nonzero().flatten().tolist(), default=0)
+        return matrix[: last + 1].contiguous()
 
     def _widened(self, values: Tensor) -> Tensor:
         if self.names == self._among:

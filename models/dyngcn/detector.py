@@ -19,7 +19,7 @@ from eddywatch.models.dyngcn.receptive_field import ReceptiveField
 from eddywatch.models.ensemble.fusion import SCHEME_RATE, log_odds_of
 from eddywatch.models.profile_inputs import ProfileInputs
 from eddywatch.models.seeding import seeded
-from eddywatch.stream.features import ROUNDING, columns
+from eddywatch.stream.features import ROUNDING, select
 from eddywatch.stream.state import State
 from eddywatch.stream.store.profiles.features import KNOWN_FRAUD
 
@@ -31,7 +31,7 @@ _NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
 _NODES_COMPUTED = {False: 10_000_000, True: 5_000_000}  # over all epochs
 _WINDOW_NODES = {False: 3000, True: 300}  # charged for a window, to bound the steps too
 _FEWEST_EPOCHS = 4
-_COUNTS = columns(["sent_now", "received_now", "sent_live", "received_live"])
+_COUNTS = ("sent_now", "received_now", "sent_live", "received_live")
 
 
 class DynGCNDetector(StreamDetector):
@@ -56,7 +56,7 @@ class DynGCNDetector(StreamDetector):
         fraud = network.fraud_in(field)
         scores = network.log_odds(hidden, fraud)
         if self._busiest is not None:
-            is_busier = (field.features[:, _COUNTS] > self._busiest + ROUNDING).any(1)
+            is_busier = (select(field.features, _COUNTS) - self._busiest).amax(1) > ROUNDING
             abstains = field.for_ends(is_busier).take(field.ends).any(0)
             scores = scores.where(~abstains, scores.clamp(max=log_odds_of(SCHEME_RATE)))
         return Detection(scores, after._asdict(), (hidden, fraud))
@@ -84,7 +84,7 @@ class DynGCNDetector(StreamDetector):
             network, passes, validation, descent, _epochs(run, "Training DynGCN")
         )
         if not labelled:
-            self._busiest = torch.cat([b.field.features[:, _COUNTS] for b in samples]).amax(0)
+            self._busiest = torch.cat([select(b.field.features, _COUNTS) for b in samples]).amax(0)
         return True
 
     def catch_up(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> None:

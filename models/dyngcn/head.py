@@ -8,10 +8,7 @@ from torch.nn.functional import dropout, rms_norm
 
 
 class Head(nn.Module):
-    """An MLP on each end's two embeddings and own features, and on the transaction's features.
-
-    Its first layer is applied part by part, which saves building a wide row for each transaction.
-    """
+    """An MLP on each end's two embeddings and own features, and on the transaction's features."""
 
     def __init__(
         self, width: int, units: int, features: int, edge_features: int, dropout: float
@@ -25,13 +22,10 @@ class Head(nn.Module):
         """The first layer's sums, from Z, T and X at the accounts that `ends` index."""
         *embeddings, own = accounts
         # A hub's embeddings are large whatever it is doing, so they are damped.
-        parts = [*(rms_norm(each, each.shape[1:], eps=1) for each in embeddings), own]
-        *of_ends, of_edge = self.first.weight.T.split(self._parts)
-        hidden = torch.addmm(self.first.bias, edges, of_edge)
-        inputs = (part.index_select(0, end) for end in ends for part in parts)
-        for rows, weight in zip(inputs, of_ends, strict=True):
-            hidden.addmm_(rows, weight)
-        return hidden
+        rows = torch.cat([*(rms_norm(each, each.shape[1:], eps=1) for each in embeddings), own], 1)
+        both = rows.index_select(0, ends.T.flatten()).view(len(edges), 2 * rows.shape[1])
+        of_ends, of_edge = self.first.weight.T.split([both.shape[1], edges.shape[1]])
+        return torch.addmm(self.first.bias, edges, of_edge).addmm_(both, of_ends)
 
     def forward(self, hidden: Tensor) -> Tensor:
         """Log-odds."""

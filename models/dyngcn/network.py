@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
+from eddywatch.models.constants import indexes
 from eddywatch.models.dyngcn.evolving import EvolvingWeights
 from eddywatch.models.dyngcn.head import Head, LinearHead
 from eddywatch.models.dyngcn.known_fraud import KnownFraud
@@ -26,7 +27,7 @@ from eddywatch.stream.features import (
 from eddywatch.stream.graph.frames import Frames
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
-_CHUNK_NODES = {"cpu": 2048, "cuda": 1 << 19}  # on a CPU, about what its caches hold
+_CHUNK_NODES = {"cpu": 4096, "cuda": 1 << 19}  # on a CPU, about what its caches hold
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ class DynGCN(nn.Module):
     ) -> tuple[Tensor, GruState]:
         """All but the head's last step."""
         scale, edge_features = self._inputs(field, hide_labels or self.architecture.monotone)
-        own = field.features @ scale
+        own = field.features[:, : len(scale)] @ scale
         graph, evolves = field.graph, self.architecture.gru and field.elapsed and field.has_targets
         first, second = gru_state
         if field.elapsed:
@@ -170,9 +171,9 @@ class DynGCN(nn.Module):
         hidden = self._features.account_fraud if hide_labels else ()
         edge_features = field.edge_features
         if hide_labels:
-            edge_features = edge_features.clone()
-            edge_features[:, columns(self._features.edge_fraud, EDGE_FEATURES)] = 0
-        scale = self.account_scaling.matrix(self.architecture.inputs, hidden)
+            of_fraud = indexes((*columns(self._features.edge_fraud, EDGE_FEATURES),), edge_features)
+            edge_features = edge_features.index_fill(1, of_fraud, 0)
+        scale = self.account_scaling.short_matrix(self.architecture.inputs, hidden)
         return scale, self.of_transactions(edge_features, field.profiles)
 
     def _dense(self, profiles: dict[str, Tensor], like: Tensor) -> Tensor:
@@ -180,13 +181,16 @@ class DynGCN(nn.Module):
 
     def _temporal(self, frames: Frames, weights: Tensor) -> Tensor:
         """T for every node of the field, from W [10, features, width]."""
+        features = weights.shape[1]
         if self.tcn is None:
-            return (frames.gather([-1])[0] @ weights[-1]).relu()
-        size, weights = _CHUNK_NODES[weights.device.type], weights[list(STEPS)]
+            return (frames.gather([-1], features)[0] @ weights[-1]).relu()
+        size = _CHUNK_NODES[weights.device.type]
+        weights = weights.index_select(0, indexes(STEPS, weights))
         convolves = weights.is_cpu and not torch.is_grad_enabled()
         parts = []
         for start in range(0, max(len(frames), 1), size):
-            hidden = _products(frames[start : start + size].gather(STEPS), weights).relu_()
+            smoothed = frames[start : start + size].gather(STEPS, features)
+            hidden = _products(smoothed, weights).relu_()
             parts.append(self.tcn(hidden, convolve=convolves and hidden.shape[1] == size))
         return torch.cat(parts)
 

@@ -13,7 +13,7 @@ from eddywatch.models.arrival.detector import ArrivalDetector
 from eddywatch.models.arrival.ensemble import ArrivalEnsemble
 from eddywatch.models.base_detector import BaseDetector
 from eddywatch.models.detector import AccountDetector, DetectorInput, StreamDetector
-from eddywatch.models.ensemble.zscores import ZScoreBaselines, ZScores, apportion
+from eddywatch.models.ensemble.zscores import ZScoreBaselines, ZScores, apportion, at_ends
 from eddywatch.models.scaling import FeatureScaler
 from eddywatch.models.static import Detector
 from eddywatch.models.static.adapter import StaticAdapter
@@ -143,9 +143,9 @@ class Ensemble:
             output.zscores = self._baselines.compare(errors, snapshot, output.inputs.affected)
             signals |= zip(names, apportion(output.zscores.at_ends, snapshot), strict=True)
         if names := self._of_odds:
-            odds = snapshot.for_ends(torch.stack([signals[name] for name in names], 1))
-            output.odds = dict(zip(names, odds.T[:, snapshot.new_ends], strict=True))
-            signals |= {name: of_ends.mean(0) for name, of_ends in output.odds.items()}
+            odds = at_ends(torch.stack([signals[name] for name in names]), snapshot)
+            output.odds = dict(zip(names, odds.unbind(), strict=True))
+            signals |= zip(names, odds.mean(1).unbind(), strict=True)
 
 
 def _on(device: torch.device, value: Any) -> Any:

@@ -9,7 +9,7 @@ from eddywatch.stream.features.table import ExpiringTable
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
-from eddywatch.stream.tensors import pick
+from eddywatch.stream.tensors import asinh, pick
 
 _PEER_GROUPS = 16  # by the number of neighbours, doubling
 _PEER_DECAY, _OWN_DECAY = 0.7, 0.8
@@ -44,7 +44,7 @@ class ZScoreBaselines:
         )
 
     def compare(self, errors: Tensor, snapshot: Snapshot, part: Graph) -> ZScores:
-        value = errors.double().asinh()
+        value = asinh(errors)
         group = (part.degrees() + 1).log2().long().clamp(max=_PEER_GROUPS - 1)
         powers = torch.stack([torch.ones_like(value), value, value * value])
         moments = torch.zeros_like(self._peers).scatter_add_(2, group.expand_as(powers), powers)
@@ -61,8 +61,8 @@ class ZScoreBaselines:
         rows = self._own.find(keys, snapshot.index)
         total, weight = (self._own[name].index_select(0, rows) for name in ("total", "weight"))
         past = total / (weight + 1)
-        overall = snapshot.for_ends(among_peers.T - past.clamp(min=0)).T
-        return ZScores(keys, among_peers, overall[:, snapshot.new_ends], peers)
+        overall = among_peers - past.clamp_(min=0).T
+        return ZScores(keys, among_peers, at_ends(overall, snapshot), peers)
 
     def advance(self, zscores: ZScores, now: int) -> None:
         self._peers = zscores.peers
@@ -82,6 +82,13 @@ class ZScoreBaselines:
         self._own.restore(state["own"])
 
 
+def at_ends(values: Tensor, snapshot: Snapshot) -> Tensor:
+    """From values [n, touched], to those [n, 2, new] of each new transaction's two accounts."""
+    ends = snapshot.new_ends
+    taken = snapshot.for_ends(values.T).T.gather(1, ends.reshape(1, -1).expand(len(values), -1))
+    return taken.view(len(values), *ends.shape)
+
+
 def apportion(zscores: Tensor, snapshot: Snapshot) -> Tensor:
     """From z-scores [detectors, 2, new], to each transaction's part in that of its odder account.
 
@@ -92,4 +99,4 @@ def apportion(zscores: Tensor, snapshot: Snapshot) -> Tensor:
     unusual = [snapshot.edge_feature(f"amount_for_{party}") for party in ("sender", "receiver")]
     weight = torch.stack(unusual).square() + 1 + 2 * snapshot.edge_feature("first_contact")
     shares = (weight / snapshot.totals_at_ends(weight)).sqrt()
-    return torch.where(zscores > 0, zscores * shares, zscores).amax(1)
+    return torch.maximum(*zscores.minimum(zscores * shares).unbind(1))

@@ -38,14 +38,14 @@ class StaticAdapter(AccountDetector):
 
     def read(self, inputs: DetectorInput, part: Graph) -> SubgraphBatch:
         """A part of the window's graph, with the features that this detector reads."""
-        scale = inputs.scaler.matrix(self._inputs)
-        return SubgraphBatch.of_snapshot(inputs.snapshot, part).times(scale)
+        scale = inputs.scaler.short_matrix(self._inputs)
+        return SubgraphBatch.of_snapshot(inputs.snapshot, part, len(scale)).times(scale)
 
     def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:
         parts = run.subgraphs.labelled if self.learns_from_schemes else run.subgraphs.unlabelled
         if not parts:
             return False
-        scale = run.scaler.matrix(self._inputs)
+        scale = run.scaler.short_matrix(self._inputs)
         self.network = self.network.for_stream(self._views, run.recipe.seed)
         self.network.learn([part.times(scale) for part in parts])
         self.network.forget_nodes()

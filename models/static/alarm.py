@@ -83,22 +83,13 @@ class Alarm(Reconstructor):
         )
 
     def embed(self, part: SubgraphBatch) -> Tensor:
-        """Runs the views' GCNs as one with block-diagonal weights, to share each sum over edges."""
-        by_depth = zip(*map(weights_of, self.encoders), strict=True)
-        layers = [
-            (torch.block_diag(*(w for w, _ in each)), torch.cat([b for _, b in each]))
-            for each in by_depth
-        ]
-        layers[0] = self._spread(layers[0][0]), layers[0][1]
-        shares = self.fusion.softmax(0) if self.view_weights is None else self.fusion
-        weight, bias = (each.unflatten(0, (-1, self.width)) for each in layers[-1])
-        layers[-1] = torch.tensordot(shares, weight, 1), shares @ bias
-        return convolve(part, layers, hops=1)
+        learns = self.link_bias.requires_grad
+        return convolve(part, self._layers() if learns else self.folded(Alarm._layers), hops=1)
 
     def loss(self, part: SubgraphBatch) -> Tensor:
-        rows, residuals = self._rebuild(part)
+        rows, features = self._rebuild(part)
         structure = rows.total(lambda logits: self.gamma * softplus(-logits), softplus)
-        return (structure + residuals.square().sum(1)).mean()
+        return (structure + features).mean()
 
     def view_errors(self, part: SubgraphBatch) -> Tensor:
         """Splits the feature error by view, to show which view makes a node anomalous.
@@ -109,7 +100,7 @@ class Alarm(Reconstructor):
         Returns:
             [targets, views]. The root mean square error of each view's standardised features.
         """
-        squares = self._residuals(part, part.graph.reach(self.embed(part))).square()
+        squares = (part.own() - self._decoded(part, part.graph.reach(self.embed(part)))).square()
         return torch.stack([squares[:, view].mean(1) for view in self._views()], dim=1).sqrt()
 
     def _build(self) -> None:
@@ -127,6 +118,19 @@ class Alarm(Reconstructor):
                 f"view_weights: expected one for each of {len(views)} views, "
                 f"got {len(self.view_weights)}."
             )
+
+    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+        """The views' GCNs as one with block-diagonal weights, to share each sum over edges."""
+        by_depth = zip(*map(weights_of, self.encoders), strict=True)
+        layers = [
+            (torch.block_diag(*(w for w, _ in each)), torch.cat([b for _, b in each]))
+            for each in by_depth
+        ]
+        layers[0] = self._spread(layers[0][0]), layers[0][1]
+        shares = self.fusion.softmax(0) if self.view_weights is None else self.fusion
+        weight, bias = (each.unflatten(0, (-1, self.width)) for each in layers[-1])
+        layers[-1] = torch.tensordot(shares, weight, 1), shares @ bias
+        return layers
 
     def _spread(self, weight: Tensor) -> Tensor:
         """Maps a weight on the views' concatenated columns to one on the original columns."""

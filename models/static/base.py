@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
 from eddywatch.models import registry
 from eddywatch.models.adam import Adam
+from eddywatch.models.constants import Folding
 from eddywatch.models.scaling import Standardiser
 from eddywatch.models.seeding import check_seed, seeded
 from eddywatch.models.static import checks
@@ -44,7 +45,7 @@ def setting(default: Number, least: Number, most: Number) -> Number:
 
 
 @dataclass(eq=False, kw_only=True)
-class Detector(nn.Module, ABC):
+class Detector(Folding, ABC):
     """The base class of detectors that score each node of one attributed graph.
 
     A higher score is more suspicious. A detector is a dataclass whose fields are its
@@ -244,7 +245,7 @@ class Detector(nn.Module, ABC):
             samples = [part for part in samples if part.targets]
         if not samples:
             raise EddywatchError(f"{self.name} needs at least one node to learn from, got none.")
-        x = next(iter(samples)).x
+        x = next(iter(samples)).own()
         with seeded(self.seed), torch.no_grad():
             self._allocate(x.shape[1]).to(x.device).requires_grad_().eval()
             self._prepare(samples)

@@ -6,9 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from eddywatch.models.dense import dense
 from eddywatch.models.static.base import Samples, SubgraphBatch, Views, setting
 from eddywatch.models.static.checks import UNKNOWN
-from eddywatch.models.static.layers import linears, row_sums
+from eddywatch.models.static.layers import linears, row_sums, weights_of
 from eddywatch.models.static.sampling import NeighbourSampler
 from eddywatch.models.static.supervised import Classifier, Predictions, labels_of
 
@@ -74,11 +75,17 @@ class CSGNN(Classifier):
         return self.layers
 
     def logits(self, part: SubgraphBatch) -> Tensor:
-        graph, hidden = self.sampler(part, self.hops - 1), part.own(self.hops)
-        for depth, (own, theirs) in enumerate(zip(self.own, self.theirs, strict=True), 1):
-            mean = graph.propagate(hidden, self.hops - depth)
-            hidden = (own(hidden[: len(mean)]) + theirs(mean)).relu_()
-        return self.head(hidden)
+        graph, hidden, weights = part.graph, part.raw, self.sampler(part, self.hops - 1)
+        layers = zip(weights_of(self.own), weights_of(self.theirs), strict=True)
+        for depth, ((own, own_bias), (theirs, their_bias)) in enumerate(layers, 1):
+            if depth == 1:
+                own, theirs = part.for_raw(own), part.for_raw(theirs)
+            hops = self.hops - depth
+            kept = weights[: len(graph.entries(hops)[0])]
+            mean = graph.propagate(hidden[: graph.within(hops + 1)], hops, kept)
+            hidden = dense(hidden[: len(mean)], own, own_bias + their_bias)
+            hidden = hidden.addmm_(mean, theirs.T).relu_()
+        return dense(hidden, self.head.weight, self.head.bias)
 
     def loss(self, part: SubgraphBatch) -> Tensor:
         y, guess = labels_of(part), self.sampler.transform(part.own()).tanh()

@@ -52,8 +52,8 @@ class Dominant(Reconstructor):
         return convolve(part, weights_of(self.encoder), hops=1)
 
     def loss(self, part: SubgraphBatch) -> Tensor:
-        rows, residuals = self._rebuild(part)
-        return rows.squared_error().lerp(residuals.square().sum(1), self.alpha).mean()
+        rows, features = self._rebuild(part)
+        return rows.squared_error().lerp(features, self.alpha).mean()
 
     def _build(self) -> None:
         super()._build()

@@ -6,14 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from eddywatch.models.dense import squared_distances
 from eddywatch.models.static.base import Detector, Samples, SubgraphBatch, Views, setting
-from eddywatch.models.static.layers import (
-    each_entry,
-    neighbour_mean,
-    perceptron,
-    row_sums,
-    whole_degrees,
-)
+from eddywatch.models.static.layers import Perceptron, each_entry, neighbour_sum, row_sums
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.keys import mix
 
@@ -102,12 +97,14 @@ class Done(Detector):
         keys = graph.reach(part.keys[: graph.within(self.hops)], self.walk)
         slots = (mix(keys, keys) >> 32) % (2 * self.buckets)
         visits, rows = self.signs.index_select(0, slots), []
-        for step in range(self.walk):
-            hops = self.walk - step
-            visits = neighbour_mean(graph, graph.reach(visits, hops) if step else visits, hops)
-            share = (1 - self.restart) ** step * (self.restart if step < self.walk - 1 else 1)
-            rows.append(share * visits[: graph.within(1)])
-        return sum(rows[1:], rows[0]) * whole_degrees(graph, 1).unsqueeze(1)
+        for hops in range(self.walk, 0, -1):
+            sums, degrees = neighbour_sum(graph, visits, hops), graph.degrees(hops).clamp(min=1)
+            share = (1 - self.restart) ** (self.walk - hops) * (self.restart if hops > 1 else 1)
+            factors = share * part.whole_degrees / degrees[: graph.within(1)]
+            rows.append(sums[: len(factors)] * factors.unsqueeze(1))
+            if hops > 1:
+                visits = graph.reach(sums / degrees.unsqueeze(1), hops - 1)
+        return sum(rows[1:], rows[0])
 
     def _build(self) -> None:
         self.structure = Autoencoder(self.buckets, self.width, self.code)
@@ -121,9 +118,12 @@ class Done(Detector):
         self.usual_errors = errors.mean(0).clamp(min=TINY)
 
     def _raw_errors(self, part: SubgraphBatch) -> Tensor:
-        s, structural = self.structure(part.graph, self.structure_rows(part))
-        a, attribute = self.attributes(part.graph, part.own(hops=1))
-        return torch.stack([structural, attribute, (s - a).square().sum(1)], dim=1)
+        graph, t = part.graph, self.structure_rows(part)
+        s, a = self.structure.encode(t), self.attributes.encode(part.raw[: len(t)], part)
+        structural = self.structure.errors(graph, s, t[: part.targets])
+        attribute = self.attributes.errors(graph, a, part.own())
+        community = squared_distances(s[: part.targets], a[: part.targets])
+        return torch.stack([structural, attribute, community]).T
 
 
 class Autoencoder(nn.Module):
@@ -131,14 +131,11 @@ class Autoencoder(nn.Module):
 
     def __init__(self, inputs: int, width: int, code: int) -> None:
         super().__init__()
-        self.encode = perceptron(inputs, width, code)
-        self.decode = perceptron(code, width, inputs)
+        self.encode = Perceptron(inputs, width, code)
+        self.decode = Perceptron(code, width, inputs)
 
-    def forward(self, graph: Graph, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The targets' codes and errors, from their rows and their neighbours'."""
-        codes = self.encode(rows)
-        own = codes[: graph.within(0)]
-        lost = (rows[: len(own)] - self.decode(own)).square().sum(1)
-        reached = graph.reach(codes)
-        gaps = each_entry(graph, reached, lambda one, other: (one - other).square().sum(1))
-        return own, lost + row_sums(graph, gaps) / graph.degrees().clamp(min=1)
+    def errors(self, graph: Graph, codes: Tensor, rows: Tensor) -> Tensor:
+        """The targets' errors, from their rows, and from their codes and their neighbours'."""
+        lost = squared_distances(rows, self.decode(codes[: len(rows)]))
+        gaps = row_sums(graph, each_entry(graph, graph.reach(codes), squared_distances))
+        return lost + gaps / graph.degrees().clamp(min=1)

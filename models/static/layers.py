@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import leaky_relu_, linear
 
+from eddywatch.models.dense import dense
 from eddywatch.models.static.batch import SubgraphBatch
 from eddywatch.stream.graph.adjacency import Graph
 
@@ -18,10 +19,20 @@ def linears(*widths: int) -> nn.ModuleList:
     return nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
 
 
-def perceptron(*widths: int) -> nn.Sequential:
-    """Linear layers with a leaky ReLU between each two."""
-    layers = [each for layer in linears(*widths) for each in (layer, nn.LeakyReLU(0.2, True))]
-    return nn.Sequential(*layers[:-1])
+class Perceptron(nn.Module):
+    """Two linear layers with a leaky ReLU between them."""
+
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self._layers = nn.Linear(inputs, width), nn.Linear(width, outputs)
+        for name, layer in zip("02", self._layers, strict=True):  # as saved models name them
+            self.add_module(name, layer)
+
+    def forward(self, rows: Tensor, raw_of: SubgraphBatch | None = None) -> Tensor:
+        """With `raw_of`, the rows are that batch's raw features."""
+        first, second = self._layers
+        hidden = dense(rows, raw_of.for_raw(first.weight) if raw_of else first.weight, first.bias)
+        return dense(leaky_relu_(hidden, 0.2), second.weight, second.bias)
 
 
 def convolve(part: SubgraphBatch, layers: Sequence[tuple[Tensor, Tensor]], hops: int = 0) -> Tensor:
@@ -29,33 +40,32 @@ def convolve(part: SubgraphBatch, layers: Sequence[tuple[Tensor, Tensor]], hops:
 
     Its last layer is linear, and it reads `len(layers) - 1` hops farther out.
     """
-    reach = hops + len(layers) - 1
-    hidden = linear(part.smoothed[: part.graph.within(reach)], *layers[0])
+    reach, (weight, bias) = hops + len(layers) - 1, layers[0]
+    hidden = linear(part.raw_smoothed[: part.graph.within(reach)], part.for_raw(weight), bias)
     for depth, layer in enumerate(layers[1:], 1):
-        hidden = linear(part.graph.propagate(hidden.relu_(), reach - depth), *layer)
+        hidden = dense(part.graph.propagate(hidden.relu_(), reach - depth), *layer)
     return hidden
 
 
 def weights_of(layers: nn.Module) -> list[tuple[Tensor, Tensor]]:
-    """Each linear layer's (W, b)."""
-    return [(each.weight, each.bias) for each in layers.modules() if isinstance(each, nn.Linear)]
+    """The (W, b) of each of some `linears`."""
+    return [(each.weight, each.bias) for each in layers.children() if isinstance(each, nn.Linear)]
 
 
-def neighbour_mean(graph: Graph, values: Tensor, hops: int = 0) -> Tensor:
-    """The mean over the neighbours of each node within `hops`; a node with none gets its own.
+def neighbour_sum(graph: Graph, values: Tensor, hops: int = 0) -> Tensor:
+    """The sum over the neighbours of each node within `hops`; a node with none gets its own.
 
     `values` are as `Graph.reach` gives them, here and in `each_entry`.
     """
     degrees = graph.degrees(hops)
-    counted = torch.ones(int(graph.offsets[len(degrees)]), device=values.device)
-    counted[graph.offsets[: len(degrees)]] = (degrees == 0).float()
-    return graph.sum(values, hops, counted).div_(degrees.clamp(min=1).unsqueeze(1))
+    counted = values.new_ones(int(graph.offsets[len(degrees)]))
+    counted.scatter_(0, graph.offsets[: len(degrees)], (degrees == 0).to(values.dtype))
+    return graph.sum(values, hops, counted)
 
 
-def whole_degrees(graph: Graph, hops: int = 0) -> Tensor:
-    """Degrees in the whole graph, even where a part has only a sample of the neighbours."""
-    own_weights = graph.weights.index_select(0, graph.offsets[: graph.within(hops)])
-    return own_weights.reciprocal_().round_().sub_(1)
+def neighbour_mean(graph: Graph, values: Tensor) -> Tensor:
+    """The same as a mean, for the targets."""
+    return neighbour_sum(graph, values).div_(graph.degrees().clamp(min=1).unsqueeze(1))
 
 
 def each_entry(
@@ -71,7 +81,6 @@ def each_entry(
     return torch.cat([compare(*(values.index_select(0, end) for end in ends)) for ends in pieces])
 
 
-def row_sums(graph: Graph, entries: Tensor) -> Tensor:
-    """Sums a value given for each entry of A + I over each target's row."""
-    offsets = graph.offsets[: graph.within(0) + 1]
-    return torch.segment_reduce(entries, "sum", offsets=offsets, unsafe=True)
+def row_sums(graph: Graph, entries: Tensor, hops: int = 0) -> Tensor:
+    """Sums a value given for each entry of A + I over each row within `hops`."""
+    return entries.new_zeros(graph.within(hops)).scatter_add_(0, graph.entries(hops)[0], entries)

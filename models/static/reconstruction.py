@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from eddywatch.models.dense import dense, dots, squared_distances
 from eddywatch.models.static.base import Detector, Samples, SubgraphBatch, setting
-from eddywatch.models.static.layers import each_entry, row_sums, whole_degrees
-from eddywatch.stream.graph.adjacency import Graph
+from eddywatch.models.static.layers import each_entry, row_sums
 from eddywatch.stream.tensors import locate
 
 
@@ -17,26 +17,25 @@ from eddywatch.stream.tensors import locate
 class AdjacencyLogits:
     """The targets' rows of A' as logits: exact where A + I is 1, and sampled where it is 0."""
 
-    graph: Graph
+    part: SubgraphBatch
     linked: Tensor
     """The logit of each entry of A + I."""
 
-    linked_counts: Tensor
-    """How many entries each stands for: 1, unless the subgraph has only a sample of neighbours."""
-
     unlinked: Tensor
-    """[targets, references]: logits against the reference nodes."""
+    """[references, targets]: logits against the reference nodes."""
 
-    unlinked_counts: Tensor
-    """How many non-neighbours each stands for: none, if the reference is linked to the target."""
+    apart: Tensor | None
+    """For each of those, 0 if the reference is linked to the target, or else 1. None for all 1."""
 
     def total(
         self, if_linked: Callable[[Tensor], Tensor], if_unlinked: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """Each row's sum of a cost of the logit."""
-        rest = (if_unlinked(self.unlinked) * self.unlinked_counts).sum(1)
-        costs = if_linked(self.linked) * self.linked_counts
-        return rest + row_sums(self.graph, costs)
+        part, apart, costs = self.part, self.apart, if_unlinked(self.unlinked)
+        usual = costs.mean(0) if apart is None else (costs * apart).sum(0) / apart.sum(0).clamp(1)
+        strangers = part.graph.population - 1 - part.whole_degrees[: part.targets]
+        of_links = row_sums(part.graph, if_linked(self.linked) * part.entry_counts)
+        return of_links.addcmul(usual, strangers)
 
     def squared_error(self) -> Tensor:
         """‖a_i - a'_i‖²."""
@@ -71,7 +70,8 @@ class Reconstructor(Detector):
     def forward(self, part: SubgraphBatch) -> Tensor:
         z = part.graph.reach(self.embed(part))
         structure = self._rows(part, z, self.reference_keys, self.reference_z).squared_error()
-        return structure.sqrt().lerp(self._residuals(part, z).norm(dim=1), self.alpha)
+        features = squared_distances(part.own(), self._decoded(part, z))
+        return structure.sqrt().lerp(features.sqrt(), self.alpha)
 
     def _build(self) -> None:
         self.decoder = nn.Linear(self.width, self.features)
@@ -80,8 +80,8 @@ class Reconstructor(Detector):
         self.reference_z: Tensor = nn.Buffer(torch.empty(0, self.width))
 
     def _prepare(self, samples: Samples) -> None:
-        graph = next(iter(samples)).graph
-        density = (whole_degrees(graph).mean() + 1) / (graph.population + 1)
+        part = next(iter(samples))
+        density = (part.whole_degrees[: part.targets].mean() + 1) / (part.graph.population + 1)
         self.link_bias.copy_(density.logit())
 
     def _settle(self, samples: Samples) -> None:
@@ -90,15 +90,16 @@ class Reconstructor(Detector):
 
     def forget_nodes(self) -> None:
         """A reference then counts as a non-neighbour of every node, which it nearly always is."""
-        self.reference_keys = torch.zeros_like(self.reference_keys)
+        self.reference_keys = self.reference_keys.new_empty(0)
 
     def _rebuild(self, part: SubgraphBatch) -> tuple[AdjacencyLogits, Tensor]:
-        """For training: the rows of A' against fresh references, and X - X'."""
+        """For training: the rows of A' against fresh references, and ‖x_i - x'_i‖²."""
         z = part.graph.reach(self.embed(part))
-        return self._rows(part, z, *self._draw_references(part, z)), self._residuals(part, z)
+        rows = self._rows(part, z, *self._draw_references(part, z))
+        return rows, squared_distances(part.own(), self._decoded(part, z))
 
-    def _residuals(self, part: SubgraphBatch, z: Tensor) -> Tensor:
-        return part.own() - self.decoder(part.graph.sum(z))
+    def _decoded(self, part: SubgraphBatch, z: Tensor) -> Tensor:
+        return dense(part.graph.sum(z), self.decoder.weight, self.decoder.bias)
 
     def _draw_references(self, part: SubgraphBatch, z: Tensor) -> tuple[Tensor, Tensor]:
         drawn = torch.randperm(part.targets)[: self.references].to(z.device)
@@ -108,19 +109,16 @@ class Reconstructor(Detector):
     def _rows(
         self, part: SubgraphBatch, z: Tensor, keys: Tensor, references: Tensor
     ) -> AdjacencyLogits:
-        graph, own = part.graph, z[: part.targets]
-        rows, columns = graph.entries()
-        degrees = whole_degrees(graph)
-        linked_counts = (degrees / graph.degrees()).index_select(0, rows)
-        linked_counts.index_fill_(0, graph.offsets[: len(own)], 1)
+        linked = each_entry(part.graph, z, dots) + self.link_bias
+        unlinked = torch.addmm(self.link_bias, references, z[: part.targets].T)
+        return AdjacencyLogits(part, linked, unlinked, _apart(part, keys) if len(keys) else None)
 
-        is_reference, place = locate(keys, part.keys[: graph.within(1)])
-        place = graph.reach(place.masked_fill_(~is_reference, len(keys)).int())
-        apart = own.new_ones(len(own), len(keys) + 1)  # the last column takes all other nodes
-        apart[rows, place.index_select(0, columns)] = 0
-        apart = apart[:, :-1]
-        apart = apart * ((graph.population - 1 - degrees) / apart.sum(1).clamp_(min=1)).unsqueeze(1)
 
-        linked = each_entry(graph, z, torch.linalg.vecdot) + self.link_bias
-        unlinked = torch.addmm(self.link_bias, own, references.T)
-        return AdjacencyLogits(graph, linked, linked_counts, unlinked, apart)
+def _apart(part: SubgraphBatch, keys: Tensor) -> Tensor:
+    """`AdjacencyLogits.apart` for the references that have these keys, which are in order."""
+    graph, (rows, columns) = part.graph, part.graph.entries()
+    is_reference, place = locate(keys, part.keys[: graph.within(1)])
+    place = graph.reach(place.masked_fill_(~is_reference, len(keys)))
+    apart = part.raw.new_ones(len(keys) + 1, part.targets)  # the last row takes all other nodes
+    apart.view(-1).index_fill_(0, rows.add(place.index_select(0, columns), alpha=part.targets), 0)
+    return apart[:-1]

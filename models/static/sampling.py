@@ -1,16 +1,14 @@
 """CS-GNN's neighbour sampling, and the bandit that tunes how many neighbours are kept."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
 
+from eddywatch.models.dense import dense
 from eddywatch.models.static.base import SubgraphBatch
-from eddywatch.models.static.layers import each_entry
-from eddywatch.stream.graph.adjacency import Graph
-from eddywatch.stream.tensors import ascending, which
+from eddywatch.models.static.layers import each_entry, row_sums
+from eddywatch.stream.tensors import ascending
 
 STEP = 0.02
 REWARDS_WATCHED = 15
@@ -31,35 +29,29 @@ class NeighbourSampler(nn.Module):
         self._similarity = math.nan
         self._rewards: list[int] = []
 
-    def forward(self, part: SubgraphBatch, hops: int) -> Graph:
-        """The rows within `hops`, each a mean over the node and the neighbours that it keeps.
+    def forward(self, part: SubgraphBatch, hops: int) -> Tensor:
+        """A weight for each entry in the rows within `hops`, which makes each row a mean over the
+        node and the neighbours that it keeps.
 
         Neighbours that tie with the last one kept stay too, so node numbers decide nothing.
         """
         graph = part.graph
-        offsets, rows = graph.offsets[: graph.within(hops) + 1], graph.entries(hops)[0]
+        offsets, rows = graph.offsets[: graph.within(hops)], graph.entries(hops)[0]
         ranks = (rows << 32) | (self.distances(part, hops) * RESOLUTION).long()
         wanted = (graph.degrees(hops) * self.share - 1e-6).ceil().long()
-        farthest = ascending(ranks).index_select(0, offsets[:-1] + wanted)
-        kept = which(ranks <= farthest.index_select(0, rows))
-        rows = rows.index_select(0, kept)
-        counts = rows.bincount(minlength=len(wanted))
-        return replace(
-            graph,
-            offsets=pad(counts.cumsum(0), (1, 0)),
-            neighbours=graph.neighbours.index_select(0, kept),
-            weights=counts.reciprocal().index_select(0, rows),
-        )
+        farthest = ascending(ranks).index_select(0, offsets + wanted)
+        kept = (ranks <= farthest.index_select(0, rows)).float()
+        return kept / row_sums(graph, kept, hops).index_select(0, rows)
 
     @torch.no_grad()
     def distances(self, part: SubgraphBatch, hops: int = 0) -> Tensor:
         """‖h_u - h_v‖ for each entry: in float64, so that rounding cannot change who is kept."""
-        weight, bias = self.transform.weight.double(), self.transform.bias.double()
-        h = linear(part.own(hops + 1).double(), weight, bias).tanh_()
+        weight, bias = part.for_raw(self.transform.weight.double()), self.transform.bias.double()
+        h = dense(part.raw[: part.graph.within(hops + 1)].double(), weight, bias).tanh_()
         # Pairs are gathered faster as scalars.
-        points = torch.view_as_complex(part.graph.reach(h, hops))
+        points = part.graph.reach(torch.complex(*h.T), hops)
         gaps = each_entry(part.graph, points, torch.sub, hops)
-        return gaps.real.hypot(gaps.imag)
+        return gaps.real.square().addcmul_(gaps.imag, gaps.imag).sqrt_()
 
     @property
     def settled(self) -> bool:

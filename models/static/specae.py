@@ -6,10 +6,13 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from eddywatch.models.dense import dots, squared_distances
 from eddywatch.models.static.base import Detector, Samples, SubgraphBatch, Views, setting
-from eddywatch.models.static.layers import perceptron
+from eddywatch.models.static.layers import Perceptron
 from eddywatch.models.static.mixture import Mixture, energy
 from eddywatch.stream.graph.adjacency import Graph
+
+_TINY = 1e-24  # a square root has no gradient at 0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -71,31 +74,38 @@ class SpecAE(Detector):
 
     def loss(self, part: SubgraphBatch) -> Tensor:
         z, lost = self.describe(part)
-        mixture = Mixture.of(z, self.membership(z))
+        mixture = self._mixture(z)
         collapse = mixture.covariances.diagonal(dim1=1, dim2=2).reciprocal().sum().float()
         surprise = energy(z, *mixture.whitening()).mean()
         return lost.mean() + self.energy_weight * surprise + self.collapse_weight * collapse
 
     def describe(self, part: SubgraphBatch) -> tuple[Tensor, Tensor]:
         """Each target's z (two codes, three distances, three cosines) and reconstruction loss."""
-        near, own = part.own(hops=1), part.own()
-        blurred = near.lerp(part.smoothed[: len(near)], self.smoothing)
-        plain, communal = self.plain_encoder(own), self.graph_encoder(blurred)
-        decoded = self.plain_decoder(plain), self.graph_decoder(self._sharpen(part.graph, communal))
-        copies = *decoded, self._sharpen(part.graph, blurred)
-        distances = torch.stack([(copy - own).norm(dim=1) for copy in copies], dim=1)
-        cosines = torch.stack([_cosine(copy, own) for copy in copies], dim=1)
-        z = torch.cat([plain, communal[: len(own)], distances / self.usual_size, cosines], dim=1)
-        return z, distances[:, : len(decoded)].square().sum(1)
+        graph, own, near = part.graph, part.own(), part.graph.within(1)
+        blurred = part.raw_smoothed[:near]
+        if self.smoothing < 1:
+            blurred = part.raw[:near].lerp(blurred, self.smoothing)
+        plain, communal = self.plain_encoder(own), self.graph_encoder(blurred, part)
+        decoded = self.plain_decoder(plain), self.graph_decoder(self._sharpen(graph, communal))
+        copies = *decoded, part.scaled(self._sharpen(graph, blurred))
+        errors, products, squares = (
+            torch.stack([squared_distances(copy, own) for copy in copies]),
+            torch.stack([dots(copy, own) for copy in copies]),
+            torch.stack([dots(copy, copy) for copy in copies]),
+        )
+        distances = errors.clamp(min=_TINY).sqrt() / self.usual_size
+        cosines = products * (squares * dots(own, own)).clamp(min=1e-6).rsqrt()
+        z = torch.cat([plain.T, communal[: len(own)].T, distances, cosines]).T
+        return z, errors[: len(decoded)].sum(0)
 
     def _sharpen(self, graph: Graph, values: Tensor) -> Tensor:
         return values[: graph.within(0)].lerp(graph.propagate(values), -self.smoothing)
 
     def _build(self) -> None:
         inwards, size = (self.features, self.width, self.code), 2 * self.code + 6
-        self.plain_encoder, self.plain_decoder = perceptron(*inwards), perceptron(*inwards[::-1])
-        self.graph_encoder, self.graph_decoder = perceptron(*inwards), perceptron(*inwards[::-1])
-        self.membership = perceptron(size, self.width, self.components).append(nn.Softmax(dim=1))
+        self.plain_encoder, self.plain_decoder = Perceptron(*inwards), Perceptron(*inwards[::-1])
+        self.graph_encoder, self.graph_decoder = Perceptron(*inwards), Perceptron(*inwards[::-1])
+        self.membership = Perceptron(size, self.width, self.components)
         self.usual_size: Tensor = nn.Buffer(torch.ones(()))
         self.whiten: Tensor = nn.Buffer(torch.zeros(self.components * size, size))
         self.shift: Tensor = nn.Buffer(torch.zeros(self.components * size))
@@ -106,8 +116,7 @@ class SpecAE(Detector):
 
     def _settle(self, samples: Samples) -> None:
         z = torch.cat([self.describe(part)[0] for part in samples])
-        self.whiten, self.shift, self.peaks = Mixture.of(z, self.membership(z)).whitening()
+        self.whiten, self.shift, self.peaks = self._mixture(z).whitening()
 
-
-def _cosine(one: Tensor, other: Tensor) -> Tensor:
-    return torch.linalg.vecdot(one, other) / (one.norm(dim=1) * other.norm(dim=1)).clamp(min=1e-3)
+    def _mixture(self, z: Tensor) -> Mixture:
+        return Mixture.of(z, self.membership(z).softmax(1))

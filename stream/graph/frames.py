@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from eddywatch.stream.features import ACCOUNT_FEATURES
+from eddywatch.stream.rows import take_rows
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
@@ -34,12 +35,14 @@ class Frames:
     def __getitem__(self, nodes: Tensor | slice) -> "Frames":
         return Frames(self.values, self.places[nodes])
 
-    def gather(self, steps: Sequence[int] = range(EDGE_LIFETIME)) -> Tensor:
-        """[steps, accounts, features]."""
-        history = self.values[0].new_empty(len(steps), len(self), len(ACCOUNT_FEATURES))
-        places = self.places.T.contiguous()
-        for step, out in zip(steps, history, strict=True):
-            torch.index_select(self.values[step], 0, places[step], out=out)
+    def gather(
+        self, steps: Sequence[int] = range(EDGE_LIFETIME), columns: int = len(ACCOUNT_FEATURES)
+    ) -> Tensor:
+        """[steps, accounts, columns]: the first so many features."""
+        history = self.values[0].new_empty(len(steps), len(self), columns)
+        places = self.places.T.contiguous().unbind()
+        for step, out in zip(steps, history.unbind(), strict=True):
+            take_rows(self.values[step], places[step], out)
         return history
 
     def trimmed(self) -> "Frames":

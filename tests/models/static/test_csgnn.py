@@ -32,8 +32,8 @@ def test_the_share_freezes_once_fifteen_rewards_cancel():
 def test_neighbours_that_tie_are_all_kept():
     x = torch.tensor([[0.0], [1], [1], [1], [9]])
     whole = SubgraphBatch.of(Data(x, torch.tensor([[0, 0, 0, 0], [1, 2, 3, 4]])))
-    kept = NeighbourSampler(features=1, share=0.5)(whole, hops=0)
-    assert kept.neighbours[: kept.offsets[1]].tolist() == [0, 1, 2, 3]
+    weights = NeighbourSampler(features=1, share=0.5)(whole, hops=0)
+    assert weights[:5].tolist() == [0.25, 0.25, 0.25, 0.25, 0]
 
 
 def test_costs_start_from_the_class_sizes():

@@ -96,7 +96,7 @@ def test_specae():
     z = torch.cat([plain, communal, distances.T, cosines.T], dim=1)
 
     density = collapse = 0
-    for membership in detector.membership(z).T:
+    for membership in detector.membership(z).softmax(1).T:
         covariance = z.T.cov(correction=0, aweights=membership) + RIDGE * torch.eye(z.shape[1])
         component = MultivariateNormal(membership @ z / membership.sum(), covariance)
         density += membership.mean() * component.log_prob(z).exp()
