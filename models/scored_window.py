@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from eddywatch.stream.tensors import locate, which
 class WindowScores:
     """A whole window's scores and counts, on the CPU."""
 
+    index: int
     strength: NDArray[np.float64]
     detectors: dict[str, NDArray[np.float64]]
     """These two are as in `FusedScores`."""
@@ -33,6 +35,26 @@ class WindowScores:
     live_edges: int
     live_accounts: int
     affected_accounts: int
+
+
+class AnyScoredWindow(Protocol):
+    """All that the policy may use of a `ScoredWindow`, which may lie with other workers."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def ensemble(self) -> Ensemble: ...
+
+    @property
+    def fusion(self) -> ScoreFusion: ...
+
+    @property
+    def scores(self) -> WindowScores: ...
+
+    def details(self, window_rows: list[int]) -> list[ScoreDetails]: ...
+
+    def contexts(self, window_rows: list[int], signals: list[str]) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,7 @@ class ScoredWindow:
         strength, *detectors = joined.cpu().numpy()
         sizes = len(snapshot.graph.nodes), len(self.output.inputs.affected.nodes)
         return WindowScores(
+            snapshot.index,
             strength,
             dict(zip(fused.detectors, detectors, strict=True)),
             histogram(joined[:1]).cpu(),

@@ -8,8 +8,9 @@ from multiprocessing import get_context
 import pytest
 import torch
 
-from eddywatch.consumers.engine.sharded import ShardedRunner, ShardedScoredWindow
+from eddywatch.consumers.engine.sharded import ShardedRunner
 from eddywatch.consumers.workers.joining import joined
+from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.distributed.procedures import remote
 from eddywatch.stream.distributed.resharding import reshard
 from eddywatch.stream.distributed.shards import shards_of
@@ -29,19 +30,19 @@ class Worker:
         comm.expose(self)
 
     def save(self):
-        return self.comm.call_each(self._save)
+        return self.comm.call_followers(self._save)
 
     def load(self, saved):
         """Gives the leader's runner's state."""
-        self.comm.call_each(self._load, saved)
-        own, self.runner.saved = self.runner.saved, {}
-        return own
+        self.comm.call_followers(self._load, saved)
+        return {}
 
     @remote("test.scored_windows")
     def scored_windows(self) -> int:
         """How many are in this worker's memory."""
-        mine = (each for each in gc.get_objects() if type(each) is ShardedScoredWindow)
-        return sum(each.comm is self.comm for each in mine)
+        (scorer,) = self.runner._scorers.values()
+        scored = (each for each in gc.get_objects() if type(each) is ScoredWindow)
+        return sum(each.ensemble is scorer.ensemble for each in scored)
 
     @remote("test.save")
     def _save(self) -> bytes:
@@ -49,7 +50,7 @@ class Worker:
 
     @remote("test.load")
     def _load(self, saved: list[bytes]) -> None:
-        own = shards_of(self.comm.rank, self.comm.size)
+        own = shards_of(self.comm.rank - 1, self.comm.size - 1)
         self.runner.saved = reshard([unpack(each) for each in saved], own)
 
 

@@ -24,7 +24,7 @@ from eddywatch.models.ensemble.fusion import ScoreFusion
 from eddywatch.models.explain.history import Appearance
 from eddywatch.models.model import Model
 from eddywatch.models.patterns.cycle import Cycle
-from eddywatch.models.scored_window import ScoredWindow
+from eddywatch.models.scored_window import AnyScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.money import money_moved
 from eddywatch.stream.store.batch import Batch
@@ -206,9 +206,9 @@ class WindowCandidates(Candidates):
 
     stage: Stage = "window"
 
-    def __init__(self, batch: Batch, scored: ScoredWindow, evidence: Evidence) -> None:
+    def __init__(self, batch: Batch, scored: AnyScoredWindow, evidence: Evidence) -> None:
         parts = scored.scores.strength, scored.model, scored.fusion, scored.ensemble.detectors
-        super().__init__(scored.snapshot.index, batch, *parts, evidence)
+        super().__init__(scored.scores.index, batch, *parts, evidence)
         outcomes = batch.scores.get(OUTCOME, np.zeros(len(batch)))
         self.scored, self.has_alerted, self.was_evident = scored, outcomes == ALERTED, outcomes > 0
         self.is_open = ~self.has_alerted & (batch.positions >= 0)

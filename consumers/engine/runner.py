@@ -14,7 +14,7 @@ from eddywatch.models.ensemble.drift import Drift
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.models.ensemble.ensemble import Ensemble
 from eddywatch.models.model import Model
-from eddywatch.models.scored_window import ScoredWindow
+from eddywatch.models.scored_window import AnyScoredWindow, ScoredWindow
 from eddywatch.models.scorer import Scorer
 from eddywatch.models.threads import limit_torch
 from eddywatch.models.timing import Timer, untimed
@@ -134,7 +134,7 @@ class ModelRunner:
     @torch.inference_mode()
     def _score(
         self, window: ClosedWindow, arrived: dict[str, Tensor], query: ShadowQuery | None
-    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
+    ) -> tuple[AnyScoredWindow, dict[str, ShadowScores | None]]:
         """`arrived` has the raw scores from each model's arrival pass."""
         return self._score_snapshot(self._snapshot_of(window), arrived, query)
 
@@ -144,7 +144,7 @@ class ModelRunner:
 
     def _score_snapshot(
         self, snapshot: Snapshot, arrived: dict[str, Tensor], query: ShadowQuery | None
-    ) -> tuple[ScoredWindow, dict[str, ShadowScores | None]]:
+    ) -> tuple[AnyScoredWindow, dict[str, ShadowScores | None]]:
         scorer = next(iter(self._scorers.values()))
         scored = scorer.score(snapshot, arrived[scorer.model.id])
         with self._timer("learn"):

@@ -32,7 +32,7 @@ class ScoredCut:
     def result(self) -> Result:
         """Its scores and counts, still without alerts."""
         cut, batch, scored = self.cut, self.cut.batch, self.candidates.scored
-        is_late = batch.transactions["ts_us"] // scored.snapshot.window_us < cut.index
+        is_late = batch.transactions["ts_us"] // scored.model.window_us < cut.index
         return Result(
             index=cut.index,
             transactions=batch.transactions,
@@ -112,10 +112,10 @@ class WindowPass:
 def window_pass_thread(*, is_sharded: bool = False) -> ThreadPoolExecutor:
     """A `background`, on the caller's GPU and with all its threads but one.
 
-    That core is for arrivals: an operation that had to share it would wait for its turn there. A
-    sharded pass keeps all its threads, since the workers go in step.
+    That core is for arrivals: an operation that had to share it would wait for its turn there.
+    The leader of several workers needs only one, since the others run its window pass.
     """
-    threads = max(torch.get_num_threads() - (not is_sharded), 1)
+    threads = 1 if is_sharded else max(torch.get_num_threads() - 1, 1)
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
     return ThreadPoolExecutor(1, "window-pass", _set_up_thread, (threads, gpu))
 

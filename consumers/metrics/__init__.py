@@ -83,7 +83,7 @@ class Metrics:
         self._model = Info("eddywatch_model", "The model and its device.", registry=registry)
         self.models = ModelMetrics(registry)
         self._worker = Info("eddywatch_worker", "Its place in the group.", registry=registry)
-        self._exchanged = counter("exchanged_bytes", "Rows sent to other workers.")
+        self._exchanged = counter("exchanged_bytes", "Bytes sent to other workers.")
         self._sent_bytes = 0
         self._scores = ArrayHistogram(registry, "score", "Scores.", SCORE_BOUNDS)
         self.latency = ArrivalLatency(registry)

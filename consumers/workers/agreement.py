@@ -20,7 +20,7 @@ class Capabilities(BaseModel, frozen=True):
     has_nccl: bool = False
 
     @classmethod
-    def of(cls, device: str, local_rank: int, local_size: int) -> Self:
+    def of(cls, device: str, local_rank: int, local_followers: int) -> Self:
         """Takes this worker's GPU, if it may and its machine has any, and tries it."""
         if device == "cpu":
             return cls(device=device, why_not_gpu="--device is cpu")
@@ -30,12 +30,12 @@ class Capabilities(BaseModel, frozen=True):
                 torch.cuda.set_device(local_rank % gpus)
         except RuntimeError as error:
             return cls(device=device, why_not_gpu=failure_of_gpu(error))
-        has_nccl = local_size <= gpus and dist.is_nccl_available()  # it lets none share a GPU
+        has_nccl = local_followers <= gpus and dist.is_nccl_available()  # none may share a GPU
         return cls(device=device, why_not_gpu=gpu_fault(), has_nccl=has_nccl)
 
 
 class Agreement(NamedTuple):
-    """The group's backend, and the reason if all its workers must use the CPU."""
+    """The followers' backend, and the reason if all workers must use the CPU."""
 
     backend: str
     why_not_gpu: str | None = None

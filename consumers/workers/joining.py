@@ -37,8 +37,10 @@ def joined_under_torchrun(device: str, timeout_us: int) -> Iterator[Communicator
 @contextmanager
 def joined_on_this_machine(store: Path, device: str, timeout_us: int) -> Iterator[Communicator]:
     os.environ.update(GLOO_SOCKET_IFNAME=torchrun.LOOPBACK, NCCL_SOCKET_IFNAME=torchrun.LOOPBACK)
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // int(os.environ["WORLD_SIZE"]), 1))
+    # The leader's arrivals take one core. It uses more only to train, while the others wait.
+    if int(os.environ["RANK"]) and "OMP_NUM_THREADS" not in os.environ:
+        followers = int(os.environ["WORLD_SIZE"]) - 1
+        torch.set_num_threads(max((torch.get_num_threads() - 1) // followers, 1))
     with joined(f"file://{store}", device, timeout_us) as comm:
         yield comm
 
@@ -52,7 +54,7 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[Communi
     rank, size, local_rank, local_size = (
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     )
-    own = Capabilities.of(device, local_rank, local_size)
+    own = Capabilities.of(device, local_rank, local_size - (rank == local_rank))
     timeout = timedelta(microseconds=timeout_us)
     try:
         store, _, _ = next(rendezvous(meeting_place, rank, size, timeout=timeout))
@@ -60,11 +62,12 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[Communi
         store = _unused_part(store, rank, size, timeout)
         agreed = agree(_exchanged(own, store, rank, size))
         with _threads_that_do_not_preempt():
-            dist.init_process_group(agreed.backend, None, timeout, size, rank, store)
+            dist.init_process_group("gloo", None, timeout, size, rank, store)
+            peers = _among_followers(size, agreed.backend, timeout)
     except (RuntimeError, TimeoutError) as error:
         cause = str(error).partition("\n")[0]
         raise WorkerLost(f"Worker {rank} could not join the others: {cause}") from error
-    comm, farewell = Communicator(), None
+    comm, farewell = Communicator(peers=peers), None
     try:
         with ruling_out_gpu(agreed.why_not_gpu):
             yield comm
@@ -76,6 +79,12 @@ def joined(meeting_place: str, device: str, timeout_us: int) -> Iterator[Communi
             with suppress(WorkerLost):
                 comm.dismiss(farewell)
         dist.destroy_process_group()
+
+
+def _among_followers(size: int, backend: str, timeout: timedelta) -> Communicator | None:
+    """For a follower that is one of several. The leader must call it too."""
+    group = dist.new_group(range(1, size), timeout, backend) if size > 2 else None
+    return Communicator(group) if isinstance(group, dist.ProcessGroup) else None
 
 
 def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Store:

@@ -29,25 +29,36 @@ class _Call:
 
     procedure: str | None = None
     arguments: bytes = b""
-    wants_results: bool = False
+    may_fail: bool = False
+    """Whether the group can go on after an error in it."""
+
     failure: Failure | None = None
 
 
 class Communicator:
-    """The default process group, which must have been initialised.
+    """A process group, which must have been initialised.
 
     Worker 0 leads. It alone decides what happens next, while the others `serve` its calls. Only
     tensors and `wire` messages pass between them, never a pickle. Only one thread may use it at
     a time.
+
+    Args:
+        group: Default: all workers. Any other has only the collectives.
+        peers: For a follower, the group of all followers, unless it is the only one.
     """
 
-    def __init__(self) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self.sent_bytes = 0
-        """Of rows, to other workers."""
-
+    def __init__(
+        self, group: dist.ProcessGroup | None = None, peers: "Communicator | None" = None
+    ) -> None:
+        self._group, self.peers = group, peers
+        self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self._exposed: dict[str, tuple[Procedure, object]] = {}
-        self._is_broken = False
+        self._sent_bytes, self._is_broken = 0, False
+
+    @property
+    def sent_bytes(self) -> int:
+        """Of rows and messages, to other workers."""
+        return self._sent_bytes + (self.peers.sent_bytes if self.peers else 0)
 
     # For the leader.
 
@@ -63,30 +74,24 @@ class Communicator:
         group can go on.
         """
         procedure = procedure_of(method)
-        with self._calling(_Call(procedure.name, wire.encode(args), wants_results=True)):
+        with self._calling(_Call(procedure.name, wire.encode(args), may_fail=True)):
             result, failure = _attempt(own, ()) if own else _attempt(method, args)
             replies = self._gather(b"")
         if failure:
             raise failure
-        results: list[Any] = [result]
-        for reply in replies[1:]:
-            failed, result = wire.decode(reply, tuple[Failure | None, bytes])
-            if failed:
-                raise failed.error()
-            results.append(wire.decode(result, procedure.result))
-        return results
+        return [result, *(_result_in(each, procedure) for each in replies[1:])]
 
-    @contextmanager
-    def in_step(self, method: Callable[[*Arguments], object], *args: *Arguments) -> Iterator[None]:
-        """The other workers call a `remote` method while the leader runs the block. The two may
-        use the collectives, in the same order. Any error breaks the group."""
-        with self._calling(_Call(procedure_of(method).name, wire.encode(args))):
-            yield
+    def call_followers(
+        self, method: Callable[[*Arguments], Value], *args: *Arguments
+    ) -> list[Value]:
+        """Has the others call a `remote` method, and gives their results by rank.
 
-    def call_together(self, method: Callable[[*Arguments], Value], *args: *Arguments) -> Value:
-        """`in_step`, where the leader calls the same method. Gives the leader's result."""
-        with self.in_step(method, *args):
-            return method(*args)
+        They may use their `peers`' collectives in it, so any error breaks the group.
+        """
+        procedure = procedure_of(method)
+        with self._calling(_Call(procedure.name, wire.encode(args))):
+            replies = self._gather(b"")
+        return [_result_in(each, procedure) for each in replies[1:]]
 
     def dismiss(self, error: EddywatchError | None = None) -> None:
         """Ends the others' `serve`, with this error if any, unless the group is broken."""
@@ -98,11 +103,6 @@ class Communicator:
     def expose(self, target: object) -> None:
         """From now on, calls of this object's `remote` methods go to it."""
         self._exposed |= {each.name: (each, target) for each in procedures_of(type(target))}
-
-    def withdraw(self, kind: type) -> None:
-        """Lets go of the exposed object of this class."""
-        for each in procedures_of(kind):
-            self._exposed.pop(each.name, None)
 
     def serve(self, on_call: Callable[[], object] = lambda: None) -> None:
         """Answers the leader's calls until it is dismissed."""
@@ -117,7 +117,7 @@ class Communicator:
     def sum(self, values: Tensor) -> Tensor:
         values = values.clone(memory_format=torch.contiguous_format)
         with self._noticing_loss():
-            dist.all_reduce(values)
+            dist.all_reduce(values, group=self._group)
         return values
 
     def count(self, number: int) -> int:
@@ -134,8 +134,8 @@ class Communicator:
         """Gives each worker its run of these rows, and returns their runs for us, end to end."""
         out = rows.new_empty(sum(received), *rows.shape[1:]) if out is None else out
         with self._noticing_loss():
-            dist.all_to_all_single(out, rows.contiguous(), list(received), list(sent))
-        self.sent_bytes += rows.nbytes // max(len(rows), 1) * (len(rows) - sent[self.rank])
+            dist.all_to_all_single(out, rows.contiguous(), [*received], [*sent], self._group)
+        self._sent_bytes += rows.nbytes // max(len(rows), 1) * (len(rows) - sent[self.rank])
         return out
 
     @contextmanager
@@ -153,10 +153,9 @@ class Communicator:
     def _answer(self, call: _Call) -> None:
         procedure, target = self._exposed[call.procedure or ""]
         args = target, *wire.decode(call.arguments, procedure.arguments)
-        if not call.wants_results:
-            procedure.function(*args)
-            return
         result, failure = _attempt(procedure.function, args)
+        if failure and not call.may_fail:
+            raise failure
         self._gather(wire.encode((failure and Failure.of(failure), wire.encode(result))))
 
     @contextmanager
@@ -175,14 +174,14 @@ class Communicator:
             buffer = torch.empty(int(length), dtype=torch.uint8) if self.rank else _tensor_of(data)
             if length:
                 dist.broadcast(buffer, 0)
+        self._sent_bytes += 0 if self.rank else len(data) * (self.size - 1)
         return buffer.numpy().tobytes()
 
     def _gather(self, data: bytes) -> list[bytes]:
         """For the leader, every worker's by rank. The others get nothing."""
-        sent, sent_bytes = [len(data), *[0] * (self.size - 1)], self.sent_bytes
+        sent = [len(data), *[0] * (self.size - 1)]
         received = self.counts(sent)
         parts = self.all_to_all(_tensor_of(data), sent, received).split(received)
-        self.sent_bytes = sent_bytes
         return [each.numpy().tobytes() for each in parts]
 
     @contextmanager
@@ -204,6 +203,13 @@ def _attempt(function: Callable[..., Any], args: Any) -> tuple[Any, EddywatchErr
         return function(*args), None
     except EddywatchError as error:
         return None, error
+
+
+def _result_in(reply: bytes, procedure: Procedure) -> Any:
+    failure, result = wire.decode(reply, tuple[Failure | None, bytes])
+    if failure:
+        raise failure.error()
+    return wire.decode(result, procedure.result)
 
 
 def _tensor_of(data: bytes) -> Tensor:

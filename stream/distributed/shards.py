@@ -1,4 +1,5 @@
-"""Which worker owns which virtual shards. Each owns a run, so key order is also owner order."""
+"""Which of the graph's workers owns which virtual shards. Each owns a run, so key order is also
+owner order. They are numbered from 0, without the leader."""
 
 from torch import Tensor
 

@@ -6,11 +6,11 @@ import pytest
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
-from eddywatch.consumers.service.checkpointing.parts import load_own_runner
+from eddywatch.consumers.service.checkpointing.parts import SavedParts
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.consumers.storage.checkpoints import Checkpoints
 from eddywatch.models.model import FILE_NAME, Model
-from eddywatch.stream.distributed.shards import owner_of
+from eddywatch.stream.distributed.shards import owner_of, shards_of
 from eddywatch.stream.times import DAY_US
 from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window, keys_of
 from eddywatch.stream.windowing.buffer import held_in
@@ -78,8 +78,8 @@ def test_the_leader_takes_over_the_records_that_both_workers_held(storage, histo
 @pytest.mark.parametrize("workers", [2, 3])
 def test_several_workers_open_it_whole_between_them(storage, history, workers):
     (name,), (state, _) = storage.names(), loaded_by_one_process(storage)
-    saved = name, state["token"], state["workers"]
-    runners = [load_own_runner(storage, *saved, rank, workers) for rank in range(workers)]
+    parts = SavedParts.of(name, state)
+    runners = [parts.load_runner(storage, shards_of(each, workers)) for each in range(workers)]
     assert_whole(runners, history, state["buffer"]["closed"])
 
 

@@ -5,10 +5,11 @@ from concurrent.futures import Executor, Future
 
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.checkpointing.migration import is_format_1, upgrade_checkpoint
-from eddywatch.consumers.service.checkpointing.parts import load_own_runner, load_parts
+from eddywatch.consumers.service.checkpointing.parts import SavedParts, load_parts
 from eddywatch.consumers.service.checkpointing.storage import Storage
 from eddywatch.consumers.storage.checkpoints import Checkpoint
 from eddywatch.models.model import Model
+from eddywatch.stream.keys import SHARDS
 from eddywatch.stream.state import State
 from eddywatch.stream.times import SECOND_US
 
@@ -59,7 +60,7 @@ class Checkpointer:
         return state | {"engine": state["engine"] | {"runner": runner}}, model
 
     def _load_runner(self, name: str, state: State) -> State | None:
-        return load_own_runner(self.storage, name, state["token"], state["workers"], 0, 1, state)
+        return SavedParts.of(name, state).load_runner(self.storage, range(SHARDS), state)
 
     def _start(self, write: Callable[[], None]) -> None:
         def work() -> None:

@@ -11,7 +11,7 @@ from eddywatch.consumers.engine.setup import explaining_out_of_memory
 from eddywatch.consumers.engine.sharded import ShardedRunner
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.service.checkpointing.checkpointer import Checkpointer
-from eddywatch.consumers.service.checkpointing.parts import load_own_runner
+from eddywatch.consumers.service.checkpointing.parts import SavedParts
 from eddywatch.consumers.service.checkpointing.storage import Storage
 from eddywatch.models.model import Model
 from eddywatch.stream.distributed.communicator import Communicator
@@ -44,7 +44,8 @@ class ShardedCheckpointer(Checkpointer):
     ) -> None:
         super().__init__(storage, writer, metrics, now_us)
         self._comm, self._background, self._runner = comm, background, runner
-        self._shards = shards_of(comm.rank, comm.size)
+        self._followers_shards = [shards_of(each, comm.size - 1) for each in range(comm.size - 1)]
+        self._shards = self._followers_shards[comm.rank - 1] if comm.rank else range(0)
         comm.expose(self)
 
     def save(self, name: str, state: Callable[[], State], model: Model | None, prune: bool) -> None:
@@ -66,29 +67,22 @@ class ShardedCheckpointer(Checkpointer):
     def check_is_shared(self) -> None:
         """Finds out now, and not at the first checkpoint, whether all workers have one folder."""
         name = f"probe-{secrets.token_hex(4)}"  # sorts last, so that nobody prunes its parts
-        self._call(lambda: self._comm.call_each(self._save_empty_part, name))
+        self._call(lambda: self._comm.call_each(self._save_empty_part, name, own=lambda: None))
         try:
             self._check_parts(name, "")
         finally:
             self._call(lambda: self._comm.call_each(self._remove, name))
 
     def _load_runner(self, name: str, state: State) -> State | None:
-        saved = name, state["token"], state["workers"]
-        own: list[State | None] = []
-
-        def load_leaders() -> bool:
-            own.append(load_own_runner(self.storage, *saved, 0, self._comm.size, state))
-            return bool(own[0])
-
-        loaded = self._call(lambda: self._comm.call_each(self._load_part, *saved, own=load_leaders))
-        return own[0] if all(loaded) else None
+        parts = SavedParts.of(name, state)
+        loaded = self._call(lambda: self._comm.call_each(self._load_part, parts, own=lambda: True))
+        return {} if all(loaded) else None
 
     def _call(self, call: Callable[[], Value]) -> Value:
         return self._background.submit(call).result()
 
     def _check_parts(self, name: str, token: str) -> None:
-        others = (shards_of(rank, self._comm.size) for rank in range(1, self._comm.size))
-        if not all(self.storage.has_part(name, token, shards) for shards in others):
+        if not all(self.storage.has_part(name, token, shards) for shards in self._followers_shards):
             raise EddywatchError(
                 "Worker 0 cannot see what the others wrote to --state-dir. Give all workers one"
                 " shared folder or object store."
@@ -106,9 +100,9 @@ class ShardedCheckpointer(Checkpointer):
         return self.is_busy
 
     @remote("checkpoints.load_part")
-    def _load_part(self, name: str, token: str, saved_by: int) -> bool:
-        place = self._comm.rank, self._comm.size
-        self._runner.saved = load_own_runner(self.storage, name, token, saved_by, *place) or {}
+    def _load_part(self, parts: SavedParts) -> bool:
+        self._runner.saved = {}  # or an earlier attempt's would be in memory too
+        self._runner.saved = parts.load_runner(self.storage, self._shards) or {}
         return bool(self._runner.saved)
 
     @remote("checkpoints.save_empty_part")

@@ -1,4 +1,4 @@
-"""`run` as one of several workers. The leader runs the loop, and the rest join its window pass."""
+"""`run` as one of several workers. The leader runs the loop, and the rest its window pass."""
 
 import os
 import threading

@@ -138,7 +138,7 @@ def test_several_workers_erase_alike(group_of, plain_model, village):
         engine.erase([*village[0][34].transactions["dst"][:9]])
         return run(engine, village[0][35:39])
 
-    with group_of(2) as leader:
+    with group_of(3) as leader:
         assert_same(outcome(leader), outcome(None))
 
 

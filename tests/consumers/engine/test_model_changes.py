@@ -238,7 +238,7 @@ def test_a_model_whose_scores_are_not_finite_never_takes_over(days, plain, other
     assert (engine.rollout.unfit, engine.rollout.running) == ([], [plain, other])
 
 
-def test_two_workers_change_models_as_one_does_and_can_hand_over_midway(
+def test_several_workers_change_models_as_one_does_and_can_hand_over_midway(
     group_of, village, plain, labelled
 ):
     windows, find = village[0][20:44], {plain.id: plain, labelled.id: labelled}.get
@@ -256,7 +256,7 @@ def test_two_workers_change_models_as_one_does_and_can_hand_over_midway(
                 state = saved(group, engine)
         return results, [engine.rollout.challenger.agreement, engine.drift.of_feature("amount")]
 
-    (results, figures), (expected, expected_figures) = changed(1, 2), changed(1, 1)
+    (results, figures), (expected, expected_figures) = changed(1, 3), changed(1, 1)
     assert_same(results, expected)
     assert figures == pytest.approx(expected_figures, abs=0.01)
     assert {alert["model"] for alert in alerts_of(results)} == {plain.id, labelled.id}

@@ -9,7 +9,7 @@ import pytest
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.distributed.resharding import reshard
-from eddywatch.stream.distributed.shards import shards_of
+from eddywatch.stream.distributed.shards import owner_of, shards_of
 from eddywatch.stream.labels import Labels, Verdict
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import DAY_US
@@ -34,7 +34,7 @@ def run(engine, windows):
 
 
 def saved(leader, engine):
-    """The engine's state, and each worker's runner's."""
+    """The engine's state, and that of each runner that has a shard."""
     state = unpack(pack(engine.state()))
     return state, leader.save() if leader else [pack(state["runner"])]
 
@@ -118,7 +118,7 @@ def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model)
     assert alerts_of(expected)
 
 
-@pytest.mark.parametrize(("workers", "trained"), [(2, "labelled_model"), (4, "plain_model")])
+@pytest.mark.parametrize(("workers", "trained"), [(3, "labelled_model"), (4, "plain_model")])
 def test_empty_shards_gaps_stragglers_and_duplicates_change_nothing(
     request, group_of, workers, trained
 ):
@@ -141,7 +141,7 @@ def test_a_ring_through_all_workers_is_found(group_of, village, plain_model):
     windows = [*village[0][:12], Window(village[0][12].index, Transactions.concat([]))]
     ts_us = ring.transactions["ts_us"] + (windows[-1].index - ring.index) * DAY_US
     windows[-1] = replace(windows[-1], transactions=ring.transactions.with_columns(ts_us=ts_us))
-    assert len({key >> 62 for key in ring.transactions["src_key"]}) == 4
+    assert {*owner_of(ring.transactions["src_key"], 3)} == {0, 1, 2}
     with group_of(4) as group:
         last = run(engine_in(group, plain_model, alert_threshold=0.99), windows)[-1]
     assert last.alerts[-1]["reasons"][0]["text"].startswith(
@@ -177,7 +177,7 @@ def test_state_moves_between_any_numbers_of_workers(group_of, village, labelled_
     assert_same(results, [each for each in expected if len(each.transactions)])
 
 
-def test_snapshots_do_not_pile_up_and_the_leader_keeps_none(group_of, village, plain_model):
+def test_snapshots_do_not_pile_up(group_of, village, plain_model):
     with group_of(2) as leader:
         assert alerts_of(run(engine_in(leader, plain_model), village[0][:12]))
-        assert leader.comm.call_each(leader.scored_windows) == [0, 1]
+        assert leader.comm.call_followers(leader.scored_windows) == [1]

@@ -38,9 +38,9 @@ def test_each_worker_tries_the_gpu_that_it_will_use(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", taken.append)
     monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
     monkeypatch.setattr(agreement, "gpu_fault", lambda: "it is old" if taken[-1] else None)
-    assert Capabilities.of("auto", local_rank=0, local_size=2) == OWN
-    assert Capabilities.of("auto", local_rank=2, local_size=3) == SHARED
-    assert Capabilities.of("auto", local_rank=1, local_size=2).why_not_gpu == "it is old"
+    assert Capabilities.of("auto", local_rank=0, local_followers=2) == OWN
+    assert Capabilities.of("auto", local_rank=2, local_followers=3) == SHARED
+    assert Capabilities.of("auto", local_rank=1, local_followers=2).why_not_gpu == "it is old"
 
 
 def join(store, rank, name):

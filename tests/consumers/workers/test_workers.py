@@ -59,7 +59,7 @@ def test_a_group_starts_cold_and_outlives_kills_and_a_hang(rig, run, village, tm
         story.send(22)
         group.until_caught_up(story)
         group.until(lambda: sum(group.values("records_total", outcome="scored")) == story.scored)
-        assert all(group.values("stage_seconds_count", stage="graph"))
+        assert [*map(bool, group.values("stage_seconds_count", stage="graph"))] == [0, 1, 1]
         group.until(lambda: all(group.values("exchanged_bytes_total")))
         group.until(lambda: not any(group.values("backlog")))
         group.until(lambda: sum(group.values("alerts_total")) == len(rig.alerts()))

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eddywatch.consumers.engine import sharded
+from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.consumers.engine.runner import ShadowQuery
+from eddywatch.consumers.service.checkpointing.parts import SavedParts
 from eddywatch.consumers.service.sharded import checkpointer, heartbeat
 from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.ensemble.ecdf import StreamingECDF
@@ -33,7 +35,6 @@ PROCEDURES = {
     if isinstance(kind, type)
     for procedure in procedures_of(kind)
 }
-KEEP_THEIR_RESULTS = {"runner.score"}  # each worker has its own part of a scored window
 
 
 def plain(value):
@@ -68,11 +69,13 @@ def examples(labelled_model):
     cuts = [*map(graph.store.push, [day(1, "A>B 5", "E>A"), day(2)])]
     assert cuts[0].changes
     past = StreamingECDF.of(torch.arange(9.0)[None])
+    shadows = {"abc": ShadowScores(past.counts, [3, 2, 1]), "def": None}
     return {
         type(None): (None, None),
         bool: (True, False),
         int: (-(2**63), 0),
         str: ("é🦈", ""),
+        bytes: (b"\0\xff", b""),
         list[int]: ([-(2**63), 2**63 - 1], []),
         list[str]: (["cycle"], []),
         dict[int, str]: ({-(2**63): "amounts"}, {}),
@@ -82,6 +85,8 @@ def examples(labelled_model):
         ClosedWindow: (*map(ClosedWindow.of, cuts),),
         ShadowQuery | None: (ShadowQuery({"abc": past}, past, 0.001), None),
         list[ScoreDetails]: (scored.details(rows), []),
+        sharded.WindowReply | None: (sharded.WindowReply(scored.scores, shadows, b"0"), None),
+        SavedParts: (SavedParts("1-a", "b", 2, True), SavedParts("", "", 1, False)),
     }
 
 
@@ -93,7 +98,7 @@ def test_the_search_finds_the_procedures_of_each_module():
 @pytest.mark.parametrize("name", PROCEDURES)
 def test_a_procedures_arguments_and_result_arrive_as_they_were(examples, name):
     procedure = PROCEDURES[name]
-    returned = type(None) if name in KEEP_THEIR_RESULTS else procedure.result
+    returned = procedure.result
     for which, result in enumerate(examples[returned]):
         arguments = tuple(examples[kind][which] for kind in get_args(procedure.arguments))
         assert plain(sent(arguments, procedure.arguments)) == plain(arguments)
