@@ -1,4 +1,4 @@
-"""How long a restart takes after kill -9, and how long a checkpoint holds up scoring.
+"""The time and the memory that a restart takes after kill -9, and those that a checkpoint takes.
 
 python -m benchmarks.recovery [--size medium] [--ages 12 36] [--behind 0 1 4]
 """
@@ -28,7 +28,7 @@ TICK_S = 0.001
 class Stream:
     def __init__(self, settings: Settings, size: str, folder: Path) -> None:
         self._settings, self._size, self._folder, self._log = settings, size, folder, folder / "log"
-        self.age = 0
+        self.age, self.resident_bytes = 0, 0.0
 
     def grow(self, count: int, *, checkpoint: bool) -> None:
         """Scores that many more windows, and then stops cleanly or is killed."""
@@ -38,16 +38,18 @@ class Stream:
         self.age += count
         with until_killed(self._settings, self._log) as service:
             service.until(lambda: service.is_ready() and service.total("windows_total") >= count)
+            (self.resident_bytes,) = service.samples("process_resident_memory_bytes")
             if checkpoint:
                 service.stop()
 
-    def restart_s(self) -> float:
+    def restart(self) -> str:
+        """The time until it is ready, and its peak memory by then."""
         start_s = time.perf_counter()
         with until_killed(self._settings, self._log) as service:
             service.until(service.is_ready)
-            ready_s = time.perf_counter()
+            ready_s, peak_bytes = time.perf_counter(), service.peak_bytes()
             service.stop()
-        return ready_s - start_s
+        return f"{ready_s - start_s:.1f} s, {peak_bytes / 1e6:,.0f} MB"
 
     def checkpoint_cost(self) -> str:
         """The copy stops scoring outright. The write does while it holds Python's global lock."""
@@ -88,8 +90,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     chosen = parser.parse_args()
     restarts = " | ".join(f"Restart, {count} behind" for count in chosen.behind)
-    print(f"| Age in windows | Checkpoint | Stall | Write | {restarts} |")
-    print("|---" * (4 + len(chosen.behind)) + "|")
+    print(f"| Age in windows | Running | Checkpoint | Stall | Write | {restarts} |")
+    print("|---" * (5 + len(chosen.behind)) + "|")
     with local_broker() as address, TemporaryDirectory() as name:
         _save_model(Path(name, "model"))
         settings = Settings(
@@ -103,11 +105,15 @@ def main() -> None:
         stream = Stream(settings, chosen.size, Path(name))
         for age in sorted(chosen.ages):
             stream.grow(max(age - stream.age, 1), checkpoint=True)
-            cells = [str(stream.age), stream.checkpoint_cost()]
+            cells = [
+                str(stream.age),
+                f"{stream.resident_bytes / 1e6:,.0f} MB",
+                stream.checkpoint_cost(),
+            ]
             for count in chosen.behind:
                 if count:
                     stream.grow(count, checkpoint=False)
-                cells.append(f"{stream.restart_s():.1f} s")
+                cells.append(stream.restart())
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

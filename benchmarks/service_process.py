@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from itertools import cycle
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from random import randrange
@@ -74,11 +75,30 @@ class Running:
     def kill_worker(self, rank: int) -> None:
         """Returns once the others have been started again."""
         restarts = self._log.read_text().count("Restarting")
-        for each in psutil.Process(self._process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if any(one.laddr.port == self._ports[rank] for one in each.net_connections()):
-                    each.kill()
+        with suppress(psutil.NoSuchProcess):
+            for each in self._listening_on(self._ports[rank]):
+                each.kill()
         self.until(lambda: self._log.read_text().count("Restarting") > restarts)
+
+    def pin(self) -> None:
+        """Gives each worker one core for all its threads, as far as there are cores."""
+        for port, core in zip(self._ports, cycle(sorted(os.sched_getaffinity(0)))):
+            (worker,) = self._listening_on(port)
+            for thread in worker.threads():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, {core})
+
+    def peak_bytes(self) -> int:
+        """A single process's highest resident memory so far."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+    def _listening_on(self, port: int) -> Iterator[psutil.Process]:
+        process = psutil.Process(self._process.pid)
+        for each in process, *process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if any(one.laddr.port == port for one in each.net_connections()):
+                    yield each
 
     def _signal_all(self, number: int) -> None:
         with suppress(psutil.NoSuchProcess):

@@ -1,4 +1,6 @@
-"""Several workers against one: the real service on a real broker, with one thread a worker.
+"""Several workers against one: the real service on a real broker, with one core a worker.
+
+Each worker is pinned to its core, or a single one would run its two passes on both.
 
 python -m benchmarks.sharding
 """
@@ -62,8 +64,8 @@ def compare(settings: Settings, size: str) -> None:
         header("One worker, transactions a second", "Two workers", "Ratio")
         row(f"{alone:,.0f}", f"{together:,.0f}", f"{together / alone:.2f}")
 
-        print("\nThe largest worker's state and memory, and what all send for each transaction\n")
-        header("Workers", "State, MB", "Resident memory, MB", "Bytes exchanged")
+        print("\nIn MB, for worker 0 and the largest other. Bytes are for each transaction\n")
+        header("Workers", "State", "The other's", "Resident", "The other's", "Bytes exchanged")
         two.thaw()
         _weigh(settings, "one", 1, one, backlog)
         _weigh(settings, "several", 2, two, backlog)
@@ -83,6 +85,7 @@ def _service(settings: Settings, name: str, workers: int) -> Iterator[Running]:
     settings = settings.model_copy(update={"name": name, "workers": workers})
     with until_killed(settings, settings.state_dir / "log") as service:
         service.until(service.is_ready)
+        service.pin()
         service.freeze()
         try:
             yield service
@@ -101,12 +104,13 @@ def _weigh(settings: Settings, name: str, workers: int, service: Running, window
     service.thaw()
     service.until(lambda: service.total("windows_total") >= windows, 0.2)
     sent = service.total("exchanged_bytes_total") / service.total("records_total")
-    resident = max(service.samples("process_resident_memory_bytes"))
+    resident = service.samples("process_resident_memory_bytes")
     service.stop()
     (folder,) = settings.state_dir.glob(f"{name}-*")
-    newest = max(folder.glob("*.checkpoint")).stem
-    state = max(each.stat().st_size for each in folder.glob(f"{newest}.*"))
-    row(str(workers), f"{state / 2**20:,.0f}", f"{resident / 2**20:,.0f}", f"{sent:,.0f}")
+    newest = max(folder.glob("*.checkpoint"))
+    state = [each.stat().st_size for each in (newest, *folder.glob(f"{newest.stem}.*.part"))]
+    sizes = (size for own, *others in (state, resident) for size in (own, max(others, default=0)))
+    row(str(workers), *(f"{each / 2**20:,.0f}" for each in sizes), f"{sent:,.0f}")
 
 
 def main() -> None:
