@@ -22,13 +22,15 @@ from eddywatch.stream.errors import EddywatchError, WorkerLost
 Arguments = TypeVarTuple("Arguments")
 Value = TypeVar("Value")
 
+_NOTHING = memoryview(b"")
+
 
 @dataclass(frozen=True)
 class _Call:
     """A message from the leader. Without a procedure, it is the last."""
 
     procedure: str | None = None
-    arguments: bytes = b""
+    arguments: memoryview = _NOTHING
     may_fail: bool = False
     """Whether the group can go on after an error in it."""
 
@@ -74,9 +76,9 @@ class Communicator:
         group can go on.
         """
         procedure = procedure_of(method)
-        with self._calling(_Call(procedure.name, wire.encode(args), may_fail=True)):
+        with self._calling(_Call(procedure.name, memoryview(wire.encode(args)), may_fail=True)):
             result, failure = _attempt(own, ()) if own else _attempt(method, args)
-            replies = self._gather(b"")
+            replies = self._gather(_NOTHING)
         if failure:
             raise failure
         return [result, *(_result_in(each, procedure) for each in replies[1:])]
@@ -89,8 +91,8 @@ class Communicator:
         They may use their `peers`' collectives in it, so any error breaks the group.
         """
         procedure = procedure_of(method)
-        with self._calling(_Call(procedure.name, wire.encode(args))):
-            replies = self._gather(b"")
+        with self._calling(_Call(procedure.name, memoryview(wire.encode(args)))):
+            replies = self._gather(_NOTHING)
         return [_result_in(each, procedure) for each in replies[1:]]
 
     def dismiss(self, error: EddywatchError | None = None) -> None:
@@ -106,7 +108,7 @@ class Communicator:
 
     def serve(self, on_call: Callable[[], object] = lambda: None) -> None:
         """Answers the leader's calls until it is dismissed."""
-        while (call := wire.decode(self._broadcast(b""), _Call)).procedure:
+        while (call := wire.decode(self._broadcast(_NOTHING), _Call)).procedure:
             on_call()
             self._answer(call)
         if call.failure:
@@ -146,7 +148,9 @@ class Communicator:
             yield
         except EddywatchError as error:
             own = error
-        first = next(filter(None, self._gather(wire.encode(Failure.of(own)) if own else b"")), b"")
+        first = next(
+            filter(None, self._gather(wire.encode(Failure.of(own)) if own else _NOTHING)), _NOTHING
+        )
         if failure := self._broadcast(first):
             raise own or wire.decode(failure, Failure).error()
 
@@ -167,7 +171,7 @@ class Communicator:
             self._is_broken = True
             raise
 
-    def _broadcast(self, data: bytes) -> bytes:
+    def _broadcast(self, data: wire.Message) -> memoryview:
         """The leader's."""
         with self._noticing_loss():
             dist.broadcast(length := torch.tensor(len(data)), 0)
@@ -175,14 +179,14 @@ class Communicator:
             if length:
                 dist.broadcast(buffer, 0)
         self._sent_bytes += 0 if self.rank else len(data) * (self.size - 1)
-        return buffer.numpy().tobytes()
+        return buffer.numpy().data
 
-    def _gather(self, data: bytes) -> list[bytes]:
+    def _gather(self, data: wire.Message) -> list[memoryview]:
         """For the leader, every worker's by rank. The others get nothing."""
         sent = [len(data), *[0] * (self.size - 1)]
         received = self.counts(sent)
         parts = self.all_to_all(_tensor_of(data), sent, received).split(received)
-        return [each.numpy().tobytes() for each in parts]
+        return [each.numpy().data for each in parts]
 
     @contextmanager
     def _noticing_loss(self) -> Iterator[None]:
@@ -205,12 +209,13 @@ def _attempt(function: Callable[..., Any], args: Any) -> tuple[Any, EddywatchErr
         return None, error
 
 
-def _result_in(reply: bytes, procedure: Procedure) -> Any:
-    failure, result = wire.decode(reply, tuple[Failure | None, bytes])
+def _result_in(reply: memoryview, procedure: Procedure) -> Any:
+    failure, result = wire.decode(reply, tuple[Failure | None, memoryview])
     if failure:
         raise failure.error()
     return wire.decode(result, procedure.result)
 
 
-def _tensor_of(data: bytes) -> Tensor:
-    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
+def _tensor_of(data: wire.Message) -> Tensor:
+    """It shares the data's memory, if that is writable."""
+    return torch.from_numpy(np.require(np.frombuffer(data, np.uint8), requirements="W"))

@@ -5,21 +5,24 @@ no class and no function, so, unlike a pickle, it cannot run code.
 """
 
 from functools import cache
-from typing import Any, get_origin
+from typing import Any, TypeAlias, get_origin
 
 import msgspec
 import numpy as np
 import torch
 
+Message: TypeAlias = bytes | bytearray | memoryview
+
 _NUMBER_KINDS = "biuf"  # of NumPy's dtypes: all that hold no pointer
 
 
-def encode(value: object) -> bytes:
+def encode(value: object) -> bytearray:
     """Takes dataclasses, containers, tensors and arrays."""
-    return msgspec.msgpack.encode(value, enc_hook=_to_builtins)
+    msgspec.msgpack.Encoder(enc_hook=_to_builtins).encode_into(value, data := bytearray())
+    return data
 
 
-def decode(data: bytes | memoryview, expected: Any) -> Any:
+def decode(data: Message, expected: Any) -> Any:
     """Raises `msgspec.DecodeError` if the data is not of the expected type. Tensors come on the
     CPU."""
     return _decoder(expected).decode(data)
@@ -35,7 +38,7 @@ def _to_builtins(value: object) -> object:
         case torch.Tensor():
             return _to_builtins(value.numpy(force=True))
         case np.ndarray() if value.dtype.kind in _NUMBER_KINDS:
-            return value.dtype.str, value.shape, value.tobytes()
+            return value.dtype.str, value.shape, value.ravel().view(np.uint8).data
         case np.number() | np.bool_():
             return value.item()
     raise NotImplementedError(f"a {type(value).__name__} cannot be sent to another worker")
