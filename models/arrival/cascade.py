@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,10 +60,10 @@ class Cascade:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Each row's log-likelihood ratio."""
-        odds = self.first(rows)
-        passed = odds >= self.cutoff
-        odds[passed] += self.second(rows[passed])
-        return odds
+        odds = self.first.scores(values := rows.numpy(), np.arange(len(rows)))
+        if len(passed := (odds >= self.cutoff).nonzero()[0]):
+            odds[passed] += self.second.scores(values, passed)
+        return torch.from_numpy(odds)
 
     def contributions(self, rows: Tensor) -> Tensor:
         """As in `Trees`."""

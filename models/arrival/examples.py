@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +85,7 @@ def tabulate(
 
     Through the strongest, what is learned of common patterns holds for rare ones too.
     """
-    strongest = reduce(np.maximum, patterns.values(), np.zeros(len(batch), np.float32))
+    evidence = np.array([*patterns.values(), np.zeros(len(batch), np.float32)])
+    evidence[-1] = evidence.max(0)
     of_fields = (each.numpy() for each in profiles.parts(batch.profiles, len(batch), _CPU))
-    columns = as_rows(batch.features, features), *patterns.values(), strongest, *of_fields
-    return np.column_stack(columns)
+    return np.concatenate([as_rows(batch.features, features), evidence.T, *of_fields], 1)
