@@ -8,13 +8,20 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+AHEAD = 8
+"""So many steps of a loop take longer than a read from memory."""
+
+_CACHE_LINE = 64
 _PACKAGE = Path(__file__).parents[1]
 _SHARED = _PACKAGE / "stream" / "store", _PACKAGE / "models" / "patterns"
 """The folders whose compiled functions others call."""
@@ -26,7 +33,7 @@ def compiled(function: Function) -> Function:
     The function runs without Python's global lock, and divides by zero as NumPy does.
 
     Numba notices a change only in the function's own file, and not in those that it calls. So the
-    name in the cache includes a digest of the function's folder, and of the `_SHARED` ones.
+    name in the cache includes a digest of the function's folder, the `_SHARED` ones and this file.
     """
     return _cached(function)
 
@@ -61,10 +68,27 @@ prefetch: Callable[[Any], None] = intrinsic(_prefetch)
 """In compiled code, has the processor bring this address into its cache, and does not wait."""
 
 
+@inlined
+def fetch(array: NDArray[Any], at: int, size: int) -> None:
+    """`prefetch` for the first so many bytes of an item."""
+    start = np.int64(array.ctypes.data) + array.strides[0] * at
+    for offset in range(0, size - 1, _CACHE_LINE):
+        prefetch(start + offset)
+    prefetch(start + size - 1)
+
+
+def _njit(function: Function, **options: bool) -> Any:
+    """Left to itself, Numba compiles a function anew for each constant that a caller gives it."""
+    dispatcher: Any = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+    typed = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda given, named: typed([*map(unliteral, given)], named)
+    return dispatcher
+
+
 def _cached(function: Function, **options: bool) -> Function:
     if (file := Path(inspect.getfile(function))).is_file():  # not so in a notebook
         function.__qualname__ += f"_{_digest(file.parent)}"
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher = _njit(function, nogil=True, **options)
     with suppress(RuntimeError):  # there is no folder to write to, so each start compiles
         dispatcher.enable_caching()
     return cast(Function, dispatcher)
@@ -73,4 +97,4 @@ def _cached(function: Function, **options: bool) -> Function:
 @cache
 def _digest(folder: Path) -> str:
     files = (file for each in (folder, *_SHARED) for file in sorted(each.glob("*.py")))
-    return xxh3_64_hexdigest(b"".join(each.read_bytes() for each in files))[:8]
+    return xxh3_64_hexdigest(b"".join(map(Path.read_bytes, (Path(__file__), *files))))[:8]

@@ -276,7 +276,7 @@ class Transactions:
         failed = self.table.column("failed")
         return (failed.fill_null(False) if failed.null_count else failed).to_numpy()
 
-    @property
+    @cached_property
     def fields(self) -> list[str]:
         """Its columns that have a profile: those of attributes and entities, and `failed`."""
         return sorted(name for name in self._names if name.startswith(_PROFILED))

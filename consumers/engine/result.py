@@ -37,7 +37,9 @@ class Arrivals:
     """The records of those whose alerts `Engine.screen` has raised already."""
 
     @classmethod
-    def join(cls, parts: Sequence["Arrivals"]) -> Self:
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         return cls(
             Transactions.concat([part.transactions for part in parts]),
             np.concatenate([np.zeros(0), *(part.score for part in parts)]),

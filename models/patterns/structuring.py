@@ -49,7 +49,7 @@ LEAST_WORTH = 1 / 3
 """The plain threshold holds in a currency that is worth this share of the stream's main one. In
 yen among euros it would be the price of a dinner."""
 
-_ALWAYS = codes_of(["", *NEAR_THE_DOLLAR])
+_ALWAYS = (*codes_of(["", *NEAR_THE_DOLLAR]),)
 """It always holds in these. Without a rate, a currency that only a scheme uses would seem to be
 worth little."""
 
@@ -90,7 +90,7 @@ def _search(
 
 @inlined
 def _takes_plain(edge: Record) -> bool:
-    return bool(_worth(edge) >= LEAST_WORTH or (edge.currency == _ALWAYS).any())
+    return bool(_worth(edge) >= LEAST_WORTH or edge.currency in _ALWAYS)
 
 
 @inlined

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import compiled, in_place, inlined
 from eddywatch.stream.store.edge import link_to, scaled
 from eddywatch.stream.store.features import (
     COUNT,
@@ -17,7 +17,7 @@ from eddywatch.stream.store.features import (
 )
 from eddywatch.stream.store.memory import MONTH_US
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.table import Table, claim, find, touch
+from eddywatch.stream.store.table import Table, claim, find, look_ahead, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 
 _CIRCLE = 8  # in each role: enough that an employer is still among a person's payers on pay day
@@ -44,24 +44,45 @@ _MOST_RATIO = 1e6
 _NO_FRAUD = 1e-3  # a finding that was withdrawn may leave a rounding error
 
 
-@compiled
 def record_accounts(
-    table: Table, edges: Records, number: int, until_us: int, pace: float, features: Records
+    table: Table,
+    ends: NDArray[np.int64],
+    edges: Records,
+    number: int,
+    until_us: int,
+    pace: float,
+    features: Records,
 ) -> None:
     """Takes new edges into their accounts' rows, links them, and writes the accounts' features.
 
-    `number` is the first one's. Their accounts are kept until `until_us`.
+    `ends` [2, rows] are their own, and `number` is the first one's. Their accounts are kept until
+    `until_us`.
     """
     circle = np.zeros(2 * _CIRCLE, np.uint16)  # the sender's, whose row may give way to the next
+    _record(table, ends, edges, number, until_us, pace, features, circle)
+
+
+@in_place
+def _record(
+    table: Table,
+    ends: NDArray[np.int64],
+    edges: Records,
+    number: int,
+    until_us: int,
+    pace: float,
+    features: Records,
+    circle: NDArray[np.uint16],
+) -> None:
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
         angle = 2 * math.pi * (edge.ts_us % DAY_US) / DAY_US
         hour = math.cos(angle), math.sin(angle)
         for role in range(2):
+            look_ahead(table, ends[role], row)
             account = claim(table, edge.ends[role], edge.ts_us, until_us)
             party = own.receiver if role else own.sender
             if account.dealings_until_us <= edge.ts_us and account.last_us != NEVER:
-                _forget_dealings(account)
+                _forget_dealings(account, table.rows[0])
             account.dealings_until_us = max(account.dealings_until_us, until_us)
             _age(account, party, edge.ts_us, pace)
             _recall_fraud(account, party, pace)
@@ -116,13 +137,13 @@ def forget_counterparty(table: Table, accounts: NDArray[np.int64], key: int) -> 
             circle[circle == _mark_of(key)] = 0
 
 
-@compiled
-def _forget_dealings(account: Record) -> None:
+@in_place
+def _forget_dealings(account: Record, blank: Record) -> None:
     """Or it would not look new again, and would score lower for its known fraud."""
     account.last_us = NEVER
-    account.latest[:], account.novel_us[:], account.circle[:] = 0, 0, 0
-    account.moments[:], account.sums[:], account.novel[:] = 0, 0, 0
-    account.largest[:], account.hours[:] = 0, 0
+    account.latest, account.novel_us, account.circle = blank.latest, blank.novel_us, blank.circle
+    account.moments, account.sums, account.novel = blank.moments, blank.sums, blank.novel
+    account.largest, account.hours = blank.largest, blank.hours
 
 
 @inlined

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.stream.state import State
-from eddywatch.stream.store.features import FEATURES
+from eddywatch.stream.store.features import FEATURES, as_rows
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.profiles.features import Profiles
 from eddywatch.stream.store.records import Records
@@ -36,7 +38,7 @@ class Batch:
     profiles: Profiles = field(default_factory=dict)
     """The features of each of the transactions' `fields`. See `profiles.features`."""
 
-    @property
+    @cached_property
     def positions(self) -> NDArray[np.int64]:
         """Where their edges stand in `log.edges`."""
         return self.numbers - self.log.first
@@ -57,16 +59,26 @@ class Batch:
         return replace(self, scores=self.scores | {name: column})
 
     @classmethod
-    def join(cls, parts: Sequence["Batch"], log: EdgeLog, horizon_us: int) -> Self:
-        """One part after another. What only some parts have is NaN for the others."""
-        lengths = [*map(len, parts)]
-        scores = _joined([part.scores for part in parts], lengths)
-        profiles = _joined([part.profiles for part in parts], lengths)
-        table = Transactions.concat([part.transactions for part in parts]).table.combine_chunks()
-        numbers = np.concatenate([np.zeros(0, np.int64), *(part.numbers for part in parts)])
-        floats = [np.zeros(0, np.float32), *(part.features.view(np.float32) for part in parts)]
-        features = np.concatenate(floats).view(FEATURES)  # records would be copied field by field
-        return cls(Transactions(table), numbers, features, log, horizon_us, scores, profiles)
+    def join(
+        cls,
+        parts: Sequence["Batch"],
+        log: EdgeLog,
+        horizon_us: int,
+        order: NDArray[np.int64] | None = None,
+    ) -> Self:
+        """One part after another, or those rows in this `order`. What only some parts have is NaN
+        for the others."""
+        lengths, whole = [*map(len, parts)], Transactions.concat([p.transactions for p in parts])
+        rows = slice(None) if order is None else order
+        scores = _joined([part.scores for part in parts], lengths, rows)
+        profiles = _joined([part.profiles for part in parts], lengths, rows)
+        whole = Transactions(whole.table.combine_chunks()) if order is None else whole.take(order)
+        numbers = np.concatenate([np.zeros(0, np.int64), *(part.numbers for part in parts)])[rows]
+        features, places = np.empty(len(numbers), FEATURES), np.empty_like(numbers)
+        places[rows], numeric = np.arange(len(numbers)), as_rows(features)
+        for part, start in zip(parts, accumulate(lengths, initial=0), strict=False):
+            numeric[places[start : start + len(part)]] = as_rows(part.features)  # in one copy
+        return cls(whole, numbers, features, log, horizon_us, scores, profiles)
 
     def state(self) -> State:
         """Without the log."""
@@ -85,12 +97,14 @@ class Batch:
         return cls(*columns, EdgeLog(), horizon_us, state["scores"], state["profiles"])
 
 
-def _joined(parts: Sequence[Arrays], lengths: Sequence[int]) -> dict[str, NDArray[Any]]:
+def _joined(
+    parts: Sequence[Arrays], lengths: Sequence[int], order: NDArray[np.int64] | slice
+) -> dict[str, NDArray[Any]]:
     like = {name: each for part in parts for name, each in part.items()}
     return {
         name: np.concatenate(
             [_or_nan(part, name, rows, each) for part, rows in zip(parts, lengths, strict=True)]
-        )
+        )[order]
         for name, each in like.items()
     }
 

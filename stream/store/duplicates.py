@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.stream.compiled import in_place
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 
@@ -13,6 +14,8 @@ _GENERATIONS = 8
 
 _RUN_RATIO = 8
 """Each sorted run is this many times as long as the next, so that a look-up searches few."""
+
+_GUESSES, _REACH = 3, 8  # each guess leaves the square root of the error: from ten million, eight
 
 
 @dataclass
@@ -37,12 +40,11 @@ class SeenPayments:
 
     def novel(self, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
         """A mask of the first of each key that it does not have."""
-        distinct, firsts = np.unique(keys, return_index=True)
-        is_new = np.ones(len(distinct), bool)
+        novel = np.ones(len(keys), bool)
+        _strike_repeats(keys, novel, np.zeros(2 << len(keys).bit_length(), np.int64))
+        places = np.empty(len(keys), np.int64)
         for run in (run for each in self._generations for run in each.runs):
-            is_new &= run.take(run.searchsorted(distinct), mode="clip") != distinct
-        novel = np.zeros(len(keys), bool)
-        novel[firsts[is_new]] = True
+            _strike_known(keys, novel, run, places)
         return novel
 
     def add(self, keys: NDArray[np.int64], latest_us: int) -> None:
@@ -78,3 +80,48 @@ class SeenPayments:
             for opened_us, latest_us, runs in state["generations"]
         ]
         self.shortfall_us = state["shortfall_us"]
+
+
+@in_place
+def _strike_repeats(
+    keys: NDArray[np.int64], novel: NDArray[np.bool_], slots: NDArray[np.int64]
+) -> None:
+    """`slots` is an empty hash table, in which each key's first row is entered, counting from 1."""
+    for row in range(len(keys)):
+        slot = keys[row] >> 32 & (len(slots) - 1)
+        while slots[slot] and keys[slots[slot] - 1] != keys[row]:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot]:
+            novel[row] = False
+        else:
+            slots[slot] = row + 1
+
+
+@in_place
+def _strike_known(
+    keys: NDArray[np.int64],
+    novel: NDArray[np.bool_],
+    run: NDArray[np.int64],
+    places: NDArray[np.int64],
+) -> None:
+    """Keys are hashes, so a key's value says about where it would stand in a run.
+
+    All the keys make each guess together, so that their reads from memory overlap. Where the
+    last guess is not near enough, a binary search takes over, so no spread of keys is slow.
+    """
+    density, last = len(run) / 2.0**64, len(run) - 1
+    for guess in range(_GUESSES):
+        for row in range(len(keys)):
+            at = places[row] if guess else 0
+            places[row] = min(max(at + int((float(keys[row]) - run[at]) * density), 0), last)
+    for row in range(len(keys)):
+        key, low, high = keys[row], max(places[row] - _REACH, 0), min(places[row] + _REACH, last)
+        if not run[low] <= key <= run[high]:
+            low, high = 0, last
+        while high - low > 2 * _REACH:
+            middle = (low + high) >> 1
+            low, high = (middle, high) if run[middle] <= key else (low, middle)
+        is_known = False
+        for at in range(low, high + 1):
+            is_known |= run[at] == key
+        novel[row] &= not is_known

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from eddywatch.stream.compiled import inlined
+from eddywatch.stream.compiled import fetch, inlined
 from eddywatch.stream.store.records import Record, Records
 
 TRAFFIC = np.dtype(
@@ -78,6 +78,9 @@ EDGE = np.dtype(
 DUST = 1 / 50
 """An amount is dust beside one of which it is less than this share. A twentieth part is not."""
 
+WALKED_BYTES = 64
+"""What a walk reads of each edge: all before `ends`."""
+
 NONE = -1
 """The position of no edge."""
 
@@ -86,6 +89,12 @@ NONE = -1
 def follow(position: int, link: int) -> int:
     """Where a link of the edge at this position leads, unless that has left the log."""
     return position - link if 0 < link <= position else NONE
+
+
+@inlined
+def fetch_linked(edges: Records, position: int, link: int, size: int) -> None:
+    """Has the first bytes of the edge that a link leads to brought into the cache."""
+    fetch(edges, max(position - link, 0), size)
 
 
 @inlined

@@ -8,7 +8,7 @@ from eddywatch.stream.store.accounts import forget_counterparty
 from eddywatch.stream.store.edge import NONE, follow
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.pairs import pair_keys
-from eddywatch.stream.store.records import Records, with_room
+from eddywatch.stream.store.records import Records, room_for, with_room
 from eddywatch.stream.store.table import HashTable, Table, claim, find
 from eddywatch.stream.times import NEVER
 
@@ -30,7 +30,7 @@ def erase_edges(log: EdgeLog, accounts: HashTable, is_erased: NDArray[np.bool_])
 
     They keep their places, since a link is a distance.
     """
-    edges = with_room(log.edges, 2 * log.length + 1)
+    edges = with_room(log.edges, room_for(log.length + 1, log.edges.dtype))
     with accounts.open(2 * int(is_erased.sum())) as table:
         _unlink(edges[: log.length], is_erased, table, log.first)
     blanks, erased = np.zeros(is_erased.sum(), edges.dtype), np.flatnonzero(is_erased)

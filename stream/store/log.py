@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,7 +15,15 @@ from numpy.typing import NDArray
 from eddywatch.stream.io.arrow import concat_tables, copied, from_ipc, to_ipc
 from eddywatch.stream.state import State
 from eddywatch.stream.store.edge import EDGE
-from eddywatch.stream.store.records import Records, as_type, copy_into, moved, reserved
+from eddywatch.stream.store.records import (
+    Records,
+    as_type,
+    copy_into,
+    moved,
+    reserved,
+    room_for,
+    without_first,
+)
 from eddywatch.stream.store.scales import MOST_UNITS, UNIT, record_money
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
@@ -65,14 +74,11 @@ class EdgeLog:
     _open: pa.Table = field(default_factory=lambda: _NO_TEXT)
     """The text of the edges after those."""
 
-    _dead: int = 0
-    """The dropped edges that still lie before the array's start."""
-
     _move: _Move | None = None
     _units: Records = field(default_factory=lambda: np.zeros(MOST_UNITS, UNIT))
     """What the next edge's scale follows from."""
 
-    @property
+    @cached_property
     def edges(self) -> Records:
         """Records of the type `edge.EDGE`."""
         return self._array[: self.length]
@@ -120,9 +126,8 @@ class EdgeLog:
         """Without the segments that end before this edge."""
         kept = self._sealed[max(self._segment_of(number), 0) :]
         dropped = kept[0].first - self.first if kept else 0
-        first, length, array = self.first + dropped, self.length - dropped, self._array[dropped:]
-        dead = self._dead + dropped
-        return replace(self, first=first, length=length, _array=array, _dead=dead, _sealed=kept)
+        first, array = self.first + dropped, without_first(self._array, dropped)
+        return replace(self, first=first, length=self.length - dropped, _array=array, _sealed=kept)
 
     def rewritten(self, array: Records, is_blank: NDArray[np.bool_]) -> "EdgeLog":
         """With its edges at the start of this array, and no text for those that are blank."""
@@ -177,17 +182,17 @@ class EdgeLog:
             _Segment(number, text[start:end], *rest)
             for (number, *rest), (start, end) in zip(saved, pairwise(starts), strict=True)
         )
-        array = moved(as_type(edges, EDGE), 2 * len(edges) + 1)
+        array = moved(as_type(edges, EDGE), room_for(len(edges) + 1, EDGE))
         units = as_type(state["units"], UNIT)
         return cls(first, len(edges), array, sealed, text[starts[-1] :], _units=units)
 
     def _with_room(self, count: int) -> "EdgeLog":
-        """Begins a move when the array is nearly full or much of it is dead, and goes on."""
+        """Begins a move when the array is nearly full, and goes on."""
         move, room = self._move, len(self._array) - self.length - count
         if not move:
-            if room >= self.length // 4 and self._dead <= self.length // 2:
+            if room >= self.length // 4:
                 return self
-            length = (2 if self._dead else 4) * (self.length + count) + 1
+            length = room_for(self.length + count + 1, EDGE)
             move = _Move(reserved(length, EDGE), self.first, self.first)
         start = max(move.done_until, self.first)
         until = self.end if room < 0 else min(start + _MOVED * count, self.end)
@@ -198,8 +203,7 @@ class EdgeLog:
         )
         if until < self.end:
             return replace(self, _move=move._replace(done_until=until))
-        dead = self.first - move.first
-        return replace(self, _array=move.array[dead:], _dead=dead, _move=None)
+        return replace(self, _array=without_first(move.array, self.first - move.first), _move=None)
 
     def _segment_of(self, number: int) -> int:
         return bisect_right(self._sealed, number, key=attrgetter("first")) - 1

@@ -21,7 +21,7 @@ from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.times import NEVER
 from eddywatch.stream.transactions import Transactions
 
-_MERGED_ROWS = 1024  # smaller parts of a window are merged, larger ones left as they came
+_FEW_ROWS, _MERGED = 256, 32  # so many parts with fewer rows, one after another, become one
 _NO_LOG = EdgeLog()  # a waiting batch must not keep an outgrown array alive
 
 
@@ -52,11 +52,10 @@ class Cut:
     @cached_property
     def batch(self) -> Batch:
         """Its transactions, in time order."""
-        batch = Batch.join(self.parts, self.log, self.horizon_us)
-        ts_us = batch.transactions["ts_us"]
-        if (ts_us[1:] > ts_us[:-1]).all():
-            return batch
-        return batch.take(Edges.of(batch.transactions, torch.device("cpu")).in_time_order().numpy())
+        whole, order = Transactions.concat([part.transactions for part in self.parts]), None
+        if not ((ts_us := whole["ts_us"])[1:] > ts_us[:-1]).all():
+            order = Edges.of(whole, torch.device("cpu")).in_time_order().numpy()
+        return Batch.join(self.parts, self.log, self.horizon_us, order)
 
 
 class OpenWindows:
@@ -80,15 +79,14 @@ class OpenWindows:
         return min((int(each.numbers[0]) for each in firsts), default=None)
 
     def hold(self, index: int, batch: Batch, duplicates: int) -> None:
-        """Merges parts of like size, so that a long trickle does not leave a batch a record."""
+        """Merges small parts, so that a long trickle does not leave a batch a record."""
         self._duplicates[index] += duplicates
         self.waiting += len(batch)
         if not len(batch):
             return
-        parts, merged = self._parts[index], [replace(batch, log=_NO_LOG)]
-        while parts and len(parts[-1]) <= min(2 * sum(map(len, merged)), _MERGED_ROWS):
-            merged.insert(0, parts.pop())
-        parts.append(Batch.join(merged, _NO_LOG, self._horizon_us) if merged[1:] else merged[0])
+        (parts := self._parts[index]).append(replace(batch, log=_NO_LOG))
+        if len(parts) >= _MERGED and all(len(each) < _FEW_ROWS for each in parts[-_MERGED:]):
+            parts[-_MERGED:] = [Batch.join(parts[-_MERGED:], _NO_LOG, self._horizon_us)]
 
     def add_scores(self, index: int, batch: Batch, name: str, values: NDArray[np.float32]) -> None:
         """Gives a batch that waits in this window a further one of its `scores`."""

@@ -9,7 +9,7 @@ from eddywatch.stream.compiled import compiled, in_place, inlined
 from eddywatch.stream.keys import mix
 from eddywatch.stream.store.edge import DUST, is_declined, link_to, scaled, takes_part
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.table import Table, claim, touch
+from eddywatch.stream.store.table import Table, claim, look_ahead, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 
 PAIR = [
@@ -29,7 +29,7 @@ _ROUTINE_SPREAD = 0.1  # of log amounts
 
 def pair_keys(ends: NDArray[np.int64]) -> NDArray[np.int64]:
     """From accounts' keys [2, n], to a key that is the same in either direction."""
-    return mix(np.minimum(*ends), np.maximum(*ends))
+    return mix(np.minimum(ends[0], ends[1]), np.maximum(ends[0], ends[1]))
 
 
 @in_place
@@ -48,6 +48,7 @@ def record_pairs(
     dealing, so its retry finds the pair as it did.
     """
     for row in range(len(edges)):
+        look_ahead(table, keys, row)
         edge, own = edges[row], features[row]
         pair = claim(table, keys[row], edge.ts_us, until_us)
         if pair.dealings_until_us <= edge.ts_us and (pair.last_us != NEVER or pair.tried):

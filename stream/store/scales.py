@@ -43,19 +43,18 @@ def codes_of(currencies: Sequence[str]) -> NDArray[np.int32]:
     return keys_of(currencies).astype(np.int32) * np.array([*map(bool, currencies)], bool)
 
 
-_OF_DOLLARS = codes_of(NEAR_THE_DOLLAR)
+_OF_DOLLARS = (*codes_of(NEAR_THE_DOLLAR),)
 
 
 def record_money(edges: Records, transactions: Transactions, units: Records) -> Records:
     """Writes the amounts of new edges, and gives the table of `units` that has taken them in."""
-    names = transactions.table.schema.names
-    edges["amount"] = np.clip(transactions["amount"], -LARGEST_AMOUNT, LARGEST_AMOUNT)
-    if "failed" in names:
+    edges["amount"] = transactions["amount"]
+    if "failed" in transactions:
         edges["failed"] = transactions.failed
-    if "currency" in names or "base_currency" in names:
+    if "currency" in transactions or "base_currency" in transactions:
         currencies, places = units_in(transactions)
         edges["unit"] = edges["currency"] = unit = codes_of(currencies)[places]
-    if "base_currency" in names and "original_amount" in names:
+    if "base_currency" in transactions and "original_amount" in transactions:
         currencies, places = currencies_in(transactions)
         own = codes_of(currencies)[places]
         edges["currency"] = np.where(own != 0, own, unit)
@@ -68,7 +67,7 @@ def record_money(edges: Records, transactions: Transactions, units: Records) -> 
 def with_scales(transactions: Transactions, edges: Records) -> Transactions:
     """With their edges' scales as a column, unless that would say nothing."""
     scales = edges["scale"]
-    if "scale" in transactions.table.schema.names or (scales != 1).any():
+    if "scale" in transactions or np.count_nonzero(scales != 1):
         return transactions.with_columns(scale=scales.astype(np.float64))
     return transactions
 
@@ -80,6 +79,7 @@ def _record_scales(edges: Records, units: Records) -> None:
         edge = edges[row]
         edge.scale = 1
         if abs(edge.amount) > 0:
+            edge.amount = min(max(edge.amount, -LARGEST_AMOUNT), LARGEST_AMOUNT)
             if not edge.failed:
                 _learn(units[_place_of(edge.unit, units)], edge)
             if units[1].count or units[0].code != edge.unit:
@@ -107,7 +107,7 @@ def _relate(edge: Record, units: Records) -> None:
 def _differs_from_unnamed(named: int, edge: Record, units: Records) -> bool:
     """Whether the only currency that is named has amounts of another size than the rest."""
     gap = _log_mean(edge, named, units) - _log_mean(edge, 0, units)
-    return bool(abs(gap) > _ALIKE and not np.any(named == _OF_DOLLARS))
+    return bool(abs(gap) > _ALIKE and named not in _OF_DOLLARS)
 
 
 @compiled

@@ -10,8 +10,17 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, inlined
-from eddywatch.stream.store.edge import DUST, NONE, are_comparable, follow, latest_of, takes_part
+from eddywatch.stream.compiled import AHEAD, compiled, in_place, inlined
+from eddywatch.stream.store.edge import (
+    DUST,
+    NONE,
+    WALKED_BYTES,
+    are_comparable,
+    fetch_linked,
+    follow,
+    latest_of,
+    takes_part,
+)
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.traffic import UNITS
 
@@ -28,11 +37,13 @@ _OTHER_UNIT = 1 / 8  # of a miss, since a high class in another unit may be wort
 _NO_PART, _LOWEST, _HIGHEST, _ANY = -11, -10, 50, 51  # from a tenth of a cent to a quadrillion
 
 
-@compiled
+@in_place
 def record_sizes(edges: Records, first: int, horizon_us: int) -> None:
     """For each edge from position `first` on, in order."""
     for at in range(first, len(edges)):
-        edge = edges[at]
+        edge, soon = edges[at], min(at + AHEAD, len(edges) - 1)
+        for role in range(2):
+            fetch_linked(edges, soon, edges[soon].previous[role], WALKED_BYTES)
         edge.total, edge.size_class = edge.amount, _NO_PART
         if takes_part(edge):
             _join_parts(edges, at, PART_GAP_UNITS * horizon_us // UNITS)

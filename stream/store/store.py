@@ -29,6 +29,7 @@ from eddywatch.stream.store.memory import (
 from eddywatch.stream.store.open_windows import Cut, OpenWindows
 from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.store.pairs import PAIR, pair_keys, record_pair_fraud, record_pairs
+from eddywatch.stream.store.profiles.features import Profiles
 from eddywatch.stream.store.profiles.store import ProfileStore
 from eddywatch.stream.store.profiles.usage import Moment
 from eddywatch.stream.store.scales import with_scales
@@ -135,12 +136,13 @@ class GraphStore:
             indexes = np.full(len(transactions), index := max(index, closed))
             latest_us = self._until_us(index, 1) - 1
         keys, start = transactions.payment_keys, 0
-        for window_end in *(np.flatnonzero(np.diff(indexes)) + 1).tolist(), len(indexes):
+        for window_end in *((indexes[1:] != indexes[:-1]).nonzero()[0] + 1).tolist(), len(indexes):
             while start < window_end:
                 room = BLOCK - (self.log.end - 1) % BLOCK
                 is_new = self._seen.novel(keys[start:window_end][: max(room, _FEWEST_LOOKED_UP)])
-                is_new = is_new[: is_new.cumsum().searchsorted(room) + 1]
-                part = Transactions(transactions.table[start : start + len(is_new)])
+                if len(is_new) > room:
+                    is_new = is_new[: is_new.cumsum().searchsorted(room) + 1]
+                part = transactions[start : start + len(is_new)]
                 yield Piece(int(indexes[start]), latest_us, part, is_new)
                 start += len(is_new)
 
@@ -151,7 +153,7 @@ class GraphStore:
         transactions = piece.transactions
         if self._label_delay_us is not None:
             self.labels.add_history(Window(piece.index, transactions), self._label_delay_us)
-        if not piece.is_new.all():
+        if np.count_nonzero(piece.is_new) < len(transactions):
             transactions = transactions.take(piece.is_new)
         latest_us = min(int(transactions["ts_us"].max(initial=NEVER)), piece.latest_us)
         self._seen.add(transactions.payment_keys, latest_us)
@@ -242,16 +244,18 @@ class GraphStore:
         self.log = log = self.log.extended(transactions, piece.latest_us)
         new = log.edges[first:]
         transactions = with_scales(transactions, new)
-        features, keys = new_features(new), pair_keys(new["ends"].T)
+        features, keys = new_features(new), pair_keys(ends := new["ends"].T.copy())
         with self.pairs.open(count) as table:
             until_us = self._until_us(piece.index, self.spans.pair_windows + 1)
             record_pairs(table, keys, new, number, until_us, self._pace, features)
         with self.accounts.open(2 * count) as table:
             until_us = self._until_us(piece.index, self.spans.account_windows + 1)
-            record_accounts(table, new, number, until_us, self._pace, features)
+            record_accounts(table, ends, new, number, until_us, self._pace, features)
         extend_trails(log.edges, first, self.spans.horizon_us, features)
-        moment = self._moment(piece.index)
-        profiles = self._profiles.record(transactions, new, number, features["amount"], moment)
+        profiles: Profiles = {}
+        if transactions.fields:
+            moment = self._moment(piece.index)
+            profiles = self._profiles.record(transactions, new, number, features["amount"], moment)
         columns = transactions, np.arange(number, log.end), features
         return Batch(*columns, log, self.spans.horizon_us, profiles=profiles)
 

@@ -8,41 +8,45 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import compiled, in_place, inlined, prefetch
+from eddywatch.stream.compiled import AHEAD, fetch, in_place, inlined
 from eddywatch.stream.state import State
-from eddywatch.stream.store.records import Record, Records, as_type, moved, with_room
+from eddywatch.stream.store.records import Record, Records, as_type, moved, room_for, with_room
 from eddywatch.stream.times import NEVER
 
 _HEADER = [("key", "i8"), ("expires_us", "i8"), ("last_us", "i8"), ("next", "i4")]
+_HEAD = np.dtype(_HEADER, align=True)
 _BOOKS = ("size", "free", "hand", "capacity", "clock_us", "shortfall_us", "changed")
 _FREE = NEVER  # as a row's expiry
 
 _SWEPT = 2  # for each new key, so that expired rows are freed faster than rows are taken
 _SAMPLED = 8  # in a full table, the row that expires soonest among so many gives way
 _GROWTH = 4  # of the buckets, since to link all rows afresh holds up arrivals
-_AHEAD = 4  # so many claims take longer than a read from memory
-_CACHE_LINE = 64
-_FEW_ROWS = 1 << 11
-_ROOM = 256
-"""Past `_FEW_ROWS`, rows move to an array so many times as large. Room that is not yet used takes
-no memory, and a move faults in every page anew."""
 
 
-class Table(NamedTuple):
-    """A `HashTable`'s arrays, as `claim` takes them.
+class _Lookup(NamedTuple):
+    """A table without the type of its rows, so that its loops are compiled once for all tables.
 
     Each bucket heads a chain of rows, and so do the free rows. Row 0 ends every chain, and stays
     blank.
     """
 
-    rows: Records
+    heads: Records
+    words: NDArray[np.int64]
+    """These two are views of the rows: their `_HEADER`, and all their bytes."""
+
     buckets: NDArray[np.int32]
     books: Records
     """One record, of `_BOOKS`."""
 
-    changed: NDArray[np.int32]
-    before: Records
-    """While a copy is being made, these two note each row that changes, and what it was."""
+    notes: NDArray[np.int64]
+    """While a copy is being made: the `words` of each row before a change, and then its place."""
+
+
+class Table(NamedTuple):
+    """A `HashTable`'s arrays, as `claim` takes them."""
+
+    rows: Records
+    lookup: _Lookup
 
 
 class HashTable:
@@ -58,9 +62,9 @@ class HashTable:
     def __init__(self, columns: list[Any], capacity: int) -> None:
         self._books = np.zeros(1, [(name, "i8") for name in _BOOKS])
         self._books[["size", "capacity", "clock_us"]] = 1, capacity, NEVER
-        self._rows = np.zeros(1, np.dtype([*_HEADER, *columns], align=True))
+        self._rows = np.zeros(2, np.dtype([*_HEADER, *columns], align=True))
         self._make_room(1)
-        self._undo_logs: dict[object, list[tuple[NDArray[np.int32], Records]]] = {}
+        self._undo_logs: dict[object, list[NDArray[np.int64]]] = {}
         self._lock = Lock()
 
     @property
@@ -79,18 +83,22 @@ class HashTable:
         if (needed := min(size + claims, self._book("capacity") + 1)) > self._linkable:
             self._make_room(needed)
         with self._lock:
-            noted = claims * (_SWEPT + 1) if self._undo_logs else 0
-            changed, before = np.empty(noted, np.int32), np.empty(noted, self._rows.dtype)
-            yield Table(self._rows, self._buckets, self._books, changed, before)
+            if not self._undo_logs:
+                yield self._table
+                return
+            rows, lookup = self._table
+            notes = np.empty((claims * (_SWEPT + 1), lookup.notes.shape[1]), np.int64)
+            yield Table(rows, lookup._replace(notes=notes))
             count, self._books["changed"] = self._book("changed"), 0
             for undo_log in self._undo_logs.values():
-                undo_log.append((changed[:count], before[:count]))
+                undo_log.append(notes[:count])
 
     @contextmanager
     def editing(self, keys: NDArray[np.int64], until_us: NDArray[np.int64]) -> Iterator[Records]:
         """A copy of these keys' rows, each kept until its time, that is then written back."""
         with self.open(len(keys)) as table:
-            places = _claim_all(table, keys, until_us)
+            _claim_all(table.lookup, keys, until_us)
+            places = _places(table, keys)  # 0 for any that had to make room for a later one
             yield (rows := table.rows[places])
             table.rows[places[places > 0]] = rows[places > 0]
 
@@ -103,9 +111,9 @@ class HashTable:
     def remove(self, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Blanks and frees these keys' rows, and says which of the keys had one."""
         with self.open(0) as table:
-            had_row = _find_all(table, keys) > 0
+            had_row = _places(table, keys) > 0
         with self.open(int(had_row.sum())) as table:
-            _remove_all(table, keys[had_row])
+            _remove_all(table.lookup, keys[had_row])
         return had_row
 
     def begin_state(self) -> Callable[[], State]:
@@ -121,8 +129,8 @@ class HashTable:
             copy = with_room(rows, len(rows))
             with self._lock:
                 undo_log = self._undo_logs.pop(token)
-            for changed, before in reversed(undo_log):
-                _undo(copy, changed, before)
+            for notes in reversed(undo_log):
+                _undo(_words_of(copy), notes)
             return {"rows": copy, "books": books}
 
         return finish
@@ -142,49 +150,24 @@ class HashTable:
         if needed > len(self._rows):
             self._rows = self._moved(self._rows[: self._book("size")], needed)
         self._linkable = min(needed * _GROWTH, len(rows := self._rows))
-        self._buckets = np.zeros(1 << self._linkable.bit_length(), np.int32)
-        _link_all(Table(rows, self._buckets, self._books, self._buckets[:0], rows[:0]))
+        buckets = np.zeros(1 << self._linkable.bit_length(), np.int32)
+        heads, words = np.ndarray(len(rows), _HEAD, rows, 0, rows.strides), _words_of(rows)
+        no_notes = np.empty((0, words.shape[1] + 1), np.int64)
+        self._table = Table(rows, _Lookup(heads, words, buckets, self._books, no_notes))
+        _link_all(self._table.lookup)
 
     def _moved(self, rows: Records, needed: int) -> Records:
-        wanted = needed * (_ROOM if needed > _FEW_ROWS else _GROWTH)
-        return moved(rows, max(min(wanted, self._book("capacity") + 1), needed))
+        wanted = room_for(needed, rows.dtype)
+        return moved(rows, max(min(wanted, self._book("capacity") + 1), needed), at_random=True)
 
 
-@compiled
-def _claim_all(
-    table: Table, keys: NDArray[np.int64], until_us: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    """Gives their rows' indexes, or 0 for any that had to make room for a later one."""
-    for row in range(len(keys)):
-        claim(table, keys[row], NEVER, until_us[row])
-    return _find_all(table, keys)
+def _words_of(rows: Records) -> NDArray[np.int64]:
+    return rows.view(np.int64).reshape(len(rows), -1)
 
 
-@compiled
-def _find_all(table: Table, keys: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.array([find(table, key) for key in keys], np.int64)
-
-
-@compiled
-def _remove_all(table: Table, keys: NDArray[np.int64]) -> None:
-    for key in keys:
-        at = find(table, key)
-        if at:
-            _free(table, at)
-
-
-@compiled
-def _undo(rows: Records, changed: NDArray[np.int32], before: Records) -> None:
-    for note in range(len(changed) - 1, -1, -1):
-        if changed[note] < len(rows):
-            rows[changed[note]] = before[note]
-
-
-@compiled
-def _link_all(table: Table) -> None:
-    for at in range(1, table.books[0].size):
-        if table.rows[at].expires_us != _FREE:
-            _link(table, at)
+def _places(table: Table, keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    _find_all(table.lookup, keys, places := np.empty(len(keys), np.int64))
+    return places
 
 
 @inlined
@@ -193,37 +176,22 @@ def look_ahead(table: Table, keys: NDArray[np.int64], at: int) -> None:
 
     Otherwise each step would wait for memory twice: for its bucket, and then for its row.
     """
-    if at + 2 * _AHEAD < len(keys):
-        soon, later = _bucket(table, keys[at + _AHEAD]), _bucket(table, keys[at + 2 * _AHEAD])
-        prefetch(np.int64(table.buckets.ctypes.data) + table.buckets.itemsize * later)
-        size = table.rows.itemsize
-        start = np.int64(table.rows.ctypes.data) + size * table.buckets[soon]
-        for offset in range(0, size, _CACHE_LINE):
-            prefetch(start + offset)
-        prefetch(start + size - 1)
+    if at + 2 * AHEAD < len(keys):
+        buckets = table.lookup.buckets
+        fetch(buckets, _bucket(buckets, keys[at + 2 * AHEAD]), 1)
+        fetch(table.rows, buckets[_bucket(buckets, keys[at + AHEAD])], table.rows.itemsize)
 
 
 @inlined
 def find(table: Table, key: int) -> int:
     """The index of the key's row, which may have expired, or 0."""
-    at = table.buckets[_bucket(table, key)]
-    while at and table.rows[at].key != key:
-        at = table.rows[at].next
-    return at
+    return _find(table.lookup, key)
 
 
 @inlined
 def claim(table: Table, key: int, now_us: int, until_us: int) -> Record:
     """The key's row, which is kept until then at least. It is blank if it had expired by now."""
-    rows, at = table.rows, find(table, key)
-    if at:
-        _note_change(table, at)
-        if rows[at].expires_us <= now_us:
-            _blank(rows, at, key)
-    else:
-        at = _insert(table, key, now_us)
-    rows[at].expires_us = max(rows[at].expires_us, until_us)
-    return rows[at]
+    return table.rows[_claim(table.lookup, key, now_us, until_us)]
 
 
 @inlined
@@ -235,16 +203,76 @@ def touch(row: Record, ts_us: int) -> int:
 
 
 @in_place
-def _insert(table: Table, key: int, now_us: int) -> int:
-    rows, books = table.rows, table.books[0]
+def _claim_all(lookup: _Lookup, keys: NDArray[np.int64], until_us: NDArray[np.int64]) -> None:
+    for row in range(len(keys)):
+        _claim(lookup, keys[row], NEVER, until_us[row])
+
+
+@in_place
+def _find_all(lookup: _Lookup, keys: NDArray[np.int64], places: NDArray[np.int64]) -> None:
+    for row in range(len(keys)):
+        places[row] = _find(lookup, keys[row])
+
+
+@in_place
+def _remove_all(lookup: _Lookup, keys: NDArray[np.int64]) -> None:
+    for key in keys:
+        at = _find(lookup, key)
+        if at:
+            _free(lookup, at)
+
+
+@in_place
+def _undo(words: NDArray[np.int64], notes: NDArray[np.int64]) -> None:
+    for note in range(len(notes) - 1, -1, -1):
+        if notes[note, -1] < len(words):
+            for word in range(words.shape[1]):
+                words[notes[note, -1], word] = notes[note, word]
+
+
+@in_place
+def _link_all(lookup: _Lookup) -> None:
+    for at in range(1, lookup.books[0].size):
+        if lookup.heads[at].expires_us != _FREE:
+            _link(lookup, at)
+
+
+@inlined
+def _find(lookup: _Lookup, key: int) -> int:
+    at = lookup.buckets[_bucket(lookup.buckets, key)]
+    while at and lookup.heads[at].key != key:
+        at = lookup.heads[at].next
+    return at
+
+
+@in_place
+def _claim(lookup: _Lookup, key: int, now_us: int, until_us: int) -> int:
+    found = _find(lookup, key)
+    at = found if found else _vacate(lookup, now_us)
+    _note_change(lookup, at)
+    head = lookup.heads[at]
+    if not found or head.expires_us <= now_us:
+        following = head.next if found else 0  # to read a new page first would fault it in twice
+        _blank(lookup, at)
+        head.key, head.next, head.last_us, head.expires_us = key, following, NEVER, NEVER + 1
+    if not found:
+        _link(lookup, at)
+    head.expires_us = max(head.expires_us, until_us)
+    return at
+
+
+@inlined
+def _vacate(lookup: _Lookup, now_us: int) -> int:
+    """A row for a new key."""
+    heads, books = lookup.heads, lookup.books[0]
     for _ in range(min(_SWEPT, books.size - 1)):
         at = _next_in_turn(books)
-        if _FREE < rows[at].expires_us <= books.clock_us:
-            _free(table, at)
+        if _FREE < heads[at].expires_us <= books.clock_us:
+            _free(lookup, at)
     books.shortfall_us = 0
     if books.free:
         at = books.free
-        books.free = rows[at].next
+        books.free = heads[at].next
     elif books.size <= books.capacity:
         at = books.size
         books.size += 1
@@ -252,39 +280,37 @@ def _insert(table: Table, key: int, now_us: int) -> int:
         at = _next_in_turn(books)
         for _ in range(_SAMPLED - 1):
             other = _next_in_turn(books)
-            at = other if rows[other].expires_us < rows[at].expires_us else at
-        books.shortfall_us = max(rows[at].expires_us - now_us, 0)
-        _unlink(table, at)
-    _note_change(table, at)
-    _blank(rows, at, key)
-    _link(table, at)
+            at = other if heads[other].expires_us < heads[at].expires_us else at
+        books.shortfall_us = max(heads[at].expires_us - now_us, 0)
+        _unlink(lookup, at)
     return at
 
 
 @inlined
-def _free(table: Table, at: int) -> None:
+def _free(lookup: _Lookup, at: int) -> None:
     """The row is blanked, so that no checkpoint holds what has been forgotten."""
-    rows, books = table.rows, table.books[0]
-    _note_change(table, at)
-    _unlink(table, at)
-    rows[at] = rows[0]
-    rows[at].expires_us, rows[at].next, books.free = _FREE, books.free, at
+    head, books = lookup.heads[at], lookup.books[0]
+    _note_change(lookup, at)
+    _unlink(lookup, at)
+    _blank(lookup, at)
+    head.expires_us, head.next, books.free = _FREE, books.free, at
 
 
 @inlined
-def _note_change(table: Table, at: int) -> None:
-    if len(table.changed):
-        books = table.books[0]
-        table.changed[books.changed], table.before[books.changed] = at, table.rows[at]
-        books.changed += 1
+def _note_change(lookup: _Lookup, at: int) -> None:
+    if len(lookup.notes):
+        note = lookup.notes[lookup.books[0].changed]
+        for word in range(len(note) - 1):
+            note[word] = lookup.words[at, word]
+        note[-1] = at
+        lookup.books[0].changed += 1
 
 
 @inlined
-def _blank(rows: Records, at: int, key: int) -> None:
-    following = rows[at].next
-    rows[at] = rows[0]
-    row = rows[at]
-    row.key, row.next, row.last_us, row.expires_us = key, following, NEVER, NEVER + 1
+def _blank(lookup: _Lookup, at: int) -> None:
+    words = lookup.words[at]
+    for word in range(len(words)):
+        words[word] = 0
 
 
 @inlined
@@ -294,23 +320,24 @@ def _next_in_turn(books: Record) -> int:
 
 
 @inlined
-def _bucket(table: Table, key: int) -> int:
-    return (key ^ key >> 32) & (len(table.buckets) - 1)
+def _bucket(buckets: NDArray[np.int32], key: int) -> int:
+    return (key ^ key >> 32) & (len(buckets) - 1)
 
 
 @inlined
-def _link(table: Table, at: int) -> None:
-    bucket = _bucket(table, table.rows[at].key)
-    table.rows[at].next, table.buckets[bucket] = table.buckets[bucket], at
+def _link(lookup: _Lookup, at: int) -> None:
+    head = lookup.heads[at]
+    bucket = _bucket(lookup.buckets, head.key)
+    head.next, lookup.buckets[bucket] = lookup.buckets[bucket], at
 
 
 @inlined
-def _unlink(table: Table, at: int) -> None:
-    rows, bucket = table.rows, _bucket(table, table.rows[at].key)
-    before = table.buckets[bucket]
+def _unlink(lookup: _Lookup, at: int) -> None:
+    heads, bucket = lookup.heads, _bucket(lookup.buckets, lookup.heads[at].key)
+    before = lookup.buckets[bucket]
     if before == at:
-        table.buckets[bucket] = rows[at].next
+        lookup.buckets[bucket] = heads[at].next
     else:
-        while rows[before].next != at:
-            before = rows[before].next
-        rows[before].next = rows[at].next
+        while heads[before].next != at:
+            before = heads[before].next
+        heads[before].next = heads[at].next

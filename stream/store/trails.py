@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddywatch.stream.compiled import compiled, inlined
+from eddywatch.stream.compiled import AHEAD, compiled, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import DUST, NONE, follow, scaled
+from eddywatch.stream.store.edge import DUST, NONE, fetch_linked, follow, scaled
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK, pace_of
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
@@ -123,7 +123,9 @@ def is_traced(payment: Record, sender: Record) -> bool:
 def record_trails(edges: Records, first: int, horizon_us: int, features: Records) -> None:
     room = np.empty(RECEIPTS, np.int64)
     for at in range(first, len(edges)):
-        edge, own = edges[at], features[at - first]
+        edge, own, soon = edges[at], features[at - first], min(at + AHEAD, len(edges) - 1)
+        for link in edges[soon].previous[SENDER], edges[soon].opposite[SENDER]:
+            fetch_linked(edges, soon, link, edges.itemsize)
         edge.hops, own.trail_hops, own.share_passed_on, own.wait_s = 1, 1, math.nan, math.nan
         _recall_habits(edges, at, own.sender, horizon_us)
         if edge.opposite[SENDER] and is_traced(edge, own.sender):

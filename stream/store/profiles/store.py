@@ -84,7 +84,7 @@ class ProfileStore:
             moment: The store's times.
         """
         found = {column: unknown(column, len(edges)) for column in transactions.fields}
-        if not (found and len(edges)):
+        if not len(edges):
             return found
         log_amounts, keys = np.ascontiguousarray(log_amounts), {}
         ends = np.ascontiguousarray(edges["ends"].T)

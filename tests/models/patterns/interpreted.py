@@ -16,7 +16,7 @@ _FOLDERS = ("eddywatch.models.patterns.", "eddywatch.stream.store.")
 @contextmanager
 def interpreted(**replacements):
     """Within it, compiled functions are plain ones, or those of the same names given here."""
-    replacements["FAN"] = np.dtype((np.record, FAN))
+    replacements |= {"FAN": np.dtype((np.record, FAN)), "fetch": lambda *_: None}
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
         for module in [each for name, each in sys.modules.items() if name.startswith(_FOLDERS)]:
             for name, value in [*vars(module).items()]:

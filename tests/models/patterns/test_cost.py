@@ -20,7 +20,7 @@ class Counted:
     """The log's edges, which note how often one is read."""
 
     def __init__(self, edges):
-        self.edges, self.reads = edges.copy().view(np.recarray), 0
+        self.edges, self.itemsize, self.reads = edges.copy().view(np.recarray), edges.itemsize, 0
 
     def __len__(self):
         return len(self.edges)

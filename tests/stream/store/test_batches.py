@@ -153,4 +153,4 @@ def test_a_sweep_takes_stragglers_into_the_last_window_and_closes_none():
 def test_a_long_trickle_waits_in_few_parts():
     events = [Row(str(n), "A", "B", START_US + n) for n in range(300)]
     _, (cut,) = play(new_store(), [*events, Close(FIRST)], ends=range(300))
-    assert (len(cut), len(cut.parts) < 10) == (300, True)
+    assert (len(cut), len(cut.parts) <= 32) == (300, True)

@@ -75,3 +75,11 @@ def test_a_key_is_saved_in_eight_bytes_and_later_keys_do_not_change_a_state():
     restored.restore(unpack(saved := pack(state)))
     assert len(saved) < 8.1 * 50_000
     assert remembered(restored, 60) == list(range(50))
+
+
+@pytest.mark.parametrize("spread", [2**10, 2**40, 2**63 - 1])
+def test_keys_are_found_however_they_are_spread(spread):
+    known, others = np.random.default_rng(0).integers(-spread, spread, (2, 1000))
+    seen, asked = SeenPayments(10**6), np.unique([known, others])
+    seen.add(np.unique(known), 0)
+    np.testing.assert_array_equal(seen.novel(asked), ~np.isin(asked, known))

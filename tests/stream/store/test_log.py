@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from eddywatch.stream.edges import LARGEST_AMOUNT
 from eddywatch.stream.state import pack, unpack
-from eddywatch.stream.store.accounts import record_accounts
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.memory import GraphMemory
+from eddywatch.stream.store.pairs import record_pairs
 from eddywatch.stream.store.store import GraphStore
 from eddywatch.stream.times import DAY_US, HOUR_US
 from eddywatch.stream.transactions import Window
@@ -44,7 +44,8 @@ def test_each_edge_keeps_its_text_however_the_log_is_extended_sealed_trimmed_and
         assert each.edges["ts_us"].tolist() == [row.ts_us for row in rows]
 
 
-def test_a_long_log_moves_to_a_new_array_without_a_change_to_any_earlier_log():
+def test_a_long_log_moves_to_a_new_array_without_a_change_to_any_earlier_log(monkeypatch):
+    monkeypatch.setattr("eddywatch.stream.store.records._MOST_GROWTH", 1)
     log, earlier, random = EdgeLog(), [], np.random.default_rng(0)
     for step in range(400):
         rows = numbered(log.end, int(random.choice([1, 30, 900], p=[0.3, 0.6, 0.1])))
@@ -169,4 +170,4 @@ def test_a_restored_store_needs_no_loop_compiled_anew():
     store.push(day(0, "A>B 10"))
     restored.restore(unpack(pack(store.begin_state()())))
     restored.push(day(1, "B>C 10"))
-    assert len(record_accounts.signatures) == 1
+    assert len(record_pairs.signatures) == 1
