@@ -7,7 +7,7 @@ from rich.text import Text
 
 from eddywatch.consumers.cli.screen import stdout
 from eddywatch.consumers.kafka.alert_messages import Alert, is_withheld, typology_of
-from eddywatch.models.explain.wording import about, likelihood, listed, money
+from eddywatch.models.explain.wording import about, likelihood, listed, money, whereabouts
 from eddywatch.stream.io.printable import printable
 
 Styled: TypeAlias = tuple[str, str]
@@ -58,19 +58,9 @@ def _details(alert: Alert) -> Iterator[tuple[str, str]]:
     for reason in alert.get("reasons", ()):
         yield "why", reason["text"]
     if funds := alert.get("funds"):
-        yield "money", _whereabouts(funds, alert.get("amount_currency"))
+        yield "money", whereabouts(funds, alert.get("amount_currency"))
 
 
 def _payment(paid: dict[str, Any]) -> str:
     amount = "" if paid["amount"] is None else f"  {money(paid['amount'], paid.get('currency'))}"
     return f"{paid['src']} -> {paid['dst']}{amount}{' failed' if paid.get('failed') else ''}"
-
-
-def _whereabouts(funds: dict[str, Any], currency: str | None) -> str:
-    received, remaining = (about(funds[part], currency) for part in ("received", "remaining"))
-    if funds["remaining"] >= funds["received"]:
-        return f"{funds['account']} still has all {received}"
-    left = remaining if funds["remaining"] else "none"
-    moves = [f"{about(each['amount'], currency)} to {each['to']}" for each in funds["moved_on"]]
-    paid = f", and has paid {listed(moves, _MOST_ACCOUNTS)}" if moves else ""
-    return f"{funds['account']} has {left} left of {received}{paid}"

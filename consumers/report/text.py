@@ -5,13 +5,20 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from markupsafe import Markup, escape
 
 from eddywatch.consumers.report.money import Money
-from eddywatch.models.explain.wording import about, count, likelihood, listed, money, span
+from eddywatch.models.explain.wording import (
+    about,
+    count,
+    likelihood,
+    money,
+    receivers,
+    span,
+    whereabouts,
+)
 from eddywatch.stream.field_lists import GROUPS
 from eddywatch.stream.io.printable import printable
 from eddywatch.stream.times import format_duration, format_instant
@@ -36,8 +43,9 @@ _CAUSES = {
     "repeat": "It may have alerted before",
     "capacity": "The store was full",
 }
-_MOST_RECEIVERS = 4
-_NAMED = Markup('<span class="whole"><bdi>{}</bdi>{}</span>{}')
+_NAMED = '<span class="whole"><bdi>{}</bdi>{}</span>'
+_BEFORE_NAME = re.compile(r"(?<!\S)")
+_AFTER_NAME = re.compile(r"(?![,.]?\w)[,.;]?")  # with any punctuation that stays on its line
 
 
 def finalize(value: object) -> object:
@@ -47,12 +55,18 @@ def finalize(value: object) -> object:
 
 def isolate(sentence: str, names: Iterable[str]) -> Markup:
     """Marks up the names in a sentence, so that none is wrapped or reorders right-to-left text."""
-    if not (present := [name for name in names if name in sentence]):
-        return escape(printable(sentence))
-    pattern = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
-    first, *rest = map(printable, re.split(rf"(?<!\S)({pattern})(?![,.]?\w)([,.;]?)", sentence))
-    named = zip(rest[::3], rest[1::3], rest[2::3], strict=True)  # name, punctuation, what follows
-    return escape(first) + Markup().join(_NAMED.format(*each) for each in named)
+    present = (*sorted((name for name in names if name in sentence), key=len, reverse=True),)
+    parts, done = list[str](), 0
+    for start in (word.start() for word in _BEFORE_NAME.finditer(sentence)):
+        if start < done or not sentence.startswith(present, start):
+            continue
+        for name in (each for each in present if sentence.startswith(each, start)):
+            if after := _AFTER_NAME.match(sentence, start + len(name)):
+                named = _NAMED.format(escape(printable(name)), after[0])
+                parts += escape(printable(sentence[done:start])), named
+                done = after.end()
+                break
+    return Markup("".join([*parts, escape(printable(sentence[done:]))]))
 
 
 def cells(text: str) -> int:
@@ -94,21 +108,9 @@ def amounts(sums: Money) -> list[str]:
     return [about(amount, currency) for currency, amount in sums.items() if amount]
 
 
-def receivers(where: dict[str, Any]) -> list[tuple[str | None, float]]:
-    """Who got the most of some funds, and how much. None stands for all the others."""
-    named = [(hop["to"], hop["amount"]) for hop in where["moved_on"][:_MOST_RECEIVERS]]
-    rest = where["received"] - where["remaining"] - sum(amount for _, amount in named)
-    return [*named, (None, rest)] if len(where["moved_on"]) > len(named) and rest > 0 else named
-
-
 def funds(where: dict[str, Any]) -> str:
     """`CaseDetails.funds` in a sentence."""
-    shown = partial(about, currency=where["currency"])
-    held = f"{where['account']} still had {shown(where['remaining'])} of {shown(where['received'])}"
-    sent = [f"{shown(amount)} to {name or 'others'}" for name, amount in receivers(where)]
-    return f"At {moment(where['as_of'])}, {held}" + (
-        f", and had sent {listed(sent)}" if sent else ""
-    )
+    return f"At {moment(where['as_of'])}, {whereabouts(where, where['currency'], has='had')}"
 
 
 def lapse(duration_us: int) -> str:

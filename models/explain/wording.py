@@ -1,12 +1,13 @@
 """Figures and lists as an analyst would say them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from eddywatch.stream.currencies import EXPONENTS
 from eddywatch.stream.times import DAY_US, HOUR_US, MINUTE_US, SECOND_US
 
-_MOST_SUMS = 5
+_MOST_SUMS, _MOST_RECEIVERS = 5, 4
 _UNITS_US = {"day": DAY_US, "hour": HOUR_US, "minute": MINUTE_US, "second": SECOND_US}
 
 
@@ -74,6 +75,24 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} others"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def receivers(funds: Mapping[str, Any]) -> list[tuple[str | None, float]]:
+    """Who got the most of an alert's `funds`, and how much. None stands for all the others."""
+    named = [(move["to"], move["amount"]) for move in funds["moved_on"][:_MOST_RECEIVERS]]
+    rest = funds["received"] - funds["remaining"] - sum(amount for _, amount in named)
+    return [*named, (None, rest)] if len(funds["moved_on"]) > len(named) and rest > 0 else named
+
+
+def whereabouts(funds: Mapping[str, Any], currency: str | None, has: str = "has") -> str:
+    """An alert's `funds` in a sentence, in the tense of `has`."""
+    received, remaining = (about(funds[part], currency) for part in ("received", "remaining"))
+    if funds["remaining"] >= funds["received"]:
+        return f"{funds['account']} still {has} all {received}"
+    left = remaining if funds["remaining"] else "none"
+    moves = [f"{about(paid, currency)} to {name or 'others'}" for name, paid in receivers(funds)]
+    text = f"{funds['account']} {has} {left} left of {received}"
+    return f"{text}, and {has} paid {listed(moves)}" if moves else text
 
 
 def likelihood(one_in: int | None, probability: float | None = None) -> str:

@@ -41,7 +41,7 @@ def test_each_case_is_a_row_and_the_most_money_comes_first():
         "one_in": "40000",
         "probability": "0.99",
         "reason": "Money went through Zoë, 00123",
-        "funds": "At 1970-01-01 09:00:00, Zoë still had 200.00 EUR of 4,200.00 EUR, and had sent"
+        "funds": "At 1970-01-01 09:00:00, Zoë had 200.00 EUR left of 4,200.00 EUR, and had paid"
         " 4,000.00 EUR to C",
         "other_currencies": "",
         "label": "",
