@@ -3,11 +3,8 @@
 import numpy as np
 import torch
 
-from eddywatch.models.explain.evidence import legs_at
-from eddywatch.models.explain.history import Subject
 from eddywatch.models.model import Model
 from eddywatch.models.scorer import Scorer
-from eddywatch.stream.edges import SENDER
 from eddywatch.stream.erasure import ErasureFilter
 from eddywatch.stream.graph.live import LiveGraph
 from eddywatch.stream.state import unpack
@@ -38,8 +35,6 @@ def validate(model: Model) -> None:
         evidence = arrival.ensemble.evidence(cut.batch)
         for each in arrival.ensemble.detectors.values():
             each.attribute(cut.batch, evidence)
-    (leg,) = legs_at(cut.log, [1])
-    Subject(leg, cut.batch.features[0], cut.log, cut.horizon_us, ()).earlier(SENDER)
     store.erase(ErasureFilter(["A"]))
 
 

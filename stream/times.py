@@ -27,7 +27,7 @@ NEVER = -(2**62)
 """A time or window index before all others, far enough from int64's limit to subtract from."""
 
 _UNITS_US = {"d": DAY_US, "h": HOUR_US, "m": MINUTE_US, "s": SECOND_US, "ms": 1000}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC).replace(tzinfo=None)  # a zone is slow to format
 
 
 def now_us() -> int:
@@ -55,7 +55,7 @@ def format_duration(duration_us: int) -> str:
 
 def format_instant(instant_us: int) -> str:
     """ISO 8601 in UTC, with a fraction only where there is one."""
-    return (_EPOCH + timedelta(microseconds=instant_us)).isoformat().replace("+00:00", "Z")
+    return (_EPOCH + timedelta(0, 0, instant_us)).isoformat() + "Z"
 
 
 Duration = Annotated[int, BeforeValidator(parse_duration)]

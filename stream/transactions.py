@@ -81,8 +81,13 @@ def record_of(row: Mapping[str, Any]) -> dict[str, Any]:
     """A row of `Transactions.shown`, in the form that alerts show it."""
     original = row.get("original_amount")
     amount = row["amount"] if original is None else original
-    record = {name: row[name] for name in ("id", "src", "dst")}
-    record |= {"amount": None if math.isnan(amount) else amount, "ts": format_instant(row["ts_us"])}
+    record = {
+        "id": row["id"],
+        "src": row["src"],
+        "dst": row["dst"],
+        "amount": None if math.isnan(amount) else amount,
+        "ts": format_instant(row["ts_us"]),
+    }
     if len(row) == len(record):  # it has no optional column
         return record
     record |= {name: row[name] for name in ("currency", "status", "failed") if row.get(name)}

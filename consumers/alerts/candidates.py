@@ -1,10 +1,10 @@
 """Scored transactions that could alert, in either pass, and their explanations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from itertools import dropwhile, islice
-from typing import Literal, TypeAlias
+from itertools import islice
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from eddywatch.consumers.alerts.cases import Cases, DraftCases, Span, Tie
 from eddywatch.consumers.alerts.cash_outs import Receipt
 from eddywatch.consumers.alerts.explaining import Explanation, explain
 from eddywatch.consumers.alerts.grounds import Grounds, grounds_of
-from eddywatch.consumers.alerts.money import FAR_MORE
+from eddywatch.consumers.alerts.money import is_far_more
 from eddywatch.consumers.alerts.ties import new_case_id, ties_of
 from eddywatch.models.arrival.detector import LEAST_EVIDENCE, Evidence
 from eddywatch.models.arrival_scorer import ArrivalScorer, ScoredBatch
@@ -28,6 +28,7 @@ from eddywatch.models.scored_window import AnyScoredWindow
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.money import money_moved
 from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.transactions import Transactions
 
 Stage: TypeAlias = Literal["arrival", "window"]
 
@@ -44,8 +45,11 @@ STRENGTH = "strength"
 """Likewise: each one's on arrival. Each model's raw scores stand beside them, under its id."""
 
 FEWEST_FETCHED, MOST_FETCHED = 8, 4096
-"""Asking the window pass about one transaction costs as much as about many. So the next expected
-come with it: as many as have been explained, less those fetched in vain, within these bounds."""
+"""Asking the window pass about one transaction costs as much as about several. So the next come
+with it: as many as have been explained, less those fetched in vain, within these bounds."""
+
+_LOOKED_AT = 16  # rows for each that is to be fetched, so that a flood is not searched
+_UNNAMED = np.nextafter(LEAST_EVIDENCE, 0)  # the most evidence that names no pattern
 
 
 class Candidates(ABC):
@@ -79,7 +83,7 @@ class Candidates(ABC):
     @cached_property
     def ends(self) -> NDArray[np.int64]:
         """[2, rows]: the keys of the senders and the receivers."""
-        return np.stack([self.batch.transactions[name] for name in ("src_key", "dst_key")])
+        return np.array([self.batch.transactions[name] for name in ("src_key", "dst_key")])
 
     @cached_property
     def amounts(self) -> NDArray[np.float64]:
@@ -91,13 +95,17 @@ class Candidates(ABC):
         """[rows]."""
         return self.model.was_trained_on(self.batch.transactions)
 
+    def parties(self, row: int) -> list[int]:
+        """Its two `ends`."""
+        return self.ends[:, row].tolist()
+
     def windows(self, row: int) -> Span:
         """From the window of its own time, if it is late, to the one that it is in."""
         return Span(min(int(self._own_windows[row]), self.index), self.index)
 
     def escalates(self, row: int, case_id: str, cases: Cases | DraftCases) -> bool:
         """Whether it has `FAR_MORE` money than this case has seen."""
-        return bool(self.amounts[row] > FAR_MORE * cases.largest(case_id))
+        return bool(is_far_more(self.amounts[row], cases.largest(case_id)))
 
     def has_room(self, row: int, case_id: str | None, cases: Cases | DraftCases) -> bool:
         """Whether it would be within the limit of this case, or of a new one.
@@ -137,18 +145,16 @@ class Candidates(ABC):
 
     def strongest_pattern(self, row: int) -> str:
         """Its name, or nothing if none has the evidence to be named."""
-        return self.strongest_patterns(np.array([row]))[0]
+        return ["", *self._evidence][self._strongest(row)]
 
     def strongest_patterns(self, rows: NDArray[np.int64]) -> list[str]:
         """The same for each of these rows."""
-        evidence = np.array([np.zeros(len(rows)), *(e[rows] for e in self._evidence.values())])
-        strongest = np.where(evidence >= LEAST_EVIDENCE, evidence, 0).argmax(0)
-        return np.array(["", *self._evidence], object)[strongest].tolist()
+        return np.array(["", *self._evidence], object)[self._strongest(rows)].tolist()
 
     def explain(self, row: int) -> Explanation:
         if row not in self._explanations:
             if row not in self._grounds:
-                self._fetch(self._fetched_with(row))
+                self._fetch([row])
             self._explanations[row] = explain(self._grounds[row], self.detectors)
         return self._explanations[row]
 
@@ -160,8 +166,10 @@ class Candidates(ABC):
     def details(self, rows: list[int]) -> list[ScoreDetails]:
         """In any order, but for arrivals in that of the rows."""
 
-    def _fetched_with(self, row: int) -> list[int]:
-        return [row]
+    def _strongest(self, rows: int | NDArray[np.int64]) -> Any:
+        """The place of each one's strongest pattern, from 1, or else 0."""
+        evidence = [rows * 0 + _UNNAMED, *(each[rows] for each in self._evidence.values())]
+        return np.array(evidence).argmax(0)
 
     def _latest(self, rows: list[int]) -> list[tuple[Appearance, ...]]:
         """For each row, its `Subject.latest`."""
@@ -170,7 +178,7 @@ class Candidates(ABC):
 
     def _fetch(self, rows: list[int]) -> None:
         by_row = {each.row: each for each in self.details(rows)}
-        details, batch = [by_row[row] for row in rows], self.batch.take(np.array(rows))
+        details, batch = [by_row[row] for row in rows], _view_of(self.batch, rows)
         grounds = grounds_of(batch, details, self._latest(rows), self.detectors)
         self._grounds.update(zip(rows, grounds, strict=True))
 
@@ -215,35 +223,41 @@ class WindowCandidates(Candidates):
         self.suppressed = batch.scores.get(SUPPRESSED, np.zeros(len(batch))) > 0
         self.over_limit = batch.scores.get(OVER_LIMIT, np.zeros(len(batch))) > 0
         self.arrival_strength = batch.scores.get(STRENGTH, np.full(len(batch), np.nan))
-        self._expected: Iterator[int] = iter(())
 
     @cached_property
-    def closing_rings(self) -> NDArray[np.int64]:
-        """The rows that close one."""
-        return np.flatnonzero(self._evidence.get(Cycle.name, np.zeros(0)) >= LEAST_EVIDENCE)
+    def closing_rings(self) -> dict[int, list[int]]:
+        """The rows that close one, by the key of its origin."""
+        rows = np.flatnonzero(self._evidence.get(Cycle.name, np.zeros(0)) >= LEAST_EVIDENCE)
+        rings: dict[int, list[int]] = {}
+        for row, origin in zip(rows.tolist(), self.ends[RECEIVER, rows].tolist(), strict=True):
+            rings.setdefault(origin, []).append(row)
+        return rings
 
-    def best_first(self, chosen: NDArray[np.bool_], by: NDArray[np.float64]) -> NDArray[np.int64]:
-        """Those of these rows that may still alert, from the highest `by` down."""
+    def strongest_first(self, chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Those of these rows that may still alert."""
         rows = np.flatnonzero(chosen & self.is_open)
-        return rows[np.argsort(-by[rows], kind="stable")]
+        return rows[np.argsort(-self.strength[rows], kind="stable")]
 
-    def expect(self, rows: Sequence[int]) -> None:
-        """Says which rows are likely to be explained, and in what order."""
-        self._expected = iter(rows)
+    def explain_each(
+        self, rows: list[int], is_wanted: Callable[[int], bool] = lambda _: True
+    ) -> Iterator[Explanation]:
+        """Those of these rows that are wanted when their turn comes."""
+        for at, row in enumerate(rows):
+            if not is_wanted(row):
+                continue
+            if row not in self._grounds:
+                used = 2 * len(self._explanations) - len(self._grounds)
+                count = min(max(used, FEWEST_FETCHED), MOST_FETCHED)
+                following = rows[at + 1 : at + _LOOKED_AT * count]
+                wanted = (e for e in following if e not in self._grounds and is_wanted(e))
+                self._fetch([row, *islice(wanted, count - 1)])
+            yield self.explain(row)
 
-    def explain_all(self, rows: Sequence[int]) -> list[Explanation]:
-        self.expect(rows)
-        return [*map(self.explain, rows)]
+    def explain_all(self, rows: list[int]) -> list[Explanation]:
+        return [*self.explain_each(rows)]
 
     def details(self, rows: list[int]) -> list[ScoreDetails]:
         return self.scored.details(rows)
-
-    def _fetched_with(self, row: int) -> list[int]:
-        used = 2 * len(self._explanations) - len(self._grounds)
-        count = min(max(used, FEWEST_FETCHED), MOST_FETCHED)
-        following = dropwhile(row.__ne__, self._expected)
-        unfetched = (each for each in following if each not in self._grounds)
-        return [*islice(unfetched, count)] or [row]
 
     def _latest(self, rows: list[int]) -> list[tuple[Appearance, ...]]:
         parties, positions = self.ends[:, rows], self.batch.positions
@@ -254,6 +268,14 @@ class WindowCandidates(Candidates):
         )
         last = {key: (position, role) for key, position, role in zip(*columns, strict=True)}
         return [tuple(Appearance(*last[key]) for key in keys) for keys in parties.T.tolist()]
+
+
+def _view_of(batch: Batch, rows: list[int]) -> Batch:
+    """These rows, without `scores`. Arrow would take longer to copy one than to slice twenty."""
+    paid = Transactions.concat([batch.transactions[row : row + 1] for row in rows])
+    profiles = {column: each.take(rows, 0) for column, each in batch.profiles.items()}
+    columns = paid, batch.numbers.take(rows), batch.features.take(rows)
+    return Batch(*columns, batch.log, batch.horizon_us, profiles=profiles)
 
 
 def rows_named(batch: Batch, alerted: Mapping[int, str], stage: Stage) -> list[int]:

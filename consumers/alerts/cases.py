@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.alerts.money import FAR_MORE
+from eddywatch.consumers.alerts.money import FAR_MORE, is_far_more
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 
@@ -112,10 +112,11 @@ class Cases:
         self._members = OrderedDict[int, _Member]()
         self._sizes: Counter[str] = Counter()
         self._alerts: dict[str, _Alerts] = {}
+        self._filed: set[str] = set()  # since the last window
 
     def find(self, ties: Sequence[Tie], window: int) -> str | None:
         """The case that an alert in this window is most closely tied to, if any is close enough."""
-        weights = defaultdict[str, float](float)
+        weights: dict[str, float] = defaultdict(float)
         for tie in ties:
             if member := self._members.get(tie.key):
                 weights[member.case_id] += self._weight(tie, member, window)
@@ -162,6 +163,7 @@ class Cases:
         largest, spans = self._alerts.get(case_id, _Alerts())
         spans = (*spans, self._periods(windows))[-_MOST_SPANS:]
         self._alerts[case_id] = _Alerts(max(largest, amount), spans)
+        self._filed.add(case_id)
         self.admit(case_id, ties, windows.last)
 
     def admit(self, case_id: str, ties: Sequence[Tie], window: int) -> None:
@@ -179,8 +181,9 @@ class Cases:
 
     def expire(self, now: int) -> None:
         self._latest = now + TRUSTED_PERIODS * self.period
-        for case_id in self._alerts.keys() - self._sizes.keys():  # other cases kept its accounts
-            del self._alerts[case_id]
+        while self._filed:
+            if (case_id := self._filed.pop()) not in self._sizes:  # other cases kept its accounts
+                self._alerts.pop(case_id, None)
         while self._members:
             key, (_, window, *_) = next(iter(self._members.items()))
             if window > now - OPEN_PERIODS * self.period and len(self._members) <= MOST_REMEMBERED:
@@ -214,6 +217,7 @@ class Cases:
             case_id: _Alerts(largest, tuple(Span(*each) for each in spans))
             for case_id, largest, spans in state["alerts"]
         }
+        self._filed = {*self._alerts}
 
     def _weight(self, tie: Tie, member: _Member, window: int) -> float:
         """What one account in common says. It takes 1 to join a case, so a bystander is not enough.
@@ -277,3 +281,11 @@ class DraftCases:
     def file(self, case_id: str, ties: Sequence[Tie], windows: Span, amount: float) -> None:
         self._new.file(case_id, ties, windows, amount)
         self._added[case_id] += 1
+
+    def admit(self, case_id: str, ties: Sequence[Tie], window: int) -> None:
+        self._new.admit(case_id, ties, window)
+
+
+def is_new_money(cases: Cases | DraftCases, case_id: str, amount: float) -> bool:
+    """Whether no model has alerted in this case, or this is `FAR_MORE` money than has."""
+    return not cases.has_model_alert(case_id) or is_far_more(amount, cases.largest(case_id))

@@ -1,5 +1,7 @@
 """Cash-outs: the payments that take flagged money on from the account that received it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 
@@ -11,9 +13,11 @@ from eddywatch.consumers.alerts.ties import is_busy
 from eddywatch.models.explain.assessment import Assessment
 from eddywatch.models.explain.evidence import Account, Reason, legs_at, sum_of
 from eddywatch.models.explain.wording import span
-from eddywatch.stream.edges import RECEIVER, SENDER
+from eddywatch.stream.compiled import compiled
+from eddywatch.stream.edges import RECEIVER
 from eddywatch.stream.state import State
 from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.store.edge import scaled, takes_part
 from eddywatch.stream.store.features import COUNT, WEEK
 from eddywatch.stream.store.records import Records
 from eddywatch.stream.store.trails import BUSY
@@ -34,6 +38,7 @@ MOST_FOLLOWED, MOST_EACH = 10_000, 8
 """Accounts whose receipts are followed, and the receipts of one."""
 
 _MOST_PEERS = 1  # other payments of such a size in a week, for one to a known payee to stand out
+_MARKS = 1 << 18  # so that at most 4% of other accounts share a mark with one that is followed
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,8 @@ class CashOuts:
     """The receipts that the models have flagged within the horizon, and their cash-outs.
 
     Balances are not known, so an account's next payments that `_stand_out` are taken to spend a
-    receipt. A busy account's are not followed. A batch costs one dictionary look-up for each row.
+    receipt. A busy account's are not followed. A followed account's key marks a place in a table,
+    which rules out nearly all the rows of a batch at once.
 
     Attributes:
         found: The receipt of each cash-out by its edge's number, until its window is decided.
@@ -73,20 +79,24 @@ class CashOuts:
     def __init__(self) -> None:
         self.found: dict[int, Receipt] = {}
         self._left: dict[int, dict[Receipt, float]] = {}  # of each receipt, by its account
+        self._is_marked = np.zeros(_MARKS, bool)
 
     def find(self, batch: Batch) -> dict[int, Receipt]:
         """Those of a batch, by row. It may have come before, and then gives no less."""
-        keys = batch.transactions["src_key"].tolist() if self._left else []
-        if not self._left.keys().isdisjoint(keys):
-            rows = np.flatnonzero(np.fromiter(map(self._left.__contains__, keys), bool, len(keys)))
-            senders = batch.transactions["src_key"][rows]
-            for account in np.unique(senders).tolist():
-                for receipt in self._left[account]:
-                    self._spend(receipt, batch, rows[senders == account])
-        if not self.found or self.found.keys().isdisjoint(numbers := batch.numbers.tolist()):
+        if not (self._left or self.found):
             return {}
-        rows = np.flatnonzero(np.isin(batch.numbers, [*self.found]))
-        return {row: self.found[numbers[row]] for row in rows.tolist()}
+        senders = batch.transactions["src_key"]
+        if not len(rows := self._is_marked[senders & _MARKS - 1].nonzero()[0]):
+            return {}
+        by_sender: dict[int, list[int]] = defaultdict(list)
+        for row, sender in zip(rows.tolist(), senders[rows].tolist(), strict=True):
+            by_sender[sender].append(row)
+        for account in by_sender.keys() & self._left.keys():
+            own = np.array(by_sender[account])
+            for receipt in self._left[account]:
+                self._spend(receipt, batch, own)
+        numbered = zip(rows.tolist(), batch.numbers[rows].tolist(), strict=True)
+        return {row: self.found[number] for row, number in numbered if number in self.found}
 
     def follow(
         self, each: Explanation, case_id: str, batch: Batch, senders: NDArray[np.int64]
@@ -104,10 +114,9 @@ class CashOuts:
         receipt = Receipt(
             case_id, each.typology, role, leg.sender.key, account, number, leg.ts_us, *money
         )
-        left[receipt] = receipt.amount
-        return dict.fromkeys(
-            self._spend(receipt, batch, np.flatnonzero(senders == account)), receipt
-        )
+        left[receipt], self._is_marked[account & _MARKS - 1] = receipt.amount, True
+        (rows,) = (senders == account).nonzero()
+        return dict.fromkeys(self._spend(receipt, batch, rows), receipt)
 
     def expire(self, batch: Batch, end_us: int) -> None:
         """When the window of this batch, which ends at this time, has been decided."""
@@ -115,8 +124,10 @@ class CashOuts:
             numbers = np.array([*self.found])
             waiting = numbers[~np.isin(numbers, batch.numbers) & (numbers >= batch.log.first)]
             self.found = {number: self.found[number] for number in waiting.tolist()}
-        self._left = dict([*self._left.items()][-MOST_FOLLOWED:])
-        self._keep(lambda each, left: each.ts_us >= end_us - batch.horizon_us and left > 0)
+        for account in [*self._left][:-MOST_FOLLOWED]:
+            del self._left[account]
+        since_us = end_us - batch.horizon_us
+        self._keep(lambda each, left: each.ts_us >= since_us and left > 0)
 
     def erase(self, accounts: set[int]) -> None:
         self.found = {n: each for n, each in self.found.items() if not each.involves(accounts)}
@@ -133,44 +144,67 @@ class CashOuts:
         self.found, self._left = {number: Receipt(*each) for number, *each in state["found"]}, {}
         for left, *fields in state["left"]:
             self._left.setdefault((each := Receipt(*fields)).account, {})[each] = left
+        self._mark()
 
     def _keep(self, is_kept: Callable[[Receipt, float], bool]) -> None:
-        self._left = {
-            account: kept
-            for account, own in self._left.items()
-            if (kept := {each: left for each, left in own.items() if is_kept(each, left)})
-        }
+        lefts = (pair for own in self._left.values() for pair in own.items())
+        if dropped := [each for each, left in lefts if not is_kept(each, left)]:
+            for each in dropped:
+                del self._left[each.account][each]
+                if not self._left[each.account]:
+                    del self._left[each.account]
+            self._mark()
+
+    def _mark(self) -> None:
+        """Afresh, and so without the accounts that are no longer followed."""
+        accounts = [*self._left, *(each.account for each in self.found.values())]
+        self._is_marked[:] = False
+        self._is_marked[np.array(accounts, np.int64) & _MARKS - 1] = True
 
     def _spend(self, receipt: Receipt, batch: Batch, rows: NDArray[np.int64]) -> list[int]:
         """Gives those of its account's payments that cash it out, and takes them off it."""
-        left, least = self._left[receipt.account], receipt.amount / MOST_PARTS
-        if not left[receipt] or receipt.number < batch.log.first:
+        left, least, log = self._left[receipt.account], receipt.amount / MOST_PARTS, batch.log
+        if not len(rows) or receipt.number < log.first:
             return []
-        rows = rows[batch.numbers[rows] > receipt.number]
-        edges = batch.log.edges[batch.positions[rows]]
-        fits = _stand_out(edges, receipt, batch.horizon_us)
-        spent = []
-        for row, amount in zip(rows[fits].tolist(), edges["amount"][fits].tolist(), strict=True):
-            if (number := int(batch.numbers[row])) not in self.found:
-                self.found[number] = receipt
+        money = receipt.ts_us, receipt.unit, receipt.amount, receipt.received
+        positions, after, spent = batch.numbers[rows] - log.first, receipt.number - log.first, []
+        fits = _stand_out(log.edges, positions, after, *money, batch.horizon_us)
+        for row, position in zip(rows[fits].tolist(), positions[fits].tolist(), strict=True):
+            if not left[receipt]:
+                break
+            if log.first + position not in self.found:
+                self.found[log.first + position] = receipt
                 spent.append(row)
-                left[receipt] = (rest := left[receipt] - amount) * (rest >= least)
-                if not left[receipt]:
-                    break
+                rest = left[receipt] - float(log.edges[position]["amount"])
+                left[receipt] = rest * (rest >= least)
         return spent
 
 
-def _stand_out(edges: Records, receipt: Receipt, horizon_us: int) -> NDArray[np.bool_]:
-    """Whether each of an account's payments could be this receipt's money, is no habit of the
+@compiled
+def _stand_out(
+    edges: Records,
+    positions: NDArray[np.int64],
+    after: int,
+    ts_us: int,
+    unit: int,
+    amount: float,
+    received: float,
+    horizon_us: int,
+) -> NDArray[np.bool_]:
+    """Whether each of an account's payments could be a `Receipt`'s money, is no habit of the
     account's, and has two of three signs: it is `SOON`, `WHOLE`, or above the usual amount."""
-    waits_us, amounts = edges["ts_us"] - receipt.ts_us, edges["amount"]
-    fits = (receipt.amount / MOST_PARTS <= amounts) & (amounts <= MOST_PASSED_ON * receipt.received)
-    fits &= (waits_us >= 0) & (waits_us <= horizon_us) & (edges["unit"] == receipt.unit)
-    fits &= ~edges["failed"] & (edges["ends"][:, SENDER] != edges["ends"][:, RECEIVER])
-    fits &= edges["novel"] | (edges["peers"] <= _MOST_PEERS) & ~edges["routine"]
-    is_large = amounts * edges["scale"] > np.exp(edges["traffic"]["log_amount"])
-    signs = waits_us <= SOON * horizon_us, amounts >= WHOLE * receipt.amount, is_large
-    return fits & (np.sum(signs, 0) >= 2)
+    fits = np.zeros(len(positions), np.bool_)
+    for place, at in enumerate(positions):
+        if at <= after:
+            continue
+        edge, wait_us = edges[at], edges[at].ts_us - ts_us
+        is_of_size = amount / MOST_PARTS <= edge.amount <= MOST_PASSED_ON * received
+        could_be = takes_part(edge) and edge.unit == unit and 0 <= wait_us <= horizon_us
+        is_odd = edge.novel or (edge.peers <= _MOST_PEERS and not edge.routine)
+        is_large = scaled(edge) > math.exp(edge.traffic.log_amount)
+        signs = (wait_us <= SOON * horizon_us) + (edge.amount >= WHOLE * amount) + is_large
+        fits[place] = could_be and is_of_size and is_odd and signs >= 2
+    return fits
 
 
 def as_cash_out(each: Explanation, receipt: Receipt, *, has_evidence: bool) -> Explanation:

@@ -1,14 +1,16 @@
 """Which of the transactions that have the evidence get a share of the budget, in either pass."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.budget import Budget, share_above, whole_alerts
 from eddywatch.consumers.alerts.candidates import ArrivalCandidates, Candidates, WindowCandidates
-from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases, DraftCases, Span
+from eddywatch.consumers.alerts.cases import MOST_ACCOUNTS, Cases, DraftCases, Span, is_new_money
 from eddywatch.consumers.alerts.causes import Cause
 from eddywatch.consumers.alerts.explaining import Explanation
-from eddywatch.consumers.alerts.money import FAR_MORE, UsualAmount
+from eddywatch.consumers.alerts.money import FAR_MORE, UsualAmount, is_far_more
 from eddywatch.consumers.alerts.ties import chief_party
 from eddywatch.models.ensemble.ecdf import StreamingECDF
 from eddywatch.stream.state import State
@@ -33,6 +35,8 @@ MOST_IN_VAIN = 16
 """Explaining is costly. In each window, and each of the store's blocks, only so many arrivals may
 be explained and then not alert. Further ones wait for their window."""
 
+_top = lru_cache(4)(StreamingECDF.top)  # each batch asks, and its past moves once in a block
+
 
 class Chooser:
     """The choice of alerts under a budget. News comes first: a new case, a ring that closes, a
@@ -49,7 +53,7 @@ class Chooser:
 
     def least_strength(self, candidates: Candidates, odds: float = 1) -> float:
         share = self._budget.share
-        top = self._past(candidates).top(VERY_TOP_BUDGETS * share)
+        top = _top(self._past(candidates), VERY_TOP_BUDGETS * share)
         return candidates.fusion.least_strength(share, odds, top)
 
     def least_plausible(self, candidates: Candidates) -> float:
@@ -78,7 +82,7 @@ class Chooser:
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
         self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]
-        of_parties = self._cases.of_accounts(candidates.ends[:, row].tolist())
+        of_parties = self._cases.of_accounts(candidates.parties(row))
         if self._in_vain[2] >= MOST_IN_VAIN or not all(
             self.is_news(self._cases, case, candidates, row) for case in of_parties
         ):
@@ -97,7 +101,7 @@ class Chooser:
         self, cases: Cases | DraftCases, case: str, candidates: Candidates, row: int
     ) -> bool:
         """Whether it tells an open case something new, and that has room for it."""
-        if candidates.escalates(row, case, cases) or not cases.has_model_alert(case):
+        if is_new_money(cases, case, candidates.amounts[row]):
             return True
         room = cases.room(case, candidates.windows(row))
         if row in candidates.cash_outs and room > self._kept_for_news(candidates):
@@ -108,9 +112,9 @@ class Chooser:
         self, candidates: WindowCandidates, chosen: NDArray[np.bool_], budgets: float = TOP_BUDGETS
     ) -> list[int]:
         """Those of these rows that are within the top so many budgets' worth, by their priority."""
-        priority = self.usual.priority(candidates.strength, candidates.amounts)
-        rows = candidates.best_first(chosen, priority)
-        return self._among_the_top(candidates, rows, budgets)
+        rows = np.flatnonzero(chosen & candidates.is_open)
+        priority = self.usual.priority(candidates.strength[rows], candidates.amounts[rows])
+        return self._among_the_top(candidates, rows[(-priority).argsort(kind="stable")], budgets)
 
     def escalations(self, candidates: WindowCandidates) -> NDArray[np.bool_]:
         """[rows]: large payments with `FAR_MORE` money than their accounts' case has seen, and a
@@ -119,7 +123,7 @@ class Chooser:
         found = candidates.strength >= self.least_plausible(candidates)
         found &= ~self.usual.is_ordinary(candidates.amounts)
         for row in np.flatnonzero(found).tolist():
-            of_parties = self._cases.of_accounts(candidates.ends[:, row].tolist())
+            of_parties = self._cases.of_accounts(candidates.parties(row))
             cases = filter(self._cases.has_model_alert, of_parties)
             found[row] = any(candidates.escalates(row, case, self._cases) for case in cases)
         return found
@@ -129,21 +133,20 @@ class Chooser:
     ) -> tuple[dict[str, Explanation], list[Explanation]]:
         """Among these rows, the news of up to `left` cases, and the follow-ups, each best first."""
         rows, cases = self.eligible_of_window(candidates, chosen), DraftCases(self._cases)
-        candidates.expect(rows)
         news: dict[str, Explanation] = {}  # by case
         follow_ups: list[Explanation] = []
         covered: set[int] = set()  # the accounts behind cases that need no more follow-ups
         kept_for_news = self._kept_for_news(candidates)
         most, in_vain = 5 * left + 100, 0  # explaining is costly, so it follows the budget
-        for row, ends in zip(rows, candidates.ends[:, rows].T.tolist(), strict=True):
-            if not covered.isdisjoint(ends) and not any(
+
+        def is_wanted(row: int) -> bool:
+            ends = candidates.parties(row)
+            return covered.isdisjoint(ends) or any(
                 self.is_news(cases, case, candidates, row) for case in cases.of_accounts(ends)
-            ):
-                continue
-            if len(news) >= left or len(follow_ups) >= most or in_vain >= most + MOST_ACCOUNTS:
-                break
-            each = candidates.explain(row)
-            case = candidates.case_of(row, cases)
+            )
+
+        for each in candidates.explain_each(rows if left > 0 else [], is_wanted):
+            case = candidates.case_of(row := each.row, cases)
             is_news = not case or self.is_news(cases, case, candidates, row)
             if case and not is_news and cases.room(case, candidates.windows(row)) <= kept_for_news:
                 covered.add(chief_party(each).key)
@@ -152,6 +155,8 @@ class Chooser:
                 follow_ups.append(each)
             else:
                 news[case] = each
+            if len(news) >= left or len(follow_ups) >= most or in_vain >= most + MOST_ACCOUNTS:
+                break
         return news, follow_ups
 
     def causes(
@@ -160,12 +165,12 @@ class Chooser:
         """Why each of these, in such a case, has no alert now that the window's are filed."""
         now, kept = Span(candidates.index, candidates.index), self._kept_for_news(candidates)
         full: dict[str | None, float] = {
-            case: FAR_MORE * self._cases.largest(case)
+            case: self._cases.largest(case)
             for case in {*case_ids}
             if case and self._cases.room(case, now) <= kept
         }
-        bars = np.array([*map(full.get, case_ids)], np.float64)  # NaN where there is room
-        is_limited = ~np.isnan(bars) & ~(candidates.amounts[rows] > bars)
+        largest = np.array([*map(full.get, case_ids)], np.float64)  # NaN where there is room
+        is_limited = ~np.isnan(largest) & ~is_far_more(candidates.amounts[rows], largest)
         is_top = np.isin(rows, self._among_the_top(candidates, rows))
         return np.select([is_limited, is_top], [Cause.CASE_LIMIT, Cause.BUDGET], Cause.RANK)
 
@@ -190,10 +195,14 @@ class Chooser:
     ) -> list[int]:
         """Much money lifts a score in this, and little money does not lower it. A cash-out needs no
         rank."""
+        if not len(rows):
+            return []
         strength, past = candidates.strength[rows], self._past(candidates)
         lifted = np.maximum(strength, self.usual.priority(strength, candidates.amounts[rows]))
         is_top = share_above(past, lifted) <= budgets * self._budget.share
-        return rows[is_top | np.isin(rows, [*candidates.cash_outs])].tolist()
+        if candidates.cash_outs:
+            is_top |= np.isin(rows, [*candidates.cash_outs])
+        return rows[is_top].tolist()
 
     def _kept_back(self, candidates: ArrivalCandidates, row: int) -> float:
         """The tokens that an arrival must leave: as many as arrivals have had since the last

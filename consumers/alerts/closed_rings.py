@@ -14,7 +14,6 @@ from eddywatch.consumers.alerts.reasons import MOST_EVIDENCE
 from eddywatch.models.arrival.detector import ArrivalDetector
 from eddywatch.models.explain.assessment import assess
 from eddywatch.models.explain.evidence import Reason, legs_at
-from eddywatch.stream.edges import RECEIVER
 
 _MOST_SEARCHED = 8  # rings for one alert, so that an account with many costs no more
 
@@ -34,11 +33,11 @@ def with_closed_ring(each: Explanation, candidates: WindowCandidates) -> Explana
 
 def _ring_through(each: Explanation, candidates: WindowCandidates) -> Reason | None:
     """A ring closes at its origin, which is the sender or an account on the trail back from it."""
-    rows, batch = candidates.closing_rings, candidates.batch
-    if not len(rows) or candidates.strongest_pattern(each.row) not in ("", *UNFINISHED):
+    rings, batch = candidates.closing_rings, candidates.batch
+    if not rings or candidates.strongest_pattern(each.row) not in ("", *UNFINISHED):
         return None
-    origins = [each.leg.sender.key, *(tie.key for tie in candidates.ties(each.row))]
-    rows = rows[np.isin(candidates.ends[RECEIVER, rows], origins)]
+    origins = {each.leg.sender.key, *(tie.key for tie in candidates.ties(each.row))}
+    rows = np.array(sorted(row for key in origins for row in rings.get(key, ())), np.int64)
     rows = rows[batch.positions[rows] > each.leg.position][:_MOST_SEARCHED]
     if not len(rows) or each.typology == CONCLUSIVE:
         return None

@@ -64,7 +64,8 @@ class Deferred:
         named = [account for reason in each.reasons for account in reason.suspects]
         named += [account for leg in told for account in (leg.sender, leg.receiver)]
         keys = {account.key for account in named} | {*keys_of([*_accounts_in(alert)]).tolist()}
-        paid, ties = candidates.batch.transactions.take(np.array([row])), candidates.ties(row)
+        ties, sliced = candidates.ties(row), candidates.batch.transactions[row : row + 1]
+        paid = sliced.take(np.array([0]))  # a copy, since a slice would keep the whole window
         figures = float(candidates.strength[row]), float(candidates.amounts[row])
         accounts = sorted(keys | {tie.key for tie in ties})
         seen = each.subject.log.first + each.subject.latest[RECEIVER].position

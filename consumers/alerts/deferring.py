@@ -1,17 +1,18 @@
 """Which cases join the `DeferredAlerts`, and which leave them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.candidates import WindowCandidates
-from eddywatch.consumers.alerts.cases import Cases
+from eddywatch.consumers.alerts.cases import Cases, DraftCases, is_new_money
 from eddywatch.consumers.alerts.choosing import closes_ring
 from eddywatch.consumers.alerts.deferred import WAITING_PERIODS, Deferred
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.issued import released_stage
-from eddywatch.consumers.alerts.money import FAR_MORE
+from eddywatch.consumers.alerts.money import is_far_more
 from eddywatch.consumers.alerts.policy import Alerted, Policy
 from eddywatch.consumers.alerts.ties import chief_party, new_case_id
 from eddywatch.stream.times import SECOND_US, format_instant
@@ -22,7 +23,7 @@ TOP_BUDGETS = 1
 other alerts, the late alerts on development streams were less often true than the rest."""
 
 MOST_A_WINDOW, MOST_A_SECOND = 500, 5
-"""Transactions that are explained in order to wait. Each takes milliseconds."""
+"""Transactions that are explained in order to wait. Each takes about a millisecond."""
 
 MOST_IN_VAIN = 32
 """Of those, the ones that turn out to be in a case that has an alert, or one that waits."""
@@ -54,7 +55,7 @@ def tidy(policy: Policy, index: int) -> None:
     policy.deferred.keep(
         lambda each: (
             index - each.index < WAITING_PERIODS * cases.period
-            and _would_be_news(cases, each.case_id, each.amount)
+            and is_new_money(cases, each.case_id, each.amount)
             and each.payment_key not in allowed
             and not policy.issued.may_have(each.alert["alert_id"], each.ts_us)
         )
@@ -70,17 +71,7 @@ def hold(
     case of each row that it kept.
     """
     cases, deferred, held = policy.cases, policy.deferred, dict[int, str]()
-
-    def is_wanted(row: int, case_id: str) -> bool:
-        amount, rival = candidates.amounts[row], deferred.by_case.get(case_id)
-        if not _would_be_news(cases, case_id, amount):
-            return False
-        if not rival or amount > FAR_MORE * rival.amount:
-            return True
-        priority = policy.chooser.usual.priority(candidates.strength[row], amount)
-        return rival.index < candidates.index and bool(priority > deferred.priority(rival)[0])
-
-    for each in _strong(policy, candidates, is_left, cases, is_wanted):
+    for each in _strong(policy, candidates, is_left, cases, set()):
         case_id = candidates.case_of(each.row, cases) or new_case_id(each)
         if policy.issuer.is_new(each):
             cases.admit(case_id, candidates.ties(each.row), candidates.index)
@@ -95,48 +86,63 @@ def hold(
 def prepare_to_hold(
     policy: Policy, candidates: WindowCandidates, wanted: NDArray[np.bool_]
 ) -> None:
-    """Explains those that `hold` is likely to. It reads nothing that arrivals change."""
-    cases = Cases()
-    for each in _strong(policy, candidates, wanted, cases, lambda *_: False):
-        cases.admit(new_case_id(each), candidates.ties(each.row), candidates.index)
+    """Explains those that `hold` is likely to, by a trial run that changes nothing."""
+    cases, taken = DraftCases(policy.cases), set[str]()
+    for each in _strong(policy, candidates, wanted, cases, taken):
+        taken.add(case_id := candidates.case_of(each.row, cases) or new_case_id(each))
+        cases.admit(case_id, candidates.ties(each.row), candidates.index)
 
 
 def _strong(
     policy: Policy,
     candidates: WindowCandidates,
     chosen: NDArray[np.bool_],
-    cases: Cases,
-    is_wanted: Callable[[int, str], bool],
+    cases: Cases | DraftCases,
+    taken: set[str],
 ) -> Iterator[Explanation]:
-    """Those of these rows that are sure, and in no case or wanted for theirs, best first.
+    """Those of these rows that are sure, and in no case or the best yet of theirs, best first.
 
-    A ring's last payment comes before the others, since its alert shows them all.
+    The `taken` cases need no more. A ring's last payment comes before the others, since its alert
+    shows them all.
     """
+    ranked, covered, in_vain = _ranked(policy, candidates, chosen), set[int](), 0
+
+    def is_best(row: int, case_id: str) -> bool:
+        is_news = case_id not in taken and is_new_money(cases, case_id, candidates.amounts[row])
+        return is_news and _beats(policy, candidates, row, policy.deferred.by_case.get(case_id))
+
+    def is_wanted(row: int) -> bool:
+        ends = candidates.parties(row)
+        return covered.isdisjoint(ends) and all(is_best(row, e) for e in cases.of_accounts(ends))
+
+    most = max(min(MOST_A_WINDOW, MOST_A_SECOND * policy.window_us // SECOND_US), 1)
+    for each in islice(candidates.explain_each(ranked, is_wanted), most):
+        if not (case_id := candidates.case_of(each.row, cases)) or is_best(each.row, case_id):
+            yield each
+        else:
+            covered.add(chief_party(each).key)
+            if (in_vain := in_vain + 1) == MOST_IN_VAIN:
+                return
+
+
+def _ranked(policy: Policy, candidates: WindowCandidates, chosen: NDArray[np.bool_]) -> list[int]:
     chooser, rows = policy.chooser, np.flatnonzero(chosen)
-    priority = chooser.usual.priority(candidates.strength[rows], candidates.amounts[rows])
-    rows = rows[chooser.are_sure(candidates, rows) & (priority > policy.deferred.least_priority)]
     if not len(rows):
-        return
+        return []
+    priority = chooser.usual.priority(candidates.strength[rows], candidates.amounts[rows])
     is_strong = np.zeros_like(chosen)
-    is_strong[rows] = True
+    is_strong[rows] = priority > policy.deferred.least_priority
+    is_strong[rows] &= chooser.are_sure(candidates, rows)
     rows = np.array(chooser.eligible_of_window(candidates, is_strong, TOP_BUDGETS), np.int64)
-    ranked = rows[np.argsort(~closes_ring(candidates, rows), kind="stable")].tolist()
-    candidates.expect(ranked)
-    left = max(min(MOST_A_WINDOW, MOST_A_SECOND * policy.window_us // SECOND_US), 1)
-    covered, in_vain = set[int](), 0
-    for row, ends in zip(ranked, candidates.ends[:, ranked].T.tolist(), strict=True):
-        if not left or in_vain >= MOST_IN_VAIN:
-            return
-        if covered.isdisjoint(ends) and all(
-            is_wanted(row, each) for each in cases.of_accounts(ends)
-        ):
-            left -= 1
-            if not (case_id := candidates.case_of(row, cases)) or is_wanted(row, case_id):
-                yield candidates.explain(row)
-            else:
-                covered.add(chief_party(candidates.explain(row)).key)
-                in_vain += 1
+    return rows[np.argsort(~closes_ring(candidates, rows), kind="stable")].tolist()
 
 
-def _would_be_news(cases: Cases, case_id: str, amount: float) -> bool:
-    return not cases.has_model_alert(case_id) or amount > FAR_MORE * cases.largest(case_id)
+def _beats(policy: Policy, candidates: WindowCandidates, row: int, rival: Deferred | None) -> bool:
+    """Whether it should take the place of the one that waits in its case."""
+    if not rival or is_far_more(amount := candidates.amounts[row], rival.amount):
+        return True
+    if rival.index >= candidates.index:
+        return False
+    figures = np.array([[candidates.strength[row], rival.strength], [amount, rival.amount]])
+    own, theirs = policy.chooser.usual.priority(*figures)
+    return bool(own > theirs)

@@ -86,7 +86,7 @@ class Explanation:
             "case_id": case_id,
             "model": model_id,
             "stage": stage,
-            "window": dict(zip(("start", "end"), map(format_instant, window_us), strict=True)),
+            "window": {"start": format_instant(window_us[0]), "end": format_instant(window_us[1])},
             "transaction": self.leg.record,
             "typology": self.typology,
             "accounts": [account.name for account in self.roles],
@@ -101,7 +101,7 @@ class Explanation:
             "detectors": {name: round(each, 6) for name, each in self.details.detectors.items()},
             "reasons": [reason.record() for reason in self.reasons],
             "evidence": [leg.record for leg in in_time_order(evidence)],
-            "recent": [leg.record for leg in recent],
+            "recent": recent,
         }
         return with_main_payee(alert, self.funds.moves if self.funds else [])
 

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ FEWEST_VERDICTS = 10
 """GraphUCB picks nothing before it has had this many."""
 
 _MOST_RETAUGHT = 2000  # of the latest verdicts, since a window's alerts wait for it
+_NO_CONTEXT = torch.zeros(0)
 
 
 @dataclass
@@ -34,7 +35,7 @@ class _Raised:
     """Its strongest pattern, or "" if it has none. None if a rule or the watch-list raised it."""
 
     fraud: bool | None = None
-    context: Tensor = field(default_factory=lambda: torch.zeros(0))
+    context: Tensor = _NO_CONTEXT
     """GraphUCB's x and y, as they were when its window closed."""
 
 

@@ -40,7 +40,7 @@ class FloodLimit:
     def of_window(self, candidates: WindowCandidates, chosen: NDArray[np.bool_]) -> list[int]:
         """Those of these rows that there is room for. Each account's strongest comes before any
         account's second, so that one account's flood hides no other fraud."""
-        rows = candidates.best_first(chosen, candidates.strength)
+        rows = candidates.strongest_first(chosen)
         room = self._most + int(FURTHER_SHARE * len(candidates.batch))
         if len(rows) > room:
             turns = np.maximum(*map(times_seen_before, candidates.ends[:, rows]))

@@ -1,5 +1,6 @@
 """The ids of the alerts that have gone out, so that none goes out twice."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,12 +54,12 @@ class IssuedAlerts:
     def __init__(self) -> None:
         self._ids = np.zeros(0, np.uint64)  # in order
         self._ts_us = np.zeros(0, np.int64)
-        self._recent: dict[np.uint64, int] = {}
+        self._recent: dict[int, int] = {}
         self._dropped_until_us = NEVER
 
     def may_have(self, alert_id: str, ts_us: int) -> bool:
-        at = self._ids.searchsorted(short := _shortened(alert_id))
-        is_known = short in self._recent or short in self._ids[at : at + 1]
+        at = bisect_left(ids := self._ids.data, short := _shortened(alert_id))
+        is_known = short in self._recent or short in ids[at : at + 1]
         return is_known or ts_us <= self._dropped_until_us
 
     def add(self, alerts: Iterable[tuple[str, int]]) -> None:
@@ -82,8 +83,8 @@ class IssuedAlerts:
     def _merge(self) -> None:
         if self._recent:
             ids, ts_us = zip(*sorted(self._recent.items()), strict=True)
-            places, self._recent = self._ids.searchsorted(ids), {}
-            self._ids = np.insert(self._ids, places, ids)
+            places, self._recent = self._ids.searchsorted(new := np.array(ids, np.uint64)), {}
+            self._ids = np.insert(self._ids, places, new)
             self._ts_us = np.insert(self._ts_us, places, ts_us)
 
     def _drop_oldest(self) -> None:
@@ -95,5 +96,5 @@ class IssuedAlerts:
         self._ids, self._ts_us = self._ids[kept], self._ts_us[kept]
 
 
-def _shortened(alert_id: str) -> np.uint64:
-    return np.uint64(int(alert_id[:16], 16))
+def _shortened(alert_id: str) -> int:
+    return int(alert_id[:16], 16)

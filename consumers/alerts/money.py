@@ -1,6 +1,6 @@
 """How much the money at stake counts in the choice of alerts."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,12 @@ caught as many schemes as strength alone."""
 
 _KEPT = 0.95  # by each window, so that the usual amount is that of about the last twenty
 _LEAST_MULTIPLE = 1e-3  # so that strength still ranks payments of nothing, as in card testing
+_MOST_MULTIPLE = 1e300  # so that a priority is finite
+
+
+def is_far_more(amounts: Any, than: Any) -> Any:
+    """For numbers or arrays. It is false where either is NaN."""
+    return amounts > FAR_MORE * than
 
 
 class UsualAmount:
@@ -36,8 +42,8 @@ class UsualAmount:
         self, strength: NDArray[np.float64], amounts: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         """strength * (amount / the usual amount) ** 0.1, or the strength if either is unknown."""
-        multiples = np.nan_to_num(amounts / self._value, nan=1.0)
-        return strength * multiples.clip(min=_LEAST_MULTIPLE) ** _EXPONENT
+        multiples = np.minimum(np.maximum(amounts / self._value, _LEAST_MULTIPLE), _MOST_MULTIPLE)
+        return strength * np.where(np.isnan(multiples), 1, multiples) ** _EXPONENT
 
     def is_ordinary(self, amounts: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Whether each is known to be less than `FAR_MORE` times the usual amount."""

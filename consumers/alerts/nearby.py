@@ -50,16 +50,23 @@ def _trail(subject: Subject) -> Iterator[int]:
 
 def _neighbours(subject: Subject, parties: list[int], since_us: int) -> Iterator[int]:
     """These parties' other large first contacts of about its size."""
-    edges, edge = subject.log.edges, subject.leg.edge
-    amount = edge["total"] * edge["scale"]
-    least = max(amount / ALIKE, _LEAST_MULTIPLE * np.exp(edge["traffic"]["log_amount"]))
     for party in parties:
         for role in SENDER, RECEIVER:
             found = subject.since(party, role, since_us)
-            amounts = edges["total"][found] * edges["scale"][found]
-            is_alike = (least <= amounts) & (amounts <= ALIKE * amount)
-            is_rare = edges["novel"][found] & (edges["peers"][found] <= _MOST_PEERS)
-            yield from found[is_alike & is_rare][-_MOST_NEIGHBOURS:].tolist()
+            alike = _rare_and_alike(subject.log.edges, found, subject.leg.position)
+            yield from alike.tolist()[-_MOST_NEIGHBOURS:]
+
+
+@compiled
+def _rare_and_alike(edges: Records, positions: NDArray[np.int64], like: int) -> NDArray[np.int64]:
+    """It reuses `positions`."""
+    amount, count = edges[like].total * edges[like].scale, 0
+    least = max(amount / ALIKE, _LEAST_MULTIPLE * math.exp(edges[like].traffic.log_amount))
+    for at in positions:
+        edge, positions[count] = edges[at], at
+        is_alike = least <= edge.total * edge.scale <= ALIKE * amount
+        count += is_alike and edge.novel and edge.peers <= _MOST_PEERS
+    return positions[:count]
 
 
 @compiled

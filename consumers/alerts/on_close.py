@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.budget import whole_alerts
 from eddywatch.consumers.alerts.candidates import WindowCandidates, rows_named
-from eddywatch.consumers.alerts.cases import ALERTS_PER_CASE
 from eddywatch.consumers.alerts.causes import Cause
 from eddywatch.consumers.alerts.deferred import Deferred
 from eddywatch.consumers.alerts.deferring import due, hold, prepare_to_hold, tidy
@@ -33,13 +32,14 @@ class Decision:
 def prepare(policy: Policy, candidates: WindowCandidates) -> None:
     """Explains those that `decide_window` is likely to ask about, so that it will be quick.
 
-    It changes no decision, and so may run beside `decide_arrivals`.
+    It changes no decision, and only looks cases up. So it may run beside `decide_arrivals`.
     """
-    wanted = policy.has_evidence(candidates) & ~policy.allows(candidates)
+    if not (wanted := policy.has_evidence(candidates)).any():
+        return
+    wanted &= ~policy.allows(candidates)
     if policy.has_budget(candidates):
         balance = policy.budget.at_close(candidates.index, len(candidates.batch))
-        rows = policy.chooser.eligible_of_window(candidates, wanted)
-        candidates.explain_all(rows[: ALERTS_PER_CASE * whole_alerts(balance)])
+        policy.chooser.of_window(candidates, wanted, whole_alerts(balance))
         prepare_to_hold(policy, candidates, wanted)
     else:
         candidates.explain_all(policy.flood.of_window(candidates, wanted))
@@ -89,9 +89,14 @@ class _WindowDecider:
 
     def decide(self, balance: float) -> Decision:
         policy, candidates = self._policy, self._candidates
+        waiting, recorded = due(policy, candidates.index, self._alerted)
+        is_noted = self._evident | candidates.was_evident | candidates.over_limit
+        is_recorded = recorded or self._recorded
+        if not (is_noted.any() or candidates.cash_outs or policy.deferred or is_recorded):
+            policy.feedback.keep_held(set())
+            return Decision([], None, HeldBack.none(), 0, 0)
         left = whole_alerts(balance)
         left -= left > 1 and candidates.model.scores_on_arrival  # for an arrival that needs it
-        waiting, recorded = due(policy, candidates.index, self._alerted)
         chosen, released = self._choose(waiting, left)
         released = released if self._alerted is None else recorded
         late = [policy.issuer.release(each, candidates.index) for each in released]
@@ -104,7 +109,8 @@ class _WindowDecider:
         has_alerted[[*self._alerts]] = True
         policy.feedback.add_contexts(candidates, np.flatnonzero(has_alerted).tolist())
         policy.deferred.has_turn = not late and bool(policy.deferred.has_turn or has_alerted.any())
-        tidy(policy, candidates.index)
+        if late or self._alerts or not waiting:  # otherwise nothing has changed since `due`
+            tidy(policy, candidates.index)
         is_left = self._evident & ~(self._allowed | has_alerted) & (self._causes == 0)
         waits_in = hold(policy, candidates, is_left) if self._has_budget else {}
         policy.feedback.keep_held(policy.deferred.alert_ids)
@@ -139,6 +145,8 @@ class _WindowDecider:
         chosen, released = self._share([*news.values()], waiting, left)
         if len(released) == len(waiting):
             chosen += follow_ups[: (left - len(chosen) - len(released) + 1) // 2]
+        if not policy.swaps.is_active:
+            return chosen, released
         near = candidates.strength >= policy.chooser.least_strength(candidates, NEAR_MISS_ODDS)
         swapped = policy.swaps.apply(candidates, chosen, near & ~self._allowed)
         self._causes[[*{each.row for each in chosen} - {each.row for each in swapped}]] = (
@@ -195,6 +203,8 @@ class _WindowDecider:
     def _held_back(self, is_withheld: NDArray[np.bool_], waits_in: dict[int, str]) -> HeldBack:
         policy, candidates = self._policy, self._candidates
         rows, causes = np.flatnonzero(is_withheld), np.zeros_like(self._causes)
+        if not len(rows):
+            return HeldBack.none()
         case_ids = candidates.likely_cases(rows, policy.cases, waits_in)
         if self._has_budget:
             causes[rows] = policy.chooser.causes(candidates, rows, case_ids)

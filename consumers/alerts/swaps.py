@@ -42,14 +42,14 @@ class Swaps:
     def apply(
         self, candidates: WindowCandidates, chosen: list[Explanation], near: NDArray[np.bool_]
     ) -> list[Explanation]:
-        """The alerts after the swaps. `near` marks the rows that may take a place."""
-        if not (self.is_active and chosen):
+        """While it `is_active`: the alerts after the swaps. `near` marks those that may step in."""
+        if not chosen:
             return chosen
         self._left = min(self._left, _MOST_SAVED)
         self.earn(len(chosen))
         rows, near = [each.row for each in chosen], near.copy()
         near[rows] = False
-        pool = candidates.best_first(near, candidates.strength)[: 10 * len(rows) + 20].tolist()
+        pool = candidates.strongest_first(near)[: 10 * len(rows) + 20].tolist()
         ratings = self._feedback.promise(candidates, rows + pool)
         promise = dict(zip(rows + pool, ratings, strict=True))
         kept = sorted(chosen, key=lambda each: -promise[each.row])
@@ -61,12 +61,13 @@ class Swaps:
             f" {self._feedback.verdicts:,} verdicts so far"
         )
         pool.sort(key=lambda row: -promise[row])
-        candidates.expect(pool)
-        for row in pool:
-            if self._left < 1 or not kept or promise[row] < promise[kept[-1].row] + _LEAST_GAIN:
-                break
-            each = candidates.explain(row)
-            if candidates.has_room(row, candidates.case_of(row, cases), cases):
+
+        def is_better(row: int) -> bool:
+            may_swap = self._left >= 1 and bool(kept)
+            return may_swap and promise[row] >= promise[kept[-1].row] + _LEAST_GAIN
+
+        for each in candidates.explain_each(pool, is_better):
+            if candidates.has_room(each.row, candidates.case_of(each.row, cases), cases):
                 candidates.file(each, cases)
                 picks.append(each.with_reason(Reason("verdicts", why, [])))
                 kept.pop()

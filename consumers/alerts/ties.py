@@ -10,7 +10,7 @@ from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.nearby import near_payments, probes
 from eddywatch.models.explain.evidence import Account
 from eddywatch.models.patterns.shared_entity import SharedEntity
-from eddywatch.stream.edges import RECEIVER
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.records import Record, Records
 
 MOST_PAYERS, MOST_PAYEES = 30, 90
@@ -20,27 +20,27 @@ many more accounts than they are paid by."""
 
 def is_busy(edges: Record | Records) -> NDArray[np.bool_]:
     """[..., 2]: whether the sender and the receiver of each were."""
-    payees, payers = np.moveaxis(edges["strangers"], -1, 0)
-    return (payers > MOST_PAYERS) | (payees > MOST_PAYEES)
+    strangers = edges["strangers"]
+    return (strangers[..., RECEIVER] > MOST_PAYERS) | (strangers[..., SENDER] > MOST_PAYEES)
 
 
 def ties_of(each: Explanation, patterns: Container[str]) -> list[Tie]:
     """One for each account, closest first. `patterns` has the codes of those reasons."""
     subject, edge = each.subject, each.leg.edge
-    amount = float(edge["total"] * edge["scale"])
+    amount = float(edge["total"]) * float(edge["scale"])
     shapes = [reason for reason in each.reasons if reason.code in patterns]
     centres = [one for reason in shapes[:1] if not reason.is_path for one in reason.suspects[:1]]
     centres += [one for why in shapes if why.code == SharedEntity.name for one in why.suspects]
     shown = [leg.position for leg in reversed(each.assessment.legs)]
-    near = near_payments(subject, np.flatnonzero(~is_busy(edge)).tolist())
+    near = near_payments(subject, (~is_busy(edge)).nonzero()[0].tolist())
     links = [Link.PARTY, *[Link.SHOWN] * len(shown), *[Link.NEAR] * len(near)]
     ties = [Tie(account.key, amount) for account in centres]
-    ties += _ends(subject.log.edges[[each.leg.position, *shown, *near]], links)
+    ties += _ends(subject.log.edges.take([each.leg.position, *shown, *near]), links)
     if not any(reason.is_path for reason in each.reasons):  # or a busy one is only on the way
         ties += [Tie(key, amount, Link.BUSY) for key in edge["ends"].tolist()]
     ties = ties or [Tie(each.leg.sender.key, amount, Link.BUSY)]
     if positions := probes(subject):
-        ties += _probed(subject.log.edges[positions])
+        ties += _probed(subject.log.edges.take(positions))
     closest: dict[int, Tie] = {}
     for tie in ties:
         closest.setdefault(tie.key, tie)
@@ -61,7 +61,7 @@ def new_case_id(each: Explanation) -> str:
 
 def _ends(edges: Records, links: list[Link]) -> Iterator[Tie]:
     """The accounts of these edges that are not busy. Each edge has its link."""
-    rows, roles = np.nonzero(~is_busy(edges))
+    rows, roles = (~is_busy(edges)).nonzero()
     keys, amounts = edges["ends"][rows, roles], (edges["total"] * edges["scale"])[rows]
     return map(Tie, keys.tolist(), amounts.tolist(), map(links.__getitem__, rows.tolist()))
 

@@ -46,6 +46,11 @@ class HeldBack(Sequence[dict[str, Any]]):
         columns = strength, on_arrival, causes[rows], case_ids, candidates.strongest_patterns(rows)
         return cls(candidates.batch.transactions.take(rows), *columns, candidates.fusion.one_in)
 
+    @classmethod
+    def none(cls) -> Self:
+        columns = np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int8)
+        return cls(Transactions.concat([]), *columns, [], [], int)
+
     def __len__(self) -> int:
         return len(self._causes)
 

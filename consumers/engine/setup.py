@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from eddywatch.consumers.alerts.compiling import compile_explaining
 from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.settings.engine import DEFAULT_LABEL_DELAY_US, EngineSettings
 from eddywatch.models import registry
@@ -43,6 +44,7 @@ def load_model(folder: Path, settings: EngineSettings, window_us: int | None) ->
         if "detectors" in settings.model_fields_set:
             model = model.only(settings.chosen_detectors)
         validate(model)
+        compile_explaining()
     except EddywatchError:
         raise
     except Exception as error:  # whatever is wrong with the file, it must not stop a service

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, Self
 
 from eddywatch.models.explain.wording import listed, span, sums
+from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.records import Record
 from eddywatch.stream.transactions import record_of
@@ -14,27 +16,29 @@ SHOP_COUNTERPARTIES = 30
 """An account with more is a business, whose many payments hide any that belong together."""
 
 
-@dataclass(frozen=True)
-class Account:
-    """An account, as one of its transactions found it. As text it is its name."""
+class Account(str):
+    """An account, as one of its transactions found it. It reads and compares as its name.
 
+    Attributes:
+        counterparties: The strangers that it had dealt with by then, halving in a month.
+    """
+
+    __slots__ = "counterparties", "key", "name"
     key: int
-    name: str = field(compare=False)
-    counterparties: float = field(compare=False)
-    """The strangers that it had dealt with by then, halving in a month."""
+    name: str
+    counterparties: float
+
+    def __new__(cls, key: int, name: str, counterparties: float) -> Self:
+        account = str.__new__(cls, name)
+        account.key, account.name, account.counterparties = key, name, counterparties
+        return account
 
     @property
     def is_shop(self) -> bool:
         return self.counterparties > SHOP_COUNTERPARTIES
 
-    def __hash__(self) -> int:
-        return self.key
 
-    def __str__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes five times as long to make
 class Leg:
     """One transaction in the log, with its two accounts. Its position tells it from any other."""
 
@@ -85,7 +89,8 @@ class Leg:
     def times_typical(self) -> float:
         """Its size over that of the stream's typical payment, or NaN."""
         edge = self.edge
-        return abs(float(edge["amount"] * edge["scale"])) / math.exp(edge["traffic"]["log_amount"])
+        size = abs(float(edge["amount"]) * float(edge["scale"]))
+        return size / math.exp(edge["traffic"]["log_amount"])
 
     @property
     def record(self) -> dict[str, Any]:
@@ -113,13 +118,12 @@ class Reason:
 
 def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
     """The transactions at these positions, in the order given."""
-    edges = log.edges.take(positions)
-    columns = edges["ends"].tolist(), edges["strangers"].sum(2).tolist()
     legs = []
-    for position, edge, row, keys, counterparties in zip(
-        positions, edges, log.rows(positions), *columns, strict=True
-    ):
-        sender, receiver = map(Account, keys, (row["src"], row["dst"]), counterparties)
+    for position, row in zip(positions, log.rows(positions), strict=True):
+        edge = log.edges[position]
+        keys, strangers = edge["ends"].tolist(), edge["strangers"].tolist()
+        sender = Account(keys[SENDER], row["src"], sum(strangers[SENDER]))
+        receiver = Account(keys[RECEIVER], row["dst"], sum(strangers[RECEIVER]))
         amount = None if math.isnan(row["amount"]) else row["amount"]
         legs.append(Leg(position, row["id"], sender, receiver, amount, row["ts_us"], edge, row))
     return legs
@@ -127,7 +131,7 @@ def legs_at(log: EdgeLog, positions: Sequence[int]) -> list[Leg]:
 
 def in_time_order(legs: Sequence[Leg]) -> list[Leg]:
     """Those with one time stand as they arrived."""
-    return sorted(legs, key=lambda leg: (leg.ts_us, leg.position))
+    return sorted(legs, key=attrgetter("ts_us", "position"))
 
 
 def sum_of(legs: Sequence[Leg], otherwise: str) -> str:

@@ -79,7 +79,8 @@ def overview(subject: Subject, party: int) -> Reason:
     """For when no single figure stands out."""
     ends, horizon_us, leg = subject.log.edges["ends"], subject.horizon_us, subject.leg
     sent, received = (subject.recent(party, role, horizon_us) for role in (SENDER, RECEIVER))
-    account, both = leg.party(party), np.union1d(sent, received)
+    account = leg.party(party)
+    both = np.array(sorted({*sent.tolist(), *received.tolist()}), np.int64)
     reach = span(subject.reach_us(party, horizon_us))
     if len(both) == 1:
         text = f"{account} had no other transaction in the last {reach}"
@@ -126,8 +127,12 @@ def _declined(failed: int, number: int) -> str:
     return f"{how_many} {'was' if failed == 1 else 'were'} declined"
 
 
+def _failed_among(subject: Subject, positions: NDArray[np.int64]) -> int:
+    return int(np.count_nonzero(subject.log.edges["failed"][positions]))
+
+
 def _declined_among(subject: Subject, positions: NDArray[np.int64]) -> str:
-    failed = int(subject.log.edges["failed"][positions].sum())
+    failed = _failed_among(subject, positions)
     return f" ({_declined(failed, len(positions))})" if failed else ""
 
 
@@ -154,7 +159,7 @@ def _first_contacts(subject: Subject, role: int, span_us: int) -> NDArray[np.int
     """A retry stands for the failed attempts before it."""
     edges, legs = subject.log.edges, subject.recent(role, role, span_us)
     legs = legs[edges["stranger"][legs]]
-    if edges["retried"][legs].any():
+    if np.count_nonzero(edges["retried"][legs]):
         _, latest = np.unique(edges["ends"][legs[::-1], 1 - role], return_index=True)
         return legs[np.sort(len(legs) - 1 - latest)]
     return legs
@@ -164,12 +169,12 @@ def _strangers(subject: Subject, role: int) -> Reason | None:
     for span_us in _spans_us(subject, _RECENT):
         if len(legs := _first_contacts(subject, role, span_us)) < 3:
             return None
-        shown = _shown(subject, legs[:1]) + _shown(subject, legs[1:], MOST_SHOWN - 1)
-        span_us = span_us if len(legs) < MOST_COUNTED else shown[-1].ts_us - shown[0].ts_us
-        if len(legs) >= 3 + 2 * (_usual_strangers(shown[0], role, span_us) or 0):
-            text = strangers_text(
-                role, shown, len(legs), int(subject.log.edges["failed"][legs].sum())
-            )
+        (first,) = _shown(subject, legs[:1])
+        if len(legs) == MOST_COUNTED:
+            span_us = _shown(subject, legs, 1)[0].ts_us - first.ts_us
+        if len(legs) >= 3 + 2 * (_usual_strangers(first, role, span_us) or 0):
+            shown = [first, *_shown(subject, legs[1:], MOST_SHOWN - 1)]
+            text = strangers_text(role, shown, len(legs), _failed_among(subject, legs))
             return Reason(f"new_{_OTHERS[role]}s", text, [subject.leg.party(role)], shown)
     return None
 
@@ -180,8 +185,9 @@ def _volume(subject: Subject, role: int) -> Reason | None:
     for span_us in _spans_us(subject, _BRIEF):
         if len(legs := subject.recent(role, role, span_us)) < 3:
             return None
-        age_us = float(leg.edge["age_s"][role]) * SECOND_US - (leg.ts_us - int(ts_us[legs[0]]))
-        before, took_us = ever - (legs <= leg.position).sum(), int(np.ptp(ts_us[legs]))
+        first_us, last_us = int(ts_us[legs[0]]), int(ts_us[legs[-1]])
+        age_us = float(leg.edge["age_s"][role]) * SECOND_US - (leg.ts_us - first_us)
+        before, took_us = ever - int(np.count_nonzero(legs <= leg.position)), last_us - first_us
         span_us = max(span_us, took_us)
         if age_us > span_us and len(legs) >= 3 + 3 * usual_count(leg, before, age_us, span_us):
             text = f"{leg.party(role)} {_SENT[role]} {_counted(len(legs), 'payment')}"
@@ -197,24 +203,31 @@ def _amount(subject: Subject, role: int) -> Reason | None:
     """Not where the account has lately used another unit, which no rate relates to this one, nor
     where its unit's scale may have moved since the account's habit was formed."""
     leg, own, edges = subject.leg, subject.of_party(role), subject.log.edges
-    usual, earlier = math.expm1(own["usual"][role]), subject.earlier(role)
-    failed = edges["failed"][earlier]
-    if not leg.amount or own["sums"][COUNT, role, MONTH] - failed.sum() < 2.5 or not usual >= 0.01:
+    usual, scale = math.expm1(own["usual"][role]), leg.edge["scale"]
+    if not leg.amount or not usual >= 0.01:
         return None
-    earlier = earlier[~np.isnan(edges["amount"][earlier]) & ~failed]
-    ratio = abs(leg.amount) * float(leg.edge["scale"]) / usual
-    if 1 / 3 < ratio < 3 or (edges["unit"][earlier] != leg.edge["unit"]).any():
+    if 1 / 3 < (ratio := abs(leg.amount) * float(scale) / usual) < 3:
         return None
-    scales = np.append(edges["scale"][earlier], leg.edge["scale"])
-    if scales.max() > _STEADY_SCALE * scales.min() or (len(scales) == 1 and scales[0] != 1):
+    earlier = subject.earlier(role)
+    if float(own["sums"][COUNT, role, MONTH]) - _failed_among(subject, earlier) < 2.5:
+        return None
+    earlier = earlier[~(np.isnan(edges["amount"][earlier]) | edges["failed"][earlier])]
+    scales = {*edges["scale"][earlier].tolist(), float(scale)}
+    is_steady = max(scales) <= _STEADY_SCALE * min(scales) and (len(earlier) or scale == 1)
+    if not is_steady or _differ(subject, earlier, "unit"):
         return None
     account, amount = leg.party(role), leg.original_amount or leg.amount
     how = f"{ratio:,.0f} times" if ratio > 1 else "far below"
     text = f"{money(amount, leg.currency)}{', which was declined,' * leg.failed} is {how} what"
     text += f" {account} usually {'receives' if role else 'sends'}, which is about"
     text += f" {about(abs(amount) / ratio, leg.currency)}"
-    text += " (converted)" * bool((edges["currency"][earlier] != leg.edge["currency"]).any())
+    text += " (converted)" * _differ(subject, earlier, "currency")
     return Reason("unusual_amount", text, [account], _shown(subject, earlier, _USUAL_SHOWN))
+
+
+def _differ(subject: Subject, positions: NDArray[np.int64], field: str) -> bool:
+    """Whether any of these has another value than the subject."""
+    return bool(np.count_nonzero(subject.log.edges[field][positions] != subject.leg.edge[field]))
 
 
 def _known_fraud(subject: Subject, role: int) -> Reason | None:

@@ -22,8 +22,10 @@ from eddywatch.models.explain.evidence import (
 from eddywatch.models.explain.facts import Fact
 from eddywatch.models.explain.history import MOST_COUNTED, Subject
 from eddywatch.models.explain.wording import about, count, span
+from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.edge import NONE
+from eddywatch.stream.store.records import Records
 
 _MOST_LEGS = 16  # so that two such reasons fit in an alert's evidence
 _ALIKE = 8  # times smaller or larger. A sum is seldom split more unevenly.
@@ -50,7 +52,8 @@ def _sent_on(subject: Subject) -> Reason | None:
     leg, edges = subject.leg, subject.log.edges
     if subject.latest[RECEIVER].position == leg.position or leg.receiver.is_shop or not leg.moved:
         return None
-    paid = subject.payments(RECEIVER, SENDER, leg.ts_us)
+    if not len(paid := subject.payments(RECEIVER, SENDER, leg.ts_us)):
+        return None
     paid = paid[(paid > leg.position) & edges["novel"][paid]]
     paid = paid[edges["amount"][paid] >= leg.moved / _ALIKE]
     shares = edges["amount"][paid].cumsum() / leg.moved
@@ -69,46 +72,50 @@ def _passed_on(receipt: Leg, payments: Sequence[Leg]) -> Reason:
 
 
 def _repeated(subject: Subject, party: int, role: int) -> Reason | None:
-    """Payments with strangers that are like this one, or like the receipt that paid for it."""
+    """Large payments with strangers that are like this one, or like the receipt that funded it."""
     hub, edges, leg = subject.leg.party(party), subject.log.edges, subject.leg
     position = leg.position if party == role else _funding_of(leg)
     if position == NONE or hub.is_shop:
         return None
     reach_us = subject.reach_us(party, subject.horizon_us)
     paid = subject.payments(party, role, subject.latest_us(party) - reach_us)
-    if len(paid) < 2 or (is_alike := _are_alike(subject, paid, position, role)).sum() < 2:
+    if len(paid) < 2 or np.count_nonzero(is_alike := _are_like(edges, paid, position, role)) < 2:
         return None
-    legs = legs_at(subject.log, paid[is_alike][-_MOST_LEGS:].tolist())
-    rest = edges["amount"][paid[~is_alike]]
+    amounts = edges["amount"][paid]
+    is_alike &= ~(amounts < _UNUSUAL * _usual(amounts[~is_alike]))
+    if len(alike := paid[is_alike].tolist()) < 2 or (position not in alike and position in paid):
+        return None  # it is not large for the account
+    legs = legs_at(subject.log, alike[-_MOST_LEGS:])
     others = [*dict.fromkeys(each.party(1 - role) for each in legs)]
     total = f"{total} in " if (total := sum_of(legs, "")) else ""
     text = f"{hub} {'received' if role else 'sent'} {total}{count(len(legs), 'payment')}"
     text += f" {'from' if role else 'to'} {_strangers(others, role)}"
     text += f" within {span_of(legs)}"
-    if len(legs) < (alike := int(is_alike.sum())):
-        text += f", the latest of {'at least ' * (len(paid) == MOST_COUNTED)}{alike:,} such"
-    elif (usual := _usual(rest)) and len(paid) < MOST_COUNTED:
+    if len(legs) < len(alike):
+        text += f", the latest of {'at least ' * (len(paid) == MOST_COUNTED)}{len(alike):,} such"
+    elif (usual := _usual(rest := amounts[~is_alike])) and len(paid) < MOST_COUNTED:
         text += f"; its {len(rest):,} other {'receipts' if role else 'payments'} in the last"
         text += f" {span(reach_us)} were typically {about(usual, leg.unit)}"
     return Reason("repeated_payments", text, [hub, *others], legs)
 
 
-def _are_alike(
-    subject: Subject, paid: NDArray[np.int64], position: int, role: int
+@compiled
+def _are_like(
+    edges: Records, paid: NDArray[np.int64], position: int, role: int
 ) -> NDArray[np.bool_]:
-    """Whether each is large for the account, and like the one at `position`: with the same new
-    counterparty, or with another and of about its size. If that one is not large, none is."""
-    edges = subject.log.edges
-    amounts, size = edges["amount"][paid], edges["amount"][position]
-    others = edges["ends"][paid, 1 - role]
-    strangers = {*others[edges["novel"][paid]].tolist()}
-    if (own := int(edges["ends"][position, 1 - role])) not in strangers:
-        return np.zeros(len(paid), bool)
-    is_new = np.array([each in strangers for each in others.tolist()])
-    is_alike = (is_new & (amounts >= size / _ALIKE) & (amounts <= size * _ALIKE)) | (others == own)
-    is_alike &= ~(amounts < _UNUSUAL * _usual(amounts[~is_alike]))
-    is_left_out = (~is_alike & (paid == position)).any()
-    return is_alike & ~is_left_out
+    """Whether each is like the one at `position`: with the same new counterparty, or with another
+    and of about its size. If its own is not new, none is."""
+    strangers, count = np.empty(len(paid), np.int64), 0
+    for at in paid:
+        strangers[count] = edges[at].ends[1 - role]
+        count += edges[at].novel
+    own, size = edges[position].ends[1 - role], edges[position].amount
+    is_alike = np.zeros(len(paid), np.bool_)
+    for place in range(len(paid) if own in strangers[:count] else 0):
+        other, amount = edges[paid[place]].ends[1 - role], edges[paid[place]].amount
+        is_of_size = size / _ALIKE <= amount <= size * _ALIKE
+        is_alike[place] = other == own or (is_of_size and other in strangers[:count])
+    return is_alike
 
 
 def _usual(amounts: NDArray[np.float64]) -> float:

@@ -32,7 +32,7 @@ class Funds:
     """The time of the last payment that it takes in, which may have come out of order."""
 
     def record(self, as_of_us: int) -> dict[str, Any]:
-        by_payee = defaultdict[str, list[Leg]](list)
+        by_payee: dict[str, list[Leg]] = defaultdict(list)
         for leg in self.moves:
             by_payee[leg.receiver.name].append(leg)
         moved_on: list[dict[str, Any]] = [
@@ -57,8 +57,13 @@ def amount_at_risk(leg: Leg, scheme: Sequence[Leg]) -> float:
 
     A payment adds whatever its sender had not received earlier in the scheme.
     """
-    total, held = 0.0, defaultdict[Account, float](float)
-    for each, amount in _moved(leg, scheme):
+    return _at_risk(_moved(leg, scheme))
+
+
+def _at_risk(moved: list[tuple[Leg, float]]) -> float:
+    total = 0.0
+    held: dict[Account, float] = defaultdict(float)
+    for each, amount in moved:
         total += max(amount - held[each.sender], 0)
         held[each.sender] = max(held[each.sender] - amount, 0)
         held[each.receiver] += amount
@@ -70,30 +75,29 @@ def funds_of(subject: Subject, scheme: Sequence[Leg]) -> Funds | None:
 
     Balances are not known, so its next payments are taken to spend the scheme's money first.
     """
-    account, edges = subject.leg.receiver, subject.log.edges
-    receipts = [each for each in _moved(subject.leg, scheme) if each[0].receiver == account]
-    if not receipts:
+    account, edges, moved = subject.leg.receiver, subject.log.edges, _moved(subject.leg, scheme)
+    if not (receipts := [each for each in moved if each[0].receiver == account]):
         return None
     paid = subject.payments(RECEIVER, SENDER, receipts[0][0].ts_us)
-    paid = paid[edges["amount"][paid] > 0]
-    columns = edges["ts_us"][paid].tolist(), paid.tolist(), (-edges["amount"][paid]).tolist()
+    columns = edges["ts_us"][paid].tolist(), paid.tolist(), edges["amount"][paid].tolist()
     changes = [(leg.ts_us, leg.position, amount) for leg, amount in receipts]
-    changes = sorted([*changes, *zip(*columns, strict=True)])
+    changes += [(us, at, -amount) for us, at, amount in zip(*columns, strict=True) if amount > 0]
+    changes.sort()
     held, moves = 0.0, []
     for _, position, change in changes:
         if change < 0 < held:
             moves.append((change, position))
         held = max(_rounded(held + change), 0.0)
     largest = legs_at(subject.log, [position for _, position in sorted(moves)[:MOST_MOVES]])
-    at_risk = amount_at_risk(subject.leg, scheme)  # or money that comes round again counts twice
+    at_risk = _at_risk(moved)  # or money that comes round again counts twice
     received = min(_rounded(sum(amount for _, amount in receipts)), at_risk)
     return Funds(account, received, min(held, received), largest, changes[-1][0])
 
 
 def _moved(leg: Leg, scheme: Sequence[Leg]) -> list[tuple[Leg, float]]:
     """Those that moved money in this leg's unit, in time order, with their amounts."""
-    in_unit = (each for each in in_time_order(scheme) if each.unit == leg.unit)
-    return [(each, amount) for each in in_unit if (amount := each.moved or 0) > 0]
+    unit, legs = leg.unit, in_time_order(scheme)
+    return [(each, moved) for each in legs if (moved := each.moved or 0) > 0 and each.unit == unit]
 
 
 def _rounded(amount: float) -> float:

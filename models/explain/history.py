@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.models.explain.evidence import Account, Leg, in_time_order, legs_at
+from eddywatch.models.explain.evidence import Account, Leg, legs_at
 from eddywatch.stream.compiled import compiled
 from eddywatch.stream.edges import RECEIVER, SENDER
 from eddywatch.stream.store.batch import Batch
@@ -17,6 +18,7 @@ from eddywatch.stream.store.features import HALF_LIVES_US, MONTH
 from eddywatch.stream.store.log import EdgeLog
 from eddywatch.stream.store.profiles.features import Profiles
 from eddywatch.stream.store.records import Record, Records
+from eddywatch.stream.transactions import record_of
 
 MOST_COUNTED = 2000
 """Of one account's transactions, so that an alert on a hub costs no more than any other."""
@@ -56,30 +58,29 @@ class Subject:
 
     def since(self, party: int, role: int, since_us: int) -> NDArray[np.int64]:
         """The same from this time on."""
-        found = _walk(edges := self.log.edges, *self.latest[party], role, since_us)[::-1]
-        return found[edges["ts_us"][found].argsort(kind="stable")]
+        return _since(self.log.edges, *self.latest[party], role, since_us)
 
     def payments(self, party: int, role: int, since_us: int) -> NDArray[np.int64]:
         """Those of them that moved money to or from another account, in the subject's unit."""
-        edges, found = self.log.edges, self.since(party, role, since_us)
-        return found[_moved_money(edges, found, self.leg.position)]
+        return _moving_money(self.log.edges, self.since(party, role, since_us), self.leg.position)
 
     def latest_us(self, party: int) -> int:
         return int(self.log.edges["ts_us"][self.latest[party].position])
 
-    def dealings(self, account: Account, shown: Sequence[Leg], most: int) -> list[Leg]:
-        """An account's latest transactions besides those `shown`, in time order. If it is no party,
-        they go up to the last of those that it is in."""
+    def dealings(self, account: Account, shown: Sequence[Leg], most: int) -> list[dict[str, Any]]:
+        """An account's latest transactions besides those `shown`, as records in time order. If it
+        is no party, they go up to the last of those that it is in."""
         edges, parties = self.log.edges, (self.leg.sender, self.leg.receiver)
         seen = [last for party, last in zip(parties, self.latest, strict=True) if party == account]
-        roles = SENDER, RECEIVER
-        seen += [Appearance(e.position, r) for e in shown for r in roles if e.party(r) == account]
+        seen += [Appearance(each.position, SENDER) for each in shown if each.sender == account]
+        seen += [Appearance(each.position, RECEIVER) for each in shown if each.receiver == account]
         if not seen:
             return []
-        last, since_us = max(seen), self.leg.ts_us - self.horizon_us
-        walks = (_walk(edges, *last, role, since_us)[: most + len(shown)] for role in roles)
-        found = {each for walk in walks for each in walk.tolist()} - {e.position for e in shown}
-        return in_time_order(legs_at(self.log, sorted(found)[-most:]))
+        last, since_us, found = max(seen), self.leg.ts_us - self.horizon_us, set[int]()
+        for role in SENDER, RECEIVER:
+            found.update(_walk(edges, *last, role, since_us, most + len(shown)).tolist())
+        rows = self.log.rows(sorted(found - {each.position for each in shown})[-most:])
+        return [*map(record_of, sorted(rows, key=itemgetter("ts_us")))]
 
     def reach_us(self, party: int, span_us: int) -> int:
         """How far back `recent` goes."""
@@ -88,13 +89,13 @@ class Subject:
     def was_silent(self, party: int, span_us: int) -> bool:
         """Whether all that came before this one, for this party, is more than so much older."""
         edges, at, since_us = self.log.edges, self.leg.position, self.leg.ts_us - span_us
-        found = (_walk(edges, at, party, role, since_us) for role in (SENDER, RECEIVER))
-        return all((each == at).all() for each in found)
+        found = (_walk(edges, at, party, role, since_us, 2) for role in (SENDER, RECEIVER))
+        return all({*each.tolist()} <= {at} for each in found)
 
     def earlier(self, party: int) -> NDArray[np.int64]:
         """The positions of those that a party had before this one, in the same role."""
         since_us = self.leg.ts_us - self.horizon_us
-        return _walk(self.log.edges, self.leg.position, party, party, since_us)[:0:-1]
+        return _walk(self.log.edges, self.leg.position, party, party, since_us, MOST_COUNTED)[:0:-1]
 
     def previous(self, party: int) -> Leg | None:
         """A party's transaction just before this one, in either role."""
@@ -124,20 +125,38 @@ def usual_count(leg: Leg, faded_count: float, age_us: float, span_us: int) -> fl
 
 
 @compiled
-def _moved_money(edges: Records, positions: NDArray[np.int64], like: int) -> NDArray[np.bool_]:
-    unit = edges[like].unit
-    return np.array(
-        [takes_part(edges[at]) and edges[at].unit == unit for at in positions], np.bool_
-    )
+def _moving_money(edges: Records, positions: NDArray[np.int64], like: int) -> NDArray[np.int64]:
+    """It reuses `positions`."""
+    count = 0
+    for at in positions:
+        positions[count] = at
+        count += takes_part(edges[at]) and edges[at].unit == edges[like].unit
+    return positions[:count]
 
 
 @compiled
-def _walk(edges: Records, last: int, party: int, role: int, since_us: int) -> NDArray[np.int64]:
-    """Newest first."""
-    found, count = np.empty(MOST_COUNTED, np.int64), 0
+def _since(edges: Records, last: int, party: int, role: int, since_us: int) -> NDArray[np.int64]:
+    """In time order, by insertion, since nearly all have come in that order."""
+    walked = _walk(edges, last, party, role, since_us, MOST_COUNTED)
+    found = np.empty(len(walked), np.int64)
+    for count in range(len(walked)):
+        place, position = count, walked[-1 - count]
+        while place and edges[found[place - 1]].ts_us > edges[position].ts_us:
+            found[place] = found[place - 1]
+            place -= 1
+        found[place] = position
+    return found
+
+
+@compiled
+def _walk(
+    edges: Records, last: int, party: int, role: int, since_us: int, most: int
+) -> NDArray[np.int64]:
+    """At most so many, newest first."""
+    found, count = np.empty(most, np.int64), 0
     position = latest_of(edges, last, party, role)
     for _ in range(MOST_COUNTED):
-        if position == NONE or edges[position].clock_us < since_us:
+        if position == NONE or edges[position].clock_us < since_us or count == most:
             break
         if edges[position].ts_us >= since_us:
             found[count] = position

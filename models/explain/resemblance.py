@@ -62,21 +62,28 @@ def resemblance(
         legs: The scheme's payments that are known, in time order.
         learned: From a `KindClassifier`. Where none of these fits, rules of thumb decide.
     """
-    codes, fans = [each.code for each in patterns], _fans(subject.leg, legs)
-    unseen = _unseen(subject, legs)
-    seen = {kind: _as_seen(kind, unseen) for kind in learned}
-    weights = _weights(codes, 0) or _weights(fans, _AGAINST_FAN)
-    weighed = ((kind, c * weights.get(seen[kind].typology, 1)) for kind, c in learned.items())
-    chances = {kind: chance for kind, chance in weighed if chance}
-    found = _likeliest(_by_rules(subject, codes + fans, legs))
-    if chances:
-        kind, of_victim, of_counterparty = _likeliest(chances)
-        of_victim += (1 - of_victim) * _SAY_OF_RULES * found.of_victim
-        found = Resemblance(seen[kind], of_victim, of_counterparty)
-    if named := next((name for code, name in NAMES_ITSELF.items() if code in codes), None):
-        doubt = found.of_victim if named == "structuring" else 0  # a thief keeps under limits too
-        return Resemblance(PaymentKind(named, "source", "mule"), doubt, 0)
-    return found
+    codes = [each.code for each in patterns]
+    named = next((name for code, name in NAMES_ITSELF.items() if code in codes), None)
+    if not named:
+        return _weighed(subject, codes, legs, learned)
+    # A thief keeps under limits too.
+    doubt = _weighed(subject, codes, legs, learned).of_victim if named == "structuring" else 0
+    return Resemblance(PaymentKind(named, "source", "mule"), doubt, 0)
+
+
+def _weighed(
+    subject: Subject, codes: list[str], legs: Sequence[Leg], chances: Chances
+) -> Resemblance:
+    """The learned chances, where they fit these patterns and payments, with the rules of thumb."""
+    fans, unseen = _fans(subject.leg, legs), _unseen(subject, legs)
+    if weights := _weights(codes, 0) or _weights(fans, _AGAINST_FAN):
+        chances = {k: c * weights.get(_as_seen(k, unseen).typology, 1) for k, c in chances.items()}
+    by_rules = _likeliest(_by_rules(subject, codes + fans, legs))
+    if not any(chances.values()):
+        return by_rules
+    kind, of_victim, of_counterparty = _likeliest(chances)
+    of_victim += (1 - of_victim) * _SAY_OF_RULES * by_rules.of_victim
+    return Resemblance(_as_seen(kind, unseen), of_victim, of_counterparty)
 
 
 def _weights(codes: Sequence[str], misfit: float) -> dict[str, float]:
@@ -95,21 +102,25 @@ def _fans(leg: Leg, legs: Sequence[Leg]) -> list[str]:
 
 def _likeliest(chances: Chances) -> Resemblance:
     """Whether the sender is a victim comes first, since several typologies share that chance."""
-    total, by_typology = sum(chances.values()), defaultdict[str, float](float)
-    of_victim = sum(c for kind, c in chances.items() if kind.sender == "victim") / total
-    of_shop = sum(c for kind, c in chances.items() if kind.receiver == "counterparty") / total
-    kinds = [kind for kind in chances if (kind.sender == "victim") == (of_victim >= _LIKELY_VICTIM)]
-    for kind in kinds:
-        by_typology[kind.typology] += chances[kind]
-    best = max(kinds, key=lambda kind: (by_typology[kind.typology], chances[kind]))
-    return Resemblance(best, of_victim, of_shop)
+    total = of_victim = of_shop = 0.0
+    for (_, sender, receiver), chance in chances.items():
+        total += chance
+        of_victim += chance if sender == "victim" else 0
+        of_shop += chance if receiver == "counterparty" else 0
+    is_victim = of_victim / total >= _LIKELY_VICTIM
+    kinds = [each for each in chances.items() if (each[0].sender == "victim") == is_victim]
+    by_typology: dict[str, float] = defaultdict(float)
+    for kind, chance in kinds:
+        by_typology[kind.typology] += chance
+    best, _ = max(kinds, key=lambda each: (by_typology[each[0].typology], each[1]))
+    return Resemblance(best, of_victim / total, of_shop / total)
 
 
 def _unseen(subject: Subject, legs: Sequence[Leg]) -> set[str]:
     """The typologies of which these payments do not show the mark, whatever may come of them."""
     pairs = {(each.sender, each.receiver) for each in legs}
     senders, receivers = map(set, zip(*pairs, strict=True))
-    is_spread = sum(sender.key == subject.leg.sender.key for sender, _ in pairs) > 1
+    is_spread = sum(sender == subject.leg.sender for sender, _ in pairs) > 1
     is_passed_on = not senders.isdisjoint(receivers)
     marks = {
         **dict.fromkeys(("cycle", "scatter_gather", "structuring"), False),

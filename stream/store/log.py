@@ -33,7 +33,8 @@ _MOST_CHUNKS = 16  # of an Arrow table, each of which costs a call whenever it i
 _MOVED = 8  # edges for each new one, so that a move ends before the last quarter has filled
 
 
-class _Segment(NamedTuple):
+@dataclass(frozen=True)
+class _Segment:
     """Some edges that leave the log together."""
 
     first: int
@@ -45,6 +46,11 @@ class _Segment(NamedTuple):
     latest_us: int
     needs_from: int
     """The number of the oldest edge on any of their trails."""
+
+    @cached_property
+    def columns(self) -> list[tuple[str, pa.ChunkedArray]]:
+        """Those of the text, by name. Asking Arrow for them takes longer than reading a row."""
+        return [*zip(self.text.schema.names, self.text.columns, strict=True)]
 
 
 class _Move(NamedTuple):
@@ -114,7 +120,7 @@ class EdgeLog:
         segment = _Segment(first, text, int(edges["ts_us"].max()), needs_from)
         # One wrong clock must not keep the segment before for good.
         median_us, earlier = int(np.median(edges["ts_us"])), self._sealed[-1:]
-        capped = (each._replace(latest_us=min(each.latest_us, median_us)) for each in earlier)
+        capped = (replace(each, latest_us=min(each.latest_us, median_us)) for each in earlier)
         return replace(self, _sealed=(*self._sealed[:-1], *capped, segment), _open=_NO_TEXT)
 
     def needed_from(self, since_us: int) -> int:
@@ -136,7 +142,7 @@ class EdgeLog:
             mask = is_blank[first - self.first :][: text.num_rows]
             return text.take(pa.array(np.arange(text.num_rows), mask=mask))
 
-        sealed = (each._replace(text=text_from(each.first, each.text)) for each in self._sealed)
+        sealed = (replace(each, text=text_from(each.first, each.text)) for each in self._sealed)
         opened = text_from(self.end - self._open.num_rows, self._open)
         return EdgeLog(self.first, self.length, array, (*sealed,), opened, _units=self._units)
 
@@ -151,15 +157,16 @@ class EdgeLog:
 
     def rows(self, positions: Sequence[int]) -> list[dict[str, Any]]:
         """Each of these edges as it came: its row of `Transactions.shown`."""
-        found, opened, columns = [], self.end - self._open.num_rows, dict[int, list[Any]]()
+        found, opened = [], self._opened
         for number in (self.first + position for position in positions):
-            first, text = (
-                (opened, self._open) if number >= opened else self._sealed[self._segment_of(number)]
-            )[:2]
-            if first not in columns:
-                columns[first] = [*zip(text.schema.names, text.columns, strict=True)]
-            found.append({name: column[number - first].as_py() for name, column in columns[first]})
+            segment = opened if number >= opened.first else self._sealed[self._segment_of(number)]
+            at = number - segment.first
+            found.append({name: column[at].as_py() for name, column in segment.columns})
         return found
+
+    @cached_property
+    def _opened(self) -> _Segment:
+        return _Segment(self.end - self._open.num_rows, self._open, NEVER, self.first)
 
     def state(self) -> State:
         """It is slow to call, and holds up nobody, since a log never changes."""
