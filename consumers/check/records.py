@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.check.fields import advise_mapping
 from eddywatch.consumers.check.findings import Finding
-from eddywatch.consumers.kafka.interface import Record
+from eddywatch.consumers.kafka.batch import Record
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError

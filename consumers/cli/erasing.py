@@ -57,8 +57,8 @@ def _answers(client: ReadOnlyKafkaClient, deadline_s: float) -> Iterator[tuple[s
 
     def parts() -> Iterator[tuple[int, bytes]]:
         while monotonic() < deadline_s:
-            for records in client.poll(paused=()).values():
-                yield from ((each.offset, each.value or b"") for each in records)
+            for batch in client.poll(paused=()):
+                yield from ((each.offset, each.value or b"") for each in batch)
 
     for _, entry in read_entries(parts()):
         yield from (entry.erased or {}).items()

@@ -11,6 +11,7 @@ from eddywatch.consumers.kafka.alert_messages import (
     WithheldMessage,
     parse_as,
 )
+from eddywatch.consumers.kafka.batch import Batch
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.errors import EddywatchError
@@ -72,13 +73,12 @@ class Archive:
 
     def labels(self, keep: Callable[[bytes], bool] = bool) -> Iterator["LabelBatch"]:
         """The labels and verdicts. The service reports the bad ones, so this only skips them."""
-        from eddywatch.consumers.kafka.reader import Batch  # slow, and a look-up needs neither
-        from eddywatch.stream.reading.label_messages import LabelDecoder
+        from eddywatch.stream.reading.label_messages import LabelDecoder  # slow to import
 
         decoder, client = LabelDecoder(self._settings), self._client
-        for partition, records in client.between(*client.extent(self._settings.labels_topic)):
-            kept = [each for each in records if keep(each.value or b"")]
-            yield decoder.decode(*Batch.of(partition, kept).messages).batch
+        for batch in client.between(*client.extent(self._settings.labels_topic)):
+            kept = [each for each in batch if keep(each.value or b"")]
+            yield decoder.decode(*Batch.of(batch.partition, kept).messages).batch
 
     def verdicts(self) -> Iterator["Verdict"]:
         """Quicker than `labels`, since it decodes no JSON that cannot be a verdict."""
@@ -90,11 +90,11 @@ class Archive:
         if since_us is not None:
             margin_us = _CLOCK_MARGIN_US + self._settings.max_clock_skew
             start = format_instant(max(since_us - margin_us, 0))
-        for partition, records in self._client.between(*self._client.extent(topic, start)):
-            for record in records:
+        for batch in self._client.between(*self._client.extent(topic, start)):
+            for record in batch:
                 if parsed := parse_as(form, record.value):
                     yield parsed
                 else:
-                    foreign, first = foreign + 1, first or f"{partition}:{record.offset}"
+                    foreign, first = foreign + 1, first or f"{batch.partition}:{record.offset}"
         if foreign:
             logger.warning("Skipped %d messages of another form; first %s", foreign, first)

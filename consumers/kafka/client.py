@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from kafka import OffsetAndMetadata, errors
 
+from eddywatch.consumers.kafka.bulk.unpacking import unpack_in_bulk
 from eddywatch.consumers.kafka.connecting import (
     BATCH_BYTES,
     CALL_TIMEOUT_S,
@@ -45,7 +46,7 @@ class KafkaClient(ReadOnlyKafkaClient):
     """
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+        super().__init__(settings, unpack_in_bulk)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.max_message_bytes: Mapping[str, int] = {}

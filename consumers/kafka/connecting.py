@@ -114,8 +114,8 @@ def open_admin(settings: ClusterSettings) -> KafkaAdminClient:
     return _connect(KafkaAdminClient, settings)
 
 
-class _BatchConsumer(KafkaConsumer):  # type: ignore[misc]
-    """A consumer that reports a missing ACL, and can hand a fetch over in small steps."""
+class _Consumer(KafkaConsumer):  # type: ignore[misc]
+    """A consumer that reports a missing ACL."""
 
     connections: ConnectionManager
 
@@ -123,17 +123,6 @@ class _BatchConsumer(KafkaConsumer):  # type: ignore[misc]
         if denied := self.connections.cluster.unauthorized_topics:  # it would wait for ever
             raise errors.TopicAuthorizationFailedError(denied)
         return super().poll(*arguments, **options)
-
-    def fetched(self, max_records: int) -> Any:
-        """More of the records that have arrived.
-
-        This uses the private fetcher. The public way, `poll(0)`, waits for the network thread at
-        every step. test_library.py fails when the fetcher changes or `poll` stops doing that.
-        """
-        records, _ = self._fetcher.fetched_records(max_records)
-        if not records:
-            self._fetcher.send_fetches()
-        return records
 
 
 def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
@@ -145,7 +134,7 @@ def open_consumer(settings: ClusterSettings, **options: Any) -> KafkaConsumer:
         "fetch_max_wait_ms": 100,
         "metrics_enabled": False,
     }
-    return _connect(_BatchConsumer, settings, **safe | options)
+    return _connect(_Consumer, settings, **safe | options)
 
 
 class Producer(KafkaProducer):  # type: ignore[misc]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
+from eddywatch.consumers.kafka.batch import Batch
 from eddywatch.stream.errors import EddywatchError
 
 Offsets: TypeAlias = dict[str, int]
@@ -45,20 +46,6 @@ class Topic:
         return known_id == self.id or NO_TOPIC_ID in (known_id, self.id)
 
 
-class Record(Protocol):
-    """A record that was read from a partition."""
-
-    @property
-    def offset(self) -> int: ...
-
-    @property
-    def timestamp(self) -> int:
-        """Kafka's record time, in milliseconds."""
-
-    @property
-    def value(self) -> bytes | None: ...
-
-
 class Message(NamedTuple):
     """A record to be written."""
 
@@ -73,8 +60,8 @@ class Consumer(Protocol):
     def seek(self, offsets: Offsets) -> None:
         """Reads these partitions, and no others, from these offsets."""
 
-    def poll(self, paused: Collection[str]) -> Mapping[str, Sequence[Record]]:
-        """Some committed records. Waits a moment if there are none."""
+    def poll(self, paused: Collection[str]) -> list[Batch]:
+        """Some committed records, in a batch for each partition. With none, it waits a moment."""
 
     def positions(self) -> Offsets:
         """Where the next poll starts. Markers and aborted records move this too."""

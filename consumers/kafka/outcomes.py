@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.kafka.batch import Batch
 from eddywatch.stream.reading import DecodedTransactions, Reject
 from eddywatch.stream.reading.label_messages import DecodedLabels
 from eddywatch.stream.times import format_instant
@@ -80,12 +80,10 @@ def account(
 
     rejects = dict(zip(decoded.rejected.tolist(), decoded.rejects, strict=True))
     for row, time_us in zip(decoded.kept[ahead].tolist(), ts_us[ahead].tolist(), strict=True):
-        rejects[row] = _from_future(batch.position(batch.offsets[row]), time_us, limit_us)
+        rejects[row] = _from_future(batch.position(row), time_us, limit_us)
     for row, reject in sorted(rejects.items()):
-        counts.rejected.append(
-            RejectedRecord(reject, (batch.values[row] or b"")[:MAX_QUOTED_BYTES])
-        )
-    counts.read += len(batch.values)
+        counts.rejected.append(RejectedRecord(reject, batch.quote(row, MAX_QUOTED_BYTES)))
+    counts.read += len(batch)
     counts.skipped += len(decoded.skipped)
     return ~ahead
 

@@ -7,8 +7,9 @@ crash, so reading ahead has no part in exactly-once.
 from collections.abc import Collection
 from typing import Protocol
 
+from eddywatch.consumers.kafka.batch import Batch
 from eddywatch.consumers.kafka.interface import Offsets
-from eddywatch.consumers.kafka.reader import FEW_RECORDS, Batch, Poll
+from eddywatch.consumers.kafka.reader import FEW_RECORDS, Poll
 
 POLLS_AHEAD = 10
 MAX_BUFFERED_BYTES = 32 * 2**20
@@ -74,7 +75,7 @@ class ReadAhead:
         polls: list[Poll] = []
         while poll := self._reader.answer(wait=not polls):
             polls.append(poll)
-            if any(len(batch.values) >= FEW_RECORDS for batch in poll.batches):
+            if any(len(batch) >= FEW_RECORDS for batch in poll.batches):
                 break
         self._asked -= len(polls)
         return polls
@@ -86,5 +87,5 @@ def _joined(batches: list[Batch]) -> list[Batch]:
     for batch in batches:
         run = runs.setdefault(batch.partition, [])
         is_joinable = run and not (run[-1].decoded or batch.decoded)
-        run.append(run.pop().followed_by(batch) if is_joinable else batch)
+        run.append(Batch.join([run.pop(), batch]) if is_joinable else batch)
     return [batch for run in runs.values() for batch in run]

@@ -1,6 +1,6 @@
 """A client that only reads: it has no producer, creates no topic and joins no group."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from time import monotonic, sleep
@@ -9,14 +9,17 @@ from typing import Any
 from kafka import TopicPartition, errors
 from kafka.protocol.producer import AddOffsetsToTxnRequest
 
+from eddywatch.consumers.kafka.batch import Batch, Record
 from eddywatch.consumers.kafka.connecting import CALL_TIMEOUT_S, Admin, explained, open_consumer
 from eddywatch.consumers.kafka.consumer import (
     MAX_POLL_RECORDS,
     POLL_TIMEOUT_MS,
     PartitionConsumer,
+    Unpack,
     parse_partition,
 )
-from eddywatch.consumers.kafka.interface import Offsets, Record, Topic, partitions_of
+from eddywatch.consumers.kafka.interface import Offsets, Topic, partitions_of
+from eddywatch.consumers.kafka.record_batches import unpack_one_by_one
 from eddywatch.consumers.settings import Settings
 
 CALL_TIMEOUT_MS = CALL_TIMEOUT_S * 1000
@@ -32,10 +35,10 @@ MAX_SAMPLE_BYTES = 32 * 2**20
 class ReadOnlyKafkaClient(PartitionConsumer):
     """The `ReadOnlyClient` for a real cluster. It also answers the questions of `check`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, unpack: Unpack = unpack_one_by_one) -> None:
         with ExitStack() as clients:
             self.admin = clients.enter_context(closing(Admin(settings)))
-            super().__init__(settings, clients.enter_context(open_consumer(settings)))
+            super().__init__(settings, clients.enter_context(open_consumer(settings)), unpack)
             self._clients = clients.pop_all()
 
     def close(self) -> None:
@@ -59,15 +62,15 @@ class ReadOnlyKafkaClient(PartitionConsumer):
         partitions = partitions_of(name, topic)
         return self.offsets_at(partitions, start), self.offsets_at(partitions, "latest")
 
-    def between(self, starts: Offsets, ends: Offsets) -> Iterator[tuple[str, Sequence[Record]]]:
+    def between(self, starts: Offsets, ends: Offsets) -> Iterator[Batch]:
         """One partition after another, so that the same topics are always read in one order."""
         for name, end in ends.items():
             self.seek({name: (position := starts[name])})
             moved_s = monotonic()
             while position < end:
-                polled = self.poll(paused=()).get(name, ())
-                if records := [record for record in polled if record.offset < end]:
-                    yield name, records
+                for batch in self.poll(paused=()):
+                    if count := batch.count_before(end):
+                        yield batch[:count]
                 before, position = position, self.positions()[name]
                 if position != before:
                     moved_s = monotonic()
@@ -80,7 +83,7 @@ class ReadOnlyKafkaClient(PartitionConsumer):
             return
         journal = TopicPartition(self._settings.journal_topic, 0)
         with (
-            open_consumer(self._settings) as reader,
+            open_consumer(self._settings, fetch_max_wait_ms=0) as reader,
             explained(self._settings, "reading the journal"),
         ):
             first = reader.beginning_offsets([journal], CALL_TIMEOUT_MS)[journal]
@@ -159,11 +162,10 @@ class ReadOnlyKafkaClient(PartitionConsumer):
             done = {each for each, at in self.positions().items() if at >= ends[each]}
             if len(done) == len(ends):
                 return
-            for partition, records in self.poll(paused=done).items():
-                for record in records:
-                    if record.offset < ends[partition]:
-                        room -= len(record.value or b"")
-                        yield f"{partition}:{record.offset}", record
+            for batch in self.poll(paused=done):
+                for record in batch[: batch.count_before(ends[batch.partition])]:
+                    room -= len(record.value or b"")
+                    yield f"{batch.partition}:{record.offset}", record
             if monotonic() > deadline_s:
                 with explained(self._settings, f"reading {name}"):
                     raise TimeoutError

@@ -2,60 +2,17 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate, chain
 from time import perf_counter
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from eddywatch.consumers.kafka.interface import Consumer, Offsets, Record, topic_of
+from eddywatch.consumers.kafka.batch import Batch
+from eddywatch.consumers.kafka.interface import Consumer, Offsets, topic_of
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import DecodedTransactions, InputProfile, TransactionDecoder
-from eddywatch.stream.transactions import Transactions
 
 FEW_RECORDS = 100
 """A batch of fewer is left undecoded, since several cost little more than one once joined."""
-
-_RECORD_BYTES = 100  # in memory, besides its value
-
-
-@dataclass(frozen=True)
-class Batch:
-    """A partition's next records."""
-
-    partition: str
-    offsets: NDArray[np.int64]
-    values: list[bytes | None]
-    times_us: list[int]
-    decoded: DecodedTransactions | None = None
-    """Their transactions, where that work is done already."""
-
-    @classmethod
-    def of(cls, partition: str, records: Sequence[Record]) -> Self:
-        offsets = np.array([record.offset for record in records])
-        times_us = [record.timestamp * 1000 for record in records]
-        return cls(partition, offsets, [record.value for record in records], times_us)
-
-    @property
-    def messages(self) -> tuple[list[bytes | None], list[str], list[int]]:
-        """As decoders take them: values, positions and Kafka's times."""
-        return self.values, [*map(self.position, self.offsets.tolist())], self.times_us
-
-    @cached_property
-    def size(self) -> int:
-        """In bytes, roughly."""
-        return sum(map(len, filter(None, self.values))) + _RECORD_BYTES * len(self.values)
-
-    def followed_by(self, later: "Batch") -> "Batch":
-        """Both, undecoded."""
-        offsets = np.concatenate([self.offsets, later.offsets])
-        values, times_us = self.values + later.values, self.times_us + later.times_us
-        return Batch(self.partition, offsets, values, times_us)
-
-    def position(self, offset: int) -> str:
-        return f"{self.partition}:{offset}"
 
 
 @dataclass(frozen=True)
@@ -86,12 +43,12 @@ class Reader:
             self._consumer.seek(self._positions | added)
         polled = self._consumer.poll(paused)
         self._positions, start_s = self._consumer.positions(), perf_counter()
-        batches = [self._decoded(Batch.of(*each)) for each in polled.items()]
+        batches = [*map(self._decoded, polled)]
         has_decoded = any(each.decoded for each in batches)
         return Poll(batches, self._positions, perf_counter() - start_s if has_decoded else 0)
 
     def _decoded(self, batch: Batch) -> Batch:
-        if topic_of(batch.partition) != self._topic or len(batch.values) < FEW_RECORDS:
+        if topic_of(batch.partition) != self._topic or len(batch) < FEW_RECORDS:
             return batch
         return replace(batch, decoded=self._decoder.decode(*batch.messages))
 
@@ -101,9 +58,9 @@ def decode_together(decoder: TransactionDecoder, batches: Sequence[Batch]) -> li
     columns = zip(*(batch.messages for batch in batches), strict=True)
     values, positions, times_us = ([*chain(*column)] for column in columns)
     whole = decoder.decode(values, positions, times_us)
-    ends = accumulate(len(batch.values) for batch in batches)
+    ends = accumulate(len(batch) for batch in batches)
     return [
-        replace(batch, decoded=_part_of(whole, end - len(batch.values), end))
+        replace(batch, decoded=_part_of(whole, end - len(batch), end))
         for batch, end in zip(batches, ends, strict=True)
     ]
 
@@ -114,7 +71,7 @@ def _part_of(whole: DecodedTransactions, start: int, end: int) -> DecodedTransac
         for inputs in (whole.kept, whole.rejected, whole.skipped)
     )
     return DecodedTransactions(
-        Transactions(whole.transactions.table[kept]),
+        whole.transactions[kept],
         whole.kept[kept] - start,
         whole.rejects[rejected],
         whole.rejected[rejected] - start,

@@ -4,6 +4,7 @@ The two talk over the child's standard input and output, so it ends when its par
 that ends.
 """
 
+import fcntl
 import gc
 import os
 import pickle
@@ -16,15 +17,19 @@ from contextlib import closing, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import IO
 
+from eddywatch.consumers.kafka.bulk.unpacking import unpack_in_bulk
 from eddywatch.consumers.kafka.connecting import open_consumer
 from eddywatch.consumers.kafka.consumer import PartitionConsumer
 from eddywatch.consumers.kafka.interface import ClusterLost, Offsets
 from eddywatch.consumers.kafka.read_ahead import ReadAhead
 from eddywatch.consumers.kafka.reader import Poll, Read, Reader
 from eddywatch.consumers.settings import Settings
+from eddywatch.consumers.tuning import tune_process
 from eddywatch.stream.errors import EddywatchError
 
 _MOMENT_S = 0.2
+_PIPE_BYTES = 2**20
+"""The parent takes Python's global lock for each pipeful, and the default is a sixteenth."""
 
 
 @contextmanager
@@ -77,14 +82,18 @@ class ReaderProcess:
 def _send(message: object, pipe: IO[bytes]) -> None:
     """That the other side has gone is found out by reading."""
     with suppress(BrokenPipeError):
-        pickle.dump(message, pipe)
+        pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
         pipe.flush()
 
 
 def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     settings = pickle.load(requests)
+    with suppress(AttributeError, OSError):  # only Linux can, and a user's share is limited
+        fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     try:
-        read = Reader(PartitionConsumer(settings, open_consumer(settings)), settings)
+        consumer = PartitionConsumer(settings, open_consumer(settings), unpack_in_bulk)
+        read = Reader(consumer, settings)
+        unpack_in_bulk("", [])  # so that the first record does not wait for Numba
         gc.freeze()
         while True:
             _send(read(*pickle.load(requests)), answers)
@@ -94,6 +103,7 @@ def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals both; the parent still commits
+    tune_process()
     with suppress(EOFError):
         _serve(sys.stdin.buffer, sys.stdout.buffer)
     os._exit(0)  # there is nothing to flush, and a frozen broker would hold up the client's close

@@ -4,15 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import starmap
 
 import duckdb
 
 from eddywatch.consumers.engine.setup import label_delay_of
+from eddywatch.consumers.kafka.bulk.unpacking import unpack_in_bulk
 from eddywatch.consumers.kafka.interface import Offsets
 from eddywatch.consumers.kafka.outcomes import FUTURE_TIME
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
-from eddywatch.consumers.kafka.reader import Batch
 from eddywatch.consumers.kafka.topic_labels import TopicLabels, read_labels
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.erasure import ErasureFilter, requests_in
@@ -45,7 +44,7 @@ class TopicHistory(SpooledHistory):
         self.read, self.rejects = 0, Counter[str]()
         self._profile = InputProfile()
         try:
-            with closing(ReadOnlyKafkaClient(settings)) as self._client:
+            with closing(ReadOnlyKafkaClient(settings, unpack_in_bulk)) as self._client:
                 self._load()
         except duckdb.Error as error:
             self.close()
@@ -88,15 +87,15 @@ class TopicHistory(SpooledHistory):
         if settings.ignore_labels and not self._client.admin.may_read(topic):
             logger.warning("Without Read on the topic %s, erased accounts are not left out.", topic)
             return LabelBatch()
-        messages = self._batches(*self._client.extent(topic, settings.start_from))
+        messages = self._client.between(*self._client.extent(topic, settings.start_from))
         return read_labels(messages, settings, self._now_us + settings.max_clock_skew)
 
     def _labels(self, read: LabelBatch, starts: Offsets, ends: Offsets) -> TopicLabels:
         settings = self._settings
         return TopicLabels(
             read,
-            lambda: self._batches(*self._client.extent(settings.alerts_topic)),
-            lambda: self._batches(starts, ends),
+            lambda: self._client.between(*self._client.extent(settings.alerts_topic)),
+            lambda: self._client.between(starts, ends),
             settings,
             settled_us=self._now_us - label_delay_of(settings, None),
         )
@@ -104,16 +103,13 @@ class TopicHistory(SpooledHistory):
     def _transactions(self, starts: Offsets, ends: Offsets) -> Iterator[Transactions]:
         decoder = TransactionDecoder(self._settings)
         latest_us = self._now_us + self._settings.max_clock_skew
-        for batch in self._batches(starts, ends):
+        for batch in self._client.between(starts, ends):
             decoded = decoder.decode(*batch.messages)
             self._profile += decoded.profile
             is_ahead = decoded.transactions["ts_us"] > latest_us
             usable = decoded.transactions.take(~is_ahead)
             self.rejects.update(reject.code for reject in decoded.rejects)
             self.rejects.update([FUTURE_TIME] * int(is_ahead.sum()))
-            self.read += len(batch.values)
+            self.read += len(batch)
             self._progress(self.read)
             yield usable
-
-    def _batches(self, starts: Offsets, ends: Offsets) -> Iterator[Batch]:
-        return starmap(Batch.of, self._client.between(starts, ends))

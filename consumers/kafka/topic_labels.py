@@ -9,7 +9,7 @@ import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.kafka.batch import Batch
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.keys import payment_key
 from eddywatch.stream.label_matching import PaymentIds, completed

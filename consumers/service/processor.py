@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from eddywatch.consumers.kafka.batch import Batch
 from eddywatch.consumers.kafka.interface import Consumer, Offsets, topic_of
 from eddywatch.consumers.kafka.outcomes import RecordOutcomes, account
-from eddywatch.consumers.kafka.reader import Batch, Read, Reader, decode_together
+from eddywatch.consumers.kafka.reader import Read, Reader, decode_together
 from eddywatch.consumers.metrics import Metrics
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.labels import LabelBatch
@@ -113,5 +114,5 @@ class PartitionProcessor:
         times = RecordTimes(
             transactions["ts_us"], decoded.is_update[usable], decoded.is_snapshot[usable]
         )
-        published_us = np.array(batch.times_us)[decoded.kept[usable]]
+        published_us = batch.times_us[decoded.kept[usable]]
         return BatchSummary(partition, outcomes, transactions, times, published_us, decoded.profile)

@@ -1,10 +1,7 @@
 """Fetching records again, for a replay."""
 
-from bisect import bisect_left
-from operator import attrgetter
-
-from eddywatch.consumers.kafka.interface import Consumer, Offsets, Record
-from eddywatch.consumers.kafka.reader import Batch
+from eddywatch.consumers.kafka.batch import Batch
+from eddywatch.consumers.kafka.interface import Consumer, Offsets
 
 
 class ReplayFetcher:
@@ -12,7 +9,7 @@ class ReplayFetcher:
 
     def __init__(self, consumer: Consumer, start: Offsets) -> None:
         self._consumer, self._positions = consumer, start
-        self._fetched: dict[str, list[Record]] = {partition: [] for partition in start}
+        self._fetched: dict[str, list[Batch]] = {partition: [] for partition in start}
         if start:
             consumer.seek(start)
 
@@ -24,8 +21,8 @@ class ReplayFetcher:
         enough = {name for name, at in self._positions.items() if at >= offsets.get(name, 0)}
         if len(enough) == len(self._fetched):
             return True
-        for partition, records in self._consumer.poll(paused=enough).items():
-            self._fetched[partition] += records
+        for batch in self._consumer.poll(paused=enough):
+            self._fetched[batch.partition].append(batch)
         self._positions = self._consumer.positions()
         return False
 
@@ -37,9 +34,10 @@ class ReplayFetcher:
         batches = []
         for partition, end in offsets.items():
             if count := self._count(partition, end):
-                batches.append(Batch.of(partition, self._fetched[partition][:count]))
-                del self._fetched[partition][:count]
+                fetched = Batch.join(self._fetched[partition])
+                batches.append(fetched[:count])
+                self._fetched[partition] = [fetched[count:]]
         return batches
 
     def _count(self, partition: str, end: int) -> int:
-        return bisect_left(self._fetched.get(partition, []), end, key=attrgetter("offset"))
+        return sum(batch.count_before(end) for batch in self._fetched.get(partition, ()))

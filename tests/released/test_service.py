@@ -12,10 +12,10 @@ import pytest
 
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.rollout import DesiredModels
+from eddywatch.consumers.kafka.batch import Record
 from eddywatch.consumers.settings import Settings
 from eddywatch.models.model import FILE_NAME, Model
 from eddywatch.stream.times import DAY_US, SECOND_US, format_instant
-from tests.consumers.service.simulation.cluster import Record
 from tests.consumers.service.simulation.stories import Story
 from tests.consumers.service.simulation.world import World
 

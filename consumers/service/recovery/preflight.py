@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from eddywatch.consumers.engine.setup import memory_refusal
-from eddywatch.consumers.kafka.interface import Record
+from eddywatch.consumers.kafka.batch import Record
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.service.context import Context
 from eddywatch.consumers.service.recovery.resuming import Recovered

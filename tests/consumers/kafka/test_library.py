@@ -7,15 +7,12 @@ import socket
 from contextlib import closing
 
 import pytest
-from kafka import TopicPartition
 from kafka.net.connection import KafkaConnection
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 
-from eddywatch.consumers.kafka.connecting import open_consumer
 from eddywatch.consumers.kafka.connection_manager import ConnectionManager
 from eddywatch.consumers.settings.kafka import ClusterSettings
-from tests.consumers.rig import until
 
 
 @pytest.mark.parametrize(
@@ -47,23 +44,3 @@ def test_bytes_that_come_with_a_hang_up(monkeypatch, open_manager, expected):
         net.poll(timeout_ms=60_000, future=connection.close_future)
         assert connection.close_future.failed()
     assert received == expected
-
-
-def test_poll_waits_for_the_network_thread_at_each_step_and_the_fetcher_does_not(rig, monkeypatch):
-    partition, waits = TopicPartition(rig.topic, 0), []
-    rig.create()
-    rig.send(range(10))
-    with open_consumer(rig.settings()) as consumer:
-        consumer.assign([partition])
-        consumer.seek(partition, 0)
-        until(lambda: consumer.poll(100, 1))
-        run = consumer.connections.run
-        monkeypatch.setattr(consumer.connections, "run", lambda *call: waits.append(run(*call)))
-
-        assert [record.offset for record in consumer.fetched(2)[partition]] == [1, 2]
-        assert not waits
-        assert [record.offset for record in consumer.poll(0, 2)[partition]] == [3, 4]
-        assert len(waits) == 1
-        assert [record.offset for record in consumer.fetched(9)[partition]] == [5, 6, 7, 8, 9]
-        assert not consumer.fetched(9)
-        assert len(waits) == 2, "with nothing left, it sends the next fetch"

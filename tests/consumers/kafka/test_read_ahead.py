@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 from eddywatch.consumers.kafka import read_ahead, reader_process
+from eddywatch.consumers.kafka.batch import Batch, Record
 from eddywatch.consumers.kafka.read_ahead import POLLS_AHEAD, ReadAhead
-from eddywatch.consumers.kafka.reader import Batch, Poll, decode_together
+from eddywatch.consumers.kafka.reader import Poll, decode_together
 from eddywatch.consumers.kafka.reader_process import reading_ahead
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, TransactionDecoder
 from tests.consumers.rig import payment, undisturbed, until
-from tests.consumers.service.simulation.cluster import Record
 
 
 class Endless:

@@ -57,10 +57,10 @@ def test_large_bad_records_are_read_and_committed_a_few_at_a_time(rig, read_ahea
         f"{rig.topic}:0:{offset}" for offset in range(1500)
     ]
     with rig.in_charge() as client:
-        client.seek({(partition := f"{rig.topic}:0"): 0})
+        client.seek({f"{rig.topic}:0": 0})
         while not (polled := client.poll(())):
             pass
-    assert len(polled[partition]) * len(CONTROLS) < 2 * source.MAX_POLL_BYTES
+    assert len(polled[0]) * len(CONTROLS) < 2 * source.MAX_POLL_BYTES
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from operator import attrgetter
 from typing import NamedTuple
 
+from eddywatch.consumers.kafka.batch import Batch, Record
 from eddywatch.consumers.kafka.interface import Fenced, Topic, topic_of
 from eddywatch.consumers.service.journal import read_entries
 from eddywatch.consumers.service.recovery.outbox import unsent_in
@@ -15,12 +16,6 @@ JOURNAL = "eddywatch.journal"
 class Arrival(NamedTuple):
     at_us: int
     partition: str
-    value: bytes | None
-
-
-class Record(NamedTuple):
-    offset: int
-    timestamp: int
     value: bytes | None
 
 
@@ -78,7 +73,7 @@ class Source:
                 start = self._positions[name]
                 end = min(start + int(2 ** random.uniform(0, 12)), cluster.ends[name])
                 polled[name], self._positions[name] = cluster.between(name, start, end), end
-        return {name: records for name, records in polled.items() if records}
+        return [Batch.of(name, records) for name, records in polled.items() if records]
 
     def positions(self):
         return dict(self._positions)

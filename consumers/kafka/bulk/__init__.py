@@ -1,0 +1,1 @@
+"""Kafka's record format in compiled loops. Numba is slow to import, so look-ups do without."""
