@@ -112,7 +112,8 @@ class WindowBuffer:
         """Puts each in its own window or, if that has closed, in the next open one."""
         own = transactions["ts_us"] // self.window_us
         self.held.add(transactions, np.maximum(own, self.closed + 1))
-        for index, count in Counter(own.tolist()).items():
+        indexes, counts = np.unique(own, return_counts=True)
+        for index, count in zip(indexes.tolist(), counts.tolist(), strict=True):
             self._open[max(index, self.closed + 1)] += count
             if index > self.closed:
                 self._on_time.add(index)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,12 @@ class HeldRecords:
         """Merges parts of like size, so that a long trickle does not leave a table a record."""
         unsorted, self._unsorted = self._unsorted, []
         for transactions, indexes in unsorted:
-            order = np.argsort(indexes, kind="stable")
-            for rows in np.split(order, np.flatnonzero(np.diff(indexes[order])) + 1):
-                parts, part = self._by_window[int(indexes[rows[0]])], transactions.take(rows)
+            if (np.diff(indexes) < 0).any():
+                order = np.argsort(indexes, kind="stable")
+                transactions, indexes = transactions.take(order), indexes[order]
+            edges = np.flatnonzero(np.diff(indexes)) + 1
+            for start, end in pairwise([0, *edges.tolist(), len(indexes)]):
+                parts, part = self._by_window[int(indexes[start])], transactions[start:end]
                 while parts and len(parts[-1]) <= min(2 * len(part), _MERGED_ROWS):
                     part = _joined([parts.pop(), part])
                 parts.append(part)
