@@ -54,6 +54,11 @@ class Running:
         samples = (each for family in families for each in family.samples if each.name == metric)
         return [each.value for each in samples if labels.items() <= each.labels.items()]
 
+    def cpu_s(self) -> float:
+        """The processor time of all its processes so far."""
+        process = psutil.Process(self._process.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(True)))
+
     def freeze(self) -> None:
         self._signal_all(signal.SIGSTOP)
 
