@@ -275,15 +275,34 @@ class Engine:
             if not self._can_look_ahead or self.undecided != bool(self._pushed):
                 yield from self.push(window)
                 continue
-            self._check_has_fields(window.transactions)
-            scored = [*self._passes.take_window(window)]
-            if self._windows.takes_ahead:
-                with explaining_out_of_memory():
-                    self._passes.take_ahead(window)
-            results = [self.decide()] if self._pushed else []
-            self._close_pushed(window, self._passes.alert(scored, None))
+            results, self._pushed = self.advance(window)
             yield from results
         yield from [self.decide()] if self._pushed else self.finish()
+
+    @explaining_out_of_memory()
+    def advance(
+        self, window: Window, alerted: Alerted | None = None
+    ) -> tuple[list[Result], Arrivals]:
+        """Decides the undecided windows, scores this one on arrival and closes it.
+
+        The outcome is that of these steps in turn, but where it can, it scores while the window
+        before is still in the window pass. It never refits. The arguments are as in `push`.
+
+        Returns:
+            The earlier windows' results, and this one's arrivals, whose alerts come after theirs.
+        """
+        self._check_has_model()
+        self._check_has_fields(window.transactions, alerted)
+        ahead = None
+        if self._can_look_ahead and self.undecided <= 1:
+            ahead = [*self._passes.take_window(window)]
+            if self._windows.takes_ahead:
+                self._passes.take_ahead(window)
+        results = [self.decide(alerted) for _ in range(self.undecided)]
+        scored = self._passes.take_window(window) if ahead is None else ahead
+        arrivals = self._passes.alert(scored, alerted)
+        self.close(window.index, window.last_swept)
+        return results, arrivals
 
     @explaining_out_of_memory()
     def prime(self, window: Window) -> None:
