@@ -61,20 +61,21 @@ class Edges:
 
     @classmethod
     def concat(cls, parts: Sequence["Edges"]) -> Self:
-        columns = zip(*(part.state().values() for part in parts), strict=True)
+        columns = zip(*(part._columns for part in parts), strict=True)
         return cls(*(torch.cat(each, -1) for each in columns))
 
     def state(self) -> State:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return dict(zip(self.__dataclass_fields__, self._columns, strict=True))
+
+    @property
+    def _columns(self) -> tuple[Tensor, ...]:
+        return self.ids, self.ends, self.ts_us, self.amount, self.window, self.arrival
 
     def __len__(self) -> int:
         return self.ids.shape[0]
 
     def __getitem__(self, items: Tensor | slice | list[int]) -> Self:
-        return type(self)(*(column[..., items] for column in self.state().values()))
-
-    def to(self, device: torch.device) -> Self:
-        return self.from_state(self.state(), device)
+        return type(self)(*(column[..., items] for column in self._columns))
 
     @cached_property
     def size(self) -> Tensor:

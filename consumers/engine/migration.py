@@ -3,15 +3,30 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch.nn.functional import pad
 
 from eddywatch.consumers.alerts.migration import upgrade_policy
 from eddywatch.models.migration import upgrade_scorer
 from eddywatch.stream.edges import Edges
+from eddywatch.stream.features.accounts import CLOCKS, SUMS
 from eddywatch.stream.labels import LabelBatch, Labels, Verdict
 from eddywatch.stream.state import State
 
 FORMAT = 2
+
+_SUMS = (
+    "count",
+    "log_amount",
+    "log_amount_squared",
+    "count_lately",
+    "new",
+    "new_lately",
+    "new_now",
+    "fraud",
+    "fraud_lately",
+)
+"""An account's sums in format 1."""
 
 
 def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
@@ -53,12 +68,20 @@ def upgrade_runner(state: State) -> State:
     return {
         "graph": {
             "replicated": {
-                "counts": [index, limit, admitted],
+                "counts": [index, limit, admitted, True],  # it may know of fraud
                 "arrivals": graph["replicated"]["arrivals"],
             },
-            "accounts": graph["accounts"] | {"sums": pad(graph["accounts"]["sums"], (0, 0, 0, 1))},
-            "frames": graph["frames"],
+            "accounts": _upgrade_accounts(graph["accounts"]),
+            "frames": [
+                {"keys": each["keys"], "padded": pad(each["values"], (0, 0, 1, 0))}
+                for each in graph["frames"]
+            ],
             "edges": {name: graph["live"]["edges"][name] for name in Edges.__dataclass_fields__},
         },
         "scorers": {model_id: upgrade_scorer(each) for model_id, each in state["scorers"].items()},
     }
+
+
+def _upgrade_accounts(saved: State) -> State:
+    sums = pad(saved["sums"], (0, 0, 0, 1))[:, [(*_SUMS, "failed").index(name) for name in SUMS]]
+    return saved | {"sums": sums, "clocks": torch.stack([saved[name] for name in CLOCKS], 1)}

@@ -21,6 +21,9 @@ class ZScores:
     """Each detector's z-score for each touched account."""
 
     keys: Tensor
+    rows: Tensor
+    """Theirs among the accounts' own baselines, or 0."""
+
     among_peers: Tensor
     """[detectors, touched]: against accounts with about as many neighbours."""
 
@@ -62,11 +65,11 @@ class ZScoreBaselines:
         total, weight = (self._own[name].index_select(0, rows) for name in ("total", "weight"))
         past = total / (weight + 1)
         overall = among_peers - past.clamp_(min=0).T
-        return ZScores(keys, among_peers, at_ends(overall, snapshot), peers)
+        return ZScores(keys, rows, among_peers, at_ends(overall, snapshot), peers)
 
     def advance(self, zscores: ZScores, now: int) -> None:
         self._peers = zscores.peers
-        rows = self._own.claim(zscores.keys, now, now + _OWN_MEMORY)
+        rows = self._own.claim(zscores.keys, now, now + _OWN_MEMORY, zscores.rows)
         for name, added in ("total", zscores.among_peers.T), ("weight", 1):
             column = self._own[name]
             column.index_copy_(0, rows, column.index_select(0, rows).mul_(_OWN_DECAY).add_(added))

@@ -22,7 +22,7 @@ from eddywatch.stream.store.store import BLOCK, GraphStore
 from eddywatch.stream.store.traffic import UNITS
 from eddywatch.stream.thresholds import DEFAULT_THRESHOLD
 from eddywatch.stream.times import NEVER
-from eddywatch.stream.transactions import Transactions, Window
+from eddywatch.stream.transactions import EDGE_LIFETIME, Transactions, Window
 from eddywatch.stream.typologies.planting import Planter
 from eddywatch.stream.typologies.registry import typologies
 from eddywatch.stream.typologies.scene import Typology
@@ -129,6 +129,9 @@ class Recipe:
         self, windows: Iterable[Window], *, labelled: bool, start: int = NEVER
     ) -> Iterator[Snapshot]:
         """The same through a new live graph, from window `start` on."""
-        cuts = self.cuts(windows, labelled=labelled, start=start)
-        snapshots = map(LiveGraph(self.window_us, self.device).advance, cuts)
-        return (snapshot for snapshot in snapshots if snapshot.index >= start)
+        graph = LiveGraph(self.window_us, self.device)
+        for cut in self.cuts(windows, labelled=labelled, start=start):
+            if cut.index <= start - EDGE_LIFETIME:
+                graph.skip(cut)
+            elif (snapshot := graph.advance(cut)).index >= start:
+                yield snapshot

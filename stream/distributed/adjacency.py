@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -9,8 +10,8 @@ from torch import Tensor
 
 from eddywatch.stream.distributed.communicator import Communicator
 from eddywatch.stream.distributed.exchange import Route
-from eddywatch.stream.distributed.shards import owner_of
-from eddywatch.stream.graph.adjacency import Graph, codes_of, rows_of
+from eddywatch.stream.distributed.shards import owner_of, runs_of
+from eddywatch.stream.graph.adjacency import Graph, codes_of, links_of, rows_of
 from eddywatch.stream.tensors import contains, locate, pick, which
 
 
@@ -58,35 +59,34 @@ class WholeShardedGraph(ShardedGraph):
     """The length of each one's row, wherever that is."""
 
     ordered_keys: Tensor
-    codes: Tensor
-    """Its entries, with nodes and ghosts numbered by their place in `ordered_keys`."""
+    """The same in order. Its `codes` number nodes and ghosts by their place among these."""
 
     @classmethod
-    def of_keys(cls, ends: Tensor, comm: Communicator) -> tuple[Self, Tensor]:
-        """From edges [2, E] between keys, each with an end of ours. Also gives them numbered."""
-        ordered, ends = ends.unique(return_inverse=True)
-        ranks = torch.arange(comm.size + 1, device=ends.device)
-        bounds = torch.searchsorted(owner_of(ordered, comm.size), ranks)
-        first, last = bounds[comm.rank : comm.rank + 2].tolist()
+    def of_keys(cls, ordered: Tensor, ends: Tensor, comm: Communicator) -> tuple[Self, Tensor]:
+        """From edges [2, E] between places among `ordered` keys, each with an end of ours. Also
+        gives the edges by its own numbers."""
+        bounds = runs_of(ordered, comm.size)
+        first, last = bounds[comm.rank : comm.rank + 2]
         places = torch.arange(len(ordered), device=ends.device)
         nodes = places[: last - first]
         number = torch.cat([places[:first] + len(nodes), nodes, places[last:]])
         keys = torch.cat([ordered[first:last], ordered[:first], ordered[last:]])
 
-        ghosts = bounds.diff().index_fill_(0, ranks[comm.rank], 0).tolist()
+        ghosts = [stop - start for start, stop in pairwise(bounds)]
+        ghosts[comm.rank] = 0
         lent = comm.counts(ghosts)
         asked = comm.all_to_all(keys[len(nodes) :], ghosts, lent)
         halo = Route(comm, torch.searchsorted(keys[: len(nodes)], asked), lent, ghosts)
 
         # In the order of the keys, a row sums its neighbours just as a worker alone would.
-        links = pick(codes_of(ends, ends.flip(0)).flatten(), which((ends >= first) & (ends < last)))
+        links = pick(links_of(ends).flatten(), which((ends >= first) & (ends < last)))
         codes, rows, columns, offsets = rows_of(links, places[first:last])
         columns, counts = pick(number, columns), offsets.diff().int()
         counts = torch.cat([counts, halo.there(counts)])
         scale = counts.rsqrt()
         weights = pick(scale, rows.sub_(first)) * pick(scale, columns)
         as_graph = offsets, columns, weights, nodes, (len(nodes),), comm.count(len(nodes))
-        graph = cls(*as_graph, (halo,), keys, counts, ordered, codes)
+        graph = cls(*as_graph, (halo,), keys, counts, ordered, codes=codes)
         return graph, pick(number, ends.flatten()).view(2, -1)
 
     def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> Graph:
@@ -114,8 +114,11 @@ class WholeShardedGraph(ShardedGraph):
 
     def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
         """Zero where `near` is not ours."""
+        assert self.codes is not None
         comm, ours = self.halos[0].comm, which(near < len(self.nodes))
-        pair, third = self._first_neighbours(near[ours], far[ours], limit)
+        pair, third = self._first_neighbours(near[ours], limit)
+        other = which(third != far[ours][pair])  # the far end itself is not worth a question
+        pair, third = pick(pair, other), pick(third, other)
         asked = self.keys[torch.stack([far[ours][pair], third], 1)]
         route = Route.to(comm, owner_of(asked[:, 0], comm.size))
         known, places = locate(self.ordered_keys, route.there(asked).T.contiguous())

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from eddywatch.stream.edges import Edges
 from eddywatch.stream.keys import shard_of
@@ -19,6 +20,8 @@ def reshard(states: Sequence[Any], shards: range) -> Any:
     Anything else is the same on every worker, as is all that stands under `replicated`.
     """
     match first := states[0]:
+        case {"padded": _}:
+            return _frame(states, shards)
         case {"keys": _}:
             return _rows(states, shards)
         case {"ends": _}:
@@ -41,6 +44,12 @@ def _rows(tables: Sequence[State], shards: range) -> State:
     }
     order = rows["keys"].argsort()
     return {name: column[order] for name, column in rows.items()}
+
+
+def _frame(frames: Sequence[State], shards: range) -> State:
+    """A table whose values come after a row of zeros."""
+    frame = _rows([each | {"padded": each["padded"][1:]} for each in frames], shards)
+    return frame | {"padded": pad(frame["padded"], (0, 0, 1, 0))}
 
 
 def _live(states: Sequence[State], shards: range) -> State:

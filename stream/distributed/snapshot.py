@@ -21,6 +21,9 @@ class ShardedSnapshot(Snapshot):
     to_ends: Route
     """Lends the touched accounts' rows to the workers that score transactions to them."""
 
+    def neighbour_means_at_ends(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        return self.for_ends(self.neighbour_means(self.touched))[self.new_ends[:, rows]]
+
     def total(self, values: Tensor) -> Tensor:
         return self.comm.sum(values)
 

@@ -152,6 +152,9 @@ ALL_FEATURES = FeatureSet(
 
 ACCOUNT_FEATURES, EDGE_FEATURES = ALL_FEATURES.accounts, ALL_FEATURES.edges
 
+BEFORE_FRAUD = len(ACCOUNT_FEATURES) - len(_ACCOUNT_FRAUD)
+"""So many of an account's features come before those from labels."""
+
 
 def with_party(feature: str) -> tuple[str, str]:
     """A feature's party and its own name.

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from eddywatch.stream.tensors import pick, run_starts
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 PAUSE_UNITS = 10_000
@@ -11,16 +10,16 @@ PAUSE_UNITS = 10_000
 
 
 def pauses(
-    last_us: Tensor, groups: Tensor, is_known: Tensor, order: Tensor, ts_us: Tensor, window_us: int
+    ts_us: Tensor, is_first: Tensor, last_us: Tensor, is_known: Tensor, window_us: int
 ) -> Tensor:
     """How far each event is from the nearest that its group had before it, on a logarithmic scale.
 
-    The events are in time order, and `order` sorts them stably by group. For each, `is_known` says
-    whether its group has events from earlier windows, and `last_us` is the time of the latest.
+    The events come one group after another, and each group's in time order from the one that
+    `is_first`. For each, `is_known` says whether its group has events from earlier windows, and
+    `last_us` is the time of the latest.
     """
-    longest_us, in_order_us = EDGE_LIFETIME * window_us, pick(ts_us, order)
-    from_last_us = pick((ts_us - last_us).abs_().masked_fill_(~is_known, longest_us), order)
-    from_previous_us = in_order_us - in_order_us.roll(1)
-    from_previous_us.masked_fill_(run_starts(pick(groups, order)), longest_us)
+    longest_us = EDGE_LIFETIME * window_us
+    from_last_us = (ts_us - last_us).abs_().where(is_known, longest_us)
+    from_previous_us = (ts_us - ts_us.roll(1)).masked_fill_(is_first, longest_us)
     pause = (torch.minimum(from_last_us, from_previous_us) / window_us).clamp_(max=EDGE_LIFETIME)
-    return torch.empty_like(pause).scatter_(0, order, pause.mul_(PAUSE_UNITS).log1p_())
+    return pause.mul_(PAUSE_UNITS).log1p_()

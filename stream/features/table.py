@@ -17,9 +17,9 @@ class ExpiringTable:
     """A dictionary that is read and written a batch of keys at a time, on any device.
 
     The keys lie in a few sorted runs, each much shorter than the one before, so that a batch
-    costs in proportion to itself and only logarithmically to the table. An expired key counts as
-    absent at once; its row is reused once its run is next merged. Until it expires, a key keeps
-    its row. Row 0 belongs to no key and stays zero.
+    costs in proportion to itself and only logarithmically to the table. It costs least if its keys
+    are in order. An expired key counts as absent at once; its row is reused once its run is next
+    merged. Until it expires, a key keeps its row. Row 0 belongs to no key and stays zero.
     """
 
     def __init__(self, blank: Mapping[str, Tensor], device: torch.device) -> None:
@@ -43,25 +43,24 @@ class ExpiringTable:
         rows = self._rows(keys)
         return rows * (pick(self["expires"], rows) > now)
 
-    def claim(self, keys: Tensor, now: int, until: int) -> Tensor:
-        """The rows of these distinct keys, blank for new ones, kept before window `until`."""
-        rows, self._now = self._rows(keys), now
+    def claim(self, keys: Tensor, now: int, until: int, found: Tensor | None = None) -> Tensor:
+        """The rows of these distinct keys, blank for new ones, kept before window `until`.
+
+        `now` never goes back. `found` is what `find` has just given for them, if it was asked.
+        """
+        rows, self._now = self.find(keys, now) if found is None else found, now
         new = which(rows == 0)
-        expires = pick(self["expires"], rows).index_fill_(0, new, now)
-        rows.index_copy_(0, new, self._allocate(len(new)))
-        if len(blank := pick(rows, which(expires <= now))):
-            for column in self._columns.values():
-                column.index_fill_(0, blank, 0)
-        self["expires"].index_copy_(0, rows, expires.clamp_(min=until))
+        fresh = self._allocate(len(new))
+        rows = rows.scatter(0, new, fresh)
+        self["expires"].scatter_(0, rows, pick(self["expires"], rows).clamp_(min=until))
         if len(new):
-            self._add_run(torch.stack([keys, rows]).index_select(1, new), now)
+            self._add_run(torch.stack([pick(keys, new), fresh]), now)
         return rows
 
     def erase(self, keys: Tensor) -> None:
         """Blanks these keys' rows, which makes them expire."""
         rows = self._rows(keys)
-        for column in self._columns.values():
-            column.index_fill_(0, rows, 0)
+        self._blank(rows)
         self["expires"].index_fill_(0, rows[rows > 0], _EARLIEST)
 
     def state(self) -> State:
@@ -78,13 +77,19 @@ class ExpiringTable:
         self._free, self._now = rows[:0], _EARLIEST
 
     def _rows(self, keys: Tensor) -> Tensor:
+        """A key that came back after it expired may be in two runs, and the later one counts."""
         rows = torch.zeros_like(keys)
-        for run_keys, run_rows in self._runs:
+        for run_keys, run_rows in map(torch.unbind, self._runs):
             found, place = locate(run_keys, keys)
-            rows += pick(run_rows, place) * found
+            rows = pick(run_rows, place).where(found, rows)
         return rows
 
+    def _blank(self, rows: Tensor) -> None:
+        for column in self._columns.values():
+            column.index_fill_(0, rows, 0)
+
     def _allocate(self, count: int) -> Tensor:
+        """Free rows are blank."""
         if count > len(self._free):
             size = len(self["expires"])
             more = max(count - len(self._free), size // 4)
@@ -102,11 +107,13 @@ class ExpiringTable:
             length += runs[-1].shape[1]
         run, freed = self._merged(runs, now)
         self._runs.append(run)
-        self._free = torch.cat([freed, self._free])
+        if len(freed):
+            self._blank(freed)
+            self._free = torch.cat([freed, self._free])
 
     def _merged(self, runs: list[Tensor], now: int) -> tuple[Tensor, Tensor]:
         """One run of the keys that have not expired, and the rows of those that have."""
-        keys, rows = torch.cat(runs, 1)
+        keys, rows = torch.cat(runs, 1).unbind()
         expired = pick(self["expires"], rows) <= now
         order = stable_order(keys)
         kept = pick(order, which(~pick(expired, order)))

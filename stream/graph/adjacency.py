@@ -1,7 +1,7 @@
 """An undirected graph, and the few operations through which all work across nodes goes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Self
@@ -10,7 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from eddywatch.stream.tensors import ascending, contains, pick, repeats, spans, which
+from eddywatch.stream.tensors import LOW_BITS, ascending, contains, pick, repeats, spans, which
+
+_MANY_ENTRIES, _PIECE = 1 << 16, 256
+"""On a GPU, a sum over so many entries is made in pieces of at most so many."""
 
 
 class CsrRows(NamedTuple):
@@ -50,14 +53,17 @@ class Graph:
     population: int
     """The number of nodes in the whole graph."""
 
+    codes: Tensor | None = field(default=None, kw_only=True)
+    """A whole graph's entries as `codes_of` gives them, in order."""
+
     @classmethod
     def of(cls, edge_index: Tensor, population: int) -> Self:
         """A whole graph from edges [2, E], whatever their directions, repeats and self-loops."""
         nodes = torch.arange(population, device=edge_index.device)
-        _, rows, columns, offsets = rows_of(codes_of(edge_index, edge_index.flip(0)), nodes)
+        codes, rows, columns, offsets = rows_of(links_of(edge_index), nodes)
         scale = offsets.diff().rsqrt()
-        weights = scale.index_select(0, rows) * scale.index_select(0, columns)
-        return cls(offsets, columns, weights, nodes, (population,), population)
+        weights = pick(scale, rows).mul_(pick(scale, columns))
+        return cls(offsets, columns, weights, nodes, (population,), population, codes=codes)
 
     def within(self, hops: int) -> int:
         """The number of nodes within `hops` of a target."""
@@ -69,8 +75,12 @@ class Graph:
 
     def entries(self, hops: int = 0) -> tuple[Tensor, Tensor]:
         """Rows and columns of A + I, for the nodes within `hops`."""
-        rows = repeats(self.degrees(hops) + 1) if hops else self._targets_rows
-        return rows, self.neighbours[: len(rows)]
+        count = self.entry_count(hops)
+        return self._entry_rows[:count], self.neighbours[:count]
+
+    def entry_count(self, hops: int = 0) -> int:
+        """The number of `entries(hops)`."""
+        return self._entry_counts[min(hops, len(self._entry_counts) - 1)]
 
     def reach(self, values: Tensor, hops: int = 0) -> Tensor:
         """From values for the nodes within one hop more, those that `entries(hops)` index."""
@@ -91,18 +101,19 @@ class Graph:
 
         `weights`, one for each of `entries(hops)`, take the place of Â's own.
         """
-        offsets = pad(self.offsets[: self.within(hops) + 1], (zeros, 0))
-        end = int(offsets[-1])
+        offsets, end = self.offsets[: self.within(hops) + 1], self.entry_count(hops)
         if not end:
             return pad(values[:0], (0, 0, zeros, 0))
-        return embedding_bag(
-            self.neighbours[:end],
-            values,
-            offsets,
-            mode="sum",
-            per_sample_weights=(self.weights[:end] if weights is None else weights).to(values),
-            include_last_offset=True,
-        )
+        offsets = pad(offsets, (zeros, 0)) if zeros else offsets
+        weights = (self.weights[:end] if weights is None else weights).to(values)
+        if not values.is_cuda or end < _MANY_ENTRIES:
+            return _bags(values, self.neighbours[:end], offsets, weights)
+        # A GPU walks each row with one thread for each feature, so all would wait for a hub's.
+        if (hops, zeros) not in self._pieces:
+            self._pieces[hops, zeros] = _cut(offsets, end)
+        pieces, firsts = self._pieces[hops, zeros]
+        parts = _bags(values, self.neighbours[:end], pieces, weights)
+        return _bags(parts, torch.arange(len(parts), device=parts.device), firsts)
 
     def around(self, targets: Tensor, hops: int, fanout: int | None = None) -> "Graph":
         """The part of a whole graph within `hops` of these distinct nodes, which come first.
@@ -110,11 +121,11 @@ class Graph:
         `fanout` is for training: a node keeps that many evenly spaced neighbours at most, weighted
         to stand for the rest.
         """
-        seen = torch.zeros_like(self.nodes, dtype=torch.bool).index_fill_(0, targets, True)
+        seen = torch.zeros_like(self.nodes, dtype=torch.bool).scatter_(0, targets, True)
         rings, rows = [targets], []
         for _ in range(hops):
             rows.append(self._rows(rings[-1], fanout))
-            reached = seen.index_fill(0, rows[-1].columns, True)
+            reached = seen.scatter(0, rows[-1].columns, True)
             rings.append(which(reached ^ seen))
             seen = reached
         order = torch.cat(rings)
@@ -124,8 +135,8 @@ class Graph:
     def common_neighbours(self, pairs: Tensor, limit: int) -> Tensor:
         """For pairs [2, P] of a whole graph, how many of the lesser end's first `limit` neighbours
         are the other end's too."""
-        first, second = pick(self._degrees, pairs)
-        near, far = pairs.where(first <= second, pairs.flip(0))
+        first, second = pick(self._degrees, pairs).unbind()
+        near, far = pairs.where(first <= second, pairs.flip(0)).unbind()
         return self._shared(near, far, limit)
 
     @cached_property
@@ -133,21 +144,29 @@ class Graph:
         return self.offsets.diff() - 1
 
     @cached_property
-    def _targets_rows(self) -> Tensor:
-        return repeats(self.degrees() + 1)
+    def _pieces(self) -> dict[tuple[int, int], tuple[Tensor, Tensor]]:
+        return {}
+
+    @cached_property
+    def _entry_rows(self) -> Tensor:
+        return repeats(self.offsets, len(self.neighbours))
+
+    @cached_property
+    def _entry_counts(self) -> list[int]:
+        inner = (size for size in self.sizes if size < len(self.offsets) - 1)
+        return [*(int(self.offsets[size]) for size in inner), len(self.neighbours)]
 
     def _shared(self, near: Tensor, far: Tensor, limit: int) -> Tensor:
-        pair, third = self._first_neighbours(near, far, limit)
-        shared = contains(codes_of(*self.entries()), codes_of(pick(far, pair), third))
-        return pair[shared].bincount(minlength=len(near))
+        assert self.codes is not None
+        pair, third = self._first_neighbours(near, limit)
+        shared = contains(self.codes, codes_of(pick(far, pair), third))
+        return torch.zeros_like(near).scatter_add_(0, pair, shared.long())
 
-    def _first_neighbours(self, near: Tensor, far: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-        """Each near end's, but for the far end: whose each is, and which."""
-        counts = pick(self._degrees, near).clamp(max=limit)
-        pair, entry = spans(pick(self.offsets, near) + 1, counts)
-        third = pick(self.neighbours, entry)
-        other = which(third != pick(far, pair))
-        return pick(pair, other), pick(third, other)
+    def _first_neighbours(self, nodes: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+        """Those of each of these nodes: whose each is, and which."""
+        counts = pick(self._degrees, nodes).clamp_(max=limit)
+        owner, entry = spans(pick(self.offsets, nodes).add_(1), counts)
+        return owner, pick(self.neighbours, entry)
 
     def _rows(self, nodes: Tensor, fanout: int | None) -> CsrRows:
         """The length of each of these rows, then their columns and weights end to end."""
@@ -174,15 +193,39 @@ class Graph:
         return offsets, pick(number, columns), weights, torch.cat([*rings]), sizes, self.population
 
 
+def _bags(
+    values: Tensor, entries: Tensor, offsets: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    """The sums of `values[entries] * weights` between each offset and the next."""
+    return embedding_bag(
+        entries, values, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+def _cut(offsets: Tensor, end: int) -> tuple[Tensor, Tensor]:
+    """Rows cut into pieces: the pieces' offsets, and the rows' offsets among the pieces."""
+    pieces = ascending(
+        torch.cat([offsets, torch.arange(_PIECE, end, _PIECE, device=offsets.device)])
+    )
+    return pieces, torch.searchsorted(pieces, offsets)
+
+
 def codes_of(rows: Tensor, columns: Tensor) -> Tensor:
-    """Numbers that sort entries by row, and put each row's own node first."""
-    return (rows << 32) | (columns + 1).mul_(rows != columns)
+    """Numbers that sort links by row and then by column. A node's entry for itself comes before
+    them all, as `row << 32`."""
+    return (columns + 1).add_(rows, alpha=1 << 32)
+
+
+def links_of(ends: Tensor) -> Tensor:
+    """The codes [2, E] of edges [2, E] in both directions. A self-loop gives its node's own."""
+    columns = ends.flip(0).long().add_(1).mul_(torch.ne(*ends.unbind()))
+    return columns.add_(ends, alpha=1 << 32)
 
 
 def rows_of(links: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For a run of nodes and their links' codes: the codes of A + I in order and each once, their
     rows and their columns, and where each row starts."""
     codes = ascending(torch.cat([links.flatten(), nodes << 32])).unique_consecutive()
-    rows, columns = codes >> 32, (codes & 0xFFFFFFFF) - 1
+    rows, columns = codes >> 32, (codes & LOW_BITS).sub_(1)
     starts = which(columns < 0)
     return codes, rows, columns.scatter_(0, starts, nodes), pad(starts, (0, 1), value=len(codes))

@@ -20,10 +20,11 @@ class Frames:
     """The smoothed features S = Â X of the last ten windows, oldest first."""
 
     values: tuple[Tensor, ...]
-    """One row for each account that was live then, after a row of zeros for all the others."""
+    """One row for each account that was live then, after a row of zeros for all the others. While
+    no fraud is known, all but the newest stop before the columns for that, which are 0."""
 
     places: Tensor
-    """[accounts, 10]: where each account stands in each frame."""
+    """[accounts, 10]: where each account stands in each frame. A frame's column is contiguous."""
 
     @property
     def newest(self) -> Tensor:
@@ -33,7 +34,9 @@ class Frames:
         return len(self.places)
 
     def __getitem__(self, nodes: Tensor | slice) -> "Frames":
-        return Frames(self.values, self.places[nodes])
+        if isinstance(nodes, slice):
+            return Frames(self.values, self.places[nodes])
+        return Frames(self.values, self.places.T.gather(1, nodes.expand(EDGE_LIFETIME, -1)).T)
 
     def gather(
         self, steps: Sequence[int] = range(EDGE_LIFETIME), columns: int = len(ACCOUNT_FEATURES)
@@ -42,7 +45,10 @@ class Frames:
         history = self.values[0].new_empty(len(steps), len(self), columns)
         places = self.places.T.contiguous().unbind()
         for step, out in zip(steps, history.unbind(), strict=True):
-            take_rows(self.values[step], places[step], out)
+            width = self.values[step].shape[1]
+            take_rows(
+                self.values[step], places[step], out if columns <= width else out.zero_()[:, :width]
+            )
         return history
 
     def trimmed(self) -> "Frames":
@@ -58,53 +64,71 @@ class _Frame(NamedTuple):
     keys: Tensor
     rows: Tensor
     values: Tensor
+    places: Tensor
+    """For each row of the table, its place in `values`."""
+
+    @classmethod
+    def of(cls, keys: Tensor, rows: Tensor, values: Tensor, blank: Tensor) -> "_Frame":
+        """`blank` is all zeros, and becomes its `places`."""
+        places = torch.arange(1, len(values), dtype=blank.dtype, device=blank.device)
+        return cls(keys, rows, values, blank.scatter_(0, rows, places))
+
+    def vacated(self) -> Tensor:
+        """Its `places`, blank again. New ones would cost time for each dormant account."""
+        return self.places.scatter_(0, self.rows, 0)
 
 
 class FrameRing:
-    """A ring buffer of the last ten frames. Each is as small as its window's live graph."""
+    """A ring buffer of the last ten frames. Each is as small as its window's live graph.
+
+    A `row_limit` is above every account's row.
+    """
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
         nobody = torch.zeros(0, dtype=torch.int64, device=device)
-        blank = _Frame(nobody, nobody, torch.zeros(1, len(ACCOUNT_FEATURES), device=device))
-        self._frames = deque([blank] * EDGE_LIFETIME)
-        self._places = torch.zeros(0, EDGE_LIFETIME, dtype=torch.int32, device=device)
-        self._newest = EDGE_LIFETIME - 1  # the column of `_places`
+        zeros = torch.zeros(1, len(ACCOUNT_FEATURES), device=device)
+        self._frames = deque([_Frame(nobody, nobody, zeros, nobody.int())] * EDGE_LIFETIME)
+        self._blank = nobody.int()  # the next frame's `places`
 
-    def push(self, keys: Tensor, rows: Tensor, values: Tensor, *, replace: bool) -> Frames:
-        """Add a frame in place of the oldest, or with `replace` in place of the newest.
+    def drop(self, *, newest: bool) -> None:
+        """Frees the oldest frame, or the newest, so that the next can have its memory."""
+        self._blank = (self._frames.pop() if newest else self._frames.popleft()).vacated()
 
-        `values` are as in `Frames`.
-        """
-        gone = self._frames.pop() if replace else self._frames.popleft()
-        self._newest = (self._newest + (not replace)) % EDGE_LIFETIME
-        self._places[:, self._newest].index_fill_(0, gone.rows, 0)
-        self._frames.append(_Frame(keys, rows, values))
-        self._place(rows, self._newest)
-        places = self._places.index_select(0, rows).roll(-self._newest - 1, 1)
-        return Frames(tuple(frame.values for frame in self._frames), places)
+    def narrow(self, columns: int) -> None:
+        """Keeps only so many columns of the last frame, whose others are 0."""
+        last = self._frames[-1]
+        self._frames[-1] = last._replace(values=last.values[:, :columns].contiguous())
+
+    def push(self, keys: Tensor, rows: Tensor, values: Tensor, row_limit: int) -> Frames:
+        """Adds a frame, after a `drop`. `values` are as in `Frames`."""
+        if (more := row_limit - len(self._blank)) > 0:
+            self._blank = pad(self._blank, (0, more))
+            self._frames = deque(f._replace(places=pad(f.places, (0, more))) for f in self._frames)
+        self._frames.append(_Frame.of(keys, rows, values, self._blank))
+        places = self._blank.new_empty(EDGE_LIFETIME, len(rows))
+        for frame, out in zip(self._frames, places.unbind(), strict=True):
+            torch.index_select(frame.places, 0, rows, out=out)
+        return Frames(tuple(frame.values for frame in self._frames), places.T)
 
     def erase(self, keys: Tensor) -> None:
-        for place, frame in enumerate([*self._frames]):
-            column = (self._newest + 1 + place) % EDGE_LIFETIME
-            self._places[:, column].index_fill_(0, frame.rows, 0)
+        for age in range(EDGE_LIFETIME):
+            frame = self._frames[age]
             kept = ~torch.isin(frame.keys, keys)
-            values = pad(frame.values[1:][kept], (0, 0, 1, 0))
-            self._frames[place] = _Frame(frame.keys[kept], frame.rows[kept], values)
-            self._place(frame.rows[kept], column)
+            values = frame.values[pad(kept, (1, 0), value=True)]
+            self._frames[age] = _Frame.of(
+                frame.keys[kept], frame.rows[kept], values, frame.vacated()
+            )
 
     def state(self) -> list[State]:
-        return [{"keys": frame.keys, "values": frame.values[1:]} for frame in self._frames]
+        """`padded` keeps the row of zeros, so that `restore` need not copy it."""
+        return [{"keys": frame.keys, "padded": frame.values} for frame in self._frames]
 
-    def restore(self, state: list[State], rows_of: Callable[[Tensor], Tensor]) -> None:
-        device = self._places.device
-        self._frames, self._newest = deque(), EDGE_LIFETIME - 1
-        self._places = self._places.new_zeros(0, EDGE_LIFETIME)
-        for column, saved in enumerate(state):
-            keys, values = saved["keys"].to(device, copy=True), saved["values"].to(device)
-            self._frames.append(_Frame(keys, rows_of(keys), pad(values, (0, 0, 1, 0))))
-            self._place(self._frames[-1].rows, column)
-
-    def _place(self, rows: Tensor, column: int) -> None:
-        if len(rows) and (needed := int(rows.max()) + 1) > len(self._places):
-            self._places = pad(self._places, (0, 0, 0, needed + needed // 4 - len(self._places)))
-        self._places[rows, column] = torch.arange(1, len(rows) + 1, device=rows.device).int()
+    def restore(
+        self, state: list[State], rows_of: Callable[[Tensor], Tensor], row_limit: int
+    ) -> None:
+        self._frames.clear()
+        for saved in state:
+            keys, values = (saved[name].to(self._device) for name in ("keys", "padded"))
+            blank = keys.new_zeros(row_limit, dtype=torch.int32)
+            self._frames.append(_Frame.of(keys, rows_of(keys), values, blank))

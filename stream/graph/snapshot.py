@@ -90,11 +90,11 @@ class Snapshot:
     def neighbour_means(self, nodes: Tensor) -> Tensor:
         """[nodes, features]: the mean X over each account and its neighbours, weighted by Â."""
         smoothed = self.frames.newest[nodes]
-        return smoothed / smoothed[:, column(CONSTANT), None]
+        return smoothed / smoothed[..., column(CONSTANT), None]
 
     def neighbour_means_at_ends(self, rows: Tensor | slice = slice(None)) -> Tensor:
         """[2, rows, features]: the same for the senders and the receivers of these rows."""
-        return self.for_ends(self.neighbour_means(self.touched))[self.new_ends[:, rows]]
+        return self.neighbour_means(self.ends[:, self.new[rows]])
 
     # Over the whole graph.
 

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from eddywatch.stream.graph import adjacency
 from eddywatch.stream.graph.adjacency import Graph
 
 
@@ -35,6 +36,16 @@ def test_a_part_gives_its_targets_what_the_whole_graph_does(edges, device):
     twice = part.propagate(part.propagate(values.to(device)[part.nodes], 1))
     expected = normalised(dense(edges, 40)).matrix_power(2) @ values
     torch.testing.assert_close(twice.cpu(), expected[targets])
+
+
+@pytest.mark.parametrize("zeros", [0, 1])
+def test_long_rows_may_be_summed_in_pieces(monkeypatch, edges, device, zeros):
+    monkeypatch.setattr(adjacency, "_MANY_ENTRIES", 0)
+    monkeypatch.setattr(adjacency, "_PIECE", 3)
+    values = torch.arange(80.0).view(40, 2)
+    sums = Graph.of(edges.to(device), 40).sum(values.to(device), zeros=zeros).cpu()
+    assert not sums[:zeros].any()
+    torch.testing.assert_close(sums[zeros:], normalised(dense(edges, 40)) @ values)
 
 
 def test_sampled_neighbours_stand_for_the_rest():

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eddywatch.stream.features import EDGE_FEATURES
+from eddywatch.stream.features import EDGE_FEATURES, accounts
 from eddywatch.stream.features.pauses import PAUSE_UNITS
 from eddywatch.stream.graph import live
 from eddywatch.stream.graph.live import LiveGraph
@@ -254,6 +254,32 @@ def test_a_restored_graph_goes_on_as_the_saved_one_does(device):
         got = restored.advance(window)
         torch.testing.assert_close(got.frames.gather().cpu(), want.frames.gather())
         torch.testing.assert_close(got.edge_features.cpu(), want.edge_features)
+
+
+def test_skipped_windows_leave_no_trace_ten_windows_later():
+    windows = [window_of(*each) for each in random_days(3, [1, 1, 2] * 6, [20] * 18).items()]
+    graph, expected = Graph(), snapshots(windows)[-1]
+    for window in windows:
+        cut = graph.store.push(window)
+        got = (graph.live.skip if cut.index <= expected.index - 10 else graph.live.advance)(cut)
+    assert torch.equal(got.frames.gather(), expected.frames.gather())
+    assert torch.equal(got.edge_features, expected.edge_features)
+
+
+def test_older_frames_have_no_columns_for_fraud_until_some_is_known():
+    graph = Graph()
+    graph.store.labels.add(label("0.0", "A", "B", True, 7.5))
+    seen = [graph.advance(day(number, "A>B")) for number in range(10)]
+    assert [each.shape[1] for each in seen[-1].frames.values] == [22] * 7 + [30] * 3
+    newest = torch.stack([each.frames.newest for each in seen])
+    assert torch.equal(seen[-1].frames.gather(), newest)
+
+
+def test_features_do_not_depend_on_how_many_accounts_are_worked_out_at_once(monkeypatch):
+    windows = [window_of(*each) for each in random_days(4, [1] * 3, [30] * 3, accounts=50).items()]
+    expected = snapshots(windows)[-1].features
+    monkeypatch.setitem(accounts._CHUNK_ACCOUNTS, "cpu", 7)
+    assert torch.equal(snapshots(windows)[-1].features, expected)
 
 
 def test_extreme_amounts_give_finite_features():
