@@ -225,15 +225,15 @@ class Cases:
         A party to both alerts says 2. Any other says over 1 if its money is of like size in both,
         and else 0.5 if both have shown it. A busy one says 1 if it is recent there, with money of
         the same order. Where an amount is missing, it is taken to be alike for a party and an
-        account once shown. What is enough by itself counts twice if it is recent, so that a scheme
-        under way beats an old alert on one of its accounts.
+        account once shown. Any other that is enough by itself counts twice if it is recent, so that
+        a scheme under way beats an old alert on one of its accounts.
         """
         links = sorted([tie.link, member.link])
         factor = FAR_MORE if (is_busy := links[1] >= Link.BUSY) else ALIKE
         is_alike = tie.amount <= factor * member.amount and member.amount <= factor * tie.amount
-        if math.isnan(tie.amount + member.amount):
-            is_alike = links == [Link.PARTY, Link.SHOWN]
         is_recent = member.window >= self._recent_from(window)
+        if math.isnan(tie.amount + member.amount) and links == [Link.PARTY, Link.SHOWN]:
+            is_alike, is_recent = True, False
         if is_busy:
             weight = float(is_alike and is_recent)
         elif links[1] == Link.PARTY:
