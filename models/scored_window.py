@@ -11,7 +11,7 @@ from torch import Tensor
 
 from eddywatch.models.ensemble.attribution import attribute
 from eddywatch.models.ensemble.contexts import bandit_contexts
-from eddywatch.models.ensemble.details import ScoreDetails, by_row
+from eddywatch.models.ensemble.details import ScoreDetails
 from eddywatch.models.ensemble.ecdf import histogram
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
 from eddywatch.models.ensemble.fusion import FusedScores, ScoreFusion
@@ -94,7 +94,7 @@ class ScoredWindow:
         columns = (
             ScoreDetails.of(self.fused, rows, self.fusion),
             self.snapshot.window_rows[rows].tolist(),
-            by_row(self.output.odds, rows),
+            self._odds(rows),
             attribute(self.ensemble, self.output, self.fused.drivers, rows).tolist(),
         )
         return [
@@ -110,8 +110,15 @@ class ScoredWindow:
         in_order = found.new_zeros(len(window_rows), *found.shape[1:]).index_copy_(0, held, found)
         return self.snapshot.total(in_order).cpu()
 
+    def _odds(self, rows: Tensor) -> list[dict[str, list[float]]]:
+        odds = self.output.odds
+        taken = [each.index_select(1, rows).T for each in odds.values()]
+        of_rows = torch.stack(taken, 1).tolist() if taken else [[]] * len(rows)
+        return [dict(zip(odds, each, strict=True)) for each in of_rows]
+
     def _rows(self, window_rows: list[int]) -> tuple[Tensor, Tensor]:
         """Which of these the snapshot holds, and their rows in it."""
         own = self.snapshot.window_rows
         is_held, rows = locate(own, own.new_tensor(window_rows))
-        return which(is_held), rows[is_held]
+        held = which(is_held)
+        return held, rows.index_select(0, held)

@@ -38,7 +38,8 @@ class Head(nn.Module):
         """
         _, _, of_sender, _, _, of_receiver, of_edge = self.first.weight.T.split(self._parts)
         weight = torch.cat([of_sender, of_receiver, of_edge])
-        return self(hidden)[:, None] - self(hidden[:, None] - features[:, :, None] * weight)
+        without = torch.addcmul(hidden[:, None], features[:, :, None], weight, value=-1).relu_()
+        return self(hidden)[:, None] - self.second(without).squeeze(-1)
 
 
 class LinearHead(nn.Linear):

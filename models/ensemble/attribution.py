@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.base_detector import Attribution
+from eddywatch.models.constants import indexes
 from eddywatch.models.ensemble.ensemble import Ensemble, EnsembleOutput
 from eddywatch.stream.features import ALL_FEATURES, select, with_party
 from eddywatch.stream.store.features import ARRIVAL_FEATURES
@@ -40,7 +41,7 @@ def attribute(
 
 def share_out(found: Attribution, parts: Tensor, total: Tensor) -> None:
     """Adds one detector's parts [rows] in the score to `total` [rows, `CAUSES`]."""
-    own, causes = (each.to(total.device) for each in _places(found.features))
+    own, causes = (indexes(each, total) for each in _places(found.features))
     raised = found.values.to(total).index_select(1, own).clamp_(min=0)
     scale = parts.to(total).clamp(min=0) / raised.sum(1).clamp_(min=1e-12)
     total.index_add_(1, causes, raised.mul_(scale[:, None]))
@@ -59,8 +60,7 @@ def _outlying(ensemble: Ensemble, output: EnsembleOutput, rows: Tensor) -> Attri
 
 
 @cache
-def _places(features: tuple[tuple[str, str], ...]) -> tuple[Tensor, ...]:
+def _places(features: tuple[tuple[str, str], ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Which of these are among the `CAUSES`, and where."""
     own = [place for place, feature in enumerate(features) if feature in CAUSES]
-    causes = [CAUSES.index(features[place]) for place in own]
-    return torch.tensor([own, causes], dtype=torch.int64).unbind()
+    return (*own,), tuple(CAUSES.index(features[place]) for place in own)

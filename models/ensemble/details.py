@@ -1,8 +1,9 @@
 """One transaction's scores, with what lay behind them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
+import torch
 from torch import Tensor
 
 from eddywatch.models.ensemble.fusion import FusedScores, ScoreFusion
@@ -37,15 +38,24 @@ class ScoreDetails:
 
     @classmethod
     def of(cls, fused: FusedScores, rows: Tensor, fusion: ScoreFusion) -> list[Self]:
-        signals = dict(zip(fused.drivers, fused.raw, strict=True))
-        named = (by_row(each, rows) for each in (fused.detectors, fused.drivers, signals))
-        scores = fused.score[rows].tolist()
-        rarities = [*map(fusion.one_in, fused.strength[rows].tolist())]
-        probabilities = scores if fusion.logistic else [None] * len(scores)
-        return list(map(cls, rows.tolist(), scores, *named, rarities, probabilities))
+        signals = dict(zip(fused.drivers, fused.raw.unbind(), strict=True))
+        own = {"score": fused.score, "strength": fused.strength}
+        found = []
+        for row, (totals, detectors, drivers, raw) in zip(
+            rows.tolist(), by_row(rows, own, fused.detectors, fused.drivers, signals), strict=True
+        ):
+            score, one_in = totals["score"], fusion.one_in(totals["strength"])
+            found.append(
+                cls(row, score, detectors, drivers, raw, one_in, score if fusion.logistic else None)
+            )
+        return found
 
 
-def by_row(values: dict[str, Tensor], rows: Tensor) -> list[dict[str, Any]]:
-    """From tensors [transactions] or [n, transactions] by name, to a dictionary for each row."""
-    taken = {name: each.index_select(-1, rows).t().tolist() for name, each in values.items()}
-    return [{name: each[row] for name, each in taken.items()} for row in range(len(rows))]
+def by_row(rows: Tensor, *values: dict[str, Tensor]) -> list[list[dict[str, float]]]:
+    """From dictionaries of tensors [transactions], to the same with each of these rows' numbers.
+
+    They come off a GPU together.
+    """
+    taken = [each.index_select(0, rows) for named in values for each in named.values()]
+    numbers = map(iter, torch.stack(taken, 1).tolist())
+    return [[dict(zip(named, row, strict=False)) for named in values] for row in numbers]

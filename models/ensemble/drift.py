@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from eddywatch.models.base_detector import Signal
+from eddywatch.models.constants import indexes
 from eddywatch.models.registry import PATTERNS
-from eddywatch.stream.features import EDGE_FEATURES, ROUNDING, FeatureSet, select
+from eddywatch.stream.features import EDGE_FEATURES, ROUNDING, FeatureSet, columns
 from eddywatch.stream.graph.snapshot import Snapshot
 from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME
@@ -46,8 +47,9 @@ _BINS, _LEAST_SHARE = 10, 1e-3
 def drift_sample(snapshot: Snapshot, signals: Tensor, features: tuple[str, ...]) -> Tensor:
     """[signals + features, n] of the new transactions, evenly spread over the window."""
     every = snapshot.arrived // MOST_SAMPLED + 1
-    values = select(snapshot.edge_features[::every], features, EDGE_FEATURES)
-    return torch.cat([signals[:, ::every], values.T])
+    places = indexes((*columns(features, EDGE_FEATURES),), signals)
+    values = snapshot.edge_features[::every].T.index_select(0, places)
+    return torch.cat([signals[:, ::every], values])
 
 
 def steady_features(features: FeatureSet) -> tuple[str, ...]:
@@ -128,8 +130,8 @@ class Drift:
         if totals[1, 0] < FEWEST_SAMPLED or totals[0, 0] < FEWEST_SAMPLED / 4:
             return {}
         trained, recent = counts / totals + _LEAST_SHARE
-        indexes = ((recent - trained) * (recent / trained).log()).sum(1)
-        return dict(zip((*self.signals, *self.features), indexes.tolist(), strict=True))
+        found = ((recent - trained) * (recent / trained).log()).sum(1)
+        return dict(zip((*self.signals, *self.features), found.tolist(), strict=True))
 
 
 def _counts(edges: Tensor, values: Tensor) -> Tensor:

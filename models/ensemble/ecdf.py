@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from eddywatch.models.constants import indexes
 from eddywatch.stream.tensors import asinh
 
 _BINS, _REACH = 2048, 8.0  # over asinh(score) from -8 to 8, so under 1% wide
@@ -23,7 +24,6 @@ _TAIL_POWER = 2  # an exponential tail would be likelier, and would claim more t
 _LEAST_EXCESS = 0.5  # for when the highest are tied. Of log-odds, a median excess is log(2) or so
 _EDGES = torch.linspace(-_REACH, _REACH, _BINS + 1, dtype=torch.float64)
 _SCORES = _EDGES.sinh().numpy()
-_IMAGINARY = (_EDGES.sinh().clamp(min=0) / 15 + 1) ** -4 * (1 - _EDGES / 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,20 @@ class StreamingECDF:
 
     def share_from(self, scores: Tensor) -> Tensor:
         """The share of the past that was as high or higher. It falls strictly as a score rises."""
-        position = _position(scores)
+        return self.share_at(asinh(scores), (*range(len(scores)),))
+
+    def share_at(self, compressed: Tensor, rows: tuple[int, ...]) -> Tensor:
+        """The same for some of its rows, from the scores' asinh."""
+        shares, position = (
+            self._from.index_select(0, indexes(rows, compressed)),
+            _position(compressed),
+        )
         bins = position.long()
-        return self._from.gather(1, bins).lerp(self._from[:, 1:].gather(1, bins), position.frac_())
+        return shares.gather(1, bins).lerp_(shares[:, 1:].gather(1, bins), position.frac_())
 
     def share_above(self, scores: Tensor) -> Tensor:
         """The share of the past that was clearly higher: ties count in a score's favour."""
-        above = self._from_top[:, 1:].gather(1, _position(scores).long())
+        above = self._from_top[:, 1:].gather(1, _position(asinh(scores)).long())
         return above / self._from_top[:, :1].clamp(min=1)
 
     def top(self, share: float) -> float:
@@ -58,7 +65,7 @@ class StreamingECDF:
         from_top = self._from_top[0].numpy()
         if (count := share * from_top[0]) < 1:
             return math.inf
-        return math.sinh(_EDGES[np.count_nonzero(from_top > count)])
+        return float(_SCORES[np.count_nonzero(from_top > count)])
 
     def one_in(self, score: float) -> float:
         """About one in so many of the first row's past was as high.
@@ -87,7 +94,7 @@ class StreamingECDF:
         The top 1% takes in at most twice its usual share from a window. So an attack cannot teach
         the tail to expect it, while a lasting change is still absorbed in the end.
         """
-        count, top = float(counts[0].sum()), counts * (self._from[:, :-1] < _TOP)
+        count, top = float(counts[0].sum()), counts.where(self._from[:, :-1] < _TOP, 0)
         excess = 1 - max(_TOP_GROWTH * _TOP * count, 3) / top.sum(1, keepdim=True)
         kept = 1 - min(1 / MEMORY_WINDOWS, count / MEMORY_SCORES)
         taken = counts.addcmul(top, excess.clamp_(min=0), value=-1)
@@ -109,17 +116,25 @@ class StreamingECDF:
     def _from(self) -> Tensor:
         """The highest score on record gives way to an imaginary one with a smooth tail. So records
         rank among themselves, and a score is not made to look common by its own count."""
-        smoothed = (self._from_top - 1).clamp_(min=0).add_(_IMAGINARY.to(self.counts.device))
-        return smoothed / smoothed[:, :1]
+        smoothed = (self._from_top - 1).clamp_(min=0).add_(_imaginary(self.counts.device))
+        return smoothed.mul_(smoothed[:, :1].reciprocal())
 
 
 def histogram(scores: Tensor) -> Tensor:
     """How many of scores [rows, n] fall in each bin. Histograms add up."""
-    bins = _position(scores).long()
-    counts = scores.new_zeros(len(scores), _BINS, dtype=torch.float64)
+    return histogram_at(asinh(scores))
+
+
+def histogram_at(compressed: Tensor) -> Tensor:
+    """The same from the scores' asinh."""
+    bins, counts = _position(compressed).long(), compressed.new_zeros(len(compressed), _BINS)
     return counts.scatter_add_(1, bins, counts.new_ones(()).expand_as(bins))
 
 
-def _position(scores: Tensor) -> Tensor:
-    position = asinh(scores).add_(_REACH).mul_(_BINS / 2 / _REACH)
-    return position.clamp_(0, _BINS - 1e-6)
+def _position(compressed: Tensor) -> Tensor:
+    return (compressed + _REACH).mul_(_BINS / 2 / _REACH).clamp_(0, _BINS - 1e-6)
+
+
+@cache
+def _imaginary(device: torch.device) -> Tensor:
+    return ((_EDGES.sinh().clamp(min=0) / 15 + 1) ** -4 * (1 - _EDGES / 100)).to(device)

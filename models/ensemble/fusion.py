@@ -3,17 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from eddywatch.models.base_detector import Signal
-from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram
-from eddywatch.models.registry import PATTERNS, is_built_in
+from eddywatch.models.constants import constant, indexes
+from eddywatch.models.ensemble.ecdf import StreamingECDF, histogram_at
+from eddywatch.models.ensemble.readings import Readings, column, roles_of, total
+from eddywatch.models.registry import PATTERNS
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.state import State
+from eddywatch.stream.tensors import asinh
 
 SCHEME_RATE = 0.01
 """The share of payments that are taken to be in schemes, where a likelihood ratio must become a
@@ -45,11 +48,9 @@ _RAREST = 1e9
 
 _KEPT = 0.75  # of its weight, for a regression to hold without the other signals
 
-# These three were set by hand on the simulator's traffic. They serve only where no planted scheme
-# taught the fusion, and for other packages' patterns.
-_PATTERN_WEIGHT = 1.3  # a nat of a pattern's evidence, in nats of an anomaly's rarity
-_PATTERN_CREDIT = 2.7  # evidence counts in full up to its own rarity, and this many nats beyond
-_EVEN_ODDS_EVIDENCE = 14.5  # with labels, this much evidence alone makes fraud as likely as not
+_EVEN_ODDS_EVIDENCE = 14.5
+"""With labels, this much of a pattern's evidence alone makes fraud as likely as not. It was set by
+hand on the simulator's traffic, and serves only for patterns that no planted scheme speaks for."""
 
 
 @dataclass(frozen=True)
@@ -62,17 +63,27 @@ class FusedScores:
     drivers: dict[str, Tensor]
     """What each signal added to the strength, or with labels to the log-odds."""
 
-    _readings: "_Readings"
+    _fusion: "ScoreFusion"
+    _readings: Readings
 
     @property
     def raw(self) -> Tensor:
         """[signals, new]."""
         return self._readings.raw
 
-    @property
+    @cached_property
     def detectors(self) -> dict[str, Tensor]:
         """Each detector's score, from 0 to 1."""
-        return self._readings.detectors
+        fusion, readings, found = self._fusion, self._readings, {}
+        ranks = dict(zip(readings.roles.voters, (1 - readings.tails).unbind(), strict=True))
+        for row, each in enumerate(fusion.signals):
+            if each.kind == "log_odds" and (fusion.logistic or fusion.planted):
+                found[each.name] = self.raw[row].double().sigmoid()
+            elif each.kind != "evidence":
+                found[each.name] = ranks[row]
+        if readings.roles.patterns:
+            found[PATTERNS] = readings.strongest.neg_().expm1_().neg_()
+        return found
 
     @cached_property
     def score(self) -> Tensor:
@@ -81,13 +92,19 @@ class FusedScores:
     @property
     def histogram(self) -> Tensor:
         """What `ScoreFusion.learned` takes."""
-        return histogram(torch.cat([self.raw, self._readings.vote, _log_odds(self.strength)[None]]))
+        rest = torch.cat([self._readings.vote, _log_odds(self.strength)[None]])
+        return histogram_at(torch.cat([self._readings.compressed, asinh(rest)]))
 
     @classmethod
     def join(cls, parts: Sequence["FusedScores"]) -> Self:
         """Those of one fusion, one part after another, without their `drivers`."""
-        readings = _Readings(parts[0]._readings.fusion, torch.cat([each.raw for each in parts], 1))
-        return cls(torch.cat([each.strength for each in parts]), {}, readings)
+        readings = [each._readings for each in parts]
+        joined = replace(
+            readings[0],
+            raw=torch.cat([each.raw for each in readings], 1),
+            compressed=torch.cat([each.compressed for each in readings], 1),
+        )
+        return cls(torch.cat([each.strength for each in parts]), {}, parts[0]._fusion, joined)
 
 
 @dataclass(frozen=True)
@@ -101,10 +118,10 @@ class Logistic:
 
     def __call__(self, features: Tensor, rate: float | None = None) -> tuple[Tensor, Tensor]:
         """The log-odds, were its fraud as common as `rate`, and each signal's part in them."""
-        means, weights = (_column((*each,), features) for each in (self.means, self.weights))
-        drivers = (features - means) * weights
+        means, weights = (column((*each,), features) for each in (self.means, self.weights))
+        drivers = (features - means).mul_(weights)
         shift = 0 if rate is None else log_odds_of(rate) - log_odds_of(self.base_rate)
-        return _total(drivers) + (self.bias + shift), drivers
+        return total(drivers) + (self.bias + shift), drivers
 
     def only(self, rows: list[int]) -> "Logistic":
         means, weights = ([each[row] for row in rows] for each in (self.means, self.weights))
@@ -146,10 +163,9 @@ class ScoreFusion:
     """
 
     signals: tuple[Signal, ...]
-    signal_ecdf: StreamingECDF
-    vote_ecdf: StreamingECDF
-    score_ecdf: StreamingECDF
-    """Of the scores as log-odds. It gives `one_in`, and has no say in any score."""
+    past: StreamingECDF
+    """A row for each signal, one for the vote, and one for the scores as log-odds. That last gives
+    `one_in`, and has no say in any score."""
 
     logistic: Logistic | None = None
     planted: Logistic | None = None
@@ -163,12 +179,12 @@ class ScoreFusion:
         planted: Logistic | None = None,
     ) -> Self:
         """With these values [signals, transactions] as its past."""
-        signal_ecdf = StreamingECDF.of(_finite(signals, raw))
-        votes = _votes(_vote_weights(signals, bool(planted)), signal_ecdf.share_from(raw))
-        vote_ecdf = StreamingECDF.of(votes.sum(0, keepdim=True))
-        fusion = cls(signals, signal_ecdf, vote_ecdf, _empty(vote_ecdf), logistic, planted)
-        past = fusion.fuse(raw)
-        return replace(fusion, score_ecdf=StreamingECDF.of(_log_odds(past.strength)[None]))
+        past = StreamingECDF.of(_finite(signals, raw))
+        vote = Readings(roles_of(signals, bool(planted)), past, raw, asinh(raw)).vote
+        past = _stacked(past.counts, StreamingECDF.of(vote).counts)
+        scores = _log_odds(cls(signals, past, logistic, planted).fuse(raw).strength)
+        past = _stacked(past.counts, StreamingECDF.of(scores[None]).counts)
+        return cls(signals, past, logistic, planted)
 
     @classmethod
     def of(
@@ -180,18 +196,17 @@ class ScoreFusion:
         device: torch.device,
     ) -> Self:
         """With the past that `state` gave. Format 1 kept none of the scores."""
-        of_signals, of_vote = (StreamingECDF(state[key].to(device)) for key in ("signals", "vote"))
-        of_scores = (
-            StreamingECDF(state["scores"].to(device)) if "scores" in state else _empty(of_vote)
-        )
-        return cls(signals, of_signals, of_vote, of_scores, logistic, planted)
+        of_scores = state.get("scores", torch.zeros_like(state["vote"]))
+        counts = torch.cat([state["signals"], state["vote"], of_scores])
+        return cls(signals, StreamingECDF(counts.to(device)), logistic, planted)
 
     def __call__(self, values: dict[str, Tensor]) -> FusedScores:
         return self.fuse(torch.stack([values[each.name] for each in self.signals]))
 
     def fuse(self, raw: Tensor) -> FusedScores:
         """The same from the values as one tensor [signals, new]."""
-        readings = _Readings(self, _finite(self.signals, raw))
+        roles = roles_of(self.signals, bool(self.planted))
+        readings = Readings(roles, self.past, raw, asinh(_finite(self.signals, raw)))
         if self.logistic:
             strength, drivers = self._with_labels(self.logistic, readings)
         elif self.planted:
@@ -199,15 +214,13 @@ class ScoreFusion:
         else:
             strength, drivers = self._with_fixed_weights(readings)
         names = (each.name for each in self.signals)
-        return FusedScores(strength, dict(zip(names, drivers.unbind(), strict=True)), readings)
+        return FusedScores(
+            strength, dict(zip(names, drivers.unbind(), strict=True)), self, readings
+        )
 
     def learned(self, counts: Tensor) -> Self:
         """With more scores as part of its past: the sum of some `FusedScores.histogram`."""
-        past = self.signal_ecdf, self.vote_ecdf, self.score_ecdf
-        of_signals, of_vote, of_scores = map(
-            StreamingECDF.learned, past, counts.split([len(self.signals), 1, 1])
-        )
-        return type(self)(self.signals, of_signals, of_vote, of_scores, self.logistic, self.planted)
+        return replace(self, past=self.past.learned(counts))
 
     def widened(self, signals: tuple[Signal, ...]) -> list[Logistic | None]:
         """Its `logistic` and `planted` over more signals, which have no weight."""
@@ -220,14 +233,16 @@ class ScoreFusion:
         Without a signal that `planted` leans on, it takes the `spare`, or else has fixed weights.
         """
         rows = [self.signals.index(each) for each in signals]
-        signal_ecdf, vote_ecdf = StreamingECDF(self.signal_ecdf.counts[rows]), self.vote_ecdf
+        of_vote = self.past.counts[-2:-1]
         logistic, planted = (each and each.only(rows) for each in (self.logistic, self.planted))
         if _taught_weight(signals, planted) < _KEPT * _taught_weight(self.signals, self.planted):
             planted = spare
         if self.planted and not planted:  # more now vote. Until it learns better, they all agree.
             rarities = -torch.linspace(1, 1e-3, 1000, dtype=torch.float64).log()[None]
-            vote_ecdf = StreamingECDF.of(rarities * sum(_vote_weights(signals, is_taught=False)))
-        return type(self)(signals, signal_ecdf, vote_ecdf, _empty(vote_ecdf), logistic, planted)
+            votes = sum(roles_of(signals, is_taught=False).vote_weights)
+            of_vote = StreamingECDF.of(rarities * votes).counts
+        past = _stacked(self.past.counts[rows], of_vote, torch.zeros_like(of_vote))
+        return type(self)(signals, past, logistic, planted)
 
     def least_strength(self, alert_share: float, times: float = 1, top: float = math.inf) -> float:
         """What counts as real evidence, or so many times that.
@@ -253,118 +268,73 @@ class ScoreFusion:
         likely in fraud comes at most once in r.
         """
         odds = math.expm1(min(max(strength, 1e-80), 200))
-        if self.score_ecdf.count >= _FEWEST_FOR_RARITY:
-            rarity = self.score_ecdf.one_in(math.log(odds))
+        if self._past_scores.count >= _FEWEST_FOR_RARITY:
+            rarity = self._past_scores.one_in(math.log(odds))
         else:
             rarity = 1 + odds / (self.logistic.base_rate if self.logistic else 1)
         return round(float(f"{min(rarity, _RAREST):.2g}"))
 
     def state(self) -> State:
-        past = {"signals": self.signal_ecdf, "vote": self.vote_ecdf, "scores": self.score_ecdf}
-        return {name: each.counts for name, each in past.items()}
+        parts = self.past.counts.split([len(self.signals), 1, 1])
+        return dict(zip(("signals", "vote", "scores"), parts, strict=True))
 
     def restored(self, state: State) -> Self:
-        return self.of(
-            self.signals, state, self.logistic, self.planted, self.vote_ecdf.counts.device
-        )
+        return self.of(self.signals, state, self.logistic, self.planted, self.past.counts.device)
 
     @cached_property
-    def vote_weights(self) -> tuple[float, ...]:
-        return _vote_weights(self.signals, bool(self.planted))
+    def _past_scores(self) -> StreamingECDF:
+        return StreamingECDF(self.past.counts[-1:].cpu())
 
-    @cached_property
-    def _untaught(self) -> tuple[bool, ...]:
-        """For each signal, whether it is a pattern that `planted` cannot speak for. The library of
-        schemes knows nothing of another package's."""
-        return tuple(
-            each.kind == "evidence" and not (self.planted and is_built_in(each.name))
-            for each in self.signals
-        )
+    def _share_of(self, vote: Tensor) -> Tensor:
+        return self.past.share_at(asinh(vote), (len(self.signals),))[0]
 
     # Each of these three gives the strength, and each signal's part in it.
 
-    def _with_labels(self, logistic: Logistic, readings: "_Readings") -> tuple[Tensor, Tensor]:
-        log_odds, drivers = logistic(features := features_of(self.signals, readings.raw).double())
+    def _with_labels(self, logistic: Logistic, readings: Readings) -> tuple[Tensor, Tensor]:
+        features, roles = _features(self.signals, readings.raw, readings.compressed), readings.roles
+        log_odds, drivers = logistic(features)
         strength = _softplus(log_odds)
         if self.planted:
             rate = min(logistic.base_rate, SCHEME_RATE) * _UNLABELLED_SHARE
             of_schemes, parts = self.planted(features, rate)
             strength = strength + (added := _softplus(of_schemes))
             drivers = drivers + (parts - drivers) * (added / (strength + 1e-300))
-        if not any(self._untaught):
+        if not any(roles.untaught):
             return strength, drivers
-        patterns = readings.patterns * _column(self._untaught, strength)
+        patterns = readings.patterns * column(roles.untaught, strength)
         of_patterns = _softplus(patterns - _EVEN_ODDS_EVIDENCE) * (patterns > 0)
         strength = strength + of_patterns.amax(0)
-        return strength, drivers + patterns * of_patterns / (strength + 1e-300)
+        parts = patterns * of_patterns / (strength + 1e-300)
+        return strength, _add_to(drivers, roles.patterns, parts)
 
-    def _with_schemes(self, planted: Logistic, readings: "_Readings") -> tuple[Tensor, Tensor]:
-        log_ratio, drivers = planted(features_of(self.signals, readings.raw).double(), rate=0.5)
-        foreseen = _bounded_exp(log_ratio)
-        if not any(self.vote_weights + self._untaught):  # as on arrival, by default
+    def _with_schemes(self, planted: Logistic, readings: Readings) -> tuple[Tensor, Tensor]:
+        features, roles = _features(self.signals, readings.raw, readings.compressed), readings.roles
+        log_ratio, drivers = planted(features, rate=0.5)
+        foreseen, others = _bounded_exp(log_ratio), {}
+        if roles.voters:
+            beyond = (1 / self._share_of(readings.vote) - _UNFORESEEN_FROM).clamp_(min=0)
+            for_each_nat = beyond * _UNFORESEEN_WEIGHT / (readings.vote + 1e-9)
+            others[roles.voters] = readings.votes * for_each_nat
+        if any(roles.untaught):
+            patterns = readings.patterns * column(roles.untaught, foreseen)
+            odds = _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE
+            others[roles.patterns] = odds * (patterns > 0)
+        if not others:  # as on arrival, by default
             return foreseen.log1p_(), drivers
-        vote = readings.vote
-        beyond = (1 / self.vote_ecdf.share_from(vote) - _UNFORESEEN_FROM).clamp_(min=0)
-        others = readings.votes * (beyond * _UNFORESEEN_WEIGHT / (vote + 1e-9))
-        if any(self._untaught):
-            patterns = readings.patterns * _column(self._untaught, foreseen)
-            others += _bounded_exp(patterns - _EVEN_ODDS_EVIDENCE) / SCHEME_RATE * (patterns > 0)
-        strength = (ratio := foreseen + _total(others)).log1p()
-        return strength, (drivers * foreseen + others * strength) / ratio
+        ratio = sum(map(total, others.values()), foreseen)
+        strength, drivers = ratio.log1p(), drivers.mul_(foreseen / ratio)
+        for rows, odds in others.items():
+            _add_to(drivers, rows, odds.mul_(strength / ratio))
+        return strength, drivers
 
-    def _with_fixed_weights(self, readings: "_Readings") -> tuple[Tensor, Tensor]:
-        patterns, vote = readings.patterns, readings.vote
-        strongest = patterns.amax(0)
-        rarity = -self.vote_ecdf.share_from(vote).log()
+    def _with_fixed_weights(self, readings: Readings) -> tuple[Tensor, Tensor]:
+        roles, vote, strongest = readings.roles, readings.vote, readings.strongest
+        rarity = -self._share_of(vote).log()
         # A pattern is odd by being one, so beside it, rarity is partly the same evidence.
         rarity -= torch.minimum(rarity, strongest) / 2
-        return rarity[0] + strongest, readings.votes * rarity / (vote + 1e-9) + patterns
-
-
-@dataclass(frozen=True)
-class _Readings:
-    """Some raw signals against a fusion's past. Each is worked out only if something reads it."""
-
-    fusion: ScoreFusion
-    raw: Tensor
-
-    @cached_property
-    def tail(self) -> Tensor:
-        """[signals, new]: the share of the past that was as high."""
-        return self.fusion.signal_ecdf.share_from(self.raw)
-
-    @cached_property
-    def votes(self) -> Tensor:
-        """[signals, new]."""
-        if not any(weights := self.fusion.vote_weights):
-            return torch.zeros_like(self.raw, dtype=torch.float64)
-        return _votes(weights, self.tail)
-
-    @cached_property
-    def vote(self) -> Tensor:
-        """[1, new]."""
-        return _total(self.votes)[None]
-
-    @cached_property
-    def patterns(self) -> Tensor:
-        """[signals, new], and 0 but for patterns. One that is common in this stream is one of the
-        stream's habits, so its evidence is held near to its rarity."""
-        raw = self.raw * _PATTERN_WEIGHT
-        excess = (raw - (_PATTERN_CREDIT - self.tail.log())).clamp(min=0)
-        held = (raw - excess + excess.log1p()).clamp(min=0)
-        return held * _are(self.fusion.signals, "evidence", raw)
-
-    @cached_property
-    def detectors(self) -> dict[str, Tensor]:
-        fusion, found = self.fusion, {}
-        for row, each in enumerate(fusion.signals):
-            if each.kind == "log_odds" and (fusion.logistic or fusion.planted):
-                found[each.name] = self.raw[row].double().sigmoid()
-            elif each.kind != "evidence":
-                found[each.name] = 1 - self.tail[row]
-        if len(found) < len(fusion.signals):
-            found[PATTERNS] = -(-self.patterns.amax(0)).expm1()
-        return found
+        drivers = _add_to(torch.zeros_like(readings.compressed), roles.patterns, readings.patterns)
+        _add_to(drivers, roles.voters, readings.votes * rarity / (vote + 1e-9))
+        return rarity + strongest, drivers
 
 
 def log_odds_of(probability: float) -> float:
@@ -373,15 +343,24 @@ def log_odds_of(probability: float) -> float:
 
 def features_of(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:
     """The signals as `Logistic` reads them: log-odds as they are, and others compressed."""
-    return raw.where(_are(signals, "log_odds", raw), raw.asinh())
+    return _features(signals, raw, asinh(raw)).to(raw.dtype)
+
+
+def _features(signals: tuple[Signal, ...], raw: Tensor, compressed: Tensor) -> Tensor:
+    are_odds = constant(tuple(each.kind == "log_odds" for each in signals), raw.device, torch.bool)
+    return raw.where(are_odds[:, None], compressed)
+
+
+def _add_to(drivers: Tensor, rows: tuple[int, ...], parts: Tensor) -> Tensor:
+    return drivers.index_add_(0, indexes(rows, drivers), parts)
 
 
 def _log_odds(strength: Tensor) -> Tensor:
     return (strength + (-(-strength).expm1()).log()).clamp_(min=-200)
 
 
-def _empty(like: StreamingECDF) -> StreamingECDF:
-    return StreamingECDF(torch.zeros_like(like.counts))
+def _stacked(*counts: Tensor) -> StreamingECDF:
+    return StreamingECDF(torch.cat(counts))
 
 
 def _taught_weight(signals: tuple[Signal, ...], planted: Logistic | None) -> float:
@@ -389,47 +368,13 @@ def _taught_weight(signals: tuple[Signal, ...], planted: Logistic | None) -> flo
     return sum(weight for signal, weight in weights if signal.kind == "log_odds")
 
 
-# torch's own sum and softplus round differently for a short batch, and a score must not.
-
-
-def _total(rows: Tensor) -> Tensor:
-    return rows.cumsum(0)[-1]
-
-
 def _softplus(values: Tensor) -> Tensor:
+    """torch's own rounds differently for a short batch, and a score must not."""
     return values.clamp(min=0) + (-values.abs()).exp_().log1p_()
 
 
 def _bounded_exp(values: Tensor) -> Tensor:
     return values.clamp(-200, 200).exp_()
-
-
-def _are(signals: tuple[Signal, ...], kind: str, raw: Tensor) -> Tensor:
-    return _constant(tuple(each.kind == kind for each in signals), torch.bool, raw.device)
-
-
-def _column(values: tuple[float, ...], like: Tensor) -> Tensor:
-    return _constant(values, like.dtype, like.device)
-
-
-@lru_cache(64)
-def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """[values, 1]. To make it anew would take longer than all the arithmetic on one arrival."""
-    with torch.inference_mode(False):
-        return torch.tensor(values, dtype=dtype, device=device)[:, None]
-
-
-def _votes(weights: tuple[float, ...], tail: Tensor) -> Tensor:
-    return -tail.log() * _column(weights, tail)
-
-
-def _vote_weights(signals: tuple[Signal, ...], is_taught: bool) -> tuple[float, ...]:
-    def has_vote(each: Signal) -> bool:
-        is_in_regression = is_taught and each.kind == "log_odds" and is_built_in(each.name)
-        return each.kind != "evidence" and not is_in_regression
-
-    votes = [each.vote or each.name if has_vote(each) else None for each in signals]
-    return tuple(1 / votes.count(vote) if vote else 0.0 for vote in votes)
 
 
 def _finite(signals: tuple[Signal, ...], raw: Tensor) -> Tensor:

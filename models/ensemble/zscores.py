@@ -57,8 +57,8 @@ class ZScoreBaselines:
         scatter = (squares - total * mean).clamp(min=0)
         pooled = scatter.sum(1, keepdim=True) / (count.sum(1, keepdim=True) + 1e-9)
         deviation = ((scatter + 10 * pooled) / (count + 10) + 1e-8).sqrt()
-        mean, deviation = mean.index_select(1, group), deviation.index_select(1, group)
-        among_peers = ((value - mean) / deviation).float()
+        mean, deviation = (each.gather(1, group.expand_as(value)) for each in (mean, deviation))
+        among_peers = value.sub_(mean).div_(deviation).float()
 
         keys = pick(snapshot.keys, snapshot.touched)
         rows = self._own.find(keys, snapshot.index)
