@@ -17,7 +17,6 @@ from eddywatch.stream.distributed.shards import shards_of
 from eddywatch.stream.errors import WorkerLost
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.times import SECOND_US
-from tests.streams import CPU
 
 MOST_WORKERS = 4
 
@@ -26,7 +25,7 @@ class Worker:
     """Does for a runner what the service would: saves its state, and brings it back."""
 
     def __init__(self, comm):
-        self.comm, self.runner = comm, ShardedRunner(comm, CPU)
+        self.comm, self.runner = comm, ShardedRunner(comm, "cpu")
         comm.expose(self)
 
     def save(self):

@@ -9,7 +9,7 @@ from eddywatch.consumers.check.findings import Finding, attempt
 from eddywatch.consumers.check.records import Sample, check_labels, check_transactions
 from eddywatch.consumers.check.state import check_folder, check_resuming
 from eddywatch.consumers.check.topics import check_committing, check_default_withheld, check_topic
-from eddywatch.consumers.engine.devices import device_of
+from eddywatch.consumers.engine.devices import DeviceChooser
 from eddywatch.consumers.engine.setup import load_model, model_and_window
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
 from eddywatch.consumers.kafka.topics import topic_needs
@@ -81,7 +81,7 @@ def _model(settings: Settings) -> Iterator[Finding]:
 
 
 def _device(settings: Settings) -> Iterator[Finding]:
-    yield Finding("ok", "device", str(device_of(settings.device)))
+    yield Finding("ok", "device", str(DeviceChooser(settings.device)))
 
 
 def _allow_list(settings: Settings) -> Iterator[Finding]:

@@ -25,7 +25,6 @@ from eddywatch.consumers.cli.outputs import Output, OutputKind, make_stdout_priv
 from eddywatch.consumers.cli.rule_hits import RULE_HITS, as_json, print_hits, rules_in
 from eddywatch.consumers.cli.screen import print_json, say, show_logs, stderr, track
 from eddywatch.consumers.engine import Engine
-from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.setup import model_and_window, recipe_of
@@ -82,7 +81,7 @@ def _work(
 ) -> None:
     """The leader reads the file and writes the outputs."""
     show_logs()
-    runner = ShardedRunner(comm, device_of(settings.device)) if comm else None
+    runner = ShardedRunner(comm, settings.device) if comm else None
     if comm and comm.rank:
         comm.serve()
     else:

@@ -1,6 +1,7 @@
-"""From --device to a device that is known to work."""
+"""From --device to a device that is known to work, and to be the quicker."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,14 +10,53 @@ import torch
 
 from eddywatch.models.device_trial import try_device
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.transactions import EDGE_LIFETIME
 
 logger = logging.getLogger(__name__)
+
+GPU_FROM, CPU_BELOW = 5000, 2000
+"""Transactions a window. On an H100 a small window's pass took about 19 ms, nearly all of it to
+launch kernels. One core does 2,500 transactions in that time, and several do more."""
 
 _ruled_out: str | None = None
 
 
+class DeviceChooser:
+    """The choice of the window pass's device, from --device and the windows' sizes.
+
+    `auto` begins on the CPU. It takes a working GPU once the last ten windows average `GPU_FROM`
+    transactions, and leaves it when they average under `CPU_BELOW`. The gap between the two keeps
+    it from moving the graph to and fro.
+
+    Example:
+        >>> chooser = DeviceChooser("cpu")
+        >>> chooser.take(1_000_000)
+        >>> chooser.device.type
+        'cpu'
+    """
+
+    def __init__(self, name: str) -> None:
+        self.for_large = device_of(name)
+        self._for_small = torch.device("cpu") if name == "auto" else self.for_large
+        self.device, self._sizes = self._for_small, deque[int](maxlen=EDGE_LIFETIME)
+
+    def __str__(self) -> str:
+        if self._for_small == self.for_large:
+            return str(self.device)
+        return f"{self._for_small}, or {self.for_large} from {GPU_FROM:,} transactions a window"
+
+    def take(self, transactions: int) -> None:
+        """Chooses the `device` for the next window, which has so many."""
+        self._sizes.append(transactions)
+        mean = sum(self._sizes) / EDGE_LIFETIME
+        least = CPU_BELOW if self.device == self.for_large else GPU_FROM
+        if (device := self.for_large if mean >= least else self._for_small) != self.device:
+            logger.info("Moving to %s, at %.0f transactions a window", device, mean)
+            self.device = device
+
+
 def device_of(name: str) -> torch.device:
-    """The device for `auto`, `cpu` or `cuda`. A GPU is tried first, once in a process's life.
+    """The best device that `auto`, `cpu` or `cuda` allows. A GPU is tried first, once a process.
 
     If it fails, `cuda` is refused, and `auto` gives the CPU and logs why.
     """

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import compress
 
 import numpy as np
+import torch
 
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.alerts.issued import Issued
@@ -109,10 +110,10 @@ class Engine:
         labels_by_id: bool = True,
     ) -> None:
         self._settings, self._recipe = settings, recipe_of(settings, window_us)
-        self._timer, self._track, self.device = timer, track, self._recipe.device
+        self._timer, self._track = timer, track
         self.rollout = Rollout(self._checked(model), partial(memory_conflict, settings))
         self.refitter, self._refits = Refitter(settings, window_us, self.rollout), refits
-        runner = runner or ModelRunner(self.device, timer)
+        runner = runner or ModelRunner(settings.device, timer)
         self.labels = LabelQueue(window_us, by_id=labels_by_id)
         self._passes = Passes(
             settings, window_us, self.rollout, self.labels, runner, background, timer
@@ -125,6 +126,11 @@ class Engine:
     def model(self) -> Model | None:
         """The model that alerts, or None during a cold start."""
         return self.rollout.alerting
+
+    @property
+    def device(self) -> torch.device:
+        """Where the window pass runs now."""
+        return self._windows.runner.device
 
     @property
     def drift(self) -> Drift | None:

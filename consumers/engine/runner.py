@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eddywatch.consumers.alerts.candidates import WindowCandidates
+from eddywatch.consumers.engine.devices import DeviceChooser
 from eddywatch.consumers.engine.rollout import ShadowScores
 from eddywatch.models.association import Association
 from eddywatch.models.ensemble.drift import Drift
@@ -43,10 +44,17 @@ class ModelRunner:
     """The live graph, with a `Scorer` for each model that runs on it. `reset` it first.
 
     `sharded.ShardedRunner` does the same over several workers.
+
+    Args:
+        device: As --device.
+
+    Attributes:
+        device: Where they are now.
     """
 
-    def __init__(self, device: torch.device, timer: Timer = untimed) -> None:
-        self.device, self._timer = device, timer
+    def __init__(self, device: str, timer: Timer = untimed) -> None:
+        self._chooser, self._timer = DeviceChooser(device), timer
+        self.device = self._chooser.device
 
     @property
     def drift(self) -> Drift | None:
@@ -60,7 +68,7 @@ class ModelRunner:
     def reset(self, window_us: int) -> None:
         """Begins with an empty graph, and no model."""
         self._graph, self._scorers = self._new_graph(window_us), dict[str, Scorer]()
-        self._ahead = deque[Snapshot]()
+        self._window_us, self._ahead = window_us, deque[Snapshot]()
 
     def set_models(self, models: Sequence[Model]) -> None:
         """The first alerts. Those that were running already go on as they were."""
@@ -68,9 +76,23 @@ class ModelRunner:
             each.id: self._scorers.get(each.id) or self._new_scorer(each) for each in models
         }
 
+    @torch.inference_mode()
+    def move_to(self, device: str) -> None:
+        """Goes on from the same state on another device, as a restart there would."""
+        if torch.device(device) == self.device:
+            return
+        self.device = torch.device(device)
+        graph = self._new_graph(self._window_us)
+        graph.restore(self._graph.state())
+        scorers = {}
+        for model_id, old in self._scorers.items():
+            scorers[model_id] = Scorer(old.model, self.device, self._timer)
+            scorers[model_id].restore(old.state())
+        self._graph, self._scorers = graph, scorers
+
     def takes_ahead(self) -> bool:
         """Whether `take_ahead` pays. On one core, this pass takes twice as long as the arrivals."""
-        return self.device.type == "cpu" and torch.get_num_threads() == 1
+        return self._chooser.for_large.type == "cpu" and torch.get_num_threads() == 1
 
     @torch.inference_mode()
     def take_ahead(self, cut: Cut) -> None:
@@ -91,6 +113,9 @@ class ModelRunner:
             The scores of the model that alerts, and each standby's, or None if its scores are not
             finite.
         """
+        self._chooser.take(len(cut))
+        if self._chooser.device != self.device:
+            self.move_to(str(self._chooser.device))
         batch, arrived = cut.batch, {}
         for model_id, scorer in self._scorers.items():
             raw = scorer.ensemble.on_arrival.completed(batch, batch.scores.get(model_id))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from eddywatch.consumers.alerts.compiling import compile_explaining
-from eddywatch.consumers.engine.devices import device_of
+from eddywatch.consumers.engine.devices import GPU_FROM, device_of
 from eddywatch.consumers.settings.engine import DEFAULT_LABEL_DELAY_US, EngineSettings
 from eddywatch.models import registry
 from eddywatch.models.ensemble.ensemble import new_detector
@@ -170,6 +170,7 @@ def recipe_of(settings: EngineSettings, window_us: int, model: Model | None = No
         device_of(settings.device),
         options=settings.options_by_detector,
         capacity=settings.capacity,
+        device_from=GPU_FROM if settings.device == "auto" else 0,
     )
     if all(each.needs_labels for each in recipe.new_detectors()):
         raise EddywatchError("--detectors: expected at least one that works without labels.")

@@ -7,7 +7,6 @@ work. So it holds no shard of the graph: the others, its followers, run the wind
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from eddywatch.consumers.engine.rollout import ShadowScores
@@ -45,7 +44,7 @@ class ShardedRunner(ModelRunner):
         saved: A follower's own part of a checkpoint. Set it before the leader calls `restore`.
     """
 
-    def __init__(self, comm: Communicator, device: torch.device, timer: Timer = untimed) -> None:
+    def __init__(self, comm: Communicator, device: str, timer: Timer = untimed) -> None:
         super().__init__(device, timer)
         self._comm, self.saved = comm, State()
         self._scored: AnyScoredWindow | None = None  # a follower's part of the last window
@@ -53,9 +52,13 @@ class ShardedRunner(ModelRunner):
 
     def reset(self, window_us: int) -> None:
         self._comm.call_each(self._reset, window_us)
+        self.move_to(str(self.device))  # a follower may have been given another --device
 
     def set_models(self, models: Sequence[Model]) -> None:
         self._comm.call_each(self._set_models, models)
+
+    def move_to(self, device: str) -> None:
+        self._comm.call_each(self._move_to, device)
 
     def takes_ahead(self) -> bool:
         """Never, since the workers' exchanges must come from one thread, in one order."""
@@ -102,6 +105,10 @@ class ShardedRunner(ModelRunner):
     @remote("runner.set_models")
     def _set_models(self, models: Sequence[Model]) -> None:
         super().set_models(models)
+
+    @remote("runner.move_to")
+    def _move_to(self, device: str) -> None:
+        super().move_to(device)
 
     @remote("runner.score")
     def _score_shard(

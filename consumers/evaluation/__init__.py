@@ -201,10 +201,11 @@ class Backtest:
 
     def _run_baselines(self, plan: Plan) -> None:
         past = self._track(self._past(), "Training LightGBM", len(plan.indexes))
-        lightgbm = train_lightgbm(past, self._recipe, plan) if plan.labelled else None
+        recipe = self._recipe.for_sizes(plan.sizes)
+        lightgbm = train_lightgbm(past, recipe, plan) if plan.labelled else None
         windows = self._track(self._windows(), "Running the baselines", self._count)
         labels, degrees = [], []
-        for snapshot in self._recipe.snapshots(windows, labelled=True):
+        for snapshot in recipe.snapshots(windows, labelled=True):
             degree = degree_of(snapshot)
             if snapshot.index < self._test_from:
                 label = self._settled(snapshot.index, snapshot.transactions)

@@ -82,7 +82,7 @@ class ModelSettings(BaseModel, frozen=True, validate_default=True):
         "as many pairs are. Past that, the oldest are forgotten early.",
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="Where to compute. auto takes a CUDA GPU if there is one."
+        "auto", description="Where to compute. auto takes a CUDA GPU for large windows."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds training and the simulator.")
 

@@ -65,7 +65,7 @@ def train(windows: Windows, recipe: Recipe, plan: Plan, track: Track = untracked
         >>> model.detectors[:3], model.supervised
         (('dominant', 'cycle', 'chain'), False)
     """
-    detectors = recipe.new_detectors()
+    recipe, detectors = recipe.for_sizes(plan.sizes), recipe.new_detectors()
     if plan.latest and not any(isinstance(each, ArrivalModel) for each in detectors):
         plan = plan.latest
     detectors = _able(detectors, plan)

@@ -1,9 +1,9 @@
 """What a training run is asked for."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import torch
 
@@ -63,6 +63,7 @@ class Recipe:
         capacity: As in `GraphStore`.
         left_out: The typologies that are not to be planted.
         account_labels: They become known fraud as they mature, beside the labels in the rows.
+        device_from: Where windows average fewer transactions, it trains on the CPU.
 
     Raises:
         EddywatchError: If it names an unknown feature or typology.
@@ -86,6 +87,7 @@ class Recipe:
     capacity: int = DEFAULT_CAPACITY
     left_out: tuple[str, ...] = ()
     account_labels: LabelBatch = field(default_factory=LabelBatch)
+    device_from: int = 0
 
     def __post_init__(self) -> None:
         if unknown := self.features.unknown():
@@ -94,6 +96,11 @@ class Recipe:
             )
         if self.left_out and (unknown := sorted({*self.left_out} - typologies().keys())):
             raise EddywatchError(f"left_out: expected typologies, got {', '.join(unknown)}.")
+
+    def for_sizes(self, sizes: Sequence[int]) -> Self:
+        """With the device that suits windows of these sizes."""
+        are_small = sum(sizes) < self.device_from * len(sizes)
+        return replace(self, device=torch.device("cpu")) if are_small else self
 
     def new_detectors(self) -> list[BaseDetector]:
         """Its detectors, untrained."""

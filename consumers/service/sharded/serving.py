@@ -5,7 +5,6 @@ import threading
 from contextlib import ExitStack
 from functools import partial
 
-from eddywatch.consumers.engine.devices import device_of
 from eddywatch.consumers.engine.sharded import ShardedRunner
 from eddywatch.consumers.service.serving import ServiceProcess
 from eddywatch.consumers.service.sharded.checkpointer import ShardedCheckpointer
@@ -22,7 +21,7 @@ def serve_sharded(settings: Settings, stop: threading.Event, comm: Communicator)
         with comm.all_or_none():
             process = ServiceProcess(settings, stack, _port(settings, comm), comm.rank)
             metrics, background = process.metrics, process.background
-            runner = ShardedRunner(comm, device_of(settings.device), metrics.timer)
+            runner = ShardedRunner(comm, settings.device, metrics.timer)
         metrics.show_worker(comm.rank, comm.size)
         checkpointer = ShardedCheckpointer(
             process.storage, process.writer, metrics, now_us, comm, background, runner

@@ -1,18 +1,25 @@
 """Choosing a device. Where a test needs a GPU that fails, the CPU plays it."""
 
+import warnings
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 
 from benchmarks.static_data import STATIC_DETECTORS
 from eddywatch.consumers.engine import devices
-from eddywatch.consumers.engine.devices import device_of, ruling_out_gpu
+from eddywatch.consumers.engine.devices import DeviceChooser, device_of, ruling_out_gpu
+from eddywatch.consumers.engine.setup import recipe_of
+from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models import device_trial
 from eddywatch.models.device_trial import try_device
 from eddywatch.models.dyngcn import DynGCN
+from eddywatch.models.scorer import Scorer
 from eddywatch.stream.errors import EddywatchError
-from tests.streams import CPU
+from eddywatch.stream.times import DAY_US
+from tests.streams import CPU, snapshots
+from tests.trained import engine_for, run
 
 TOO_OLD = "CUDA error: no kernel image is available for execution on the device"
 
@@ -64,6 +71,56 @@ def test_a_group_can_rule_out_a_sound_gpu_while_it_lasts(gpu, caplog):
         assert device_of("auto") == CPU
     assert "on worker 1" in caplog.text
     assert device_of("auto").type == "cuda"
+
+
+def chosen(name, sizes):
+    chooser = DeviceChooser(name)
+    return [chooser.take(size) or chooser.device.type for size in sizes]
+
+
+def test_auto_has_the_gpu_only_while_windows_are_large(gpu):
+    assert chosen("auto", [100] * 20 + [20_000] + [100] * 20) == ["cpu"] * 41
+    assert chosen("auto", [10_000] * 6) == ["cpu"] * 4 + ["cuda"] * 2
+    assert chosen("auto", [1_000_000] + [100] * 10) == ["cuda"] * 10 + ["cpu"]
+    assert chosen("auto", [3000] * 20 + [50_000] + [3000] * 20) == ["cpu"] * 20 + ["cuda"] * 21
+    assert chosen("cuda", [1]) + chosen("cpu", [1_000_000]) == ["cuda", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "expected"),
+    [("auto", 4000, "cpu"), ("auto", 6000, "cuda"), ("cuda", 1, "cuda")],
+)
+def test_so_has_training(gpu, name, size, expected):
+    recipe = recipe_of(EngineSettings(device=name), DAY_US)
+    assert recipe.for_sizes([size] * 3).device.type == expected
+
+
+def test_scores_go_on_across_a_move_there_and_back(monkeypatch, village, model, device):
+    windows, other = village[0][:6], torch.device(device.type, 0)  # cpu:0 is not cpu
+    expected = run(engine_for(model), windows)
+    monkeypatch.setattr(devices, "device_of", lambda _: other)
+    engine, results = engine_for(model, device="auto"), []
+    for window, is_large in zip(windows, [False, False, True, True, False, False], strict=True):
+        for name in "GPU_FROM", "CPU_BELOW":
+            monkeypatch.setattr(devices, name, 0 if is_large else 10**9)
+        results += engine.push(window)
+        assert engine.device == (other if is_large else CPU)
+    errors = np.concatenate([a.score - b.score for a, b in zip(results, expected, strict=True)])
+    assert np.quantile(abs(errors), 0.99) < 2e-3 if device.type == "cuda" else not errors.any()
+
+
+@pytest.mark.cuda
+@torch.inference_mode()
+def test_scoring_a_window_seldom_waits_for_the_gpu(village, plain_model):
+    scorer = Scorer(plain_model, gpu := torch.device("cuda"))
+    for snapshot in snapshots(village[0][:12], gpu):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                scorer.advance(scorer.score(snapshot))
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+    assert 0 < sum("synchronizing" in str(each.message) for each in caught) <= 40
 
 
 def test_a_sound_device_passes_and_the_trial_leaves_the_random_numbers_alone(device):

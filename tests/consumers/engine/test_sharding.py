@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
-from eddywatch.consumers.engine import Engine
+from eddywatch.consumers.engine import Engine, devices
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.stream.distributed.resharding import reshard
 from eddywatch.stream.distributed.shards import owner_of, shards_of
@@ -103,6 +104,20 @@ def test_so_it_does_with_the_window_pass_in_the_background(group_of, village, pl
     with group_of(2) as leader, ThreadPoolExecutor(1) as background:
         assert_same(served(leader, background), expected := served(None, None))
     assert {alert["stage"] for alert in alerts_of(expected)} == {"arrival", "window"}
+
+
+def test_all_shards_move_to_another_device_together(monkeypatch, group_of, village, plain_model):
+    windows = village[0][:4]
+    expected = alone(plain_model, windows)
+    with group_of(3) as group:
+        engine = engine_in(group, plain_model)
+        results = run(engine, windows[:2])
+        for name in "GPU_FROM", "CPU_BELOW":
+            monkeypatch.setattr(devices, name, 0)
+        monkeypatch.setattr(devices, "device_of", lambda _: torch.device("cpu", 0))
+        group.runner._chooser = devices.DeviceChooser("auto")
+        assert_same(results + run(engine, windows[2:]), expected)
+        assert str(engine.device) == "cpu:0"
 
 
 def test_hubs_and_ties_in_time_change_nothing(group_of, village, labelled_model):
