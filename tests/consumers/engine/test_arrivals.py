@@ -234,7 +234,7 @@ def test_pushing_each_is_pushing_one_after_another(
     assert pack(ahead.state()) == pack(engine.state())
 
 
-@pytest.mark.parametrize(("is_sharded", "threads"), [(False, 3), (True, 4)])
+@pytest.mark.parametrize(("is_sharded", "threads"), [(False, 3), (True, 1)])
 def test_the_window_pass_leaves_a_core_for_arrivals(is_sharded, threads):
     with limit_torch(4), window_pass_thread(is_sharded=is_sharded) as thread:
         assert thread.submit(torch.get_num_threads).result() == threads
