@@ -4,27 +4,22 @@ A "part" is one of `src`, `dst`, `ts`, `amount`, `id`, `currency`, `status`, `la
 or the column of an attribute or an entity, such as `entity.device`.
 """
 
-import io
-import re
 from collections.abc import Collection
-from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from typing import Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, Field, SecretStr, model_validator
 
+from eddywatch.stream import field_types
 from eddywatch.stream.currencies import is_iso_code
 from eddywatch.stream.field_lists import (
     ATTRIBUTE,
     field_list,
     fields_by_column,
     fold,
-    fold_status,
     group_and_name,
-    items_of,
 )
-from eddywatch.stream.times import Duration
 
 REQUIRED = ("src", "dst", "ts")
 OPTIONAL = ("amount", "id", "currency", "status")
@@ -39,13 +34,6 @@ MEANING |= {"minor_units", "failed", "attributes", "entities"}
 def flag(setting: str) -> str:
     """How a setting is written on the command line."""
     return "--" + setting.replace("_", "-")
-
-
-def refuse_pem_text(path: object) -> object:
-    """Refuses PEM text given in place of a path, since an error would quote it, key and all."""
-    if any(sign in str(path) for sign in ("-----BEGIN", "LS0tLS1CRUdJTi", "\n")):  # also in base64
-        raise ValueError("expected the path of a PEM file, got what looks like its content")
-    return path
 
 
 class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors=True):
@@ -95,23 +83,29 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
         ['attribute.channel', 'attribute.country', 'entity.device']
     """
 
-    src: str = Field(
+    src: field_types.Joined = Field(
         "src",
         description="The sender's field: a name, a dotted path, a column number from 1, "
         "or several of them as bank+account.",
     )
-    dst: str = Field("dst", description="The receiver's field.")
-    ts: str = Field("ts", description="The field with the time, or several as date+time.")
-    amount: str = Field(
+    dst: field_types.Joined = Field("dst", description="The receiver's field.")
+    ts: field_types.Joined = Field(
+        "ts", description="The field with the time, or several as date+time."
+    )
+    amount: field_types.Sum = Field(
         "amount", description="The field with the amount, several to add as in+out, or none."
     )
-    id: str = Field("id", description="The field with the transaction's id, or none.")
-    label: str = Field("label", description="A file's column of labels (0, 1 or empty), or none.")
-    label_ts: str = Field(
+    id: field_types.Joined = Field(
+        "id", description="The field with the transaction's id, or none."
+    )
+    label: field_types.Single = Field(
+        "label", description="A file's column of labels (0, 1 or empty), or none."
+    )
+    label_ts: field_types.Single = Field(
         "label_ts", description="A file's column with the time each label became known, or none."
     )
 
-    currency: str = Field(
+    currency: field_types.Single = Field(
         "auto",
         description="The field with the currency, a code such as EUR for amounts that name none, "
         "or none. auto takes a field named currency, or else a code or sign in the amount.",
@@ -119,37 +113,37 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     minor_units: bool = Field(
         False, description="Amounts count minor units by ISO 4217, such as cents."
     )
-    status: str = Field(
+    status: field_types.Single = Field(
         "", description="The field that says how a payment ended. With --failed, default: status."
     )
-    failed: str = Field(
+    failed: field_types.Statuses = Field(
         "", description="The statuses that mean that no money moved, as declined,expired."
     )
-    attributes: str = Field(
+    attributes: field_types.Attributes = Field(
         "",
         description="Up to 16 fields that describe a transaction, as channel,country. "
         "NAME=FIELD gives one a name.",
     )
-    entities: str = Field(
+    entities: field_types.Entities = Field(
         "",
         description="Up to 8 fields that name something which accounts can share, as device,ip.",
     )
 
-    src_namespace: str = Field(
+    src_namespace: field_types.Namespace = Field(
         "", description="A prefix for senders, where user 17 is not merchant 17."
     )
-    dst_namespace: str = Field("", description="A prefix for receivers.")
+    dst_namespace: field_types.Namespace = Field("", description="A prefix for receivers.")
 
-    timezone: str = Field(
+    timezone: field_types.Zone = Field(
         "UTC", description="The zone of times that name none, such as Europe/Berlin."
     )
     date_order: Literal["auto", "day-first", "month-first", "year-first"] = Field(
         "auto", description="How to read 03/04/2026 or 26/03/04. auto asks where it cannot tell."
     )
-    ts_format: str | None = Field(
+    ts_format: field_types.TimeFormat = Field(
         None, description="A strptime format, such as %y%m%d%H%M%S, for times in another form."
     )
-    step: Duration | None = Field(
+    step: field_types.Step = Field(
         None, description="The length of a step, where times are step numbers."
     )
     kafka_time: bool = Field(
@@ -167,19 +161,21 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     file_format: Literal["auto", "csv", "jsonl", "parquet"] = Field(
         "auto", description="A file's format. auto goes by its extension."
     )
-    separator: str | None = Field(
+    separator: field_types.Separator = Field(
         None, description="A CSV file's separator, such as ; or tab. Default: sniffed."
     )
-    encoding: str = Field("utf-8", description="A text file's encoding, such as cp1252 or utf-16.")
+    encoding: field_types.Encoding = Field(
+        "utf-8", description="A text file's encoding, such as cp1252 or utf-16."
+    )
 
-    schema_registry: str | None = Field(
+    schema_registry: field_types.Url = Field(
         None, description="The URL of the Schema Registry for a topic in Avro."
     )
     schema_registry_user: str | None = Field(None, description="The registry's user or API key.")
     schema_registry_password: SecretStr | None = Field(
         None, description="The registry's password or API secret."
     )
-    schema_registry_ca: str | None = Field(
+    schema_registry_ca: field_types.PemPath = Field(
         None, description="A PEM file of the authorities that sign the registry's certificate."
     )
 
@@ -272,42 +268,6 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
     def zone(self) -> tzinfo:
         return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
 
-    @field_validator(*REQUIRED, *OPTIONAL, *LABELS, mode="before")
-    @classmethod
-    def _column_number(cls, mapping: object) -> object:
-        return str(mapping) if type(mapping) is int else mapping
-
-    @field_validator(*REQUIRED, "id")
-    @classmethod
-    def _no_empty_source(cls, mapping: str) -> str:
-        if not all(source.strip() for source in mapping.split("+")):
-            raise ValueError(f"expected a field, or several as bank+account, got {mapping!r}")
-        return mapping
-
-    @field_validator("amount")
-    @classmethod
-    def _no_empty_term(cls, mapping: str) -> str:
-        if "+" in mapping and not all(source.strip(" -") for source in mapping.split("+")):
-            raise ValueError(f"expected a field, or several as in+out, got {mapping!r}")
-        return mapping
-
-    @field_validator(*LABELS, "currency", "status")
-    @classmethod
-    def _one_source(cls, mapping: str) -> str:
-        if "+" in mapping:
-            raise ValueError(f"expected one field, got {mapping!r}")
-        return mapping
-
-    @field_validator("attributes", "entities", mode="before")
-    @classmethod
-    def _list_of_fields(cls, given: object, info: ValidationInfo) -> str:
-        return field_list(str(info.field_name), given)
-
-    @field_validator("failed", mode="before")
-    @classmethod
-    def _list_of_statuses(cls, given: object) -> str:
-        return ",".join(sorted(set(map(fold_status, items_of(given))) - {""}))
-
     @model_validator(mode="after")
     def _settings_have_their_fields(self) -> Self:
         if self.failed and not self.sources("status"):
@@ -341,41 +301,6 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
             f"which no score may depend on. Leave it out, or set {flag(label)} none"
         )
 
-    @field_validator("src_namespace", "dst_namespace")
-    @classmethod
-    def _plain_word(cls, namespace: str) -> str:
-        if namespace and not (namespace.isascii() and namespace.replace("-", "_").isidentifier()):
-            raise ValueError(f"expected a word such as user or merchant, got {namespace!r}")
-        return namespace
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            return name if name == "UTC" else ZoneInfo(name).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"expected a zone such as Europe/Berlin, got {name!r}") from None
-
-    @field_validator("ts_format")
-    @classmethod
-    def _whole_format(cls, format: str | None) -> str | None:
-        if not format:
-            return None
-        if "%Z" in format:  # strptime reads it by the machine's own zone, and then drops it
-            raise ValueError(
-                "expected %z, or the zone's letters as they are and --timezone, not %Z"
-            )
-        moment, is_whole = datetime(2026, 11, 23, 14, tzinfo=UTC), False
-        with suppress(ValueError, re.error):
-            back = datetime.strptime(moment.strftime(format), format)  # noqa: DTZ007
-            is_whole = (back.year, back.month) == (2026, 11) and back.hour in (0, 14)
-        if not is_whole:
-            raise ValueError(
-                "expected a strptime format with a year and a month, and %p with any %I, "
-                f"such as %y%m%d%H%M%S, got {format!r}"
-            )
-        return format.strip()
-
     @model_validator(mode="after")
     def _statement_has_one_namespace(self) -> Self:
         if self.negative == "statement" and self.src_namespace != self.dst_namespace:
@@ -384,42 +309,3 @@ class Fields(BaseModel, frozen=True, validate_default=True, hide_input_in_errors
                 "so leave out --src-namespace and --dst-namespace"
             )
         return self
-
-    @field_validator("step")
-    @classmethod
-    def _positive_step(cls, step_us: int | None) -> int | None:
-        if step_us == 0:
-            raise ValueError("expected a step longer than 0s")
-        return step_us
-
-    @field_validator("separator")
-    @classmethod
-    def _one_character(cls, separator: str | None) -> str | None:
-        if separator in ("tab", "\\t"):
-            return "\t"
-        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-            raise ValueError(f"expected one character such as ; or the word tab, got {separator!r}")
-        return separator
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            return io.TextIOWrapper(io.BytesIO(), name).encoding
-        except LookupError:
-            raise ValueError(f"expected an encoding such as cp1252, got {name!r}") from None
-
-    @field_validator("schema_registry_ca", mode="before")
-    @classmethod
-    def _only_a_path(cls, path: object) -> object:
-        return refuse_pem_text(path)
-
-    @field_validator("schema_registry")
-    @classmethod
-    def _url_without_secrets(cls, url: str | None) -> str | None:
-        if url is not None and (not url.startswith(("http://", "https://")) or "@" in url):
-            raise ValueError(
-                "expected an http:// or https:// URL with no password in it; "
-                "use --schema-registry-user and EDDYWATCH_SCHEMA_REGISTRY_PASSWORD"
-            )
-        return url

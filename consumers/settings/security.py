@@ -8,7 +8,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
 from eddywatch.consumers.settings.loader import is_secret
-from eddywatch.stream.fields import flag, refuse_pem_text
+from eddywatch.stream.field_types import refuse_pem_text
+from eddywatch.stream.fields import flag
 
 _TLS = ("tls_ca", "tls_cert", "tls_key", "tls_key_password", "tls_check_hostname")
 _PASSWORD = ("sasl_user", "sasl_password")
