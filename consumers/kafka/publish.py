@@ -40,7 +40,7 @@ class Publisher:
     def send(self, transactions: Transactions) -> None:
         """Keys each by its sender, and writes it as `run` would read it."""
         for start in range(0, len(transactions), MAX_IN_FLIGHT):
-            part = Transactions(transactions.table.slice(start, MAX_IN_FLIGHT))
+            part = transactions[start : start + MAX_IN_FLIGHT]
             records = zip(part["src"], encode(part, self._settings), strict=True)
             self.send_messages([Message(self._topic, src.encode(), each) for src, each in records])
 
