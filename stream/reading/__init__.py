@@ -2,8 +2,8 @@
 
 Reading has two steps. An extractor (`records` for JSON and Avro, `columns` for CSV and Parquet)
 finds the raw value of each part of a transaction. Then `TransactionParser` parses those values, in
-the same way for topics and files. Where a file's columns come as Arrow arrays, it parses their
-plain values at once: see `cells`.
+the same way for topics and files. It parses the plain values of a long column at once, through
+Arrow: see `cells`.
 """
 
 from eddywatch.stream.fields import Fields

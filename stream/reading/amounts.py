@@ -8,12 +8,13 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eddywatch.stream.currencies import WORDS, currency_of
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.reading.cells import TEXT, as_mask, matching, only
+from eddywatch.stream.reading.cells import TEXT, Column, as_array, as_mask, joined, matching, only
 from eddywatch.stream.reading.conventions import Convention
 from eddywatch.stream.reading.rejects import (
     MAX_VALUE_CHARS,
@@ -24,7 +25,7 @@ from eddywatch.stream.reading.rejects import (
 
 MAX_AMOUNT = 1e36  # under the largest float32, 3.4e38
 
-_PLAIN = re.compile(r"-?[0-9]{1,30}(\.(?:[0-9]{1,2}|[0-9]{4,30}))?")
+_MARKS = {"point": (".", ","), "comma": (",", ".")}  # before decimals, and between thousands
 _CODE = re.compile("USD[CT]|[A-Z]{3}")
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]|{_CODE.pattern}|(?:{'|'.join(WORDS)})\.?)"
 _MONEY = re.compile(
@@ -48,7 +49,15 @@ def _number_with(mark: str, other: str) -> re.Pattern[str]:
     return re.compile(rf"({whole})(?:[{mark}]([0-9]+))?([eE].+)?")
 
 
-_NUMBERS = {"point": _number_with(".", ","), "comma": _number_with(",", ".")}
+def _plain_with(mark: str, other: str) -> re.Pattern[str]:
+    bare = rf"[0-9]{{1,30}}(?:[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,30}}))?"
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,4}}[{mark}][0-9]{{1,4}}"
+    return re.compile(f"-?(?:{bare}|{grouped})")
+
+
+_NUMBERS = {name: _number_with(*marks) for name, marks in _MARKS.items()}
+_PLAIN = {name: _plain_with(*marks) for name, marks in _MARKS.items()}
+"""By decimal mark, numbers that cannot mean anything else under the other."""
 
 
 class WrittenMoney(NamedTuple):
@@ -89,6 +98,7 @@ class AmountParser:
     def __init__(self, fields: Fields) -> None:
         self._signs = fields.amount_signs
         self._reads_currencies = bool(fields.sources("currency"))
+        self._marks = [name for name in _MARKS if fields.decimal_mark in (name, "auto")]
         self.has_given_money = False
         """Whether any amount so far has been `Money`."""
 
@@ -102,10 +112,12 @@ class AmountParser:
         if kind is float or kind is int:
             amount = value
         elif kind is str:
-            if self.convention.chosen != "comma" and (plain := _PLAIN.fullmatch(value)):
-                if plain[1]:
-                    self.convention.proven.add("point")
-                return float(value)
+            for name in self._marks:
+                if _PLAIN[name].fullmatch(value):
+                    mark, other = _MARKS[name]
+                    if mark in value:
+                        self.convention.proven.add(name)
+                    return float(value.replace(other, "").replace(mark, "."))
             if not value.strip():
                 return math.nan
             amount = self._money(value)
@@ -127,16 +139,30 @@ class AmountParser:
             raise unexpected("bad_amount", f"a finite number under {MAX_AMOUNT:g}", value)
         return amount if type(amount) is Money else float(amount)
 
-    def read_at_once(self, values: pa.Array) -> pa.Array | None:
+    def read_at_once(self, values: Column) -> pa.Array | None:
         """What `read` gives for the plain numbers among these, and null for the others."""
-        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-            amounts = values.cast(pa.float64(), safe=False)
-            return only(amounts, as_mask(pc.less(pc.abs(amounts), MAX_AMOUNT)))
-        if values.type != TEXT or self.convention.chosen == "comma":
+        if (array := as_array(values)) is None:
             return None
-        plain = only(values, matching(values, _PLAIN))
-        if "point" not in self.convention.proven and as_mask(pc.match_substring(plain, ".")).any():
-            self.convention.proven.add("point")
+        if array.type == TEXT:
+            amounts = self._plain_among(array, self._marks[0])
+            if amounts.null_count and len(self._marks) > 1:
+                return pc.coalesce(amounts, self._plain_among(array, self._marks[1]))
+            return amounts
+        if pa.types.is_decimal(array.type):  # by its digits, which rounds it as Python does
+            array = array.cast(TEXT)
+        elif not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+            return None
+        amounts = array.cast(pa.float64(), safe=False)
+        return only(amounts, np.abs(amounts.to_numpy(False)) < MAX_AMOUNT)
+
+    def _plain_among(self, texts: pa.Array, name: str) -> pa.Array:
+        """Those that are plain under this decimal mark, as numbers."""
+        mark, other = _MARKS[name]
+        plain = only(texts, matching(texts, _PLAIN[name]))
+        if name not in self.convention.proven and as_mask(pc.match_substring(plain, mark)).any():
+            self.convention.proven.add(name)
+        if b"," in joined(plain)[0]:
+            plain = pc.replace_substring(pc.replace_substring(plain, other, ""), mark, ".")
         return plain.cast(pa.float64())
 
     def _sum(self, values: tuple[Any, ...]) -> float:

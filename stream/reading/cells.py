@@ -1,12 +1,14 @@
 """A column of a batch: a list of Python values, or an Arrow array where a file gave one.
 
-An array is parsed in two steps. Arrow takes the values that are plainly canonical, with no Python
-object for each, and only the rest go to the rule that reads one value.
+A long list of one type becomes an array too. An array is parsed in two steps. Arrow takes the
+values that are plainly canonical, with no Python object for each, and only the rest go to the rule
+that reads one value.
 """
 
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from eddywatch.stream.reading.logical_types import Instant, WallClock
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS
 
 Column: TypeAlias = Sequence[Any] | pa.Array
@@ -21,6 +24,33 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 TEXT = pa.large_string()
 """The type of every array of text here."""
+
+_FEWEST_FOR_ARROW = 128  # values; for fewer, the calls to Arrow cost more than they save
+_TYPES: dict[frozenset[type], pa.DataType] = {
+    frozenset({str}): TEXT,
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({Instant}): pa.timestamp("us", "UTC"),
+    frozenset({WallClock}): pa.timestamp("us"),
+}
+
+
+def as_array(column: Column, fewest: int = _FEWEST_FOR_ARROW) -> pa.Array | None:
+    """The column as an array. None for a list that is short, or that no array holds exactly."""
+    if isinstance(column, pa.Array):
+        return column
+    if len(column) < fewest:
+        return None
+    if (kind := _TYPES.get(frozenset(map(type, column)) - {NoneType})) is None:
+        return None
+    if pa.types.is_timestamp(kind):
+        column = [each and each.ts_us for each in column]
+    try:
+        return pa.array(column, kind)
+    except (UnicodeEncodeError, OverflowError, pa.ArrowInvalid):
+        return None
 
 
 def as_list(column: Column) -> Sequence[Any]:
@@ -49,15 +79,30 @@ def as_mask(flags: pa.Array) -> Mask:
     return mask
 
 
+def are_null(column: Column) -> Mask:
+    """For a column of parsed values, none of which is empty text."""
+    if isinstance(column, pa.Array):
+        return as_mask(column.is_null())
+    return np.zeros(len(column), bool) if all(column) else ~np.array(column, object).astype(bool)
+
+
 def matching(texts: pa.Array, pattern: re.Pattern[str], longest: int = MAX_NAME_CHARS) -> Mask:
     """Whether the pattern matches the whole of each, if that has at most so many bytes.
 
     RE2 runs it, so it cannot look ahead. It sees bytes, so it should be ASCII.
     """
-    texts = texts.view(pa.large_binary())
-    is_short = np.diff(np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :]) <= longest
-    matches = pc.match_substring_regex(texts, f"^(?:{pattern.pattern})$")
-    return as_mask(matches) & is_short[: len(texts)]
+    matches = pc.match_substring_regex(texts.view(pa.large_binary()), f"^(?:{pattern.pattern})$")
+    return as_mask(matches) & (np.diff(_offsets(texts)) <= longest)
+
+
+def joined(texts: pa.Array) -> tuple[bytes, NDArray[np.int64]]:
+    """All their bytes, and the number that each has."""
+    offsets, data = _offsets(texts), memoryview(texts.buffers()[2] or b"")
+    return bytes(data[offsets[0] : offsets[-1]]), np.diff(offsets)
+
+
+def _offsets(texts: pa.Array) -> NDArray[np.int64]:
+    return np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
 
 
 def among(column: Column, texts: Collection[str]) -> Mask:
@@ -84,7 +129,9 @@ def replaced(column: Column, mask: Mask, values: Column) -> Column:
         return column
     if isinstance(column, pa.Array):
         with suppress(UnicodeEncodeError):
-            return pc.replace_with_mask(column, mask, pa.array(values, column.type))
+            if not isinstance(values, pa.Array):
+                values = pa.array(values, column.type)
+            return pc.replace_with_mask(column, mask, values)
     merged = list(as_list(column))
     for row, value in zip(np.flatnonzero(mask).tolist(), as_list(values), strict=True):
         merged[row] = value

@@ -8,10 +8,13 @@ from itertools import islice, takewhile
 from pathlib import Path
 from statistics import mode
 
+import pyarrow as pa
+
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.field_lists import fold
 from eddywatch.stream.fields import REQUIRED, Fields
-from eddywatch.stream.reading.cells import Column, among, replaced
+from eddywatch.stream.io.read_ahead import read_ahead
+from eddywatch.stream.reading.cells import Column, among, joined, replaced
 from eddywatch.stream.reading.columns import PARTS, ColumnExtractor
 from eddywatch.stream.reading.csv_rows import (
     BLANKS,
@@ -73,6 +76,9 @@ class CsvFile:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
+        return read_ahead(self._batches())  # since Arrow works without Python's lock
+
+    def _batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         form, used = self._plain_format(), self._columns.used
         text, widths = CsvLines(self._blocks(), form), {self._width, self._usual_width}
 
@@ -115,10 +121,13 @@ class CsvFile:
         return raw, kept
 
     def _column(self, columns: dict[int, Column], at: int) -> Column:
+        column = columns[at]
         if at not in self._may_be_null:  # a `TextParser` knows its own nulls
-            return columns[at]
-        is_null = among(columns[at], _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS)
-        return replaced(columns[at], is_null, [""] * int(is_null.sum()))
+            return column
+        if isinstance(column, pa.Array) and not any(map(joined(column)[0].__contains__, b"Nn")):
+            return column  # every word for null has an N
+        is_null = among(column, _NULL_AMOUNTS if at in self._columns.of("amount") else NULLS)
+        return replaced(column, is_null, [""] * int(is_null.sum()))
 
     def _is_comment(self, row: Row, is_whole: bool) -> bool:
         """Whether a row that starts with `#` or `%` is a comment.
@@ -156,7 +165,7 @@ def _separator(sample: list[str], fields: Fields) -> str:
         rows = _head(sample, separator).values()
         widths = Counter(len(row) for row in _table(rows) if len(row) >= len(REQUIRED))
         [(width, count)] = widths.most_common(1) or [(0, 0)]
-        names = max((_count_names(row, fields) for row in rows), default=0)
+        names = max(_count_names(rows, fields), default=0)
         # Spaces are within cells too, so they separate only where nothing else does.
         return names, 2 * count > len(_table(rows)), separator != BLANKS, count, width
 
@@ -176,16 +185,17 @@ def _wanted(fields: Fields, parts: Sequence[str] = REQUIRED) -> set[str]:
     return {fold(each) for name in names for each in (name, name.partition(".")[0])}
 
 
-def _count_names(row: Row, fields: Fields) -> int:
-    return len(_wanted(fields).intersection(map(fold, _names(row, fields))))
+def _count_names(rows: Iterable[Row], fields: Fields) -> list[int]:
+    """How many of the required names each row has."""
+    wanted = _wanted(fields)
+    return [len(wanted.intersection(map(fold, _names(row, fields)))) for row in rows]
 
 
 def _header_line(head: Head, fields: Fields) -> int:
     """The line of the row that names the mapped columns, or 0. Rows above it are titles."""
     if _wanted(fields):
-        named = {
-            line: (_count_names(row, fields), not is_comment(row)) for line, row in head.items()
-        }
+        counts = zip(head, _count_names(head.values(), fields), strict=True)
+        named = {line: (count, not is_comment(head[line])) for line, count in counts}
         line = max(named, key=named.__getitem__)
         return line if named[line][0] else 0
     at = int(fields.sources("ts")[0]) - 1

@@ -20,6 +20,8 @@ def envelope_of(source: str) -> list[str]:
 
 def operation(record: JsonObject, envelope: list[str]) -> str | None:
     """The change's `op`. Kafka Connect's envelope around null counts as a delete."""
+    if not envelope and ENVELOPE_KEYS.isdisjoint(record):
+        return None
     change, _ = _change(record, envelope)
     if "op" in change and ("after" in change or "before" in change):
         op, after = change["op"], change.get("after")

@@ -12,7 +12,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.rejects import MAX_RECORD_BYTES
 
-BATCH_ROWS = 4096
+BATCH_ROWS = 16_384  # enough that the calls to Arrow cost little for each row
 BATCH_CHARS = 8 << 20
 BLOCK_CHARS = MAX_RECORD_BYTES  # no more, so that only a block's last line can be too long
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,14 @@ import duckdb
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh32_hexdigest
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
 from eddywatch.stream.io.printable import printable
 from eddywatch.stream.rates import Rates
+from eddywatch.stream.reading.cells import TEXT
 from eddywatch.stream.reading.columns import PARTS
 from eddywatch.stream.reading.csv_file import CsvFile
 from eddywatch.stream.reading.files import HistoryFile, extension_of, is_empty
@@ -201,8 +203,11 @@ class History(SpooledHistory):
     ) -> Iterator[Transactions]:
         fingerprint, first_row = "", 1
         for raw, positions in file.batches():
-            fingerprint = fingerprint or _fingerprint(rules.apply(raw, str).transactions)
-            batch = rules.apply(raw, partial(_row_id, fingerprint, first_row))
+            batch = rules.apply(raw, partial(_row_ids, fingerprint, first_row))
+            if not fingerprint:
+                fingerprint = _fingerprint(batch.transactions)
+                if batch.has_default_ids:
+                    batch = rules.apply(raw, partial(_row_ids, fingerprint, first_row))
             first_row += len(positions)
             for at, problem in batch.unusable.items():
                 reject = problem.at(printable(f"{where}{file.unit} {positions[at]}"))
@@ -268,5 +273,7 @@ def _fingerprint(transactions: Transactions) -> str:
     return xxh32_hexdigest(orjson.dumps(first)) if first else ""
 
 
-def _row_id(fingerprint: str, first_row: int, index: int) -> str:
-    return f"row-{first_row + index}-{fingerprint}"
+def _row_ids(fingerprint: str, first_row: int, indexes: Sequence[int]) -> pa.Array:
+    rows = pa.array(np.array(indexes, np.int64) + first_row).cast(TEXT)
+    word, ending, dash = pa.array(["row", fingerprint, "-"], TEXT)
+    return pc.binary_join_element_wise(word, rows, ending, dash)

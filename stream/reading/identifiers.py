@@ -2,23 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eddywatch.stream.reading.cells import TEXT, Mask, as_mask, as_texts, matching, only
+from eddywatch.stream.reading.cells import TEXT, Column, as_array, as_texts, joined, matching, only
 from eddywatch.stream.reading.rejects import MAX_NAME_CHARS, RejectCode, check_encoding, unexpected
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d")
 _WHOLE_AS_A_FLOAT = re.compile(r"(0|[1-9][0-9]{0,14})\.0")  # as pandas saves a column with gaps
 _PADDING = " \t\r\n\0\xa0"
-_SHORT_CHARS = 40  # a much longer number is written another way
 _UUID_BYTES = 16  # as Avro's fixed(16) and MySQL's BINARY(16) hold one
-_NOT_PLAIN = (*_PADDING, "+", ".0")
 
 _OF_NUMBERS = r"$'()+,\-.0-9Ee"
 _OF_NO_NUMBER = r"!-#%&*/:-DF-df-~"  # the rest of ASCII, but for spaces and control characters
@@ -58,27 +54,24 @@ class IdentifierParser:
     def read_optional(self, value: object) -> str | None:
         return None if is_blank(value) else self.read(value)
 
-    def read_at_once(self, values: pa.Array) -> pa.Array | None:
+    def read_at_once(self, values: Column) -> Column | None:
         """What `read` gives for the plain names among these, and null for the others."""
-        if (names := as_texts(values)) is None:
+        if self.leaves_as_is(values):
+            return values
+        if (array := as_array(values)) is None or (names := as_texts(array)) is None:
             return None
         longest = MAX_NAME_CHARS - len(self._prefix)
-        names = only(names, are_plain(names, PLAIN_NAME, longest))
+        if not _are_clean(names, longest):
+            names = only(names, matching(names, PLAIN_NAME, longest))
         if not self._prefix:
             return names
         prefix, nothing = pa.array([self._prefix, ""], TEXT)
         prefixed = pc.binary_join_element_wise(prefix, names, nothing)
         return pc.if_else(pc.starts_with(names, self._prefix), names, prefixed)
 
-    def leaves_as_is(self, values: Sequence[Any]) -> bool:
-        """A fast path for a list: true only if `read` would return every value unchanged."""
-        try:
-            text = "".join(values)
-        except TypeError:
-            return False
-        if self._prefix or not text.isascii() or any(each in text for each in _NOT_PLAIN):
-            return False
-        return all(values) and max(map(len, values), default=0) <= MAX_NAME_CHARS
+    def leaves_as_is(self, values: Column) -> bool:
+        """True only if `read` would return every value unchanged."""
+        return not self._prefix and _are_clean(values)
 
     def _part(self, value: object) -> str:
         if not (text := self._text(value)):
@@ -113,12 +106,22 @@ class IdentifierParser:
         return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
 
 
-def are_plain(texts: pa.Array, pattern: re.Pattern[str], longest: int = MAX_NAME_CHARS) -> Mask:
-    """`matching`, with a far quicker test for short words of letters and digits, which no parser
-    of names or texts changes."""
-    are_short = as_mask(pc.less_equal(pc.binary_length(texts), min(longest, _SHORT_CHARS)))
-    are_words = as_mask(pc.ascii_is_alnum(texts)) & are_short
-    return are_words if are_words.all() else matching(texts, pattern, longest)
+def _are_clean(names: Column, longest: int = MAX_NAME_CHARS) -> bool:
+    """True only if all are text that needs no cleaning. It searches them as one string."""
+    if isinstance(names, pa.Array):
+        if names.type != TEXT or names.null_count or not len(names):
+            return False
+        data, sizes = joined(names)
+        text, do_fit = data.decode("latin-1"), bool(sizes.min() > 0 and sizes.max() <= longest)
+    else:
+        try:
+            text = "".join(names)
+        except TypeError:
+            return False
+        do_fit = all(names) and max(map(len, names), default=0) <= longest
+    if not (do_fit and text.isascii()) or any(map(text.__contains__, _PADDING + "+")):
+        return False
+    return "." not in text or ".0" not in text  # one character is far quicker to find
 
 
 def from_bytes(value: bytes) -> str:

@@ -1,18 +1,22 @@
 """Reads a file that has one JSON object on each line."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.reading import files
 from eddywatch.stream.reading.columns import PARTS
-from eddywatch.stream.reading.files import batched, lines_of
 from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.parsing import parse_json
 from eddywatch.stream.reading.raw_batch import RawBatch
 from eddywatch.stream.reading.records import RecordExtractor, names_in
 from eddywatch.stream.reading.rejects import UnusableRecord
+
+_MOST_RECORDS = 4096  # in a batch, so that their objects stay in the processor's cache
 
 
 class JsonLinesFile:
@@ -28,7 +32,7 @@ class JsonLinesFile:
 
     def names(self) -> Sequence[str]:
         with suppress(UnusableRecord):
-            first = next((value for _, value, _ in self._values() if value), b"")
+            first = next((value for _, block in self._blocks() for value in block if value), b"")
             if type(record := parse_json(first)) is dict:
                 return names_in(record)
         return ()
@@ -37,20 +41,35 @@ class JsonLinesFile:
         return "Map fields with --src, --dst, --ts, --amount, --id and --label"
 
     def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
-        for lines, values in batched(self._values()):
-            raw = self._records.find(values)
-            raw.skipped = [index for index in raw.skipped if values[index] is not None]
-            yield raw, lines
+        size = min(files.BATCH_ROWS, _MOST_RECORDS)
+        for lines, block in self._blocks():
+            for start in range(0, len(block), size):
+                raw = self._records.find(values := block[start : start + size])
+                raw.skipped = [index for index in raw.skipped if values[index] is not None]
+                yield raw, lines[start : start + size]
 
-    def _values(self) -> Iterator[tuple[int, bytes | None, int]]:
-        """Each line's number, bytes and size. A comment gives None, so rows keep their numbers."""
-        for number, line in enumerate(lines_of(self._path, self._encoding), 1):
-            if number == 1 and line.startswith("[") and line.rstrip().endswith(("[", "{", ",")):
-                raise EddywatchError(
-                    "expected one JSON object on each line, got one array; "
-                    "convert it, as with jq -c '.[]'"
-                )
-            if line.startswith(("#", "%", "//")):
-                yield number, None, 0
-            elif not line.isspace():
-                yield number, line.removesuffix("\n").encode(errors="surrogateescape"), len(line)
+    def _blocks(self) -> Iterator[tuple[Sequence[int], list[bytes | None]]]:
+        """The number and the bytes of each line that is not blank, a block at a time.
+
+        A comment gives None, so that rows keep their numbers.
+        """
+        first = 1
+        for block in files.blocks_of(self._path, self._encoding):
+            data = block.encode(errors="surrogateescape").removesuffix(b"\n")
+            values: list[Any] = data.split(b"\n")
+            lines: Sequence[int] = range(first, first := first + len(values))
+            if data.startswith(b"{") + data.count(b"\n{") < len(values):  # some start otherwise
+                texts = zip(lines, map(files.without_mark, io.StringIO(block)), strict=True)
+                by_line = {line: _value(line, text) for line, text in texts if not text.isspace()}
+                lines, values = list(by_line), list(by_line.values())
+            yield lines, values
+
+
+def _value(line: int, text: str) -> bytes | None:
+    if line == 1 and text.startswith("[") and text.rstrip().endswith(("[", "{", ",")):
+        raise EddywatchError(
+            "expected one JSON object on each line, got one array; convert it, as with jq -c '.[]'"
+        )
+    if text.startswith(("#", "%", "//")):
+        return None
+    return text.removesuffix("\n").encode(errors="surrogateescape")

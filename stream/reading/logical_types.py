@@ -4,7 +4,7 @@ No conversion here raises. A bad value becomes an `InvalidValue`, which rejects 
 its field is mapped.
 """
 
-import base64
+from binascii import a2b_base64
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
@@ -85,7 +85,7 @@ def _decimal(digits: Any, scale: Any) -> Decimal | InvalidValue:
     """A decimal from its big-endian digits, as bytes or in base64, and its decimal places."""
     if type(digits) in (str, bytes) and type(scale) in (int, str):
         try:
-            data = base64.b64decode(digits, validate=True) if type(digits) is str else digits
+            data = a2b_base64(digits, strict_mode=True) if type(digits) is str else digits
             if 0 < len(data) <= MAX_DECIMAL_BYTES and abs(int(scale)) <= _MAX_SCALE:
                 return Decimal(f"{int.from_bytes(data, signed=True)}e{-int(scale)}")
         except ValueError:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
-from operator import itemgetter
+from operator import contains, itemgetter
 from typing import Any
 
 JsonObject = dict[str, Any]
@@ -35,14 +35,20 @@ def values_at(records: list[JsonObject], source: str, default: Any) -> list[Any]
     if "." not in source:
         return list(map(dict.get, records, repeat(source), repeat(default)))
     path = source.split(".")
-    if not any(source in each for each in records):
-        # The quick way, where every record has the object that the field would be in.
-        with suppress(KeyError, TypeError):
-            values: Iterable[Any] = records
-            for key in path[:-1]:
-                values = map(itemgetter(key), values)
-            return list(map(dict.get, values, repeat(path[-1]), repeat(default)))
-    return [each[source] if source in each else follow(each, path, default) for each in records]
+    if any(map(contains, records, repeat(source))):
+        return [each[source] if source in each else follow(each, path, default) for each in records]
+    return values_along(records, path, default)
+
+
+def values_along(records: list[JsonObject], path: Sequence[str], default: Any) -> list[Any]:
+    """`follow` for each record."""
+    # The quick way, where every record has the object that the field would be in.
+    with suppress(KeyError, TypeError):
+        values: Iterable[Any] = records
+        for key in path[:-1]:
+            values = map(itemgetter(key), values)
+        return list(map(dict.get, values, repeat(path[-1]), repeat(default)))
+    return [follow(each, path, default) for each in records]
 
 
 def paths_in(value: JsonObject | list[Any], depth: int = 12) -> Iterator[str]:

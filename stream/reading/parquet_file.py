@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from eddywatch.stream.fields import Fields
+from eddywatch.stream.io.read_ahead import read_ahead
 from eddywatch.stream.reading.cells import TEXT, Column, as_list
 from eddywatch.stream.reading.columns import ColumnExtractor
 from eddywatch.stream.reading.files import BATCH_ROWS, is_packed, open_bytes
@@ -15,7 +16,8 @@ from eddywatch.stream.reading.listing import partition_of
 from eddywatch.stream.reading.raw_batch import RawBatch
 
 _UTC = pa.timestamp("us", "UTC")
-_AS_ARRAYS = pa.types.is_integer, pa.types.is_float64, pa.types.is_timestamp, pa.types.is_boolean
+_AS_ARRAYS = [pa.types.is_integer, pa.types.is_float64, pa.types.is_decimal128]
+_AS_ARRAYS += pa.types.is_timestamp, pa.types.is_boolean
 
 
 class ParquetFile:
@@ -45,6 +47,9 @@ class ParquetFile:
         return self._columns.advice()
 
     def batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
+        return read_ahead(self._batches())  # since Arrow works without Python's lock
+
+    def _batches(self) -> Iterator[tuple[RawBatch, Sequence[int]]]:
         wanted = {self._names[at] for at in self._columns.used}
         first = 1
         with self._path.open("rb") as file:

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -16,6 +19,8 @@ from eddywatch.stream.reading.rejects import (
 
 REGISTRY_MAGIC = b"\0"
 _AVRO_MAGICS = (REGISTRY_MAGIC, b"Obj\x01", b"\xc3\x01")  # and Avro's file and single-object forms
+_ENVELOPE, _PAYLOAD = b'{"schema":{', b'},"payload":'  # as Connect's JsonConverter writes them
+_CACHED_SCHEMAS = 4  # a topic has one table, and two schemas while that is altered
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')  # the last string may be cut short
 
 
@@ -23,11 +28,36 @@ def parse_json(data: bytes) -> Any:
     if len(data) > MAX_RECORD_BYTES:
         raise too_large()
     try:
-        return orjson.loads(data)
+        return (data.startswith(_ENVELOPE) and _parse_envelope(data)) or orjson.loads(data)
     except orjson.JSONDecodeError as error:
         if _depth_at_end(error.doc[: error.pos]) > MAX_NESTING:
             raise _too_deep() from None
         return parse_exactly(data)
+
+
+def parse_objects(values: Sequence[Any]) -> list[Any] | None:
+    """What `parse_json` gives for each, if all are objects that orjson takes. Otherwise None."""
+    with suppress(TypeError, orjson.JSONDecodeError):
+        if max(map(len, values), default=0) <= MAX_RECORD_BYTES:
+            records = list(map(orjson.loads, values))
+            return records if set(map(type, records)) == {dict} else None
+    return None
+
+
+def _parse_envelope(data: bytes) -> Any:
+    """Parses Kafka Connect's envelope, or gives None. Its schema, which is most of each message
+    and seldom changes, is parsed only once."""
+    if (comma := data.rfind(_PAYLOAD) + 1) == 0:
+        return None
+    try:
+        return _parse_schema(data[:comma]) | orjson.loads(b"{" + data[comma + 1 :])
+    except orjson.JSONDecodeError:
+        return None
+
+
+@lru_cache(_CACHED_SCHEMAS)
+def _parse_schema(beginning: bytes) -> Any:
+    return orjson.loads(beginning + b"}")
 
 
 def parse_exactly(data: bytes) -> Any:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from eddywatch.stream.reading import files
-from eddywatch.stream.reading.cells import TEXT, Column, matching, replaced
+from eddywatch.stream.reading.cells import TEXT, Column, as_array, matching, replaced
 
 _MOST_CELLS = 1000  # RE2 repeats nothing more often
 # These are bytes of UTF-8. ED begins a surrogate, which stands for a byte that was not text.
@@ -59,7 +59,8 @@ class PlainFormat:
         runs = [each for each in parts if isinstance(each, PlainRun)]
         rows = [each for each in parts if isinstance(each, list)]
         if not (runs and used):
-            return {at: [row[at] for row in rows] for at in used}
+            cells = {at: [row[at] for row in rows] for at in used}
+            return {at: as_array(column) or column for at, column in cells.items()}
         columns = self._split(b"".join(each.data for each in runs), used)
         if not rows:
             return columns
@@ -123,25 +124,27 @@ class CsvLines:
         return self
 
     def __next__(self) -> str:
-        if not self._has_more():
+        if self._at == self._count and not self._read_block():
             raise StopIteration
         return files.without_mark(str(self._take(1), "utf-8", "surrogatepass"))
 
     def plain_run(self) -> PlainRun | None:
         """The next lines, as far as they are plain, up to a batch of them."""
-        if not self._has_more():
+        if self._at == self._count and not self._read_block():
             return None
-        while self._untidy[-1] < self._at:
+        while (end := self._untidy[-1]) < self._at:
             self._untidy.pop()
-        rows = min(self._untidy[-1] - self._at, files.BATCH_ROWS)
-        return PlainRun(self._take(rows), rows) if rows else None
+        if end == self._at:
+            return None
+        rows = min(end - self._at, files.BATCH_ROWS)
+        return PlainRun(self._take(rows), rows)
 
     def _take(self, count: int) -> memoryview:
         start, self._at = self._starts[self._at], self._at + count
         return self._data[start : self._starts[self._at]]
 
-    def _has_more(self) -> bool:
-        if self._at == self._count and (block := next(self._blocks, "")):
+    def _read_block(self) -> bool:
+        if block := next(self._blocks, ""):
             self._data = data = memoryview(block.encode(errors="surrogatepass"))
             ends = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
             self._starts = np.concatenate([[0], ends, [len(data)]], dtype=np.int64).data
@@ -149,4 +152,4 @@ class CsvLines:
             buffers = [None, pa.py_buffer(self._starts), pa.py_buffer(data)]
             lines = pa.Array.from_buffers(pa.large_binary(), self._count, buffers)
             self._untidy = [self._count, *reversed(self._form.untidy_among(lines))]
-        return self._at < self._count
+        return bool(block)

@@ -9,34 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eddywatch.stream.reading.cells import TEXT, Column, as_mask, matching, only
-from eddywatch.stream.reading.logical_types import Instant, WallClock
+from eddywatch.stream.reading.cells import TEXT, as_mask, matching, only
 from eddywatch.stream.times import SECOND_US
 
 USUAL_FROM_US, USUAL_UNTIL_US = 10**15, 2 * 10**15
 """From 2001 to 2033, an epoch time begins with a 1 in any unit, and cannot be a date in digits."""
 
-_MIN_ARROW_ROWS = 128  # below this, the calls to Arrow cost more than they save
 _DATE, _CLOCK = r"20\d\d-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
 _FORMS = {
     re.compile(r"1\d{9,18}", re.ASCII): pa.int64(),
+    re.compile(r"1\d{9}(?:\.\d{1,30})?", re.ASCII): pa.float64(),
     re.compile(rf"{_DATE}{_CLOCK}(?:Z|[-+]\d\d(?::?\d\d)?)", re.ASCII): pa.timestamp("ns", "UTC"),
     re.compile(rf"{_DATE}(?:{_CLOCK})?", re.ASCII): pa.timestamp("ns"),
 }
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-
-
-def as_array(values: Column, in_utc: bool) -> pa.Array | None:
-    """The column as an array, unless it is a short list or one of mixed types."""
-    if isinstance(values, pa.Array):
-        return values
-    kinds = set(map(type, values)) if len(values) >= _MIN_ARROW_ROWS else set()
-    with suppress(UnicodeEncodeError, OverflowError):
-        if kinds == {Instant} or (kinds == {WallClock} and in_utc):
-            return pa.array([each.ts_us for each in values], pa.timestamp("us", "UTC"))
-        if kinds in ({int}, {str}):
-            return pa.array(values, TEXT if str in kinds else pa.int64())
-    return None
 
 
 def plain_times_us(array: pa.Array, in_utc: bool) -> pa.Array:
@@ -49,7 +35,7 @@ def plain_times_us(array: pa.Array, in_utc: bool) -> pa.Array:
     times_us = np.zeros(len(array), np.int64)
     with suppress(pa.ArrowInvalid):  # there is no such day, or no such number
         array = _typed(array) if array.type == TEXT else array
-        if pa.types.is_integer(array.type):
+        if pa.types.is_integer(array.type) or array.type == pa.float64():
             times_us = _in_microseconds(array, _PER_SECOND.values())
         elif pa.types.is_timestamp(array.type) and (array.type.tz or in_utc):
             times_us = _in_microseconds(array, [_PER_SECOND[array.type.unit]])
@@ -66,11 +52,13 @@ def _typed(texts: pa.Array) -> pa.Array:
 
 def _in_microseconds(array: pa.Array, rates: Iterable[int]) -> NDArray[np.int64]:
     """For each, by the one of these rates a second that makes it recent, or else 0."""
-    numbers = array.cast(pa.int64()).fill_null(0).to_numpy()
+    is_float = array.type == pa.float64()
+    numbers = (array if is_float else array.cast(pa.int64())).fill_null(0).to_numpy()
     times_us = np.zeros(len(numbers), np.int64)
     for rate in rates:
         start, end = (each // SECOND_US * rate for each in (USUAL_FROM_US, USUAL_UNTIL_US))
         if (is_recent := (numbers >= start) & (numbers < end)).any():
-            scaled = numbers * (SECOND_US // rate) if rate <= SECOND_US else numbers // 1000
-            np.copyto(times_us, scaled, where=is_recent)
+            recent = numbers[is_recent]
+            scaled = recent * (SECOND_US // rate) if rate <= SECOND_US else recent // 1000
+            times_us[is_recent] = scaled.round()
     return times_us

@@ -12,27 +12,32 @@ from itertools import filterfalse
 from types import NoneType
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
 from eddywatch.stream.reading.amounts import split_money
 from eddywatch.stream.reading.cells import (
     TEXT,
     Column,
+    Mask,
     among,
+    as_array,
     as_list,
     as_mask,
     as_texts,
     map_distinct,
+    matching,
     replaced,
+    take,
 )
 from eddywatch.stream.reading.conventions import Convention
 from eddywatch.stream.reading.identifiers import (
     IP_ADDRESS,
     PLAIN_NAME,
     PLAIN_WORDS,
-    are_plain,
     from_bytes,
 )
 from eddywatch.stream.reading.logical_types import InvalidValue
@@ -43,6 +48,8 @@ NULLS = frozenset(
 )
 """What databases, spreadsheets, R and pandas write for an empty cell."""
 
+_FEWEST_FOR_ARROW = 1000  # values, since it takes over 0.1 ms to compile a pattern in each call
+_SHORT_CHARS = 40  # a much longer number is written another way
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _SCIENTIFIC = r"-?[0-9](?:[.,][0-9]+)?[eE][-+][0-9]{1,3}"  # the sign tells it from hexadecimal
 _FRACTION = r"-?(?:0|[1-9][0-9]*)\.[0-9]+"
@@ -74,14 +81,14 @@ class TextParser:
 
     def read_all(self, values: Column) -> Column:
         """Each value's text, or None if it is missing. Only unusual ones take a call of `read`."""
-        if isinstance(values, pa.Array) and (texts := as_texts(values)) is not None:
-            return self._read_array(texts) if values.type == TEXT else texts
-        kinds = set(map(type, values := as_list(values)))
-        if kinds <= {str, NoneType}:
-            return self._read_texts(values)
-        if kinds <= _OF_PROGRAMS:
-            return self._for_programs()._read_texts(list(map(str, values)))
-        return list(map(self.read, values))
+        if (array := as_array(values, _FEWEST_FOR_ARROW)) is not None:
+            if (texts := as_texts(array)) is not None:
+                return self._read_array(texts) if array.type == TEXT else texts
+            if array.type == pa.float64():
+                texts, is_unusual = _floats_as_texts(array)
+                unusual = take(values, np.flatnonzero(is_unusual).tolist())
+                return replaced(texts, is_unusual, self._read_list(as_list(unusual)))
+        return self._read_list(as_list(values))
 
     def read(self, value: Any) -> str | None:
         if type(value) is str:
@@ -92,19 +99,30 @@ class TextParser:
             return _bounded(joined) if len(parts) == len(value) else None
         return self._for_programs()._text(_as_text(value))
 
+    def _read_list(self, values: Sequence[Any]) -> Column:
+        kinds = set(map(type, values))
+        if kinds <= {str, NoneType}:
+            return self._read_texts(values)
+        if kinds <= _OF_PROGRAMS:
+            return self._for_programs().read_all(list(map(str, values)))
+        return list(map(self.read, values))
+
     def _read_array(self, texts: pa.Array) -> Column:
-        is_plain = are_plain(texts, self._plain) & ~among(texts, self._words.keys())
+        are_short = as_mask(pc.less_equal(pc.binary_length(texts), _SHORT_CHARS))
+        is_plain = as_mask(pc.ascii_is_alnum(texts)) & are_short  # far quicker than the pattern
+        if not is_plain.all():
+            is_plain = matching(texts, self._plain)
+        is_plain = is_plain & ~among(texts, self._words.keys())
         if not (is_unusual := ~is_plain & as_mask(texts.is_valid())).any():
             return texts
         return replaced(texts, is_unusual, map_distinct(self._text, texts.filter(is_unusual)))
 
     def _read_texts(self, texts: Sequence[Any]) -> Sequence[str | None]:
-        distinct = set(texts)
-        distinct.discard(None)
-        unusual = distinct & self._words.keys()
-        unusual.update(filterfalse(self._plain.fullmatch, distinct))
+        distinct = dict.fromkeys(texts)  # in order, so that a message names the first of several
+        distinct.pop(None, None)
+        unusual = [*filterfalse(self._plain.fullmatch, distinct), *distinct.keys() & self._words]
         if max(map(len, distinct), default=0) > MAX_NAME_CHARS:
-            unusual = distinct
+            unusual = [*distinct]
         if not unusual:
             return texts
         canonical = {text: self._text(text) for text in unusual}
@@ -186,6 +204,13 @@ class EntityParser(TextParser):
         if whole := _WHOLE_AS_A_FLOAT.fullmatch(text):
             return whole[1]
         return None if _ROUNDED.fullmatch(text) else text
+
+
+def _floats_as_texts(numbers: pa.Array) -> tuple[pa.Array, Mask]:
+    """Their shortest digits, and where those may not be canonical: at 0, or near an exponent."""
+    texts, sizes = numbers.cast(TEXT), np.abs(numbers.to_numpy(False))
+    has_exponent = as_mask(pc.match_substring(texts, "e"))
+    return texts, has_exponent | ~((sizes >= 1e-4) & (sizes < 1e15))
 
 
 def _as_text(value: object) -> str:

@@ -10,14 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from eddywatch.stream.fields import Fields
-from eddywatch.stream.reading.cells import Column, as_mask, map_distinct, replaced
+from eddywatch.stream.reading.cells import TEXT, Column, are_null, as_array, map_distinct, replaced
 from eddywatch.stream.reading.conventions import DateOrder
 from eddywatch.stream.reading.identifiers import is_blank
 from eddywatch.stream.reading.logical_types import Instant, WallClock
 from eddywatch.stream.reading.plain_times import (
     USUAL_FROM_US,
     USUAL_UNTIL_US,
-    as_array,
     plain_times_us,
 )
 from eddywatch.stream.reading.rejects import (
@@ -105,14 +104,15 @@ class TimestampParser:
 
         Arrow reads the usual forms. Any other time is read once, however often it stands there.
         """
-        if (array := as_array(values, self._zone is UTC)) is None:
+        if (array := as_array(values)) is None:
             return None
         times_us = pa.nulls(len(array), pa.int64())
         if not (self._format or self._step_us):
             times_us = plain_times_us(array, self._zone is UTC)
-        if not times_us.null_count or not isinstance(values, pa.Array):
+        is_as_given = array is values or array.type in (TEXT, pa.int64())
+        if not (times_us.null_count and is_as_given):
             return times_us
-        is_left = as_mask(times_us.is_null())
+        is_left = are_null(times_us)
         rule = partial(self._read_quietly, if_blank)
         return replaced(times_us, is_left, map_distinct(rule, array.filter(is_left), pa.int64()))
 

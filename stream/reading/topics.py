@@ -72,12 +72,11 @@ class TransactionDecoder:
             EddywatchError: If the Schema Registry fails to answer.
         """
         raw = self._records.find(values, record_ts_us)
-        read = TransactionParser(self._fields, on_topic=True).apply(
-            raw, default_id=positions.__getitem__
-        )
+        parser = TransactionParser(self._fields, on_topic=True)
+        read = parser.apply(raw, lambda indexes: [positions[index] for index in indexes])
         return DecodedTransactions(
             read.transactions,
-            read.kept,
+            kept=np.array(read.kept, np.int64),
             rejects=[problem.at(positions[index]) for index, problem in read.unusable.items()],
             rejected=np.array(list(read.unusable), np.int64),
             skipped=np.array(read.skipped, np.int64),
@@ -87,10 +86,10 @@ class TransactionDecoder:
         )
 
 
-def _where(op: str, operations: dict[int, str], kept: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _where(op: str, operations: dict[int, str], kept: list[int]) -> NDArray[np.bool_]:
     if op not in operations.values():
         return np.zeros(len(kept), bool)
-    return np.array([operations.get(index) == op for index in kept.tolist()], bool)
+    return np.array([operations.get(index) == op for index in kept], bool)
 
 
 def parser_for(fields: Fields) -> Callable[[bytes], Any]:

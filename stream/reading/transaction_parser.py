@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,15 @@ from numpy.typing import NDArray
 
 from eddywatch.stream.fields import TIMES, Fields, flag
 from eddywatch.stream.reading.amounts import AmountParser
-from eddywatch.stream.reading.cells import Column, as_list, as_mask, map_distinct, replaced, take
+from eddywatch.stream.reading.cells import (
+    Column,
+    are_null,
+    as_array,
+    as_list,
+    map_distinct,
+    replaced,
+    take,
+)
 from eddywatch.stream.reading.currency_parser import (
     currencies_of,
     in_major_units,
@@ -41,10 +50,11 @@ class ParsedBatch:
     """A `RawBatch` after parsing. Each input's index is in `kept`, `skipped` or `unusable`."""
 
     transactions: Transactions
-    kept: NDArray[np.int64]
+    kept: list[int]
     skipped: list[int]
     unusable: dict[int, UnusableRecord]
     profile: InputProfile
+    has_default_ids: bool
 
 
 class TransactionParser:
@@ -75,14 +85,14 @@ class TransactionParser:
         }
         self._details = DetailParser(fields, amounts.convention)
 
-    def apply(self, raw: RawBatch, default_id: Callable[[int], str]) -> ParsedBatch:
-        """Parses a batch. `default_id` makes an id from the index of an input that has none."""
+    def apply(self, raw: RawBatch, default_ids: Callable[[Sequence[int]], Column]) -> ParsedBatch:
+        """Parses a batch. `default_ids` makes ids from the indexes of the inputs that have none."""
         raw = self._without_repeats(raw)
         self._instants.date_like = 0
         read = self._read(raw)
         columns, kept = read.columns, read.found
         src, dst = columns["src"], columns["dst"]
-        amount = np.array(columns.get("amount", [math.nan] * len(kept)), np.float64)
+        amount = np.full(len(kept), columns.get("amount", math.nan), np.float64)
         fractional = 0
         if self._fields.minor_units:
             is_minor = ~np.isin(kept, raw.published)
@@ -95,9 +105,10 @@ class TransactionParser:
             ends = np.array([as_list(src), as_list(dst)], object)
             src, dst = np.where(signed > 0, ends[::-1], ends).tolist()
             amount = np.where(signed < 0, -amount, amount)
-        ids = columns.get("id") or [None] * len(kept)
-        if not isinstance(ids, pa.Array) or ids.null_count:
-            ids = [id or default_id(index) for id, index in zip(as_list(ids), kept, strict=True)]
+        if (ids := columns.get("id")) is None:
+            ids, has_default_ids = default_ids(kept), True
+        elif has_default_ids := bool((has_none := are_null(ids)).any()):
+            ids = replaced(ids, has_none, default_ids([*compress(kept, has_none)]))
         transactions = Transactions.of(
             id=ids,
             src=src,
@@ -110,9 +121,7 @@ class TransactionParser:
             **self._details.read(columns),
         )
         profile = self._profile(len(raw.found), read, signed, fractional)
-        return ParsedBatch(
-            transactions, np.array(kept, np.int64), raw.skipped, read.unusable, profile
-        )
+        return ParsedBatch(transactions, kept, raw.skipped, read.unusable, profile, has_default_ids)
 
     def _without_repeats(self, raw: RawBatch) -> RawBatch:
         """Skips updates that have no id, since no later step could tell that they are repeats.
@@ -161,7 +170,7 @@ class TransactionParser:
             return self._one_by_one(part, values, range(len(values)), failed)
         if not isinstance(column, pa.Array) or not column.null_count:
             return column
-        rows = np.flatnonzero(is_left := as_mask(column.is_null())).tolist()
+        rows = np.flatnonzero(is_left := are_null(column)).tolist()
         rest = self._one_by_one(part, take(values, rows), rows, failed)
         has_money = part == "amount" and self._amounts.has_given_money  # which no array can hold
         return replaced(as_list(column) if has_money else column, is_left, rest)
@@ -170,12 +179,10 @@ class TransactionParser:
         """The results that need no call of the rule for each row, with nulls for the others."""
         if part in TIMES:
             return self._instants.read_at_once(values, None if part == "ts" else NO_TIME)
-        names = self._names.get(part)
-        if not isinstance(values, pa.Array):
-            return values if names and names.leaves_as_is(values) else None
-        if part == "label":
-            return map_distinct(_label_or_none, values, pa.int8())
-        return (names or self._amounts).read_at_once(values)
+        if part != "label":
+            return self._names.get(part, self._amounts).read_at_once(values)
+        array = as_array(values)
+        return None if array is None else map_distinct(_label_or_none, array, pa.int8())
 
     def _one_by_one(
         self, part: str, values: Column, rows: Sequence[int], failed: dict[int, UnusableRecord]

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.reading.parsing import parse_json
 from tests.stream.reading.forms import CLEAN, NOON, NOON_US, Outcome, decode, load, write
 
 AFTER = {part: f"after.{part}" for part in CLEAN}
@@ -186,3 +187,18 @@ def test_mongodbs_document_is_json_inside_a_string(read):
     expected = {"id": "00ff", "src": "12345678901234567", "dst": f"{10**25 + 1}", "amount": 1.25}
     assert read(record, timezone="Asia/Tokyo", **AFTER).records == [CLEAN | expected]
     assert "'after.src'" in decode(record).rejects[0].message
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        '{"a":1}}',
+        '{"a":{},"payload":2}}',
+        'null,"schema":{"later":1}}',
+        '{"a":NaN}}',
+    ],
+)
+def test_an_envelope_whose_schema_is_known_parses_as_any_json(rest):
+    for schema in '{"name":"a"}', '{"name":"b"}', '{"name":"a"}', '{"name":{},"payload":0}':
+        text = f'{{"schema":{schema},"payload":{rest}'
+        assert repr(parse_json(text.encode())) == repr(json.loads(text))

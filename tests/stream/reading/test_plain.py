@@ -1,5 +1,6 @@
 """What Arrow reads at once is what the rules would read one value at a time."""
 
+import json
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from eddywatch.stream.reading import Fields, History, files, parquet_file
 from eddywatch.stream.reading.cells import as_list
 from eddywatch.stream.reading.plain_csv import PlainFormat
 from eddywatch.stream.reading.transaction_parser import TransactionParser
+from tests.stream.reading.forms import decode
 
 NAMES = [
     "A",
@@ -28,10 +30,12 @@ NAMES = [
     "shop:1",
 ]
 AMOUNTS = ["12", "-0", "9.5", "0.1234567890123456789", "17.00", "1.234", "", "€5", "9,50"]
+AMOUNTS += ["1,234.50", "-1.234.567,8", "1,234"]
 TIMES = [
     ["1772366400", "1772366400123", "1772366400123456", "1772366400123456789", "2603011200"],
     ["2026-03-01T12:00:00Z", "2026-03-01 12:00:00.123456789+0130", "2026-03-01T23:59-05"],
     ["2026-03-01", "2026-03-29 02:30", "2026-03-01T12:00:59.5", "2026-02-30", "2026-03-01 24:00"],
+    ["1772366400.1234565", "1772366400", "1999999999.9999999"],
     ["14/03/2026 9:30", "01/04/2026", "17", "9" * 19, "1" + "9" * 18],
 ]
 PIECES = [*'019.,;-+eE""\'$#% \t\n\r\0\xa0\ufeff\u2003\udce9é', "NULL", "NA", "TRUE", ".0", "E+15"]
@@ -103,7 +107,9 @@ def tables(draw):
     for name, texts in usual_cells(times).items():
         kinds = [(st.sampled_from(texts), pa.string())] * 2 + [(whole | recent, pa.int64())]
         timed = recent, pa.timestamp(unit, zone)
-        kinds.append(timed if name.endswith("ts") else (st.floats(), pa.float64()))
+        floats = st.floats(1e9, 2e9) | st.floats(-1e-3, 1e17) | st.floats()
+        exact = st.decimals(-(10**20), 10**20, places=6), pa.decimal128(27, 6)
+        kinds += [timed if name.endswith("ts") else exact, (floats, pa.float64())]
         columns[name] = column(*draw(st.sampled_from(kinds[: 1 if name == "label" else None])))
     return pa.table(columns)
 
@@ -139,6 +145,20 @@ def test_a_parquet_file_is_read_as_its_python_values_would_be(folder, table, cha
     at_once = outcome(path, changes)
     with patch.object(parquet_file, "_as_column", lambda values: as_list(values.combine_chunks())):
         assert outcome(path, changes) == at_once
+
+
+@settings(max_examples=20, deadline=None)
+@given(tables(), SETTINGS)
+def test_a_long_batch_of_messages_is_read_as_a_short_one(table, changes):
+    def read(copies):
+        decoded = decode(*messages * copies, **MAPPING | changes)
+        rows = decoded.transactions[: len(decoded.kept) // copies].table.to_pylist()
+        return repr(rows), decoded.rejects[: len(decoded.rejects) // copies]
+
+    rows = zip(*(as_list(column.combine_chunks()) for column in table.columns), strict=True)
+    records = (dict(zip(table.column_names, row, strict=True)) for row in rows)
+    messages = [json.dumps(record, default=float).encode() for record in records]
+    assert read(copies=130) == read(copies=1)
 
 
 @pytest.mark.parametrize("line", ["{},A,B,9.5,{}", '"{}","A","B",9.5,"{}"', "{}; A; B; 9; {};"])
