@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from eddywatch.stream.compiled import in_place
+from eddywatch.stream.compiled import fetch, in_place
 from eddywatch.stream.state import State
 from eddywatch.stream.times import NEVER
 
@@ -15,7 +15,7 @@ _GENERATIONS = 8
 _RUN_RATIO = 8
 """Each sorted run is this many times as long as the next, so that a look-up searches few."""
 
-_GUESSES, _REACH = 3, 8  # each guess leaves the square root of the error: from ten million, eight
+_GUESSES, _REACH = 4, 4  # each guess leaves the square root of the error: of ten million, three
 
 
 @dataclass
@@ -28,6 +28,16 @@ class _Generation:
 
     def __len__(self) -> int:
         return sum(map(len, self.runs))
+
+    def add(self, run: NDArray[np.int64]) -> None:
+        while self.runs and len(self.runs[-1]) <= _RUN_RATIO * len(run):
+            run = _merged([self.runs.pop(), run])
+        self.runs += [run] if len(run) else []
+
+
+def _merged(runs: list[NDArray[np.int64]]) -> NDArray[np.int64]:
+    (run := np.concatenate(runs)).sort(kind="stable")  # in linear time, for a few sorted runs
+    return run
 
 
 class SeenPayments:
@@ -49,12 +59,9 @@ class SeenPayments:
 
     def add(self, keys: NDArray[np.int64], latest_us: int) -> None:
         """Takes the `novel` keys of payments up to this time."""
-        newest, run = self._generations[-1], np.sort(keys)
+        newest = self._generations[-1]
         newest.latest_us = max(newest.latest_us, newest.opened_us, latest_us)
-        while newest.runs and len(newest.runs[-1]) <= _RUN_RATIO * len(run):
-            run = np.concatenate([newest.runs.pop(), run])
-            run.sort(kind="stable")  # which takes linear time for two sorted runs
-        newest.runs += [run] if len(run) else []
+        newest.add(np.sort(keys))
 
     def expire(self, now_us: int, memory_us: int) -> None:
         """Forgets the generations that are this old, and the oldest if there are too many keys."""
@@ -63,6 +70,7 @@ class SeenPayments:
             now_us - newest.opened_us >= memory_us / _GENERATIONS
             or len(newest) >= self._capacity / _GENERATIONS
         ):
+            newest.runs = [_merged(newest.runs)] if newest.runs else []  # no more will come
             older, newest = [*older, newest], _Generation(now_us)
         kept = [each for each in older if each.runs and each.latest_us > now_us - memory_us]
         self.shortfall_us *= len(kept) == len(older)
@@ -114,6 +122,7 @@ def _strike_known(
         for row in range(len(keys)):
             at = places[row] if guess else 0
             places[row] = min(max(at + int((float(keys[row]) - run[at]) * density), 0), last)
+            fetch(run, places[row], 1)
     for row in range(len(keys)):
         key, low, high = keys[row], max(places[row] - _REACH, 0), min(places[row] + _REACH, last)
         if not run[low] <= key <= run[high]:
