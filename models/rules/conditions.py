@@ -108,7 +108,8 @@ class Evaluator:
         self._source.table = values
         if not self._statement:
             self._database.register("batch", self._source)
-            (self._statement,) = self._database.extract_statements(_query(self._conditions))
+            self._database.execute(f"PREPARE rules AS {_query(self._conditions)}")  # planned once
+            (self._statement,) = self._database.extract_statements("EXECUTE rules")
         try:
             return self._run(self._statement)
         except duckdb.Error:  # TRY lets a few kinds of error through

@@ -68,9 +68,12 @@ class Input:
 
     def column(self, batch: Batch) -> pa.Array | pa.ChunkedArray:
         """NaN becomes null, since SQL takes NaN to be larger than any number."""
-        values = self.read(batch)
-        array = pa.array(values, from_pandas=True) if isinstance(values, np.ndarray) else values
-        return array if array.type == TYPES[self.kind] else array.cast(TYPES[self.kind])
+        values, wanted = self.read(batch), TYPES[self.kind]
+        if not isinstance(values, np.ndarray):
+            return values if values.type == wanted else values.cast(wanted)
+        is_nan = np.isnan(values)
+        values = values.astype(bool if self.kind == "boolean" else np.float64)  # quicker than Arrow
+        return pa.array(values, wanted, mask=is_nan)
 
 
 def inputs_of(fields: Fields) -> dict[str, Input]:
