@@ -45,14 +45,18 @@ class Step:
 
     - `release` scores held records on arrival.
     - `close` hands windows to the window pass, and `decide` raises the oldest one's alerts.
-    - `push` takes each of some windows through all three.
+    - `advance` works off a backlog. For each of some windows it decides those before, releases the
+      window's records and closes it.
+    - `push` gives windows to a cold start, and takes each through all of that once it has ended.
     - `train` ends a cold start within a window, and is then a `release`.
     - `screen` applies the rules to what a cold start holds.
     - `erase` carries out some requests to erase an account.
     - `configure` puts the entry's allow-list, rules, rates and models in force.
     """
 
-    action: Literal["release", "close", "decide", "push", "train", "screen", "erase", "configure"]
+    action: Literal[
+        "release", "close", "decide", "advance", "push", "train", "screen", "erase", "configure"
+    ]
     offsets: Offsets
     """The journal has only those that have moved since the step before."""
 

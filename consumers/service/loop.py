@@ -22,6 +22,8 @@ from eddywatch.stream.times import MINUTE_US
 
 RECONNECT_AFTER_S = 1
 
+_COMMITTED_AT_ONCE = ("decide", "advance", "push", "train", "erase")
+
 logger = logging.getLogger(__name__)
 
 
@@ -151,14 +153,20 @@ class Service:
             self._commit()
 
     def _take(self, steps: Iterable[Step]) -> None:
-        """Commits at once whatever a step gives to send, and each window's result."""
+        """Commits at once whatever a step gives to send, and each window's result.
+
+        Deep in a backlog those are late anyway, and go with the next commit that is due. Scores do
+        not wait even then, since they would be too many for one.
+        """
         pipeline = self._pipeline
         for step in steps:
             if pipeline.mapping_check and step.scores:
                 self._check_mapping(pipeline.mapping_check)
             pipeline.take(step)
             done = pipeline.uncommitted
-            if done.alerts or done.scores or step.action in ("push", "decide", "train", "erase"):
+            has_news = done.alerts or step.action in _COMMITTED_AT_ONCE
+            can_wait = step.action == "advance" and self._scheduler.is_far_behind
+            if done.scores or (has_news and not can_wait):
                 self._commit()
             self._metrics.latency.finish(pipeline.unscored, self._context.now_us())
             if self._context.stop.is_set():

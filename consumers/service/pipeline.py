@@ -155,28 +155,30 @@ class Pipeline:
                 uncommitted.files.put_in_force(engine)
                 self._screened_records = 0
             if uncommitted.desired:
-                self._note_results(engine.set_models(uncommitted.desired, alerted))
+                self._note(engine.set_models(uncommitted.desired, alerted))
         elif step.action == "release":
             self._release(step.until_us, alerted)
         elif step.action == "screen":
-            self._note_arrivals(engine.screen(self.buffer.held.all(), alerted))
+            self._note([], engine.screen(self.buffer.held.all(), alerted))
             self._screened_records = self.unscored
         elif step.action == "erase":
             assert step.until_us is not None
             self._erase(self.erasures.pop(step.until_us))
         elif step.action == "train":
             ahead = Window(self.buffer.open[0], self.buffer.release(step.until_us))
-            self._note_results(engine.finish(alerted, ahead))
+            self._note(engine.finish(alerted, ahead))
             self._score(ahead.transactions, alerted)
         elif step.trigger:
             self._closing += self.buffer.close(step.trigger)
+            if step.action == "advance":
+                self._advance(alerted)
             while step.action == "push" and self._closing:
-                self._note_results(engine.push(self._closing.popleft(), alerted))
+                self._note(engine.push(self._closing.popleft(), alerted))
             self._close_windows(alerted)
         elif self._closing:
-            self._note_results(engine.push(self._closing.popleft(), alerted))
+            self._note(engine.push(self._closing.popleft(), alerted))
         else:
-            self._note_results([engine.decide(alerted)])
+            self._note([engine.decide(alerted)])
 
     def end_replay(self) -> None:
         """If the replay has no model even now, undecided windows join the cold start's."""
@@ -246,7 +248,7 @@ class Pipeline:
                 self.mapping_check = None
         read_through(entry.offsets)
         if entry.model and not self.model_id:  # held, these would alert again
-            self._note_results(self.engine.finish(alerted))
+            self._note(self.engine.finish(alerted))
         self._unrepeated = alerted if len(self._published) else {}
         self.entry, self.uncommitted, self._committed_model = entry, Uncommitted(), self.model_id
         return len(done.outcomes.rejected)
@@ -316,6 +318,15 @@ class Pipeline:
         else:  # in a replay that has lost it
             self._published = np.union1d(self._published, self.buffer.held.all().payment_keys)
 
+    def _advance(self, alerted: Alerted | None) -> None:
+        """In a replay that has lost its model, the last window waits for the step that decides."""
+        while len(self._closing) > 1 and not self.engine.model:
+            self._note(self.engine.push(self._closing.popleft(), alerted))
+        while self._closing and self.engine.model:
+            self._note(*self.engine.advance(self._closing.popleft(), alerted))
+        for window in self._closing:
+            self._published = np.union1d(self._published, window.transactions.payment_keys)
+
     def _erase(self, requests: list[ErasureRequest]) -> None:
         erased, accounts = ErasureFilter.of(requests), [each.account for each in requests]
         held, done = self.buffer.held.all(), self.uncommitted
@@ -343,16 +354,14 @@ class Pipeline:
 
     def _score(self, transactions: Transactions, alerted: Alerted | None) -> None:
         ordered = in_arrival_order(self.engine.rates.convert(transactions))
-        self._note_arrivals(self.engine.score(ordered, alerted))
+        self._note([], self.engine.score(ordered, alerted))
 
-    def _note_arrivals(self, arrivals: Arrivals) -> None:
-        self.uncommitted.alerts += arrivals.alerts
-        self._note_scores([arrivals])
-
-    def _note_results(self, results: list[Result]) -> None:
+    def _note(self, results: list[Result], *after: Arrivals) -> None:
+        """Keeps the output of some windows, and then of some arrivals, for the commit."""
         self.uncommitted.results += results
-        self.uncommitted.alerts += [alert for result in results for alert in result.alerts]
-        self._note_scores([result.arrivals for result in results if result.arrivals])
+        self.uncommitted.alerts += [alert for each in results for alert in each.alerts]
+        self.uncommitted.alerts += [alert for each in after for alert in each.alerts]
+        self._note_scores([*(result.arrivals for result in results if result.arrivals), *after])
 
     def _note_scores(self, scores: list[Arrivals]) -> None:
         for each in scores:

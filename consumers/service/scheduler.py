@@ -4,8 +4,9 @@ A live stream is scored as it is read. Windows are closed for the window pass to
 background, and are decided when it is done.
 
 A backlog is scored in time order across its partitions, as `replay` scores a file. Its records are
-held until the watermark passes them, and each window is decided before the next one's are scored.
-If it is old, it also waits for each refit at the window where `replay` does.
+held until the watermark passes them, and each window is decided before the next one's can alert.
+Reading goes on meanwhile, and so does scoring the next window, if that is complete. If the backlog
+is old, it also waits for each refit at the window where `replay` does.
 
 A cold start scores nothing, but its rules screen each record as soon as the topic has been read.
 """
@@ -71,6 +72,10 @@ class Scheduler:
     def awaits_refit(self) -> bool:
         """If so, there are no more `windows` until the refit has ended and is in force."""
         return self._is_old_backlog and self._context.refits.is_due(self._engine)
+
+    @property
+    def is_far_behind(self) -> bool:
+        return self._inputs.readable >= BACKLOG_RECORDS
 
     def arrivals(self) -> Iterator[Step]:
         """After each poll: the step that scores it, unless its records must wait."""
@@ -141,14 +146,17 @@ class Scheduler:
             if room > 0 and (trigger := self._buffer.due(room)) and self._has_labels(trigger):
                 yield Step("close", self._inputs.positions, trigger)
             return
+        if draining and self._engine.undecided:
+            yield from self.decisions(wait=True)
+            return
         while not self.awaits_refit and (trigger := self._buffer.due(self._most_pushed)):
             if not self._has_labels(trigger):
                 return
-            yield Step("push", self._inputs.positions, trigger)
+            yield Step("advance" if self._engine.model else "push", self._inputs.positions, trigger)
         if not self._engine.model:
             yield from self._training()
             yield from self._screening()
-        elif not (self.is_live or self.awaits_refit):
+        elif not (self.is_live or self.awaits_refit or self._engine.undecided):
             yield from self._releases()
 
     def _training(self) -> Iterator[Step]:
@@ -228,7 +236,7 @@ class Scheduler:
     def _must_decide(self) -> bool:
         """Twice the limit, since a window that was closed for reaching it still counts."""
         most = 2 * self._settings.max_waiting
-        return not self.is_live or self._pipeline.waiting["windows"] >= most
+        return self.awaits_refit or self._pipeline.waiting["windows"] >= most
 
     def _has_labels(self, trigger: Trigger) -> bool:
         return self._inputs.has_labels_for(trigger.through, pause_others=not self.is_live)

@@ -3,7 +3,7 @@
 import secrets
 from collections import deque
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -155,16 +155,16 @@ class ToyEngine:
         if not self.model:
             self.warm_up.hold(window)
             return self.finish(alerted) if self.warm_up_progress >= 1 else []
+        results, arrivals = self.advance(window, alerted)
+        return [*results, self.decide(alerted).after(arrivals)]
+
+    def advance(self, window, alerted=None):
         results = [self.decide(alerted) for _ in range(self.undecided)]
         before, self._open = self._open, []
         arrivals = self.score(in_arrival_order(window.transactions), alerted)
         self._open = before + [(window.index, each) for _, each in self._open]
         self.close(window.index, window.last_swept)
-        result = self.decide(alerted)
-        return [
-            *results,
-            replace(result, arrivals=arrivals, alerts=arrivals.alerts + result.alerts),
-        ]
+        return results, arrivals
 
     def set_models(self, desired, alerted=None):
         assert not self.undecided

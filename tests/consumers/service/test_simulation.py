@@ -111,8 +111,10 @@ def check(world):
         on_arrival = {each["alert_id"] for each in alerts if each["stage"] == "arrival"}
         with_score = {each["alert_id"] for each in scores} - {None}
         early = {each["alert_id"] for each in alerts if not each["model"]}  # may since be erased
-        assert on_arrival - early <= with_score <= on_arrival
-        assert len(on_arrival - with_score) <= sum(each.erased_records for each in commits)
+        assert with_score <= on_arrival
+        if not world.had_no_model:  # its successor may alert on one whose score has gone out
+            assert on_arrival - early <= with_score
+            assert len(on_arrival - with_score) <= sum(each.erased_records for each in commits)
 
     rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
     assert sorted(rejected) == sorted(
@@ -146,11 +148,22 @@ def test_those_runs_have_every_kind_of_step_and_arrivals_during_the_window_pass(
     steps = [step for each in worlds for entry in each.cluster.entries() for step in entry.steps]
     actions = " ".join(step.action for step in steps)
     assert "close release decide" in actions
-    assert {"push", "configure"} < {*actions.split()}
+    assert {"advance", "push", "configure"} < {*actions.split()}
     assert any(step.until_us for step in steps)
     stages = {orjson.loads(each)["stage"] for w in worlds for each in w.cluster.output["alerts"]}
     assert stages == {"arrival", "window"}
     assert all(each.cluster.output["alerts.withheld"] for each in worlds)
+
+
+def test_a_backlog_goes_on_while_its_last_window_is_undecided(
+    tmp_path, short_trials, short_look_ahead, monkeypatch
+):
+    monkeypatch.setattr(scheduler, "MAX_WINDOWS_PER_TRIGGER", 2)
+    (story := toy_story(0)).is_backlog = True
+    alerts, _ = check(world := World(story, 0, tmp_path).run())
+    actions = " ".join(step.action for entry in world.cluster.entries() for step in entry.steps)
+    assert "advance advance" in actions
+    assert anonymous(alerts) == anonymous(story.ideal_alerts())
 
 
 @pytest.mark.parametrize("seed", range(0, SEEDS // 2, 2))
