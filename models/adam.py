@@ -1,4 +1,4 @@
-"""The optimiser of every network here."""
+"""The graph networks' optimiser."""
 
 from collections.abc import Iterable
 
@@ -16,14 +16,15 @@ class Adam:
 
     Args:
         parameters: The tensors to learn.
-        learning_rate: It may be changed between steps.
+        learning_rate: The size of a step.
         weight_decay: The L2 penalty.
         max_norm: A longer gradient is scaled down to this length.
 
     Example:
         >>> x = torch.zeros((), requires_grad=True)
-        >>> Adam([x], learning_rate=0.5, weight_decay=0, max_norm=1).step((x - 3).square())
-        >>> x.item()
+        >>> (x - 3).square().backward()
+        >>> Adam([x], learning_rate=0.5, weight_decay=0, max_norm=1).step()
+        >>> round(x.item(), 3)
         0.5
     """
 
@@ -34,35 +35,34 @@ class Adam:
         weight_decay: float,
         max_norm: float,
     ) -> None:
-        self.learning_rate = learning_rate
-        self._weight_decay, self._max_norm = weight_decay, max_norm
+        self._learning_rate, self._weight_decay = learning_rate, weight_decay
+        self._max_norm = max_norm
         self._slots = [
             (each, torch.zeros_like(each), torch.zeros_like(each), each.new_zeros(()).float())
             for each in parameters
         ]
 
-    def step(self, loss: Tensor) -> None:
-        """One step down this loss. It leaves alone the parameters that had no part in it."""
-        loss.backward()
+    @torch.no_grad()
+    def step(self) -> None:
+        """One step for each parameter that has a gradient, which it then clears."""
         used = (slot for slot in self._slots if slot[0].grad is not None)
         parameters, means, squares, steps = map(list, zip(*used, strict=True))
         clip_grad_norm_(parameters, self._max_norm, foreach=True)
-        with torch.no_grad():
-            adam(
-                parameters,
-                [each.grad for each in parameters],
-                means,
-                squares,
-                [],
-                steps,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self.learning_rate,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                maximize=False,
-            )
+        adam(
+            parameters,
+            [each.grad for each in parameters],
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self._learning_rate,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
         for each in parameters:
             each.grad = None

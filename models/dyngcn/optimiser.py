@@ -11,7 +11,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from eddywatch.models.adam import Adam
 from eddywatch.models.dyngcn.batches import TrainingBatch
+from eddywatch.models.dyngcn.head import Head
 from eddywatch.models.dyngcn.network import DynGCN, GruState
+from eddywatch.models.muon import Muon
 from eddywatch.models.quality import average_precision
 
 if TYPE_CHECKING:
@@ -43,14 +45,17 @@ def descend(
 
 
 class _Optimiser:
-    """A network in training, with Adam and a moving average of its parameters."""
+    """A network in training, with its optimisers and a moving average of its parameters."""
 
     def __init__(
         self, network: DynGCN, batches: Sequence[TrainingBatch], descent: "Descent"
     ) -> None:
         self._network, self._descent = network.train().requires_grad_(), descent
         self._parameters = [*network.parameters()]
-        self._adam = Adam(self._parameters, descent.learning_rate, descent.weight_decay, max_norm=1)
+        matrices = _matrices(network) if descent.muon_rate else []
+        others = (each for each in self._parameters if each not in {*matrices})
+        self._adam = Adam(others, descent.learning_rate, descent.weight_decay, max_norm=1)
+        self._muon = Muon(matrices, descent.muon_rate, descent.weight_decay)
         steps = -(-len(batches) // descent.span)
         total = sum(float(batch.weights.sum()) for batch in batches)
         fraud = sum(float(batch.weights @ batch.labels) for batch in batches)
@@ -79,10 +84,18 @@ class _Optimiser:
         )
 
     def _step(self, loss: Tensor) -> None:
-        self._adam.step(loss)
+        loss.backward()
+        self._adam.step()
+        self._muon.step()
         average = get_ema_multi_avg_fn(self._decay if self._has_begun else 0)
         average(self._averages, self._parameters, None)
         self._has_begun = True
+
+
+def _matrices(network: DynGCN) -> list[Tensor]:
+    """Those of the two graph layers, and of the head's hidden layer."""
+    of_head = [network.head.first.weight] if isinstance(network.head, Head) else []
+    return [network.first.initial, network.second.initial, *of_head]
 
 
 @torch.no_grad()

@@ -342,7 +342,8 @@ class Detector(Folding, ABC):
             self.train()
             for part in samples:
                 with torch.enable_grad():
-                    adam.step(self.loss(part))
+                    self.loss(part).backward()
+                adam.step()
             self.eval()
             self._review(samples)
 

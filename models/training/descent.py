@@ -8,11 +8,16 @@ class Descent:
     """The optimiser's settings. The defaults are the product's, and `paper` gives the original's.
 
     >>> Descent().epochs, Descent.paper().epochs
-    (30, 100)
+    (12, 100)
     """
 
-    epochs: int = 30
-    learning_rate: float = 0.003
+    epochs: int = 12
+    learning_rate: float = 0.005
+    """Adam's."""
+
+    muon_rate: float = 0.008
+    """Muon's, which learns the layers' matrices. With 0, Adam learns those too."""
+
     weight_decay: float = 0.0
     span: int = 3
     """Windows to a step, and so how far back-propagation reaches through the GRU."""
@@ -35,16 +40,16 @@ class Descent:
     def for_planted(self) -> "Descent":
         """Planted schemes differ in each epoch, so more and longer steps pay. The decay keeps the
         network from running wild on a hub far larger than any that it was shown."""
-        rate, decay = 1.5 * self.learning_rate, max(self.weight_decay, 1e-3)
         return replace(
             self,
-            epochs=2 * self.epochs,
-            learning_rate=rate,
-            weight_decay=decay,
+            epochs=4 * self.epochs,
+            learning_rate=1.6 * self.learning_rate,
+            weight_decay=max(self.weight_decay, 5e-4),
             span=1,
             balance=0.8,
+            averaging=self.averaging / 2,
         )
 
     @classmethod
     def paper(cls) -> "Descent":
-        return cls(100, 0.001, 0.0005, label_dropout=0, averaging=0, settling=0, patience=100)
+        return cls(100, 0.001, 0, 0.0005, label_dropout=0, averaging=0, settling=0, patience=100)
