@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import torch
 from torch import Tensor
 
 from eddywatch.models.forest import Forest
@@ -27,6 +28,9 @@ _PARAMETERS: dict[str, Any] = {
 }
 _MOST_ROUNDS, _PATIENCE = 600, 60
 
+# On a simulated town, so many well-chosen clean rows taught as much as 4 to 7 times as many.
+_FEWEST_CLEAN, _CLEAN_FOR_EACH_FRAUD = 10_000, 10
+
 
 class Trees(Forest):
     """A forest that LightGBM grows."""
@@ -47,6 +51,7 @@ class Trees(Forest):
         """
         import lightgbm
 
+        examples = _informative(examples, seed)
         with openmp_threads() as threads:
             parameters = _parameters(seed, threads, rising) | settings
             if isinstance(until, int):
@@ -76,6 +81,22 @@ class Trees(Forest):
             parameters = _parameters(seed, threads, rising) | settings
             dataset = _dataset(examples).set_init_score(start.numpy())
             return cls(lightgbm.train(parameters, dataset).model_to_string())
+
+
+def _informative(examples: LabelledRows, seed: int) -> LabelledRows:
+    """Without most of the plainly clean rows, if there are many. They take time and teach little.
+
+    A few pilot trees give each row a probability of fraud p. It stays with a chance in proportion
+    to √p, and its weight makes up for that, so the log-odds that are learned stay true.
+    """
+    fraud = int(examples.labels.sum())
+    clean = max(_FEWEST_CLEAN, _CLEAN_FOR_EACH_FRAUD * fraud)
+    if not fraud or len(examples.labels) - fraud < 2 * clean:
+        return examples
+    random = torch.Generator().manual_seed(seed)
+    few = examples.thinned(torch.ones(()), _FEWEST_CLEAN, random)
+    pilot = Trees.fit(few, 30, seed, learning_rate=0.25, max_bin=63)
+    return examples.thinned(pilot(examples.rows).sigmoid().sqrt(), clean, random)
 
 
 def _parameters(seed: int, threads: int, rising: Sequence[bool]) -> dict[str, Any]:

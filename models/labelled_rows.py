@@ -31,6 +31,17 @@ class LabelledRows:
     def __getitem__(self, chosen: Tensor) -> Self:
         return type(self)(self.rows[chosen], self.labels[chosen], self.weights[chosen])
 
+    def thinned(self, importance: Tensor, clean: int, random: torch.Generator) -> Self:
+        """All the fraud, and up to about so many clean rows, which then stand for the others.
+
+        A clean row's chance to stay is in proportion to its weight and its `importance` [rows].
+        """
+        is_clean = self.labels == 0
+        shares = self.weights * importance * is_clean
+        chances = (shares * (clean / shares.sum())).where(is_clean, 1).clamp(max=1)
+        kept = torch.rand(len(chances), generator=random) < chances
+        return type(self)(self.rows[kept], self.labels[kept], (self.weights / chances)[kept])
+
     def with_fraud_share(self, share: float) -> Self:
         """Reweighted, so that fraud has this share and the clean rows weigh 1 on average."""
         is_fraud, weights = self.labels == 1, self.weights.clone()

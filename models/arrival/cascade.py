@@ -17,6 +17,7 @@ _FRAUD_SHARE = 0.25
 _PASSED_SHARE = 0.15  # of the clean rows
 _SUSPECT_SHARE, _SUSPECT_WEIGHT = 0.025, 0.03
 _BOTH = {"max_bin": 63, "feature_fraction": 0.4, "min_data_in_leaf": 40, "lambda_l2": 3}
+_BOTH |= {"bin_construct_sample_cnt": 10_000}  # sorting every row for the bins took 30% of the time
 _FIRST = _BOTH | {"num_iterations": 20, "num_leaves": 12, "learning_rate": 0.3}
 _SECOND = _BOTH | {"num_iterations": 150, "num_leaves": 40, "learning_rate": 0.08}
 

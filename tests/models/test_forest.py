@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from eddywatch.models import boosting
 from eddywatch.models.boosting import Trees
 from eddywatch.models.labelled_rows import LabelledRows
 
@@ -75,3 +76,14 @@ def test_no_rows_give_no_scores(trees):
 def test_rows_of_another_width_are_refused(trees):
     with pytest.raises(ValueError, match="expected 4 columns, got 3"):
         trees(torch.zeros(1, 3))
+
+
+def test_trees_that_skip_most_of_the_plainly_clean_rows_still_give_true_odds(monkeypatch):
+    monkeypatch.setattr(boosting, "_FEWEST_CLEAN", 1000)
+    random = torch.Generator().manual_seed(0)
+    rows = torch.randn(40_000, 2, generator=random)
+    labels = (2 * rows[:, 0] - 7).sigmoid().bernoulli(generator=random).long()
+    trees = Trees.fit(LabelledRows(rows, labels, torch.ones(len(rows))), 100, 0, feature_fraction=1)
+    grown_on = sum(map(int, re.search("leaf_count=(.*)", trees.text)[1].split()))
+    assert grown_on < len(rows) / 10
+    assert float(trees(rows).sigmoid().sum()) == pytest.approx(int(labels.sum()), rel=0.1)
