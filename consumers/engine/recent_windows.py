@@ -57,7 +57,7 @@ class RecentWindows:
         transactions, indexes = self._latest()
         starts = [0, *np.flatnonzero(np.diff(indexes)) + 1] if self.count else []
         return [
-            Window(int(indexes[start]), Transactions(transactions.table[start:end]))
+            Window(int(indexes[start]), transactions[start:end])
             for start, end in pairwise([*starts, len(indexes)])
         ]
 

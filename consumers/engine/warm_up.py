@@ -48,7 +48,7 @@ class WarmUp:
         """The first `ENOUGH_TRANSACTIONS` of its windows and these, in the order of arrival."""
         chosen, room = [], ENOUGH_TRANSACTIONS
         for window in without_duplicates([*self.windows, *following]):
-            if len(first := Transactions(window.transactions.table[:room])):
+            if len(first := window.transactions[:room]):
                 chosen.append(replace(window, transactions=first))
                 room -= len(first)
         return chosen

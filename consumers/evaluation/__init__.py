@@ -11,6 +11,7 @@ import numpy as np
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.result import Result
 from eddywatch.consumers.engine.setup import recipe_of
+from eddywatch.consumers.engine.window_pass import window_pass_thread
 from eddywatch.consumers.evaluation.baselines import degree_of, degree_sign, train_lightgbm
 from eddywatch.consumers.evaluation.rule_hits import RuleFigures, RuleHits
 from eddywatch.consumers.settings import EngineSettings
@@ -114,14 +115,15 @@ class Backtest:
 
     def _replay(self, model: Model, rules: RuleSet) -> Iterator[Result]:
         """The results from the validation period on, whose scores it keeps."""
-        engine = Engine(self._settings, self._recipe.window_us, model, labels_by_id=False)
-        engine.set_rules(rules)
-        for window in self._track(self._windows(), "Replaying", self._count):
-            (result,) = engine.push(window)
-            if result.index >= self._validation_from:
-                for name, scores in _scores_of(result, model).items():
-                    self._scores[name].append(scores)
-                yield result
+        settings, window_us = self._settings, self._recipe.window_us
+        with window_pass_thread() as thread:
+            engine = Engine(settings, window_us, model, background=thread, labels_by_id=False)
+            engine.set_rules(rules)
+            for result in engine.push_each(self._track(self._windows(), "Replaying", self._count)):
+                if result.index >= self._validation_from:
+                    for name, scores in _scores_of(result, model).items():
+                        self._scores[name].append(scores)
+                    yield result
 
     def _without_earlier_alerts(self, result: Result) -> Result:
         """Those on payments from before the test period, which were held back until now."""

@@ -17,6 +17,7 @@ import numpy as np
 from eddywatch.consumers.alerts.allowing import AllowList
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.engine.setup import recipe_of
+from eddywatch.consumers.engine.window_pass import window_pass_thread
 from eddywatch.consumers.settings import EngineSettings
 from eddywatch.models.model import Model
 from eddywatch.models.rules import RuleSet
@@ -173,18 +174,7 @@ class Drill:
         model = self._model or self._train()
         checkpoint, window_us = self._checkpoint(model, allowed, rules), self._recipe.window_us
         outcomes, alerts, planted_alerts = list[_Outcome](), 0, 0
-        engine = Engine(self._settings, window_us, model, labels_by_id=False)
-        for planted in self._track(rounds, "Scoring the later part with schemes", len(rounds)):
-            engine.restore(unpack(checkpoint), model)
-            results = engine.push_each(self._windows_with(planted))
-            raised = [
-                (
-                    alert["transaction"]["id"],
-                    _Raised(alert["stage"], (result.index + 1) * window_us),
-                )
-                for result in results
-                for alert in result.alerts
-            ]
+        for planted, raised in self._replays(rounds, model, checkpoint):
             outcomes += _outcomes(planted, by_id := dict(raised))
             alerts += len(raised)
             planted_alerts += len(by_id.keys() & {*planted.transactions["id"]})
@@ -240,6 +230,25 @@ class Drill:
             engine.push(each)
         engine.push(Window(each.index, Transactions.concat([])))  # the last one's savings lapse
         return pack(engine.state())
+
+    def _replays(
+        self, rounds: list[Planted], model: Model, checkpoint: bytes
+    ) -> Iterator[tuple[Planted, list[tuple[str, _Raised]]]]:
+        """Each round with its alerts, and their transactions' ids."""
+        window_us = self._recipe.window_us
+        with window_pass_thread() as thread:
+            engine = Engine(self._settings, window_us, model, background=thread, labels_by_id=False)
+            for planted in self._track(rounds, "Scoring the later part with schemes", len(rounds)):
+                engine.restore(unpack(checkpoint), model)
+                raised = [
+                    (
+                        alert["transaction"]["id"],
+                        _Raised(alert["stage"], (each.index + 1) * window_us),
+                    )
+                    for each in engine.push_each(self._windows_with(planted))
+                    for alert in each.alerts
+                ]
+                yield planted, raised
 
     def _windows_with(self, planted: Planted) -> Iterator[Window]:
         """A payment where the history has no window gets one of its own, as it would live."""

@@ -1,6 +1,6 @@
 """Training the arrival pass, over the whole of a history."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeAlias
 
@@ -18,6 +18,7 @@ from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe, Track, Windows
 from eddywatch.models.training.stacking import stack, stack_planted
 from eddywatch.stream.store.batch import Batch
+from eddywatch.stream.times import NEVER
 
 _UNLABELLED_ROWS = 150_000  # enough for the tails that a calibration remembers
 _TEACHING = Course(validates=False, share=1, payments=25_000, rows=1_000_000)
@@ -55,8 +56,9 @@ class ArrivalTraining:
             planted = planted.among(ensemble.signals, signals)
             if not self._plan.labelled:
                 return ScoreFusion.calibrated(signals, past.rows[past.labels == 0].T, None, planted)
-        earlier, later = self._sample(task, self._ensemble.score)
-        past = later or earlier
+        start = self._plan.validation_from if self._plan.labelled else NEVER
+        sample = self._sample(task, self._ensemble.score, start)
+        past = LabelledRows.join([rows for _, rows in sample])
         # Fraud is sampled more often than it occurs, and must not look common for that.
         is_typical = torch.rand(len(past.rows)) * past.weights.max() <= past.weights
         logistic = stack(signals, past) if self._plan.labelled else None
@@ -78,24 +80,33 @@ class ArrivalTraining:
             profiles,
             self._plan.labelled,
             self._recipe.seed,
-            partial(self._sample, "Training the arrival model", rows_of),
+            partial(self._split, "Training the arrival model", rows_of),
             partial(self._planted, "Teaching the arrival model with schemes", rows_of, _TEACHING),
         )
         for each in ensemble.detectors.values():
             each.fit(self._examples)
 
-    def _sample(self, task: str, rows_of: RowsOf) -> tuple[LabelledRows, LabelledRows | None]:
-        """One pass through a new store. Gives the rows that teach, and any that validate."""
-        plan, chances, parts = self._plan, self._chances(), dict[bool, list[LabelledRows]]()
-        windows = self._track(self._windows(), task, len(plan.indexes))
-        for cut in self._recipe.cuts(windows, labelled=plan.labelled):
-            labels = np.zeros(len(cut), np.int64)
-            if plan.labelled:
-                labels = plan.targets(cut.index, cut.batch.transactions)
-            drawn = self._drawn(cut.batch, labels, chances, rows_of)
-            parts.setdefault(cut.index >= plan.validation_from, []).extend(drawn)
+    def _split(self, task: str, rows_of: RowsOf) -> tuple[LabelledRows, LabelledRows | None]:
+        """A sample of the rows that teach, and of any that validate."""
+        plan, parts = self._plan, dict[bool, list[LabelledRows]]()
+        for index, rows in self._sample(task, rows_of):
+            parts.setdefault(index >= plan.validation_from, []).append(rows)
         later = LabelledRows.join(parts[True]) if plan.labelled else None
         return LabelledRows.join(parts[False]), later
+
+    def _sample(
+        self, task: str, rows_of: RowsOf, start: int = NEVER
+    ) -> Iterator[tuple[int, LabelledRows]]:
+        """One pass through a new store. From window `start` on, gives each index and some rows."""
+        plan, chances = self._plan, self._chances()
+        windows = self._track(self._windows(), task, len(plan.indexes))
+        for cut in self._recipe.cuts(windows, labelled=plan.labelled, start=start):
+            if cut.index >= start:
+                labels = np.zeros(len(cut), np.int64)
+                if plan.labelled:
+                    labels = plan.targets(cut.index, cut.batch.transactions)
+                for rows in self._drawn(cut.batch, labels, chances, rows_of):
+                    yield cut.index, rows
 
     def _planted(self, task: str, rows_of: RowsOf, course: Course) -> PlantedRows:
         """The planted payments of some rounds, and a sample of the real ones."""

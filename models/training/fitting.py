@@ -118,7 +118,7 @@ def _able(detectors: Sequence[BaseDetector], plan: Plan) -> list[BaseDetector]:
 
 def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, list[Any]]:
     """The passes from which each detector of the window pass keeps what it needs."""
-    ensemble = Ensemble(detectors, run.scaler)
+    ensemble = Ensemble(_without_unread(detectors, run), run.scaler)
     samples: dict[str, list[Any]] = {each.name: [] for each in ensemble.of_window}
     taught = [each for each in ensemble.of_window if _takes_lessons(each, run)]
     for snapshot in run.snapshots("Building the graph"):
@@ -135,6 +135,13 @@ def _sample(detectors: Sequence[BaseDetector], run: TrainingRun) -> dict[str, li
         for each in taught:
             samples[each.name].append(each.sample(inputs, run))
     return samples
+
+
+def _without_unread(detectors: Sequence[BaseDetector], run: TrainingRun) -> list[BaseDetector]:
+    """With labels, no sample needs the arrival models' scores unless a detector `reads` them."""
+    read = {name for each in detectors for name in each.reads}
+    needed = [each for each in detectors if not isinstance(each, ArrivalModel) or each.name in read]
+    return needed if needed and run.plan.labelled else [*detectors]
 
 
 def _takes_lessons(detector: BaseDetector, run: TrainingRun) -> bool:

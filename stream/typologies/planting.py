@@ -111,6 +111,6 @@ def merged(windows: Iterable[Window], planted: Transactions, window_us: int) -> 
     indexes, start = planted["ts_us"] // window_us, 0
     for window in windows:
         end = max(int(indexes.searchsorted(window.index, "right")), start)
-        parts = window.transactions, Transactions(planted.table[start:end])
+        parts = window.transactions, planted[start:end]
         yield replace(window, transactions=Transactions.concat(parts))
         start = end
