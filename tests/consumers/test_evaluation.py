@@ -127,14 +127,15 @@ def test_where_the_delay_leaves_too_few_labels_it_says_so(backtest, caplog):
 
 
 def test_an_alert_that_was_held_back_counts_with_its_transaction(backtest, monkeypatch):
-    def a_day_late(engine, window):
-        (result,) = push(engine, window)
-        due, held[:] = held[:], [result.transactions.take(np.array([0]))]
-        alerts = [{"transaction": record} for rows in due for record in rows.records()]
-        return [replace(result, alerts=alerts, released=Transactions.concat(due))]
+    def a_day_late(engine, windows):
+        due = Transactions.concat([])
+        for result in push_each(engine, windows):
+            alerts = [{"transaction": record} for record in due.records()]
+            yield replace(result, alerts=alerts, released=due)
+            due = result.transactions[:1]
 
-    push, held, observed = evaluation.Engine.push, [], []
-    monkeypatch.setattr(evaluation.Engine, "push", a_day_late)
+    push_each, observed = evaluation.Engine.push_each, []
+    monkeypatch.setattr(evaluation.Engine, "push_each", a_day_late)
     figures, *_ = backtest(history(), "1d", observed.append)
     assert figures.alerts == figures.alerts_on_fraud == DAYS - TEST - 1
     assert [len(each.alerts) for each in observed] == [0, 1, 1, 1]
