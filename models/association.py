@@ -8,7 +8,9 @@ from torch import Tensor
 
 from eddywatch.models.detector import Detection, DetectorInput, StreamDetector
 from eddywatch.models.ensemble.fusion import SCHEME_RATE, log_odds_of
+from eddywatch.stream.groups import Groups
 from eddywatch.stream.state import State
+from eddywatch.stream.tensors import pick, which
 
 if TYPE_CHECKING:
     from eddywatch.models.training.run import TrainingRun
@@ -41,16 +43,20 @@ class Association(StreamDetector):
         snapshot = inputs.snapshot
         own = (inputs.arrived[self.reads[0]].double() + log_odds_of(SCHEME_RATE)).sigmoid()
         suspicion = snapshot.joined(own).repeat(2)
-        keys = snapshot.joined(snapshot.keys[snapshot.ends[:, snapshot.new]]).flatten()
+        keys = snapshot.joined(
+            pick(snapshot.keys, snapshot.ends.gather(1, snapshot.new.expand(2, -1)).long())
+        ).flatten()
         sums = torch.stack([suspicion, torch.ones_like(suspicion)], 1)
         if state:
             faded = state["sums"] * self._kept**snapshot.elapsed
             keys, sums = torch.cat([keys, state["keys"]]), torch.cat([sums, faded])
-        keys, places = keys.unique(return_inverse=True)
+        groups = Groups.of(keys)
+        keys, places = groups.keys, groups.unsorted(groups.group)
         sums = sums.new_zeros(len(keys), 2).index_add_(0, places, sums)
-        ends = places[: len(suspicion)].view(2, snapshot.arrived)[:, snapshot.window_rows]
-        total, count = sums[ends].sum(0).T
-        twice = 2 * (ends[0] == ends[1])  # a payment to oneself is at both ends of both
+        ends = places[: len(suspicion)].view(2, snapshot.arrived)
+        senders, receivers = ends.gather(1, snapshot.window_rows.expand(2, -1)).unbind()
+        total, count = (sums.index_select(0, senders) + sums.index_select(0, receivers)).unbind(1)
+        twice = 2 * (senders == receivers)  # a payment to oneself is at both ends of both
         mean = (total - (2 + twice) * own) / (count - twice)
         return Detection((SCHEME_RATE + (1 - 2 * SCHEME_RATE) * mean).logit(), _notable(keys, sums))
 
@@ -72,7 +78,8 @@ class Association(StreamDetector):
 
 
 def _notable(keys: Tensor, sums: Tensor) -> State:
-    keys, sums = (each[sums[:, 0] >= _NOTABLE] for each in (keys, sums))
+    notable = which(sums[:, 0] >= _NOTABLE)
+    keys, sums = keys.index_select(0, notable), sums.index_select(0, notable)
     if len(keys) > _MOST_ACCOUNTS:
         kept = (sums[:, 0] / (sums[:, 1] + 1)).argsort(stable=True)[-_MOST_ACCOUNTS:]
         keys, sums = keys[kept], sums[kept]

@@ -15,7 +15,7 @@ def dense(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     MKL takes up to three times as long over a row of under two tiles that is not one whole tile.
     Such a result is laid out column by column, which also makes sums across it quicker.
     """
-    if len(weight) == _TILE or len(weight) >= 2 * _TILE:
+    if (width := weight.shape[0]) == _TILE or width >= 2 * _TILE:
         return linear(rows, weight, bias)
     return (weight @ rows.T if bias is None else torch.addmm(bias[:, None], weight, rows.T)).T
 

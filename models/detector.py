@@ -66,6 +66,10 @@ class DetectorInput:
             self._results[compute] = compute(self)
         return self._results[compute]
 
+    def release_shared(self) -> None:
+        """Frees what the detectors have `shared`, since a scored window is kept for a while."""
+        self._results = {}
+
     @cached_property
     def affected(self) -> Graph:
         """The subgraph around the touched accounts, as far out as any detector's `hops`.

@@ -111,6 +111,7 @@ class Ensemble:
                 output.signals |= {d.name: inputs.detection(d.name).scores for d in detectors}
                 if stage == self._last_account_stage:
                     self._lay_on_transactions(output)
+        inputs.release_shared()
         output.signals = {name: output.signals[name].float() for name in self.detectors}
         return output
 

@@ -81,7 +81,7 @@ class CSGNN(Classifier):
             if depth == 1:
                 own, theirs = part.for_raw(own), part.for_raw(theirs)
             hops = self.hops - depth
-            kept = weights[: len(graph.entries(hops)[0])]
+            kept = weights[: graph.entry_count(hops)]
             mean = graph.propagate(hidden[: graph.within(hops + 1)], hops, kept)
             hidden = dense(hidden[: len(mean)], own, own_bias + their_bias)
             hidden = hidden.addmm_(mean, theirs.T).relu_()

@@ -58,7 +58,7 @@ def neighbour_sum(graph: Graph, values: Tensor, hops: int = 0) -> Tensor:
     `values` are as `Graph.reach` gives them, here and in `each_entry`.
     """
     degrees = graph.degrees(hops)
-    counted = values.new_ones(int(graph.offsets[len(degrees)]))
+    counted = values.new_ones(graph.entry_count(hops))
     counted.scatter_(0, graph.offsets[: len(degrees)], (degrees == 0).to(values.dtype))
     return graph.sum(values, hops, counted)
 
@@ -77,8 +77,11 @@ def each_entry(
     """
     size = ENTRIES_AT_ONCE << 7 if values.is_cuda or values.requires_grad else ENTRIES_AT_ONCE
     rows, columns = graph.entries(hops)
-    pieces = zip(rows.split(size), columns.split(size), strict=True)
-    return torch.cat([compare(*(values.index_select(0, end) for end in ends)) for ends in pieces])
+    pieces = [
+        compare(*(values.index_select(0, end[start : start + size]) for end in (rows, columns)))
+        for start in range(0, max(len(rows), 1), size)
+    ]
+    return torch.cat(pieces) if len(pieces) > 1 else pieces[0]
 
 
 def row_sums(graph: Graph, entries: Tensor, hops: int = 0) -> Tensor:

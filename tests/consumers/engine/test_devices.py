@@ -120,7 +120,7 @@ def test_scoring_a_window_seldom_waits_for_the_gpu(village, plain_model):
                 scorer.advance(scorer.score(snapshot))
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-    assert 0 < sum("synchronizing" in str(each.message) for each in caught) <= 40
+    assert 0 < sum("synchronizing" in str(each.message) for each in caught) <= 30
 
 
 def test_a_sound_device_passes_and_the_trial_leaves_the_random_numbers_alone(device):
