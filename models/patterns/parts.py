@@ -31,10 +31,13 @@ def with_parts(edges: Records, legs: list[int]) -> list[int]:
 
     A leg that fits its neighbours on the path only by itself stands alone.
     """
+    if not legs:
+        return []
     used: dict[str, set[int]] = {"total": set(), "amount": set()}
+    ends = dict(zip(legs, edges["ends"][legs].tolist(), strict=True))
     for came, left in permutations(legs, 2):
-        receipt, payment = edges[came], edges[left]
-        if came < left and receipt["ends"][RECEIVER] == payment["ends"][SENDER]:
+        if came < left and ends[came][RECEIVER] == ends[left][SENDER]:
+            receipt, payment = edges[came], edges[left]
             for as_received, as_paid in product(used, repeat=2):
                 if passes_on(receipt[as_received], payment[as_paid]):
                     used[as_received].add(came)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
 from eddywatch.stream.compiled import compiled, in_place, inlined
@@ -21,6 +22,7 @@ from eddywatch.stream.store.table import Table, claim, find, look_ahead, touch
 from eddywatch.stream.times import DAY_US, NEVER, SECOND_US
 
 _CIRCLE = 8  # in each role: enough that an employer is still among a person's payers on pay day
+_BOTH_CIRCLES = 2 * _CIRCLE
 
 ACCOUNT = [
     ("born_us", "i8"),
@@ -31,7 +33,7 @@ ACCOUNT = [
     ("fraud_us", "i8"),  # its known fraud stands as of the latest finding
     ("sums", "f4", (3, 2, len(HALF_LIVES_US))),
     ("novel", "f4", (2, 2, len(HALF_LIVES_US) - DAY)),
-    ("circle", "u2", 2 * _CIRCLE),  # 16 bits of each of its latest counterparties' keys, or 0
+    ("circle", "u2", _BOTH_CIRCLES),  # 16 bits of each of its latest counterparties' keys, or 0
     ("novel_us", "i8", 2),  # the time of its latest first contact, or 0
     ("novel_amount", "f4", 2),
     ("largest", "f4", 2),  # halving in a month
@@ -44,6 +46,7 @@ _MOST_RATIO = 1e6
 _NO_FRAUD = 1e-3  # a finding that was withdrawn may leave a rounding error
 
 
+@in_place
 def record_accounts(
     table: Table,
     ends: NDArray[np.int64],
@@ -58,21 +61,7 @@ def record_accounts(
     `ends` [2, rows] are their own, and `number` is the first one's. Their accounts are kept until
     `until_us`.
     """
-    circle = np.zeros(2 * _CIRCLE, np.uint16)  # the sender's, whose row may give way to the next
-    _record(table, ends, edges, number, until_us, pace, features, circle)
-
-
-@in_place
-def _record(
-    table: Table,
-    ends: NDArray[np.int64],
-    edges: Records,
-    number: int,
-    until_us: int,
-    pace: float,
-    features: Records,
-    circle: NDArray[np.uint16],
-) -> None:
+    circle = to_fixed_tuple(table.rows[0].circle, _BOTH_CIRCLES)
     for row in range(len(edges)):
         edge, own = edges[row], features[row]
         angle = 2 * math.pi * (edge.ts_us % DAY_US) / DAY_US
@@ -91,8 +80,7 @@ def _record(
             _add(account, party, role, edge, own.amount, hour)
             _compare_with_month(account, party, role, abs(scaled(edge)))
             if not role:
-                for place in range(2 * _CIRCLE):
-                    circle[place] = account.circle[place]
+                circle = to_fixed_tuple(account.circle, _BOTH_CIRCLES)  # its row may give way
             elif edge.novel:
                 edge.acquainted = _overlap(circle, account.circle)
             own.novel, own.acquainted = edge.novel, edge.acquainted
@@ -295,10 +283,10 @@ def _meet(account: Record, role: int, key: int) -> None:
 
 
 @inlined
-def _overlap(one: NDArray[np.uint16], other: NDArray[np.uint16]) -> bool:
+def _overlap(one: tuple[int, ...], other: NDArray[np.uint16]) -> bool:
     found = False
-    for place in range(2 * _CIRCLE):
+    for place in range(_BOTH_CIRCLES):
         if one[place]:
-            for other_place in range(2 * _CIRCLE):
+            for other_place in range(_BOTH_CIRCLES):
                 found |= one[place] == other[other_place]
     return found
