@@ -71,7 +71,7 @@ def _search(ordered: Tensor, wanted: Tensor) -> Tensor:
 
 
 def contains(ordered: Tensor, wanted: Tensor) -> Tensor:
-    """Whether each wanted value is among the ordered ones. To sort them first halves the time."""
+    """Whether each wanted value is among the ordered ones. Sorted, they share cache lines."""
     order = unstable_order(wanted)
     found, _ = locate(ordered, pick(wanted, order))
     return torch.empty_like(found).scatter_(0, order, found)

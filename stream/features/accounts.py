@@ -124,7 +124,7 @@ class AccountFeatures:
                 Each is as sender and as receiver in this window, and then likewise in all ten.
             degrees: [accounts].
             now: The window.
-            knows_fraud: False only if nothing was ever given to `learn`, which saves a third.
+            knows_fraud: If false, nothing was ever given to `learn`, so the fraud columns are 0.
         """
         features = live.new_empty(len(rows), len(ACCOUNT_FEATURES))
         size = _CHUNK_ACCOUNTS[rows.device.type]

@@ -13,7 +13,7 @@ from torch.nn.functional import embedding_bag, pad
 from eddywatch.stream.tensors import LOW_BITS, ascending, contains, pick, repeats, spans, which
 
 _MANY_ENTRIES, _PIECE = 1 << 16, 256
-"""On a GPU, a sum over so many entries is made in pieces of at most so many."""
+"""On a GPU, rows are summed in pieces of at most `_PIECE` entries, once there are many in all."""
 
 
 class CsrRows(NamedTuple):

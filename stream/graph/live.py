@@ -63,8 +63,8 @@ class LiveGraph:
         return replace(self.take(ClosedWindow.of(cut)), batch=cut.batch)
 
     def skip(self, cut: Cut) -> None:
-        """The same in a third of the time, with no snapshot. This window gets no frame, so the
-        snapshots of the next nine are wrong in their `frames`."""
+        """The same with no snapshot, which is most of the work. This window gets no frame, so the
+        snapshots of the next nine windows have the wrong `frames`."""
         _, _, new, _ = self._enter(ClosedWindow.of(cut))
         self._nodes = self._nodes.merged(new)
 
@@ -106,8 +106,7 @@ class LiveGraph:
     def erase(self, keys: Tensor) -> None:
         """Forgets these accounts and their edges. Until those would have expired, they still count
         in a snapshot's `live`."""
-        kept = which(~torch.isin(self._edges.ends, keys).any(0))
-        self._keep(kept)
+        self._keep(which(~torch.isin(self._edges.ends, keys).any(0)))
         self._frames.erase(keys)
         self._accounts.erase(keys)
 
@@ -189,23 +188,18 @@ class LiveGraph:
         Returns:
             Their accounts, and those of their features that do not need the adjacency.
         """
+        now, (failed, retried) = window.index, window.flags.unbind()
         log_amount = window.tried.abs().nan_to_num_().log1p_().float()
-        failed, retried = window.flags.unbind()
-        past = window.features[:, : len(PAIR_PAST)].T.contiguous()
-        strangers, of_pairs = pair_features(
-            edges, log_amount, window.numbers, past, self._window_us
-        )
+        past = window.numbers, window.features[:, : len(PAIR_PAST)].T.contiguous()
+        strangers, of_pairs = pair_features(edges, log_amount, *past, self._window_us)
 
         legs = Groups.of(edges.ends.T.flatten())
         own, rows = self._own(legs.keys), torch.zeros_like(legs.keys)
         ours, of_edges = legs[own], torch.stack([log_amount, strangers & ~retried, failed])
         memory = max(window.account_windows, 2 * EDGE_LIFETIME)  # an account outlasts its frames
-        rows[own], of_ours = self._accounts.record(
-            ours, edges.ts_us, of_edges, window.index, memory
-        )
-        of_legs = of_ours.new_zeros(2, 2 * len(edges)).scatter_(
-            1, ours.order.expand(2, -1), of_ours
-        )
+        rows[own], of_ours = self._accounts.record(ours, edges.ts_us, of_edges, now, memory)
+        of_legs = of_ours.new_zeros(2, 2 * len(edges))
+        of_legs.scatter_(1, ours.order.expand(2, -1), of_ours)
         of_accounts = self._with_twins(edges.ends, of_legs.view(2, -1, 2).transpose(0, 1))
 
         self._edges = Edges.concat([self._edges, edges])
