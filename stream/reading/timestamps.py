@@ -108,7 +108,7 @@ class TimestampParser:
             return None
         times_us = pa.nulls(len(array), pa.int64())
         if not (self._format or self._step_us):
-            times_us = plain_times_us(array, self._zone is UTC)
+            times_us = plain_times_us(array, self._zone)
         is_as_given = array is values or array.type in (TEXT, pa.int64())
         if not (times_us.null_count and is_as_given):
             return times_us

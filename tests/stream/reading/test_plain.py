@@ -13,6 +13,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, History, files, parquet_file
 from eddywatch.stream.reading.cells import as_list
 from eddywatch.stream.reading.plain_csv import PlainFormat
+from eddywatch.stream.reading.timestamps import TimestampParser
 from eddywatch.stream.reading.transaction_parser import TransactionParser
 from tests.stream.reading.forms import decode
 
@@ -176,3 +177,18 @@ def test_only_the_untidy_values_of_a_file_take_a_call_each(tmp_path, line, times
 
     with patch.object(TransactionParser, "_one_by_one", watched), History(path, Fields()) as read:
         assert (read.usable, seen) == (500, {"Zoë"})
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("Europe/Berlin", "2026-03-29"),
+        ("Europe/Berlin", "2026-10-25"),
+        ("Australia/Lord_Howe", "2026-04-05"),  # by half an hour
+        ("America/St_Johns", "2005-04-03"),  # at a minute past midnight
+    ],
+)
+def test_local_times_are_read_at_once_as_the_clocks_change(zone, day):
+    times = [f"{day} {hour:02}:{minute:02}" for hour in range(5) for minute in range(60)]
+    parser = TimestampParser(Fields(timezone=zone))
+    assert as_list(parser.read_at_once(times)) == [*map(parser.read, times)]
