@@ -8,6 +8,8 @@ that reads one value.
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from itertools import repeat
+from operator import is_
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -80,10 +82,9 @@ def as_mask(flags: pa.Array) -> Mask:
 
 
 def are_null(column: Column) -> Mask:
-    """For a column of parsed values, none of which is empty text."""
     if isinstance(column, pa.Array):
         return as_mask(column.is_null())
-    return np.zeros(len(column), bool) if all(column) else ~np.array(column, object).astype(bool)
+    return np.fromiter(map(is_, column, repeat(None)), bool, len(column))
 
 
 def matching(texts: pa.Array, pattern: re.Pattern[str], longest: int = MAX_NAME_CHARS) -> Mask:

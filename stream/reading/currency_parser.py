@@ -27,7 +27,7 @@ def currencies_of(named: Column, amounts: Sequence[Any], usual: str | None) -> S
     """
     if not (amounts or usual) and isinstance(named, list) and named.count(None) == len(named):
         return named
-    texts = EntityParser().read_all(named)
+    texts = EntityParser().read_column(named)
     currencies = as_list(map_distinct(lambda text: text and currency_of(text), texts))
     if amounts:
         currencies = [

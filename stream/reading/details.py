@@ -30,9 +30,9 @@ class DetailParser:
         """From a `RawBatch`'s columns, the keyword arguments of `Transactions.of`."""
         details: dict[str, Any] = {}
         for column, (group, name) in self._columns.items():
-            details.setdefault(group, {})[name] = self._parsers[group].read_all(raw[column])
+            details.setdefault(group, {})[name] = self._parsers[group].read_column(raw[column])
         if "status" in raw:
-            details["status"] = statuses = TextParser().read_all(raw["status"])
+            details["status"] = statuses = TextParser().read_column(raw["status"])
             if self._failing or "failed" in raw:
                 details["failed"] = self._failed(statuses, raw.get("failed"))
         return details

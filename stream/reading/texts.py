@@ -79,8 +79,12 @@ class TextParser:
     _plain = re.compile(rf"{PLAIN_NAME.pattern}|-?[0-9]{{1,30}}\.[0-9]{{0,30}}[1-9]")
     """Matches only text that is canonical as it stands, or is too long or one of `_words`."""
 
-    def read_all(self, values: Column) -> Column:
+    def read_all(self, values: Column) -> Sequence[str | None]:
         """Each value's text, or None if it is missing. Only unusual ones take a call of `read`."""
+        return as_list(self.read_column(values))
+
+    def read_column(self, values: Column) -> Column:
+        """The same, left as an array where Arrow has done the work."""
         if (array := as_array(values, _FEWEST_FOR_ARROW)) is not None:
             if (texts := as_texts(array)) is not None:
                 return self._read_array(texts) if array.type == TEXT else texts
@@ -104,7 +108,7 @@ class TextParser:
         if kinds <= {str, NoneType}:
             return self._read_texts(values)
         if kinds <= _OF_PROGRAMS:
-            return self._for_programs().read_all(list(map(str, values)))
+            return self._for_programs().read_column(list(map(str, values)))
         return list(map(self.read, values))
 
     def _read_array(self, texts: pa.Array) -> Column:

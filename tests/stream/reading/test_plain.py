@@ -13,6 +13,7 @@ from eddywatch.stream.errors import EddywatchError
 from eddywatch.stream.reading import Fields, History, files, parquet_file
 from eddywatch.stream.reading.cells import as_list
 from eddywatch.stream.reading.plain_csv import PlainFormat
+from eddywatch.stream.reading.texts import EntityParser
 from eddywatch.stream.reading.timestamps import TimestampParser
 from eddywatch.stream.reading.transaction_parser import TransactionParser
 from tests.stream.reading.forms import decode
@@ -192,3 +193,7 @@ def test_local_times_are_read_at_once_as_the_clocks_change(zone, day):
     times = [f"{day} {hour:02}:{minute:02}" for hour in range(5) for minute in range(60)]
     parser = TimestampParser(Fields(timezone=zone))
     assert as_list(parser.read_at_once(times)) == [*map(parser.read, times)]
+
+
+def test_a_long_list_of_texts_comes_back_as_a_list():
+    assert EntityParser().read_all(["d-1", "N/A"] * 600) == ["d-1", None] * 600
