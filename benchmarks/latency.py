@@ -3,15 +3,16 @@
 python -m benchmarks.latency [--rates 1000 5000] [--workers 1 2] [--seconds 45]
 
 The copier is the floor: it reads the same topic, and writes the same records out in Kafka
-transactions. The service has the small workload's graph, with windows of ten seconds and a
-checkpoint every twenty. The workload has no fraud, so a threshold makes 1 in 100 alert.
+transactions. The service has the small workload's graph, with a checkpoint every twenty seconds.
+Its windows last ten, or less where they would have over 50,000 transactions. The workload has no
+fraud, so a threshold makes 1 in 100 alert.
 """
 
 import argparse
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from multiprocessing import get_context
 from multiprocessing.synchronize import Event
 from pathlib import Path
@@ -25,10 +26,11 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks import measurements, workload
 from benchmarks.measurements import SETTLING
+from benchmarks.prepacked import PARTITIONS, packed, publishing, replaced
 from benchmarks.service_process import until_killed
 from benchmarks.speed import apart
 from benchmarks.tables import header, row
-from benchmarks.through_kafka import PARTITIONS
+from benchmarks.topic_forms import as_json
 from benchmarks.workload import WINDOW_US, Size
 from eddywatch.consumers.engine import Engine
 from eddywatch.consumers.kafka.broker import local_broker
@@ -38,15 +40,18 @@ from eddywatch.consumers.tuning import tune_process
 from eddywatch.models.model import Model
 from eddywatch.stream.reading import Fields, History
 from eddywatch.stream.state import pack, unpack
-from eddywatch.stream.times import SECOND_US, format_instant, now_us
+from eddywatch.stream.times import SECOND_US, now_us
 from eddywatch.stream.transactions import Transactions
 
-SHORT_WINDOW_US = 10 * SECOND_US
+LONGEST_WINDOW_US, MOST_PER_WINDOW = 10 * SECOND_US, 50_000
+SENDS_A_SECOND = 200
+MOST_TIMED_A_SECOND = 5000
 ALERTING = 100
 UNTIMED_S = 5
 """For connections and the broker's compiler to warm up."""
 
 _PROCESSES = get_context("spawn")
+_BLANK = "x" * len("2026-03-01T12:00:00.000000Z")
 _FETCH = {"fetch_max_wait_ms": 20, "isolation_level": "read_committed"}
 
 
@@ -55,17 +60,21 @@ def live(per_s: int, seconds: int) -> Transactions:
     return window.transactions
 
 
-def publish(address: str, topic: str, per_s: int, seconds: int) -> None:
+def window_us(per_s: int) -> int:
+    return min(LONGEST_WINDOW_US, MOST_PER_WINDOW * SECOND_US // per_s)
+
+
+def publish(settings: Settings, per_s: int, seconds: int) -> None:
     """Each record has the time at which it was sent."""
-    records = live(per_s, seconds).table.select(["id", "src", "dst", "amount"]).to_pylist()
-    with closing(KafkaProducer(bootstrap_servers=address, linger_ms=2)) as producer:
-        producer.partitions_for(topic)
-        start_s = time.perf_counter()
-        for number, record in enumerate(records):
-            if number % (per_s // 200) == 0:
-                time.sleep(max(start_s + number / per_s - time.perf_counter(), 0))
-            value = orjson.dumps(record | {"ts": format_instant(now_us())})
-            producer.send(topic, value, record["src"].encode())
+    table = live(per_s, seconds).table.select(["id", "src", "dst", "amount"])
+    table, step = table.append_column("ts", pa.repeat(_BLANK, len(table))), per_s // SENDS_A_SECOND
+    sends = [packed(table.slice(start, step), as_json) for start in range(0, len(table), step)]
+    with publishing(settings) as send:
+        start_s, blank = time.perf_counter(), _BLANK.encode()
+        for number, batches in enumerate(sends):
+            time.sleep(max(start_s + number * step / per_s - time.perf_counter(), 0))
+            now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}".encode()
+            send({partition: replaced(each, blank, now) for partition, each in batches.items()})
 
 
 def copy(address: str, source: str, target: str, every: int, ready: Event) -> None:
@@ -83,17 +92,18 @@ def copy(address: str, source: str, target: str, every: int, ready: Event) -> No
             producer.commit_transaction()
 
 
-def waits_ms(settings: Settings, output: str, per_s: int, seconds: int) -> list[float]:
-    """Publishes, and times what comes out. Alerts of the window pass do not count."""
+def waits_ms(settings: Settings, output: str, per_s: int, seconds: int, every: int) -> list[float]:
+    """Publishes, and times one in `every` that come out. Alerts of the window pass do not count."""
     address, waits = settings.bootstrap_servers, []
     options = {"auto_offset_reset": "earliest", **_FETCH}
-    arguments = address, settings.transactions_topic, per_s, UNTIMED_S + seconds
+    arguments = settings, per_s, UNTIMED_S + seconds
     with closing(KafkaConsumer(bootstrap_servers=address, **options)) as consumer:
         consumer.assign([TopicPartition(output, n) for n in consumer.partitions_for_topic(output)])
         (publisher := _PROCESSES.Process(target=publish, args=arguments)).start()
         while (polled := consumer.poll(2000, 10_000)) or publisher.is_alive():
             read_s = time.time()
-            for message in (orjson.loads(r.value) for each in polled.values() for r in each):
+            timed = (r for each in polled.values() for r in each if r.offset % every == 0)
+            for message in (orjson.loads(each.value) for each in timed):
                 if message.get("stage") != "window":
                     sent = datetime.fromisoformat(message.get("transaction", message)["ts"])
                     waits.append((sent.timestamp(), 1000 * (read_s - sent.timestamp())))
@@ -124,21 +134,21 @@ def topics(base: Settings, name: str, **changes: object) -> Settings:
     return settings
 
 
-def write_history(path: Path) -> None:
+def write_history(path: Path, per_s: int) -> None:
     """The workload's first windows, as if they had just ended."""
     history = Transactions.concat([w.transactions for w in workload.windows("small", SETTLING)])
-    since_us = (history["ts_us"] - history["ts_us"].max()) * SHORT_WINDOW_US // WINDOW_US
-    ts = pa.array(now_us() - 2 * SHORT_WINDOW_US + since_us, pa.timestamp("us", "UTC"))
+    since_us = (history["ts_us"] - history["ts_us"].max()) * window_us(per_s) // WINDOW_US
+    ts = pa.array(now_us() - 2 * window_us(per_s) + since_us, pa.timestamp("us", "UTC"))
     table = history.table.select(["id", "src", "dst", "amount"]).append_column("ts", ts)
     pyarrow.parquet.write_table(table, path)
 
 
 def threshold(settings: Settings, per_s: int, seconds: int) -> float:
     """The arrival score that one in `ALERTING` of the published transactions will reach."""
-    write_history(settings.prime)
-    engine = Engine(EngineSettings(device="cpu"), SHORT_WINDOW_US, Model.load(settings.model))
+    write_history(settings.prime, per_s)
+    engine = Engine(EngineSettings(device="cpu"), window_us(per_s), Model.load(settings.model))
     with History(settings.prime, Fields()) as history:
-        for window in history.windows(SHORT_WINDOW_US):
+        for window in history.windows(window_us(per_s)):
             engine.prime(window)
     coming = live(per_s, seconds)
     coming = coming.with_columns(ts_us=now_us() + np.arange(len(coming)) * SECOND_US // per_s)
@@ -146,17 +156,18 @@ def threshold(settings: Settings, per_s: int, seconds: int) -> float:
 
 
 def compare(base: Settings, output: str, per_s: int, workers: list[int], seconds: int) -> None:
+    every = 1 if output == "alerts" else max(per_s // MOST_TIMED_A_SECOND, 1)
     floor = topics(base, f"copier-{output}-{per_s}")
     with copier(floor, floor.alerts_topic, ALERTING if output == "alerts" else 1):
-        least = np.percentile(waits_ms(floor, floor.alerts_topic, per_s, seconds), [50, 99])
+        least = np.percentile(waits_ms(floor, floor.alerts_topic, per_s, seconds, every), [50, 99])
     for count in workers:
         name = f"service-{output}-{per_s}-{count}"
         scores_topic = f"{name}-scores" if output == "scores" else None
         settings = topics(base, name, workers=count, scores_topic=scores_topic)
-        write_history(settings.prime)
+        write_history(settings.prime, per_s)
         with until_killed(settings, settings.state_dir / "log") as service:
             service.until(service.is_ready)
-            waits = waits_ms(settings, scores_topic or settings.alerts_topic, per_s, seconds)
+            waits = waits_ms(settings, scores_topic or settings.alerts_topic, per_s, seconds, every)
         ours = np.percentile(waits, [50, 99])
         cells = (
             f"{a:,.0f} against {b:,.0f}: {a / b:.1f}" for a, b in zip(ours, least, strict=True)
@@ -180,7 +191,6 @@ def main() -> None:
         if not options.model:
             apart(measurements.cold_start, folder / "model", "cpu")
         trained = unpack(Model.load(options.model or folder / "model").data)
-        Model(pack(trained | {"window_us": SHORT_WINDOW_US})).save(folder / "model")
         base = Settings(
             bootstrap_servers=address,
             model=folder / "model",
@@ -191,6 +201,7 @@ def main() -> None:
         )
         header("A second", "Reading", "Workers", "Timed", "Median, ms", "99th percentile, ms")
         for per_s in options.rates:
+            Model(pack(trained | {"window_us": window_us(per_s)})).save(folder / "model")
             least = threshold(base, per_s, UNTIMED_S + options.seconds)
             settings = base.model_copy(update={"alert_threshold": least})
             for output in options.outputs or ["alerts", "scores"]:
