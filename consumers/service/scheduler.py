@@ -81,6 +81,7 @@ class Scheduler:
         """After each poll: the step that scores it, unless its records must wait."""
         inputs, held = self._inputs, len(self._buffer.held)
         is_behind = inputs.readable + (held if self.is_live else 0) >= BACKLOG_RECORDS
+        is_behind = is_behind and not (self.is_live and held and self._holds_the_present())
         is_behind |= self.is_live and held >= HISTORY_RECORDS and self._holds_history()
         if is_behind or inputs.snapshot_read_us > self._backlog_us or not self._engine.model:
             self._begin_backlog()
@@ -223,6 +224,12 @@ class Scheduler:
         if (oldest := self._buffer.held.oldest_window) is None or oldest >= running:
             return True
         return all(index >= running for index in self._buffer.open[:-1])
+
+    def _holds_the_present(self) -> bool:
+        """A fast stream brings many records in a short stall. If they are less than the grace old,
+        they are no further out of order than it allows."""
+        median_us = np.median(self._buffer.held.all()["ts_us"])
+        return bool(abs(self._context.now_us() - median_us) < self._buffer.grace_us)
 
     def _holds_history(self) -> bool:
         ts_us, buffer = self._buffer.held.all()["ts_us"], self._buffer

@@ -93,6 +93,17 @@ def test_a_backlog_on_several_partitions_is_scored_as_its_file_would_be(rig, run
     assert (rig.alerts(), rig.scores()) == replayed(values)
 
 
+def test_many_records_of_this_moment_stay_live(rig, running, monkeypatch):
+    monkeypatch.setattr(scheduler, "BACKLOG_RECORDS", 20)
+    rig.create()
+    with running(grace="1h") as service:
+        until_live(service)
+        monkeypatch.delattr(scheduler.Scheduler, "_begin_backlog")
+        rig.send([payment(number, ts=int(time.time())) for number in range(1000)])
+        service.until(lambda: service.value("arrival_latency_seconds_count") == 1000)
+    assert service.value("backlog") == 0
+
+
 @pytest.mark.parametrize("limit", ["BACKLOG_RECORDS", "HISTORY_RECORDS"])
 def test_many_records_at_once_make_a_backlog(rig, running, monkeypatch, limit):
     monkeypatch.setattr(scheduler, limit, 20)
