@@ -51,7 +51,7 @@ def without_arrival_pass(model):
 
 
 def _trained(windows, use_labels):
-    recipe = Recipe(DAY_US, 2 * DAY_US, DETECTOR_NAMES, descent=Descent(epochs=4))
+    recipe = Recipe(DAY_US, 2 * DAY_US, DETECTOR_NAMES, descent=Descent(epochs=6))
     return train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=use_labels))
 
 

@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 
 # Training's memory and time follow the nodes in the receptive fields, so those are budgeted.
 _NODES_KEPT = {False: 200_000, True: 400_000}  # without labels and with them
-_NODES_FOR_TEN_EPOCHS = {False: 300_000, True: 140_000}  # four times as many get five
+_NODES_COMPUTED = 5_000_000  # over all epochs, with labels
+_NODES_FOR_TEN_EPOCHS = 300_000  # without labels. Four times as many get five
 _WINDOW_NODES = {False: 3000, True: 300}  # charged for a window, to bound the steps too
-_FEWEST_EPOCHS, _CATCHING_UP_EPOCHS = 4, 2
+_FEWEST_EPOCHS = 4
 _COUNTS = ("sent_now", "received_now", "sent_live", "received_live")
 
 
@@ -72,10 +73,11 @@ class DynGCNDetector(StreamDetector):
         passes = [teaching[start:end] for start, end in pairwise([*starts, None])]
         validation, labelled = samples[len(teaching) :], run.plan.labelled
         nodes = sum(len(batch.field.frames) + _WINDOW_NODES[labelled] for batch in passes[0])
-        enough = round(max(10 * (_NODES_FOR_TEN_EPOCHS[labelled] / nodes) ** 0.5, _FEWEST_EPOCHS))
         descent = run.recipe.descent if labelled else run.recipe.descent.for_planted()
         span = min(descent.span, len(passes[0]) // 20 + 1)  # few windows need a step for each
-        descent = replace(descent, epochs=min(enough, descent.epochs), span=span)
+        descent = replace(
+            descent, epochs=min(_most_epochs(nodes, labelled), descent.epochs), span=span
+        )
         architecture = Architecture(inputs=self.features.accounts, monotone=labelled)
         if not labelled:  # each round has other schemes, which does dropout's job
             architecture = replace(architecture, dropout=0)
@@ -90,7 +92,7 @@ class DynGCNDetector(StreamDetector):
         return True
 
     def catch_up(self, samples: Sequence[TrainingBatch], run: "TrainingRun") -> None:
-        descent = replace(run.recipe.descent, epochs=_CATCHING_UP_EPOCHS)
+        descent = replace(run.recipe.descent, epochs=_FEWEST_EPOCHS)
         self.network = descend(self.network, [samples], [], descent, _epochs(run, "Catching up"))
 
     def weights(self) -> State:
@@ -130,6 +132,12 @@ class DynGCNDetector(StreamDetector):
             own = network.known_fraud.attribute(hidden[rows], fraud[rows])
             parts[:, [*map(names.index, own.features)]] = own.values
         return Attribution(names, parts)
+
+
+def _most_epochs(nodes: int, labelled: bool) -> int:
+    """For so many nodes in each."""
+    of_planted = round(10 * (_NODES_FOR_TEN_EPOCHS / nodes) ** 0.5)
+    return max(_NODES_COMPUTED // nodes if labelled else of_planted, _FEWEST_EPOCHS)
 
 
 def _epochs(run: "TrainingRun", task: str) -> Callable[[range], Iterable[int]]:

@@ -8,16 +8,11 @@ class Descent:
     """The optimiser's settings. The defaults are the product's, and `paper` gives the original's.
 
     >>> Descent().epochs, Descent.paper().epochs
-    (12, 100)
+    (30, 100)
     """
 
-    epochs: int = 12
-    learning_rate: float = 0.005
-    """Adam's."""
-
-    muon_rate: float = 0.008
-    """Muon's, which learns the layers' matrices. With 0, Adam learns those too."""
-
+    epochs: int = 30
+    learning_rate: float = 0.003
     weight_decay: float = 0.0
     span: int = 3
     """Windows to a step, and so how far back-propagation reaches through the GRU."""
@@ -37,13 +32,18 @@ class Descent:
     patience: int = 8
     """Training stops after this many epochs without a better validation score."""
 
+    muon_rate: float = 0.0
+    """If not 0, Muon learns the layers' matrices at this rate, in place of Adam. It needs a third
+    of the epochs or fewer, but on Bitcoin Alpha it learned the noise in the labels too."""
+
     def for_planted(self) -> "Descent":
         """Planted schemes differ in each epoch, so more and longer steps pay. The decay keeps the
         network from running wild on a hub far larger than any that it was shown."""
         return replace(
             self,
-            epochs=4 * self.epochs,
-            learning_rate=1.6 * self.learning_rate,
+            epochs=2 * self.epochs,
+            learning_rate=(rate := 8 / 3 * self.learning_rate),
+            muon_rate=rate,
             weight_decay=max(self.weight_decay, 5e-4),
             span=1,
             balance=0.8,
@@ -52,4 +52,4 @@ class Descent:
 
     @classmethod
     def paper(cls) -> "Descent":
-        return cls(100, 0.001, 0, 0.0005, label_dropout=0, averaging=0, settling=0, patience=100)
+        return cls(100, 0.001, 0.0005, label_dropout=0, averaging=0, settling=0, patience=100)

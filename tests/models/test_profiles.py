@@ -11,6 +11,7 @@ from eddywatch.models.explain.evidence import legs_at
 from eddywatch.models.explain.history import Appearance, Subject
 from eddywatch.models.explain.profile_facts import PROFILE_CONTEXT, PROFILE_FACTS
 from eddywatch.models.model import Model
+from eddywatch.models.training.descent import Descent
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
@@ -111,7 +112,9 @@ def days():
 
 @pytest.fixture(scope="module")
 def taught(days):
-    recipe = Recipe(DAY_US, DAY_US, ("arrival", "dyngcn", "trees", "patterns"))
+    recipe = Recipe(
+        DAY_US, DAY_US, ("arrival", "dyngcn", "trees", "patterns"), descent=Descent(epochs=20)
+    )
     model = train(lambda: days[:16], recipe, Plan.of(lambda: days[:16], use_labels=True))
     return Model(model.data)
 
