@@ -1,6 +1,7 @@
 """Committing what a pipeline has done, and taking its checkpoints, in a safe order."""
 
 import logging
+from contextlib import suppress
 
 from eddywatch.consumers.kafka.interface import Client, Offsets
 from eddywatch.consumers.service.commit import Commit
@@ -96,6 +97,9 @@ class Committer:
         self._checkpointer.finish()
 
     def note_lost_cluster(self) -> None:
+        """Lets go of the pipeline, if it has begun one."""
+        with suppress(AttributeError):
+            del self._pipeline
         if self._in_doubt:
             self._stick_at(_progress(self._in_doubt.entry))
 

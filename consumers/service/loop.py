@@ -56,6 +56,8 @@ class Service:
                 except ClusterLost as error:
                     logger.warning("%s Trying again.", error)
                     self._committer.note_lost_cluster()
+                    with suppress(AttributeError):  # or the recovery would hold two graphs
+                        del self._pipeline, self._inputs, self._scheduler
                     self._metrics.health.failing()
                     self._metrics.reconnects.inc()
                     self._context.stop.wait(RECONNECT_AFTER_S)
