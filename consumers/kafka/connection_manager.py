@@ -39,6 +39,8 @@ class ConnectionManager(KafkaConnectionManager):  # type: ignore[misc]
     def __init__(self, net: Any, settings: ClusterSettings, **config: Any) -> None:
         super().__init__(net, **config)
         self.cluster.config["allow_auto_create_topics"] = False  # the clients drop this option
+        # And this one. A client waits so long to learn of a topic, which a start does five times.
+        self.cluster.config["retry_backoff_ms"] = 20
         self.broker_error: type[Exception] | None = None
         """The last error that a broker gave to a whole request, if no retry could cure it."""
 
