@@ -49,8 +49,10 @@ class Running:
         return sum(self.samples(f"eddywatch_{metric}", **labels))
 
     def samples(self, metric: str, **labels: str) -> list[float]:
-        pages = (self._get("/metrics", port) or "" for port in self._ports)
-        families = (family for page in pages for family in text_string_to_metric_families(page))
+        """It parses only that metric's lines, since it shares the cores with the service."""
+        lines = "".join(self._get("/metrics", port) or "" for port in self._ports).splitlines()
+        wanted = "\n".join(line for line in lines if line.startswith(metric))
+        families = text_string_to_metric_families(wanted)
         samples = (each for family in families for each in family.samples if each.name == metric)
         return [each.value for each in samples if labels.items() <= each.labels.items()]
 

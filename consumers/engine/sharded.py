@@ -1,7 +1,7 @@
 """The engine's door to several workers.
 
-Worker 0, the leader, has the store, the arrival pass and the policy, which is about half of all the
-work. So it holds no shard of the graph: the others, its followers, run the window pass meanwhile.
+Worker 0, the leader, has the store, the arrival pass and the policy. It holds no shard of the
+graph: the others, its followers, run the window pass while it scores arrivals.
 """
 
 from collections.abc import Sequence
