@@ -95,6 +95,14 @@ class Candidates(ABC):
         """[rows]."""
         return self.model.was_trained_on(self.batch.transactions)
 
+    @cached_property
+    def closes_ring(self) -> NDArray[np.bool_]:
+        """[rows]: whether that is each one's `strongest_pattern`."""
+        closes = self._evidence.get(Cycle.name, np.zeros(len(self.batch))) >= LEAST_EVIDENCE
+        if len(rows := closes.nonzero()[0]):
+            closes[rows] = np.array(self.strongest_patterns(rows), object) == Cycle.name
+        return closes
+
     def parties(self, row: int) -> list[int]:
         """Its two `ends`."""
         return self.ends[:, row].tolist()

@@ -98,6 +98,9 @@ class _Alerts(NamedTuple):
     """Those of the latest, in periods."""
 
 
+_NO_ALERTS = _Alerts()
+
+
 class Cases:
     """The open cases, as a map from each account's key to its case. Cases are never merged.
 
@@ -150,17 +153,17 @@ class Cases:
 
     def largest(self, case_id: str) -> float:
         """The largest amount that has alerted in it, or 0."""
-        return self._alerts.get(case_id, _Alerts()).largest
+        return self._alerts.get(case_id, _NO_ALERTS).largest
 
     def room(self, case_id: str, windows: Span) -> int:
         """How many more alerts it may have in the periods of these windows, taken together."""
         first, last = self._periods(windows)
-        spans = self._alerts.get(case_id, _Alerts()).spans
+        spans = self._alerts.get(case_id, _NO_ALERTS).spans
         return ALERTS_PER_CASE - sum(each.first <= last and first <= each.last for each in spans)
 
     def file(self, case_id: str, ties: Sequence[Tie], windows: Span, amount: float) -> None:
         """Adds an alert. Its amount is NaN if it has none."""
-        largest, spans = self._alerts.get(case_id, _Alerts())
+        largest, spans = self._alerts.get(case_id, _NO_ALERTS)
         spans = (*spans, self._periods(windows))[-_MOST_SPANS:]
         self._alerts[case_id] = _Alerts(max(largest, amount), spans)
         self._filed.add(case_id)

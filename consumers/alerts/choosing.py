@@ -1,6 +1,7 @@
 """Which of the transactions that have the evidence get a share of the budget, in either pass."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +79,7 @@ class Chooser:
             return bool(is_plausible) and self.is_news(
                 self._cases, receipt.case_id, candidates, row
             )
-        if not self.are_sure(candidates, np.array([row]))[0]:
+        if not self.are_sure(candidates, row):
             return False
         stretch = [int(candidates.batch.numbers[row]) // BLOCK, candidates.index]
         self._in_vain = self._in_vain if self._in_vain[:2] == stretch else [*stretch, 0]
@@ -92,10 +93,10 @@ class Chooser:
         self._in_vain[2] += not is_taken
         return is_taken
 
-    def are_sure(self, candidates: Candidates, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def are_sure(self, candidates: Candidates, rows: int | NDArray[np.int64]) -> Any:
         """Whether each of these has `ARRIVAL_ODDS` times the evidence, or closes a ring."""
         is_strong = candidates.strength[rows] >= self.least_strength(candidates, ARRIVAL_ODDS)
-        return is_strong | closes_ring(candidates, rows)
+        return is_strong | candidates.closes_ring[rows]
 
     def is_news(
         self, cases: Cases | DraftCases, case: str, candidates: Candidates, row: int
@@ -103,10 +104,10 @@ class Chooser:
         """Whether it tells an open case something new, and that has room for it."""
         if is_new_money(cases, case, candidates.amounts[row]):
             return True
-        room = cases.room(case, candidates.windows(row))
-        if row in candidates.cash_outs and room > self._kept_for_news(candidates):
-            return True
-        return room > 0 and candidates.strongest_pattern(row) == CONCLUSIVE
+        if not (candidates.closes_ring[row] or row in candidates.cash_outs):
+            return False
+        kept = 0 if candidates.closes_ring[row] else self._kept_for_news(candidates)
+        return cases.room(case, candidates.windows(row)) > kept
 
     def eligible_of_window(
         self, candidates: WindowCandidates, chosen: NDArray[np.bool_], budgets: float = TOP_BUDGETS
@@ -210,7 +211,3 @@ class Chooser:
         is_unfinished = candidates.strongest_pattern(row) in UNFINISHED
         is_ordinary = bool(self.usual.is_ordinary(candidates.amounts[row]))
         return self._budget.spent + is_ordinary + 2 * is_unfinished
-
-
-def closes_ring(candidates: Candidates, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-    return np.array(candidates.strongest_patterns(rows), object) == CONCLUSIVE

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from eddywatch.consumers.alerts.candidates import WindowCandidates
 from eddywatch.consumers.alerts.cases import Cases, DraftCases, is_new_money
-from eddywatch.consumers.alerts.choosing import closes_ring
 from eddywatch.consumers.alerts.deferred import WAITING_PERIODS, Deferred
 from eddywatch.consumers.alerts.explaining import Explanation
 from eddywatch.consumers.alerts.issued import released_stage
@@ -134,7 +133,7 @@ def _ranked(policy: Policy, candidates: WindowCandidates, chosen: NDArray[np.boo
     is_strong[rows] = priority > policy.deferred.least_priority
     is_strong[rows] &= chooser.are_sure(candidates, rows)
     rows = np.array(chooser.eligible_of_window(candidates, is_strong, TOP_BUDGETS), np.int64)
-    return rows[np.argsort(~closes_ring(candidates, rows), kind="stable")].tolist()
+    return rows[np.argsort(~candidates.closes_ring[rows], kind="stable")].tolist()
 
 
 def _beats(policy: Policy, candidates: WindowCandidates, row: int, rival: Deferred | None) -> bool:

@@ -36,7 +36,8 @@ def roles_by_flow(payments: Iterable[tuple[Key, Key]]) -> dict[Key, Role]:
     >>> roles_by_flow(["AX", "BX", "CX"])["X"]
     'collector'
     """
-    roles, payers = dict[Key, Role](), defaultdict[Key, set[Key]](set)
+    roles: dict[Key, Role] = {}
+    payers: dict[Key, set[Key]] = defaultdict(set)
     for sender, receiver in payments:
         roles.setdefault(sender, "source")
         roles.setdefault(receiver, "mule")
