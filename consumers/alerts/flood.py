@@ -9,7 +9,7 @@ from eddywatch.stream.store.store import BLOCK
 from eddywatch.stream.times import SECOND_US
 
 MOST_A_WINDOW, MOST_A_SECOND = 1000, 50
-"""Alerts in each pass. One takes milliseconds to explain, so these keep a pass to a few seconds,
+"""Alerts in each pass. One takes about a millisecond, so these keep a pass to a second or two,
 and to a small part of a short window."""
 
 FURTHER_SHARE = 0.005
