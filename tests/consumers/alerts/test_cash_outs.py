@@ -167,9 +167,13 @@ def test_what_alerts_for_being_at_the_very_top_is_no_weak_cash_out(
 def test_no_alert_tells_of_one_hop_twice_or_calls_one_payment_a_fan(quick_model, village):
     alerts = alerts_of(run(engine_for(quick_model, alert_rate=0.03), village[0][30:42]))
     hops = [(a["reasons"], r) for a in alerts for r in a["reasons"] if r["code"] == "cash_out"]
-    told = [sum(r["evidence_ids"] == hop["evidence_ids"] for r in own) > 1 for own, hop in hops]
-    assert any(told)
-    assert told == [" sent " not in hop["text"] for _, hop in hops]
+    assert {" sent " in hop["text"] for _, hop in hops} == {True, False}
+    for own, hop in hops:
+        ids, others = {*hop["evidence_ids"]}, [{*r["evidence_ids"]} for r in own if r is not hop]
+        if " sent " in hop["text"]:
+            assert ids not in others
+        else:  # another reason tells of it, or the ring that has taken that one's place
+            assert any(ids <= each for each in others)
     assert all(own[-1] is hop for own, hop in hops)
     chains = [a for a in alerts if a["typology"] == "chain" and len(a["evidence"]) == 1]
     assert not [a for a in chains if "collector" in a["roles"].values()]

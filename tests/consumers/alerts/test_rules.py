@@ -239,12 +239,12 @@ def test_an_edit_applies_to_all_that_a_cold_start_holds_and_repeats_nothing(befo
 
 
 def test_a_recorded_decision_is_repeated(plain_model, village):
-    text, windows = rule("big", "amount > 1000"), village[0][:8]
+    text, windows = rule("big", "amount > 3000"), village[0][:12]
     original, replay = (ruled(plain_model, text, alert_rate=0.02) for _ in range(2))
-    alerts = alerts_of(run(original, windows[:5]))
+    alerts = alerts_of(run(original, windows[:9]))
     assert {*map(is_by_rule, alerts)} == {True, False}
-    assert alerts_of(r for w in windows[:5] for r in replay.push(w, recorded(alerts))) == alerts
-    assert alerts_of(run(replay, windows[5:])) == alerts_of(run(original, windows[5:]))
+    assert alerts_of(r for w in windows[:9] for r in replay.push(w, recorded(alerts))) == alerts
+    assert alerts_of(run(replay, windows[9:])) == alerts_of(run(original, windows[9:]))
 
 
 def test_rules_read_amounts_at_the_rates_in_force(patterns):
