@@ -24,7 +24,7 @@ class Threshold:
             self._kind = _kind_of(desired)
 
     def under(self, model: Model) -> float | None:
-        return self._value if self._kind in (None, _kind_of(model)) else None
+        return self._value if not self._kind or self._kind == _kind_of(model) else None
 
     def is_set_aside(self, model: Model) -> bool:
         return self.under(model) != self._value

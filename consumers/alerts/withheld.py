@@ -19,10 +19,11 @@ from eddywatch.stream.transactions import Transactions
 class HeldBack(Sequence[dict[str, Any]]):
     """One window's withheld records. They stay columns until one is read, so a flood costs little.
 
-    Each column has the shape [records].
+    The `_transactions` are the whole window's, and each other column has the shape [records].
     """
 
     _transactions: Transactions
+    _rows: NDArray[np.int64]
     _strength: NDArray[np.float64]
     _on_arrival: NDArray[np.bool_]
     _causes: NDArray[np.int8]
@@ -44,11 +45,11 @@ class HeldBack(Sequence[dict[str, Any]]):
         earlier = np.nan_to_num(candidates.arrival_strength[rows])
         strength = np.where(on_arrival, earlier, candidates.strength[rows])
         columns = strength, on_arrival, causes[rows], case_ids, candidates.strongest_patterns(rows)
-        return cls(candidates.batch.transactions.take(rows), *columns, candidates.fusion.one_in)
+        return cls(candidates.batch.transactions, rows, *columns, candidates.fusion.one_in)
 
     @classmethod
     def none(cls) -> Self:
-        columns = np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int8)
+        columns = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int8)
         return cls(Transactions.concat([]), *columns, [], [], int)
 
     def __len__(self) -> int:
@@ -87,7 +88,7 @@ class HeldBack(Sequence[dict[str, Any]]):
                 "typology": _TYPOLOGIES.get(pattern, pattern) or None,
             }
             for record, strength, score, on_arrival, cause, case_id, pattern in zip(
-                self._transactions.records(), *columns, strict=True
+                self._transactions.take(self._rows).records(), *columns, strict=True
             )
         ]
 
