@@ -11,6 +11,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Metric
 
+from eddywatch.consumers.alerts.compiling import compile_explaining
 from eddywatch.consumers.engine import STAGES, Engine
 from eddywatch.consumers.engine.runner import ModelRunner
 from eddywatch.consumers.engine.window_pass import window_pass_thread
@@ -90,6 +91,7 @@ class ServiceProcess:
         def new_pipeline() -> Pipeline:
             assert files.window_us
             self._shown.replace(window_us := files.window_us)
+            compile_explaining()  # a cold start's model and a checkpoint's skip `load_model`
             engine = Engine(
                 settings,
                 window_us,
