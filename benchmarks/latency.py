@@ -75,6 +75,8 @@ def publish(settings: Settings, per_s: int, seconds: int) -> None:
             time.sleep(max(start_s + number * step / per_s - time.perf_counter(), 0))
             now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}".encode()
             send({partition: replaced(each, blank, now) for partition, each in batches.items()})
+        if (reached := len(table) / (time.perf_counter() - start_s)) < 0.98 * per_s:
+            raise RuntimeError(f"Could publish only {reached:,.0f} a second, not {per_s:,}.")
 
 
 def copy(address: str, source: str, target: str, every: int, ready: Event) -> None:
@@ -107,6 +109,8 @@ def waits_ms(settings: Settings, output: str, per_s: int, seconds: int, every: i
                 if message.get("stage") != "window":
                     sent = datetime.fromisoformat(message.get("transaction", message)["ts"])
                     waits.append((sent.timestamp(), 1000 * (read_s - sent.timestamp())))
+    if publisher.exitcode:
+        raise RuntimeError("The publisher failed, so these waits are not those of this rate.")
     timed_from_s = min(waits)[0] + UNTIMED_S
     return [wait for sent_s, wait in waits if sent_s >= timed_from_s]
 

@@ -1,6 +1,7 @@
 """Several workers against one: the real service on a real broker, with one core a worker.
 
-Each worker is pinned to its core, or a single one would run its two passes on both.
+One process runs its two passes on both cores, and that is what two workers have to beat. It is
+also timed on one core, to show what a second machine would add.
 
 python -m benchmarks.sharding
 """
@@ -49,20 +50,17 @@ class Runner:
 
 def compare(settings: Settings, size: str) -> None:
     # The backlog goes on for as long as its watermarks look ahead, or the last windows would wait.
-    timed_until = SETTLING + TIMED + 1
+    timed_until = SETTLING + 2 * TIMED + 1
     backlog = timed_until + 2 + PARTITIONS * LOOK_AHEAD // SIZES[size].per_window
     _publish(settings, size, 0, backlog)
     with _service(settings, "several", 2) as two, _service(settings, "one", 1) as one:
         runners = [Runner(two), Runner(one)]
         _take_turns(runners, range(1, SETTLING + 1))
-        settled = [replace(each) for each in runners]
-        _take_turns(runners, range(SETTLING + 1, timed_until))
-        together, alone = (
-            (each.windows - then.windows) * SIZES[size].per_window / (each.seconds - then.seconds)
-            for each, then in zip(runners, settled, strict=True)
-        )
-        header("One worker, transactions a second", "Two workers", "Ratio")
-        row(f"{alone:,.0f}", f"{together:,.0f}", f"{together / alone:.2f}")
+        header("One worker has", "Its transactions a second", "Two workers'", "Ratio")
+        two.pin()
+        _time("both cores", runners, range(SETTLING + 1, timed_until - TIMED), size)
+        one.pin()
+        _time("one core", runners, range(timed_until - TIMED, timed_until), size)
 
         print("\nIn MB, for worker 0 and the largest other. Bytes are for each transaction\n")
         header("Workers", "State", "The other's", "Resident", "The other's", "Bytes exchanged")
@@ -72,6 +70,16 @@ def compare(settings: Settings, size: str) -> None:
     _publish(settings, size, backlog, LAST_WINDOWS)
     with _service(settings, "several", 4) as four:  # from the two workers' checkpoint
         _weigh(settings, "several", 4, four, LAST_WINDOWS)
+
+
+def _time(name: str, runners: list[Runner], goals: range, size: str) -> None:
+    before = [replace(each) for each in runners]
+    _take_turns(runners, goals)
+    together, alone = (
+        (each.windows - then.windows) * SIZES[size].per_window / (each.seconds - then.seconds)
+        for each, then in zip(runners, before, strict=True)
+    )
+    row(name, f"{alone:,.0f}", f"{together:,.0f}", f"{together / alone:.2f}")
 
 
 def _take_turns(runners: list[Runner], goals: range) -> None:
@@ -85,7 +93,6 @@ def _service(settings: Settings, name: str, workers: int) -> Iterator[Running]:
     settings = settings.model_copy(update={"name": name, "workers": workers})
     with until_killed(settings, settings.state_dir / "log") as service:
         service.until(service.is_ready)
-        service.pin()
         service.freeze()
         try:
             yield service

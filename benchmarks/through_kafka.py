@@ -67,6 +67,8 @@ def bare_reading(settings: Settings, count: int) -> Figures:
     options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
     with KafkaConsumer(bootstrap_servers=settings.bootstrap_servers, **options) as consumer:
         consumer.assign([TopicPartition(settings.transactions_topic, n) for n in range(PARTITIONS)])
+        while not consumer.poll(100, 1):  # connecting is not timed
+            pass
         read, start_s, start_cpu_s = 0, time.perf_counter(), time.process_time()
         while read < count * PER_WINDOW:
             read += sum(map(len, consumer.poll(100, 10_000).values()))
