@@ -73,7 +73,8 @@ class BaseDetector:
     """If so, it is given the patterns' evidence, and a model drops it with them."""
 
     reads: tuple[str, ...] = ()
-    """The other detectors whose scores on arrival it reads. A model drops it with them."""
+    """The other detectors whose scores on arrival it reads. A model drops it with them. One that
+    reads them in `sample` must name them here by then."""
 
     stage = "custom"
     """Its label in the metric of time spent."""

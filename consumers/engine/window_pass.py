@@ -53,7 +53,8 @@ class WindowPass:
     """The queue of closed windows, and the one way to the runner.
 
     One window is scored at a time, and the next only once that has been decided. So what the runner
-    is asked, and in what order, never depends on how long anything took.
+    scores, and in what order, never depends on how long anything took. Which rows `prepare` asks
+    about does, so a row's details must not depend on the rows that are fetched with it.
 
     Args:
         background: An executor with one thread. Without it, the caller's thread does the work.

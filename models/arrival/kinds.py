@@ -74,7 +74,7 @@ def _scaled(inputs: NDArray[np.float32], scaling: NDArray[np.float32]) -> NDArra
 
 @torch.enable_grad()
 def _trained(inputs: Tensor, targets: Tensor, weights: Tensor, seed: int) -> list[Tensor]:
-    """By RMSprop with weight decay, written out since `torch.optim` takes two seconds to start.
+    """By RMSprop with weight decay, written out for the reason that `Adam` gives.
 
     It draws from a generator of its own, and so leaves the detectors' draws as they were.
     """

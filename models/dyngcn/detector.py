@@ -79,7 +79,7 @@ class DynGCNDetector(StreamDetector):
             descent, epochs=min(_most_epochs(nodes, labelled), descent.epochs), span=span
         )
         architecture = Architecture(inputs=self.features.accounts, monotone=labelled)
-        if not labelled:  # each round has other schemes, which does dropout's job
+        if not labelled:  # a short history has many draws of schemes, and a long one few epochs
             architecture = replace(architecture, dropout=0)
         profiles = ProfileInputs.of(run.plan.fields, lambda name: name not in KNOWN_FRAUD)
         network = DynGCN(architecture, self.features, profiles)

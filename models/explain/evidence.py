@@ -33,6 +33,10 @@ class Account(str):
         account.key, account.name, account.counterparties = key, name, counterparties
         return account
 
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        """For `copy` and `pickle`, which would pass only the text."""
+        return self.key, self.name, self.counterparties
+
     @property
     def is_shop(self) -> bool:
         return self.counterparties > SHOP_COUNTERPARTIES
