@@ -88,7 +88,7 @@ class Passes:
     def take_ahead(self, window: Window) -> None:
         """Puts a window in the graph. It stays open, since its arrivals have yet to alert."""
         cut = self.store.cut(window.index, window.last_swept, preview=True)
-        self.windows.runner.take_ahead(cut)
+        self.windows.take_ahead(cut)
 
     def close(self, index: int, sweep: int | None) -> Cut:
         """Closes a window, and begins its window pass unless another's is under way."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -72,16 +72,27 @@ class WindowPass:
         """Those that have not been decided, oldest first."""
 
         self._scoring: Future[ScoredCut] | None = None
+        self._is_ahead = self._next_is_ahead = False  # of that window, and of the next to begin
         self.takes_ahead = background is not None and self.call(runner.takes_ahead)
 
     @property
     def is_ready(self) -> bool:
         return bool(self._scoring and self._scoring.done())
 
+    def take_ahead(self, cut: Cut) -> None:
+        """Puts the next window to close in the graph, on this thread. One may be undecided.
+
+        Unless that one was taken ahead too, its pass has the graph, and so must end first.
+        """
+        if self._scoring and not self._is_ahead:
+            wait([self._scoring])
+        self.runner.take_ahead(cut)
+        self._next_is_ahead = True
+
     def begin_next(self, query: ShadowQuery | None) -> None:
         """Begins on the oldest closed window, unless there is none or that has begun."""
         if self.closed and not self._scoring:
-            cut = self.closed[0]
+            cut, self._is_ahead, self._next_is_ahead = self.closed[0], self._next_is_ahead, False
             self._scoring = self.submit(lambda: self._score(cut, query))
 
     def pop(self) -> ScoredCut:

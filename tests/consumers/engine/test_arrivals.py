@@ -234,6 +234,20 @@ def test_pushing_each_is_pushing_one_after_another(
     assert pack(ahead.state()) == pack(engine.state())
 
 
+def test_no_window_enters_the_graph_before_one_that_was_closed_earlier(
+    monkeypatch, quick, days, background
+):
+    monkeypatch.setattr(ModelRunner, "takes_ahead", lambda _: True)
+    engine, (first, second), busy = engine_for(quick, background=background), days[:2], Event()
+    engine.score(in_arrival_order(first.transactions))
+    background.submit(busy.wait, 0.3)  # so the first window's pass begins late
+    engine.close(first.index)
+    results, _ = engine.advance(second)
+    got, expected = [*results, engine.decide()], run(engine_for(quick), days[:2])
+    for one, other in zip(got, expected, strict=True):
+        np.testing.assert_array_equal(one.score, other.score)
+
+
 @pytest.mark.parametrize(("is_sharded", "threads"), [(False, 3), (True, 1)])
 def test_the_window_pass_leaves_a_core_for_arrivals(is_sharded, threads):
     with limit_torch(4), window_pass_thread(is_sharded=is_sharded) as thread:
