@@ -51,10 +51,12 @@ class _Memory(mmap.mmap):
 
 @cache
 def _most_room_bytes() -> int:
-    """Linux refuses an array larger than its memory. If it is set not to overcommit, and perhaps on
-    other systems, all room counts as used."""
+    """Linux refuses an array larger than its memory. If it is set not to overcommit, or under
+    `ulimit -v` or `-d`, and perhaps on other systems, all room counts as used."""
     with suppress(OSError):
-        if Path("/proc/sys/vm/overcommit_memory").read_text().strip() != "2":
+        overcommits = Path("/proc/sys/vm/overcommit_memory").read_text().strip() != "2"
+        limits = map(psutil.Process().rlimit, (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
+        if overcommits and all(soft == psutil.RLIM_INFINITY for soft, _ in limits):
             return int(psutil.virtual_memory().total) // 8
     return _STRICT_ROOM_BYTES
 

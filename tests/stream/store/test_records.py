@@ -3,7 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from eddywatch.stream.store.records import reserved, without_first
+from eddywatch.stream.store import records as module
+from eddywatch.stream.store.records import reserved, room_for, without_first
 
 MILLION = 1 << 20
 
@@ -19,3 +20,9 @@ def test_dropped_records_give_their_memory_back_once_nothing_can_read_them():
     records = without_first(records, 1)
     assert not whole[: 2 * MILLION].any()
     np.testing.assert_array_equal(records["number"], np.full(MILLION - 1, 7))
+
+
+def test_little_is_reserved_under_a_limit_on_addresses(monkeypatch):
+    monkeypatch.setattr("psutil.Process.rlimit", lambda *_: (8 << 30, 8 << 30), raising=False)
+    monkeypatch.setattr(module, "_most_room_bytes", module._most_room_bytes.__wrapped__)
+    assert room_for(100_000, np.dtype([("number", "i8")])) * 8 == 128 * MILLION
