@@ -10,6 +10,7 @@ import torch
 
 from eddywatch.models.device_trial import try_device
 from eddywatch.stream.errors import EddywatchError
+from eddywatch.stream.state import State
 from eddywatch.stream.transactions import EDGE_LIFETIME
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,13 @@ class DeviceChooser:
         if (device := self.for_large if mean >= least else self._for_small) != self.device:
             logger.info("Moving to %s, at %.0f transactions a window", device, mean)
             self.device = device
+
+    def state(self) -> State:
+        return {"sizes": [*self._sizes], "has_moved": self.device != self._for_small}
+
+    def restore(self, state: State) -> None:
+        self._sizes = deque(state["sizes"], EDGE_LIFETIME)
+        self.device = self.for_large if state["has_moved"] else self._for_small
 
 
 def device_of(name: str) -> torch.device:

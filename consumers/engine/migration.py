@@ -49,6 +49,7 @@ def upgrade_engine(state: State, others: Sequence[State] = ()) -> State:
         "store": None,
         "released_graphs": graphs,
         "arrival": {},
+        "device": {"sizes": [], "has_moved": False},
         "runner": upgrade_runner(state["shard"]),
         "labels": {"": waiting.to_bytes()} if waiting else {},
         "unmatched": [],

@@ -157,6 +157,7 @@ class Passes:
             "unmatched": [*map(astuple, self._unmatched)],
             "policy": self.policy.state(),
             "rates": self.rates.text,
+            "device": self.windows.runner.chooser.state(),
         }
         return lambda: small | {"store": store(), "runner": self.windows.runner.state()}
 
@@ -165,6 +166,7 @@ class Passes:
         self.store = self.new_store(self.labels)
         self.update_models()
         self.windows.call(partial(self.windows.runner.restore, state["runner"]))
+        self.windows.runner.chooser.restore(state["device"])
         self._arrivals.restore(state["arrival"])
         self.policy.restore(state["policy"])
         if state["store"]:

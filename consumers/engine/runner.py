@@ -53,8 +53,8 @@ class ModelRunner:
     """
 
     def __init__(self, device: str, timer: Timer = untimed) -> None:
-        self._chooser, self._timer = DeviceChooser(device), timer
-        self.device = self._chooser.device
+        self.chooser, self._timer = DeviceChooser(device), timer
+        self.device = self.chooser.device
 
     @property
     def drift(self) -> Drift | None:
@@ -92,7 +92,7 @@ class ModelRunner:
 
     def takes_ahead(self) -> bool:
         """Whether `take_ahead` pays. On one core, this pass takes twice as long as the arrivals."""
-        return self._chooser.for_large.type == "cpu" and torch.get_num_threads() == 1
+        return self.chooser.for_large.type == "cpu" and torch.get_num_threads() == 1
 
     @torch.inference_mode()
     def take_ahead(self, cut: Cut) -> None:
@@ -113,9 +113,10 @@ class ModelRunner:
             The scores of the model that alerts, and each standby's, or None if its scores are not
             finite.
         """
-        self._chooser.take(len(cut))
-        if self._chooser.device != self.device:
-            self.move_to(str(self._chooser.device))
+        if cut.moves_on:  # stragglers are no window, and leave the graph as large as it was
+            self.chooser.take(len(cut))
+        if self.chooser.device != self.device:
+            self.move_to(str(self.chooser.device))
         batch, arrived = cut.batch, {}
         for model_id, scorer in self._scorers.items():
             raw = scorer.ensemble.on_arrival.completed(batch, batch.scores.get(model_id))

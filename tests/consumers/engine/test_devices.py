@@ -1,6 +1,7 @@
 """Choosing a device. Where a test needs a GPU that fails, the CPU plays it."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -73,6 +74,14 @@ def test_a_group_can_rule_out_a_sound_gpu_while_it_lasts(gpu, caplog):
     assert device_of("auto").type == "cuda"
 
 
+def test_a_restart_keeps_the_choice(gpu):
+    before, after = DeviceChooser("auto"), DeviceChooser("auto")
+    before.take(50_000)
+    after.restore(before.state())
+    after.take(100)
+    assert after.device.type == "cuda"
+
+
 def chosen(name, sizes):
     chooser = DeviceChooser(name)
     return [chooser.take(size) or chooser.device.type for size in sizes]
@@ -107,6 +116,17 @@ def test_scores_go_on_across_a_move_there_and_back(monkeypatch, village, model, 
         assert engine.device == (other if is_large else CPU)
     errors = np.concatenate([a.score - b.score for a, b in zip(results, expected, strict=True)])
     assert np.quantile(abs(errors), 0.99) < 2e-3 if device.type == "cuda" else not errors.any()
+
+
+def test_stragglers_do_not_move_the_graph(monkeypatch, village, plain_model):
+    window, other = village[0][0], torch.device("cpu", 0)
+    monkeypatch.setattr(devices, "device_of", lambda _: other)
+    for name in "GPU_FROM", "CPU_BELOW":
+        monkeypatch.setattr(devices, name, 2)
+    engine = engine_for(plain_model.only(["arrival", "patterns"]), device="auto")
+    for rows in slice(10, None), *(slice(at, at + 1) for at in range(10)):
+        engine.push(replace(window, transactions=window.transactions[rows]))
+        assert engine.device == other
 
 
 @pytest.mark.cuda

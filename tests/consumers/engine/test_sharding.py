@@ -115,7 +115,7 @@ def test_all_shards_move_to_another_device_together(monkeypatch, group_of, villa
         for name in "GPU_FROM", "CPU_BELOW":
             monkeypatch.setattr(devices, name, 0)
         monkeypatch.setattr(devices, "device_of", lambda _: torch.device("cpu", 0))
-        group.runner._chooser = devices.DeviceChooser("auto")
+        group.runner.chooser = devices.DeviceChooser("auto")
         assert_same(results + run(engine, windows[2:]), expected)
         assert str(engine.device) == "cpu:0"
 
