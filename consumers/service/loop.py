@@ -168,7 +168,7 @@ class Service:
             done = pipeline.uncommitted
             has_news = done.alerts or step.action in _COMMITTED_AT_ONCE
             can_wait = step.action == "advance" and self._scheduler.is_far_behind
-            if done.scores or (has_news and not can_wait):
+            if done.scores or (self._committer.is_due if can_wait else has_news):
                 self._commit()
             self._metrics.latency.finish(pipeline.unscored, self._context.now_us())
             if self._context.stop.is_set():

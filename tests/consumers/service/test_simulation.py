@@ -19,7 +19,7 @@ from eddywatch.consumers.alerts.feedback import FEWEST_VERDICTS
 from eddywatch.consumers.engine import rollout, warm_up
 from eddywatch.consumers.engine.rollout import DesiredModels
 from eddywatch.consumers.kafka.interface import topic_of
-from eddywatch.consumers.service import scheduler
+from eddywatch.consumers.service import committer, scheduler
 from eddywatch.consumers.service.recovery import outbox
 from eddywatch.stream.io.arrow import from_ipc
 from eddywatch.stream.state import pack, unpack
@@ -164,6 +164,16 @@ def test_a_backlog_goes_on_while_its_last_window_is_undecided(
     actions = " ".join(step.action for entry in world.cluster.entries() for step in entry.steps)
     assert "advance advance" in actions
     assert anonymous(alerts) == anonymous(story.ideal_alerts())
+
+
+def test_a_long_run_of_windows_does_not_put_off_a_commit_that_is_due(tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "MAX_WINDOWS_PER_TRIGGER", 1)
+    monkeypatch.setattr(scheduler.Scheduler, "is_far_behind", True)
+    monkeypatch.setattr(committer, "COMMIT_EVERY_US", 0)
+    (story := toy_story(0)).is_backlog = True
+    story.settings = story.settings.model_copy(update={"scores_topic": None})
+    entries = World(story, 0, tmp_path).run().cluster.entries()
+    assert max(sum(step.action == "advance" for step in each.steps) for each in entries) == 1
 
 
 @pytest.mark.parametrize("seed", range(0, SEEDS // 2, 2))
