@@ -35,7 +35,7 @@ class PartitionConsumer:
     def __init__(self, settings: Settings, consumer: KafkaConsumer, unpack: Unpack) -> None:
         self._settings, self._consumer, self._unpack = settings, consumer, unpack
         self._assigned: dict[str, TopicPartition] = {}
-        self._starts: Offsets = {}  # of the last seek, which may be within a batch
+        self._starts: Offsets = {}  # what is new begins here, which may be within a batch
         self._packed: dict[str, deque[RecordBatch]] = {}  # for each that has records waiting
         self._unpacked: dict[str, Batch] = {}  # those that came before them, and are left over
         keep_batches_whole(consumer)
@@ -85,6 +85,8 @@ class PartitionConsumer:
             batch = self._unpack(name, _first_of(packed, count, size))
             if skipped := batch.count_before(self._starts[name]):
                 batch = batch[skipped:]
+            if batch:
+                self._starts[name] = int(batch.offsets[-1]) + 1
         count = min(count, int(batch.spans[0].searchsorted(size, "right")) or 1)
         if len(batch) > count:
             batch, self._unpacked[name] = batch[:count], batch[count:]

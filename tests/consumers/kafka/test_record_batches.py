@@ -3,6 +3,7 @@
 import struct
 from contextlib import closing, suppress
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -59,6 +60,17 @@ def test_any_records_under_any_compression(batches):
 def test_records_in_an_old_format():
     data = packed([(5, b"k", b"one", 0)], 7, magic=0) + packed([(6, b"k", None, 0)], 9, magic=1)
     assert [*unpack_in_bulk("t:0", fetched(data))] == [(7, -1, b"one"), (9, 6, None)]
+
+
+def test_a_fetch_that_begins_within_a_batch_repeats_nothing():
+    records, client = [(5, None, b"%d" % each, 0) for each in range(5)], Mock()
+    client.poll.side_effect = [
+        {TopicPartition("t", 0): [SimpleNamespace(value=each) for each in fetched(packed(part))]}
+        for part in (records[:3], records)
+    ]
+    reader = consumer.PartitionConsumer(Mock(), client, unpack_in_bulk)
+    reader.seek({"t:0": 0})
+    assert [reader.poll(())[0].offsets.tolist() for _ in range(2)] == [[0, 1, 2], [3, 4]]
 
 
 def test_any_damaged_byte_fails_the_checksum_and_no_length_is_trusted():
