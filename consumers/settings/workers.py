@@ -12,7 +12,7 @@ class WorkerSettings(BaseModel, frozen=True, validate_default=True):
     """Settings for sharding the graph over several processes."""
 
     workers: int = Field(
-        1, ge=1, le=256, description="Shard the graph over this many processes on this machine."
+        1, ge=1, le=256, description="Run this many processes. All but the first share the graph."
     )
     worker_timeout: Duration = Field(
         "2m",  # type: ignore[assignment]
