@@ -117,9 +117,12 @@ def check(world):
             assert len(on_arrival - with_score) <= sum(each.erased_records for each in commits)
 
     rejected = [orjson.loads(each)["position"] for each in cluster.output["transactions.rejected"]]
-    assert sorted(rejected) == sorted(
-        {each.reject.position for s in commits for each in s.rejected}
-    )
+    assert len(rejected) == len({*rejected})
+    given = map(orjson.loads, cluster.output["transactions.rejected"])
+    codes = {(each["position"], each["code"]) for each in given}
+    due = {(each.reject.position, each.reject.code) for one in commits for each in one.rejected}
+    may_differ = {"unknown_alert"} if world.had_no_model else set()  # as the alerts do
+    assert {code for _, code in codes ^ due} <= may_differ
     unsettled = [
         record
         for name, records in cluster.records.items()
