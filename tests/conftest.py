@@ -19,12 +19,12 @@ hypothesis.settings.load_profile("repeatable")
 
 
 def pytest_xdist_auto_num_workers(config):
-    """The whole suite shares out the cores, one thread to each. Named tests run in this process."""
+    """The whole suite runs in several one-thread processes, and named tests in this one."""
     if config.args_source is pytest.Config.ArgsSource.ARGS:
         return 0
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package
-    return min(os.cpu_count(), 4)  # each has its own brokers and models
+    return min(os.cpu_count() + 1, 4)  # tests often wait, but each process has its own brokers
 
 
 def pytest_collection_modifyitems(items):

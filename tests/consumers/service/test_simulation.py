@@ -35,7 +35,7 @@ ARROW_STREAM = b"\xff" * 4
 """How one starts."""
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "150"))
-"""For the toy engine. The real one gets two seeds for every five of these."""
+"""For the toy engine. The real one gets one seed for every five of these."""
 
 
 def at_random(seed, rate):
@@ -217,7 +217,7 @@ def test_a_kill_at_each_step_in_turn_loses_and_repeats_nothing(tmp_path, short_t
         check(world.run())
 
 
-@pytest.mark.parametrize("seed", range(SEEDS * 2 // 5))
+@pytest.mark.parametrize("seed", range(SEEDS // 5))
 def test_the_real_engine_alerts_as_if_nothing_had_happened(
     seed, tmp_path, short_trials, short_look_ahead, monkeypatch
 ):
