@@ -39,7 +39,7 @@ def history(folder: Path, name: str, seed: int) -> tuple[Transactions, dict[str,
         days = amlsim_data.load_set(folder, name)
     else:
         path = folder / name / ("transactions.parquet" if name == "tide" else "with_schemes.csv.gz")
-        with History(path, Fields()) as file:
+        with History(path, Fields(currency="none")) as file:  # Tide's amounts are on one scale
             days = list(file.windows(DAY_US))
     if name == "sarafu":
         as_text = pyarrow.csv.ConvertOptions(column_types={"id": "string", "scheme": "string"})
