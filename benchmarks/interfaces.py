@@ -17,7 +17,6 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks import commands, workload
-from benchmarks.commands import Cost
 from benchmarks.tables import header, row
 from eddywatch.consumers.kafka.broker import local_broker
 
@@ -33,7 +32,7 @@ class Trial:
     window: str
     is_labelled: bool
 
-    def __call__(self, command: str, *options: object, suffix: str = "csv") -> Cost:
+    def __call__(self, command: str, *options: object, suffix: str = "csv") -> float:
         return commands.run(command, self.folder / f"history.{suffix}", *options)
 
     @property
@@ -45,61 +44,61 @@ class Trial:
         return "--model", self.folder / "model", "--label", "none"
 
 
-def train(trial: Trial) -> Cost:
+def train(trial: Trial) -> float:
     """`train`, without labels"""
     return trial("train", *trial.unlabelled, "--out", trial.folder / "model")
 
 
-def csv(trial: Trial) -> Cost:
+def csv(trial: Trial) -> float:
     """`replay --model`, CSV"""
     return trial("replay", *trial.trained)
 
 
-def jsonl(trial: Trial) -> Cost:
+def jsonl(trial: Trial) -> float:
     """… JSON lines"""
     return trial("replay", *trial.trained, suffix="jsonl")
 
 
-def parquet(trial: Trial) -> Cost:
+def parquet(trial: Trial) -> float:
     """… Parquet"""
     return trial("replay", *trial.trained, suffix="parquet")
 
 
-def outputs(trial: Trial) -> Cost:
+def outputs(trial: Trial) -> float:
     """… CSV, with `--scores`, `--withheld`, `--report` and `--cases`"""
     names = {"scores": "s.csv", "withheld": "w.jsonl", "report": "r.html", "cases": "c.csv"}
     wanted = (f"--{flag}={trial.folder / name}" for flag, name in names.items())
     return trial("replay", *trial.trained, *wanted)
 
 
-def first(trial: Trial) -> Cost:
+def first(trial: Trial) -> float:
     """… CSV, the first run after installing"""
     arguments = "replay", trial.folder / "history.csv", *trial.trained
     return commands.run(*arguments, NUMBA_CACHE_DIR=str(trial.folder / "compiled"))
 
 
-def cold(trial: Trial) -> Cost:
+def cold(trial: Trial) -> float:
     """`replay` from a cold start, with refits"""
     return trial("replay", *trial.unlabelled)
 
 
-def evaluate(trial: Trial) -> Cost | None:
+def evaluate(trial: Trial) -> float | None:
     """`evaluate`, with labels"""
     return trial("evaluate", "--window", trial.window) if trial.is_labelled else None
 
 
-def drill(trial: Trial) -> Cost:
+def drill(trial: Trial) -> float:
     """`drill`"""
     return trial("drill", *trial.unlabelled)
 
 
-def publish(trial: Trial) -> Cost:
+def publish(trial: Trial) -> float:
     """`publish`"""
     with local_broker() as address:
         return trial("publish", "--bootstrap-servers", address)
 
 
-STEPS: dict[str, Callable[[Trial], Cost | None]] = {
+STEPS: dict[str, Callable[[Trial], float | None]] = {
     step.__name__: step
     for step in (train, csv, jsonl, parquet, outputs, first, cold, evaluate, drill, publish)
 }
@@ -137,11 +136,10 @@ def main() -> None:
             (folder := Path(scratch, name)).mkdir()
             table = history(options.data, name)
             trials[f"{name}, {len(table):,}"] = _written(table, folder)
-        header("Seconds (peak GB)", *trials)
+        header("Seconds", *trials)
         for step in steps:
-            costs = map(step, trials.values())
-            cells = (f"{c.seconds:.1f} ({c.peak_mb / 1024:.1f})" if c else "" for c in costs)
-            row(str(step.__doc__), *cells)
+            times = map(step, trials.values())
+            row(str(step.__doc__), *(f"{each:.1f}" if each else "" for each in times))
 
 
 if __name__ == "__main__":

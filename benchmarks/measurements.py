@@ -207,7 +207,7 @@ def file_rate(model: Path, device: str, count: int = 100) -> Figures:
     for windows in 2, 1, count + 1:  # the first run may compile
         path = model / f"{windows}.csv"
         pyarrow.csv.write_csv(workload.table("small", windows), path)
-        seconds[windows], _ = commands.run("replay", path, "--model", model, "--device", device)
+        seconds[windows] = commands.run("replay", path, "--model", model, "--device", device)
     return {
         "per_s": count * SIZES["small"].per_window / (seconds[count + 1] - seconds[1]),
         "start_s": seconds[1],

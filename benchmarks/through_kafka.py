@@ -155,8 +155,8 @@ def main() -> None:
                 _show(WAYS[way], working_off(own, count))
             report = f"--report={folder}/report.html", f"--cases={folder}/cases.csv"
             for name, *flags in ["check"], ["alerts", "--since=2025-01-01"], ["report", *report]:
-                cost = commands.run(name, "--bootstrap-servers", settings.bootstrap_servers, *flags)
-                row(f"`{name}`", "", "", f"{cost.seconds:.1f}")
+                took = commands.run(name, "--bootstrap-servers", settings.bootstrap_servers, *flags)
+                row(f"`{name}`", "", "", f"{took:.1f}")
 
 
 if __name__ == "__main__":
