@@ -13,6 +13,7 @@ from eddywatch.consumers.alerts.on_arrival import ArrivalDecision
 from eddywatch.consumers.alerts.screening import RuleCount, total_of
 from eddywatch.stream.label_matching import UnmatchedLabel
 from eddywatch.stream.labels import Verdict
+from eddywatch.stream.times import format_instant
 from eddywatch.stream.transactions import Transactions
 
 
@@ -58,16 +59,24 @@ class Arrivals:
         """A dictionary for each transaction, in the format of the scores topic."""
         alert_ids = {_payment(each["transaction"]): each["alert_id"] for each in self.alerts}
         alert_ids |= {_payment(each): alert_id_of(each) for each in self.alerted_early}
+        paid = self.transactions
+        texts = (paid[name].tolist() for name in ("id", "src", "dst"))
+        others = paid.failed.tolist(), paid["ts_us"].tolist(), self.score.tolist()
         return [
-            {name: record[name] for name in ("id", "src", "dst", "ts")}
-            | {"arrival_score": None if math.isnan(score) else score}
-            | {"alert_id": alert_ids.get(_payment(record))}
-            for record, score in zip(self.transactions.records(), self.score.tolist(), strict=True)
+            {
+                "id": id,
+                "src": src,
+                "dst": dst,
+                "ts": format_instant(ts_us),
+                "arrival_score": None if math.isnan(score) else score,
+                "alert_id": alert_ids.get((id, src, dst, failed)),
+            }
+            for id, src, dst, failed, ts_us, score in zip(*texts, *others, strict=True)
         ]
 
 
 def _payment(record: dict[str, Any]) -> tuple[object, ...]:
-    return record["id"], record["src"], record["dst"], record.get("failed")
+    return record["id"], record["src"], record["dst"], record.get("failed", False)
 
 
 @dataclass(frozen=True)

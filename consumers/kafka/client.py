@@ -10,13 +10,13 @@ from eddywatch.consumers.kafka.bulk.unpacking import unpack_in_bulk
 from eddywatch.consumers.kafka.connecting import (
     BATCH_BYTES,
     CALL_TIMEOUT_S,
-    deliver,
     explained,
     open_consumer,
     open_producer,
     within,
 )
 from eddywatch.consumers.kafka.consumer import parse_partition
+from eddywatch.consumers.kafka.delivery import deliver
 from eddywatch.consumers.kafka.error_types import FENCED, is_caused_by
 from eddywatch.consumers.kafka.interface import ClusterLost, Fenced, Message, Offsets
 from eddywatch.consumers.kafka.read_only_client import ReadOnlyKafkaClient
@@ -134,4 +134,5 @@ class KafkaClient(ReadOnlyKafkaClient):
             producer.send_offsets_to_transaction(group, self._settings.name)
         delivered = deliver(producer, messages, in_order=journal)
         producer.commit_transaction()
-        return next((each.offset for each in delivered if each.topic == journal), -1)
+        to_journal = (each for each in delivered if each.topic_partition.topic == journal)
+        return next((each.offsets[0] for each in to_journal), -1)

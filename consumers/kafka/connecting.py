@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
@@ -11,12 +11,11 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.admin import ConfigResource
 from kafka.net.compat import KafkaNetClient
 from kafka.net.selector import NetworkSelector
-from kafka.producer.future import RecordMetadata
 
 from eddywatch.consumers.kafka.connection_manager import ConnectionManager
 from eddywatch.consumers.kafka.credentials import security_options
-from eddywatch.consumers.kafka.error_types import MISSING_ACLS, PERMANENT, TOO_LARGE, is_caused_by
-from eddywatch.consumers.kafka.interface import NO_TOPIC_ID, ClusterLost, Message, TooLarge, Topic
+from eddywatch.consumers.kafka.error_types import MISSING_ACLS, PERMANENT, is_caused_by
+from eddywatch.consumers.kafka.interface import NO_TOPIC_ID, ClusterLost, Topic
 from eddywatch.consumers.settings.kafka import ClusterSettings
 from eddywatch.stream.errors import EddywatchError
 
@@ -170,31 +169,6 @@ def open_producer(settings: ClusterSettings, **options: Any) -> Producer:
         "metrics_enabled": False,
     }
     return _connect(Producer, settings, **usual | options)
-
-
-def deliver(
-    producer: Producer, messages: Sequence[Message], in_order: str | None = None
-) -> list[RecordMetadata]:
-    """Sends the messages and waits for each, since the client would commit without one that
-    failed. Those for the topic `in_order` all go to its first partition."""
-    sent, delivered = [], []
-    try:
-        for topic, key, value in messages:
-            partition = 0 if topic == in_order else None
-            sent.append(producer.send(topic, value, key, partition=partition))
-        with suppress(errors.UnknownError):  # how `flush` ends once a batch has been split
-            producer.flush(CALL_TIMEOUT_S)
-        for each in sent:
-            delivered.append(each.get(CALL_TIMEOUT_S))
-    except errors.KafkaError as error:
-        if not is_caused_by(error, *TOO_LARGE):
-            raise
-        # The first message that has failed may be another one, which fell with the transaction.
-        failed = [each for each, future in zip(messages, sent, strict=False) if future.failed()]
-        topic, _, value = max(failed or [messages[len(sent)]], key=lambda each: len(each.value))
-        text = f"The topic {topic} refused a message of {len(value):,} bytes."
-        raise TooLarge(f"{text} Raise its max.message.bytes.", topic, len(value)) from error
-    return delivered
 
 
 class Admin:

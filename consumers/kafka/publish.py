@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Self
 
-from eddywatch.consumers.kafka.connecting import (
-    Admin,
-    deliver,
-    explained,
-    open_producer,
-)
+from eddywatch.consumers.kafka.connecting import Admin, explained, open_producer
+from eddywatch.consumers.kafka.delivery import PackedBatch, deliver
 from eddywatch.consumers.kafka.interface import Message
 from eddywatch.consumers.settings import Settings
 from eddywatch.stream.reading import encode
@@ -44,8 +40,8 @@ class Publisher:
             records = zip(part["src"], encode(part, self._settings), strict=True)
             self.send_messages([Message(self._topic, src.encode(), each) for src, each in records])
 
-    def send_messages(self, messages: Sequence[Message]) -> list[str]:
-        """Gives their positions, once the cluster has acknowledged every one of them."""
+    def send_messages(self, messages: Sequence[Message]) -> list[PackedBatch]:
+        """Returns once the cluster has acknowledged every one of them."""
         sent = []
         with (
             explained(self._settings, f"publishing to {self._topic}"),
@@ -53,10 +49,15 @@ class Publisher:
         ):
             for start in range(0, len(messages), MAX_IN_FLIGHT):
                 sent += deliver(self._producer, messages[start : start + MAX_IN_FLIGHT])
-        return [f"{self._topic}:{each.partition}:{each.offset}" for each in sent]
+        return sent
 
 
 def publish_messages(settings: Settings, topic: str, messages: Sequence[Message]) -> list[str]:
-    """`Publisher.send_messages`, on a connection of its own."""
+    """`Publisher.send_messages`, on a connection of its own. Gives each one's position."""
     with Publisher(settings, topic) as publisher:
-        return publisher.send_messages(messages)
+        positions = {
+            message: f"{topic}:{batch.topic_partition.partition}:{offset}"
+            for batch in publisher.send_messages(messages)
+            for message, offset in zip(batch.messages, batch.offsets, strict=True)
+        }
+    return [positions[each] for each in messages]

@@ -102,10 +102,9 @@ class Outbox:
 
     def _commit(self, client: Client, messages: list[Message], offsets: Offsets) -> int:
         """A commit that fails is not tried again unchanged, if it can be made smaller."""
-        outputs = self._topics(client)
+        rooms = {topic: self._room(client, topic) for topic in self._topics(client) if topic}
         messages = [
-            shortened(each, self._room(client, each.topic)) if each.topic in outputs else each
-            for each in messages
+            shortened(each, rooms[each.topic]) if each.topic in rooms else each for each in messages
         ]
         try:
             return client.commit(messages, offsets)

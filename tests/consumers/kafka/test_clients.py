@@ -180,7 +180,7 @@ def test_settings_that_cannot_work_are_refused(options, expected):
 
 
 @pytest.mark.parametrize(
-    "call", ["send_offsets_to_transaction", "send", "flush", "commit_transaction"]
+    "call", ["send_offsets_to_transaction", "partitions_for", "flush", "commit_transaction"]
 )
 def test_a_takeover_at_any_point_of_a_commit_is_taken_for_one(rig, monkeypatch, call):
     """Taken for an outage, it would make the old instance connect again and fence the new one."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from eddywatch.consumers.kafka import client, connecting, consumer, read_only_client
+from eddywatch.consumers.kafka import client, connecting, consumer, delivery, read_only_client
 from eddywatch.consumers.kafka.broker import local_broker
 from eddywatch.consumers.kafka.client import KafkaClient
 from tests.consumers.rig import undisturbed
@@ -57,9 +57,8 @@ def machine():
 def broker(broker, machine, monkeypatch, short_look_ahead):
     """Asks for the shared one, so as to be skipped where no broker can be had."""
     monkeypatch.setattr(connecting, "CONNECT_TIMEOUT_S", 1)
-    monkeypatch.setattr(connecting, "CALL_TIMEOUT_S", 2)
-    monkeypatch.setattr(client, "CALL_TIMEOUT_S", 2)
-    monkeypatch.setattr(read_only_client, "CALL_TIMEOUT_S", 2)
+    for module in client, connecting, delivery, read_only_client:
+        monkeypatch.setattr(module, "CALL_TIMEOUT_S", 2)
     monkeypatch.setattr(read_only_client, "CALL_TIMEOUT_MS", 2000)
     monkeypatch.setattr(consumer, "MAX_POLL_RECORDS", 15)
     return machine.address
