@@ -2,14 +2,16 @@
 
 python -m benchmarks.through_kafka [--windows 100] [--only json scores] [--model FOLDER]
 
-A rate is from `/ready` until the commit of so many windows. Processor time is that of the service
-and its reader, without the broker's.
+A rate is from the first commit of a window until that of so many more. So it leaves out start-up,
+as the rate from a file does. Processor time is that of the service and its reader, without the
+broker's.
 """
 
 import argparse
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,6 +35,9 @@ PER_WINDOW = SIZES["small"].per_window
 PER_BATCH = 150
 """About what fills a batch of 16 kB, the default of Kafka's producers."""
 
+SPARE_WINDOWS = 30
+"""For the first commit, and so that the reader is still at work at the last."""
+
 RULES = """
 [[rule]]
 name = "large-first-payment"
@@ -55,7 +60,7 @@ WAYS = {
 
 def publish(settings: Settings, encode: Callable[[Payment], bytes], count: int) -> None:
     """So many windows, and as many more as the watermarks look ahead."""
-    table = workload.table("small", count + 2 + PARTITIONS * LOOK_AHEAD // PER_WINDOW)
+    table = workload.table("small", count + SPARE_WINDOWS + PARTITIONS * LOOK_AHEAD // PER_WINDOW)
     table = table.set_column(4, "ts", table["ts"].cast(pa.timestamp("us", "UTC")))
     with publishing(settings) as send:
         for start in range(0, len(table), PARTITIONS * PER_BATCH):
@@ -77,11 +82,12 @@ def bare_reading(settings: Settings, count: int) -> Figures:
 
 def working_off(settings: Settings, count: int) -> Figures:
     with until_killed(settings, settings.state_dir / "log") as service:
-        service.until(service.is_ready)
-        start_s, start_cpu_s = time.perf_counter(), service.cpu_s()
-        service.until(lambda: service.total("windows_total") >= count, every_s=0.2)
+        windows = partial(service.total, "windows_total")
+        service.until(windows)
+        first, start_s, start_cpu_s = windows(), time.perf_counter(), service.cpu_s()
+        service.until(lambda: windows() >= first + count, every_s=0.2)
         seconds, cpu_s = time.perf_counter() - start_s, service.cpu_s() - start_cpu_s
-        return _figures(service.total("windows_total") * PER_WINDOW, seconds, cpu_s)
+        return _figures((windows() - first) * PER_WINDOW, seconds, cpu_s)
 
 
 def rate(model: Path, device: str, count: int = 100) -> Figures:
