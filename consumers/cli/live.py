@@ -56,7 +56,8 @@ def _serve_under_torchrun(settings: Settings) -> None:
     signalled = threading.Event()
     stop = stop_on_signals(also=signalled)
     torchrun.end_with_it()
-    from eddywatch.consumers.workers.joining import joined_under_torchrun
+    with importing():
+        from eddywatch.consumers.workers.joining import joined_under_torchrun
 
     if stop.is_set():  # while torch was imported
         return
@@ -76,7 +77,8 @@ def _serve_until_signalled(settings: Settings, comm: "Communicator") -> None:
 
 def _serve(settings: Settings, comm: "Communicator | None", stop: threading.Event) -> None:
     if comm:
-        from eddywatch.consumers.service.sharded.serving import serve_sharded
+        with importing():
+            from eddywatch.consumers.service.sharded.serving import serve_sharded
 
         show_logs(timed=True, rank=comm.rank)
         serve_sharded(settings, stop, comm)

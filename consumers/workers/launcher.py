@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 
 from eddywatch.consumers.systems import refuse_on_windows
+from eddywatch.consumers.tuning import importing
 from eddywatch.consumers.workers.signals import WAKE_EVERY_S, holding_signals
 from eddywatch.consumers.workers.worker import StopPipe, WorkerJob, cause_of, run_worker
 from eddywatch.stream.errors import WorkerLost
@@ -29,7 +30,7 @@ _GRACE_S = 2
 _CLEAN_UP_S = 30
 """When the launcher is interrupted, workers have this long to remove their temporary files."""
 
-_PRELOADED = ["eddywatch.consumers.service.sharded.serving"]
+_PRELOADED = ["eddywatch.consumers.service.sharded.preload"]
 
 logger = logging.getLogger(__name__)
 
@@ -71,11 +72,12 @@ def _start_fork_server() -> None:
 
 def _run_workers(job: WorkerJob, folder: Path, restarts: int, pipe: StopPipe) -> str | None:
     """Returns once all have exited: with the cause of the first failure, or None if none failed."""
-    from torch.multiprocessing.spawn import (
-        ProcessExitedException,
-        ProcessRaisedException,
-        start_processes,
-    )
+    with importing():
+        from torch.multiprocessing.spawn import (
+            ProcessExitedException,
+            ProcessRaisedException,
+            start_processes,
+        )
 
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)  # it logs each signal
     arguments = job, folder, restarts, pipe
