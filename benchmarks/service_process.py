@@ -49,12 +49,8 @@ class Running:
         return sum(self.samples(f"eddywatch_{metric}", **labels))
 
     def samples(self, metric: str, **labels: str) -> list[float]:
-        """It parses only that metric's lines, since it shares the cores with the service."""
-        lines = "".join(self._get("/metrics", port) or "" for port in self._ports).splitlines()
-        wanted = "\n".join(line for line in lines if line.startswith(metric))
-        families = text_string_to_metric_families(wanted)
-        samples = (each for family in families for each in family.samples if each.name == metric)
-        return [each.value for each in samples if labels.items() <= each.labels.items()]
+        pages = "".join(self._get("/metrics", port) or "" for port in self._ports)
+        return samples_in(pages, metric, **labels)
 
     def cpu_s(self) -> float:
         """The processor time of all its processes so far."""
@@ -146,6 +142,14 @@ def committed(settings: Settings, topic: str) -> list[Any]:
         while consumer.position(partition) < end:
             values += [orjson.loads(each.value) for each in consumer.poll(100).get(partition, [])]
     return values
+
+
+def samples_in(page: str, metric: str, **labels: str) -> list[float]:
+    """It parses only that metric's lines, since it shares the cores with the service."""
+    wanted = "\n".join(line for line in page.splitlines() if line.startswith(metric))
+    families = text_string_to_metric_families(wanted)
+    samples = (each for family in families for each in family.samples if each.name == metric)
+    return [each.value for each in samples if labels.items() <= each.labels.items()]
 
 
 def free_ports(count: int) -> int:

@@ -24,7 +24,7 @@ def pytest_xdist_auto_num_workers(config):
         return 0
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package
-    return min(os.cpu_count(), 4)  # each has its own brokers and models
+    return min(os.cpu_count() + 1, 4)  # one is usually waiting for its broker
 
 
 def pytest_collection_modifyitems(items):

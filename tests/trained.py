@@ -1,6 +1,7 @@
 """A small simulated town and two models of it, trained once for the whole test session."""
 
 import pytest
+from filelock import FileLock
 
 from eddywatch.consumers.alerts.issued import issued
 from eddywatch.consumers.engine import Engine
@@ -50,9 +51,21 @@ def without_arrival_pass(model):
     return Model(pack(unpack(model.data) | {"arrival": None}))
 
 
-def _trained(windows, use_labels):
+def _trained(windows, path, use_labels):
+    """By the first of the session's processes that needs it."""
     recipe = Recipe(DAY_US, 2 * DAY_US, DETECTOR_NAMES, descent=Descent(epochs=6))
-    return train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=use_labels))
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            plan = Plan.of(lambda: windows, use_labels=use_labels)
+            train(lambda: windows, recipe, plan).save(path)
+    return Model.load(path)
+
+
+@pytest.fixture(scope="session")
+def session_folder(tmp_path_factory, worker_id):
+    """Shared by all of the session's processes."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
 
 
 @pytest.fixture(scope="session")
@@ -62,13 +75,13 @@ def village():
 
 
 @pytest.fixture(scope="session")
-def plain_model(village):
-    return _trained(village[0][:30], use_labels=False)
+def plain_model(village, session_folder):
+    return _trained(village[0][:30], session_folder / "plain", use_labels=False)
 
 
 @pytest.fixture(scope="session")
-def labelled_model(village):
-    return _trained(village[0][:30], use_labels=True)
+def labelled_model(village, session_folder):
+    return _trained(village[0][:30], session_folder / "labelled", use_labels=True)
 
 
 @pytest.fixture(params=["plain_model", "labelled_model"])

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import orjson
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import kills
+from benchmarks.service_process import samples_in
 from tests.consumers.rig import until
 
 EDDYWATCH = [sys.executable, "-c", "from eddywatch.consumers.cli import main; main()"]
@@ -62,9 +62,7 @@ class Run:
 
     def total(self, name):
         time.sleep(0.1)
-        families = text_string_to_metric_families(self.get("/metrics")[1])
-        samples = [sample for family in families for sample in family.samples]
-        return sum(each.value for each in samples if each.name == f"eddywatch_{name}")
+        return sum(samples_in(self.get("/metrics")[1], f"eddywatch_{name}"))
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -52,7 +53,9 @@ def started(tmp_path):
     [(1, signal.SIGHUP, os.kill), (2, signal.SIGINT, os.killpg), (2, signal.SIGTERM, os.kill)],
 )
 def test_a_signal_amid_a_replay(started, workers, number, send):
-    with started(f"{REPLAY} --scores scores.csv --report r.html --workers {workers}") as replay:
+    command = f"{REPLAY} --scores scores.csv --report r.html --workers {workers}"
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # even if pytest runs under nohup
+    with started(command, preexec_fn=heed) as replay:
         assert "alert_id" in replay.stdout.readline()  # it cannot finish until we read on
         send(replay.pid, number)
         with suppress(subprocess.TimeoutExpired):  # or it might finish before the signal reaches it

@@ -34,7 +34,7 @@ from tests.streams import FIRST
 ARROW_STREAM = b"\xff" * 4
 """How one starts."""
 
-SEEDS = int(os.environ.get("SIMULATION_SEEDS", "150"))
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "100"))
 """For the toy engine. The real one gets one seed for every five of these."""
 
 

@@ -10,9 +10,8 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.service_process import free_ports
+from benchmarks.service_process import free_ports, samples_in
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 PATIENCE_S = 120
@@ -73,15 +72,8 @@ class Launched:
 
     def values(self, name, **labels):
         """Each worker's."""
-        return [
-            sum(
-                each.value
-                for family in text_string_to_metric_families(self._get(number, "/metrics")[1])
-                for each in family.samples
-                if each.name == f"eddywatch_{name}" and labels.items() <= each.labels.items()
-            )
-            for number in self._workers
-        ]
+        pages = (self._get(number, "/metrics")[1] for number in self._workers)
+        return [sum(samples_in(page, f"eddywatch_{name}", **labels)) for page in pages]
 
     def status(self):
         return self.process.wait(PATIENCE_S)
