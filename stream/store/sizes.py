@@ -94,6 +94,27 @@ def recent(
     return room[:count]
 
 
+@in_place
+def fetch_recent(
+    edges: Records, walks: Positions, lowest: Positions, role: int, steps: int
+) -> None:
+    """Brings into the cache what several walks of `recent` are about to read.
+
+    One walk waits for memory at every step. These take their steps in turn, so the waits overlap.
+    `walks` has each one's first position, and `lowest` its least size class. Both are used up.
+    """
+    count = len(walks)
+    for _ in range(steps):
+        going = 0
+        for walk in range(count):
+            at, edge = walks[walk], edges[walks[walk]]
+            link = edge.larger[role] if edge.size_class < lowest[walk] else edge.previous[role]
+            fetch_linked(edges, at, link, WALKED_BYTES)
+            at = follow(at, link)
+            walks[going], lowest[going], going = at, lowest[walk], going + (at != NONE)
+        count = going
+
+
 @compiled
 def size_class(amount: float) -> int:
     if not amount >= 2.0**_LOWEST:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddywatch.stream.compiled import AHEAD, compiled, inlined
+from eddywatch.stream.compiled import AHEAD, compiled, fetch, inlined
 from eddywatch.stream.edges import RECEIVER, SENDER
-from eddywatch.stream.store.edge import DUST, NONE, fetch_linked, follow, scaled
+from eddywatch.stream.store.edge import DUST, NONE, WALKED_BYTES, fetch_linked, follow, scaled
 from eddywatch.stream.store.features import COUNT, MONTH, VOLUME, WEEK, pace_of
 from eddywatch.stream.store.odds import (
     MOST_PASSED_ON,
@@ -26,7 +26,7 @@ from eddywatch.stream.store.odds import (
     weekly,
 )
 from eddywatch.stream.store.records import Record, Records
-from eddywatch.stream.store.sizes import Positions, recent, record_sizes
+from eddywatch.stream.store.sizes import Positions, fetch_recent, recent, record_sizes, size_class
 from eddywatch.stream.store.traffic import record_traffic
 from eddywatch.stream.times import SECOND_US
 
@@ -48,6 +48,8 @@ HOPELESS = -4.0
 
 FORWARDED = 1.0
 """A hop with more evidence than this counts towards an account's habit of passing money on."""
+
+_WALKS = 64  # all that so many read still fits in a core's own cache
 
 
 class _Trail(NamedTuple):
@@ -124,14 +126,28 @@ def record_trails(edges: Records, first: int, horizon_us: int, features: Records
     room = np.empty(RECEIPTS, np.int64)
     for at in range(first, len(edges)):
         edge, own, soon = edges[at], features[at - first], min(at + AHEAD, len(edges) - 1)
-        for link in edges[soon].previous[SENDER], edges[soon].opposite[SENDER]:
-            fetch_linked(edges, soon, link, edges.itemsize)
+        fetch_linked(edges, soon, edges[soon].previous[SENDER], edges.itemsize)
+        if not (at - first) % _WALKS:
+            _fetch_receipts(edges, at, features[at - first :][:_WALKS])
         edge.hops, own.trail_hops, own.share_passed_on, own.wait_s = 1, 1, math.nan, math.nan
         _recall_habits(edges, at, own.sender, horizon_us)
         if edge.opposite[SENDER] and is_traced(edge, own.sender):
             least = edge.amount / MOST_PASSED_ON
             receipts = recent(edges, at, SENDER, RECEIVER, least, horizon_us, room)
             _choose_trail(edges, at, receipts, own, horizon_us)
+
+
+@compiled
+def _fetch_receipts(edges: Records, first: int, features: Records) -> None:
+    """Has in the cache those that may have funded these edges, from position `first` on."""
+    walks, lowest, count = np.empty(_WALKS, np.int64), np.empty(_WALKS, np.int64), 0
+    for row, edge in enumerate(edges[first : first + len(features)]):
+        latest = follow(first + row, edge.opposite[SENDER])
+        if latest != NONE and is_traced(edge, features[row].sender):
+            fetch(edges, latest, WALKED_BYTES)
+            walks[count], lowest[count] = latest, size_class(edge.amount / MOST_PASSED_ON)
+            count += 1
+    fetch_recent(edges, walks[:count], lowest, RECEIVER, RECEIPTS)
 
 
 @inlined
@@ -142,7 +158,7 @@ def _choose_trail(
     best, next_best = _NO_TRAIL, _NO_TRAIL
     for funding in receipts:
         receipt = edges[funding]
-        if receipt.ends[SENDER] == edge.ends[RECEIVER] or not _may_fund(receipt, edge):
+        if not _may_fund(receipt, edge) or receipt.ends[SENDER] == edge.ends[RECEIVER]:
             continue
         density = density or density_near(edges, at, edge.total, horizon_us)
         hop = hop_evidence(receipt, edge, own.sender, density, horizon_us)
