@@ -7,10 +7,13 @@ python -m benchmarks.speed --device cuda --sizes small medium large --only step 
 import argparse
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from benchmarks import measurements, through_kafka
 from benchmarks.measurements import Figures
@@ -18,6 +21,8 @@ from benchmarks.tables import header, row
 from benchmarks.workload import SIZES
 from eddywatch.consumers.engine import STAGES
 from eddywatch.consumers.tuning import tune_process
+
+ROUNDS = 5
 
 
 def apart(measure: Callable[..., Figures], *arguments: object) -> Figures:
@@ -80,17 +85,19 @@ def dormant(model: Path, options: argparse.Namespace) -> None:
 
 
 def pipeline(model: Path, options: argparse.Namespace) -> None:
-    """Transactions a second at the small size."""
-    ours = apart(measurements.file_rate, model, options.device)["per_s"]
-    header("Path", "Transactions a second", "Ratio")
-    row("`replay`: a CSV file to alerts", f"{ours:,.0f}", "")
-    if find_spec("snapml"):
-        theirs = apart(measurements.snapml_rate)["per_s"]
-        row("Snap ML's features alone", f"{theirs:,.0f}", f"ours is {ours / theirs:.2f} of it")
-    else:
-        row("Snap ML's features alone", "not installed", "")
-    live = apart(through_kafka.rate, model, options.device)["per_s"]
-    row("`run`: a topic to committed alerts", f"{live:,.0f}", f"{live / ours:.2f} of the file's")
+    """Transactions a second at the small size. The paths take turns, since speeds drift."""
+    paths = {"Snap ML's features alone": measurements.snapml_rate} if find_spec("snapml") else {}
+    paths["`replay`: a CSV file to alerts"] = partial(measurements.file_rate, model, options.device)
+    paths["`run`: a topic to committed alerts"] = partial(through_kafka.rate, model, options.device)
+    rounds = np.array([[apart(each)["per_s"] for each in paths.values()] for _ in range(ROUNDS)])
+    ratios = ["", *(_median_and_range(each, ".2f") for each in (rounds[:, 1:] / rounds[:, :-1]).T)]
+    header("Path", "Transactions a second", "Of the row above")
+    for name, rates, ratio in zip(paths, rounds.T, ratios, strict=True):
+        row(name, _median_and_range(rates, ",.0f"), ratio)
+
+
+def _median_and_range(values: np.ndarray, style: str) -> str:
+    return f"{np.median(values):{style}} ({values.min():{style}} to {values.max():{style}})"
 
 
 def arrival(model: Path, options: argparse.Namespace) -> None:
