@@ -11,17 +11,17 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow as pa
 from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks import commands, measurements, topic_forms, workload
 from benchmarks.measurements import Figures
 from benchmarks.prepacked import PARTITIONS, packed, publishing
-from benchmarks.service_process import until_killed
+from benchmarks.service_process import Running, until_killed
 from benchmarks.tables import header, row
 from benchmarks.topic_forms import ATTRIBUTES, ENTITIES, Payment, as_debezium, as_json, with_fields
 from benchmarks.workload import SIZES
@@ -82,12 +82,9 @@ def bare_reading(settings: Settings, count: int) -> Figures:
 
 def working_off(settings: Settings, count: int) -> Figures:
     with until_killed(settings, settings.state_dir / "log") as service:
-        windows = partial(service.total, "windows_total")
-        service.until(windows)
-        first, start_s, start_cpu_s = windows(), time.perf_counter(), service.cpu_s()
-        service.until(lambda: windows() >= first + count, every_s=0.2)
-        seconds, cpu_s = time.perf_counter() - start_s, service.cpu_s() - start_cpu_s
-        return _figures((windows() - first) * PER_WINDOW, seconds, cpu_s)
+        start = _on_reaching(service, 1)
+        windows, seconds, cpu_s = _on_reaching(service, start[0] + count) - start
+        return _figures(windows * PER_WINDOW, seconds, cpu_s)
 
 
 def rate(model: Path, device: str, count: int = 100) -> Figures:
@@ -130,6 +127,18 @@ def prepared(base: Settings, way: str, registry: str, count: int) -> Settings:
     if encode:
         publish(settings, encode, count)
     return settings
+
+
+def _on_reaching(service: Running, windows: float) -> np.ndarray:
+    """The windows committed, the time and the processor time, once there are at least so many."""
+    seen = [0.0]
+
+    def has_reached() -> bool:
+        seen[0] = service.total("windows_total")
+        return seen[0] >= windows
+
+    service.until(has_reached, every_s=0.2)
+    return np.array([*seen, time.perf_counter(), service.cpu_s()])
 
 
 def _figures(count: float, seconds: float, cpu_s: float) -> Figures:
