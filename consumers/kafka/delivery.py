@@ -17,7 +17,7 @@ from functools import cached_property, lru_cache
 from kafka import TopicPartition, errors
 from kafka.partitioner import murmur2
 from kafka.producer.future import FutureRecordMetadata
-from kafka.producer.producer_batch import ProducerBatch
+from kafka.producer.producer_batch import FinalState, ProducerBatch
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.memory_records import MemoryRecordsBuilder
 from kafka.record.util import encode_varint
@@ -86,8 +86,11 @@ def deliver(
     except errors.KafkaError as error:
         if not is_caused_by(error, *TOO_LARGE):
             raise
-        # The first message that has failed may be another one, which fell with the transaction.
-        failed = (message for batch in batches for message in batch.failed)
+        # Other messages fall with the transaction, and have the same error.
+        sent = [batch for batch in batches if batch.final_state is not FinalState.ABORTED]
+        failed = [message for batch in sent for message in batch.failed]
+        if not failed:  # the transaction had failed before
+            raise
         topic, _, value = max(failed, key=lambda each: len(each.value))
         text = f"The topic {topic} refused a message of {len(value):,} bytes."
         raise TooLarge(f"{text} Raise its max.message.bytes.", topic, len(value)) from error
@@ -149,5 +152,7 @@ def _enqueue(producer: Producer, batches: Sequence[PackedBatch]) -> None:
         transaction.maybe_add_partition_to_transaction(batch.topic_partition)
     for batch in batches:
         with accumulator._tp_lock(batch.topic_partition):
+            if accumulator._closed:
+                raise errors.IllegalStateError("The producer is closed.")
             accumulator._incomplete.add(batch)
             accumulator._batches[batch.topic_partition].append(batch)

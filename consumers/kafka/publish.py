@@ -1,5 +1,6 @@
 """Publishes to the input topics."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Self
@@ -54,10 +55,9 @@ class Publisher:
 
 def publish_messages(settings: Settings, topic: str, messages: Sequence[Message]) -> list[str]:
     """`Publisher.send_messages`, on a connection of its own. Gives each one's position."""
+    positions: dict[Message, deque[str]] = defaultdict(deque)  # equal ones stay in their order
     with Publisher(settings, topic) as publisher:
-        positions = {
-            message: f"{topic}:{batch.topic_partition.partition}:{offset}"
-            for batch in publisher.send_messages(messages)
-            for message, offset in zip(batch.messages, batch.offsets, strict=True)
-        }
-    return [positions[each] for each in messages]
+        for batch in publisher.send_messages(messages):
+            for message, offset in zip(batch.messages, batch.offsets, strict=True):
+                positions[message].append(f"{topic}:{batch.topic_partition.partition}:{offset}")
+    return [positions[each].popleft() for each in messages]

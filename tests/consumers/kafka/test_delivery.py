@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaConsumer, TopicPartition, errors
 
 from eddywatch.consumers.kafka.connecting import open_producer
 from eddywatch.consumers.kafka.delivery import deliver
@@ -54,7 +54,7 @@ def test_each_message_has_the_partition_and_the_offset_that_the_library_gives_it
 @pytest.mark.parametrize("limit", [10**6, 3000], ids=["whole", "split_by_the_library"])
 def test_positions_are_those_in_the_topic(rig, limit):
     rig.create(PARTITIONS, configs={"max.message.bytes": str(limit)})
-    sent = [*dict.fromkeys(messages(rig.topic, 300))]
+    sent = 2 * messages(rig.topic, 150)
     positions = publish_messages(rig.settings(), rig.topic, sent)
     found = {
         f"{rig.topic}:{partition}:{offset}": Message(rig.topic, each.key, each.value)
@@ -69,3 +69,21 @@ def test_the_one_message_of_a_batch_that_is_too_large_is_not_lost_unnoticed(rig)
     sent[40] = Message(rig.topic, b"key", bytes(5000))
     with pytest.raises(TooLarge, match="refused a message of 5,000 bytes"):
         publish_messages(rig.settings(), rig.topic, sent)
+
+
+def test_larger_messages_that_fall_with_its_transaction_are_not_blamed(rig):
+    rig.create(configs={"max.message.bytes": "3000"}), rig.create(suffix="roomy")
+    roomy = [Message(f"{rig.name}.roomy", b"key", bytes(100_000))] * 4
+    producer = open_producer(rig.settings(), transactional_id=rig.name)
+    producer.init_transactions(), producer.begin_transaction()
+    with pytest.raises(TooLarge, match=f"{rig.topic} refused a message of 5,000 bytes"):
+        deliver(producer, [Message(rig.topic, b"key", bytes(5000)), *roomy])
+    producer.close_at_once()
+
+
+def test_a_closed_producer_refuses_at_once(rig):
+    rig.create()
+    with closing(open_producer(rig.settings())) as producer:
+        deliver(producer, messages(rig.topic, 1))
+    with pytest.raises(errors.IllegalStateError):
+        deliver(producer, messages(rig.topic, 1))
