@@ -131,14 +131,8 @@ def prepared(base: Settings, way: str, registry: str, count: int) -> Settings:
 
 def _on_reaching(service: Running, windows: float) -> np.ndarray:
     """The windows committed, the time and the processor time, once there are at least so many."""
-    seen = [0.0]
-
-    def has_reached() -> bool:
-        seen[0] = service.total("windows_total")
-        return seen[0] >= windows
-
-    service.until(has_reached, every_s=0.2)
-    return np.array([*seen, time.perf_counter(), service.cpu_s()])
+    service.until(lambda: service.total("windows_total") >= windows, every_s=0.2)
+    return np.array([service.total("windows_total"), time.perf_counter(), service.cpu_s()])
 
 
 def _figures(count: float, seconds: float, cpu_s: float) -> Figures:

@@ -49,7 +49,7 @@ HOPELESS = -4.0
 FORWARDED = 1.0
 """A hop with more evidence than this counts towards an account's habit of passing money on."""
 
-_WALKS = 64  # all that so many read still fits in a core's own cache
+_WALKS = 64  # edges whose receipts are fetched together, and still fit in a core's own cache
 
 
 class _Trail(NamedTuple):
@@ -139,7 +139,7 @@ def record_trails(edges: Records, first: int, horizon_us: int, features: Records
 
 @compiled
 def _fetch_receipts(edges: Records, first: int, features: Records) -> None:
-    """Has in the cache those that may have funded these edges, from position `first` on."""
+    """Prefetches the receipts that may have funded the edges from position `first` on."""
     walks, lowest, count = np.empty(_WALKS, np.int64), np.empty(_WALKS, np.int64), 0
     for row, edge in enumerate(edges[first : first + len(features)]):
         latest = follow(first + row, edge.opposite[SENDER])
