@@ -166,6 +166,13 @@ class Candidates(ABC):
             self._explanations[row] = explain(self._grounds[row], self.detectors)
         return self._explanations[row]
 
+    def explain_all(self, rows: list[int]) -> list[Explanation]:
+        """That takes little over half as long as one by one."""
+        wanted = [row for row in rows if row not in self._grounds]
+        for start in range(0, len(wanted), MOST_FETCHED):
+            self._fetch(wanted[start : start + MOST_FETCHED])
+        return [*map(self.explain, rows)]
+
     @cached_property
     def _own_windows(self) -> NDArray[np.int64]:
         return self.batch.transactions["ts_us"] // self.model.window_us
@@ -260,9 +267,6 @@ class WindowCandidates(Candidates):
                 wanted = (e for e in following if e not in self._grounds and is_wanted(e))
                 self._fetch([row, *islice(wanted, count - 1)])
             yield self.explain(row)
-
-    def explain_all(self, rows: list[int]) -> list[Explanation]:
-        return [*self.explain_each(rows)]
 
     def details(self, rows: list[int]) -> list[ScoreDetails]:
         return self.scored.details(rows)

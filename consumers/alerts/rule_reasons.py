@@ -61,6 +61,8 @@ def explain_matches(
     unscored = (ScoreDetails(row, 0.0, {}, {}, {}) for row in rows)
     details = candidates.details([*rows]) if candidates else unscored
     explained = {}
+    if candidates:
+        candidates.explain_all([row for row in rows if evident[row]])
     for row, subject, own, scores in zip(rows, subjects, read, details, strict=True):
         leg = subject.leg
         found = [*_watched(screening, row, leg), *_matched(screening, row, leg, own)]
