@@ -10,6 +10,7 @@ from eddywatch.consumers.alerts import candidates, cases, choosing, grounds
 from eddywatch.consumers.alerts import flood as flood_limit
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.state import pack, unpack
+from eddywatch.stream.store.order import in_arrival_order
 from eddywatch.stream.store.store import BLOCK
 from eddywatch.stream.times import DAY_US, HOUR_US, SECOND_US
 from eddywatch.stream.transactions import Transactions, Window
@@ -49,6 +50,7 @@ def calls(monkeypatch):
 
     count(ScoredWindow, "details")
     count(candidates, "explain")
+    count(candidates, "grounds_of")
     count(grounds, "Grounds")
     return counts
 
@@ -63,6 +65,14 @@ def test_nor_is_it_asked_twice_about_transactions_that_are_tied(plain_model, cal
     (result,) = engine.push(day(0, *(f"a{each}>b{each} 20" for each in range(FLOOD))))
     assert (len(result.alerts), len(set(result.score))) == (FLOOD, 1)
     assert calls["Grounds"] == FLOOD
+
+
+def test_arrivals_are_fetched_together_and_alert_as_they_would_alone(plain_model, calls):
+    paid = in_arrival_order(flood_of(FLOOD, FIRST, to_one_hub))
+    together, alone = (engine_for(plain_model, alert_threshold=1e-9) for _ in "ab")
+    alerts = together.score(paid).alerts
+    assert (len(alerts), calls["grounds_of"]) == (FLOOD, 1)
+    assert alerts == [each for at in range(FLOOD) for each in alone.score(paid[at : at + 1]).alerts]
 
 
 def to_one_hub(random, count):
