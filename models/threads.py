@@ -24,6 +24,17 @@ def limit_torch(threads: int) -> AbstractContextManager[object]:
 
 
 @contextmanager
+def small_steps() -> Iterator[None]:
+    """For gradient descent on mini-batches, which gets one thread.
+
+    A second gains nothing on such small tensors. On a busy machine it makes each step many times
+    as slow, since every operation waits until both threads have had a turn.
+    """
+    with limit_torch(1):
+        yield
+
+
+@contextmanager
 def openmp_threads() -> Iterator[int]:
     """Gives the number of threads that a library may use inside. Import the library first.
 

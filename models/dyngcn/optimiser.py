@@ -15,11 +15,13 @@ from eddywatch.models.dyngcn.head import Head
 from eddywatch.models.dyngcn.network import DynGCN, GruState
 from eddywatch.models.muon import Muon
 from eddywatch.models.quality import average_precision
+from eddywatch.models.threads import small_steps
 
 if TYPE_CHECKING:
     from eddywatch.models.training.descent import Descent
 
 
+@small_steps()
 def descend(
     network: DynGCN,
     passes: Sequence[Sequence[TrainingBatch]],

@@ -7,6 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from eddywatch.models.dyngcn import ReceptiveField
 from eddywatch.models.dyngcn.batches import TrainingBatch
+from eddywatch.models.threads import limit_torch
 from eddywatch.models.training.fitting import train
 from eddywatch.models.training.plan import Plan
 from eddywatch.models.training.recipe import Recipe
@@ -132,6 +133,21 @@ def test_training_on_either_device_gives_a_model_for_the_cpu(village, device):
     recipe = replace(recipe, descent=replace(recipe.descent, epochs=1))
     model = train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=True))
     assert set(run(engine_for(model), windows[:1])[0].detectors) == set(recipe.detectors)
+
+
+def test_gradient_descent_takes_one_thread_and_gives_the_others_back(village, monkeypatch):
+    threads, backward, windows = set(), torch.Tensor.backward, village[0][:22]
+
+    def noted(loss):
+        threads.add(torch.get_num_threads())
+        backward(loss)
+
+    monkeypatch.setattr(torch.Tensor, "backward", noted)
+    recipe = Recipe(DAY_US, 0, ("dyngcn", "fdgars"))
+    recipe = replace(recipe, descent=replace(recipe.descent, epochs=1))
+    with limit_torch(2):
+        train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=True))
+        assert (threads, torch.get_num_threads()) == ({1}, 2)
 
 
 def test_a_large_window_is_sampled_and_keeps_its_fraud(village):
