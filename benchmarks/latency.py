@@ -5,7 +5,7 @@ python -m benchmarks.latency [--rates 1000 5000] [--workers 1 2] [--seconds 45]
 The copier is the floor: it reads the same topic, and writes the same records out in Kafka
 transactions. The service has the small workload's graph, with a checkpoint every twenty seconds.
 Its windows last ten, or less where they would have over 50,000 transactions. The workload has no
-fraud, so a threshold makes 1 in 100 alert.
+fraud, so a threshold makes 1 in 100 alert, or with `--one-in 1000` the default budget's share.
 """
 
 import argparse
@@ -46,7 +46,6 @@ from eddywatch.stream.transactions import Transactions
 LONGEST_WINDOW_US, MOST_PER_WINDOW = 10 * SECOND_US, 50_000
 SENDS_A_SECOND = 200
 MOST_TIMED_A_SECOND = 5000
-ALERTING = 100
 UNTIMED_S = 5
 """For connections and the broker's compiler to warm up."""
 
@@ -147,8 +146,8 @@ def write_history(path: Path, per_s: int) -> None:
     pyarrow.parquet.write_table(table, path)
 
 
-def threshold(settings: Settings, per_s: int, seconds: int) -> float:
-    """The arrival score that one in `ALERTING` of the published transactions will reach."""
+def threshold(settings: Settings, per_s: int, seconds: int, one_in: int) -> float:
+    """The arrival score that one in so many of the published transactions will reach."""
     write_history(settings.prime, per_s)
     engine = Engine(EngineSettings(device="cpu"), window_us(per_s), Model.load(settings.model))
     with History(settings.prime, Fields()) as history:
@@ -156,15 +155,16 @@ def threshold(settings: Settings, per_s: int, seconds: int) -> float:
             engine.prime(window)
     coming = live(per_s, seconds)
     coming = coming.with_columns(ts_us=now_us() + np.arange(len(coming)) * SECOND_US // per_s)
-    return float(np.quantile(engine.score(coming).score, 1 - 1 / ALERTING))
+    return float(np.quantile(engine.score(coming).score, 1 - 1 / one_in))
 
 
-def compare(base: Settings, output: str, per_s: int, workers: list[int], seconds: int) -> None:
+def compare(base: Settings, output: str, per_s: int, options: argparse.Namespace) -> None:
+    seconds = options.seconds
     every = 1 if output == "alerts" else max(per_s // MOST_TIMED_A_SECOND, 1)
     floor = topics(base, f"copier-{output}-{per_s}")
-    with copier(floor, floor.alerts_topic, ALERTING if output == "alerts" else 1):
+    with copier(floor, floor.alerts_topic, options.one_in if output == "alerts" else 1):
         least = np.percentile(waits_ms(floor, floor.alerts_topic, per_s, seconds, every), [50, 99])
-    for count in workers:
+    for count in options.workers:
         name = f"service-{output}-{per_s}-{count}"
         scores_topic = f"{name}-scores" if output == "scores" else None
         settings = topics(base, name, workers=count, scores_topic=scores_topic)
@@ -187,6 +187,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--outputs", nargs="+", choices=["alerts", "scores"])
     parser.add_argument("--seconds", type=int, default=45)
+    parser.add_argument("--one-in", type=int, default=100, help="transactions for each alert")
     parser.add_argument("--model", type=Path, help="one of the small workload; default: train it")
     options = parser.parse_args()
     tune_process()  # for the environment that the other processes inherit
@@ -206,10 +207,10 @@ def main() -> None:
         header("A second", "Reading", "Workers", "Timed", "Median, ms", "99th percentile, ms")
         for per_s in options.rates:
             Model(pack(trained | {"window_us": window_us(per_s)})).save(folder / "model")
-            least = threshold(base, per_s, UNTIMED_S + options.seconds)
+            least = threshold(base, per_s, UNTIMED_S + options.seconds, options.one_in)
             settings = base.model_copy(update={"alert_threshold": least})
             for output in options.outputs or ["alerts", "scores"]:
-                compare(settings, output, per_s, options.workers, options.seconds)
+                compare(settings, output, per_s, options)
 
 
 if __name__ == "__main__":
