@@ -14,6 +14,7 @@ def limit_torch(threads: int) -> AbstractContextManager[object]:
     """On the calling thread, from now until any `with` block on it ends.
 
     `torch.set_num_threads` would also limit every thread that starts later, and clear its caches.
+    Once that has been called, MKL keeps its number whatever the limit here.
     """
     torch.get_num_threads()  # a thread's first call sets the number, and would undo the limit
     undo = ExitStack()
@@ -24,7 +25,7 @@ def limit_torch(threads: int) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def small_steps() -> Iterator[None]:
+def one_training_thread() -> Iterator[None]:
     """For gradient descent on mini-batches, which gets one thread.
 
     A second gains nothing on such small tensors. On a busy machine it makes each step many times

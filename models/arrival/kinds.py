@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from eddywatch.models.threads import small_steps
+from eddywatch.models.threads import one_training_thread
 from eddywatch.stream.state import State
 from eddywatch.stream.typologies.roles import Chances, PaymentKind
 
@@ -73,7 +73,7 @@ def _scaled(inputs: NDArray[np.float32], scaling: NDArray[np.float32]) -> NDArra
     return ((inputs - scaling[0]) / scaling[1]).clip(-_CLIP, _CLIP)
 
 
-@small_steps()
+@one_training_thread()
 @torch.enable_grad()
 def _trained(inputs: Tensor, targets: Tensor, weights: Tensor, seed: int) -> list[Tensor]:
     """By RMSprop with weight decay, written out for the reason that `Adam` gives.

@@ -15,13 +15,13 @@ from eddywatch.models.dyngcn.head import Head
 from eddywatch.models.dyngcn.network import DynGCN, GruState
 from eddywatch.models.muon import Muon
 from eddywatch.models.quality import average_precision
-from eddywatch.models.threads import small_steps
+from eddywatch.models.threads import one_training_thread
 
 if TYPE_CHECKING:
     from eddywatch.models.training.descent import Descent
 
 
-@small_steps()
+@one_training_thread()
 def descend(
     network: DynGCN,
     passes: Sequence[Sequence[TrainingBatch]],

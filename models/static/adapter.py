@@ -8,7 +8,7 @@ import torch
 from eddywatch.models.detector import AccountDetector, Detection, DetectorInput
 from eddywatch.models.static.base import Detector, Views
 from eddywatch.models.static.batch import SubgraphBatch
-from eddywatch.models.threads import small_steps
+from eddywatch.models.threads import one_training_thread
 from eddywatch.stream.features import FeatureSet, columns
 from eddywatch.stream.graph.adjacency import Graph
 from eddywatch.stream.state import State
@@ -42,7 +42,7 @@ class StaticAdapter(AccountDetector):
         scale = inputs.scaler.short_matrix(self._inputs)
         return SubgraphBatch.of_snapshot(inputs.snapshot, part, len(scale)).times(scale)
 
-    @small_steps()
+    @one_training_thread()
     def fit(self, samples: Sequence[Any], run: "TrainingRun") -> bool:
         parts = run.subgraphs.labelled if self.learns_from_schemes else run.subgraphs.unlabelled
         if not parts:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_MEMORY_SHARE = 0.9
 _WATCH_EVERY_S = 0.1
+_LEAST_PRIORITY = 19  # as `nice` counts
 _CGROUPS = Path("/sys/fs/cgroup")
 _JOB_FILE, _ERROR_FILE = "job.pickle", "error.txt"
 
@@ -47,9 +48,9 @@ class RefitProcess:
         with Path(folder, _JOB_FILE).open("wb") as file:
             pickle.dump(job, file)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(threads or 0), folder],
+            [sys.executable, "-P", "-m", __name__, str(0 if threads else _LEAST_PRIORITY), folder],
             stdin=subprocess.PIPE,
-            env=os.environ | {"TMPDIR": folder} | ({} if threads else {"OMP_NUM_THREADS": "1"}),
+            env=os.environ | {"TMPDIR": folder, "OMP_NUM_THREADS": str(threads or 1)},
             process_group=0,  # not a session, to which Linux may give its own share of the CPU
         )
         assert self.process.stdin
@@ -107,22 +108,20 @@ def _fail(folder: Path, cause: str) -> NoReturn:
     os._exit(1)
 
 
-def _refit(folder: Path, threads: int) -> None:
+def _refit(folder: Path) -> None:
     import torch  # only once the priority is set, since it takes seconds
 
-    torch.set_num_threads(threads)
     job: RefitJob = pickle.loads((folder / _JOB_FILE).read_bytes())
     replace(job, recipe=replace(job.recipe, device=torch.device("cpu"))).run().save(folder)
 
 
-def _work(folder: Path, threads: int) -> NoReturn:
-    """With no `threads`, it is in the background."""
-    os.nice(0 if threads else 19)
+def _work(folder: Path, niceness: int) -> NoReturn:
+    os.nice(niceness)
     with suppress(OSError):  # if memory runs out, Linux should end this and not the service
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_watch, args=[folder], daemon=True).start()
     try:
-        _refit(folder, threads or 1)
+        _refit(folder)
     except (EddywatchError, OSError) as error:
         _fail(folder, str(error))
     os._exit(0)

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from eddywatch.models.arrival import kinds
+from eddywatch.models.boosting import Trees
 from eddywatch.models.dyngcn import ReceptiveField
 from eddywatch.models.dyngcn.batches import TrainingBatch
 from eddywatch.models.threads import limit_torch
@@ -135,19 +138,27 @@ def test_training_on_either_device_gives_a_model_for_the_cpu(village, device):
     assert set(run(engine_for(model), windows[:1])[0].detectors) == set(recipe.detectors)
 
 
-def test_gradient_descent_takes_one_thread_and_gives_the_others_back(village, monkeypatch):
-    threads, backward, windows = set(), torch.Tensor.backward, village[0][:22]
+def test_the_networks_train_on_one_thread_and_the_trees_on_all(village, monkeypatch):
+    threads, windows = defaultdict(set), village[0][:12]
 
-    def noted(loss):
-        threads.add(torch.get_num_threads())
-        backward(loss)
+    def note(owner, name):
+        original = getattr(owner, name)
 
-    monkeypatch.setattr(torch.Tensor, "backward", noted)
-    recipe = Recipe(DAY_US, 0, ("dyngcn", "fdgars"))
-    recipe = replace(recipe, descent=replace(recipe.descent, epochs=1))
+        def noted(*arguments, **named):
+            threads[name].add(torch.get_num_threads())
+            return original(*arguments, **named)
+
+        monkeypatch.setattr(owner, name, noted)
+
+    note(torch.autograd, "backward")
+    note(kinds, "cross_entropy")
+    note(Trees, "boosted")
+    recipe = Recipe(DAY_US, 0, ("dyngcn", "dominant", "arrival"))
     with limit_torch(2):
-        train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=True))
-        assert (threads, torch.get_num_threads()) == ({1}, 2)
+        model = train(lambda: windows, recipe, Plan.of(lambda: windows, use_labels=False))
+        assert torch.get_num_threads() == 2
+    assert model.detectors == recipe.detectors
+    assert threads == {"backward": {1}, "cross_entropy": {1}, "boosted": {2}}
 
 
 def test_a_large_window_is_sampled_and_keeps_its_fraud(village):
