@@ -167,7 +167,7 @@ class Candidates(ABC):
         return self._explanations[row]
 
     def explain_all(self, rows: list[int]) -> list[Explanation]:
-        """They are fetched together, which saves a third of the time."""
+        """Explains these rows, and fetches their grounds in batches."""
         wanted = [row for row in rows if row not in self._grounds]
         for start in range(0, len(wanted), MOST_FETCHED):
             self._fetch(wanted[start : start + MOST_FETCHED])

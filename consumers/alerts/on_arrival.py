@@ -80,9 +80,9 @@ def _decide(
         by_rule = _by_rule(policy, screening, candidates, evident & is_free, recorded)
         is_free &= ~(screening.chosen | screening.has_alerted)
     eligible = _eligible(policy, candidates, evident & is_free) if candidates else set()
-    if candidates:  # a budget takes only some of the eligible
-        foreseen = recorded or (set() if policy.has_budget(candidates) else eligible)
-        candidates.explain_all(sorted(foreseen - by_rule.keys()))
+    if candidates:  # Those that are sure to be explained are fetched together.
+        sure = set() if policy.has_budget(candidates) else eligible
+        candidates.explain_all(sorted((sure if recorded is None else recorded) - by_rule.keys()))
     seen = {*eligible, *by_rule, *(recorded or ()), *cash_outs}
     alerts, rows = {}, sorted(seen)
     while rows:

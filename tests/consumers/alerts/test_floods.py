@@ -8,6 +8,7 @@ import pytest
 
 from eddywatch.consumers.alerts import candidates, cases, choosing, grounds
 from eddywatch.consumers.alerts import flood as flood_limit
+from eddywatch.models.rules import RuleSet
 from eddywatch.models.scored_window import ScoredWindow
 from eddywatch.stream.state import pack, unpack
 from eddywatch.stream.store.order import in_arrival_order
@@ -67,12 +68,28 @@ def test_nor_is_it_asked_twice_about_transactions_that_are_tied(plain_model, cal
     assert calls["Grounds"] == FLOOD
 
 
-def test_arrivals_are_fetched_together_and_alert_as_they_would_alone(plain_model, calls):
+@pytest.mark.parametrize(
+    "rules", ["", f'rule = [{{name = "any", when = "true", limit = {FLOOD}}}]']
+)
+def test_arrivals_are_fetched_together_and_alert_as_they_would_alone(
+    monkeypatch, plain_model, calls, rules
+):
+    monkeypatch.setattr(candidates, "MOST_FETCHED", FLOOD - 1)
     paid = in_arrival_order(flood_of(FLOOD, FIRST, to_one_hub))
-    together, alone = (engine_for(plain_model, alert_threshold=1e-9) for _ in "ab")
+    together, alone = engines = [engine_for(plain_model, alert_threshold=1e-9) for _ in "ab"]
+    for each in engines:
+        each.set_rules(RuleSet.parse(rules))
     alerts = together.score(paid).alerts
-    assert (len(alerts), calls["grounds_of"]) == (FLOOD, 1)
+    assert (len(alerts), calls["grounds_of"]) == (FLOOD, 2)
     assert alerts == [each for at in range(FLOOD) for each in alone.score(paid[at : at + 1]).alerts]
+
+
+@pytest.mark.parametrize(("count", "fetches"), [(0, 0), (10, 1)])
+def test_a_repeated_decision_explains_only_its_own_alerts(plain_model, calls, count, fetches):
+    paid = in_arrival_order(flood_of(FLOOD, FIRST, to_one_hub))
+    alerted = dict.fromkeys(paid.payment_keys[:count].tolist(), "arrival")
+    alerts = engine_for(plain_model, alert_threshold=1e-9).score(paid, alerted).alerts
+    assert (len(alerts), calls["explain"], calls["grounds_of"]) == (count, count, fetches)
 
 
 def to_one_hub(random, count):
